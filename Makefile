@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PROTO_OUT ?= proto
+
+.PHONY: demo test lint proto bench deb
+
+demo: .venv/.collector
+	$(BIN)/floodline demo
+
+test: .venv/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/.dev .venv/.train
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto:
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) proto/floodline_proto/v1/*.proto
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--grpc_python_out=$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) \
+		proto/floodline_proto/v1/uplink.proto
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.side_by_side
+
+deb:
+	packaging/build-debs
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra that is installed.
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[$*]'
+	touch $@

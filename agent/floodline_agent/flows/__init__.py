@@ -1,0 +1,1 @@
+"""sFlow, NetFlow and IPFIX, turned into the same columns as a capture."""

@@ -1,0 +1,1 @@
+"""The log witness: sources, formats, templates and symptoms."""

@@ -1,0 +1,1 @@
+"""The packet witness: sources, decoding, features and the forests' ballots."""

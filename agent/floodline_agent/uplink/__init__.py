@@ -1,0 +1,1 @@
+"""The link to a collector: enrolment, the spool and the stream."""

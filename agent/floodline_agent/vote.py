@@ -1,0 +1,38 @@
+"""The hard vote. The agent runs it on what it sees, and the collector again on what all agents saw."""
+
+from enum import Enum
+from typing import Literal
+
+from pydantic import Field
+
+from floodline_common.settings import Duration, Section
+
+Rule = Literal["default", "literal"]
+
+
+class VoteSettings(Section):
+    rule: Rule = "default"
+    # How far from the traffic, either way, a log line still counts. 0 is the same second.
+    window: Duration = Field(default=60, le=600)
+
+
+class Logs(Enum):
+    """What the logs of the target's host held near the traffic's time."""
+
+    NOTHING = "nothing"
+    ORDINARY = "ordinary"
+    STRAY_SYMPTOM = "stray symptom"
+    LASTING_SYMPTOMS = "lasting symptoms"
+
+
+def log_ballot(logs: Logs, rule: Rule) -> bool | None:
+    """The log classifier's ballot; None where it abstains."""
+    if rule == "default":
+        return True if logs is Logs.LASTING_SYMPTOMS else None
+    return None if logs is Logs.NOTHING else logs is not Logs.ORDINARY
+
+
+def vote(forest_a: bool, forest_b: bool, logs: Logs, rule: Rule = "default") -> bool:
+    """Forest A decides alone where the logs abstain; otherwise the majority of the three does."""
+    ballot = log_ballot(logs, rule)
+    return forest_a if ballot is None else forest_a + forest_b + ballot >= 2

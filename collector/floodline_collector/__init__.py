@@ -1,0 +1,1 @@
+"""The collector: stores evidence and fuses it into a timeline and incidents."""

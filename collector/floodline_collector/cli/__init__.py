@@ -1,0 +1,25 @@
+"""The `floodline` program."""
+
+from floodline_common.commands import Program
+
+main = Program(
+    "floodline",
+    __name__,
+    "Is this an attack, what kind, and is anybody hurt?",
+    {
+        "demo": "Run the whole system on a simulated hour.",
+        "analyze": "Judge captures, flow exports, logs and posts from files.",
+        "serve": "Run the collector and its web page.",
+        "timeline": "Draw a service's severity over time.",
+        "incidents": "List, show, export and act on incidents.",
+        "top": "Show the busiest targets now.",
+        "explain": "Show the rates and votes kept for an address at a time.",
+        "agents": "Invite, list and revoke agents.",
+        "alerts": "Test alert destinations, and silence a service.",
+        "bans": "List, add and remove bans.",
+        "posts": "Import posts, or rank a day's topics and posts.",
+        "forecast": "Show tomorrow's outlook for each service.",
+        "db": "Back up or copy the store.",
+    },
+    extra="collector",
+)

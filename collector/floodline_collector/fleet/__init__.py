@@ -1,0 +1,1 @@
+"""The collector's side of the agents: certificates, enrolment and ingest."""

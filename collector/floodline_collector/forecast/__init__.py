@@ -1,0 +1,1 @@
+"""Tomorrow's outlook for each service."""

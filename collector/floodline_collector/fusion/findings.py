@@ -1,0 +1,132 @@
+"""What fusion concludes: findings, and points on the timeline."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from floodline_collector.social.signal import PublicSignal
+from floodline_proto.v1.packets_pb2 import Fingerprint
+
+Kind = Literal["attack", "overload", "outage"]
+Level = Literal["none", "low", "medium", "high", "critical"]
+Harm = Literal["unknown", "absorbed", "host suffering", "link full", "users affected"]
+
+LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
+
+
+def level_of(severity: float) -> Level:
+    return max((level for level, floor in LEVEL_FLOORS.items() if severity >= floor), key=LEVEL_FLOORS.__getitem__)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Parts(Record):
+    """The points that each witness adds. Severity is their sum, up to the kind's cap."""
+
+    flood: int = 0
+    link: int = 0
+    host: int = 0
+    public: int = 0
+
+
+class AgentVotes(Record):
+    """How one agent voted, at its surest. None is a voter that had nothing to vote on."""
+
+    agent: str
+    forest_a_score: float | None = None
+    forest_a: bool | None = None
+    forest_b_score: float | None = None
+    forest_b: bool | None = None
+    logs: bool | None = None
+
+
+class SymptomLine(Record):
+    host: str
+    program: str
+    template: str
+    example: str
+    # The most such lines in one report.
+    count: int
+
+
+class Traffic(Record):
+    """An attack's traffic at its peak."""
+
+    packets_per_second: float
+    bits_per_second: float
+    usual_packets_per_second: float = 0
+    usual_bits_per_second: float = 0
+    # The highest share of a link's capacity; 0 where that is not known.
+    link_share: float = 0
+    over_ceiling: bool = False
+    features: tuple[float, ...] = ()
+    serialized_fingerprint: bytes = b""
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.FromString(self.serialized_fingerprint)
+
+
+class Finding(Record):
+    """An incident as the evidence shows it, with no id and nothing that an admin did."""
+
+    service: str
+    kind: Kind
+    # An attack's address or prefix (its inside source, if outbound), or an overloaded host. Empty for an outage.
+    target: str
+    outbound: bool = False
+    start: float
+    detected: float
+    # The latest evidence so far.
+    end: float
+    # The peak, and its parts.
+    severity: int
+    parts: Parts
+    vectors: tuple[str, ...] = ()
+    traffic: Traffic | None = None
+    # A pcap file of headers.
+    capture: bytes = b""
+    votes: tuple[AgentVotes, ...] = ()
+    symptoms: tuple[SymptomLine, ...] = ()
+    # The strongest public signal that counted.
+    public: PublicSignal | None = None
+    # Logs or posts were being heard at the time, so their calm means something.
+    watched: bool = False
+
+    @property
+    def level(self) -> Level:
+        return level_of(self.severity)
+
+    @property
+    def witnesses(self) -> list[str]:
+        heard = {"packets": self.traffic, "logs": self.symptoms, "posts": self.public}
+        return [witness for witness, evidence in heard.items() if evidence]
+
+    @property
+    def harm(self) -> Harm:
+        if self.public:
+            return "users affected"
+        if self.traffic and self.traffic.link_share >= FULL_LINK:
+            return "link full"
+        if self.symptoms:
+            return "host suffering"
+        return "absorbed" if self.watched else "unknown"
+
+
+FULL_LINK = 0.9
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """The peaks of `seconds` seconds of a service. None is "no data", never zero."""
+
+    start: int
+    seconds: int
+    severity: int | None = None
+    packets_per_second: float | None = None
+    bits_per_second: float | None = None
+    symptoms_per_second: float | None = None
+    reporters: int | None = None

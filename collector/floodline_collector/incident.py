@@ -1,0 +1,34 @@
+"""An incident: a finding with an id that lasts, and what admins did about it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from floodline_collector.fusion.findings import Finding
+
+Ruling = Literal["real", "false alarm"]
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: int
+    finding: Finding
+    is_open: bool
+    # The incident that this one was merged into.
+    merged_into: int | None = None
+    acknowledged: float | None = None
+    ruling: Ruling | None = None
+    # While a ban on the target lasts the incident stays open, and reads "mitigated".
+    mitigated_until: float | None = None
+
+    def state(self, now: float) -> Literal["open", "mitigated", "ended", "merged"]:
+        if self.merged_into is not None:
+            return "merged"
+        if not self.is_open:
+            return "ended"
+        return "mitigated" if (self.mitigated_until or 0) > now else "open"
+
+
+@dataclass(frozen=True)
+class Note:
+    time: float
+    text: str

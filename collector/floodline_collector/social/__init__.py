@@ -1,0 +1,1 @@
+"""The public witness: feeds, topic novelty and reports of trouble."""

@@ -1,0 +1,36 @@
+"""What the public witness says."""
+
+from pydantic import BaseModel
+
+
+class Topic(BaseModel, frozen=True):
+    words: tuple[str, ...]
+    skl: float
+
+
+class QuotedPost(BaseModel, frozen=True):
+    id: str
+    time: float
+    text: str
+
+
+class PublicSignal(BaseModel, frozen=True):
+    """A verdict on the trailing window, from posts up to `time` alone. It holds until `until`."""
+
+    time: float
+    until: float
+    posts: int
+    # Distinct authors who report trouble, and how many usually do at this time.
+    reporters: int
+    usual_reporters: float
+    # More people report trouble than chance explains.
+    alarm: bool
+    # How bad it is, from 0 to 1; 0 without an alarm.
+    strength: float = 0
+    # The first report of the burst; set with an alarm.
+    first_report: float | None = None
+    topic_anomaly: float = 0
+    topics: tuple[Topic, ...] = ()
+    examples: tuple[QuotedPost, ...] = ()
+    # Why the signal is being cautious, such as too little history; empty otherwise.
+    caution: str = ""

@@ -1,0 +1,10 @@
+"""Bans."""
+
+from floodline_collector.store.database import Database, Table
+
+TABLES: tuple[Table, ...] = ()
+
+
+class Bans:
+    def __init__(self, database: Database) -> None:
+        self._database = database

@@ -1,0 +1,10 @@
+"""Forecasts and their models."""
+
+from floodline_collector.store.database import Database, Table
+
+TABLES: tuple[Table, ...] = ()
+
+
+class Forecasts:
+    def __init__(self, database: Database) -> None:
+        self._database = database

@@ -1,0 +1,10 @@
+"""Agents' reports."""
+
+from floodline_collector.store.database import Database, Table
+
+TABLES: tuple[Table, ...] = ()
+
+
+class Reports:
+    def __init__(self, database: Database) -> None:
+        self._database = database

@@ -1,0 +1,10 @@
+"""Public signals."""
+
+from floodline_collector.store.database import Database, Table
+
+TABLES: tuple[Table, ...] = ()
+
+
+class Signals:
+    def __init__(self, database: Database) -> None:
+        self._database = database

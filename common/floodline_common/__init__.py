@@ -1,0 +1,1 @@
+"""Plumbing that the agent, the collector and the training tools all need."""

@@ -1,0 +1,32 @@
+"""What was read from one input file."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Progress = Callable[[float], None]
+"""Takes the share of a job that is done, from 0 to 1."""
+
+
+def no_progress(share: float) -> None:
+    """The Progress of a job that nobody watches."""
+
+
+@dataclass
+class InputTally:
+    """A reader fills this in as it goes. Notes are warnings, and choices made for the user."""
+
+    path: Path
+    kind: Literal["packets", "flows", "logs", "posts"]
+    records: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    first: float | None = None
+    last: float | None = None
+    notes: list[str] = field(default_factory=list)
+    progress: Progress = no_progress
+
+    def saw_times(self, first: float, last: float) -> None:
+        self.first = first if self.first is None else min(self.first, first)
+        self.last = last if self.last is None else max(self.last, last)

@@ -1,0 +1,49 @@
+"""Strict TOML settings. Each component declares its own section as a `Section`."""
+
+import tomllib
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+
+from floodline_common.errors import FloodlineError
+from floodline_common.times import parse_duration
+
+
+def _seconds(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _network(value: object) -> IPv4Network | IPv6Network:
+    return ip_network(str(value).strip(), strict=False)
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
+Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def load_settings(model: type[SectionT], path: Path | None) -> SectionT:
+    """The settings in a file, or the defaults without one. Every mistake is reported, by key."""
+    if path is None:
+        return model()
+    try:
+        return model.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        mistakes = (
+            f"{'.'.join(map(str, item['loc']))}: "
+            + ("unknown key" if item["type"] == "extra_forbidden" else item["msg"].removeprefix("Value error, "))
+            for item in error.errors()
+        )
+        raise FloodlineError(f"{path}: {'; '.join(mistakes)}") from None
+    except ValueError as error:
+        raise FloodlineError(f"{path}: not valid TOML: {error}") from None
+    except OSError as error:
+        raise FloodlineError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Labelled traffic and logs, recorded in isolated namespaces or simulated."""

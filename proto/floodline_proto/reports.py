@@ -1,0 +1,28 @@
+"""Facts about a report that both ends need."""
+
+from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from floodline_proto.v1.report_pb2 import Report
+
+QUIET_PERIOD = 30
+"""Seconds between an agent's reports while nothing happens."""
+
+MAX_SPAN = 2 * QUIET_PERIOD
+"""No report covers more seconds than this, which lets the store find reports by their start alone."""
+
+
+def is_suspect(window: TargetWindow) -> bool:
+    return window.forest_a.attack or window.forest_b.attack or window.over_ceiling
+
+
+def is_notable(report: Report) -> bool:
+    """Whether a report could bear on an incident. Notable reports are sent at once and dropped last."""
+    return any(logs.symptoms for logs in report.logs) or any(
+        is_suspect(window) for packets in report.packets for window in packets.targets
+    )
+
+
+def time_span(report: Report) -> tuple[float, float] | None:
+    """The time that a report's evidence covers; None for one with health alone."""
+    parts: list[PacketEvidence | LogEvidence] = [*report.packets, *report.logs]
+    return (min(part.start for part in parts), max(part.end for part in parts)) if parts else None
