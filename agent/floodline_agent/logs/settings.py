@@ -1,0 +1,57 @@
+"""The `[logs]` section of the agent's settings."""
+
+import re
+from datetime import datetime, tzinfo
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, Field, IPvAnyAddress
+
+from floodline_common.settings import Duration, Network, Section
+
+
+def parse_zone(text: str) -> tzinfo:
+    """A time zone from a name such as Europe/Oslo or UTC, or an offset such as +02:00."""
+    text = text.strip()
+    try:
+        if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?|UTC|GMT|Z", text, re.IGNORECASE):
+            spelled = f"{offset[1] or '+'}{offset[2] or '':0>2}{offset[3] or '00'}"
+            return datetime.strptime(spelled, "%z").timetz().tzinfo or ZoneInfo("UTC")
+        return ZoneInfo(text)
+    except (ValueError, OSError, ZoneInfoNotFoundError):
+        raise ValueError(f"{text!r} is not a time zone such as Europe/Oslo, UTC or +02:00") from None
+
+
+def _valid_zone(text: str) -> str:
+    parse_zone(text)
+    return text
+
+
+class SyslogSettings(Section):
+    """A listener, on UDP and TCP, for routers that cannot run an agent."""
+
+    address: IPvAnyAddress | None = None
+    port: int = Field(default=514, ge=0, le=65535)
+    # Only these may send. Syslog has no other authentication.
+    senders: list[Network] = Field(min_length=1)
+    # A sender's symptoms count for its own address, and for the networks that it forwards, listed here by sender.
+    forwards: dict[IPvAnyAddress, list[Network]] = {}
+
+
+class LogSettings(Section):
+    journal: bool = True
+    # A folder of journal files to follow in place of this machine's journal, such as a container's.
+    journal_directory: str | None = None
+    # Paths and globs.
+    files: list[str] = []
+    syslog: SyslogSettings | None = None
+    kernel_counters: bool = True
+    # For timestamps that lack them. Unset, they are chosen as docs/logs.md describes.
+    timezone: Annotated[str, AfterValidator(_valid_zone)] | None = None
+    year: int | None = Field(default=None, ge=1970, le=2200)
+    # Symptoms count in the vote once they have gone on for this long.
+    lasting_after: Duration = Field(default=2, le=3600)
+    # The share of one core that the model may use in a running agent.
+    cpu_budget: float = Field(default=0.1, gt=0, le=1)
+    # Also send one example of each template that is no symptom.
+    send_other_lines: bool = False
