@@ -1,0 +1,1 @@
+"""The packet witness: header columns in, ballots and fingerprints for each target out."""
