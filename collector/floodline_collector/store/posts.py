@@ -1,10 +1,184 @@
-"""Posts and feeds."""
+"""Posts, and where each feed has got to."""
 
+import hmac
+import json
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from floodline_collector.social.post import Post
+from floodline_collector.social.settings import DEFAULT_KEEP
 from floodline_collector.store.database import Database, Table
 
-TABLES: tuple[Table, ...] = ()
+TABLES: tuple[Table, ...] = (
+    # Two exports may both number their rows from 1, so the id alone is no key.
+    Table(
+        "posts",
+        {
+            "service": str,
+            "posted": float,
+            "id": str,
+            "body": str,
+            "author": str,
+            "by_company": int,
+            "repost": int,
+            "expires": float,
+        },
+        key=("service", "posted", "id"),
+        indexes=(("id",), ("expires",)),
+    ),
+    Table(
+        "post_changes",
+        {"id": int, "service": str, "earliest": float, "latest": float},
+        key=("id",),
+        serial=True,
+    ),
+    Table("author_keys", {"id": int, "secret": str}, key=("id",)),
+    Table(
+        "feeds",
+        {"feed": str, "service": str, "alive_until": float, "heard": float, "problem": str},
+        ("feed", "service"),
+    ),
+    Table("feed_positions", {"name": str, "state": str}, key=("name",)),
+)
+
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class FeedHealth:
+    feed: str
+    service: str
+    # When the feed last answered, with posts or without; None if it never has.
+    last_heard: float | None
+    # From this time on, the feed's silence means "no data".
+    alive_until: float
+    # Why the last attempt failed; empty if it worked.
+    problem: str
+
+    def alive(self, now: float) -> bool:
+        return now < self.alive_until
+
+
+@dataclass(frozen=True)
+class PostChange:
+    """Posts from `earliest` to `latest` came or went, and the signals have yet to follow."""
+
+    id: int
+    earliest: float
+    latest: float
 
 
 class Posts:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def add(self, service: str, posts: Iterable[Post], keep: float = DEFAULT_KEEP) -> int:
+        """Store the posts that are new, for `keep` seconds from now, and return how many they were."""
+        remaining, added, expires = iter(posts), 0, time.time() + keep
+        while batch := list(islice(remaining, _BATCH)):
+            with self._database.transaction():
+                key = self._author_key()
+                times = [post.time for post in batch if self._insert(service, post, key, expires)]
+                if times:
+                    self.note_change(service, min(times), max(times))
+            added += len(times)
+        return added
+
+    def _insert(self, service: str, post: Post, key: bytes, expires: float) -> int:
+        author = post.author and hmac.digest(key, post.author.encode(), "sha256")[:12].hex()
+        return self._database.execute(
+            "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (service, post.time, post.id, post.text, author, int(post.by_company), int(post.repost), expires),
+        )
+
+    def _author_key(self) -> bytes:
+        self._database.execute(
+            "INSERT INTO author_keys (id, secret) VALUES (1, ?) ON CONFLICT DO NOTHING", (secrets.token_hex(32),)
+        )
+        return bytes.fromhex(self._database.query("SELECT secret FROM author_keys")[0][0])
+
+    def between(self, service: str, start: float, end: float) -> list[Post]:
+        """The posts from `start` up to, but without, `end`, oldest first."""
+        rows = self._database.query(
+            "SELECT id, posted, body, author, by_company, repost FROM posts"
+            " WHERE service = ? AND posted >= ? AND posted < ? ORDER BY posted",
+            (service, start, end),
+        )
+        return [Post(row[0], row[1], row[2], row[3], bool(row[4]), bool(row[5])) for row in rows]
+
+    def first_time(self, service: str, start: float = 0) -> float | None:
+        """The time of the oldest post from `start` on."""
+        rows = self._database.query("SELECT min(posted) FROM posts WHERE service = ? AND posted >= ?", (service, start))
+        first: float | None = rows[0][0]
+        return first
+
+    def delete(self, ids: Sequence[str]) -> list[tuple[str, float, str]]:
+        """Remove posts that their authors took back. Returns the service, time and id of each."""
+        gone: list[tuple[str, float, str]] = []
+        for start in range(0, len(ids), _BATCH):
+            batch = ids[start : start + _BATCH]
+            gone += self._database.query(
+                f"DELETE FROM posts WHERE id IN ({', '.join('?' * len(batch))}) RETURNING service, posted, id", batch
+            )
+        return gone
+
+    def expire(self, now: float) -> None:
+        self._database.execute("DELETE FROM posts WHERE expires <= ?", (now,))
+
+    def note_change(self, service: str, earliest: float, latest: float) -> None:
+        self._database.execute(
+            "INSERT INTO post_changes (service, earliest, latest) VALUES (?, ?, ?)", (service, earliest, latest)
+        )
+
+    def changes(self, service: str) -> list[PostChange]:
+        rows = self._database.query(
+            "SELECT id, earliest, latest FROM post_changes WHERE service = ? ORDER BY earliest", (service,)
+        )
+        return [PostChange(*row) for row in rows]
+
+    def settle(self, changes: Iterable[PostChange]) -> None:
+        self._database.execute_many("DELETE FROM post_changes WHERE id = ?", [(change.id,) for change in changes])
+
+    def feed_heard(self, feed: str, service: str, now: float, alive_until: float) -> None:
+        self._database.execute(
+            "INSERT INTO feeds (feed, service, alive_until, heard, problem) VALUES (?, ?, ?, ?, '')"
+            " ON CONFLICT (feed, service)"
+            " DO UPDATE SET alive_until = excluded.alive_until, heard = excluded.heard, problem = ''",
+            (feed, service, alive_until, now),
+        )
+
+    def feed_failed(self, feed: str, service: str, problem: str) -> None:
+        self._database.execute(
+            "INSERT INTO feeds (feed, service, alive_until, heard, problem) VALUES (?, ?, 0, 0, ?)"
+            " ON CONFLICT (feed, service) DO UPDATE SET problem = excluded.problem",
+            (feed, service, problem),
+        )
+
+    def keep_feeds(self, wanted: Iterable[tuple[str, str]]) -> None:
+        """Forget the health of every (feed, service) that is no longer configured."""
+        known = {(health.feed, health.service) for health in self.feed_health()}
+        self._database.execute_many("DELETE FROM feeds WHERE feed = ? AND service = ?", known.difference(wanted))
+
+    def feed_health(self) -> list[FeedHealth]:
+        rows = self._database.query(
+            "SELECT feed, service, heard, alive_until, problem FROM feeds ORDER BY feed, service"
+        )
+        return [
+            FeedHealth(feed, service, heard or None, until, problem) for feed, service, heard, until, problem in rows
+        ]
+
+    def position(self, name: str) -> dict[str, Any]:
+        """What a feed saved in order to resume; empty at first."""
+        rows = self._database.query("SELECT state FROM feed_positions WHERE name = ?", (name,))
+        return dict(json.loads(rows[0][0])) if rows else {}
+
+    def save_position(self, name: str, state: dict[str, Any]) -> None:
+        self._database.execute(
+            "INSERT INTO feed_positions (name, state) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET state = excluded.state",
+            (name, json.dumps(state)),
+        )

@@ -1,10 +1,87 @@
-"""Public signals."""
+"""Public signals. A service's signals never overlap: each ends, at the latest, where the next begins."""
 
+import json
+from collections.abc import Iterable
+
+from floodline_collector.social.signal import PublicSignal
 from floodline_collector.store.database import Database, Table
+from floodline_collector.store.timeline import Timeline
+from floodline_common.times import DAY, HOUR
 
-TABLES: tuple[Table, ...] = ()
+TABLES: tuple[Table, ...] = (
+    Table(
+        "signals",
+        {"service": str, "judged": float, "holds_until": float, "alarm": int, "body": str},
+        key=("service", "judged"),
+    ),
+)
+
+# No signal holds for longer, which lets a search for those that overlap a time use the key.
+_LONGEST = HOUR
 
 
 class Signals:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._timeline = Timeline(database)
+
+    def add(self, service: str, signals: Iterable[PublicSignal]) -> None:
+        """Store signals in place of any from the first of them to the last."""
+        ordered = sorted(signals, key=lambda signal: signal.time)
+        if ordered:
+            self.replace(service, ordered[0].time, ordered[-1].until, ordered)
+
+    def replace(self, service: str, start: float, end: float, signals: list[PublicSignal]) -> None:
+        """Make `signals`, which are in order, the only ones from `start` to `end`."""
+        ends = [*(signal.time for signal in signals), end][1:]
+        rows = [
+            (
+                service,
+                signal.time,
+                min(signal.until, limit),
+                int(signal.alarm),
+                signal.model_dump_json(exclude={"until"}),
+            )
+            for signal, limit in zip(signals, ends, strict=True)
+        ]
+        with self._database.transaction():
+            changed = self._database.execute(
+                "DELETE FROM signals WHERE service = ? AND judged >= ? AND judged < ?", (service, start, end)
+            )
+            changed += self._database.execute(
+                "UPDATE signals SET holds_until = ? WHERE service = ? AND judged >= ? AND judged < ? AND holds_until > ?",
+                (start, service, start - _LONGEST, start, start),
+            )
+            self._database.execute_many(
+                "INSERT INTO signals (service, judged, holds_until, alarm, body) VALUES (?, ?, ?, ?, ?)", rows
+            )
+            if changed or rows:
+                self._timeline.mark_stale(service, start, end)
+
+    def between(self, service: str, start: float, end: float) -> list[PublicSignal]:
+        """The signals that overlap the range, oldest first."""
+        rows = self._database.query(
+            "SELECT body, holds_until FROM signals"
+            " WHERE service = ? AND judged >= ? AND judged <= ? AND holds_until > ? ORDER BY judged",
+            (service, start - _LONGEST, end, start),
+        )
+        return [PublicSignal.model_validate(json.loads(body) | {"until": until}) for body, until in rows]
+
+    def last_time(self, service: str) -> float | None:
+        last: float | None = self._database.query("SELECT max(judged) FROM signals WHERE service = ?", (service,))[0][0]
+        return last
+
+    def unquote(self, service: str, posted: float, post_id: str) -> None:
+        """Take a deleted post out of the signals that quote it."""
+        with self._database.transaction():
+            for signal in self.between(service, posted, posted + DAY):
+                kept = tuple(quote for quote in signal.examples if quote.id != post_id)
+                if kept != signal.examples:
+                    self._database.execute(
+                        "UPDATE signals SET body = ? WHERE service = ? AND judged = ?",
+                        (
+                            signal.model_copy(update={"examples": kept}).model_dump_json(exclude={"until"}),
+                            service,
+                            signal.time,
+                        ),
+                    )
