@@ -1,5 +1,8 @@
 """The store. All SQL is in this package."""
 
+import re
+from collections.abc import Sequence
+
 from floodline_collector.store import (
     access,
     agents,
@@ -12,8 +15,10 @@ from floodline_collector.store import (
     signals,
     timeline,
 )
-from floodline_collector.store.database import Database
+from floodline_collector.store.database import Database, Table
+from floodline_collector.store.migrations import migrate
 from floodline_collector.store.sqlite import SqliteDatabase
+from floodline_common.errors import FloodlineError
 
 _AREAS = (access, agents, alerts, bans, forecasts, incidents, posts, reports, signals, timeline)
 TABLES = tuple(table for area in _AREAS for table in area.TABLES)
@@ -33,10 +38,34 @@ class Store:
         self.signals = signals.Signals(database)
         self.timeline = timeline.Timeline(database)
 
+    def claim_for_serving(self) -> None:
+        """Refuses a second collector on one SQLite file."""
+        self.database.claim_for_serving()
+
     def close(self) -> None:
         self.database.close()
 
 
 def open_store(location: str, *, create: bool = True) -> Store:
-    """Open a SQLite path or ":memory:"."""
-    return Store(SqliteDatabase(location, TABLES))
+    """Open an SQLite path, ":memory:" or a postgresql:// URL. Without `create` the store must exist."""
+    database = connect(location, TABLES, create=create)
+    try:
+        migrate(database, TABLES, create=create)
+    except BaseException:
+        database.close()
+        raise
+    return Store(database)
+
+
+def connect(location: str, tables: Sequence[Table], *, create: bool) -> Database:
+    """The back end for a location, with its schema not yet looked at."""
+    scheme, _, rest = location.strip().partition("://")
+    if rest and scheme.lower() in ("postgresql", "postgres"):
+        # Only the `postgres` extra brings its driver.
+        from floodline_collector.store.postgres import PostgresDatabase
+
+        return PostgresDatabase(f"postgresql://{rest}", tables)
+    # A mistyped URL may hold a password, so it is neither repeated nor made into a file's name.
+    if not location.strip() or re.search(r"://|^\s*postgres\w*:|:[^/]*@|password\s*=", location, re.IGNORECASE):
+        raise FloodlineError("the database must be a file's path, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+    return SqliteDatabase(location, create=create)

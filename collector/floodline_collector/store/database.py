@@ -1,15 +1,21 @@
 """What a back end offers. Everything above it is SQL that both SQLite and PostgreSQL take, with `?` for values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from floodline_common.errors import FloodlineError
 
+Row = tuple[Any, ...]
+
+BATCH_ROWS = 1000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
 
 class StoreUnavailable(FloodlineError):
-    """The database is away, locked or full. Nothing was stored, and the same call may work later."""
+    """The database is away, locked or full. Count nothing as stored; the same call may work later."""
 
 
 @dataclass(frozen=True)
@@ -25,22 +31,86 @@ class Table:
     partition_by: str | None = None
 
 
+class Lease(Protocol):
+    """The right to do one job, which one collector has at a time."""
+
+    def held(self) -> bool:
+        """Try to take the lease, or confirm that it is still ours. Call it each second, or it lapses.
+
+        It is False at least once after any break in the holding, and while the database is away.
+        """
+
+    def release(self) -> None: ...
+
+
 class Database(Protocol):
     """Safe to call from any thread. A statement outside a transaction commits by itself."""
 
+    # For messages: it holds no password.
+    name: str
     # The name of the function that gives the larger of two values that are not NULL.
     greatest: str
     # Ends a SELECT that claims rows for the rest of its transaction.
     skip_locked: str
 
-    def query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        """A SELECT, or a change that ends in RETURNING."""
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
         """Returns how many rows changed."""
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """All or nothing, and on disk when it ends. A nested one joins the outer."""
+    def transaction(self, lock: str | None = None) -> AbstractContextManager[None]:
+        """All or nothing, and on disk when it ends. A nested one joins the outer.
+
+        Transactions that name the same lock take turns. Name one to write what depends on what you have just read.
+        """
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """This thread's queries see the store as of one moment, and hold up no writer."""
+
+    def expire(self, table: Table, before: float) -> None:
+        """Remove the rows whose `partition_by` column is below `before`. Cheapest at a midnight, UTC."""
+
+    def compact(self) -> None:
+        """Give the space of removed rows back to the file system."""
+
+    def lease(self, name: str) -> Lease: ...
+
+    def claim_for_serving(self) -> None:
+        """Raises if the database takes only one collector and another has it. The claim lasts until `close`."""
+
+    def table_names(self) -> set[str]: ...
+
+    def create_table(self, table: Table) -> None: ...
+
+    def last_serial(self, table: Table) -> int:
+        """The highest id ever given out in a serial table, or 0."""
+
+    def set_last_serial(self, table: Table, last: int) -> None: ...
 
     def close(self) -> None: ...
+
+
+def storable(values: Sequence[Any]) -> list[Any]:
+    """Values as both back ends take them: PostgreSQL refuses NUL and booleans, and both refuse lone surrogates."""
+    return [
+        _UNSTORABLE.sub("\ufffd", value) if type(value) is str else int(value) if type(value) is bool else value
+        for value in values
+    ]
+
+
+def batches_in_key_order(
+    database: Database, table: Table, columns: Sequence[str], condition: str = "1 = 1", values: Sequence[Any] = ()
+) -> Iterator[list[Row]]:
+    """Walk a table of any size in short queries. `columns` must include the key."""
+    key = ", ".join(table.key)
+    select = f"SELECT {', '.join(columns)} FROM {table.name} WHERE {condition}"
+    after_last = f"({key}) > ({', '.join('?' * len(table.key))})"
+    order = f"ORDER BY {key} LIMIT {BATCH_ROWS}"
+    rows = database.query(f"{select} {order}", values)
+    while rows:
+        yield rows
+        last = [rows[-1][columns.index(column)] for column in table.key]
+        rows = database.query(f"{select} AND {after_last} {order}", [*values, *last])

@@ -1,53 +1,262 @@
-"""The SQLite back end."""
+"""The SQLite back end: one writer, and readers that never wait for it or hold it up."""
 
+import fcntl
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from floodline_collector.store.database import Table
+import sqlite_utils
 
-_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB"}
+from floodline_collector.store.database import Lease, Row, StoreUnavailable, Table, batches_in_key_order, storable
+from floodline_collector.store.migrations import refuse_foreign
+from floodline_common.errors import FloodlineError
+
+IN_MEMORY = ":memory:"
+
+_BUSY_SECONDS = 10
+_WAL_KEPT_BYTES = 32 * 2**20
+_VACUUM_STEP_PAGES = 1000
+_MAY_PASS = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_PROTOCOL,
+}
+
+
+class _Pinned(threading.local):
+    """The connection of this thread's transaction or snapshot."""
+
+    connection: sqlite_utils.Database | None = None
 
 
 class SqliteDatabase:
     greatest = "max"
     skip_locked = ""
 
-    def __init__(self, path: str, tables: Iterable[Table]) -> None:
-        self._lock = threading.RLock()
-        self._connection = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
-        self.query("PRAGMA journal_mode=WAL")
-        for table in tables:
-            columns = ", ".join(f"{name} {_TYPES[kind]}" for name, kind in table.columns.items())
-            self.execute(f"CREATE TABLE IF NOT EXISTS {table.name} ({columns}, PRIMARY KEY ({', '.join(table.key)}))")
-            for index in table.indexes:
-                self.execute(
-                    f"CREATE INDEX IF NOT EXISTS {table.name}_{'_'.join(index)} ON {table.name} ({', '.join(index)})"
-                )
+    def __init__(self, location: str, *, create: bool) -> None:
+        self.name = location
+        self._path = None if location == IN_MEMORY else _private_file(Path(location).expanduser(), create)
+        self._write_lock = threading.RLock()
+        self._pinned = _Pinned()
+        self._idle_readers: list[sqlite_utils.Database] = []
+        self._lease_holders: dict[str, Lease] = {}
+        self._claims = ExitStack()
+        with self._plain_errors():
+            self._writer = self._connect()
+            try:
+                self._set_up_file(create)
+            except BaseException:
+                self._writer.close()
+                raise
 
-    def query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self._lock:
-            return self._connection.execute(sql, values).fetchall()
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        with self._writing() if "RETURNING" in sql.upper() else self._reading() as connection:
+            return connection.execute(sql, storable(values)).fetchall()
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
-        with self._lock:
-            return self._connection.execute(sql, values).rowcount
+        with self._writing() as connection:
+            return connection.execute(sql, storable(values)).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        with self.transaction():
-            self._connection.executemany(sql, rows)
+        with self.transaction(), self._plain_errors():
+            self._writer.conn.executemany(sql, map(storable, rows))
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._lock:
-            if self._connection.in_transaction:
-                yield
-                return
-            self._connection.execute("BEGIN IMMEDIATE")
-            with self._connection:
-                yield
+    def transaction(self, lock: str | None = None) -> Iterator[None]:
+        # All transactions take turns here, whatever lock they name.
+        if self._pinned.connection is self._writer:
+            yield
+            return
+        with self._writing() as connection, self._pinned_to(connection, "BEGIN IMMEDIATE"):
+            yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        if self._pinned.connection is not None:
+            yield
+            return
+        with self._reading() as connection, self._pinned_to(connection, "BEGIN"):
+            yield
+
+    def expire(self, table: Table, before: float) -> None:
+        # Found by a reader and removed in small batches, so that ingest never waits long.
+        delete = f"DELETE FROM {table.name} WHERE {' AND '.join(f'{column} = ?' for column in table.key)}"
+        for keys in batches_in_key_order(self, table, table.key, f"{table.partition_by} < ?", (before,)):
+            self.execute_many(delete, keys)
+
+    def compact(self) -> None:
+        for _ in range(0, self.query("PRAGMA freelist_count")[0][0], _VACUUM_STEP_PAGES):
+            with self._writing() as connection:
+                # Only a script is stepped to its end; `execute` would free one page.
+                connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})")
+        self.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def lease(self, name: str) -> Lease:
+        return _ProcessLease(name, self._lease_holders)
+
+    def claim_for_serving(self) -> None:
+        if self._path is None:
+            return
+        # A file of its own: closing any handle on the database itself would drop SQLite's locks.
+        handle = os.open(f"{self._path}-lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._claims.callback(os.close, handle)
+        if os.geteuid() == 0:
+            owner = self._path.stat()
+            os.fchown(handle, owner.st_uid, owner.st_gid)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FloodlineError(
+                f"{self.name}: another collector is running on this file: stop it first"
+                " (several collectors need PostgreSQL)"
+            ) from None
+
+    def table_names(self) -> set[str]:
+        with self._reading() as connection:
+            return {name for name in connection.table_names() if not name.startswith("sqlite_")}
+
+    def create_table(self, table: Table) -> None:
+        with self._writing() as connection:
+            key = table.key if len(table.key) > 1 else table.key[0]
+            sql = connection.create_table_sql(table.name, dict(table.columns), pk=key).rstrip().removesuffix(";")
+            if table.serial:
+                sql = sql.replace("PRIMARY KEY", "PRIMARY KEY AUTOINCREMENT")
+            elif bytes not in table.columns.values():
+                # Small rows then live in the key's own index, and are not stored twice.
+                sql += " WITHOUT ROWID"
+            connection.execute(sql)
+            for columns in table.indexes:
+                connection.table(table.name).create_index(columns)
+
+    def last_serial(self, table: Table) -> int:
+        return int(self.query("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))[0][0])
+
+    def set_last_serial(self, table: Table, last: int) -> None:
+        with self.transaction():
+            self.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+            self.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (?, ?)", (table.name, last))
 
     def close(self) -> None:
-        self._connection.close()
+        with self._write_lock:
+            while self._idle_readers:
+                self._idle_readers.pop().close()
+            self._writer.close()
+            self._claims.close()
+
+    def _connect(self) -> sqlite_utils.Database:
+        target = f"{self._path.as_uri()}?mode=rw" if self._path else IN_MEMORY
+        connection = sqlite3.connect(
+            target, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        return sqlite_utils.Database(connection, execute_plugins=False)
+
+    def _set_up_file(self, create: bool) -> None:
+        table_names = set(self._writer.table_names())
+        refuse_foreign(self.name, table_names)
+        if table_names or create:
+            with self._one_opener():
+                if not table_names:
+                    self._writer.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                self._writer.enable_wal()
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
+
+    @contextmanager
+    def _one_opener(self) -> Iterator[None]:
+        """Two connections that switch a new file to WAL at once would fail, where other statements wait."""
+        with ExitStack() as stack:
+            if self._path and self._writer.journal_mode != "wal":
+                folder = os.open(self._path.parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite_utils.Database]:
+        with self._write_lock, self._plain_errors():
+            yield self._writer
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite_utils.Database]:
+        with self._plain_errors():
+            if self._pinned.connection is not None:
+                yield self._pinned.connection
+            elif self._path is None:
+                with self._write_lock:
+                    yield self._writer
+            else:
+                reader = self._take_reader()
+                try:
+                    yield reader
+                finally:
+                    self._idle_readers.append(reader)
+
+    def _take_reader(self) -> sqlite_utils.Database:
+        with suppress(IndexError):
+            return self._idle_readers.pop()
+        reader = self._connect()
+        reader.execute("PRAGMA query_only = ON")
+        return reader
+
+    @contextmanager
+    def _pinned_to(self, connection: sqlite_utils.Database, begin: str) -> Iterator[None]:
+        connection.execute(begin)
+        self._pinned.connection = connection
+        try:
+            yield
+            connection.execute("COMMIT")
+        finally:
+            self._pinned.connection = None
+            connection.rollback()
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OverflowError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_NOTADB:
+                raise FloodlineError(f"{self.name}: not a Floodline store: it is not an SQLite file") from error
+            raise (StoreUnavailable if code in _MAY_PASS else FloodlineError)(f"{self.name}: {error}") from error
+
+
+@dataclass(eq=False)
+class _ProcessLease:
+    """A file has one collector, so its leases need not reach beyond the process."""
+
+    name: str
+    holders: dict[str, Lease]
+
+    def held(self) -> bool:
+        return self.holders.setdefault(self.name, self) is self
+
+    def release(self) -> None:
+        if self.holders.get(self.name) is self:
+            del self.holders[self.name]
+
+
+def _private_file(path: Path, create: bool) -> Path:
+    """Make the file for its user alone. SQLite gives its side files the same owner and mode."""
+    try:
+        if create and not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                path.resolve().touch(mode=0o600, exist_ok=False)
+        if not path.exists():
+            raise FloodlineError(f"{path}: no such store: `floodline serve` or `floodline analyze --db` makes one")
+    except OSError as error:
+        raise FloodlineError(f"{path}: {error.strerror}") from None
+    if not path.is_file():
+        raise FloodlineError(f"{path}: not a Floodline store: it is not a file")
+    if not os.access(path, os.R_OK):
+        raise FloodlineError(f"{path}: permission denied: run this as the user that owns the store")
+    return path.resolve()
