@@ -1,7 +1,10 @@
 """Decoded headers as columns: what every packet source gives and the witness takes."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +13,25 @@ IPV4_MAPPED = 0xFFFF << 32
 """An IPv4 address is held as ::ffff:a.b.c.d, so that both families take one path."""
 
 WHOLE, FIRST_FRAGMENT, LATER_FRAGMENT = 0, 1, 2
+
+COLUMNS: dict[str, type[np.generic]] = {
+    "time": np.float64,
+    "src_hi": np.uint64,
+    "src_lo": np.uint64,
+    "dst_hi": np.uint64,
+    "dst_lo": np.uint64,
+    "weight": np.float32,
+    "length": np.uint16,
+    "payload": np.uint16,
+    "protocol": np.uint8,
+    "src_port": np.uint16,
+    "dst_port": np.uint16,
+    "tcp_flags": np.uint8,
+    "lead": np.uint32,
+    "fragment": np.uint8,
+}
+
+Headers = Callable[[NDArray[np.intp]], list[bytes]]
 
 
 @dataclass(slots=True)
@@ -38,7 +60,113 @@ class Packets:
     # The rows come from flow records: TCP flags are merged over the flow, lengths are means, and `lead` is missing.
     from_flows: bool = False
     # The raw headers of the given rows, from the IP header on. None where the source has none.
-    headers: Callable[[NDArray[np.intp]], list[bytes]] | None = None
+    # It keeps the source's whole buffer alive, so take what you need and let go of it.
+    headers: Headers | None = None
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @classmethod
+    def zeros(cls, count: int = 0) -> "Packets":
+        columns: dict[str, Any] = {name: np.zeros(count, dtype) for name, dtype in COLUMNS.items()}
+        return cls(**columns)
+
+    def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Packets":
+        """The rows given by index, mask or slice. A slice shares its memory with this one."""
+        picked = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ else rows
+        taken = Packets(**{name: getattr(self, name)[picked] for name in COLUMNS}, from_flows=self.from_flows)
+        if (headers := self.headers) is not None:
+            count = len(self)
+            taken.headers = lambda wanted: headers(np.arange(count)[picked][wanted])
+        return taken
+
+
+def concatenate(parts: Sequence[Packets]) -> Packets:
+    """The rows of all parts, in order. Rows of a part without raw headers have empty ones."""
+    if len(parts) < 2:
+        return parts[0] if parts else Packets.zeros()
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS}
+    whole = Packets(**columns, from_flows=any(part.from_flows for part in parts))
+    sources = [part.headers for part in parts]
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def headers(rows: NDArray[np.intp]) -> list[bytes]:
+        found: dict[int, bytes] = {}
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        for owner in set(owners.tolist()):
+            if source := sources[owner]:
+                own = rows[owners == owner]
+                found.update(zip(own.tolist(), source(own - starts[owner]), strict=True))
+        return [found.get(row, b"") for row in rows.tolist()]
+
+    if any(sources):
+        whole.headers = headers
+    return whole
+
+
+def address_parts(text: str) -> tuple[int, int]:
+    """The high and low 64 bits of an address."""
+    address = ip_address(text)
+    return (0, IPV4_MAPPED | int(address)) if address.version == 4 else divmod(int(address), 1 << 64)
+
+
+def address_text(hi: int | np.integer, lo: int | np.integer) -> str:
+    address = IPv6Address(int(hi) << 64 | int(lo))
+    return str(address.ipv4_mapped or address)
+
+
+def is_ipv4(hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    mapped: NDArray[np.bool_] = (hi == 0) & (lo >> np.uint64(32) == 0xFFFF)
+    return mapped
+
+
+def address_hash(hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """One number for each address. Its high bits are the well-mixed ones."""
+    return (hi * np.uint64(0xC2B2AE3D27D4EB4F) + lo) * np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Ranges:
+    """Inclusive ranges of 64-bit numbers, which may overlap."""
+
+    def __init__(self, ranges: list[tuple[int, int]]) -> None:
+        firsts, lasts = np.array(sorted(ranges), np.uint64).T
+        self._firsts, self._reach = firsts.copy(), np.maximum.accumulate(lasts)
+
+    def contains(self, values: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        if len(self._firsts) <= 8:
+            found = np.zeros(len(values), np.bool_)
+            for first, last in zip(self._firsts, self._reach, strict=True):
+                found |= (values >= first) & (values <= last)
+            return found
+        before = np.searchsorted(self._firsts, values, side="right") - 1
+        return (before >= 0) & (values <= self._reach[before])
+
+
+class NetworkSet:
+    """Tests columns of addresses against any number of networks of both families. False when empty."""
+
+    def __init__(self, networks: Iterable[IPv4Network | IPv6Network] = ()) -> None:
+        wide: list[tuple[int, int]] = []
+        narrow: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for network in networks:
+            first_hi, first_lo = address_parts(str(network.network_address))
+            last_hi, last_lo = address_parts(str(network.broadcast_address))
+            if network.version == 6 and network.prefixlen <= 64:
+                wide.append((first_hi, last_hi))
+            else:
+                narrow[first_hi].append((first_lo, last_lo))
+        self._wide = _Ranges(wide) if wide else None
+        self._narrow = {hi: _Ranges(ranges) for hi, ranges in narrow.items()}
+        self._narrow_his = _Ranges([(hi, hi) for hi in narrow]) if narrow else None
+
+    def __bool__(self) -> bool:
+        return bool(self._wide or self._narrow)
+
+    def contains(self, hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        found = self._wide.contains(hi) & ~is_ipv4(hi, lo) if self._wide else np.zeros(len(hi), np.bool_)
+        if self._narrow_his:
+            present = hi[self._narrow_his.contains(hi)] if hi.any() else hi[:1]
+            for value in np.unique(present).tolist():
+                if ranges := self._narrow.get(value):
+                    found |= (hi == value) & ranges.contains(lo)
+        return found

@@ -1,0 +1,51 @@
+"""The classic pcap container."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from floodline_agent.packets.capture.stream import MAX_RECORD_BYTES, Damaged, Records, Stream
+from floodline_agent.packets.decode.frames import Frames, Offsets, gather, layout
+
+FILE_HEADER = 24
+
+# The byte order, the fractions in a second, and the size of a record's header.
+PCAP_MAGICS = {
+    struct.pack(f"{order}I", magic): (order, fractions, header_size)
+    for order in "<>"
+    for magic, fractions, header_size in ((0xA1B2C3D4, 10**6, 16), (0xA1B23C4D, 10**9, 16), (0xA1B2CD34, 10**6, 24))
+}
+
+
+def read_pcap(stream: Stream) -> Iterator[Records]:
+    order, fractions, header_size = PCAP_MAGICS[stream.buffer[:4]]
+    word = f"{order}u4"
+    record = layout(16, seconds=(word, 0), fraction=(word, 4), captured=(word, 8), wire=(word, 12))
+    link_type = struct.unpack_from(f"{order}I", stream.buffer, 20)[0] & 0xFFFF
+    used = FILE_HEADER
+    while True:
+        starts, used = _walk(stream, used, order, header_size)
+        if len(starts):
+            header, at = gather(stream.data, starts, record), starts + header_size
+            frames = Frames(
+                stream.data, at, at + header["captured"], at + np.maximum(header["captured"], header["wire"])
+            )
+            times = header["seconds"] + header["fraction"] / fractions
+            times[header["fraction"] > fractions] = np.nan
+            yield Records(frames, times, np.full(len(at), link_type, np.uint16))
+        if stream.size - used >= 16 and struct.unpack_from(f"{order}I", stream.buffer, used + 8)[0] > MAX_RECORD_BYTES:
+            raise Damaged("a frame has an impossible length")
+        if not stream.advance(used):
+            return
+        used = 0
+
+
+def _walk(stream: Stream, position: int, order: str, header_size: int) -> tuple[Offsets, int]:
+    """Where each whole record starts, and where the last ends. Each length leads to the next, so this is a loop."""
+    buffer, size, read_length = stream.buffer, stream.size, struct.Struct(f"{order}8xI").unpack_from
+    starts = []
+    while (following := position + header_size + read_length(buffer, position)[0]) <= size:
+        starts.append(position)
+        position = following
+    return np.array(starts, np.intp), position

@@ -1,0 +1,97 @@
+"""The steps of decoding, in order."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets
+from floodline_agent.packets.decode.frames import PADDING, Frames
+from floodline_agent.packets.decode.ip import FAULTS, TCP, USABLE, Decoded, decode_ip
+from floodline_agent.packets.decode.link import LINK_TYPES, EtherTypes, unwrap
+from floodline_agent.packets.decode.tunnels import open_tunnels
+
+USUAL_MTU = 1500
+MAX_HEADER_BYTES = 128
+
+
+def decode_frames(
+    frames: Sequence[bytes],
+    link_type: int,
+    times: ArrayLike,
+    wire_lengths: ArrayLike,
+    weights: ArrayLike,
+    skipped: Counter[str],
+    protected: NetworkSet | None = None,
+) -> Packets:
+    """The IP packets among frames of one pcap link type. The others are counted in `skipped`, by reason."""
+    if link_type not in LINK_TYPES:
+        skipped.update({unknown_link(link_type): len(frames)})
+        return Packets.zeros()
+    sizes = np.fromiter(map(len, frames), np.intp, len(frames))
+    starts = np.cumsum(sizes) - sizes
+    data = np.frombuffer(b"".join([*frames, bytes(PADDING)]), np.uint8)
+    wire_ends = starts + np.maximum(sizes, np.asarray(wire_lengths, np.intp))
+    decoded = decode_layers(*LINK_TYPES[link_type](Frames(data, starts, starts + sizes, wire_ends)), protected)
+    return usable_rows(decoded, finish(decoded, times, weights), skipped)
+
+
+def unknown_link(link_type: int) -> str:
+    return f"link type {link_type} is not supported"
+
+
+def decode_layers(frames: Frames, types: EtherTypes, protected: NetworkSet | None) -> Decoded:
+    """Takes frames that stand just past their link header."""
+    unwrap(frames, types)
+    decoded = decode_ip(frames, types)
+    open_tunnels(decoded, protected)
+    return decoded
+
+
+def finish(
+    decoded: Decoded,
+    times: ArrayLike,
+    weights: ArrayLike,
+    segment_sizes: NDArray[np.integer] | None = None,
+    mtu: int = USUAL_MTU,
+) -> Packets:
+    """Fill in times, weights and sizes. A frame that an offload merged counts as the packets that it stands for.
+
+    `segment_sizes` is the payload of each such packet, where the kernel tells it, and 0 for a frame that is not merged.
+    Without it, TCP longer than the MTU is taken as merged from full packets.
+    """
+    packets, frames = decoded.packets, decoded.frames
+    packets.time[:], packets.weight[:] = times, weights
+    length, payload = frames.wire_end - frames.at, frames.wire_end - decoded.payload_at
+    if len(rows := np.flatnonzero(length > mtu if segment_sizes is None else segment_sizes != 0)):
+        header = length[rows] - payload[rows]
+        if segment_sizes is None:
+            merged = (packets.protocol[rows] == TCP) & (packets.fragment[rows] == WHOLE) & (header < mtu // 2)
+            segment = np.where(merged, mtu - header, length[rows])
+        else:
+            segment = segment_sizes[rows]
+        count = np.maximum(-(-payload[rows] // segment), 1)
+        packets.weight[rows] *= count
+        payload[rows] = np.minimum(payload[rows] // count, 0xFFFF)
+        length[rows] = np.minimum(header + payload[rows], 0xFFFF)
+    packets.length[:], packets.payload[:] = length, payload
+    packets.headers = _headers(frames)
+    return packets
+
+
+def _headers(frames: Frames) -> Headers:
+    data, starts, ends = frames.data, frames.at, frames.captured_end
+    return lambda rows: [
+        data[start : min(end, start + MAX_HEADER_BYTES)].tobytes()
+        for start, end in zip(starts[rows].tolist(), ends[rows].tolist(), strict=True)
+    ]
+
+
+def usable_rows(decoded: Decoded, packets: Packets, skipped: Counter[str]) -> Packets:
+    if not decoded.fault.any():
+        return packets
+    for fault, reason in FAULTS.items():
+        if count := int(np.count_nonzero(decoded.fault == fault)):
+            skipped[reason] += count
+    return packets.take(decoded.fault == USABLE)

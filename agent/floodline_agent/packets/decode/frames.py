@@ -1,0 +1,55 @@
+"""Many frames in one buffer, and reading a field from all of them at once."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PADDING = 64
+"""Spare bytes that a buffer needs after its last frame, so that a short frame's header can be read, then rejected."""
+
+Offsets = NDArray[np.intp]
+Rows = NDArray[np.intp]
+
+U8, U16, U32 = np.dtype("u1"), np.dtype(">u2"), np.dtype(">u4")
+
+
+def layout(size: int, /, **fields: tuple[str, int]) -> np.dtype[Any]:
+    """A header of `size` bytes, from each field's type and offset."""
+    formats, offsets = zip(*fields.values(), strict=True)
+    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
+
+
+def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """One value or header from each offset. Copying them as opaque bytes is several times faster than by field."""
+    size = dtype.itemsize
+    windows: NDArray[Any] = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
+    return windows[at].view(dtype)
+
+
+@dataclass(slots=True)
+class Frames:
+    """A position in each of many frames. All offsets count from the start of `data`."""
+
+    data: NDArray[np.uint8]
+    at: Offsets
+    captured_end: Offsets
+    # Where the frame would end had all of it been captured.
+    wire_end: Offsets
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def read(self, dtype: np.dtype[Any], offset: int | Offsets = 0) -> NDArray[Any]:
+        """What lies past the captured end is arbitrary: callers check `holds`."""
+        return gather(self.data, np.minimum(self.at + offset, self.captured_end), dtype)
+
+    def holds(self, size: int | Offsets) -> NDArray[np.bool_]:
+        return self.at + size <= self.captured_end
+
+    def skip(self, size: int | NDArray[np.integer]) -> "Frames":
+        return replace(self, at=self.at + size)
+
+    def take(self, rows: Rows) -> "Frames":
+        return Frames(self.data, self.at[rows], self.captured_end[rows], self.wire_end[rows])

@@ -1,0 +1,99 @@
+"""GRE, ERSPAN, VXLAN, Geneve and IP in IP: which packets to judge by the header inside.
+
+A mirror or an honest tunnel is judged by what it carries. But anybody can send GRE or VXLAN with made-up contents,
+and that is a flood on the outer address, which would vanish among its random inner ones. So a tunnel is opened only
+where its contents make sense.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, NetworkSet, Packets, address_hash
+from floodline_agent.packets.decode.frames import U8, U16, Frames
+from floodline_agent.packets.decode.ip import TCP, UDP, USABLE, Decoded, decode_ip
+from floodline_agent.packets.decode.link import BRIDGED_ETHERNET, IPV4, IPV6, NOT_IP, Located, unwrap
+
+IP_IN_IP, IPV6_IN_IP, GRE = 4, 41, 47
+VXLAN_PORT, LINUX_VXLAN_PORT, GENEVE_PORT = 4789, 8472, 6081
+_ERSPAN, _ERSPAN_3 = 0x88BE, 0x22EB
+_SYN_RST_ACK, _ACK = 0x16, 0x10
+
+MAX_DEPTH = 3
+FEW = 16
+"""Fewer packets than this in one batch are no flood, and too few to tell anything from."""
+CONVERSATION_SHARE = 0.1
+
+
+def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_DEPTH) -> None:
+    """Replace, in place, the rows of believable tunnels by the packets that they carry."""
+    packets = outer.packets
+    protocol, port = packets.protocol, packets.dst_port
+    tunnelled = (protocol == GRE) | (protocol == IP_IN_IP) | (protocol == IPV6_IN_IP)
+    tunnelled |= (protocol == UDP) & ((port == VXLAN_PORT) | (port == LINUX_VXLAN_PORT) | (port == GENEVE_PORT))
+    if not depth or not tunnelled.any():
+        return
+    rows = np.flatnonzero(tunnelled & (outer.fault == USABLE) & (packets.fragment != LATER_FRAGMENT))
+    frames = outer.frames.take(rows)
+    frames.at = outer.payload_at[rows]
+    frames, types = _step_inside(frames, protocol[rows], port[rows])
+    unwrap(frames, types)
+    inner = decode_ip(frames, types)
+    open_tunnels(inner, protected, depth - 1)
+
+    chosen = np.flatnonzero(inner.fault == USABLE)
+    chosen = chosen[_believable(packets.take(rows[chosen]), inner.packets.take(chosen), protected)]
+    rows = rows[chosen]
+    for name in COLUMNS:
+        getattr(packets, name)[rows] = getattr(inner.packets, name)[chosen]
+    for name in ("at", "captured_end", "wire_end"):
+        getattr(outer.frames, name)[rows] = getattr(inner.frames, name)[chosen]
+    outer.payload_at[rows] = inner.payload_at[chosen]
+
+
+def _step_inside(frames: Frames, protocol: NDArray[np.uint8], port: NDArray[np.uint16]) -> Located:
+    flags, named = frames.read(U8).astype(np.intp), frames.read(U16, 2).astype(np.intp)
+    gre = (protocol == GRE) & (flags & 0x40 == 0) & (frames.read(U8, 1) & 7 == 0)
+    # A checksum, a key and a sequence number, of four bytes each, are optional.
+    sequenced = flags >> 4 & 1
+    gre_size = 4 + 4 * ((flags >> 7) + (flags >> 5 & 1) + sequenced)
+    cases = [
+        (protocol == IP_IN_IP, 0, IPV4),
+        (protocol == IPV6_IN_IP, 0, IPV6),
+        # ERSPAN I has neither a sequence number nor a header of its own; III may have a second header.
+        (gre & (named == _ERSPAN), gre_size + 8 * sequenced, BRIDGED_ETHERNET),
+        (gre & (named == _ERSPAN_3), gre_size + 12 + 8 * (frames.read(U8, gre_size + 11) & 1), BRIDGED_ETHERNET),
+        (gre, gre_size, named),
+        ((port == GENEVE_PORT) & (flags >> 6 == 0), 8 + 4 * flags, named),
+        (((port == VXLAN_PORT) | (port == LINUX_VXLAN_PORT)) & (flags & 8 != 0), 8, BRIDGED_ETHERNET),
+    ]
+    conditions, sizes, types = zip(*cases, strict=True)
+    return frames.skip(np.select(conditions, sizes)), np.select(conditions, types, NOT_IP).astype(np.uint16)
+
+
+def _believable(outer: Packets, inner: Packets, protected: NetworkSet | None) -> NDArray[np.bool_]:
+    end = address_hash(outer.dst_hi, outer.dst_lo)
+    tunnel = address_hash(address_hash(outer.src_hi, outer.src_lo), end)
+    # Senders of a few packets each, as forged ones are, are weighed together.
+    steady = _occurrences(tunnel) >= FEW
+    _, group, sizes = np.unique(np.where(steady, tunnel, end), return_inverse=True, return_counts=True)
+
+    def share(chosen: NDArray[np.bool_]) -> NDArray[Any]:
+        return (np.bincount(group, chosen, len(sizes)) / sizes)[group]
+
+    source, destination = address_hash(inner.src_hi, inner.src_lo), address_hash(inner.dst_hi, inner.dst_lo)
+    pair = address_hash(source, destination)
+    established = (inner.protocol == TCP) & (inner.tcp_flags & _SYN_RST_ACK == _ACK) & (_occurrences(pair) > 1)
+    conversations = share(established | np.isin(pair, address_hash(destination, source))) >= CONVERSATION_SHARE
+    if protected:
+        aimed = protected.contains(inner.dst_hi, inner.dst_lo) | protected.contains(inner.src_hi, inner.src_lo)
+    else:
+        aimed = steady & (share(_occurrences(destination) > 1) >= 0.5)
+    believable: NDArray[np.bool_] = ((sizes[group] < FEW) | conversations | aimed) & (destination != end)
+    return believable
+
+
+def _occurrences(values: NDArray[np.uint64]) -> NDArray[np.intp]:
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[which]
