@@ -1,0 +1,1 @@
+"""Labelled traffic, recorded from real programs on isolated test hosts."""
