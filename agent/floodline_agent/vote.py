@@ -1,11 +1,12 @@
 """The hard vote. The agent runs it on what it sees, and the collector again on what all agents saw."""
 
-from enum import Enum
+from enum import IntEnum
 from typing import Literal
 
 from pydantic import Field
 
 from floodline_common.settings import Duration, Section
+from floodline_proto.v1.logs_pb2 import LogEvidence
 
 Rule = Literal["default", "literal"]
 
@@ -16,13 +17,19 @@ class VoteSettings(Section):
     window: Duration = Field(default=60, le=600)
 
 
-class Logs(Enum):
-    """What the logs of the target's host held near the traffic's time."""
+class Logs(IntEnum):
+    """What the logs of the target's host held near the traffic's time. The highest counts."""
 
-    NOTHING = "nothing"
-    ORDINARY = "ordinary"
-    STRAY_SYMPTOM = "stray symptom"
-    LASTING_SYMPTOMS = "lasting symptoms"
+    NOTHING = 0
+    ORDINARY = 1
+    STRAY_SYMPTOM = 2
+    LASTING_SYMPTOMS = 3
+
+
+def logs_heard(evidence: LogEvidence) -> Logs:
+    if evidence.symptoms:
+        return Logs.LASTING_SYMPTOMS if evidence.lasting else Logs.STRAY_SYMPTOM
+    return Logs.ORDINARY if evidence.lines else Logs.NOTHING
 
 
 def log_ballot(logs: Logs, rule: Rule) -> bool | None:

@@ -1,4 +1,9 @@
-"""A service: a name with networks, agents and keywords."""
+"""Services: names with networks, agents and keywords, and which evidence belongs to which."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from pydantic import Field
 
@@ -17,3 +22,34 @@ class Service(Section):
     # The company's own accounts, whose posts are no reports.
     accounts: tuple[str, ...] = ()
     followers: int | None = Field(default=None, gt=0)
+
+
+@lru_cache(maxsize=1 << 16)
+def as_network(text: str) -> IPv4Network | IPv6Network:
+    return ip_network(text, strict=False)
+
+
+class Directory:
+    """Gives each target and host one service, so that one attack is one incident."""
+
+    def __init__(self, services: Sequence[Service]) -> None:
+        self._services = services
+        networks = [(network, service.name) for service in services for network in service.networks]
+        self._narrowest_first = sorted(networks, key=lambda pair: pair[0].num_addresses)
+        # What no service claims goes to the first that claims nothing, so no evidence is ever dropped.
+        self._rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
+
+    def of_target(self, agent: str, target: str) -> str:
+        return self._by_network([target]) or self._by_agent(agent) or self._rest
+
+    def of_host(self, agent: str, addresses: Iterable[str]) -> str:
+        return self._by_agent(agent) or self._by_network(a for a in addresses if "/" not in a) or self._rest
+
+    def _by_agent(self, agent: str) -> str | None:
+        return next((s.name for s in self._services for pattern in s.agents if fnmatchcase(agent, pattern)), None)
+
+    def _by_network(self, targets: Iterable[str]) -> str | None:
+        if not self._narrowest_first:
+            return None
+        wanted = [as_network(target) for target in targets]
+        return next((name for network, name in self._narrowest_first if any(map(network.overlaps, wanted))), None)

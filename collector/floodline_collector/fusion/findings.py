@@ -13,6 +13,8 @@ Level = Literal["none", "low", "medium", "high", "critical"]
 Harm = Literal["unknown", "absorbed", "host suffering", "link full", "users affected"]
 
 LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
+FULL_LINK = 0.9
+"""A flood that takes this share of its link fills it."""
 
 
 def level_of(severity: float) -> Level:
@@ -53,7 +55,7 @@ class SymptomLine(Record):
 
 
 class Traffic(Record):
-    """An attack's traffic at its peak."""
+    """An attack's traffic: the peak of each rate, and the busiest window that one agent saw."""
 
     packets_per_second: float
     bits_per_second: float
@@ -62,6 +64,7 @@ class Traffic(Record):
     # The highest share of a link's capacity; 0 where that is not known.
     link_share: float = 0
     over_ceiling: bool = False
+    window_packets_per_second: float = 0
     features: tuple[float, ...] = ()
     serialized_fingerprint: bytes = b""
 
@@ -75,7 +78,8 @@ class Finding(Record):
 
     service: str
     kind: Kind
-    # An attack's address or prefix (its inside source, if outbound), or an overloaded host. Empty for an outage.
+    # An attack's address or prefix (its inside source, if outbound), or an overloaded host.
+    # Empty for an outage, and for an overload in logs that speak for every address.
     target: str
     outbound: bool = False
     start: float
@@ -91,7 +95,7 @@ class Finding(Record):
     capture: bytes = b""
     votes: tuple[AgentVotes, ...] = ()
     symptoms: tuple[SymptomLine, ...] = ()
-    # The strongest public signal that counted.
+    # The strongest public signal that counted, without the posts that it quotes.
     public: PublicSignal | None = None
     # Logs or posts were being heard at the time, so their calm means something.
     watched: bool = False
@@ -114,9 +118,6 @@ class Finding(Record):
         if self.symptoms:
             return "host suffering"
         return "absorbed" if self.watched else "unknown"
-
-
-FULL_LINK = 0.9
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,165 @@
-"""Incidents and their notes."""
+"""Incidents, and what admins said of them. They outlive their evidence."""
 
+from functools import lru_cache
+
+from floodline_collector.fusion.evidence import PUBLIC_LAG
+from floodline_collector.fusion.findings import Finding
+from floodline_collector.incident import Incident, Note, Ruling
 from floodline_collector.store.database import Database, Table
+from floodline_proto.v1.report_pb2 import Exemption
 
-TABLES: tuple[Table, ...] = ()
+TABLES = (
+    Table(
+        "incidents",
+        {
+            "id": int,
+            "service": str,
+            "start_time": float,
+            "end_time": float,
+            "is_open": int,
+            # Set for good when two incidents turn out to be one.
+            "joined_to": int,
+            # Set while another incident explains this one, as an attack does its victim's overload.
+            "explained_by": int,
+            "acknowledged": float,
+            "ruling": str,
+            "mitigated_until": float,
+            "changed": float,
+            "finding": str,
+        },
+        key=("id",),
+        indexes=(("end_time",), ("is_open",), ("changed",)),
+        serial=True,
+    ),
+    Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
+    Table("exemptions", {"target": str, "vector": str, "expires": float}, key=("target", "vector")),
+)
+
+_SELECT = "SELECT id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until FROM incidents"
+_STANDING = "joined_to IS NULL AND explained_by IS NULL"
+_LARGEST_ID = 2**63 - 1
+LOCK = "incidents"
+"""Fusion rewrites what it has just read, so every change to an incident takes its turn."""
+
+# Fusion reads the same open incidents many times a second.
+_parse = lru_cache(maxsize=512)(Finding.model_validate_json)
 
 
 class Incidents:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def get(self, incident_id: int) -> Incident | None:
+        return next(iter(self._select("id = ?", incident_id)), None) if 0 < incident_id <= _LARGEST_ID else None
+
+    def resolve(self, incident_id: int) -> Incident | None:
+        """The incident that an id stands for now, through any merges."""
+        incident = self.get(incident_id)
+        while incident and incident.merged_into is not None:
+            incident = self.get(incident.merged_into)
+        return incident
+
+    def open_ones(self) -> list[Incident]:
+        return self._select(f"is_open = 1 AND {_STANDING} ORDER BY start_time, id")
+
+    def between(self, start: float, end: float, service: str | None = None, limit: int = 100_000) -> list[Incident]:
+        """The incidents that overlap the range, oldest first; past `limit`, the newest of them."""
+        newest_first = self._select(
+            f"(end_time >= ? OR is_open = 1) AND start_time <= ? AND service = coalesce(?, service) AND {_STANDING}"
+            " ORDER BY start_time DESC, id DESC LIMIT ?",
+            *(start, end, service, limit),
+        )
+        return newest_first[::-1]
+
+    def linked(self, incident: Incident) -> list[Incident]:
+        """Incidents of another kind on the same service at the same time."""
+        finding = incident.finding
+        near = self.between(finding.start - PUBLIC_LAG, finding.end + PUBLIC_LAG, finding.service, limit=200)
+        return [other for other in near if other.finding.kind != finding.kind]
+
+    def changed_since(self, time: float) -> list[Incident]:
+        """Merged ones too."""
+        return self._select("changed >= ? ORDER BY id", time)
+
+    def unjoined(self, start: float, end: float) -> list[Incident]:
+        """What fusion weighs new findings against: those that others explain too, since that can change."""
+        return self._select(
+            "(end_time >= ? OR is_open = 1) AND start_time <= ? AND joined_to IS NULL ORDER BY id", start, end
+        )
+
+    def add(self, finding: Finding, is_open: bool, now: float) -> int:
+        new_id: int = self._database.query(
+            "INSERT INTO incidents (service, start_time, end_time, is_open, changed, finding)"
+            " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
+            (finding.service, finding.start, finding.end, is_open, now, finding.model_dump_json()),
+        )[0][0]
+        return new_id
+
+    def revise(self, incident: Incident, now: float) -> None:
+        finding = incident.finding
+        self._set(
+            incident.id,
+            changed=now,
+            start_time=finding.start,
+            end_time=finding.end,
+            finding=finding.model_dump_json(),
+            is_open=incident.is_open,
+            acknowledged=incident.acknowledged,
+            ruling=incident.ruling,
+            mitigated_until=incident.mitigated_until,
+        )
+
+    def join(self, incident_id: int, survivor: int, now: float) -> None:
+        self._set(incident_id, changed=now, joined_to=survivor, is_open=False)
+        self._database.execute("UPDATE notes SET incident = ? WHERE incident = ?", (survivor, incident_id))
+
+    def set_explained_by(self, incident_id: int, cause: int | None, now: float) -> None:
+        self._set(incident_id, changed=now, explained_by=cause)
+
+    def close(self, incident_id: int, now: float) -> None:
+        self._set(incident_id, changed=now, is_open=False)
+
+    def acknowledge(self, incident_id: int, now: float) -> None:
+        self._set(incident_id, changed=now, acknowledged=now)
+
+    def set_ruling(self, incident_id: int, ruling: Ruling, now: float) -> None:
+        self._set(incident_id, changed=now, ruling=ruling)
+
+    def set_mitigated(self, incident_id: int, until: float | None) -> None:
+        self._set(incident_id, mitigated_until=until)
+
+    def add_note(self, incident_id: int, note: Note) -> None:
+        self._database.execute(
+            "INSERT INTO notes (incident, written, body) VALUES (?, ?, ?)", (incident_id, note.time, note.text)
+        )
+
+    def notes(self, incident_id: int) -> list[Note]:
+        """Its own, and those on the incidents that it explains."""
+        rows = self._database.query(
+            "SELECT written, body FROM notes"
+            " WHERE incident = ? OR incident IN (SELECT id FROM incidents WHERE explained_by = ?) ORDER BY written, id",
+            (incident_id, incident_id),
+        )
+        return [Note(*row) for row in rows]
+
+    def exempt(self, exemption: Exemption) -> None:
+        self._database.execute(
+            "INSERT INTO exemptions (target, vector, expires) VALUES (?, ?, ?)"
+            " ON CONFLICT (target, vector) DO UPDATE SET expires = excluded.expires",
+            (exemption.target, exemption.vector, exemption.expires),
+        )
+
+    def exemptions(self, now: float) -> list[Exemption]:
+        rows = self._database.query(
+            "SELECT target, vector, expires FROM exemptions WHERE expires > ? ORDER BY target, vector", (now,)
+        )
+        return [Exemption(target=target, vector=vector, expires=expires) for target, vector, expires in rows]
+
+    def _set(self, incident_id: int, **columns: object) -> None:
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        with self._database.transaction(lock=LOCK):
+            self._database.execute(f"UPDATE incidents SET {assignments} WHERE id = ?", (*columns.values(), incident_id))
+
+    def _select(self, condition: str, *values: object) -> list[Incident]:
+        rows = self._database.query(f"{_SELECT} WHERE {condition}", values)
+        return [Incident(row[0], _parse(row[1]), bool(row[2]), *row[3:]) for row in rows]

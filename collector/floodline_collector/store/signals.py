@@ -49,14 +49,15 @@ class Signals:
                 "DELETE FROM signals WHERE service = ? AND judged >= ? AND judged < ?", (service, start, end)
             )
             changed += self._database.execute(
-                "UPDATE signals SET holds_until = ? WHERE service = ? AND judged >= ? AND judged < ? AND holds_until > ?",
+                "UPDATE signals SET holds_until = ?"
+ " WHERE service = ? AND judged >= ? AND judged < ? AND holds_until > ?",
                 (start, service, start - _LONGEST, start, start),
             )
             self._database.execute_many(
                 "INSERT INTO signals (service, judged, holds_until, alarm, body) VALUES (?, ?, ?, ?, ?)", rows
             )
             if changed or rows:
-                self._timeline.mark_stale(service, start, end)
+                self._timeline.mark_stale([(start, end)])
 
     def between(self, service: str, start: float, end: float) -> list[PublicSignal]:
         """The signals that overlap the range, oldest first."""

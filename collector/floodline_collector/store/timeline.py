@@ -1,10 +1,178 @@
-"""The timeline and its roll-ups."""
+"""The timeline at several resolutions, each holding peaks, and the marks on time that fusion has yet to revise."""
 
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from floodline_collector.fusion.findings import Point
 from floodline_collector.store.database import Database, Table
+from floodline_common.times import DAY, HOUR
 
-TABLES: tuple[Table, ...] = ()
+_LANES = {
+    "severity": int,
+    "packets_per_second": float,
+    "bits_per_second": float,
+    "symptoms_per_second": float,
+    "reporters": int,
+}
+TABLES = (
+    Table(
+        "timeline",
+        {"service": str, "step": int, "start_time": int, "seconds": int, **_LANES},
+        key=("service", "step", "start_time", "seconds"),
+    ),
+    Table("timeline_horizons", {"step": int, "calm_expired_before": float}, key=("step",)),
+    Table("stale_spans", {"id": int, "start_time": float, "end_time": float, "urgent": int}, ("id",), serial=True),
+)
+
+# Each resolution's step, with how long it keeps calm points and how long those with a severity.
+_KEPT = {1: (DAY, 90 * DAY), 30: (14 * DAY, 400 * DAY), 600: (400 * DAY, 1830 * DAY), 7200: (1830 * DAY, 1830 * DAY)}
+_LONGEST_POINT = HOUR
+MAX_POINTS = 5000
+
+Peaks = list[float | None]
+
+
+class StaleSpan(NamedTuple):
+    id: int
+    start: float
+    end: float
+
+
+def coalesce(spans: Iterable[tuple[float, float]], gap: float = 1) -> list[tuple[float, float]]:
+    joined: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1] + gap:
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        else:
+            joined.append((start, end))
+    return joined
 
 
 class Timeline:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def raise_to(self, service: str, points: Iterable[Point]) -> None:
+        """Raise every resolution to these peaks. Nothing is ever lowered, so order and repeats do not matter."""
+        rows: dict[tuple[int, int, int], Peaks] = {}
+        for point in points:
+            peaks: Peaks = [getattr(point, lane) for lane in _LANES]
+            for step in _KEPT:
+                first = point.start - point.start % step
+                stop = step * math.ceil((point.start + min(point.seconds, _LONGEST_POINT)) / step)
+                pieces = (
+                    [(first, stop - first)] if point.seconds > step else [(t, step) for t in range(first, stop, step)]
+                )
+                for start, seconds in pieces:
+                    _raise(rows.setdefault((step, start, seconds), [None] * len(_LANES)), peaks)
+        higher = self._database.greatest
+        updates = ", ".join(
+            f"{lane} = coalesce({higher}(timeline.{lane}, excluded.{lane}), timeline.{lane}, excluded.{lane})"
+            for lane in _LANES
+        )
+        self._database.execute_many(
+            f"INSERT INTO timeline (service, step, start_time, seconds, {', '.join(_LANES)})"
+            f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (service, step, start_time, seconds) DO UPDATE SET {updates}",
+            [(service, *key, *peaks) for key, peaks in rows.items()],
+        )
+
+    def read(self, service: str, start: float, end: float, count: int = 600) -> list[Point]:
+        """About `count` points of equal length that cover the range, each with the peaks of its time."""
+        wanted = max(1.0, (end - start) / min(max(count, 1), MAX_POINTS))
+        steps = [step for step in _KEPT if step <= wanted]
+        width = steps[-1] * math.ceil(wanted / steps[-1])
+        first = int(start // width) * width
+        buckets: list[Peaks] = [[None] * len(_LANES) for _ in range(max(1, math.ceil((end - first) / width)))]
+        horizons = dict(self._database.query("SELECT step, calm_expired_before FROM timeline_horizons"))
+        stop = float(first + width * len(buckets))
+        for step in list(_KEPT)[len(steps) - 1 :]:
+            for row_start, seconds, *peaks in self._database.query(
+                f"SELECT start_time, seconds, {', '.join(_LANES)} FROM timeline"
+                " WHERE service = ? AND step = ? AND start_time > ? AND start_time < ?",
+                (service, step, first - _LONGEST_POINT - 2 * step, int(stop)),
+            ):
+                if step > steps[-1] and peaks[0]:
+                    # The finer resolution still has this incident's seconds; a coarse peak would smear them.
+                    peaks = [0, None, None, None, None]
+                last = min(math.ceil((min(row_start + seconds, stop) - first) / width), len(buckets))
+                for place in range(max(0, (row_start - first) // width), last):
+                    _raise(buckets[place], peaks)
+            # Where this resolution has expired, the next one fills in.
+            stop = min(stop, horizons.get(step, -math.inf))
+            if stop <= first:
+                break
+        return [_point(first + place * width, width, peaks) for place, peaks in enumerate(buckets)]
+
+    def services(self) -> list[str]:
+        return [row[0] for row in self._database.query(_SERVICES_SQL)]
+
+    def extent(self, service: str) -> tuple[float, float] | None:
+        """From the first point to the last, at the finest resolution that still has any."""
+        for step in _KEPT:
+            sql = (
+                "SELECT start_time, seconds FROM timeline WHERE service = ? AND step = ? ORDER BY start_time {} LIMIT 1"
+            )
+            if last := self._database.query(sql.format("DESC"), (service, step)):
+                return self._database.query(sql.format("ASC"), (service, step))[0][0], last[0][0] + last[0][1]
+        return None
+
+    def expire(self, now: float) -> None:
+        for step, (calm, severe) in _KEPT.items():
+            with self._database.transaction():
+                for service in self.services():
+                    self._database.execute(
+                        "DELETE FROM timeline WHERE service = ? AND step = ? AND start_time < ?"
+                        " AND (severity = 0 OR start_time < ?)",
+                        (service, step, int(now - calm - _LONGEST_POINT - step), int(now - severe)),
+                    )
+                self._database.execute(
+                    "INSERT INTO timeline_horizons (step, calm_expired_before) VALUES (?, ?)"
+                    " ON CONFLICT (step) DO UPDATE SET calm_expired_before = excluded.calm_expired_before",
+                    (step, now - calm),
+                )
+
+    def mark_stale(self, spans: Iterable[tuple[float, float]], *, urgent: bool = False) -> None:
+        """Call this in the transaction that stores the evidence, so that no crash can part the two."""
+        self._database.execute_many(
+            "INSERT INTO stale_spans (start_time, end_time, urgent) VALUES (?, ?, ?)",
+            [(start, end, urgent) for start, end in coalesce(spans)],
+        )
+
+    def stale(self, *, urgent: bool, limit: int = 20_000) -> list[StaleSpan]:
+        rows = self._database.query(
+            "SELECT id, start_time, end_time FROM stale_spans WHERE urgent = ? ORDER BY id DESC LIMIT ?",
+            (urgent, limit),
+        )
+        return [StaleSpan(*row) for row in rows]
+
+    def unmark(self, spans: Sequence[StaleSpan]) -> None:
+        self._database.execute_many("DELETE FROM stale_spans WHERE id = ?", [(span.id,) for span in spans])
+
+
+# Hops along the key from one service to the next; DISTINCT would read every row.
+_SERVICES_SQL = """
+WITH RECURSIVE names (name) AS (
+    SELECT min(service) FROM timeline
+    UNION ALL SELECT (SELECT min(service) FROM timeline WHERE service > name) FROM names WHERE name IS NOT NULL
+) SELECT name FROM names WHERE name IS NOT NULL
+"""
+
+
+def _raise(peaks: Peaks, others: Sequence[float | None]) -> None:
+    for lane, value in enumerate(others):
+        if value is not None and ((peak := peaks[lane]) is None or value > peak):
+            peaks[lane] = value
+
+
+def _point(start: int, seconds: int, peaks: Peaks) -> Point:
+    severity, packets, bits, symptoms, reporters = peaks
+    return Point(
+        start,
+        seconds,
+        None if severity is None else int(severity),
+        packets,
+        bits,
+        symptoms,
+        None if reporters is None else int(reporters),
+    )

@@ -1,0 +1,211 @@
+"""Turns the witnesses' stream of evidence into reports: at once for news, then each second, and rarely when quiet."""
+
+import math
+from collections.abc import Iterable, Sequence
+from ipaddress import ip_network
+
+from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
+from floodline_proto.reports import QUIET_PERIOD, is_suspect
+from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from floodline_proto.v1.report_pb2 import Report
+
+ACTIVE_PERIOD = 1.0
+QUIET_TARGETS = 3
+# With these two, no flood can make an agent send more than about 50 kB a second.
+SUSPECT_TARGETS = 48
+CAPTURE_BYTES_PER_REPORT = 16_000
+# Traffic that grows this much, to this rate, is reported without waiting out the quiet period.
+SURGE_FACTOR, SURGE_PACKETS_PER_SECOND, SURGE_PERIOD = 4, 1000, 2.0
+
+TargetKey = tuple[str, bool]
+
+
+class Pacer:
+    """Use one for each stream of packet evidence whose times run on their own, such as late flow records."""
+
+    def __init__(self, settings: VoteSettings) -> None:
+        self._settings = settings
+        self._packets: PacketEvidence | None = None
+        self._windows: dict[TargetKey, TargetWindow] = {}
+        self._packets_are_suspect = False
+        self._quiet_logs: dict[str, LogEvidence] = {}
+        self._symptom_logs: list[LogEvidence] = []
+        self._ballots_sent: dict[TargetKey, tuple[bool, bool, bool]] = {}
+        self._rate_sent = 0.0
+        self._last_sent: float | None = None
+        self._latest_logs: dict[tuple[str, Logs], LogEvidence] = {}
+
+    def add(
+        self, packets: Sequence[PacketEvidence] = (), logs: Sequence[LogEvidence] = (), now: float | None = None
+    ) -> list[Report]:
+        """The reports that are due. Files give no `now`: the evidence's own times then pace them."""
+        reports = [report for evidence in logs for report in self._add_logs(evidence)]
+        reports += [report for evidence in packets for report in self._add_packets(evidence)]
+        if now is not None:
+            if self._is_due(now):
+                reports += self.flush()
+            if reports:
+                self._last_sent = now
+        return reports
+
+    def flush(self) -> list[Report]:
+        """Everything that is waiting."""
+        logs = [*self._symptom_logs, *self._quiet_logs.values()]
+        self._symptom_logs, self._quiet_logs = [], {}
+        return _bundled(self._take_packets(), logs)
+
+    def _is_due(self, now: float) -> bool:
+        if self._last_sent is None or self._symptom_logs:
+            return True
+        # Suspect packets pace themselves while they come; this sends the last of them when they stop.
+        period = 2 * ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD
+        return not 0 <= now - self._last_sent < period
+
+    def _add_logs(self, evidence: LogEvidence) -> list[Report]:
+        if heard := logs_heard(evidence):
+            self._latest_logs[evidence.host, heard] = evidence
+        held = self._quiet_logs.get(evidence.host)
+        # The literal rule needs to know in which second each ordinary line came.
+        period = ACTIVE_PERIOD if self._settings.rule == "literal" else QUIET_PERIOD + ACTIVE_PERIOD
+        reports = []
+        if self._symptom_logs and evidence.start != self._symptom_logs[-1].start:
+            reports = self.flush()
+        elif held and (evidence.symptoms or max(held.end, evidence.end) - min(held.start, evidence.start) > period):
+            reports = _bundled([], [self._quiet_logs.pop(evidence.host)])
+        if evidence.symptoms or evidence.other_lines:
+            self._symptom_logs.append(evidence)
+        elif held := self._quiet_logs.get(evidence.host):
+            held.start, held.end = min(held.start, evidence.start), max(held.end, evidence.end)
+            held.lines += evidence.lines
+            held.shed += evidence.shed
+        else:
+            self._quiet_logs[evidence.host] = LogEvidence.FromString(evidence.SerializeToString())
+        return reports
+
+    def _add_packets(self, evidence: PacketEvidence) -> list[Report]:
+        suspects = [window for window in evidence.targets if is_suspect(window)]
+        reports = []
+        if (held := self._packets) and self._must_part(held, evidence, bool(suspects)):
+            reports = self.flush()
+        self._hold(evidence)
+        self._packets_are_suspect |= bool(suspects)
+        assert self._packets is not None
+        span = self._packets.end - self._packets.start
+        if self._packets_are_suspect:
+            due = span >= ACTIVE_PERIOD or self._is_news(suspects)
+        else:
+            surge = evidence.packets_per_second > max(SURGE_FACTOR * self._rate_sent, SURGE_PACKETS_PER_SECOND)
+            due = surge and span >= SURGE_PERIOD
+        return reports + self.flush() if due else reports
+
+    def _must_part(self, held: PacketEvidence, evidence: PacketEvidence, suspect: bool) -> bool:
+        """Whether merging would blur the time of an attack, or claim time in which nothing was seen."""
+        if suspect and not self._packets_are_suspect:
+            return True
+        span = max(held.end, evidence.end) - min(held.start, evidence.start)
+        return span > (2 * ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD + ACTIVE_PERIOD)
+
+    def _is_news(self, suspects: Iterable[TargetWindow]) -> bool:
+        """Whether a target has a ballot that has not been sent. A wide attack, past the cap, waits its second."""
+        return len(self._ballots_sent) < SUSPECT_TARGETS // 4 and any(
+            ballot and not sent
+            for window in suspects
+            for ballot, sent in zip(_ballots(window), self._ballots_sent.get(_key(window), (False,) * 3), strict=True)
+        )
+
+    def _hold(self, evidence: PacketEvidence) -> None:
+        held = self._packets = self._packets or PacketEvidence(start=evidence.start, end=evidence.end)
+        held.start, held.end = min(held.start, evidence.start), max(held.end, evidence.end)
+        held.packets_per_second = max(held.packets_per_second, evidence.packets_per_second)
+        held.bits_per_second = max(held.bits_per_second, evidence.bits_per_second)
+        held.link_bits_per_second = evidence.link_bits_per_second
+        for window in evidence.targets:
+            earlier = self._windows.get(_key(window))
+            self._windows[_key(window)] = window if earlier is None else _peak_of(earlier, window)
+
+    def _take_packets(self) -> list[PacketEvidence]:
+        evidence, windows = self._packets, sorted(self._windows.values(), key=_rank, reverse=True)
+        self._packets, self._windows, self._packets_are_suspect = None, {}, False
+        if evidence is None:
+            return []
+        suspects = [window for window in windows if is_suspect(window)][:SUSPECT_TARGETS]
+        others = [window for window in windows if not is_suspect(window)]
+        near_miss = sorted(others, key=_score)[-1:]
+        busiest = [window for window in others if window not in near_miss][: QUIET_TARGETS - 1]
+        evidence.targets.extend([*suspects, *sorted([*near_miss, *busiest], key=_rank, reverse=True)])
+        capture_bytes = 0
+        for window in evidence.targets[: len(suspects)]:
+            logs = self._logs_near(window, evidence.start)
+            window.attack = window.over_ceiling or vote(
+                window.forest_a.attack, window.forest_b.attack, logs, self._settings.rule
+            )
+            if capture_bytes + len(window.capture) > CAPTURE_BYTES_PER_REPORT and capture_bytes:
+                window.ClearField("capture")
+            capture_bytes += len(window.capture)
+        self._ballots_sent = {_key(window): _ballots(window) for window in suspects}
+        self._rate_sent = evidence.packets_per_second
+        return [evidence]
+
+    def _logs_near(self, window: TargetWindow, start: float) -> Logs:
+        if window.outbound:
+            return Logs.NOTHING
+        target = ip_network(window.target)
+        return max(
+            (
+                heard
+                for (_, heard), evidence in self._latest_logs.items()
+                if evidence.end > math.floor(start) - self._settings.window
+                and any(target.overlaps(ip_network(network, strict=False)) for network in evidence.speaks_for)
+            ),
+            default=Logs.NOTHING,
+        )
+
+
+def _bundled(packets: Sequence[PacketEvidence], logs: Sequence[LogEvidence]) -> list[Report]:
+    """As few reports as will hold the evidence, none of which spans too long."""
+    reports: list[Report] = []
+    began = -math.inf
+    parts: list[PacketEvidence | LogEvidence] = [*packets, *logs]
+    for part in sorted(parts, key=lambda part: part.start):
+        if part.end - began > 1.5 * QUIET_PERIOD or len(reports[-1].logs) >= SUSPECT_TARGETS:
+            reports.append(Report())
+            began = part.start
+        if isinstance(part, PacketEvidence):
+            reports[-1].packets.append(part)
+        else:
+            reports[-1].logs.append(part)
+    return reports
+
+
+def _key(window: TargetWindow) -> TargetKey:
+    return window.target, window.outbound
+
+
+def _ballots(window: TargetWindow) -> tuple[bool, bool, bool]:
+    return window.forest_a.attack, window.forest_b.attack, window.over_ceiling
+
+
+def _rank(window: TargetWindow) -> tuple[bool, float]:
+    return is_suspect(window), window.packets_per_second
+
+
+def _score(window: TargetWindow) -> tuple[float, float]:
+    return round(max(window.forest_a.score, window.forest_b.score), 1), window.packets_per_second
+
+
+def _peak_of(one: TargetWindow, other: TargetWindow) -> TargetWindow:
+    """The busier of two windows on one target, with the surest ballots of both."""
+    lesser, peak = sorted((one, other), key=_rank)
+    if not is_suspect(lesser) and _score(lesser)[0] <= _score(peak)[0]:
+        return peak
+    merged = TargetWindow()
+    merged.CopyFrom(peak)
+    for ballot, rival in ((merged.forest_a, lesser.forest_a), (merged.forest_b, lesser.forest_b)):
+        ballot.score, ballot.attack = max(ballot.score, rival.score), ballot.attack or rival.attack
+    if is_suspect(lesser):
+        merged.over_ceiling |= lesser.over_ceiling
+        merged.first_packet = min(peak.first_packet, lesser.first_packet)
+        merged.last_packet = max(peak.last_packet, lesser.last_packet)
+        merged.capture = peak.capture or lesser.capture
+    return merged

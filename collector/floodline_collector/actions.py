@@ -1,0 +1,40 @@
+"""What an admin can do about an incident, from the page or the command line."""
+
+from floodline_collector.incident import Incident, Note
+from floodline_collector.store import Store
+from floodline_common.errors import FloodlineError
+from floodline_common.times import DAY
+from floodline_proto.v1.report_pb2 import Exemption
+
+MAX_NOTE_LENGTH = 10_000
+LONGEST_EXCEPTION = 365 * DAY
+
+
+def find(store: Store, incident_id: int) -> Incident:
+    """The incident that an id stands for now."""
+    if (incident := store.incidents.resolve(incident_id)) is None:
+        raise FloodlineError(f"there is no incident {incident_id}")
+    return incident
+
+
+def add_note(store: Store, incident: Incident, text: str, now: float) -> None:
+    if not 0 < len(text.strip()) <= MAX_NOTE_LENGTH:
+        raise FloodlineError(f"a note has from 1 to {MAX_NOTE_LENGTH:,} characters")
+    store.incidents.add_note(incident.id, Note(now, text.strip()))
+
+
+def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: float | None = None) -> None:
+    """Close the incident, and have the agents ignore its vectors on its target for `except_for` seconds.
+
+    The collector lifts the ban when it sees the ruling. The features stay in the finding, for retraining.
+    """
+    finding = incident.finding
+    if except_for is not None and (finding.kind != "attack" or not finding.vectors):
+        raise FloodlineError("only an attack with a named vector can have an exception")
+    if except_for is not None and not 0 < except_for <= LONGEST_EXCEPTION:
+        raise FloodlineError("an exception lasts from a second to a year")
+    with store.database.transaction():
+        store.incidents.set_ruling(incident.id, "false alarm", now)
+        store.incidents.close(incident.id, now)
+        for vector in finding.vectors if except_for else ():
+            store.incidents.exempt(Exemption(target=finding.target, vector=vector, expires=now + (except_for or 0)))

@@ -1,0 +1,113 @@
+"""Incidents in plain words, and as JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from floodline_collector.fusion.findings import FULL_LINK, Finding, Point, level_of
+from floodline_collector.incident import Incident
+from floodline_common.text import count_of, format_bit_rate
+from floodline_common.times import format_time
+
+_ACRONYMS = frozenset(["ack", "cldap", "coap", "dns", "dtls", "gre", "http", "icmp", "isakmp", "mdns", "ntp", "rst", "snmp", "ssdp", "syn", "tcp", "tftp", "udp"])
+
+
+def vector_name(vector: str) -> str:
+    """'syn-ack-reflection' is 'SYN-ACK reflection'."""
+    words = (word.upper() if word in _ACRONYMS else word for word in vector.split("-"))
+    return " ".join(words).replace("SYN ACK", "SYN-ACK")
+
+
+def title(finding: Finding) -> str:
+    """What and where, in a few words."""
+    if finding.kind == "outage":
+        return f"Outage of {finding.service}" if finding.service != "default" else "Outage"
+    if finding.kind == "overload":
+        return f"Overload on {finding.target}" if finding.target else "Overload"
+    names = [vector_name(vector) for vector in finding.vectors] or ["flood"]
+    what = (
+        f"{len(names)}-vector flood"
+        if len(names) > 3
+        else " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    )
+    if finding.outbound:
+        return f"Outbound {what} from {finding.target}"
+    return f"{what[0].upper()}{what[1:]} on {finding.target}"
+
+
+def headline(finding: Finding) -> str:
+    """One sentence: what is under attack, how hard, and who is hurt."""
+    opening, clauses = [title(finding)], []
+    if traffic := finding.traffic:
+        opening.append(f"{_roughly(traffic.packets_per_second)} packets a second")
+        if 0 < 2 * traffic.usual_packets_per_second <= traffic.packets_per_second:
+            opening.append(f"{_roughly(traffic.packets_per_second / traffic.usual_packets_per_second)} times the usual")
+        if traffic.over_ceiling:
+            opening.append("over a set ceiling")
+        if traffic.link_share >= FULL_LINK:
+            clauses.append(f"the link is full at {format_bit_rate(traffic.bits_per_second)}")
+    if hosts := sorted({line.host for line in finding.symptoms}):
+        who = hosts[0] if len(hosts) == 1 else count_of(len(hosts), "host")
+        clauses.append(f"{who} {'shows' if len(hosts) == 1 else 'show'} signs of overload")
+    if finding.public:
+        people = count_of(finding.public.reporters, "person reports", "people report")
+        clauses.append(f"{people} trouble")
+    if not clauses:
+        clauses.append("absorbed, with no sign of harm" if finding.harm == "absorbed" else "harm unknown")
+    return "; ".join([", ".join(opening), *clauses])
+
+
+def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
+    """`end` is the latest evidence so far; `state` says whether that is the end."""
+    finding = incident.finding
+    return {
+        "id": incident.id,
+        "service": finding.service,
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "level": finding.level,
+        "start": format_time(finding.start),
+        "detected": format_time(finding.detected),
+        "end": format_time(finding.end),
+        "targets": [finding.target] if finding.target else [],
+        "vectors": ranked_vectors(finding),
+        "witnesses": finding.witnesses,
+        "direction": "outbound" if finding.outbound else "inbound",
+        "state": incident.state(now),
+        "harm": finding.harm,
+        "headline": headline(finding),
+        "parts": finding.parts.model_dump(),
+        "packets_per_second": finding.traffic and round(finding.traffic.packets_per_second),
+        "bits_per_second": finding.traffic and round(finding.traffic.bits_per_second),
+        "acknowledged": incident.acknowledged and format_time(incident.acknowledged),
+        "ruling": incident.ruling,
+        "merged_into": incident.merged_into,
+    }
+
+
+def finding_evidence(finding: Finding) -> dict[str, Any]:
+    traffic, public = finding.traffic, finding.public
+    return {
+        "traffic": traffic and traffic.model_dump(exclude={"serialized_fingerprint", "window_packets_per_second"}),
+        "fingerprint": traffic and MessageToDict(traffic.fingerprint, preserving_proto_field_name=True),
+        "votes": [votes.model_dump() for votes in finding.votes],
+        "symptoms": [line.model_dump() for line in finding.symptoms],
+        "public": public
+        and {**public.model_dump(exclude={"examples", "until", "first_report"}), "time": format_time(public.time)},
+    }
+
+
+def point_summary(point: Point) -> dict[str, Any]:
+    level = None if point.severity is None else level_of(point.severity)
+    return {**asdict(point), "start": format_time(point.start), "level": level}
+
+
+def ranked_vectors(finding: Finding) -> list[str]:
+    """The largest at the attack's peak first."""
+    shares = {vector.name: vector.share for vector in finding.traffic.fingerprint.vectors} if finding.traffic else {}
+    return sorted(finding.vectors, key=lambda vector: -shares.get(vector, 0))
+
+
+def _roughly(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,.0f}"

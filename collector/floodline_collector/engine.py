@@ -1,0 +1,145 @@
+"""Keeps the timeline and the incidents up to date with the stored evidence.
+
+It holds no state, so a restart or another collector carries on from the store's marks. An urgent pass fuses only the
+seconds of new suspect packets or symptoms. A thorough pass follows, with the quiet reports and with the past that new
+logs and posts shed light on.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from floodline_agent.vote import VoteSettings
+from floodline_collector import ledger
+from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard
+from floodline_collector.fusion.fuse import fuse
+from floodline_collector.jobs import Job, Wakeup
+from floodline_collector.services import Directory, Service
+from floodline_collector.store import Store
+from floodline_collector.store.incidents import LOCK
+from floodline_collector.store.timeline import StaleSpan, coalesce
+from floodline_proto.reports import QUIET_PERIOD
+
+BATCH_REPORTS = 10_000
+THOROUGH_PERIOD = 2.0
+# Another collector may have stored the report, and it cannot ring this one's bell.
+POLL_PERIOD = 0.25
+
+
+class Engine:
+    def __init__(self, store: Store, services: Sequence[Service], vote: VoteSettings) -> None:
+        self._store = store
+        self._names = [service.name for service in services]
+        self._directory = Directory(services)
+        self._vote = vote
+
+    def urgent_pass(self, now: float) -> bool:
+        """Each pass returns whether an incident changed."""
+        marks = self._store.timeline.stale(urgent=True)
+        if not marks:
+            return False
+        changed = False
+        for start, end in reversed(coalesce((mark.start, mark.end) for mark in marks)):
+            # A long backlog would hold up the present; the thorough pass takes the rest of it.
+            span = range(math.floor(max(start, end - QUIET_PERIOD)), math.floor(end) + 1)
+            changed |= self._revise(span, self._urgent_evidence(span), now)
+            if now - end > PUBLIC_LAG:
+                break
+        self._hand_to_thorough_pass(marks)
+        return changed
+
+    def thorough_pass(self, now: float) -> bool:
+        marks = self._store.timeline.stale(urgent=False)
+        changed = False
+        for start, end in coalesce(((mark.start, mark.end) for mark in marks), gap=2 * QUIET_PERIOD):
+            for span in self._batches(start, end):
+                changed |= self._revise(span, self._all_evidence(span), now)
+        self._store.timeline.unmark(marks)
+        return ledger.close_ended(self._store, now) or changed
+
+    def catch_up(self, now: float) -> None:
+        """Fuse everything that has been stored."""
+        while marks := self._store.timeline.stale(urgent=True):
+            self._hand_to_thorough_pass(marks)
+        while self._store.timeline.stale(urgent=False, limit=1):
+            self.thorough_pass(now)
+
+    def job(self, stored: Wakeup, changed: Wakeup) -> Job:
+        news = stored.listener()
+
+        async def urgent() -> None:
+            while True:
+                await news.wait(POLL_PERIOD)
+                began = time.monotonic()
+                if await asyncio.to_thread(self.urgent_pass, time.time()):
+                    changed.ring()
+                # Resting as long as it worked lets reports gather into batches when there are many.
+                await asyncio.sleep(min(time.monotonic() - began, POLL_PERIOD))
+
+        async def thorough() -> None:
+            while True:
+                began = time.monotonic()
+                if await asyncio.to_thread(self.thorough_pass, time.time()):
+                    changed.ring()
+                await asyncio.sleep(min(max(THOROUGH_PERIOD, 10 * (time.monotonic() - began)), QUIET_PERIOD / 2))
+
+        async def run() -> None:
+            passes = [asyncio.ensure_future(urgent()), asyncio.ensure_future(thorough())]
+            try:
+                await asyncio.gather(*passes)
+            finally:
+                for running in passes:
+                    running.cancel()
+
+        return Job("fusion", run)
+
+    def _hand_to_thorough_pass(self, marks: Sequence[StaleSpan]) -> None:
+        """Symptoms bear on every vote within the window of them."""
+        window = self._vote.window + 1
+        spans = [
+            (start - window, end + window) if self._store.reports.any_symptoms(start, end) else (start, end)
+            for start, end in coalesce((mark.start, mark.end) for mark in marks)
+        ]
+        with self._store.database.transaction():
+            self._store.timeline.unmark(marks)
+            self._store.timeline.mark_stale(spans)
+
+    def _batches(self, start: float, end: float) -> Iterator[range]:
+        """The seconds to revise, in whole quiet periods, cut so that each piece's reports fit in memory."""
+        if self._vote.rule == "literal":
+            start, end = start - self._vote.window - 1, end + self._vote.window + 1
+        if any(signal.alarm for name in self._names for signal in self._store.signals.between(name, start, end)):
+            start -= PUBLIC_LAG + 1
+        first, stop = _period_of(start), _period_of(end) + QUIET_PERIOD
+        while first < stop:
+            full = self._store.reports.end_of_batch(first, BATCH_REPORTS)
+            cut = stop if full is None else min(stop, _period_of(full) + 4 * QUIET_PERIOD)
+            yield range(first, cut)
+            first = cut
+
+    def _urgent_evidence(self, span: range) -> list[Heard]:
+        if self._vote.rule == "literal":
+            return self._all_evidence(span)
+        return self._store.reports.notable(span.start, span.stop) + self._symptoms_around(span)
+
+    def _all_evidence(self, span: range) -> list[Heard]:
+        if self._vote.rule == "literal":
+            return self._store.reports.between(span.start - self._vote.window, span.stop + self._vote.window)
+        return self._store.reports.between(span.start, span.stop) + self._symptoms_around(span)
+
+    def _symptoms_around(self, span: range) -> list[Heard]:
+        """Some come twice, which changes nothing."""
+        return self._store.reports.with_symptoms(span.start - self._vote.window, span.stop + self._vote.window)
+
+    def _revise(self, span: range, heard: list[Heard], now: float) -> bool:
+        signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
+        fused = fuse(heard, signals, span, self._directory, self._vote)
+        with self._store.database.transaction(lock=LOCK):
+            for service, points in fused.points.items():
+                self._store.timeline.raise_to(service, points)
+            return ledger.record(self._store, fused.findings, now)
+
+
+def _period_of(moment: float) -> int:
+    return int(moment // QUIET_PERIOD) * QUIET_PERIOD

@@ -1,0 +1,92 @@
+"""The timeline's lanes: severity, packets, logs and posts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from floodline_collector.fusion.evidence import AllLogs, Heard, Public, seconds_of
+from floodline_collector.fusion.findings import Point
+from floodline_collector.services import Directory
+from floodline_proto.reports import QUIET_PERIOD, is_suspect
+from floodline_proto.v1.packets_pb2 import PacketEvidence
+
+Cell = tuple[str, int, int]
+"""A service, a start and a length in seconds."""
+
+
+class Lanes:
+    """Suspect traffic and symptoms are kept by the second; everything else by the quiet period."""
+
+    def __init__(self, span: range) -> None:
+        self._span = span
+        self._severity: dict[Cell, int] = {}
+        self._traffic: dict[Cell, dict[tuple[bool, str], tuple[float, float]]] = defaultdict(dict)
+        self._symptoms: dict[Cell, dict[str, float]] = defaultdict(dict)
+        self._reporters: dict[Cell, int] = {}
+
+    def raise_severity(self, service: str, start: int, seconds: int, severity: int) -> None:
+        cell = service, start, seconds
+        self._severity[cell] = max(self._severity.get(cell, 0), severity)
+
+    def add_packets(self, heard: Iterable[Heard], directory: Directory) -> None:
+        for agent, offset, report in heard:
+            for evidence in report.packets:
+                view = any(not window.local for window in evidence.targets), agent
+                seconds = seconds_of(evidence.start + offset, evidence.end + offset)
+                suspect = any(map(is_suspect, evidence.targets))
+                for service, (packets, bits) in _rates_by_service(agent, evidence, directory).items():
+                    for cell in self._cells(service, seconds, suspect):
+                        old_packets, old_bits = self._traffic[cell].get(view, (0, 0))
+                        self._traffic[cell][view] = max(packets, old_packets), max(bits, old_bits)
+
+    def add_logs(self, logs: AllLogs, directory: Directory) -> None:
+        for entry in logs.entries:
+            service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
+            for cell in self._cells(service, entry.seconds, rate > 0):
+                self._symptoms[cell][entry.host] = max(rate, self._symptoms[cell].get(entry.host, 0))
+
+    def add_posts(self, publics: Mapping[str, Public]) -> None:
+        for service, public in publics.items():
+            for signal in public.signals:
+                if signal.until > self._span.start and signal.time < self._span.stop:
+                    cell = service, int(signal.time), max(1, int(signal.until) - int(signal.time))
+                    self._reporters[cell] = max(signal.reporters, self._reporters.get(cell, 0))
+
+    def points(self) -> dict[str, list[Point]]:
+        points = defaultdict(list)
+        for cell in sorted({*self._severity, *self._traffic, *self._symptoms, *self._reporters}):
+            traffic, symptoms = self._traffic.get(cell), self._symptoms.get(cell)
+            points[cell[0]].append(
+                Point(
+                    start=cell[1],
+                    seconds=cell[2],
+                    severity=self._severity.get(cell, 0),
+                    packets_per_second=_total(traffic, 0) if traffic else None,
+                    bits_per_second=_total(traffic, 1) if traffic else None,
+                    symptoms_per_second=sum(sorted(symptoms.values())) if symptoms else None,
+                    reporters=self._reporters.get(cell),
+                )
+            )
+        return dict(points)
+
+    def _cells(self, service: str, seconds: range, fine: bool) -> Iterator[Cell]:
+        step = 1 if fine else QUIET_PERIOD
+        first, stop = max(seconds.start, self._span.start), min(seconds.stop, self._span.stop)
+        return ((service, start, step) for start in range(first - first % step, stop, step) if first < stop)
+
+
+def _rates_by_service(agent: str, evidence: PacketEvidence, directory: Directory) -> dict[str, tuple[float, float]]:
+    """The agent's own service gets all of its traffic; any other, that of its targets among the busiest."""
+    rates: dict[str, tuple[float, float]] = {}
+    for window in evidence.targets:
+        service = directory.of_target(agent, window.target)
+        packets, bits = rates.get(service, (0, 0))
+        rates[service] = packets + window.packets_per_second, bits + window.bits_per_second
+    home = directory.of_host(agent, (window.target for window in evidence.targets if window.local))
+    return {**rates, home: (evidence.packets_per_second, evidence.bits_per_second)}
+
+
+def _total(views: Mapping[tuple[bool, str], tuple[float, float]], column: int) -> float:
+    """Routers add up and hosts add up, but the hosts are behind the routers."""
+    return max(
+        sum(sorted(rates[column] for (routes, _), rates in views.items() if routes == side)) for side in (True, False)
+    )

@@ -1,0 +1,141 @@
+"""Findings into incidents.
+
+Every field of a finding joins by a minimum, a maximum or a union. So the order in which evidence comes, how it is cut
+up and how often it is repeated change nothing, and more of it never lowers severity.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from floodline_collector.fusion.evidence import PUBLIC_LAG, alarm_rank
+from floodline_collector.fusion.findings import AgentVotes, Finding, Kind, SymptomLine, Traffic
+from floodline_collector.services import as_network
+from floodline_common.times import HOUR, MINUTE
+
+LULLS: dict[Kind, float] = {"attack": 5 * MINUTE, "overload": 5 * MINUTE, "outage": 2.5 * HOUR}
+"""The longest pause within one incident. An incident stays open for this long after its last evidence."""
+
+COMPLAINTS_LINGER = 2 * HOUR
+MAX_SYMPTOMS = 12
+
+Subject = tuple[str, Kind, str, bool]
+T = TypeVar("T", float, bool)
+
+
+def subject_of(finding: Finding) -> Subject:
+    return finding.service, finding.kind, finding.target, finding.outbound
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each subject and unbroken stretch of time, in order of their start."""
+    runs: list[list[Finding]] = []
+    reach = 0.0
+    for finding in sorted(findings, key=lambda finding: (subject_of(finding), finding.start)):
+        if not runs or subject_of(runs[-1][0]) != subject_of(finding) or finding.start > reach + LULLS[finding.kind]:
+            runs.append([])
+            reach = finding.end
+        runs[-1].append(finding)
+        reach = max(reach, finding.end)
+    return sorted(map(join, runs), key=lambda finding: (finding.start, subject_of(finding)))
+
+
+def join(findings: Sequence[Finding]) -> Finding:
+    """Findings on one subject as one."""
+    if len(findings) == 1:
+        return findings[0]
+    peak = max(findings, key=lambda f: (f.severity, f.parts.flood, f.parts.link, f.parts.host))
+    traffic = [finding.traffic for finding in findings if finding.traffic]
+    return peak.model_copy(
+        update={
+            "start": min(finding.start for finding in findings),
+            "detected": min(finding.detected for finding in findings),
+            "end": max(finding.end for finding in findings),
+            "vectors": tuple(sorted({vector for finding in findings for vector in finding.vectors})),
+            "traffic": _join_traffic(traffic) if traffic else None,
+            "capture": fullest_capture(finding.capture for finding in findings),
+            "votes": join_votes(votes for finding in findings for votes in finding.votes),
+            "symptoms": join_symptoms(line for finding in findings for line in finding.symptoms),
+            "public": max((f.public for f in findings if f.public), key=alarm_rank, default=None),
+            "watched": any(finding.watched for finding in findings),
+        }
+    )
+
+
+def fullest_capture(captures: Iterable[bytes]) -> bytes:
+    return max(captures, key=lambda capture: (len(capture), capture))
+
+
+def join_votes(all_votes: Iterable[AgentVotes]) -> tuple[AgentVotes, ...]:
+    joined: dict[str, AgentVotes] = {}
+    for votes in all_votes:
+        if (other := joined.setdefault(votes.agent, votes)) != votes:
+            joined[votes.agent] = AgentVotes(
+                agent=votes.agent,
+                forest_a_score=_surest(votes.forest_a_score, other.forest_a_score),
+                forest_a=_surest(votes.forest_a, other.forest_a),
+                forest_b_score=_surest(votes.forest_b_score, other.forest_b_score),
+                forest_b=_surest(votes.forest_b, other.forest_b),
+                logs=_surest(votes.logs, other.logs),
+            )
+    return tuple(joined[agent] for agent in sorted(joined))
+
+
+def join_symptoms(lines: Iterable[SymptomLine]) -> tuple[SymptomLine, ...]:
+    """The most frequent templates, each with one example."""
+    best: dict[tuple[str, str, str], SymptomLine] = {}
+    for line in sorted(lines, key=lambda line: (-line.count, line.host, line.program, line.template, line.example)):
+        best.setdefault((line.host, line.program, line.template), line)
+    return tuple(best.values())[:MAX_SYMPTOMS]
+
+
+def explains(cause: Finding, effect: Finding) -> bool:
+    """Whether `effect` is only another side of `cause`, and so no incident of its own."""
+    if effect.kind == "outage":
+        return (
+            cause.kind != "outage"
+            and cause.public is not None
+            and cause.service == effect.service
+            and cause.start <= effect.detected <= cause.end + PUBLIC_LAG
+            and effect.end <= cause.end + COMPLAINTS_LINGER
+        )
+    lull = LULLS[effect.kind]
+    if cause.kind != "attack" or effect.start < cause.start - lull or effect.end > cause.end + lull:
+        return False
+    if effect.kind == "overload":
+        return bool(_suffering(cause) & _suffering(effect))
+    if "/" not in cause.target or cause.outbound != effect.outbound:
+        return False
+    prefix, target = as_network(cause.target), as_network(effect.target)
+    return prefix.overlaps(target) and prefix.num_addresses > target.num_addresses
+
+
+def causes(findings: Sequence[Finding]) -> dict[int, int]:
+    """For the place of each finding that another explains, the place of the severest such."""
+    possible = [place for place, f in enumerate(findings) if f.public or f.symptoms or "/" in f.target]
+    possible.sort(key=lambda place: (-findings[place].severity, findings[place].start, subject_of(findings[place])))
+    found = {}
+    for place, effect in enumerate(findings):
+        if (cause := next((other for other in possible if explains(findings[other], effect)), None)) is not None:
+            found[place] = cause
+    return found
+
+
+def _suffering(finding: Finding) -> set[str]:
+    return {votes.agent for votes in finding.votes if votes.logs}
+
+
+def _surest(one: T | None, other: T | None) -> T | None:
+    return other if one is None else one if other is None else max(one, other)
+
+
+def _join_traffic(all_traffic: Sequence[Traffic]) -> Traffic:
+    busiest = max(all_traffic, key=lambda t: (t.window_packets_per_second, t.serialized_fingerprint, t.features))
+    peaks = (
+        "packets_per_second",
+        "bits_per_second",
+        "usual_packets_per_second",
+        "usual_bits_per_second",
+        "link_share",
+        "over_ceiling",
+    )
+    return busiest.model_copy(update={name: max(getattr(t, name) for t in all_traffic) for name in peaks})

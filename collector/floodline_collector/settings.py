@@ -1,0 +1,61 @@
+"""The collector's config file."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from floodline_agent.vote import VoteSettings
+from floodline_collector.alerts.settings import AlertSettings, BanSettings
+from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.services import DEFAULT_SERVICE, Service
+from floodline_collector.social.settings import SocialSettings
+from floodline_collector.store.settings import RetentionSettings
+from floodline_common.settings import Section, load_settings
+
+SYSTEM_CONFIG = Path("/etc/floodline/collector.toml")
+
+
+def _own_state_dir() -> Path:
+    user_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return Path(os.environ.get("STATE_DIRECTORY") or user_state / "floodline")
+
+
+class CollectorSettings(Section):
+    # Keys, and the database unless `db` says otherwise.
+    state_dir: Path = Field(default_factory=_own_state_dir)
+    # A SQLite file or a postgresql:// URL.
+    db: str | None = Field(default=None, repr=False)
+    service: tuple[Service, ...] = ()
+    vote: VoteSettings = VoteSettings()
+    fleet: FleetSettings = FleetSettings()
+    social: SocialSettings = SocialSettings()
+    alerts: AlertSettings = AlertSettings()
+    bans: BanSettings = BanSettings()
+    retention: RetentionSettings = RetentionSettings()
+
+    @field_validator("service")
+    @classmethod
+    def _names_differ(cls, services: tuple[Service, ...]) -> tuple[Service, ...]:
+        names = [service.name for service in services]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"two services are named {', '.join(repeated)}")
+        return services
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        """Those that are configured, and `default` if something may be left that none of them claims."""
+        if any(s.name == DEFAULT_SERVICE or not (s.networks or s.agents) for s in self.service):
+            return self.service
+        return (*self.service, Service())
+
+    @property
+    def database(self) -> str:
+        return self.db or str(self.state_dir / "floodline.db")
+
+
+def read_settings(config: Path | None, db: str | None = None) -> CollectorSettings:
+    if config is None and os.access(SYSTEM_CONFIG, os.F_OK):
+        config = SYSTEM_CONFIG
+    settings = load_settings(CollectorSettings, config)
+    return settings if db is None else settings.model_copy(update={"db": db})
