@@ -14,7 +14,7 @@ class FleetSettings(Section):
     advertise: tuple[Address, ...] = ()
     certificate_lifetime: Duration = Field(default=365 * DAY, ge=2, le=3650 * DAY)
     # For each agent. One that sends faster is made to wait; nothing is dropped.
-    reports_per_second: float = Field(default=200, ge=10)
+    reports_per_second: float = Field(default=200, ge=50)
     kilobytes_per_second: float = Field(default=500, ge=64)
     # Older reports are refused.
     max_report_age: Duration = Field(default=30 * DAY, ge=60)

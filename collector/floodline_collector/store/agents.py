@@ -12,6 +12,8 @@ from floodline_proto.v1.report_pb2 import Health
 COLLECTOR_TIMEOUT = 15
 """A collector that has not signed in for this many seconds is gone, and so are its streams."""
 
+ENROLMENT_LOCK = "enrolment"
+
 # What an agent sent just before it was restarted may be stored this many seconds after its successor connected.
 _HANDOVER = 3
 _DUPLICATE_SHOWN_FOR = 3 * MINUTE
@@ -125,7 +127,7 @@ class Agents:
 
     def enrol(self, name: str, enrolment: str, expires: float, now: float) -> None:
         """Add an agent, in place of any that has the name."""
-        with self._database.transaction():
+        with self._database.transaction(lock=ENROLMENT_LOCK):
             self.revoke(name, now)
             self._database.execute("DELETE FROM agents WHERE name = ?", (name,))
             self._database.execute(
@@ -175,11 +177,11 @@ class Agents:
                 ],
             )
 
-    def record_departures(self, collector: str, streams: Sequence[tuple[str, float]]) -> None:
-        """A stream is an agent's name and when it connected. A newer stream of the same agent is left alone."""
+    def record_departures(self, collector: str, departures: Sequence[tuple[str, float]]) -> None:
+        """Each is an agent's name and when it left. One that has connected again since is left alone."""
         self._database.execute_many(
-            "UPDATE agents SET collector = NULL, epoch = NULL WHERE name = ? AND connected_at = ? AND collector = ?",
-            [(name, connected_at, collector) for name, connected_at in sorted(streams)],
+            "UPDATE agents SET collector = NULL, epoch = NULL WHERE name = ? AND connected_at < ? AND collector = ?",
+            [(name, left, collector) for name, left in sorted(departures)],
         )
 
     def invite(self, invitation: Invitation) -> None:

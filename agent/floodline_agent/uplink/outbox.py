@@ -1,0 +1,140 @@
+"""What waits to be sent. The agent's loop fills it and the uplink's thread empties it."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from floodline_agent.uplink.clock import Offset, boot_id, boot_time, measure
+from floodline_agent.uplink.segment import Record
+from floodline_agent.uplink.spool import Batch, Spool
+from floodline_common.durable import sync_to_disk
+from floodline_common.text import printable
+from floodline_proto.link import MAX_REPORT_BYTES, MAX_UPLOAD_REPORTS, in_ranges
+from floodline_proto.reports import is_notable
+from floodline_proto.v1.report_pb2 import Health, Report
+from floodline_proto.v1.uplink_pb2 import Receipt, Upload
+
+log = logging.getLogger(__name__)
+
+# Small enough to cross a flooded link in time, and to keep the present from waiting long behind the backlog.
+_BATCH_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Parcel:
+    upload: Upload
+    batch: Batch | None = None
+    health: Health | None = None
+
+
+class Outbox:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._changed = threading.Condition()
+        self._boot_id = boot_id()
+        self.spool = Spool(folder, limit, self._boot_id)
+        self._sequence = 0
+        self._offset: Offset | None = None
+        self._health: Health | None = None
+        self._health_is_news = False
+        # The last health that was sent told of a backlog, so its end is news too.
+        self._had_backlog = False
+        self._last_fault = ""
+
+    @property
+    def clock_offset(self) -> float:
+        return self._offset.seconds if self._offset else 0.0
+
+    def counts(self) -> tuple[int, int]:
+        """Reports waiting, and reports lost."""
+        with self._changed:
+            return len(self.spool), self.spool.dropped
+
+    def add(self, report: Report) -> None:
+        with self._changed:
+            if report.HasField("health"):
+                self._health, self._health_is_news = Health(), True
+                self._health.CopyFrom(report.health)
+            if not (report.packets or report.logs):
+                return
+            self._sequence += 1
+            evidence = Report(sequence=self._sequence, packets=report.packets, logs=report.logs)
+            if not _shrink(evidence):
+                log.warning("dropped a report of %d bytes, which no collector would take", evidence.ByteSize())
+                self.spool.dropped += 1
+                return
+            booted = boot_time()
+            offset = self._offset.seconds if self._offset and self._offset.holds_at(booted) else None
+            self.spool.add(Record(self._sequence, offset, booted, evidence.SerializeToString()), is_notable(report))
+
+    def greeting(self) -> Upload:
+        """A stream's first upload."""
+        with self._changed:
+            self._health_is_news = self._health is not None
+        return Upload(epoch=self.spool.epoch)
+
+    def next_parcel(self, *, even_empty: bool) -> Parcel | None:
+        with self._changed:
+            upload = Upload(epoch=self.spool.epoch)
+            if not (self._offset and self._offset.holds_at(boot_time())):
+                return Parcel(upload)
+            upload.clock_offset = self._offset.seconds
+            if batch := self.spool.newest(MAX_UPLOAD_REPORTS, _BATCH_BYTES):
+                upload.epoch = batch.epoch
+                same_boot = batch.epoch == self.spool.epoch or batch.boot_id == self._boot_id != ""
+                for record in batch.records:
+                    offset = record.clock_offset
+                    if offset is None:
+                        offset = self._offset.carried_to(record.boot_time) if same_boot else self._offset.seconds
+                    upload.reports.add(clock_offset=offset).report.ParseFromString(record.report)
+            health = self._health if self._health_is_news else None
+            if health is not None:
+                upload.health.CopyFrom(health)
+                upload.health.spooled_reports = len(self.spool) - len(upload.reports)
+                upload.health.dropped_reports = self.spool.dropped
+            return Parcel(upload, batch, health) if batch or health is not None or even_empty else None
+
+    def settle(self, parcel: Parcel, receipt: Receipt, sent: float, returned: float) -> None:
+        """Take in the collector's answer. The round trip's ends are in steady time."""
+        with self._changed:
+            self._offset = measure(self._offset, sent, receipt.timing, returned, boot_time())
+            if parcel.health is self._health:
+                self._health_is_news = False
+            if parcel.batch and receipt.epoch == parcel.batch.epoch:
+                sequences = [record.sequence for record in parcel.batch.records]
+                refused = [sequence for sequence in sequences if in_ranges(sequence, receipt.refused)]
+                stored = [sequence for sequence in sequences if in_ranges(sequence, receipt.stored)]
+                self.spool.acknowledge(parcel.batch, stored + refused)
+                self.spool.dropped += len(refused)
+            if parcel.health is not None:
+                self._had_backlog = parcel.upload.health.spooled_reports > 0
+            if self._had_backlog and not len(self.spool):
+                self._health_is_news = True
+            self._changed.notify_all()
+        if receipt.fault and receipt.fault != self._last_fault:
+            self._last_fault = receipt.fault
+            log.warning("the collector did not take all of a report: %s", printable(receipt.fault))
+
+    def wait_until_empty(self, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not (len(self.spool) or self._health_is_news), timeout)
+
+    def sync(self) -> None:
+        with self._changed:
+            paths = self.spool.take_unsynced()
+        for path in paths:
+            with suppress(OSError):
+                sync_to_disk(path)
+
+
+def _shrink(report: Report) -> bool:
+    """Give up the extras of a report that is too large. Returns whether it fits."""
+    if report.ByteSize() > MAX_REPORT_BYTES:
+        for logs in report.logs:
+            del logs.other_lines[:]
+        for packets in report.packets:
+            for window in packets.targets:
+                window.ClearField("capture")
+                window.ClearField("features")
+    return report.ByteSize() <= MAX_REPORT_BYTES

@@ -1,0 +1,214 @@
+"""Reports on disk until a collector has them.
+
+Quiet and notable reports go to separate files, so that making room is deleting the oldest quiet file. A file goes
+when all of it is acknowledged. Acknowledgements are not written down: a report that is sent again is stored once.
+"""
+
+import fcntl
+import logging
+import re
+import secrets
+from bisect import insort
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from floodline_agent.uplink.segment import Record, decode_boot_id, decode_records, encode_header, encode_record
+from floodline_common.errors import FloodlineError
+from floodline_common.text import count_of
+
+log = logging.getLogger(__name__)
+
+_SEGMENT_BYTES = 256 * 1024
+# What is held in memory while the disk is full.
+_UNSAVED_BYTES = 4 * 1024 * 1024
+_NAME = re.compile(r"(?P<run>\d+)-(?P<epoch>[0-9a-f]{10})-(?P<first>\d+)\.(?P<lane>quiet|notable)")
+
+
+@dataclass(eq=False)
+class _Segment:
+    path: Path
+    run: int
+    epoch: str
+    notable: bool
+    boot_id: str
+    size: int
+    # The sequence numbers that are not acknowledged: how many, the highest, and those that are.
+    waiting: int = 0
+    newest: int = 0
+    acknowledged: set[int] = field(default_factory=set)
+    # The whole file, where the disk would not take it.
+    unsaved: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    epoch: str
+    boot_id: str
+    records: list[Record]
+    segments: dict[int, _Segment]
+
+
+class Spool:
+    """Not safe for threads: its owner holds a lock."""
+
+    def __init__(self, folder: Path, limit: int, boot_id: str) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = (folder / "lock").open("ab")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise FloodlineError(f"{folder.parent} is in use by another running agent") from None
+        self.epoch = secrets.token_hex(5)
+        self.limit = limit
+        self.dropped = 0
+        self._folder, self._boot_id = folder, boot_id
+        # Ordered by their newest waiting report.
+        self._segments = sorted(filter(None, map(self._recover, folder.iterdir())), key=_age)
+        self._run = 1 + max((segment.run for segment in self._segments), default=0)
+        self._open: dict[bool, _Segment] = {}
+        self._unsynced: set[Path] = set()
+        self._complaints: set[str] = set()
+
+    def __len__(self) -> int:
+        return sum(segment.waiting for segment in self._segments)
+
+    def add(self, record: Record, notable: bool) -> None:
+        content = encode_record(record)
+        segment = self._open.get(notable)
+        if segment is None or segment.size >= min(_SEGMENT_BYTES, self.limit // 16):
+            name = f"{self._run}-{self.epoch}-{record.sequence}.{'notable' if notable else 'quiet'}"
+            segment = _Segment(self._folder / name, self._run, self.epoch, notable, self._boot_id, size=0)
+            self._open[notable] = segment
+            content = encode_header(self._boot_id) + content
+        else:
+            self._segments.remove(segment)
+        self._segments.append(segment)
+        self._append(segment, content)
+        segment.size += len(content)
+        segment.waiting += 1
+        segment.newest = record.sequence
+        self._make_room()
+
+    def newest(self, max_reports: int, max_bytes: int) -> Batch | None:
+        """The latest reports that are not acknowledged, all of one epoch, oldest first."""
+        found: list[tuple[Record, _Segment]] = []
+        for segment in self._segments[::-1]:
+            full = len(found) == max_reports and found[-1][0].sequence > segment.newest
+            if full or (found and found[0][1].epoch != segment.epoch):
+                break
+            found += ((record, segment) for record in self._waiting_in(segment))
+            found = sorted(found, key=lambda pair: -pair[0].sequence)[:max_reports]
+        while len(found) > 1 and sum(len(record.report) for record, _ in found) > max_bytes:
+            found.pop()
+        if not found:
+            return None
+        records = [record for record, _ in reversed(found)]
+        return Batch(found[0][1].epoch, found[0][1].boot_id, records, {r.sequence: segment for r, segment in found})
+
+    def acknowledge(self, batch: Batch, sequences: Iterable[int]) -> None:
+        for sequence in sequences:
+            segment = batch.segments[sequence]
+            if segment.waiting and sequence not in segment.acknowledged:
+                segment.acknowledged.add(sequence)
+                segment.waiting -= 1
+                if not segment.waiting:
+                    self._delete(segment)
+
+    def take_unsynced(self) -> list[Path]:
+        """What a power cut could still undo. The caller syncs it, without holding up `add`."""
+        self._save_unsaved()
+        paths, self._unsynced = list(self._unsynced), set()
+        return [*paths, self._folder] if paths else []
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def _recover(self, path: Path) -> _Segment | None:
+        if not (name := _NAME.fullmatch(path.name)):
+            return None
+        content = path.read_bytes()
+        records = list(decode_records(content))
+        sequences = {record.sequence for record in records if record}
+        if damaged := sum(record is None for record in records):
+            log.warning("%s is torn: %s saved", path, count_of(len(sequences), "whole report"))
+            self.dropped += damaged
+        if not sequences:
+            path.unlink()
+            return None
+        origin = int(name["run"]), name["epoch"], name["lane"] == "notable", decode_boot_id(content)
+        return _Segment(path, *origin, size=len(content), waiting=len(sequences), newest=max(sequences))
+
+    def _read(self, segment: _Segment) -> bytes:
+        try:
+            return segment.unsaved or segment.path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def _waiting_in(self, segment: _Segment) -> list[Record]:
+        found = decode_records(self._read(segment))
+        records = {r.sequence: r for r in found if r and r.sequence not in segment.acknowledged}
+        # The file may have been damaged or removed since it was written.
+        self.dropped += max(0, segment.waiting - len(records))
+        if records:
+            self._segments.remove(segment)
+            segment.waiting, segment.newest = len(records), max(records)
+            insort(self._segments, segment, key=_age)
+        else:
+            self._delete(segment)
+        return list(records.values())
+
+    def _append(self, segment: _Segment, content: bytes) -> None:
+        if segment.unsaved is not None:
+            segment.unsaved += content
+            return
+        try:
+            with segment.path.open("ab") as file:
+                file.write(content)
+            self._unsynced.add(segment.path)
+        except OSError as error:
+            segment.unsaved = self._read(segment)[: segment.size] + content
+            self._complain(f"{self._folder}: {error.strerror}; holding reports in memory")
+
+    def _save_unsaved(self) -> None:
+        with suppress(OSError):
+            for segment in sorted((s for s in self._segments if s.unsaved), key=lambda s: not s.notable):
+                # Not truncated: what the disk took of it before stays there, whatever happens now.
+                segment.path.touch()
+                with segment.path.open("r+b") as file:
+                    file.write(segment.unsaved or b"")
+                segment.unsaved = None
+                self._unsynced.add(segment.path)
+
+    def _make_room(self) -> None:
+        while (
+            sum(segment.size for segment in self._segments) > self.limit
+            or sum(segment.size for segment in self._segments if segment.unsaved) > _UNSAVED_BYTES
+        ):
+            # The newest quiet file stays: it holds the present, which says that an attack is over.
+            quiet = (s for s in self._segments if not s.notable and s is not self._open.get(False))
+            victim = next(quiet, None) or next((s for s in self._segments if s.notable), self._segments[0])
+            self._complain("the spool is full: dropping the oldest reports, quiet ones first")
+            self.dropped += victim.waiting
+            self._delete(victim)
+            self._save_unsaved()
+
+    def _delete(self, segment: _Segment) -> None:
+        segment.waiting = 0
+        self._segments.remove(segment)
+        self._unsynced.discard(segment.path)
+        if self._open.get(segment.notable) is segment:
+            del self._open[segment.notable]
+        with suppress(OSError):
+            segment.path.unlink()
+
+    def _complain(self, message: str) -> None:
+        if message not in self._complaints:
+            log.warning(message)
+            self._complaints.add(message)
+
+
+def _age(segment: _Segment) -> tuple[int, str, int]:
+    return segment.run, segment.epoch, segment.newest

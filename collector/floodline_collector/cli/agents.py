@@ -1,0 +1,167 @@
+"""`floodline agents`: invite, list and revoke."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from floodline_collector.cli.options import with_new_store, with_store
+from floodline_common.commands import DURATION, json_option, print_json, say
+from floodline_common.errors import FloodlineError
+from floodline_common.text import count_of, printable
+from floodline_common.times import DAY, format_duration, format_time
+
+if TYPE_CHECKING:
+    from floodline_collector.settings import CollectorSettings
+    from floodline_collector.store import Store
+    from floodline_collector.store.agents import Agent
+
+
+@click.group()
+def agents() -> None:
+    """Invite, list and revoke agents."""
+
+
+@agents.command()
+@click.argument("name")
+@click.option("--valid-for", type=DURATION, default="1h", show_default=True, help="How long the token is good.")
+@click.option(
+    "--uses",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    default=1,
+    help="How many hosts may use it. With more than one, each is named NAME-HOSTNAME.",
+)
+@click.option(
+    "--address",
+    "addresses",
+    multiple=True,
+    metavar="HOST[:PORT]",
+    help="Where the agent reaches a collector; may be repeated.  [default: each running collector's]",
+)
+@with_new_store
+def invite(
+    settings: CollectorSettings, store: Store, name: str, valid_for: float, uses: int, addresses: tuple[str, ...]
+) -> None:
+    """Print a token for `floodline-agent enroll`."""
+    from floodline_collector.fleet import enrolment
+    from floodline_collector.fleet.listening import advertised
+    from floodline_proto.addresses import parse_address, split_address
+
+    if not 0 < valid_for <= 365 * DAY:
+        raise FloodlineError("--valid-for must be more than 0 and at most 1y")
+    now = time.time()
+    running = [address for collector in enrolment.running_collectors(store, now) for address in collector.addresses]
+    known = running or advertised(settings.fleet, split_address(settings.fleet.listen)[1])
+    try:
+        chosen = [parse_address(address, split_address(known[0])[1]) for address in addresses] or known
+    except ValueError as error:
+        raise FloodlineError(f"--address: {error}") from None
+    chosen = list(dict.fromkeys(chosen))
+    token = enrolment.invite(store, settings.state_dir, name, chosen, now, valid_for=valid_for, uses=uses)
+    if not running:
+        say(f"No collector is running on {store.database.name}; start `floodline serve` before you enrol.")
+    if uses == 1 and (present := store.agents.get(name)) and not present.revoked:
+        say(f"{name} is already enrolled. The host that uses this token takes its place.")
+    say(
+        f"This token is good {'once' if uses == 1 else f'{uses:,} times'} until {format_time(int(now + valid_for))},"
+        f" at {', '.join(chosen)}. On the host, run `floodline-agent enroll` and paste it."
+    )
+    click.echo(token)
+
+
+@agents.command("list")
+@json_option
+@with_store
+def list_agents(settings: CollectorSettings, store: Store, as_json: bool) -> None:
+    """Show each agent, and what is wrong with it."""
+    now = time.time()
+    fleet = store.agents.all(now)
+    if as_json:
+        print_json({"agents": [_document(agent, now) for agent in fleet]})
+        return
+    if not fleet:
+        say("No agent is enrolled. Invite one with `floodline agents invite NAME`.")
+        return
+    rows = [("NAME", "STATE", "LAST HEARD", "ADDRESS", "CLOCK", "VERSION", "NOTES"), *(_row(a, now) for a in fleet)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@agents.command()
+@click.argument("name")
+@with_store
+def revoke(settings: CollectorSettings, store: Store, name: str) -> None:
+    """Cut off an agent, on every collector, and withdraw unused tokens for its name."""
+    now = time.time()
+    withdrawn = store.agents.withdraw_invitations(name, now)
+    if store.agents.revoke(name, now):
+        say(f"Revoked {name}. Its streams close within a second or two.")
+    elif not withdrawn:
+        raise FloodlineError(f"there is no agent or open invitation named {name!r}; see `floodline agents list`")
+    if withdrawn:
+        say(f"Withdrew {count_of(withdrawn, 'token')} for {name}.")
+
+
+def _state(agent: Agent, now: float) -> str:
+    if agent.revoked:
+        return "revoked"
+    if agent.connected:
+        return "connected"
+    if agent.expires < now:
+        return "expired"
+    return "enrolled" if agent.last_heard is None else "offline"
+
+
+def _notes(agent: Agent) -> list[str]:
+    health = agent.health
+    notes = [f"{source.kind} {source.name}: {source.problem}" for source in health.sources if source.problem]
+    if agent.duplicate:
+        notes.insert(0, "duplicate: two machines use this identity; enrol each one")
+    if health.spooled_reports:
+        notes.append(f"{count_of(health.spooled_reports, 'report')} in its spool")
+    if health.dropped_reports:
+        notes.append(f"{count_of(health.dropped_reports, 'report')} dropped")
+    if agent.faulty_reports:
+        notes.append(f"{count_of(agent.faulty_reports, 'faulty report')} (the last: {agent.last_fault})")
+    return notes
+
+
+def _row(agent: Agent, now: float) -> tuple[str, ...]:
+    heard = agent.last_heard
+    offset = agent.clock_offset
+    clock = f"{format_duration(abs(offset))} {'behind' if offset > 0 else 'ahead'}" if offset else "ok"
+    return (
+        agent.name,
+        _state(agent, now),
+        "never" if heard is None else f"{format_duration(max(1, now - heard))} ago",
+        agent.address or "-",
+        "-" if heard is None else clock,
+        printable(agent.health.version[:20]) or "-",
+        printable("; ".join(_notes(agent)))[:300],
+    )
+
+
+def _document(agent: Agent, now: float) -> dict[str, Any]:
+    from google.protobuf.json_format import MessageToDict
+
+    return {
+        "name": agent.name,
+        "state": _state(agent, now),
+        "connected": agent.connected,
+        "revoked": agent.revoked,
+        "duplicate": agent.duplicate,
+        "address": agent.address or None,
+        "enrolled": format_time(agent.enrolled),
+        "certificate_expires": format_time(agent.expires),
+        "last_heard": None if agent.last_heard is None else format_time(agent.last_heard),
+        "clock_offset": agent.clock_offset,
+        "spooled_reports": agent.health.spooled_reports,
+        "dropped_reports": agent.health.dropped_reports,
+        "faulty_reports": agent.faulty_reports,
+        "notes": _notes(agent),
+        "health": MessageToDict(agent.health, preserving_proto_field_name=True),
+    }

@@ -1,0 +1,160 @@
+"""One agent's stream."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from floodline_collector.fleet.authority import Holder
+from floodline_collector.fleet.ingest import Ingest
+from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.fleet.throttle import Throttle
+from floodline_collector.fleet.validation import MAX_CLOCK_OFFSET, Unusable, clean_health, clean_report
+from floodline_collector.store.agents import Contact
+from floodline_collector.store.reports import Delivery
+from floodline_common.errors import FloodlineError
+from floodline_proto.link import MAX_UPLOAD_REPORTS, PING_PERIOD, to_ranges
+from floodline_proto.reports import is_notable, is_suspect
+from floodline_proto.v1.uplink_pb2 import Certificate, Exemptions, Notice, Receipt, Upload
+
+_EPOCH = re.compile(r"[0-9a-f]{1,32}")
+_SILENCE = 2.5 * PING_PERIOD
+
+
+class Dismissal(FloodlineError):
+    """The collector ends a stream, for the reason given."""
+
+
+@dataclass
+class Fleet:
+    """What all streams share."""
+
+    collector: str
+    settings: FleetSettings
+    ingest: Ingest
+    renew: Callable[[Holder], Awaitable[Certificate]]
+    exemptions: Exemptions = field(default_factory=Exemptions)
+
+
+class Session:
+    def __init__(
+        self, fleet: Fleet, holder: Holder, throttle: Throttle, context: "grpc.aio.ServicerContext[Upload, Notice]"
+    ) -> None:
+        self.holder = holder
+        # None until the agent has said which epoch it is in.
+        self._opening: Contact | None = None
+        self._fleet, self._throttle, self._context = fleet, throttle, context
+        self._writing = asyncio.Lock()
+        self._news = asyncio.Event()
+        self._dismissed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._announce()), self._dismissed]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        if errors := [error for task in done if not task.cancelled() and (error := task.exception())]:
+            raise errors[0]
+
+    def dismiss(self, cause: FloodlineError) -> None:
+        if not self._dismissed.done():
+            self._dismissed.set_exception(cause)
+
+    def announce_exemptions(self) -> None:
+        self._news.set()
+
+    async def _listen(self) -> None:
+        while True:
+            # Before reading too, or an agent could spend the collector's time by reconnecting.
+            if debt := self._throttle.debt(time.monotonic()):
+                await asyncio.sleep(debt)
+            try:
+                async with asyncio.timeout(_SILENCE):
+                    upload = await self._context.read()
+            except TimeoutError:
+                raise Dismissal("this agent was silent for too long") from None
+            except DecodeError:
+                raise Dismissal("an upload could not be decoded") from None
+            if not isinstance(upload, Upload):
+                return
+            receipt = await self._take(upload, time.time())
+            async with self._writing:
+                receipt.timing.answered = time.time()
+                await self._context.write(Notice(receipt=receipt))
+
+    async def _take(self, upload: Upload, now: float) -> Receipt:
+        if not _EPOCH.fullmatch(upload.epoch) or len(upload.reports) > MAX_UPLOAD_REPORTS:
+            raise Dismissal(f"an upload needs an epoch, and at most {MAX_UPLOAD_REPORTS} reports")
+        settings, size, began = self._fleet.settings, upload.ByteSize(), time.thread_time()
+        deliveries, refused, faults = [], [], []
+        for timed in upload.reports:
+            try:
+                faults += clean_report(timed.report, timed.clock_offset, now, settings.max_report_age)[:1]
+                deliveries.append(Delivery(self.holder.name, upload.epoch, timed.clock_offset, timed.report))
+            except Unusable as fault:
+                faults.append(str(fault))
+                refused.append(timed.report.sequence)
+        contact = self._contact(upload, now, faults)
+        notable = [delivery.report for delivery in deliveries if is_notable(delivery.report)]
+        targets = {w.target for report in notable for part in report.packets for w in part.targets if is_suspect(w)}
+        cpu_time = time.thread_time() - began
+        if delay := self._throttle.delay(settings, time.monotonic(), len(upload.reports), size, cpu_time, targets):
+            await asyncio.sleep(delay)
+        await self._fleet.ingest.store(contact, deliveries, bool(notable))
+        receipt = Receipt(
+            epoch=upload.epoch,
+            stored=to_ranges(delivery.report.sequence for delivery in deliveries),
+            refused=to_ranges(refused),
+            fault=contact.fault,
+        )
+        receipt.timing.received = now
+        return receipt
+
+    def _contact(self, upload: Upload, now: float, faults: list[str]) -> Contact:
+        opens = self._opening is None
+        if self._opening is None:
+            address = unquote(self._context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+            self._opening = Contact(self.holder.name, upload.epoch, address, self._fleet.collector, now, opens)
+        health = None
+        if upload.HasField("health"):
+            faults += clean_health(upload.health)[:1]
+            health = upload.health.SerializeToString()
+        measured = upload.HasField("clock_offset") and abs(upload.clock_offset) < MAX_CLOCK_OFFSET
+        return replace(
+            self._opening,
+            time=now,
+            opens_stream=opens,
+            clock_offset=upload.clock_offset if measured else None,
+            health=health,
+            faulty_reports=len(faults),
+            fault=faults[-1] if faults else None,
+        )
+
+    async def _announce(self) -> None:
+        """Tell the agent of new exemptions, and renew its certificate when half its life is gone."""
+        announced, expires = None, self.holder.expires
+        while True:
+            self._news.clear()
+            if announced is not self._fleet.exemptions:
+                announced = self._fleet.exemptions
+                await self._write(Notice(exemptions=announced))
+            half_life = self._fleet.settings.certificate_lifetime / 2
+            if expires - time.time() < half_life:
+                renewal = await self._fleet.renew(self.holder)
+                await self._write(Notice(renewal=renewal))
+                expires = renewal.expires
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(expires - half_life - time.time(), 0.1)):
+                    await self._news.wait()
+
+    async def _write(self, notice: Notice) -> None:
+        async with self._writing:
+            await self._context.write(notice)
