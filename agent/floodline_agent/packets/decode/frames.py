@@ -43,7 +43,7 @@ class Frames:
 
     def read(self, dtype: np.dtype[Any], offset: int | Offsets = 0) -> NDArray[Any]:
         """What lies past the captured end is arbitrary: callers check `holds`."""
-        return gather(self.data, np.minimum(self.at + offset, self.captured_end), dtype)
+        return gather(self.data, np.minimum(self.at + offset, len(self.data) - dtype.itemsize), dtype)
 
     def holds(self, size: int | Offsets) -> NDArray[np.bool_]:
         return self.at + size <= self.captured_end

@@ -1,0 +1,42 @@
+from ipaddress import ip_address
+
+from floodline_agent.packets.live.interfaces import choose, looks_like_mirror_port, own_addresses
+from floodline_agent.packets.live.links import Link
+
+LO = Link(1, "lo", loopback=True, addresses=[ip_address("127.0.0.1"), ip_address("203.0.113.53")])
+SERVER = [
+    LO,
+    Link(2, "eno1", master=4),
+    Link(3, "eno2", master=4),
+    Link(4, "bond0", "bond"),
+    Link(5, "bond0.7", "vlan", parent=4, addresses=[ip_address("203.0.113.10")]),
+    Link(6, "docker0", "bridge", addresses=[ip_address("172.17.0.1")]),
+    Link(7, "veth1", "veth", master=6, leads_elsewhere=True, addresses=[ip_address("fe80::1")]),
+    Link(8, "eno3"),
+]
+
+
+def chosen(links, *names):
+    return [link.name for link in choose(links, names)]
+
+
+def test_by_default_traffic_is_watched_where_it_enters():
+    assert chosen(SERVER) == ["eno1", "eno2", "eno3"]
+    inside_container = Link(2, "eth0", "veth", leads_elsewhere=True, addresses=[ip_address("172.17.0.2")])
+    assert chosen([LO, inside_container]) == ["eth0"]
+    assert chosen([LO]) == ["lo"]
+
+
+def test_stacked_interfaces_are_watched_once():
+    assert chosen(SERVER, "bond0.7", "eno1", "eno2") == ["eno1", "eno2"]
+    assert chosen(SERVER, "bond0.7", "docker0") == ["bond0.7", "docker0"]
+
+
+def test_own_addresses_take_in_those_on_loopback_that_others_can_reach():
+    found = list(map(str, own_addresses(SERVER, choose(SERVER, ()))))
+    assert found == ["172.17.0.1", "203.0.113.10", "203.0.113.53", "fe80::1"]
+    assert ip_address("127.0.0.1") in own_addresses(SERVER, [LO])
+
+
+def test_only_an_unused_interface_looks_like_a_mirror_port():
+    assert [link.name for link in SERVER if looks_like_mirror_port(link, SERVER)] == ["eno3"]

@@ -1,0 +1,28 @@
+"""Decoding crafted frames into plain rows."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+from floodline_agent.packets.columns import COLUMNS, address_text
+from floodline_agent.packets.decode import decode_frames
+
+# Given in full, so that scapy never asks the network for a neighbour's address.
+MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
+
+
+def rows_of(packets):
+    return [
+        SimpleNamespace(
+            src=address_text(packets.src_hi[row], packets.src_lo[row]),
+            dst=address_text(packets.dst_hi[row], packets.dst_lo[row]),
+            **{name: getattr(packets, name)[row].item() for name in COLUMNS},
+        )
+        for row in range(len(packets))
+    ]
+
+
+def decode(frames, link_type=1, snap=None, protected=None):
+    """The rows, and the count of skipped frames by reason."""
+    whole, skipped = [bytes(frame) for frame in frames], Counter()
+    captured = [frame[:snap] for frame in whole]
+    return rows_of(decode_frames(captured, link_type, 0, list(map(len, whole)), 1, skipped, protected)), skipped
