@@ -1,5 +1,6 @@
 """The [alerts] and [bans] sections."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -13,6 +14,12 @@ AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban-hook"]
 Channel = Literal["webhook", "alertmanager", "apprise"]
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
+_PAGER_KEYS = {
+    **dict.fromkeys(["pagerduty", "pagertree", "goalert", "goalerts", "firehydrant"], "dedup"),
+    **dict.fromkeys(["ilert", "incidentio", "signl4", "squadcast"], "dedup"),
+    **dict.fromkeys(["opsgenie", "jira"], "alias"),
+    **dict.fromkeys(["splunk", "victorops"], "entity_id"),
+}
 _HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
 _LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -33,7 +40,7 @@ class Destination(Section):
     kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban-hook")
     # Empty for all.
     services: tuple[str, ...] = ()
-    # Off for a pager that would ring again for an escalation or a close.
+    # Off for a phone that would ring again for an escalation or a close.
     follow_ups: bool = True
 
     @property
@@ -44,6 +51,11 @@ class Destination(Section):
     def url(self) -> str:
         secret: SecretStr = getattr(self, self.channel)
         return secret.get_secret_value().strip()
+
+    @property
+    def key_parameter(self) -> str | None:
+        """For a pager, the option of its Apprise URL that keeps an alert's messages in one page."""
+        return _PAGER_KEYS.get(self.url.partition(":")[0].lower()) if self.channel == "apprise" else None
 
     @field_validator("min_level", mode="before")
     @classmethod
@@ -56,13 +68,16 @@ class Destination(Section):
             raise ValueError("give exactly one of webhook, alertmanager and apprise")
         if self.channel == "apprise":
             import apprise
+            from apprise.logger import quiet_logs
 
-            if len(apprise.Apprise(self.url)) != 1:
+            with quiet_logs():
+                accepted = apprise.Apprise.instantiate(self.url)
+            if accepted is None:
                 raise ValueError("apprise must be one URL that Apprise accepts, such as slack://... or mailto://...")
         elif not _is_web_url(self.url):
             raise ValueError(f"{self.channel} must be an http:// or https:// URL")
-        if not all(value.get_secret_value().isascii() for value in self.headers.values()):
-            raise ValueError("headers must be ASCII")
+        if not all(re.fullmatch(r"[!-~]([ -~]*[!-~])?", value.get_secret_value()) for value in self.headers.values()):
+            raise ValueError("a header must be one line of ASCII, with no space at either end")
         return self
 
 

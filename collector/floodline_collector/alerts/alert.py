@@ -1,0 +1,58 @@
+"""An alert, as it is stored and as a webhook gets it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from floodline_collector.alerts.settings import AlertKind
+from floodline_collector.fusion.findings import Level
+from floodline_common.text import printable
+
+# A "reminder" goes to Alertmanager alone, which forgets an alert that is not repeated.
+Event = Literal["open", "escalation", "close", "reminder", "test"]
+
+_MAX_SUMMARY = 700
+# Look-alikes for what chat programs read as a mention, a link or markup.
+_HARMLESS = str.maketrans("@<>[]`", "\uff20\u2039\u203a()'")
+
+
+class Concern(BaseModel):
+    """Something that an admin should hear of."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: AlertKind | Literal["test"]
+    level: Level
+    summary: str
+    service: str | None = None
+    target: str | None = None
+    url: str | None = None
+    # As `floodline incidents list --json` gives it.
+    incident: dict[str, Any] | None = None
+    # When each silent agent was last heard.
+    agents: dict[str, str] | None = None
+
+    @field_validator("summary")
+    @classmethod
+    def _stays_text(cls, summary: str) -> str:
+        """It may quote a stranger, and whatever receives it may pass it on to a chat room."""
+        return printable(summary[:_MAX_SUMMARY]).translate(_HARMLESS).replace("://", ":\u2215\u2215")
+
+
+class Alert(Concern):
+    version: Literal[1] = 1
+    # The same on each try of one message.
+    id: str
+    # The same from an alert's open to its close.
+    key: str
+    event: Event
+    opened: str
+    time: str
+
+    @property
+    def title(self) -> str:
+        state = {"close": "Over", "escalation": f"Now {self.level}", "test": "Test"}.get(self.event, self.level.title())
+        if self.incident and self.incident["state"] == "merged":
+            state = "Merged"
+        subject = "alert" if self.kind == "test" else self.kind.replace("-", " ")
+        return f"Floodline: {state}: {subject}" + (f" on {self.service}" if self.service else "")

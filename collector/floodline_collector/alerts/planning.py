@@ -1,0 +1,192 @@
+"""Decides what a destination is to be told, from how things stand and what it was told before.
+
+Nothing here follows events, so a restart or a takeover can neither miss one nor see one twice.
+"""
+
+import hashlib
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from floodline_collector.alerts.alert import Alert, Concern, Event
+from floodline_collector.alerts.ban import Ban
+from floodline_collector.alerts.settings import AlertSettings, Destination
+from floodline_collector.describe import headline, incident_summary
+from floodline_collector.fusion.findings import LEVEL_FLOORS
+from floodline_collector.incident import Incident
+from floodline_common.text import count_of
+from floodline_common.times import MINUTE, format_time
+from floodline_proto.reports import QUIET_PERIOD
+
+REMINDER_PERIOD = MINUTE
+# Agents that are cut off at one moment were last heard up to this far apart.
+_TOGETHER = 1.5 * QUIET_PERIOD
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Unheard:
+    """An agent's silence, however short."""
+
+    name: str
+    since: float
+    services: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: float
+    # The open ones, those that a destination believes open, and whatever those were merged into.
+    incidents: Mapping[int, Incident] = field(default_factory=dict)
+    bans: Sequence[Ban] = ()
+    agents: Sequence[Unheard] = ()
+    # Since when agents could have been heard: a collector's own downtime is not their silence.
+    listening_since: float = 0
+    silences: Mapping[str, float] = field(default_factory=dict)
+
+
+def new_alert(concern: Concern, event: Event, key: str, now: float, opened: str | None = None) -> Alert:
+    facts = {name: getattr(concern, name) for name in Concern.model_fields}
+    time = format_time(now)
+    return Alert(**facts, id=str(uuid.uuid4()), key=key, event=event, opened=opened or time, time=time)
+
+
+def incident_ids(open_alerts: Mapping[str, Alert]) -> list[int]:
+    return [int(subject.removeprefix("incident-")) for subject in open_alerts if subject.startswith("incident-")]
+
+
+class Plan:
+    """`alerts` are to be sent, and then `open` is what the destination knows to be open, by subject."""
+
+    def __init__(
+        self, settings: AlertSettings, destination: Destination, open_before: Mapping[str, Alert], situation: Situation
+    ) -> None:
+        self.alerts: list[Alert] = []
+        self.open = dict(open_before)
+        self._settings, self._destination, self._situation = settings, destination, situation
+        self._close_incidents()
+        self._raise_incidents()
+        self._follow_agents()
+        self._follow_hook()
+        if destination.channel == "alertmanager":
+            self._remind()
+
+    def _close_incidents(self) -> None:
+        incidents = self._situation.incidents
+        for number in incident_ids(self.open):
+            subject, incident = f"incident-{number}", incidents.get(number)
+            if incident is None:
+                self._close(subject, self.open[subject])
+            elif incident.merged_into is not None:
+                self._hand_on(subject, incident)
+            elif not incident.is_open:
+                prefix = "False alarm" if incident.ruling == "false alarm" else "Ended"
+                self._close(subject, self._about(incident, f"{prefix}: "))
+
+    def _hand_on(self, subject: str, incident: Incident) -> None:
+        """What was one page stays one: the incident that it became takes it over, unless that has its own."""
+        heir = incident
+        while heir.merged_into is not None:
+            heir = self._situation.incidents[heir.merged_into]
+        if f"incident-{heir.id}" not in self.open and heir.is_open:
+            self.open[f"incident-{heir.id}"] = self.open.pop(subject)
+        elif not heir.is_open:
+            self._close(subject, self._about(heir, "Ended: "))
+        elif self._destination.channel == "apprise" and not self._destination.key_parameter:
+            # Chat and mail hold nothing open that needs closing.
+            del self.open[subject]
+        else:
+            self._close(subject, self._about(incident, f"Now part of incident {heir.id}: "))
+
+    def _raise_incidents(self) -> None:
+        destination = self._destination
+        for incident in self._situation.incidents.values():
+            finding, subject = incident.finding, f"incident-{incident.id}"
+            if not incident.is_open or incident.merged_into is not None or not self._wants([finding.service]):
+                continue
+            if told := self.open.get(subject):
+                became_attack = finding.kind == "attack" != told.kind
+                if became_attack or LEVEL_FLOORS[finding.level] > LEVEL_FLOORS[told.level]:
+                    self._tell(subject, self._about(incident), "escalation")
+            elif (
+                finding.kind in destination.kinds
+                and finding.severity >= LEVEL_FLOORS[destination.min_level]
+                and finding.end - finding.start >= destination.min_duration
+            ):
+                self._tell(subject, self._about(incident), "open")
+
+    def _follow_agents(self) -> None:
+        now, limit = self._situation.now, self._settings.silent_after
+        groups = {subject: alert for subject, alert in self.open.items() if alert.kind == "silent-agents"}
+        untold = {agent.name: agent for agent in self._situation.agents}
+        for subject, alert in groups.items():
+            named = alert.agents or {}
+            still_silent = [n for n, since in named.items() if n in untold and format_time(untold[n].since) == since]
+            for name in still_silent:
+                del untold[name]
+            if not still_silent:
+                self._close(subject, _agents_concern(named, "No longer silent: {names}", alert.url))
+        if "silent-agents" not in self._destination.kinds or now - self._situation.listening_since < limit:
+            return
+        wanted = [agent for agent in untold.values() if self._wants(agent.services)]
+        if wanted and (first := min(agent.since for agent in wanted)) <= now - limit:
+            latest = now - max(limit - _TOGETHER, limit / 2)
+            lost = {agent.name: format_time(agent.since) for agent in wanted if agent.since <= latest}
+            summary = f"{count_of(len(lost), 'agent')} silent since {format_time(int(first))}: {{names}}"
+            subject = "agents-" + hashlib.sha256(repr(lost).encode()).hexdigest()[:12]
+            self._tell(subject, _agents_concern(lost, summary, self._link("agents")), "open")
+
+    def _follow_hook(self) -> None:
+        """One alert however many bans fail. No silence holds it back: an address may be left cut off."""
+        failing = [ban for ban in self._situation.bans if ban.problem]
+        if failing and "ban-hook" not in self.open and "ban-hook" in self._destination.kinds:
+            summary = f"The ban hook fails for {_some([ban.address for ban in failing])}: {failing[0].problem}"
+            self._tell("ban-hook", Concern(kind="ban-hook", level="critical", summary=summary), "open")
+        elif not failing and "ban-hook" in self.open:
+            self._close("ban-hook", Concern(kind="ban-hook", level="critical", summary="The ban hook no longer fails"))
+
+    def _remind(self) -> None:
+        for subject, told in list(self.open.items()):
+            if self._situation.now - datetime.fromisoformat(told.time).timestamp() >= REMINDER_PERIOD:
+                self._tell(subject, told, "reminder")
+
+    def _wants(self, services: Sequence[str]) -> bool:
+        only = self._destination.services
+        return any(name not in self._situation.silences and (not only or name in only) for name in services)
+
+    def _tell(self, subject: str, concern: Concern, event: Event) -> None:
+        now, told = self._situation.now, self.open.get(subject)
+        key = told.key if told else f"floodline-{subject}-{int(now)}"
+        self.open[subject] = new_alert(concern, event, key, now, told.opened if told else None)
+        if self._destination.follow_ups or event in ("open", "reminder"):
+            self.alerts.append(self.open[subject])
+
+    def _close(self, subject: str, concern: Concern) -> None:
+        self._tell(subject, concern, "close")
+        del self.open[subject]
+
+    def _about(self, incident: Incident, prefix: str = "") -> Concern:
+        finding = incident.finding
+        return Concern(
+            kind=finding.kind,
+            level=finding.level,
+            summary=prefix + headline(finding),
+            service=finding.service,
+            target=finding.target or None,
+            url=self._link(f"incidents/{incident.id}"),
+            incident=incident_summary(incident, self._situation.now),
+        )
+
+    def _link(self, path: str) -> str | None:
+        return f"{self._settings.page_url.rstrip('/')}/{path}" if self._settings.page_url else None
+
+
+def _agents_concern(agents: dict[str, str], summary: str, url: str | None) -> Concern:
+    names = _some(sorted(agents))
+    return Concern(kind="silent-agents", level="high", summary=summary.format(names=names), url=url, agents=agents)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

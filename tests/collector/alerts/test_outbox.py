@@ -1,0 +1,143 @@
+"""The stored outbox, and delivery from it."""
+
+import asyncio
+import subprocess
+import time
+from contextlib import suppress
+
+import apprise
+import httpx
+import pytest
+
+from floodline_collector.alerts.alert import Concern
+from floodline_collector.alerts.outbox import Planner, deliver_due
+from floodline_collector.alerts.planning import new_alert
+from floodline_collector.alerts.sending import NotDelivered, apprise_url, send
+from floodline_collector.alerts.settings import AlertSettings, Destination
+from floodline_collector.services import Service
+from floodline_common.times import DAY
+from support.alerting import eventually, finding, receiver
+from support.needs import needs_programs
+from support.postgres import free_port
+
+CONCERN = Concern(kind="attack", level="high", summary="SYN flood", service="shop")
+
+
+def queue(store, *messages):
+    alerts = [new_alert(CONCERN, event, key, 0) for event, key in messages]
+    assert store.alerts.queue("ops", alerts, {}, {}, time.time())
+
+
+def test_a_message_is_claimed_by_one_sender_and_a_close_waits_for_its_open(store):
+    queue(store, ("open", "a"), ("close", "a"), ("open", "b"))
+    first, second, third = (store.alerts.claim("ops", 0, until=10) for _ in range(3))
+    assert (first.alert.key, second.alert.key, third) == ("a", "b", None)
+    # Its sender died, so the claim runs out.
+    assert store.alerts.claim("ops", 10, until=20).alert == first.alert
+    store.alerts.mark_failed(first, "no", retry_at=time.time() + DAY)
+    assert store.alerts.claim("ops", 0, until=10).alert.event == "close"
+    assert store.alerts.latest(3)[0].state == "given up"
+
+
+def test_two_collectors_that_plan_at_once_queue_once(store):
+    alert = new_alert(CONCERN, "open", "a", 0)
+    assert [store.alerts.queue("ops", [alert], {}, {"incident-1": alert}, 0) for _ in range(2)] == [True, False]
+    assert store.alerts.waiting() == {"ops": 1}
+
+
+def test_a_webhook_that_was_down_gets_everything_in_order(store, monkeypatch):
+    monkeypatch.setattr("floodline_collector.alerts.outbox.retry_delay", lambda failures: 0)
+    queue(store, ("open", "a"), ("close", "a"))
+    with receiver() as webhook:
+        destination = Destination(name="ops", webhook=webhook.url, headers={"Authorization": "Bearer t"})
+        webhook.status = 503
+        asyncio.run(deliver_due(store, destination))
+        assert store.alerts.latest(2)[0].problem == "it answered 503 Service Unavailable"
+        webhook.status = 200
+        for _ in range(2):
+            asyncio.run(deliver_due(store, destination))
+    assert [(document["version"], document["event"]) for document in webhook.documents] == [(1, "open"), (1, "close")]
+    assert webhook.headers[0]["Authorization"] == "Bearer t"
+
+
+def test_apprise_delivers():
+    with receiver() as chat:
+        destination = Destination(name="chat", apprise=chat.url.replace("http", "json"))
+        for event in ("open", "close"):
+            asyncio.run(send(destination, new_alert(CONCERN, event, "a", 0), 0))
+    assert [(document["title"], document["message"], document["type"]) for document in chat.documents] == [
+        ("Floodline: High: attack on shop", "SYN flood", "failure"),
+        ("Floodline: Over: attack on shop", "SYN flood", "success"),
+    ]
+
+
+@pytest.mark.parametrize(("channel", "scheme"), [("webhook", "http"), ("alertmanager", "http"), ("apprise", "json")])
+def test_a_failure_does_not_repeat_the_url(channel, scheme, caplog):
+    destination = Destination(name="ops", **{channel: f"{scheme}://me:t0ken@127.0.0.1:{free_port()}/t0ken"})
+    with pytest.raises(NotDelivered) as caught:
+        asyncio.run(send(destination, new_alert(CONCERN, "open", "a", 0), 0))
+    assert str(caught.value) and "t0ken" not in str(caught.value) + caplog.text + repr(destination)
+
+
+@pytest.mark.parametrize(
+    ("url", "attribute"),
+    [
+        ("pagerduty://integration@key?region=eu", "dedup"),
+        ("goalerts://127.0.0.1/ab12cd34-ab12-4c5d-8e9f-0123456789ab", "dedup"),
+        ("opsgenie://key", "alias"),
+        ("victorops://route@key", "entity_id"),
+    ],
+)
+def test_a_pager_gets_the_alerts_key(url, attribute):
+    pager = apprise.Apprise.instantiate(apprise_url(Destination(name="pager", apprise=url), "floodline-7"))
+    assert (getattr(pager, attribute), pager.action) == ("floodline-7", "map")
+
+
+@pytest.fixture
+def alertmanager(tmp_path):
+    (tmp_path / "config.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    address = f"127.0.0.1:{free_port()}"
+    options = ["--config.file=config.yml", "--storage.path=data", "--cluster.listen-address="]
+    command = ["prometheus-alertmanager", *options, f"--web.listen-address={address}"]
+
+    def is_ready():
+        with suppress(httpx.HTTPError):
+            return httpx.get(f"http://{address}/-/ready").is_success
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(is_ready)
+            yield f"http://{address}"
+        finally:
+            process.kill()
+
+
+@needs_programs("prometheus-alertmanager")
+def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmanager):
+    destination = {"name": "ops", "alertmanager": alertmanager, "labels": {"team": "noc"}}
+    settings = AlertSettings(destination=[destination], page_url="https://floodline.example.net")
+
+    def firing(now):
+        Planner(store, settings, [Service()], now).queue_alerts(now)
+        asyncio.run(deliver_due(store, settings.destination[0]))
+        assert store.alerts.waiting() == {}
+        return httpx.get(f"{alertmanager}/api/v2/alerts").json()
+
+    start = time.time() - 120
+    overload = store.incidents.add(finding(start, kind="overload", target="web1"), True, start)
+    [opened] = firing(start)
+    assert opened["labels"] | {"key": ""} == {
+        "alertname": "FloodlineIncident",
+        "service": "default",
+        "team": "noc",
+        "key": "",
+    }
+    attack = store.incidents.add(finding(start, severity=80), True, start)
+    store.incidents.set_explained_by(overload, attack, start)
+    [escalated] = firing(start + 1)
+    assert (escalated["fingerprint"], escalated["annotations"]["level"]) == (opened["fingerprint"], "critical")
+    assert escalated["generatorURL"] == f"https://floodline.example.net/incidents/{attack}"
+    [reminded] = firing(start + 100)
+    assert reminded["endsAt"] > escalated["endsAt"]
+    store.incidents.close(attack, start)
+    assert firing(start + 110) == []

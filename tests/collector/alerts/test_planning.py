@@ -1,0 +1,177 @@
+"""What gets queued, as the stored incidents and agents change."""
+
+from dataclasses import replace
+
+import pytest
+
+from floodline_collector import actions
+from floodline_collector.alerts.ban import Ban
+from floodline_collector.alerts.outbox import Planner
+from floodline_collector.alerts.settings import AlertSettings
+from floodline_collector.fusion.findings import SymptomLine
+from floodline_collector.services import Service
+from floodline_collector.store.agents import Contact
+from support.alerting import finding
+
+NOW = 1_800_000_000.0
+WEBHOOK = {"webhook": "http://127.0.0.1:9"}
+SERVICES = (Service(),)
+
+
+@pytest.fixture
+def plan(store):
+    """Plans as a collector that has been up since `up_since`, and returns the alerts that this added."""
+
+    def run(now=NOW, services=SERVICES, up_since=0, channel=WEBHOOK, **options):
+        settings = AlertSettings(destination=[{"name": "on call", **channel, **options}])
+        before = len(store.alerts.latest(1000))
+        Planner(store, settings, services, up_since).queue_alerts(now)
+        return [message.alert for message in store.alerts.latest(1000)[before:]]
+
+    return run
+
+
+def events(alerts):
+    return [alert.event for alert in alerts]
+
+
+def revise(store, number, **changes):
+    store.incidents.revise(replace(store.incidents.get(number), finding=finding(NOW, **changes)), NOW)
+
+
+def hear(store, **times):
+    for name in times:
+        if store.agents.get(name) is None:
+            store.agents.enrol(name, name, NOW * 2, 0)
+    store.agents.record_contacts([Contact(name, "e", "", "c", time, False) for name, time in times.items()])
+
+
+def test_an_attack_opens_escalates_and_closes_once_under_one_key(store, plan):
+    number = store.incidents.add(finding(NOW), True, NOW)
+    alerts = plan() + plan()
+    revise(store, number, severity=49)
+    alerts += plan()
+    revise(store, number, severity=80)
+    alerts += plan() + plan()
+    store.incidents.close(number, NOW)
+    alerts += plan() + plan()
+    assert [(a.event, a.level) for a in alerts] == [
+        ("open", "medium"),
+        ("escalation", "critical"),
+        ("close", "critical"),
+    ]
+    assert len({alert.key for alert in alerts}) == 1
+    assert alerts[0].summary.startswith("SYN flood on 203.0.113.10")
+
+
+def test_backlog_and_posts_alone_do_not_page(store, plan):
+    store.incidents.add(finding(NOW - 3600), False, NOW)
+    store.incidents.add(finding(NOW, kind="outage", target=""), True, NOW)
+    assert plan() == []
+    assert [alert.kind for alert in plan(kinds=["outage", "attack"])] == ["outage"]
+
+
+@pytest.mark.parametrize(
+    ("option", "enough"),
+    [({"min_level": "High"}, {"severity": 50}), ({"min_duration": "1m"}, {"lasted": 60})],
+)
+def test_a_destination_waits_for_its_minimum(store, plan, option, enough):
+    number = store.incidents.add(finding(NOW), True, NOW)
+    # Staying open after a short burst does not count as lasting.
+    assert plan(NOW + 200, **option) == []
+    revise(store, number, **enough)
+    assert events(plan(**option)) == ["open"]
+
+
+def test_a_destination_hears_only_of_its_services(store, plan):
+    for service in ("shop", "mail"):
+        store.incidents.add(finding(NOW, service=service), True, NOW)
+    settings = AlertSettings(destination=[{"name": "shop", "services": ["shop"], **WEBHOOK}])
+    Planner(store, settings, [], 0).queue_alerts(NOW)
+    assert [message.alert.service for message in store.alerts.latest(9)] == ["shop"]
+
+
+def test_an_overload_that_proves_to_be_an_attack_stays_one_page(store, plan):
+    overload = store.incidents.add(finding(NOW, kind="overload", target="web1"), True, NOW)
+    [first] = plan()
+    attack = store.incidents.add(finding(NOW), True, NOW)
+    store.incidents.set_explained_by(overload, attack, NOW)
+    [second] = plan() + plan()
+    assert (second.event, second.kind, second.key) == ("escalation", "attack", first.key)
+
+
+@pytest.mark.parametrize(("channel", "expected"), [(WEBHOOK, ["close"]), ({"apprise": "json://127.0.0.1:9"}, [])])
+def test_of_two_merged_pages_one_is_resolved_quietly(store, plan, channel, expected):
+    first, second = (store.incidents.add(finding(NOW), True, NOW) for _ in range(2))
+    plan(channel=channel)
+    store.incidents.join(second, first, NOW)
+    assert events(plan(channel=channel)) == expected
+    assert list(store.alerts.open_at("on call")) == [f"incident-{first}"]
+
+
+def test_a_silence_holds_back_pages_until_it_ends_but_no_close(store, plan):
+    earlier = store.incidents.add(finding(NOW), True, NOW)
+    plan()
+    store.alerts.silence("default", NOW + 60)
+    store.incidents.add(finding(NOW, target="2001:db8::1"), True, NOW)
+    actions.mark_false_alarm(store, store.incidents.get(earlier), NOW)
+    [close] = plan()
+    assert close.summary.startswith("False alarm")
+    assert [(alert.event, alert.target) for alert in plan(NOW + 61)] == [("open", "2001:db8::1")]
+
+
+def test_a_phone_rings_once(store, plan):
+    number = store.incidents.add(finding(NOW), True, NOW)
+    alerts = plan(follow_ups=False)
+    revise(store, number, severity=80)
+    alerts += plan(follow_ups=False)
+    store.incidents.close(number, NOW)
+    assert events(alerts + plan(follow_ups=False)) == ["open"]
+
+
+def test_agents_lost_together_make_one_alert_and_mask_no_later_loss(store, plan):
+    hear(store, edge1=NOW - 29, edge2=NOW - 1, web=NOW + 80)
+    assert plan(NOW + 85) == []
+    [lost] = plan(NOW + 95) + plan(NOW + 130)
+    assert sorted(lost.agents) == ["edge1", "edge2"]
+    [later] = plan(NOW + 201)
+    assert (list(later.agents), later.key == lost.key) == (["web"], False)
+    hear(store, edge1=NOW + 210)
+    assert plan(NOW + 211) == []
+    store.agents.revoke("edge2", NOW)
+    assert [(alert.event, alert.key) for alert in plan(NOW + 212)] == [("close", lost.key)]
+
+
+def test_the_collectors_own_downtime_and_a_silenced_service_raise_no_silent_agent(store, plan):
+    hear(store, shop1=NOW - 3600)
+    services = [Service(name="shop", agents=["shop*"]), Service()]
+    assert plan(up_since=NOW - 60) == []
+    store.alerts.silence("shop", NOW + 1)
+    assert plan(services=services) == []
+    assert events(plan(NOW + 2, services=services)) == ["open"]
+
+
+def test_a_failing_hook_alerts_through_a_silence(store, plan):
+    store.alerts.silence("default", NOW + 60)
+    store.bans.add(Ban("203.0.113.9", NOW, NOW + 60, problem="ban exited with status 3"))
+    [alert] = plan() + plan()
+    assert alert.summary == "The ban hook fails for 203.0.113.9: ban exited with status 3"
+    store.bans.mark_placed(store.bans.live()[0])
+    assert events(plan()) == ["close"]
+
+
+def test_alertmanager_is_reminded_without_a_pile_up(store, plan):
+    channel = {"alertmanager": "http://127.0.0.1:9"}
+    store.incidents.add(finding(NOW), True, NOW)
+    plan(channel=channel)
+    store.alerts.mark_sent(store.alerts.claim("on call", NOW, NOW + 1))
+    assert [events(plan(NOW + later, channel=channel)) for later in (30, 61, 200)] == [[], ["reminder"], []]
+
+
+def test_a_strangers_text_mentions_nobody(store, plan):
+    host = "<!channel> @everyone [x](https://example.org)\x1b[2J"
+    line = SymptomLine(host=host, program="", template="", example="", count=1)
+    store.incidents.add(finding(NOW, symptoms=(line,)), True, NOW)
+    [alert] = plan()
+    assert "everyone" in alert.summary
+    assert not [piece for piece in ("<", "@", "](", "://", "\x1b") if piece in alert.summary]

@@ -1,0 +1,86 @@
+"""Stand-ins for what alerts and bans reach, and incidents to set them off."""
+
+import json
+import shlex
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from floodline_collector.fusion.findings import Finding, Parts, Traffic
+
+VICTIM = "203.0.113.10"
+
+
+def finding(end, *, lasted=10, kind="attack", target=VICTIM, severity=30, rate=50_000, **more):
+    traffic = Traffic(packets_per_second=rate, bits_per_second=rate * 480) if kind == "attack" else None
+    fields = {"service": "default", "vectors": ("syn-flood",) if traffic else (), "traffic": traffic, **more}
+    start = end - lasted
+    return Finding(
+        kind=kind, target=target, start=start, detected=start, end=end, severity=severity, parts=Parts(), **fields
+    )
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+@dataclass
+class Receiver:
+    url: str = ""
+    status: int = 200
+    # Only what it accepted.
+    documents: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+    refusals: int = 0
+
+
+@contextmanager
+def receiver():
+    """A web server on loopback that takes JSON."""
+    state = Receiver()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            document, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), state.status
+            if status == 200:
+                state.headers.append(self.headers)
+                state.documents.append(document)
+            else:
+                state.refusals += 1
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        state.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield state
+        finally:
+            server.shutdown()
+
+
+class Hook:
+    """A ban script that writes down its calls, and fails while `broken` exists."""
+
+    def __init__(self, folder):
+        self.path, self.broken, self.input, self._calls = (folder / n for n in ("hook", "broken", "input", "calls"))
+        self._calls.touch()
+        self.path.write_text(
+            f"#!/bin/sh\ncd {shlex.quote(str(folder))}\n"
+            "if [ -e broken ]; then echo 'no route to the router' >&2; exit 3; fi\n"
+            'cat >> input\necho "$@" >> calls\n'
+        )
+        self.path.chmod(0o755)
+
+    @property
+    def calls(self):
+        return self._calls.read_text().splitlines()
