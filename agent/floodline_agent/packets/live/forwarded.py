@@ -13,7 +13,7 @@ _SOURCES, _DESTINATIONS = 0, 1
 
 
 class Forwarded:
-    """Tells such a second sight from a packet that came from a guest or an unwatched interface, and was not seen before.
+    """Tells such a second sight from the first sight of a packet that a guest or an unwatched interface sent.
 
     Under sampling, the two sights of one packet are seldom both kept. So it goes by addresses: a packet was seen
     before if packets from its source, or to its destination, have lately arrived.

@@ -48,3 +48,12 @@ def capacity(link: Link, links: Sequence[Link]) -> float:
     bonded = any(other.index == link.master and other.kind in ("bond", "team") for other in links)
     members = [other for other in links if other.master == link.master] if bonded else [link]
     return sum(member.bits_per_second() for member in members if member.up)
+
+
+def describe_protected(protect: Sequence[object], own: Sequence[Address]) -> str:
+    return some_of(protect) or (f"its own addresses ({some_of(own)})" if own else "every destination")
+
+
+def some_of(things: Sequence[object], shown: int = 8) -> str:
+    more = len(things) - shown
+    return ", ".join(map(str, things[:shown])) + (f" and {more:,} more" if more > 0 else "")

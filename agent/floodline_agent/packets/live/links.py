@@ -10,10 +10,16 @@ from pathlib import Path
 _GET_LINKS, _GET_ADDRESSES, _DUMP_REQUEST, _ERROR, _DONE = 18, 22, 0x301, 2, 3
 _LINK_AND_ADDRESS_EVENTS = 0x1 | 0x10 | 0x100
 _NAME, _MTU, _PARENT, _MASTER, _INFO, _OTHER_NAMESPACE = 3, 4, 5, 10, 18, 37
-_KIND = 1
+_XDP = 43
+_KIND, _XDP_ATTACHED = 1, 2
 _PEER_ADDRESS, _LOCAL_ADDRESS = 1, 2
 _UP, _LOOPBACK, _CARRIER = 0x1, 0x8, 0x10000
 _MESSAGE = struct.Struct("=IHHII")
+
+ROUTER_ADVICE = (
+    "this machine forwards packets, but only its own addresses are protected:"
+    " list the networks that it routes under [packets] protect"
+)
 
 Address = IPv4Address | IPv6Address
 
@@ -32,6 +38,7 @@ class Link:
     parent: int = 0
     # Its other end is in another network namespace, as with a container's interface.
     leads_elsewhere: bool = False
+    has_xdp_program: bool = False
     addresses: list[Address] = field(default_factory=list)
 
     @property
@@ -69,6 +76,7 @@ def read_links() -> list[Link]:
             master=master,
             parent=0 if elsewhere or kind == "veth" or parent == index else parent,
             leads_elsewhere=elsewhere,
+            has_xdp_program=any(_attributes(found.get(_XDP, b"")).get(_XDP_ATTACHED, b"")),
         )
     for message in _dump(_GET_ADDRESSES, 8):
         family, index = struct.unpack_from("=B3xI", message)

@@ -61,10 +61,6 @@ class LiveCapture:
             raise
 
     @property
-    def is_up(self) -> bool:
-        return self._ring is not None and any(link.up for link in self.watched)
-
-    @property
     def link_bits_per_second(self) -> float:
         """The capacity of the busiest interface's link; 0 where it is not known."""
         if self._settings.link_megabits:

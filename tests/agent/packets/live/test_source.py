@@ -1,11 +1,11 @@
 """The real ring, on test hosts."""
 
 import fcntl
+import os
 import socket
 import struct
 import time
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,11 +112,12 @@ def test_stacked_vlan_tags(stack):
 def test_an_interface_without_a_link_header(stack):
     host = stack.enter_context(Host())
     with host.entered():
-        tun = stack.enter_context(Path("/dev/net/tun").open("r+b", buffering=0))
+        tun = os.open("/dev/net/tun", os.O_RDWR)
+        stack.callback(os.close, tun)
         fcntl.ioctl(tun, 0x400454CA, struct.pack("16sH22x", b"tun0", 0x1001))
     host.ip("link set tun0 up")
     capture = watch(stack, host, interfaces=["tun0"])
-    tun.write(bytes(IP(src=CLIENT[4], dst=SERVER[4]) / UDP(dport=PORT) / b"ping"))
+    os.write(tun, bytes(IP(src=CLIENT[4], dst=SERVER[4]) / UDP(dport=PORT) / b"ping"))
     assert [(row.src, row.length) for row in rows_of(seen(capture, 1))] == [(CLIENT[4], 32)]
 
 
@@ -186,7 +187,6 @@ def test_capture_resumes_after_a_link_goes_down_or_is_made_anew(stack):
     ]:
         near.ip(breakage)
         follow(near, capture, problem)
-        assert not capture.is_up
         repair()
         follow(near, capture, "")
         send(far, SERVER[4], 5)

@@ -1,0 +1,70 @@
+"""The agent's config file."""
+
+import os
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+
+from pydantic import Field
+
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.networks_list import read_networks
+from floodline_agent.packets.live.settings import CaptureSettings
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.uplink.settings import UplinkSettings
+from floodline_agent.vote import VoteSettings
+from floodline_common.errors import FloodlineError
+from floodline_common.settings import Section, load_settings
+
+SYSTEM_CONFIG = Path("/etc/floodline/agent.toml")
+
+
+def _own_state_dir() -> Path:
+    user_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return Path(os.environ.get("STATE_DIRECTORY") or user_state / "floodline-agent")
+
+
+class AgentPacketSettings(PacketSettings):
+    # Files with one network a line, such as FastNetMon's networks_list and networks_whitelist.
+    protect_files: tuple[Path, ...] = ()
+    allow_sources_files: tuple[Path, ...] = ()
+    allow_targets_files: tuple[Path, ...] = ()
+
+
+class AgentLogSettings(LogSettings):
+    # Off, no log is read and DistilBERT is not loaded.
+    enabled: bool = True
+
+
+class AgentSettings(Section):
+    # The key, the spool, log cursors and what was learnt about each target.
+    state_dir: Path = Field(default_factory=_own_state_dir)
+    # A folder of retrained models. Those that it lacks are the shipped ones.
+    models: Path | None = None
+    capture: CaptureSettings = CaptureSettings()
+    packets: AgentPacketSettings = AgentPacketSettings()
+    flows: FlowSettings = FlowSettings()
+    logs: AgentLogSettings = AgentLogSettings()
+    vote: VoteSettings = VoteSettings()
+    uplink: UplinkSettings = UplinkSettings()
+
+
+def load_agent_settings(config: Path | None) -> AgentSettings:
+    """From `config`, or else the system's file if there is one. The networks in the files that it names are added."""
+    if config is None and os.access(SYSTEM_CONFIG, os.F_OK):
+        config = SYSTEM_CONFIG
+    settings = load_settings(AgentSettings, config)
+    if config is None:
+        return settings
+    lists: dict[str, tuple[IPv4Network | IPv6Network, ...]] = {}
+    mistakes = []
+    for key in ("protect", "allow_sources", "allow_targets"):
+        lists[key] = getattr(settings.packets, key)
+        for path in getattr(settings.packets, f"{key}_files"):
+            try:
+                lists[key] += tuple(read_networks(config.parent / path))
+            except FloodlineError as error:
+                mistakes.append(f"packets.{key}_files: {error}")
+    if mistakes:
+        raise FloodlineError(f"{config}: {'; '.join(mistakes)}")
+    return settings.model_copy(update={"packets": settings.packets.model_copy(update=lists)})
