@@ -1,0 +1,156 @@
+"""What `floodline-agent check` tests. Each check leaves a running agent undisturbed."""
+
+import ctypes
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from floodline_agent.packets.live.interfaces import capacity, choose, describe_protected, own_addresses, some_of
+from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets, read_links
+from floodline_agent.packets.live.offloads import merging_offloads
+from floodline_agent.packets.live.ring import Ring, kernel_tells_segment_sizes
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.settings import AgentSettings
+from floodline_agent.uplink.probe import probe_collectors
+from floodline_common.errors import FloodlineError
+from floodline_common.text import format_bit_rate
+
+CLOCK_TOLERANCE = 1.0
+_CLOCK_UNSYNCHRONISED = 5
+_SET_THE_CLOCK = "turn on time synchronisation, for example with `timedatectl set-ntp true`"
+
+Outcome = Literal["ok", "warning", "failed"]
+Results = Iterator[tuple[Outcome, str]]
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    outcome: Outcome
+    # For a warning or a failure: the cause, and how to mend it.
+    message: str
+
+
+def run_checks(settings: AgentSettings) -> Iterator[Result]:
+    capturing, reading_logs = settings.capture.enabled, settings.logs.enabled
+    checks: list[tuple[str, bool, Callable[[AgentSettings], Results]]] = [
+        ("state", True, _state),
+        ("capture", capturing, _capture),
+        ("networks", capturing, _networks),
+        ("offloads", capturing, _offloads),
+        ("models", True, _forests),
+        ("logs", reading_logs, _logs),
+        ("clock", True, _clock),
+        ("collector", True, _collectors),
+    ]
+    for name, wanted, check in checks:
+        try:
+            for outcome, message in check(settings) if wanted else ():
+                yield Result(name, outcome, message)
+        except (FloodlineError, OSError) as error:
+            yield Result(name, "failed", str(error))
+
+
+def _state(settings: AgentSettings) -> Results:
+    folder = settings.state_dir.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        yield "ok", f"{folder} can be written"
+    else:
+        yield "failed", f"{folder} cannot be written: run as its owner or with sudo, or set state_dir"
+
+
+def _capture(settings: AgentSettings) -> Results:
+    links, names = read_links(), settings.capture.interfaces
+    present, watched = [link.name for link in links], choose(links, names)
+    for name in names:
+        if name not in present:
+            yield "failed", f"there is no interface {name}: set [capture] interfaces to some of {some_of(present)}"
+        elif all(link.name != name for link in watched):
+            yield "ok", f"{name} is left out, since its packets are seen on an interface under it"
+    if watched:
+        Ring(watched, [], megabytes=1, sampling=65536).close()
+    for link in watched:
+        speed = (settings.capture.link_megabits or 0) * 1e6 or capacity(link, links)
+        if not link.up:
+            yield "warning", f"{link.name} is down: check its cable, or run `ip link set {link.name} up`"
+        elif speed:
+            yield "ok", f"{link.name} can be captured; its link carries {format_bit_rate(speed)}"
+        else:
+            yield "ok", f"{link.name} can be captured; to have a full link noticed, set [capture] link_megabits"
+
+
+def _networks(settings: AgentSettings) -> Results:
+    links = read_links()
+    own = own_addresses(links, choose(links, settings.capture.interfaces))
+    yield "ok", f"protecting {describe_protected(settings.packets.protect, own)}"
+    if not settings.packets.protect and forwards_packets():
+        yield "warning", ROUTER_ADVICE
+
+
+def _offloads(settings: AgentSettings) -> Results:
+    for link in choose(read_links(), settings.capture.interfaces):
+        merging = merging_offloads(link.name)
+        if link.has_xdp_program:
+            yield "warning", f"{link.name} has an XDP program, and what it drops is not seen: add flow exports"
+        if "lro" in merging:
+            yield (
+                "warning",
+                f"{link.name} merges packets in hardware, so counts are rough: `ethtool -K {link.name} lro off`",
+            )
+        elif merging:
+            counted = (
+                "as the packets" if kernel_tells_segment_sizes() else "(TCP only, before Linux 6.2) as the packets"
+            )
+            yield "ok", f"{link.name} has {', '.join(merging)} on; merged frames are counted {counted} in them"
+        else:
+            yield "ok", f"{link.name} merges no packets"
+
+
+def _forests(settings: AgentSettings) -> Results:
+    versions = PacketWitness(settings.packets, models=settings.models).model_versions
+    yield "ok", ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _logs(settings: AgentSettings) -> Results:
+    from floodline_agent.logs import LogWatcher
+
+    # A running agent holds the syslog port, and its cursors must not move.
+    local = settings.logs.model_copy(update={"syslog": None})
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(LogWatcher(local, Path(scratch), list, settings.models)) as watcher,
+    ):
+        for _ in range(4):
+            watcher.poll(time.time())
+            time.sleep(0.25)
+        yield "ok", ", ".join(f"model {name} {version}" for name, version in watcher.model_versions.items())
+        for source in watcher.health(time.time()):
+            named = source.name if source.kind in source.name else f"{source.kind} {source.name}"
+            yield ("failed", f"{named}: {source.problem}") if source.problem else ("ok", f"{named} can be read")
+
+
+def _clock(settings: AgentSettings) -> Results:
+    # With no mode set in it, a struct timex only reads.
+    if ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)) == _CLOCK_UNSYNCHRONISED:
+        yield "warning", f"the clock is not synchronised: {_SET_THE_CLOCK}"
+    else:
+        yield "ok", "the clock is synchronised"
+
+
+def _collectors(settings: AgentSettings) -> Results:
+    probes = probe_collectors(settings.uplink, settings.state_dir)
+    for probe in probes:
+        if probe.problem:
+            yield "failed" if all(one.problem for one in probes) else "warning", f"{probe.address}: {probe.problem}"
+            continue
+        yield "ok", f"{probe.address} takes this agent as {probe.name}, {probe.round_trip * 1000:.0f} ms away"
+        if abs(probe.clock_offset) > CLOCK_TOLERANCE:
+            side = "behind" if probe.clock_offset > 0 else "ahead of"
+            offset = f"this clock is {abs(probe.clock_offset):,.1f} s {side} that of {probe.address}"
+            yield "warning", f"{offset}, which corrects for it: {_SET_THE_CLOCK}"

@@ -1,0 +1,99 @@
+"""Plays capture files, and logs of the same time, as if they were happening now."""
+
+import heapq
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
+from pathlib import Path
+
+from floodline_agent.packets.capture import read_capture
+from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.upkeep import Upkeep
+from floodline_agent.runtime.worker import Status
+from floodline_agent.settings import AgentSettings
+from floodline_common.inputs import InputTally
+from floodline_common.text import count_of
+from floodline_proto.reports import MAX_SPAN
+from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.packets_pb2 import PacketEvidence
+from floodline_proto.v1.report_pb2 import SourceHealth
+
+LONGEST_SILENCE = 5
+"""Longer gaps are cut to this. Logs play from this long before the first packet to this long after the last."""
+
+Evidence = PacketEvidence | LogEvidence
+
+log = logging.getLogger(__name__)
+
+
+class Playback:
+    def __init__(self, settings: AgentSettings, reporter: Reporter, captures: Sequence[Path], logs: Sequence[Path]):
+        self._settings, self._reporter = settings, reporter
+        self._captures = [InputTally(path, "packets") for path in captures]
+        self._logs = [InputTally(path, "logs") for path in logs]
+        for path in (*captures, *logs):
+            path.stat()
+        self._witness = PacketWitness(settings.packets, models=settings.models)
+        self._upkeep = Upkeep(self._witness, reporter, None)
+        self._packets_end: float | None = None
+
+    def status(self) -> Status:
+        sources = [SourceHealth(kind="capture", name=str(one.path), skipped=one.skipped) for one in self._captures]
+        return Status(sources, self._witness.model_versions, self._witness.unmatched_share)
+
+    def pauses(self) -> Iterator[float]:
+        """Yields the seconds to wait each time that the files are ahead of the clock."""
+        shift, reached = 0.0, None
+        for evidence in self._evidence():
+            if reached is None or not -MAX_SPAN < evidence.start - reached <= LONGEST_SILENCE:
+                shift = time.time() + (0 if reached is None else LONGEST_SILENCE) - evidence.start
+                reached = evidence.start
+            reached = max(reached, evidence.end)
+            moved = _moved(evidence, shift)
+            while (ahead := moved.end - time.time()) > 0:
+                yield ahead
+            if isinstance(moved, PacketEvidence):
+                self._reporter.add(time.time(), packets=[moved])
+            else:
+                self._reporter.add(time.time(), logs=[moved])
+            self._upkeep.step()
+        for tally in (*self._captures, *self._logs):
+            played = count_of(tally.records, "frame" if tally.kind == "packets" else "line")
+            log.info("%s: %s", tally.path, "; ".join([f"{played}, {tally.skipped.total():,} skipped", *tally.notes]))
+
+    def _evidence(self) -> Iterator[Evidence]:
+        packets = self._packet_evidence()
+        if (first := next(packets, None)) is None:
+            return iter(())
+        streams: list[Iterator[Evidence]] = [chain([first], packets)]
+        if self._logs:
+            from floodline_agent.logs import read_logs
+
+            lines = read_logs(self._logs, self._settings.logs, near=first.start, models=self._settings.models)
+            streams.append(one for one in lines if one.start >= first.start - LONGEST_SILENCE)
+        merged = heapq.merge(*streams, key=lambda evidence: evidence.end)
+        return takewhile(lambda one: not self._packets_end or one.start <= self._packets_end + LONGEST_SILENCE, merged)
+
+    def _packet_evidence(self) -> Iterator[PacketEvidence]:
+        for tally in self._captures:
+            for packets in read_capture(tally, NetworkSet(self._settings.packets.protect)):
+                yield from self._witness.feed(packets)
+        yield from self._witness.finish()
+        self._packets_end = self._captures[-1].last
+
+
+def _moved(evidence: Evidence, shift: float) -> Evidence:
+    moved = type(evidence).FromString(evidence.SerializeToString())
+    moved.start += shift
+    moved.end += shift
+    if isinstance(moved, PacketEvidence):
+        for window in moved.targets:
+            if window.last_packet:
+                window.first_packet += shift
+                window.last_packet += shift
+    elif moved.lasting_since:
+        moved.lasting_since += shift
+    return moved

@@ -1,0 +1,82 @@
+"""Where the evidence of all threads meets: it is paced, voted on, logged and spooled."""
+
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from floodline_agent.pacing import Pacer
+from floodline_agent.runtime.journal import AttackJournal
+from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.settings import UplinkSettings
+from floodline_agent.vote import VoteSettings
+from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.packets_pb2 import PacketEvidence
+from floodline_proto.v1.report_pb2 import Exemption, Health, Report
+
+_HEALTH_WITH_EVIDENCE_PERIOD = 5
+
+
+class Reporter:
+    def __init__(self, uplink: UplinkSettings, vote: VoteSettings, state_dir: Path) -> None:
+        self.uplink = Uplink(uplink, state_dir, self._exempt)
+        # Both are replaced whole, never changed, so other threads may read them.
+        self.exemptions: list[Exemption] = []
+        self.attacked: list[str] = []
+        self._lock = threading.Lock()
+        self._vote = vote
+        self._pacer, self._flow_pacer = Pacer(vote), Pacer(vote)
+        self._journal = AttackJournal()
+        self._health: Health | None = None
+        self._health_sent = 0.0
+
+    def add(self, now: float, packets: Sequence[PacketEvidence] = (), logs: Sequence[LogEvidence] = ()) -> None:
+        """When this returns, all symptoms among `logs` are in the spool."""
+        with self._lock:
+            self._send(self._pacer.add(packets=packets, logs=logs, now=now))
+
+    def add_flows(self, watermark: float, packets: Sequence[PacketEvidence]) -> None:
+        with self._lock:
+            self._send(self._flow_pacer.add(packets=packets, now=watermark))
+
+    def set_health(self, health: Health) -> None:
+        """It goes along with the next evidence, or alone if it is news or nothing else has gone for long."""
+        with self._lock:
+            earlier, self._health, now = self._health, health, time.monotonic()
+            self._journal.expire(now)
+            self.attacked = self._journal.targets
+            if earlier is None or _gist(earlier) != _gist(health) or now - self._health_sent > QUIET_PERIOD + 2:
+                self._health_sent = now
+                self.uplink.send(Report(health=health))
+
+    def reconfigure(self, uplink: UplinkSettings, vote: VoteSettings) -> None:
+        self.uplink.reconfigure(uplink)
+        with self._lock:
+            if vote != self._vote:
+                self._flush()
+                self._vote, self._pacer, self._flow_pacer = vote, Pacer(vote), Pacer(vote)
+
+    def flush(self) -> None:
+        with self._lock:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._send(self._pacer.flush() + self._flow_pacer.flush())
+
+    def _exempt(self, exemptions: list[Exemption]) -> None:
+        self.exemptions = exemptions
+
+    def _send(self, reports: list[Report]) -> None:
+        for report in reports:
+            now = time.monotonic()
+            if self._health and now - self._health_sent >= _HEALTH_WITH_EVIDENCE_PERIOD:
+                self._health_sent = now
+                report.health.CopyFrom(self._health)
+            self.uplink.send(report)
+            self._journal.note(report, now)
+            self.attacked = self._journal.targets
+
+
+def _gist(health: Health) -> object:
+    return [(source.kind, source.name, bool(source.problem)) for source in health.sources], list(health.addresses)

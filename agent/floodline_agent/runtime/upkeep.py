@@ -1,0 +1,48 @@
+"""A packet witness in a running agent: it follows rulings and votes, and keeps what it learns across restarts."""
+
+import logging
+import time
+from pathlib import Path
+
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.runtime.reporter import Reporter
+from floodline_common.durable import write_secret
+from floodline_common.errors import FloodlineError
+from floodline_proto.v1.report_pb2 import Exemption
+
+SAVE_PERIOD = 300
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    """With no `state_file`, nothing is loaded or saved."""
+
+    def __init__(self, witness: PacketWitness, reporter: Reporter, state_file: Path | None) -> None:
+        self._witness, self._reporter, self._state_file = witness, reporter, state_file
+        self._exemptions: list[Exemption] = []
+        self._attacked: list[str] = []
+        self._saved = time.monotonic()
+        try:
+            if state_file and state_file.exists():
+                witness.load_state(state_file.read_bytes())
+        except (OSError, FloodlineError) as error:
+            log.warning("%s: %s; the usual traffic will be learnt anew", state_file, error)
+
+    def step(self) -> None:
+        exemptions, attacked = self._reporter.exemptions, self._reporter.attacked
+        if exemptions != self._exemptions:
+            self._witness.exempt(exemptions)
+        if attacked != self._attacked:
+            self._witness.freeze(attacked)
+        self._exemptions, self._attacked = exemptions, attacked
+        if time.monotonic() - self._saved >= SAVE_PERIOD:
+            self.save()
+
+    def save(self) -> None:
+        self._saved = time.monotonic()
+        try:
+            if self._state_file:
+                write_secret(self._state_file, self._witness.dump_state(), replace=True)
+        except OSError as error:
+            log.warning("%s: the usual traffic cannot be saved: %s", self._state_file, error.strerror)

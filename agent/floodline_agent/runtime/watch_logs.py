@@ -1,0 +1,37 @@
+"""The journal, log files, syslog and kernel counters."""
+
+import time
+from collections.abc import Callable
+
+from floodline_agent.logs import LogWatcher
+from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.worker import Status
+from floodline_agent.settings import AgentSettings
+
+POLL_PERIOD = 0.25
+COMMIT_PERIOD = 10
+
+
+class LogWatch:
+    def __init__(self, settings: AgentSettings, reporter: Reporter, speaks_for: Callable[[], list[str]]) -> None:
+        self._reporter = reporter
+        self._watcher = LogWatcher(settings.logs, settings.state_dir, speaks_for, settings.models)
+        self._committed = time.monotonic()
+
+    def step(self) -> float:
+        now = time.time()
+        evidence = self._watcher.poll(now)
+        self._reporter.add(now, logs=evidence)
+        # A crash must not report a symptom twice. Ordinary lines are only counted, so their cursor can wait.
+        if evidence and (any(one.symptoms for one in evidence) or time.monotonic() - self._committed >= COMMIT_PERIOD):
+            self._watcher.commit()
+            self._committed = time.monotonic()
+        return POLL_PERIOD
+
+    def status(self) -> Status:
+        return Status(self._watcher.health(time.time()), self._watcher.model_versions)
+
+    def close(self) -> None:
+        self._reporter.flush()
+        self._watcher.commit()
+        self._watcher.close()

@@ -1,0 +1,77 @@
+"""Live packets, judged as each tick ends."""
+
+import logging
+import time
+
+from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.packets.live.interfaces import describe_protected, some_of
+from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets
+from floodline_agent.packets.live.source import LiveCapture
+from floodline_agent.packets.witness import TICK, PacketWitness
+from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.upkeep import Upkeep
+from floodline_agent.runtime.worker import Status
+from floodline_agent.settings import AgentSettings
+from floodline_common.times import HOUR
+
+GLANCE_PERIOD = 0.04
+"""Between ticks, the ring is checked this often for a sudden flood. The default ring holds 0.04 s at 800,000 a second."""
+
+SETTLING = 0.002
+"""A packet is stamped a little before its slot is filled."""
+
+log = logging.getLogger(__name__)
+
+
+class PacketWatch:
+    def __init__(self, settings: AgentSettings, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._capture = capture = LiveCapture(settings.capture, NetworkSet(settings.packets.protect))
+        try:
+            self._witness = PacketWitness(settings.packets, own_addresses=capture.own_addresses, models=settings.models)
+        except BaseException:
+            capture.close()
+            raise
+        self._upkeep = Upkeep(self._witness, reporter, settings.state_dir / "usual-packets")
+        self._tick = 0.0
+        self._next_warning = time.monotonic() + 30
+        names = some_of([link.name for link in capture.watched]) or "no interface yet"
+        log.info(
+            "watching %s; protecting %s", names, describe_protected(settings.packets.protect, capture.own_addresses)
+        )
+        for source in capture.health():
+            if source.problem:
+                log.warning("%s: %s", source.name, source.problem)
+        if not settings.packets.protect and forwards_packets():
+            log.warning(ROUTER_ADVICE)
+
+    def step(self) -> float:
+        capture, witness = self._capture, self._witness
+        now = time.time() - SETTLING
+        new_tick = now // TICK != self._tick
+        if new_tick or capture.waiting() >= capture.worth_reading:
+            evidence = [evidence for packets in capture.read() for evidence in witness.feed(packets)]
+            if new_tick:
+                self._tick = now // TICK
+                evidence += witness.advance(now)
+            self._reporter.add(now, packets=evidence)
+        if new_tick:
+            self._upkeep.step()
+            witness.link_bits_per_second = capture.link_bits_per_second
+            if capture.follow_links():
+                witness.set_own_addresses(capture.own_addresses)
+        return max(0.0, min(GLANCE_PERIOD, (self._tick + 1) * TICK + SETTLING - time.time()))
+
+    def status(self) -> Status:
+        share, sources = self._witness.unmatched_share, self._capture.health()
+        busy = sum(source.records_per_second for source in sources) >= 100
+        if share > 0.5 and busy and time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + HOUR
+            log.warning(
+                "%.0f%% of packets match no protected network, and are not judged: see [packets] protect", share * 100
+            )
+        return Status(sources, self._witness.model_versions, share)
+
+    def close(self) -> None:
+        self._capture.close()
+        self._upkeep.save()

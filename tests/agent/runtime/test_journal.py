@@ -1,0 +1,18 @@
+from floodline_agent.runtime.journal import AttackJournal
+from support.fleet import attack_report, quiet_report
+
+
+def test_an_attack_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
+    journal = AttackJournal()
+    journal.note(quiet_report(1000), 0)
+    for second in range(400):
+        journal.note(attack_report(1000 + second), second)
+        journal.expire(second)
+    assert journal.targets == ["203.0.113.10"]
+    journal.expire(500)
+    assert journal.targets == []
+    assert caplog.messages == [
+        "attack on 203.0.113.10: syn-flood, 50,000 packets/s, 24.0 Mbit/s (forest A 0.99, forest B 0.99)",
+        "attack on 203.0.113.10 goes on: syn-flood, 50,000 packets/s, 24.0 Mbit/s (forest A 0.99, forest B 0.99)",
+        "attack on 203.0.113.10 is over: 7 min, at most 50,000 packets/s",
+    ]

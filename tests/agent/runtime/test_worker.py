@@ -1,0 +1,32 @@
+from floodline_agent.runtime import worker
+from floodline_agent.runtime.worker import Status, Worker
+from support.fleet import wait_for
+
+
+class Flaky:
+    broken, closed, steps = True, False, 0
+
+    def step(self):
+        self.steps += 1
+        if self.broken:
+            raise ValueError("no good")
+        return 0.01
+
+    def status(self):
+        return Status([])
+
+    def close(self):
+        self.closed = True
+
+
+def test_a_fault_shows_in_health_is_logged_once_and_is_outlived(monkeypatch, caplog):
+    monkeypatch.setattr(worker, "PAUSE_AFTER_FAULT", 0.01)
+    watch = Flaky()
+    running = Worker("logs", watch)
+    wait_for(lambda: watch.steps > 3)
+    assert [source.problem for source in running.status.sources] == ["ValueError: no good"]
+    watch.broken = False
+    wait_for(lambda: not running.status.sources)
+    running.stop()
+    assert watch.closed
+    assert len(caplog.records) == 1
