@@ -3,7 +3,6 @@
 import json
 import shlex
 import threading
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,14 +19,6 @@ def finding(end, *, lasted=10, kind="attack", target=VICTIM, severity=30, rate=5
     return Finding(
         kind=kind, target=target, start=start, detected=start, end=end, severity=severity, parts=Parts(), **fields
     )
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result
 
 
 @dataclass

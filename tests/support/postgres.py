@@ -4,12 +4,13 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 import uuid
 from pathlib import Path
+
+from support.waiting import free_port
 
 PASSWORD = "s3cret-of-the-tests"
 
@@ -18,11 +19,6 @@ def postgres_programs():
     """The folder of PostgreSQL's programs, which Debian keeps off the PATH, or None."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     return found and Path(found).resolve().parent
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class PostgresServer:

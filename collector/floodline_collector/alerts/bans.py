@@ -7,10 +7,10 @@ from collections import defaultdict
 from dataclasses import replace
 from ipaddress import ip_address
 
+from floodline_collector.alerts.attempts import retry_delay
 from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.ban_rules import Address, ban_for, is_heavy, is_never_banned, reason_to_withhold, victim
 from floodline_collector.alerts.hook import Action, run_hook
-from floodline_collector.alerts.outbox import retry_delay
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.incident import Incident
 from floodline_collector.store import Store

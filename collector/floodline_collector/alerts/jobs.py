@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from floodline_collector.alerts import bans
+from floodline_collector.alerts.attempts import finishing
 from floodline_collector.alerts.outbox import Planner, deliver_due
 from floodline_collector.alerts.settings import AlertSettings, BanSettings, Destination
 from floodline_collector.jobs import Job, Listener, Wakeup
@@ -65,7 +66,7 @@ async def _keep_bans(store: Store, settings: BanSettings, news: Listener) -> Non
                 running.pop(number).result()
             for ban in await asyncio.to_thread(bans.review, store, settings, time.time()):
                 if ban.id not in running:
-                    running[ban.id] = asyncio.create_task(bans.carry_out(store, settings, ban))
+                    running[ban.id] = asyncio.create_task(finishing(bans.carry_out(store, settings, ban)))
             await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)
     finally:
         for task in running.values():

@@ -6,23 +6,19 @@ import time
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from floodline_collector.alerts.attempts import finishing, retry_delay
 from floodline_collector.alerts.planning import Plan, Situation, Unheard, incident_ids
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.incident import Incident
 from floodline_collector.services import Service
 from floodline_collector.store import Store
-from floodline_common.times import MINUTE
 
 log = logging.getLogger(__name__)
 
 # A message whose sender died in mid-delivery is tried again after this long.
 _CLAIM = SEND_TIMEOUT + 2
 _AGENTS_PERIOD = 10
-
-
-def retry_delay(failures: int) -> float:
-    return float(min(2 ** min(failures - 1, 6), MINUTE))
 
 
 class Planner:
@@ -81,15 +77,24 @@ class Planner:
 
 async def deliver_due(store: Store, destination: Destination) -> None:
     """Try each message that is due. After a failure the rest wait for the next call."""
-    while message := await asyncio.to_thread(store.alerts.claim, destination.name, time.time(), time.time() + _CLAIM):
-        try:
-            await send(destination, message.alert, time.time())
-        except NotDelivered as error:
-            if str(error) != message.problem:
-                log.warning("an alert to %s was not delivered, and will be tried again: %s", destination.name, error)
-            retry_at = time.time() + retry_delay(message.attempts)
-            await asyncio.to_thread(store.alerts.mark_failed, message, str(error), retry_at)
-            return
-        await asyncio.to_thread(store.alerts.mark_sent, message)
-        if message.alert.event != "reminder":
-            log.info("alert sent to %s: %s", destination.name, message.alert.summary)
+    while await finishing(_deliver_next(store, destination)):
+        pass
+
+
+async def _deliver_next(store: Store, destination: Destination) -> bool:
+    now = time.time()
+    message = await asyncio.to_thread(store.alerts.claim, destination.name, now, now + _CLAIM)
+    if message is None:
+        return False
+    try:
+        await send(destination, message.alert, now)
+    except NotDelivered as error:
+        if str(error) != message.problem:
+            log.warning("an alert to %s was not delivered, and will be tried again: %s", destination.name, error)
+        retry_at = time.time() + retry_delay(message.attempts)
+        await asyncio.to_thread(store.alerts.mark_failed, message, str(error), retry_at)
+        return False
+    await asyncio.to_thread(store.alerts.mark_sent, message)
+    if message.alert.event != "reminder":
+        log.info("alert sent to %s: %s", destination.name, message.alert.summary)
+    return True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from floodline_collector.cli.options import service_names, with_settings, with_store
+from floodline_collector.cli.options import with_settings, with_store
 from floodline_common.commands import DURATION, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
@@ -89,6 +89,8 @@ def silence(settings: CollectorSettings, store: Store, service: str | None, dura
     """Hold back a SERVICE's alerts for a time. Incidents and bans go on."""
     if duration > _LONGEST_SILENCE:
         raise FloodlineError("--for: a silence lasts a year at most")
+    from floodline_collector.status import service_names
+
     [name, *others] = service_names(settings, store, service)
     if others:
         raise FloodlineError(f"name the service: {', '.join([name, *others])}")

@@ -38,6 +38,9 @@ class Store:
         self.signals = signals.Signals(database)
         self.timeline = timeline.Timeline(database)
 
+    def is_empty(self) -> bool:
+        return not any(self.database.query(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES)
+
     def claim_for_serving(self) -> None:
         """Refuses a second collector on one SQLite file."""
         self.database.claim_for_serving()

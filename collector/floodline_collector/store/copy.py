@@ -18,7 +18,7 @@ def copy_store(source: Store, target: Store, progress: Progress = no_progress) -
         total = sum(reader.query(f"SELECT count(*) FROM {table.name}")[0][0] for table in TABLES)
         # Begun only now: PostgreSQL ends a transaction that idles for as long as that count may take.
         writing.enter_context(writer.transaction(lock="copy"))
-        if any(writer.query(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES):
+        if not target.is_empty():
             raise FloodlineError(f"{writer.name}: it is not empty, so nothing was copied")
         copied = 0
         for table in TABLES:

@@ -17,7 +17,8 @@ from floodline_collector.services import Service
 from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
 from floodline_proto.v1.report_pb2 import Report
-from support.alerting import VICTIM, Hook, eventually, finding, receiver
+from support.alerting import VICTIM, Hook, finding, receiver
+from support.waiting import wait_for
 
 BAN, UNBAN = f"{VICTIM} incoming 50000 ban", f"{VICTIM} incoming 50000 unban"
 
@@ -174,9 +175,9 @@ def test_the_jobs_ban_and_tell_of_a_hook_that_fails(store, hook):
         hook.broken.touch()
         store.incidents.add(finding(time.time()), True, time.time())
         changed.ring()
-        await asyncio.to_thread(eventually, lambda: len(webhook.documents) == 2)
+        await asyncio.to_thread(wait_for, lambda: len(webhook.documents) == 2)
         hook.broken.unlink()
-        await asyncio.to_thread(eventually, lambda: len(webhook.documents) == 3)
+        await asyncio.to_thread(wait_for, lambda: len(webhook.documents) == 3)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -185,3 +186,19 @@ def test_the_jobs_ban_and_tell_of_a_hook_that_fails(store, hook):
         asyncio.run(scenario(webhook))
     told = [(document["kind"], document["event"]) for document in webhook.documents]
     assert (told, hook.calls) == ([("attack", "open"), ("ban-hook", "open"), ("ban-hook", "close")], [BAN])
+
+
+def test_a_reload_lets_a_running_hook_finish(store, hook, tmp_path, monkeypatch):
+    monkeypatch.setattr("floodline_collector.alerts.attempts._GRACE", 60)
+    hook.path.write_text(f"#!/bin/sh\ncd '{tmp_path}'\ntouch started\nsleep 0.3\n")
+    store.incidents.add(finding(time.time()), True, time.time())
+
+    async def scenario():
+        [job] = alert_jobs(store, AlertSettings(), armed(hook), [], Wakeup())
+        running = asyncio.create_task(job.run())
+        await asyncio.to_thread(wait_for, (tmp_path / "started").exists)
+        running.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(scenario())
+    assert [ban.placed for ban in store.bans.live()] == [True]

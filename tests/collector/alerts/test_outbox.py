@@ -16,9 +16,9 @@ from floodline_collector.alerts.sending import NotDelivered, apprise_url, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.services import Service
 from floodline_common.times import DAY
-from support.alerting import eventually, finding, receiver
+from support.alerting import finding, receiver
 from support.needs import needs_programs
-from support.postgres import free_port
+from support.waiting import free_port, wait_for
 
 CONCERN = Concern(kind="attack", level="high", summary="SYN flood", service="shop")
 
@@ -106,7 +106,7 @@ def alertmanager(tmp_path):
 
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
         try:
-            eventually(is_ready)
+            wait_for(is_ready)
             yield f"http://{address}"
         finally:
             process.kill()

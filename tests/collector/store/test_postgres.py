@@ -1,4 +1,3 @@
-import time
 import traceback
 from contextlib import closing, suppress
 
@@ -8,7 +7,8 @@ from floodline_collector.store import connect, open_store
 from floodline_collector.store.database import StoreUnavailable, Table
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
-from support.postgres import PASSWORD, free_port
+from support.postgres import PASSWORD
+from support.waiting import free_port, wait_for
 
 SAMPLES = Table("samples", {"time": float}, key=("time",), partition_by="time")
 ADD_SAMPLE = "INSERT INTO samples (time) VALUES (?)"
@@ -17,13 +17,6 @@ ADD_SAMPLE = "INSERT INTO samples (time) VALUES (?)"
 @pytest.fixture
 def store_location(postgres):
     return postgres.new_location()
-
-
-def eventually_held(lease):
-    deadline = time.monotonic() + 60
-    while not lease.held() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return lease.held()
 
 
 def test_partitions_are_made_on_demand_and_dropped_whole(store_location):
@@ -45,7 +38,7 @@ def test_a_lease_passes_on_when_its_collector_goes(store, store_location):
         assert other.database.lease("job").held()
         lease = store.database.lease("job")
         assert not lease.held()
-    assert eventually_held(lease)
+    assert wait_for(lease.held)
 
 
 def test_a_frozen_collector_loses_its_leases_and_learns_of_it(store, store_location, monkeypatch):
@@ -55,7 +48,7 @@ def test_a_frozen_collector_loses_its_leases_and_learns_of_it(store, store_locat
             frozen = other.database.lease("job")
             assert frozen.held()
         successor = store.database.lease("job")
-        assert eventually_held(successor)
+        assert wait_for(successor.held)
         successor.release()
         assert not frozen.held()
         assert frozen.held()
