@@ -68,10 +68,11 @@ def lane(store: Store, service: str, start: float, end: float) -> list[LaneDay]:
     counts = store.forecasts.counts(service, first, stop)
     outlooks = {day_number(outlook.issued) + 1: outlook for outlook in store.forecasts.between(service, start, end)}
     real, unsure = attack_days(store, service, first * DAY, stop * DAY)
-    return [
-        LaneDay(day * DAY, *counts.get(day, (None, None)), outlooks.get(day), day in real or day in unsure)
-        for day in sorted({*counts, *outlooks})
-    ]
+    days = []
+    for day in sorted({*counts, *outlooks}):
+        posts, negative = counts.get(day, (None, None))
+        days.append(LaneDay(day * DAY, posts, negative, outlooks.get(day), day in real or day in unsure))
+    return days
 
 
 def _unkept_days(store: Store, service: str, first: int, stop: int) -> Iterator[tuple[int, Day]]:

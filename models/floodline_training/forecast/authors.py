@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from floodline_collector.forecast.days import HISTORY_DAYS, Day, day_number, digest, history_before, words_of
+from floodline_collector.forecast.days import HISTORY_DAYS, Day, Words, day_number, digest, history_before, words_of
 from floodline_common.errors import FloodlineError
 from floodline_training.forecast.examples import Example, Split, posts_in, split_by_group
 
@@ -85,7 +85,7 @@ def without_confounds(data: AuthorsData, *, lead: int = 1, real_rarity: bool = F
     That search is negative.txt. positive.txt is a second search, for the attacks alone, so its rows betray the label.
     """
     groups = _groups(data.targets)
-    corpus = defaultdict(list)
+    corpus: dict[str, list[Words]] = defaultdict(list)
     examples: list[Example] = []
     for target, group in zip(data.targets, groups, strict=True):
         rows = [(day, text) for day, text in dict.fromkeys(target.negative) if "latest tweets" not in text.lower()]

@@ -18,8 +18,8 @@ from sklearn.svm import LinearSVC
 from floodline_collector.forecast.days import day_text
 from floodline_collector.forecast.inputs import Inputs
 from floodline_training.forecast.embeddings import valences
-from floodline_training.forecast.examples import Example, Scores, labels_of, undersample
-from floodline_training.forecast.fitting import Prepared
+from floodline_training.forecast.examples import Example, Scores, Split, labels_of, undersample
+from floodline_training.forecast.prepared import Prepared
 
 Method = Callable[[Prepared, int], Scores]
 """Takes the data and a seed."""
@@ -87,6 +87,13 @@ def _control(features: Callable[[Example], list[float]], data: Prepared, seed: i
     labels = labels_of(split.development)
     best = max(candidates, key=lambda model: average_precision_score(labels, model.predict_proba(development)[:, 1]))
     return np.asarray(best.predict_proba(test)[:, 1])
+
+
+def service_rates(split: Split) -> Scores:
+    """A control for a store with several services: words give the service away, and some are attacked more often."""
+    days = Counter(example.service for example in split.train)
+    attacks = Counter(example.service for example in split.train if example.attacked)
+    return np.array([attacks[example.service] / max(1, days[example.service]) for example in split.test])
 
 
 BASELINES: dict[str, Method] = {

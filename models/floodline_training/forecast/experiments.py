@@ -8,14 +8,18 @@ import numpy as np
 from floodline_training.forecast.authors import AuthorsData, as_published, without_confounds
 from floodline_training.forecast.baselines import BASELINES, CONTROLS, Method
 from floodline_training.forecast.examples import Scores, Split, split_by_time, with_shuffled_labels
-from floodline_training.forecast.fitting import Prepared, fit, predict, prepare
+from floodline_training.forecast.fitting import fit, predict
 from floodline_training.forecast.network import STREAMS, Design, as_the_product_trains
+from floodline_training.forecast.prepared import Prepared, prepare
 from floodline_training.forecast.scoring import Judge, interval, pooled
 from floodline_training.forecast.simulated import simulated_examples
+from floodline_training.forecast.training import train
 
 Say = Callable[[str], None]
 
 _SIMULATED_DAYS = range(18_000, 20_000)
+# About as short as a store can be and still have enough attacks.
+_SHORT_HISTORY = range(18_000, 18_750)
 
 
 def _network(design: Design, data: Prepared, seed: int) -> Scores:
@@ -53,6 +57,25 @@ def run_experiments(data: AuthorsData, seeds: int, say: Say) -> Iterator[str]:
         ("The same simulated posts, with the labels shuffled", with_shuffled_labels(planted, seed=0)),
     ):
         yield table(title, [split_by_time(examples)], _PRODUCT, seeds, say)
+    yield gate_table(2 * seeds, say)
+
+
+def gate_table(histories: int, say: Say) -> str:
+    lines = [
+        "### The gate, on short simulated histories",
+        "",
+        f"| {len(_SHORT_HISTORY)} days of posts | attacks in each | passed |",
+        "| --- | --- | --- |",
+    ]
+    for name, planted in (("hostility rises before attacks", True), ("hostility rises at random", False)):
+        attacks, passed = [], 0
+        for seed in range(histories):
+            say(f"The gate: {name} ({seed + 1} of {histories})")
+            examples = simulated_examples(_SHORT_HISTORY, seed, planted=planted)
+            attacks.append(sum(example.attacked for example in examples))
+            passed += not train([split_by_time(examples)], lambda _: None)[0].failures
+        lines.append(f"| {name} | {min(attacks)}–{max(attacks)} | {passed} of {histories} |")
+    return "\n".join(lines) + "\n"
 
 
 def table(title: str, splits: Sequence[Split], methods: dict[str, Method], seeds: int, say: Say) -> str:

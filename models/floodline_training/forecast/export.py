@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from floodline_collector.forecast.inputs import Inputs
 from floodline_training.forecast.examples import labels_of, weights_of
-from floodline_training.forecast.fitting import Prepared, predict
+from floodline_training.forecast.fitting import predict
 from floodline_training.forecast.network import Network
+from floodline_training.forecast.prepared import Prepared
 
 
 class Calibrated(nn.Module):

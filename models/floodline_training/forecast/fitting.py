@@ -2,39 +2,20 @@
 
 import copy
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from floodline_collector.forecast.inputs import Inputs, encode
-from floodline_training.forecast.embeddings import Embeddings, fit_embeddings
-from floodline_training.forecast.examples import Scores, Split, labels_of, undersample
+from floodline_collector.forecast.inputs import Inputs
+from floodline_training.forecast.examples import Scores, labels_of, undersample
 from floodline_training.forecast.network import Design, Network
+from floodline_training.forecast.prepared import Prepared
 
 _BATCH = 24
 _STEPS_PER_ROUND = 6
 _MAX_ROUNDS = 25
 _PATIENCE = 5
 _SCORING_BATCH = 256
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A split with what every model trained on it shares."""
-
-    split: Split
-    embeddings: Embeddings
-    train: Inputs
-    development: Inputs
-    test: Inputs
-
-
-def prepare(split: Split) -> Prepared:
-    embeddings = fit_embeddings(split.corpus)
-    parts = (split.train, split.development, split.test)
-    train, development, test = (encode([one.history for one in part], embeddings.vocabulary) for part in parts)
-    return Prepared(split, embeddings, train, development, test)
 
 
 def fit(design: Design, data: Prepared, seed: int) -> Network:

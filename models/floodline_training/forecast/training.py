@@ -12,15 +12,16 @@ from floodline_collector.forecast.records import ModelCard, PassedModel
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
-from floodline_training.forecast.baselines import CONTROLS
+from floodline_training.forecast.baselines import CONTROLS, service_rates
 from floodline_training.forecast.examples import Split, daily_examples, labels_of, split_by_time
 from floodline_training.forecast.export import Calibrated, to_onnx
-from floodline_training.forecast.fitting import Prepared, development_loss, fit, prepare
+from floodline_training.forecast.fitting import development_loss, fit
 from floodline_training.forecast.gate import Verdict, judge_model
 from floodline_training.forecast.network import STREAMS, as_the_product_trains
+from floodline_training.forecast.prepared import Prepared, prepare
 from floodline_training.forecast.scoring import pooled
 
-# 20 to train on, 8 to calibrate and 12 to judge by: with fewer, even a good model cannot be told from luck.
+# 20 to train on, 8 to calibrate and 12 to judge by. Even then the gate often cannot tell a good model from luck.
 MIN_ATTACKS = 40
 _MIN_DAYS_OF_EACH_KIND = 4
 # Fixed, so that nobody can draw again until luck passes the gate.
@@ -67,10 +68,13 @@ def train(splits: Sequence[Split], say: Callable[[str], None]) -> tuple[Verdict,
 
     held_out = [example for split in splits for example in split.test]
     scores = {name: pooled([fold[name] for fold in controls]) for name in CONTROLS}
+    # Several folds are split by service, so they measure the model on services that it has never seen.
+    services = None if len(splits) > 1 else tuple(sorted({example.service for example in held_out}))
+    if services and len(services) > 1:
+        scores["the service's name"] = service_rates(splits[0])
     verdict = judge_model(held_out, np.concatenate(forecasts), scores)
     if verdict.failures:
         return verdict, None
-    services = None if len(splits) > 1 else tuple(sorted({example.service for example in held_out}))
     card = ModelCard(checksum=hashlib.sha256(onnx).hexdigest(), stream=stream, services=services, skill=verdict.skill)
     return verdict, PassedModel(card=card, vocabulary=tuple(data.embeddings.vocabulary), onnx=onnx)
 

@@ -3,6 +3,7 @@ import pytest
 from floodline_collector.forecast.days import digest, word_code
 from floodline_common.errors import FloodlineError
 from floodline_training.forecast.authors import as_published, read_authors_data, without_confounds
+from floodline_training.forecast.baselines import service_rates
 from floodline_training.forecast.examples import daily_examples, posts_in, split_by_time
 
 
@@ -20,6 +21,14 @@ def test_a_store_is_judged_on_its_latest_attacks_and_their_posts_stay_unseen():
     assert [sum(example.attacked for example in part) for part in parts] == [20, 8, 12]
     assert split.train[-1].day < split.development[0].day <= split.development[-1].day < split.test[0].day
     assert set(split.corpus) == {(word_code("early"),)}
+
+
+def test_the_control_for_services_knows_which_is_attacked_more():
+    days = {day: digest(["post"]) for day in range(300)}
+    often, never = (daily_examples(*one, today=300) for one in (("shop", days, range(40, 300, 5)), ("mail", days, ())))
+    split = split_by_time(often + never)
+    rates = dict(zip((example.service for example in split.test), service_rates(split), strict=True))
+    assert rates == {"shop": pytest.approx(0.2, abs=0.03), "mail": 0}
 
 
 def test_the_published_split_is_the_authors(shared_data):

@@ -12,8 +12,9 @@ from floodline_collector.forecast.inputs import encode
 from floodline_collector.forecast.outlook import probabilities
 from floodline_training.forecast.examples import split_by_time, with_shuffled_labels
 from floodline_training.forecast.export import Calibrated, to_onnx
-from floodline_training.forecast.fitting import fit, predict, prepare
+from floodline_training.forecast.fitting import fit, predict
 from floodline_training.forecast.network import STREAMS, as_the_product_trains
+from floodline_training.forecast.prepared import prepare
 from floodline_training.forecast.scoring import Judge, interval
 from floodline_training.forecast.simulated import simulated_examples
 
