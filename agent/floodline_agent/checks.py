@@ -1,11 +1,12 @@
 """What `floodline-agent check` tests. Each check leaves a running agent undisturbed."""
 
 import ctypes
+import grp
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -123,6 +124,7 @@ def _logs(settings: AgentSettings) -> Results:
     # A running agent holds the syslog port, and its cursors must not move.
     local = settings.logs.model_copy(update={"syslog": None})
     with (
+        _as_owner_of(settings.state_dir),
         tempfile.TemporaryDirectory() as scratch,
         closing(LogWatcher(local, Path(scratch), list, settings.models)) as watcher,
     ):
@@ -133,6 +135,27 @@ def _logs(settings: AgentSettings) -> Results:
         for source in watcher.health(time.time()):
             named = source.name if source.kind in source.name else f"{source.kind} {source.name}"
             yield ("failed", f"{named}: {source.problem}") if source.problem else ("ok", f"{named} can be read")
+
+
+@contextmanager
+def _as_owner_of(state_dir: Path) -> Iterator[None]:
+    """Under sudo, what matters is what the service's user can read. Its unit adds the journal's group."""
+    if os.geteuid() != 0 or not state_dir.is_dir() or (owner := state_dir.stat()).st_uid == 0:
+        yield
+        return
+    groups_before, group_before = os.getgroups(), os.getegid()
+    groups = [group.gr_gid for group in grp.getgrall() if group.gr_name == "systemd-journal"]
+    with suppress(KeyError):
+        groups += os.getgrouplist(state_dir.owner(), owner.st_gid)
+    os.setgroups(groups)
+    os.setegid(owner.st_gid)
+    os.seteuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group_before)
+        os.setgroups(groups_before)
 
 
 def _clock(settings: AgentSettings) -> Results:

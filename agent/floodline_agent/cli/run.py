@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import closing
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from floodline_agent.cli.options import config_option, state_dir_option
+from floodline_agent.runtime.tuning import tune_process
 from floodline_common.commands import NETWORK, log_to_stderr
 from floodline_common.errors import FloodlineError
 
@@ -48,8 +48,7 @@ def run(
         raise click.UsageError("give only one of --interface, --pcap and --no-packets")
     if logs and no_logs:
         raise click.UsageError("give only one of --logs and --no-logs")
-    # numpy's BLAS would start a thread and a buffer for each core, and the agent multiplies no matrices.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    tune_process()
     from importlib.metadata import version
 
     from floodline_agent.runtime.agent import Agent

@@ -3,7 +3,6 @@
 import logging
 import queue
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -22,10 +21,6 @@ from floodline_proto.v1.report_pb2 import Health
 STUCK_AFTER = 60
 """A source that completes no step for this long stops the watchdog's pings, so that systemd restarts the agent."""
 
-# numpy gives up the interpreter's lock in nearly every call. At the default of 5 ms, a thread that is busy with a log
-# flood would hold up a verdict by that much hundreds of times over.
-_SWITCH_INTERVAL = 0.0001
-
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +38,6 @@ class Agent:
 
     def watch(self) -> None:
         """Until SIGTERM or SIGINT."""
-        sys.setswitchinterval(_SWITCH_INTERVAL)
         with closing(LinkEvents()) as link_events:
             self._apply(self._settings)
             self._reporter.uplink.start()

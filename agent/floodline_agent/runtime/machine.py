@@ -1,7 +1,7 @@
 """The addresses that this machine's logs and health speak for."""
 
 from dataclasses import dataclass
-from ipaddress import collapse_addresses
+from ipaddress import IPv4Network, IPv6Network, collapse_addresses
 
 from floodline_agent.packets.live.interfaces import choose, own_addresses
 from floodline_agent.packets.live.links import forwards_packets, read_links
@@ -22,7 +22,7 @@ def survey(settings: AgentSettings) -> Machine:
     own = own_addresses(links, choose(links, settings.capture.interfaces))
     # A sensor on a mirror port protects networks too, but its own suffering says nothing about them.
     protect = settings.packets.protect if forwards_packets() else ()
-    forwarded = [
+    forwarded: list[IPv4Network | IPv6Network] = [
         *collapse_addresses(network for network in protect if network.version == 4),
         *collapse_addresses(network for network in protect if network.version == 6),
     ]

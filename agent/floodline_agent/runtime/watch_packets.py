@@ -15,7 +15,7 @@ from floodline_agent.settings import AgentSettings
 from floodline_common.times import HOUR
 
 GLANCE_PERIOD = 0.04
-"""Between ticks, the ring is checked this often for a sudden flood. The default ring holds 0.04 s at 800,000 a second."""
+"""The ring is checked this often for a sudden flood. The default one holds this long at 800,000 packets a second."""
 
 SETTLING = 0.002
 """A packet is stamped a little before its slot is filled."""

@@ -63,7 +63,7 @@ class _Reader:
     def _walk(self, position: int) -> tuple[list[int], int]:
         """The packet blocks up to the next section, damage or the buffer's end, and where that is."""
         buffer, end, read_block = self._stream.buffer, self._stream.size, struct.Struct(f"{self._order}II").unpack_from
-        starts = []
+        starts: list[int] = []
         while True:
             kind, size = read_block(buffer, position)
             if size < _SMALLEST_BLOCK or size % 4 or position + size > end or kind == _SECTION:

@@ -7,12 +7,20 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish
-from floodline_agent.packets.decode.frames import U16, Frames, gather, layout
+from floodline_agent.packets.decode.frames import U16, Frames, layout
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
 
-# struct tpacket2_hdr, then struct sockaddr_ll.
+BATCH_ROWS = 8192
+
+_ETHERNET = 1
+_ETHERNET_AT = 76
+_KEPT_HEADERS, _KEPT_BYTES = 1024, 80
+# Steps of the golden ratio fall evenly between 0 and 1, at whatever stride they are read.
+_SCATTER = (np.arange(BATCH_ROWS) * 0.6180339887 % 1).astype(np.float32)
+
+# struct tpacket2_hdr, struct sockaddr_ll, and then, as they lie for Ethernet, struct virtio_net_hdr and the frame.
 _SLOT = layout(
-    48,
+    96,
     wire=("=u4", 4),
     captured=("=u4", 8),
     link_at=("=u2", 12),
@@ -23,10 +31,9 @@ _SLOT = layout(
     interface=("=i4", 36),
     hardware=("=u2", 40),
     direction=("u1", 42),
+    ethernet_segment_size=("=u2", _ETHERNET_AT - 6),
+    ethernet_type=(">u2", _ETHERNET_AT + 12),
 )
-_ETHERNET = 1
-_SEGMENT_SIZE_BEFORE_FRAME = 6
-_KEPT_BYTES = 80
 
 
 @dataclass(slots=True)
@@ -40,26 +47,39 @@ class Batch:
 
 
 def decode_slots(data: NDArray[np.uint8], has_segment_sizes: bool, mtu: int, protected: NetworkSet | None) -> Batch:
-    """The result shares no memory with `data`."""
+    """Takes up to BATCH_ROWS slots. The result shares no memory with `data`."""
     slot_starts = np.arange(0, len(data), SLOT_BYTES)
     # Slots lie far apart, so each field read in place would be a trip to memory.
-    slots = gather(data, slot_starts, _SLOT)
-    starts = slot_starts + slots["link_at"]
+    slots = data.reshape(-1, SLOT_BYTES)[:, : _SLOT.itemsize].copy().view(_SLOT)[:, 0]
+    link_at = slots["link_at"].copy()
+    starts = slot_starts + link_at
     frames = Frames(data, starts + 14, starts + slots["captured"], starts + slots["wire"])
-    types = gather(data, starts + 12, U16).astype(np.uint16)
-    # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
-    if (other := slots["hardware"] != _ETHERNET).any():
-        frames.at[other] = (slot_starts + slots["network_at"])[other]
-        types[other] = slots["ether_type"][other]
-    segment_sizes = gather(data, starts - _SEGMENT_SIZE_BEFORE_FRAME, np.dtype("=u2")) if has_segment_sizes else None
+    if has_segment_sizes and (link_at == _ETHERNET_AT).all() and (slots["hardware"] == _ETHERNET).all():
+        types, segment_sizes = slots["ethernet_type"].astype(np.uint16), slots["ethernet_segment_size"].copy()
+    else:
+        types, segment_sizes = frames.read(U16, -2).astype(np.uint16), frames.read(np.dtype("=u2"), -14 - 6)
+        # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
+        other = slots["hardware"] != _ETHERNET
+        frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], slots["ether_type"][other]
     decoded = decode_layers(frames, types, protected)
-    packets = finish(decoded, slots["seconds"] + slots["nanoseconds"] * 1e-9, 1, segment_sizes, mtu)
-    packets.headers = _copy_headers(decoded.frames)
-    return Batch(packets, decoded.fault, slots["interface"].copy(), slots["direction"] == OUTGOING)
+    times = slots["nanoseconds"] * 1e-9
+    times += slots["seconds"]
+    packets = finish(decoded, times, 1, segment_sizes if has_segment_sizes else None, mtu)
+    packets.headers = _some_headers(decoded.frames)
+    return Batch(packets, decoded.fault, slots["interface"], slots["direction"] == OUTGOING)
 
 
-def _copy_headers(frames: Frames) -> Headers:
+def _some_headers(frames: Frames) -> Headers:
+    """Of a large batch, only some rows keep theirs: evidence needs a handful, and all would cost megabytes."""
+    chosen = np.flatnonzero(_SCATTER[: len(frames)] * len(frames) < _KEPT_HEADERS)
+    frames = frames.take(chosen)
     kept = frames.read(np.dtype(f"V{_KEPT_BYTES}"))
-    whole = frames.at <= len(frames.data) - _KEPT_BYTES
-    sizes = (np.clip(frames.captured_end - frames.at, 0, _KEPT_BYTES) * whole).astype(np.uint8)
-    return lambda rows: [kept[row].tobytes()[: sizes[row]] for row in rows.tolist()]
+    sizes = (frames.captured_end - frames.at) * (frames.at <= len(frames.data) - _KEPT_BYTES)
+
+    def headers(rows: NDArray[np.intp]) -> list[bytes]:
+        places = np.searchsorted(chosen, rows).clip(max=len(chosen) - 1)
+        return [
+            kept[at].tobytes()[: sizes[at]] if chosen[at] == row else b"" for at, row in zip(places, rows, strict=True)
+        ]
+
+    return headers

@@ -18,11 +18,10 @@ from floodline_agent.packets.live.links import Address, Link, LinkEvents, read_l
 from floodline_agent.packets.live.ring import Ring
 from floodline_agent.packets.live.sampling import Sampler
 from floodline_agent.packets.live.settings import CaptureSettings
-from floodline_agent.packets.live.slots import Batch, decode_slots
+from floodline_agent.packets.live.slots import BATCH_ROWS, Batch, decode_slots
 from floodline_common.errors import FloodlineError
 from floodline_proto.v1.report_pb2 import SourceHealth
 
-BATCH_ROWS = 8192
 RATE_PERIOD = 5.0
 
 log = logging.getLogger(__name__)
