@@ -40,7 +40,8 @@ def _capture_while_playing(scenario: Scenario, stage: Stage) -> int:
 
 def _attack_span(stage: Stage) -> tuple[float, float]:
     """A program takes a while to start and to stop, and that must not count as time to detect."""
-    attack = f"dst host {stage.target} and not icmp6 and not src net {crowd_range(stage.version, USUAL)}"
+    usual = crowd_range(stage.version, USUAL)
+    attack = f"dst host {stage.target} and not arp and not icmp6 and not src net {usual}"
     lines = stage.network.server.run(
         "tcpdump", "-ttnq", "-Z", "root", "-r", stage.folder / CAPTURE, attack, seconds=300
     )

@@ -161,7 +161,7 @@ def _queries(stage: Stage, rates: tuple[int, int], unknown_share: float) -> None
     stage.calm(2)
     stage.play(
         seconds,
-        *("dnsperf", "-s", stage.target, "-d", queries, "-l", seconds, "-c", 250, "-q", 2000),
+        *("dnsperf", "-s", stage.target, "-d", str(queries), "-l", seconds, "-c", 250, "-q", 2000),
         *("-Q", stage.draw("rate", *rates), *["-e"] * rng.randint(0, 1)),
     )
     stage.calm(2)
