@@ -18,23 +18,10 @@ from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.store import open_store
 from floodline_proto.v1.packets_pb2 import Ballot, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Report
+from support.waiting import free_port, wait_for
 
 FLOODLINE = str(Path(sys.executable).with_name("floodline"))
 FLOODLINE_AGENT = str(Path(sys.executable).with_name("floodline-agent"))
-
-
-def wait_for(condition, what="the condition", seconds=90):
-    """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def quiet_report(end=None, target="203.0.113.10"):
@@ -106,7 +93,7 @@ class Collector:
         self.state_dir.mkdir(parents=True, exist_ok=True)
         self.config.write_text(
             f"state_dir = {json.dumps(str(self.state_dir))}\ndb = {json.dumps(self.db)}\n"
-            f'[fleet]\nlisten = "{self.address}"\n{fleet}\n{config}\n'
+            f'[web]\nlisten = "127.0.0.1:{self.web_port}"\n[fleet]\nlisten = "{self.address}"\n{fleet}\n{config}\n'
         )
 
     def __enter__(self):

@@ -74,7 +74,7 @@ class Authority:
             )
             # Where two start at once, the first file stands.
             with suppress(FileExistsError):
-                write_secret(path, _key_pem(key) + certificate.public_bytes(Encoding.PEM), replace=False)
+                write_secret(path, key_pem(key) + certificate.public_bytes(Encoding.PEM), replace=False)
         return cls(path)
 
     def certify(self, holder: Holder) -> x509.Certificate:
@@ -99,14 +99,14 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=True)
             .sign(self._key, hashes.SHA256())
         )
-        return _key_pem(key), certificate.public_bytes(Encoding.PEM)
+        return key_pem(key), certificate.public_bytes(Encoding.PEM)
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 

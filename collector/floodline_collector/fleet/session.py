@@ -113,7 +113,7 @@ class Session:
             epoch=upload.epoch,
             stored=to_ranges(delivery.report.sequence for delivery in deliveries),
             refused=to_ranges(refused),
-            fault=contact.fault,
+            fault=contact.fault or "",
         )
         receipt.timing.received = now
         return receipt

@@ -10,7 +10,7 @@ from floodline_proto.addresses import DEFAULT_PORT, Address
 class FleetSettings(Section):
     # "[::]" is every address, IPv4 too. Port 0 picks a free one.
     listen: Address = f"[::]:{DEFAULT_PORT}"
-    # Where agents reach this collector, for tokens. Empty means this machine's own name and addresses.
+    # Where agents reach this collector, for tokens. Empty means this machine's address on the default route.
     advertise: tuple[Address, ...] = ()
     certificate_lifetime: Duration = Field(default=365 * DAY, ge=2, le=3650 * DAY)
     # For each agent. One that sends faster is made to wait; nothing is dropped.

@@ -1,6 +1,7 @@
 """Making what an agent sends safe to store. A flaw costs the part that has it, and the rest is kept."""
 
 import math
+import re
 from collections.abc import MutableSequence
 from functools import lru_cache
 from ipaddress import ip_network
@@ -26,6 +27,7 @@ MAX_CLOCK_OFFSET = 2**32
 
 # Past any real rate or time, and small enough that sums and dates made from them stay in range.
 _CEILINGS = {FieldDescriptor.CPPTYPE_FLOAT: 1e18, FieldDescriptor.CPPTYPE_DOUBLE: 1e10}
+_VECTOR = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._/-]{0,63}")
 _MATCH_LIMITS = {
     **dict.fromkeys(("protocol", "tcp_flags", "tcp_flags_mask", "icmp_type"), 0xFF),
     **dict.fromkeys(("source_port", "destination_port", "min_length", "max_length"), 0xFFFF),
@@ -117,7 +119,10 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
         if not window.first_packet <= window.last_packet <= packets.end:
             window.last_packet = packets.end
     if window.HasField("fingerprint"):
-        matches = window.fingerprint.matches
+        vectors, matches = window.fingerprint.vectors, window.fingerprint.matches
+        if not all(named := [bool(_VECTOR.fullmatch(vector.name)) for vector in vectors]):
+            faults.append("a vector has no proper name")
+            _keep(vectors, named)
         _keep(matches, [_is_sound(match, faults) for match in matches])
     return True
 

@@ -16,7 +16,8 @@ from floodline_common.errors import FloodlineError
 from floodline_proto.link import COLLECTOR_NAME
 from floodline_proto.v1.uplink_pb2 import ProbeRequest
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
-from support.fleet import ServerThread, quiet_report, wait_for
+from support.fleet import ServerThread, quiet_report
+from support.waiting import wait_for
 
 
 def problem_of(state_dir):
@@ -83,7 +84,7 @@ def test_no_certificate_is_refused(collector, tmp_path, start_uplink):
 def test_another_authority_is_refused_by_both_ends(collector, tmp_path):
     identity, other = collector.enrol("web1", tmp_path / "a"), Authority.open(tmp_path / "other")
     recertify(identity, other, identity.expires).save(tmp_path / "a")
-    assert "certificate is from another certificate authority" in problem_of(tmp_path / "a")
+    assert "this agent's certificate is from another certificate authority" in problem_of(tmp_path / "a")
     replace(identity, authority=other.certificate.public_bytes(Encoding.PEM).decode()).save(tmp_path / "a")
     assert "its certificate is from another certificate authority" in problem_of(tmp_path / "a")
 

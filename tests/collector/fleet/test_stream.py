@@ -14,7 +14,8 @@ from floodline_proto.link import MAX_UPLOAD_BYTES
 from floodline_proto.v1.report_pb2 import Exemption, Health, Report
 from floodline_proto.v1.uplink_pb2 import TimedReport, Upload
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
-from support.fleet import ServerThread, attack_report, quiet_report, wait_for
+from support.fleet import ServerThread, attack_report, quiet_report
+from support.waiting import wait_for
 
 
 def receipts(collector, identity, *uploads):
