@@ -1,6 +1,9 @@
 """A post, from whichever file or feed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from floodline_collector.services import Service
 
 # Longer than any network's ordinary post. The rest is cut off.
 MAX_TEXT = 5000
@@ -15,3 +18,22 @@ class Post:
     author: str = ""
     by_company: bool = False
     repost: bool = False
+
+
+def account_name(name: str) -> str:
+    return name.strip().removeprefix("@").casefold()
+
+
+def mark_company(posts: Iterable[Post], service: Service) -> list[Post]:
+    """Mark the posts of the service's accounts, and of the handles among its keywords."""
+    handles = (keyword for keyword in service.keywords if keyword.startswith("@"))
+    own = {account_name(name) for name in (*service.accounts, *handles)} - {""}
+    return [replace(post, by_company=True) if account_name(post.author) in own else post for post in posts]
+
+
+def in_order(posts: Iterable[Post]) -> list[Post]:
+    """Oldest first and without repeats, in whatever order they came."""
+    unique: dict[tuple[float, str], Post] = {}
+    for post in posts:
+        unique.setdefault((post.time, post.id), post)
+    return [unique[key] for key in sorted(unique)]

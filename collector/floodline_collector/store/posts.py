@@ -179,6 +179,7 @@ class Posts:
 
     def save_position(self, name: str, state: dict[str, Any]) -> None:
         self._database.execute(
-            "INSERT INTO feed_positions (name, state) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET state = excluded.state",
+            "INSERT INTO feed_positions (name, state) VALUES (?, ?)"
+            " ON CONFLICT (name) DO UPDATE SET state = excluded.state",
             (name, json.dumps(state)),
         )

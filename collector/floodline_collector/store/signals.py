@@ -50,7 +50,7 @@ class Signals:
             )
             changed += self._database.execute(
                 "UPDATE signals SET holds_until = ?"
- " WHERE service = ? AND judged >= ? AND judged < ? AND holds_until > ?",
+                " WHERE service = ? AND judged >= ? AND judged < ? AND holds_until > ?",
                 (start, service, start - _LONGEST, start, start),
             )
             self._database.execute_many(

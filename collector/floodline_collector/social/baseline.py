@@ -1,0 +1,69 @@
+"""How many reports are usual for a service at a time of day."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_collector.social.history import History, Kind
+from floodline_common.times import DAY, HOUR
+
+MEMORY = 14 * DAY
+
+# Before any history: reports for each other voice. These are high, as for a support desk, so a new service is cautious.
+_PRIOR_ODDS = {Kind.TROUBLE: 0.25, Kind.OUTAGE: 0.03}
+# The prior weighs as much as this many reports, seen in this many hours.
+_PRIOR_REPORTS = 1.5
+_PRIOR_HOURS = 12.0
+_LEAST_SPREAD = 0.12
+_MOST_SPREAD = 0.6
+_ENOUGH_HOURS = 24
+
+
+@dataclass(frozen=True)
+class Usual:
+    per_hour: float
+    # Reporters for each person who posts something else.
+    odds: float
+    # The variance of the true rate over its square: how much it moves from hour to hour, and how little is known of it.
+    spread: float
+
+
+@dataclass(frozen=True)
+class Baseline:
+    enough_history: bool
+    others_per_hour: float
+    usual: dict[Kind, Usual]
+
+
+def learn_baseline(history: History, since: float, hour: float, outages: Sequence[tuple[float, float]]) -> Baseline:
+    """What is usual in the hour that begins at `hour`, from the time after `since` that was free of outages."""
+    # The last hour is left out: it may hold the start of what is being judged.
+    edges = np.arange(max(since // HOUR * HOUR, hour - MEMORY), hour, HOUR)
+    starts = edges[:-1]
+    calm = np.ones(len(starts), dtype=bool)
+    for start, end in outages:
+        calm &= (starts + HOUR <= start) | (starts >= end)
+    counts = {kind: np.diff(series.positions(edges.tolist()))[calm] for kind, series in history.voices.items()}
+    same_time = np.isin((hour - starts[calm]) // HOUR % 24, (23, 0, 1))
+    others, usual = counts[Kind.OTHER], {}
+    for kind, prior_odds in _PRIOR_ODDS.items():
+        reports = counts[kind]
+        evidence = reports.sum() + _PRIOR_REPORTS
+        odds = evidence / (others.sum() + _PRIOR_REPORTS / prior_odds)
+        spread = _spread(reports, np.maximum(evidence / (len(reports) + _PRIOR_HOURS), odds * (others + 1)))
+        usual[kind] = Usual(_per_hour(reports, same_time), float(odds), float(spread + 1 / evidence))
+    return Baseline(len(others) >= _ENOUGH_HOURS, _per_hour(others, same_time), usual)
+
+
+def _per_hour(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> float:
+    """The rate at this time of day, drawn towards the rate of all hours while there are few days to go by."""
+    overall = (counts.sum() + _PRIOR_REPORTS) / (len(counts) + _PRIOR_HOURS)
+    return float((counts[same_time].sum() + overall * _PRIOR_HOURS) / (same_time.sum() + _PRIOR_HOURS))
+
+
+def _spread(counts: NDArray[np.int64], expected: NDArray[np.float64]) -> float:
+    """By the method of moments, from the hours above what was expected: only those could raise an alarm."""
+    variance = 2 * np.maximum(counts - expected, 0) ** 2
+    return float(np.clip((variance - expected).sum() / ((expected**2).sum() + 10), _LEAST_SPREAD, _MOST_SPREAD))

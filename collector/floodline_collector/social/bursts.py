@@ -1,0 +1,96 @@
+"""Looks for a burst of reports in the windows that end now. docs/posts.md gives the reasoning."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from floodline_collector.social.baseline import Baseline
+from floodline_collector.social.history import History, Kind
+from floodline_common.times import HOUR
+
+# How much talk there was in this time before a window sets the level that the window is expected to keep.
+_LEAD_IN = 3 * HOUR
+# Talk of every kind surges, with a promotion or a storm, in about one window of 10 ** this.
+_SURGE_SURPRISE = 2.0
+_MOST_SURGE_SURPRISE = 3.3
+# A storm brings some more trouble than usual with it: the odds of a report may triple, and rise by this much at most.
+_STORM_ODDS = 0.1
+# A burst starts where the reports fit this many times the usual rate better than the usual rate.
+_ONSET_FACTOR = 6
+# This many more reporters than usual in an hour is as bad as the public witness can say.
+_FULL_STRENGTH = 150
+
+
+@dataclass(frozen=True)
+class Burst:
+    surprise: float = 0
+    start: float = 0
+    kind: Kind = Kind.TROUBLE
+
+
+def surprise(count: int, expected: float, spread: float) -> float:
+    """-log10 of the chance of `count` or more, for a negative binomial count. Zero up to the expected count."""
+    if count <= expected:
+        return 0.0
+    shape = 1 / spread
+    ratio = expected / (expected + shape)
+    log_ways = math.lgamma(count + shape) - math.lgamma(shape) - math.lgamma(count + 1)
+    log_first = log_ways + shape * math.log1p(-ratio) + count * math.log(ratio)
+    # Each further term is at most this share of the one before, so a geometric series bounds the tail from above.
+    step = ratio * max(1.0, (count + shape) / (count + 1))
+    return max(0.0, (math.log1p(-step) - log_first) / math.log(10))
+
+
+def strongest_burst(history: History, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> Burst:
+    """The most surprising of the windows from each of `starts` to now that has at least `fewest` reporters."""
+    found = (
+        Burst(_window_surprise(history, baseline, kind, start, now), start, kind)
+        for start in starts
+        for kind in baseline.usual
+        if history.voices[kind].count(start, now) >= fewest
+    )
+    return max(found, key=lambda burst: burst.surprise, default=Burst())
+
+
+def _window_surprise(history: History, baseline: Baseline, kind: Kind, start: float, now: float) -> float:
+    """The lesser surprise of two innocent stories: an ordinary hour, and a surge in talk of every kind."""
+    usual, hours, talk = baseline.usual[kind], (now - start) / HOUR, history.voices[Kind.OTHER]
+    reporters, others = history.voices[kind].count(start, now), talk.count(start, now)
+    lately = talk.count(start - _LEAD_IN, start) * HOUR / _LEAD_IN
+    expected = max(usual.per_hour, usual.odds * lately) * hours
+    if_ordinary = surprise(reporters, expected, usual.spread)
+
+    odds = usual.odds + min(2 * usual.odds, _STORM_ODDS)
+    if_surge = surprise(reporters, odds * (others + 1), usual.spread + 1 / (others + 1))
+    growth = (reporters + others) / (expected + max(baseline.others_per_hour, lately) * hours)
+    return min(if_ordinary, if_surge + min(_SURGE_SURPRISE + math.log10(max(growth, 1)), _MOST_SURGE_SURPRISE))
+
+
+def still_unusual(history: History, baseline: Baseline, starts: Sequence[float], now: float) -> float:
+    """The surprise of the reports during a known outage, when more talk of every kind is no longer an excuse."""
+    surprises = [0.0]
+    for start in starts:
+        others = history.voices[Kind.OTHER].count(start, now)
+        for kind, usual in baseline.usual.items():
+            reporters = history.voices[kind].count(start, now)
+            if reporters > 1:
+                expected = max(usual.per_hour * (now - start) / HOUR, usual.odds * others)
+                surprises.append(surprise(reporters, expected, usual.spread))
+    return max(surprises)
+
+
+def first_report(history: History, baseline: Baseline, burst: Burst, earliest: float, now: float) -> float:
+    """The likeliest change point, which leaves out the everyday reports before the burst."""
+    usual, talk = baseline.usual[burst.kind], history.voices[Kind.OTHER]
+    times = [post.time for post in history.voices[burst.kind].posts(earliest, now)]
+    per_second = max(usual.per_hour / HOUR, usual.odds * talk.count(earliest, now) / (now - earliest))
+
+    def likelihood(index: int) -> float:
+        return (len(times) - index) * math.log(_ONSET_FACTOR) - (_ONSET_FACTOR - 1) * per_second * (now - times[index])
+
+    return times[max(range(len(times)), key=likelihood)]
+
+
+def strength(reporters: int, usual: float) -> float:
+    """From 0 to 1, by the logarithm of the extra reporters in an hour: 5 give 0.36, 12 give 0.51 and 150 give 1."""
+    return round(min(1.0, math.log1p(max(1.0, reporters - usual)) / math.log1p(_FULL_STRENGTH)), 3)

@@ -1,0 +1,58 @@
+"""The filter for reports of trouble: a small convolutional network over multilingual word pieces."""
+
+import gzip
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from floodline_collector.social.history import Kind
+from floodline_collector.social.phrasing import plain_wording
+from floodline_models.loader import load_model
+
+MODEL_NAME = "posts"
+TOKENIZER_FILE = "tokenizer.json.gz"
+# The name changes whenever `plain_wording` does, so that a model trained on other wording is refused.
+FEATURES = ("plain_wording_1",)
+_MOST_PIECES = 128
+_BATCH = 256
+
+
+def word_pieces(tokenizer: Tokenizer, text: str) -> list[int]:
+    pieces: list[int] = tokenizer.encode(plain_wording(text) or ".").ids[:_MOST_PIECES]
+    return pieces
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    return Tokenizer.from_buffer(gzip.decompress((folder / TOKENIZER_FILE).read_bytes()))
+
+
+class ReportFilter:
+    def __init__(self, models: Path | None = None) -> None:
+        model = load_model(MODEL_NAME, FEATURES, models)
+        self.manifest = model.manifest
+        self._session = model.session()
+        self._tokenizer = read_tokenizer(model.folder)
+
+    def scores(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """For each text, the probability that it reports trouble, and that it tells of an outage in so many words."""
+        pieces = [word_pieces(self._tokenizer, text) for text in texts]
+        # Posts of one length go together, so there is no padding, and no post's score depends on its neighbours.
+        by_length = defaultdict(list)
+        for row, post in enumerate(pieces):
+            by_length[len(post)].append(row)
+        scores = np.zeros((len(texts), 2), dtype=np.float32)
+        for rows in by_length.values():
+            for start in range(0, len(rows), _BATCH):
+                batch = rows[start : start + _BATCH]
+                scores[batch] = self._session.run(None, {"pieces": np.array([pieces[row] for row in batch])})[0]
+        return scores
+
+    def kinds(self, texts: Sequence[str]) -> list[Kind]:
+        return [
+            Kind.OTHER if not trouble else Kind.OUTAGE if outage else Kind.TROUBLE
+            for trouble, outage in (self.scores(texts) >= self.manifest.threshold).tolist()
+        ]

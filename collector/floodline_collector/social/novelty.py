@@ -1,0 +1,71 @@
+"""Topic novelty for the running signal: the last half day against the week before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from floodline_collector.social.history import History, Kind
+from floodline_collector.social.post import Post
+from floodline_collector.social.signal import Topic
+from floodline_collector.social.topics import TopicModel, compare, fit_topics
+from floodline_collector.social.words import topic_words
+from floodline_common.times import DAY, HOUR
+
+WINDOW = 12 * HOUR
+# A fit costs time by the post, so each sees a sample.
+_WINDOW_POSTS = 200
+_WEEK_POSTS = 700
+_BURST_POSTS = 100
+_PASSES = 3
+_TOPICS_SHOWN = 3
+# With fewer posts than this, and no burst, there are no topics to speak of.
+_FEWEST_POSTS = 10
+
+
+@dataclass(frozen=True)
+class TopicView:
+    time: float
+    topics: tuple[Topic, ...] = ()
+    # The reports of the burst lie in more novel topics than the other posts do.
+    reports_are_novel: bool = False
+
+
+class TopicWatch:
+    def __init__(self, history: History, own: frozenset[str]) -> None:
+        self._history, self._own = history, own
+        self._week: tuple[list[Post], TopicModel] | None = None
+
+    def view(self, now: float, burst_start: float | None, outages: Sequence[tuple[float, float]]) -> TopicView:
+        reports = [] if burst_start is None else self._history.voices[Kind.TROUBLE].posts(burst_start, now)
+        reported = set(reports)
+        others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in reported]
+        if not reports and len(others) < _FEWEST_POSTS:
+            return TopicView(now)
+        reports, others = _spread(reports, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
+        current = fit_topics(self._documents([*reports, *others]), passes=_PASSES, mixtures=bool(reports))
+        week, week_model = self._week_before(now, outages)
+        novelty = compare(current, week_model)
+        of_reports, of_others = novelty.scores[: len(reports)], novelty.scores[len(reports) :]
+        of_others = of_others[of_others > 0]
+        novel = (
+            bool(reports)
+            and len(week) >= _FEWEST_POSTS
+            and (not len(of_others) or fmean(of_reports) > fmean(of_others))
+        )
+        return TopicView(now, novelty.topics[:_TOPICS_SHOWN], novel)
+
+    def _week_before(self, now: float, outages: Sequence[tuple[float, float]]) -> tuple[list[Post], TopicModel]:
+        """It ends at a midnight, so that it is fitted once a day."""
+        end = (now - WINDOW) // DAY * DAY
+        week = self._history.sample.posts(end - 7 * DAY, end)
+        week = _spread([post for post in week if not any(a <= post.time < b for a, b in outages)], _WEEK_POSTS)
+        if self._week is None or self._week[0] != week:
+            self._week = week, fit_topics(self._documents(week), passes=_PASSES, mixtures=False)
+        return self._week
+
+    def _documents(self, posts: Sequence[Post]) -> list[list[str]]:
+        return [topic_words(post.text[:500], self._own) for post in posts]
+
+
+def _spread(posts: list[Post], most: int) -> list[Post]:
+    return posts if len(posts) <= most else [posts[index * len(posts) // most] for index in range(most)]

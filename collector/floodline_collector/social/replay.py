@@ -1,0 +1,43 @@
+"""Steps through recorded posts as the collector would have met them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from floodline_collector.services import Service
+from floodline_collector.social.filter import ReportFilter
+from floodline_collector.social.post import Post, in_order
+from floodline_collector.social.settings import SocialSettings
+from floodline_collector.social.signal import PublicSignal
+from floodline_collector.social.witness import Classifier, PublicWitness
+from floodline_common.inputs import Progress, no_progress
+from floodline_common.times import DAY, MINUTE
+
+
+def replay(
+    posts: Iterable[Post],
+    service: Service,
+    settings: SocialSettings,
+    progress: Progress = no_progress,
+    classifier: Classifier | None = None,
+) -> Iterator[PublicSignal]:
+    """The signals from the first post to the last, in order. None overlaps the next, and empty time has none."""
+    previous = None
+    for signal in _signals(in_order(posts), service, settings, progress, classifier or ReportFilter(settings.models)):
+        if previous:
+            yield previous.model_copy(update={"until": min(previous.until, signal.time)})
+        previous = signal
+    if previous:
+        yield previous
+
+
+def _signals(
+    posts: list[Post], service: Service, settings: SocialSettings, progress: Progress, classifier: Classifier
+) -> Iterator[PublicSignal]:
+    witness = PublicWitness(service, settings, classifier)
+    done = 0
+    for day, group in groupby(posts, key=lambda post: post.time // DAY):
+        batch = list(group)
+        witness.feed(batch)
+        yield from witness.advance(min((day + 1) * DAY, posts[-1].time + MINUTE))
+        done += len(batch)
+        progress(done / len(posts))

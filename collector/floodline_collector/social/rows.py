@@ -1,0 +1,112 @@
+"""The rows of a JSON Lines, JSON or CSV file."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from floodline_collector.social.records import field_name, unwrap
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+
+# A line, or a JSON document that spans lines, is parsed whole. A file of lines may be far larger.
+MAX_DOCUMENT = 128_000_000
+_HEAD_LINES = 30
+_SEPARATORS = ",;\t|"
+# X's archive is JSON behind an assignment.
+_ASSIGNMENT = re.compile(r"^window\.[\w.]+ *= *")
+
+Row = dict[str, Any] | None
+"""None stands for a row that could not be read."""
+
+
+def read_rows(tally: InputTally, columns: Sequence[Sequence[str]], wanted: str) -> Iterator[Row]:
+    """Every row that is not blank. A CSV header has one name from each of `columns`, which `wanted` describes."""
+    try:
+        with tally.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            lines = _lines(tally, file)
+            head = list(islice(lines, _HEAD_LINES))
+            if not "".join(head).strip():
+                raise FloodlineError(f"{tally.path}: the file is empty")
+            if "\0" in "".join(head)[:200]:
+                raise FloodlineError(f"{tally.path}: not UTF-8 text; posts are JSON Lines or CSV, saved as UTF-8")
+            head[0] = _ASSIGNMENT.sub("", head[0])
+            yield from _choose_reader(tally, head, columns, wanted)(chain(head, lines))
+    except OSError as error:
+        raise FloodlineError(f"{tally.path}: {error.strerror}") from None
+
+
+def _lines(tally: InputTally, file: TextIO) -> Iterator[str]:
+    size, done = tally.path.stat().st_size, 0
+    for number, line in enumerate(iter(lambda: file.readline(MAX_DOCUMENT), "")):
+        if len(line) == MAX_DOCUMENT:
+            raise FloodlineError(f"{tally.path}: line {number + 1} is longer than {MAX_DOCUMENT:,} characters")
+        done += len(line)
+        if size and number % 1000 == 0:
+            tally.progress(min(1.0, done / size))
+        yield line
+
+
+def _choose_reader(
+    tally: InputTally, head: list[str], columns: Sequence[Sequence[str]], wanted: str
+) -> Callable[[Iterator[str]], Iterator[Row]]:
+    first = next(line.strip() for line in head if line.strip())
+    if first[0] in "[{" and not first.endswith(("}", "]")) and (first[0] == "[" or first.endswith(("{", "[", ","))):
+        return lambda lines: _json_document(tally, lines)
+    if first[0] not in "[{":
+        for index, line in enumerate(head):
+            for separator in _SEPARATORS:
+                header = next(csv.reader([line[:20_000].strip("\r\n")], delimiter=separator, skipinitialspace=True), [])
+                names = {field_name(name) for name in header}
+                if not line.lstrip().startswith("{") and all(names.intersection(column) for column in columns):
+                    return lambda lines: _csv(islice(lines, index + 1, None), header, separator)
+    if any(line.lstrip().startswith(("{", "[{", "[]")) for line in head):
+        return _json_lines
+    raise FloodlineError(f"{tally.path}: neither JSON Lines nor CSV with a header that has {wanted}")
+
+
+def _objects(document: object) -> Iterator[Row]:
+    return (item if isinstance(item, dict) else None for item in unwrap(document))
+
+
+def _json_lines(lines: Iterator[str]) -> Iterator[Row]:
+    for line in lines:
+        if line := line.strip().removeprefix("\ufeff").removesuffix(","):
+            try:
+                yield from _objects(json.loads(line, strict=False))
+            except (ValueError, RecursionError):
+                yield None
+
+
+def _json_document(tally: InputTally, lines: Iterator[str]) -> Iterator[Row]:
+    """One JSON value over many lines, or several in a row, as jq prints them."""
+    kept, size = [], 0
+    for line in lines:
+        kept.append(line)
+        if (size := size + len(line)) > MAX_DOCUMENT:
+            raise FloodlineError(f"{tally.path}: JSON of over {MAX_DOCUMENT:,} characters; save it as JSON Lines")
+    text, position, decoder = "".join(kept), 0, json.JSONDecoder(strict=False)
+    visible = re.compile(r"\S")
+    while start := visible.search(text, position):
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise FloodlineError(f"{tally.path}: not valid JSON: {error}") from None
+        yield from _objects(document)
+
+
+def _csv(lines: Iterator[str], header: list[str], separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield None
+            continue
+        if any(cell.strip() for cell in cells) and cells != header:
+            # Cells past the header mean a separator that was not quoted, so every column after it is wrong.
+            yield None if any(cell.strip() for cell in cells[len(header) :]) else dict(zip(header, cells, strict=False))

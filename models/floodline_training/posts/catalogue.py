@@ -1,0 +1,75 @@
+"""Example posts in many languages, written and labelled by a language model.
+
+A file in catalogue/ has sections. `[outage]`, `[trouble]` and `[other]` hold one pattern a line. `[<slot>]` lists what
+may stand for `<slot>`, where a blank line is a choice too. `{a|b}` is either. The slots `<before>` and `<after>` are
+put around posts of every kind, so that anger and politeness say nothing about the kind.
+"""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from floodline_collector.social.history import Kind
+
+_FOLDER = Path(__file__).parent / "catalogue"
+_CHOICE = re.compile(r"\{([^{}]*)\}")
+_SLOT = re.compile(r"<\w+>")
+_ENGLISH = "en"
+_PER_PATTERN = 50
+# The other languages have fewer patterns, with more choices in each.
+_PER_FOREIGN_PATTERN = 70
+
+Sections = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Example:
+    text: str
+    kind: Kind
+    # The service that a real post is about, or the language of one from the catalogue.
+    source: str
+    # False where the label is a plain yes or no.
+    graded: bool = True
+
+
+def catalogue(seed: int = 0) -> list[Example]:
+    languages: dict[str, Sections] = defaultdict(lambda: defaultdict(list))
+    for path in sorted(_FOLDER.glob("*.txt")):
+        section = ""
+        for line in path.read_text(encoding="utf-8").splitlines()[1:]:
+            if line.startswith("["):
+                section = line[1:-1]
+            else:
+                languages[path.stem.partition("-")[0]][section].append(line)
+    chance, names = random.Random(seed), {"<name>": languages[_ENGLISH]["<name>"]}
+    return [example for name, sections in languages.items() for example in _examples(name, names | sections, chance)]
+
+
+def _examples(language: str, sections: Sections, chance: random.Random) -> Iterator[Example]:
+    for kind in Kind:
+        for pattern in sections[kind.name.lower()]:
+            for _ in range(_PER_PATTERN if language == _ENGLISH else _PER_FOREIGN_PATTERN):
+                parts = [pattern]
+                # People rarely write one clean sentence: a report among other talk is still a report.
+                while chance.random() < 0.25:
+                    parts.insert(chance.randint(0, len(parts)), chance.choice(sections["other"]))
+                text = chance.choice([". ", ", ", " ", "! "]).join(parts)
+                text = "<before> " * (chance.random() < 0.5) + text + chance.choice(["", "", " <after>", ". <after>"])
+                yield Example(_mistype(_expand(text, sections, chance), chance), kind, language)
+
+
+def _expand(pattern: str, sections: Sections, chance: random.Random) -> str:
+    while _CHOICE.search(pattern) or _SLOT.search(pattern):
+        pattern = _CHOICE.sub(lambda match: chance.choice(match[1].split("|")), pattern)
+        pattern = _SLOT.sub(lambda match: chance.choice(sections[match[0]]), pattern)
+    return " ".join(pattern.split())
+
+
+def _mistype(text: str, chance: random.Random) -> str:
+    if len(text) < 30 or chance.random() > 0.1:
+        return text
+    position = chance.randrange(len(text))
+    return text[:position] + text[position] * chance.choice([0, 2]) + text[position + 1 :]

@@ -1,0 +1,88 @@
+"""Trains the report filter: two convolutions over fixed word-piece vectors, and the strongest response in the post."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from floodline_collector.social.filter import word_pieces
+from floodline_collector.social.history import Kind
+from floodline_common.inputs import Progress, no_progress
+from floodline_training.posts.catalogue import Example
+from floodline_training.posts.embeddings import Embeddings
+
+WIDTH = 64
+_CHANNELS = 112
+_BATCH = 128
+_PADDING = -1
+# The vectors stay fixed and are blurred in training, so that a synonym or a translation never seen still scores.
+_BLUR = 0.5
+_PIECE_DROPOUT = 0.04
+
+
+class Network(nn.Module):
+    def __init__(self, embeddings: Embeddings) -> None:
+        super().__init__()
+        self.tokenizer = embeddings.tokenizer
+        self.vectors = torch.tensor(embeddings.vectors)
+        self.narrow = nn.Linear(self.vectors.shape[1], WIDTH, bias=False)
+        self.near = nn.Conv1d(WIDTH, _CHANNELS, 3, padding=1)
+        self.far = nn.Conv1d(_CHANNELS, _CHANNELS, 3, padding=2, dilation=2)
+        self.verdict = nn.Linear(_CHANNELS, 2)
+
+    def forward(self, pieces: Tensor) -> Tensor:
+        present = (pieces != _PADDING)[:, None].float()
+        vectors = self.vectors[pieces]
+        if self.training:
+            kept = torch.rand(pieces.shape) > _PIECE_DROPOUT
+            vectors = (vectors + _BLUR * torch.randn_like(vectors)) * kept[..., None]
+        hidden = self.near(self.narrow(vectors).transpose(1, 2) * present).relu() * present
+        hidden = (hidden + self.far(hidden)).relu() * present
+        logits: Tensor = self.verdict(nn.functional.dropout(hidden.amax(2), 0.2, self.training))
+        return logits
+
+    def scores(self, texts: Sequence[str]) -> list[list[float]]:
+        with torch.no_grad():
+            return self.eval()(_padded([word_pieces(self.tokenizer, text) for text in texts])).sigmoid().tolist()
+
+
+def new_network(embeddings: Embeddings, seed: int = 0) -> Network:
+    torch.manual_seed(seed)
+    return Network(embeddings)
+
+
+def fit(
+    network: Network, examples: Sequence[Example], epochs: int, rate: float, progress: Progress = no_progress
+) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    chance = np.random.default_rng(0)
+    pieces = [word_pieces(network.tokenizer, example.text) for example in examples]
+    lengths = np.array([len(post) for post in pieces])
+    targets = torch.tensor(
+        [[example.kind >= Kind.TROUBLE, example.kind == Kind.OUTAGE] for example in examples]
+    ).float()
+    # A plain yes does not say whether the post tells of an outage in so many words.
+    known = torch.tensor([[True, example.graded or example.kind == Kind.OTHER] for example in examples]).float()
+    batches = len(examples) // _BATCH + 1
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=epochs * batches)
+    network.train()
+    for epoch in range(epochs):
+        # Posts of about the same length share a batch, which saves most of the padding.
+        groups = np.array_split(np.argsort(lengths * chance.uniform(0.7, 1.3, len(lengths))), batches)
+        for step, group in enumerate(chance.permutation(batches), 1):
+            rows = groups[group].tolist()
+            logits = network(_padded([pieces[row] for row in rows]))
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows] * 0.98 + 0.01, known[rows])
+            optimiser.zero_grad()
+            torch.autograd.backward(loss)
+            optimiser.step()
+            schedule.step()
+            progress((epoch + step / batches) / epochs)
+
+
+def _padded(posts: Sequence[list[int]]) -> Tensor:
+    longest = max(map(len, posts))
+    return torch.tensor([post + [_PADDING] * (longest - len(post)) for post in posts])
