@@ -1,0 +1,160 @@
+"""Captures of exports, for `analyze`.
+
+The files are read more than once: first for their templates and sampling rates, which may come after the data or in
+another file, and for how far back each batch of flows reaches. Rows can then be given in order, in bounded memory.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from floodline_agent.flows.decoder import NETFLOW_MAGICS, SFLOW_MAGIC, FlowDecoder
+from floodline_agent.flows.memory import MOST_EXPORTERS, Memory
+from floodline_agent.flows.netflow import IPFIX, export_time
+from floodline_agent.flows.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.spreading import Spreader, kept_start
+from floodline_agent.packets.capture import read_capture, read_datagrams
+from floodline_agent.packets.columns import Packets
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+from floodline_common.text import count_of
+
+UNKNOWN_SENDER = "0.0.0.0"
+"""Stands for the exporter of a saved payload."""
+_BATCH_BYTES = 1 << 20
+_LONGEST_DATAGRAM = 0xFFFF
+_NOTED_EXPORTERS = 20
+
+
+def read_flows(tallies: Sequence[InputTally], settings: FlowSettings) -> Iterator[Packets]:
+    """The rows of all the files together, in time order. Each is a capture of exports, or one saved payload."""
+    scout = FlowDecoder(settings, Memory(keep_first=True))
+    reach, incomplete = _look_ahead(tallies, scout)
+    learnt = scout.memory.dump()
+    # With more to go by, flows may appear or move.
+    if incomplete or scout.memory.knows_a_boot_time():
+        reach, _ = _look_ahead(tallies, FlowDecoder(settings, Memory.load(learnt)))
+    # After each batch, nothing that is still to come lies before this time.
+    safe = [*reversed(list(accumulate(reversed(reach[1:]), min))), math.inf]
+
+    decoder, spreader = FlowDecoder(settings, Memory.load(learnt, foreseen=True)), Spreader()
+    accounts = [_Account(tally) for tally in tallies]
+    for until, (index, batch) in zip(safe, _merged_batches(tallies), strict=False):
+        for export in decoder.decode(batch):
+            accounts[index].add(export)
+            spreader.add(export.flows, export.samples)
+        yield from spreader.release(until)
+    for account in accounts:
+        account.close()
+
+
+def _span(export: Export) -> tuple[float, float]:
+    flows, times = export.flows, export.samples.time
+    first = min(kept_start(flows).min(initial=math.inf), times.min(initial=math.inf))
+    return float(first), float(max(flows["end"].max(initial=0), times.max(initial=0)))
+
+
+def _look_ahead(tallies: Sequence[InputTally], decoder: FlowDecoder) -> tuple[list[float], bool]:
+    """The earliest time in each batch, and whether any data lacked its template. Refuses a file of another kind."""
+    reach, totals = [], [Counts() for _ in tallies]
+    for index, batch in _merged_batches([InputTally(tally.path, "flows") for tally in tallies]):
+        exports = decoder.decode(batch)
+        reach.append(min(_span(export)[0] for export in exports))
+        for export in exports:
+            totals[index].add(export.counts)
+    for tally, total in zip(tallies, totals, strict=True):
+        foreign = total.skipped[NOT_AN_EXPORT]
+        if total.datagrams or total.skipped.total() > 2 * foreign:
+            continue
+        if foreign or next(read_capture(InputTally(tally.path, "packets")), None):
+            raise FloodlineError(f"{tally.path}: holds no sFlow, NetFlow or IPFIX; for plain traffic use --pcap")
+    return reach, any(total.skipped[NO_TEMPLATE] for total in totals)
+
+
+def _merged_batches(tallies: Sequence[InputTally]) -> Iterator[tuple[int, list[Datagram]]]:
+    def batches(index: int) -> Iterator[tuple[int, list[Datagram]]]:
+        batch, size = [], 0
+        for datagram in _datagrams(tallies[index]):
+            batch.append(datagram)
+            if (size := size + len(datagram[2]) + 100) >= _BATCH_BYTES:
+                yield index, batch
+                batch, size = [], 0
+        if batch:
+            yield index, batch
+
+    return heapq.merge(*map(batches, range(len(tallies))), key=lambda item: item[1][0][0])
+
+
+def _datagrams(tally: InputTally) -> Iterator[Datagram]:
+    path = tally.path
+    if path.is_fifo() or path.is_char_device():
+        raise FloodlineError(f"{path}: flows are read twice, so they must be in a file, not a pipe")
+    try:
+        with path.open("rb") as file:
+            head = file.read(4)
+            if head[:2] == IPFIX.to_bytes(2):
+                # Messages end to end, which is also the IPFIX file format.
+                while message := head and head + file.read(max(int.from_bytes(head[2:]) - 4, 12)):
+                    yield export_time(message.ljust(2)), UNKNOWN_SENDER, message
+                    head = file.read(4) if message[:2] == IPFIX.to_bytes(2) else b""
+                return
+            payload = head + file.read(_LONGEST_DATAGRAM)
+    except OSError as error:
+        raise FloodlineError(f"{path}: {error.strerror}") from None
+    if not payload.startswith((*NETFLOW_MAGICS, SFLOW_MAGIC)):
+        yield from read_datagrams(tally)
+    elif len(payload) > _LONGEST_DATAGRAM:
+        raise FloodlineError(f"{path}: too long for one datagram; give exports as a pcap or pcapng capture")
+    else:
+        yield path.stat().st_mtime if head == SFLOW_MAGIC else export_time(payload), UNKNOWN_SENDER, payload
+
+
+class _Account:
+    """Fills in one file's tally."""
+
+    def __init__(self, tally: InputTally) -> None:
+        self._tally = tally
+        tally.totals.update(packets=0, bytes=0)
+        self._counts: defaultdict[str, Counts] = defaultdict(Counts)
+        self._sampling: defaultdict[str, Counter[tuple[float, str]]] = defaultdict(Counter)
+        self._foreign = 0
+
+    def add(self, export: Export) -> None:
+        self._foreign += export.counts.skipped.pop(NOT_AN_EXPORT, 0)
+        self._tally.records += export.counts.records
+        self._tally.skipped += export.counts.skipped
+        self._tally.totals["packets"] += export.counts.packets
+        self._tally.totals["bytes"] += export.counts.octets
+        if len(export.flows) or len(export.samples):
+            self._tally.saw_times(*_span(export))
+        if export.counts.datagrams and (export.exporter in self._counts or len(self._counts) < MOST_EXPORTERS):
+            self._counts[export.exporter].add(export.counts)
+            self._sampling[export.exporter].update(dict(export.sampling.most_common(8)))
+
+    def close(self) -> None:
+        notes = self._tally.notes
+        busiest = sorted(self._counts, key=lambda exporter: -self._counts[exporter].records)
+        notes += [self._describe(exporter) for exporter in busiest[:_NOTED_EXPORTERS] if self._counts[exporter].records]
+        if early := sum(counts.early_sets for counts in self._counts.values()):
+            notes.append(f"{count_of(early, 'data set')} came before the template, and could be read with it")
+        if missing := self._tally.skipped[NO_TEMPLATE]:
+            notes.append(f"{count_of(missing, 'data set')} had no template: give the capture that holds it as well")
+        elif self._counts and not self._tally.records:
+            notes.append("holds templates, options or counters, but no flows")
+        if self._foreign:
+            notes.append(f"passed over {count_of(self._foreign, 'datagram')} of other traffic")
+
+    def _describe(self, exporter: str) -> str:
+        counts = self._counts[exporter]
+        rates = (
+            origin if origin == NOT_STATED else f"1:{rate:,.0f} from {origin}"
+            for (rate, origin), _ in self._sampling[exporter].most_common(4)
+        )
+        name = "the exporter" if exporter == UNKNOWN_SENDER else exporter
+        return (
+            f"{name} sent {count_of(counts.records, 'record')} of "
+            f"{count_of(counts.packets, 'packet')} and {count_of(counts.octets, 'byte')}; sampling {', '.join(rates)}"
+        )

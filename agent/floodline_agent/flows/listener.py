@@ -1,0 +1,151 @@
+"""The running agent's source of flows: receives, decodes, plays out, and keeps templates across restarts."""
+
+import logging
+import math
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from floodline_agent.flows.decoder import FlowDecoder
+from floodline_agent.flows.memory import MOST_EXPORTERS, Memory, put_capped
+from floodline_agent.flows.playout import Playout
+from floodline_agent.flows.receiver import Receiver
+from floodline_agent.flows.records import NO_TEMPLATE, NOT_STATED, Counts, Export, Malformed
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.packets.columns import Packets
+from floodline_common.durable import write_secret
+from floodline_common.times import format_duration
+from floodline_proto.v1.report_pb2 import SourceHealth
+
+STATE_FILE = "flow-templates.json"
+SILENT_AFTER = 180.0
+_SAVE_PERIOD = 10.0
+_RATE_PERIOD = 30.0
+_BATCH_BYTES = 1 << 19
+_LONGEST_POLL = 0.5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Status:
+    counts: Counts = field(default_factory=Counts)
+    heard: float = 0.0
+    last_record: float = 0.0
+    # Records, each fading with its age.
+    recent: float = 0.0
+    sampling: float = 0.0
+    origin: str = ""
+    lacks_template: bool = False
+
+    def recent_at(self, now: float) -> float:
+        return self.recent * math.exp(min(self.heard - now, 0) / _RATE_PERIOD)
+
+
+class FlowListener:
+    def __init__(self, settings: FlowSettings, state_dir: Path) -> None:
+        self._settings, self._state_file = settings, state_dir / STATE_FILE
+        self._decoder = FlowDecoder(settings, self._load())
+        self._playout = Playout(settings.max_delay)
+        self._statuses: OrderedDict[str, _Status] = OrderedDict()
+        self._saved = self._polled = -math.inf
+        self._receiver = Receiver(settings)
+
+    @property
+    def ports(self) -> list[int]:
+        return self._receiver.ports
+
+    def poll(self, now: float) -> list[Packets]:
+        """The rows up to the new watermark, in time order."""
+        if now < self._polled - 60:
+            # The clock was set back. What is waiting would otherwise block everything until it caught up.
+            self._playout = Playout(self._settings.max_delay)
+        self._polled = now
+        deadline = time.monotonic() + _LONGEST_POLL
+        while time.monotonic() < deadline and (batch := self._receiver.take(_BATCH_BYTES)):
+            for export in self._decoder.decode(batch):
+                self._playout.add(export, now)
+                self._account(export, now)
+        if abs(now - self._saved) >= _SAVE_PERIOD and self._decoder.memory.changed:
+            self._saved = now
+            self._save()
+        return self._playout.advance(min(now, self._receiver.oldest_waiting or now))
+
+    def watermark(self, now: float) -> float:
+        """No later poll gives a row before this time."""
+        return self._playout.watermark if self._playout.watermark > -math.inf else now - self._settings.max_delay
+
+    def health(self, now: float) -> list[SourceHealth]:
+        sources = [self._health_of(exporter, status, now) for exporter, status in sorted(self._statuses.items())]
+        for network in self._settings.exporters:
+            address = str(network.network_address)
+            if address not in self._statuses and (network.num_addresses == 1 or not self._statuses):
+                name = address if network.num_addresses == 1 else str(network)
+                sources.append(SourceHealth(kind="exporter", name=name, problem="nothing received yet"))
+        receiver = self._receiver
+        if receiver.refused:
+            problem = f"not listed in flows.exporters; the latest was {receiver.last_refused}"
+            sources.append(SourceHealth(kind="exporter", name="refused", dropped=receiver.refused, problem=problem))
+        if receiver.overflowed:
+            skipped = {"datagram that came faster than the agent decodes": receiver.overflowed}
+            sources.append(SourceHealth(kind="exporter", name="all", dropped=receiver.overflowed, skipped=skipped))
+        return sources
+
+    def close(self) -> None:
+        self._receiver.close()
+        if self._decoder.memory.changed:
+            self._save()
+
+    def _account(self, export: Export, now: float) -> None:
+        status = self._statuses.get(export.exporter) or _Status()
+        put_capped(self._statuses, export.exporter, status, MOST_EXPORTERS)
+        status.counts.add(export.counts)
+        status.recent, status.heard = status.recent_at(now) + export.counts.records, now
+        if export.counts.records:
+            status.last_record, status.lacks_template = now, False
+        elif export.counts.skipped[NO_TEMPLATE]:
+            status.lacks_template = now - status.last_record > SILENT_AFTER
+        if export.sampling:
+            (rate, origin), _ = export.sampling.most_common(1)[0]
+            if not status.origin and origin == NOT_STATED:
+                log.warning("%s: sampling is %s. If it samples, set flows.sampling_rate.", export.exporter, origin)
+            status.sampling, status.origin = 0 if origin == NOT_STATED else rate, origin
+
+    def _health_of(self, exporter: str, status: _Status, now: float) -> SourceHealth:
+        problem = ""
+        if now - status.heard > SILENT_AFTER:
+            problem = f"silent for {format_duration(now - status.heard)}"
+        elif status.lacks_template:
+            problem = "waiting for a template"
+        elif not status.counts.datagrams:
+            problem = status.counts.skipped.most_common(1)[0][0]
+        return SourceHealth(
+            kind="exporter",
+            name=exporter,
+            last_record=status.last_record,
+            records_per_second=status.recent_at(now) / _RATE_PERIOD,
+            dropped=max(round(status.counts.lost), 0),
+            sampling=status.sampling,
+            sampling_origin=status.origin,
+            delay=self._playout.delay(exporter),
+            skipped=status.counts.skipped,
+            problem=problem,
+        )
+
+    def _load(self) -> Memory | None:
+        try:
+            return Memory.load(self._state_file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, Malformed):
+            log.warning("%s: unreadable; waiting for the exporters to send their templates again", self._state_file)
+            return None
+
+    def _save(self) -> None:
+        try:
+            self._state_file.parent.mkdir(parents=True, exist_ok=True)
+            write_secret(self._state_file, self._decoder.memory.dump(), replace=True)
+            self._decoder.memory.changed = False
+        except OSError as error:
+            log.warning("%s: cannot save the templates: %s", self._state_file, error.strerror)

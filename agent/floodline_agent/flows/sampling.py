@@ -1,0 +1,78 @@
+"""Where a record's sampling rate comes from: the settings, the record, its header or the exporter's options."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.flows.elements import Element
+from floodline_agent.flows.memory import DomainKey, Exporter, Memory, Scope
+from floodline_agent.flows.records import HEADER, NOT_STATED, OPTIONS, OVERRIDE, RECORD, Export
+from floodline_agent.flows.settings import HIGHEST_SAMPLING
+from floodline_agent.flows.templates import Table
+
+Rates = NDArray[np.float64]
+"""0 where no rate is known."""
+
+_SCOPES: dict[Scope, tuple[int, ...]] = {
+    "sampler": (Element.SAMPLER_ID, Element.SELECTOR_ID),
+    "interface": (Element.INPUT_INTERFACE,),
+}
+
+
+def stated_rates(table: Table) -> Rates:
+    rates = table.floats(Element.SAMPLING_INTERVAL, Element.SAMPLER_RANDOM_INTERVAL)
+    if table.has(Element.SAMPLING_PACKET_INTERVAL):
+        taken = table.floats(Element.SAMPLING_PACKET_INTERVAL)
+        if table.has(Element.SAMPLING_PACKET_SPACE):
+            taken = (taken + table.floats(Element.SAMPLING_PACKET_SPACE)) / np.maximum(taken, 1) * (taken > 0)
+        rates = np.where(rates, rates, taken)
+    if table.has(Element.SAMPLING_POPULATION):
+        size = np.maximum(table.floats(Element.SAMPLING_SIZE), 1)
+        rates = np.where(rates, rates, table.floats(Element.SAMPLING_POPULATION) / size)
+    # RouterOS 6 sends its rate with the bytes reversed, which makes 1 into 2**24.
+    return rates * (rates < HIGHEST_SAMPLING)
+
+
+def learn_options(memory: Memory, exporter: Exporter, domain: DomainKey, table: Table) -> None:
+    if table.has(Element.BOOT_MILLISECONDS):
+        memory.learn_boot(exporter.domain(domain), float(table.floats(Element.BOOT_MILLISECONDS)[-1]) / 1000)
+    rates = stated_rates(table)
+    scope: Scope = next((scope for scope, elements in _SCOPES.items() if table.has(*elements)), "domain")
+    ids = table.column(*_SCOPES.get(scope, ()))
+    for number, rate in dict(zip(ids[rates > 0].tolist(), rates[rates > 0].tolist(), strict=True)).items():
+        memory.learn_rate(exporter, (domain, scope, number), rate)
+
+
+def _from_options(exporter: Exporter, domain: DomainKey, table: Table) -> Rates:
+    rates = np.zeros(table.count)
+    if not exporter.rates:
+        return rates
+    for scope, elements in _SCOPES.items():
+        if table.has(*elements):
+            ids, rows = np.unique(table.column(*elements), return_inverse=True)
+            known = np.array([exporter.rates.get((domain, scope, number), 0.0) for number in ids.tolist()])
+            rates = np.where(rates, rates, known[rows])
+    if rates.all():
+        return rates
+    # Line cards often send flows under one domain while the options come under another.
+    here = {rate for key, rate in exporter.rates.items() if key[0] == domain} or set(exporter.rates.values())
+    general = exporter.rates.get((domain, "domain", 0), here.pop() if len(here) == 1 else 0.0)
+    return np.where(rates, rates, general)
+
+
+def choose_rates(export: Export, count: int, override: int, *candidates: tuple[str, Rates]) -> Rates:
+    """For each record the first rate that is believable. The export is told where it came from."""
+    rates = np.zeros(count)
+    for origin, offered in ((OVERRIDE, np.full(count, override)), *candidates, (NOT_STATED, np.ones(count))):
+        fits = (rates == 0) & (offered >= 1) & (offered <= HIGHEST_SAMPLING)
+        if fits.any():
+            rates[fits] = offered[fits]
+            values, records = np.unique(rates[fits], return_counts=True)
+            export.sampling.update({(v, origin): n for v, n in zip(values.tolist(), records.tolist(), strict=True)})
+    return rates
+
+
+def record_rates(
+    export: Export, exporter: Exporter, domain: DomainKey, table: Table, in_header: Rates, override: int
+) -> Rates:
+    candidates = (RECORD, stated_rates(table)), (HEADER, in_header), (OPTIONS, _from_options(exporter, domain, table))
+    return choose_rates(export, table.count, override, *candidates)
