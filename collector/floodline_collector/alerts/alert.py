@@ -51,8 +51,9 @@ class Alert(Concern):
 
     @property
     def title(self) -> str:
-        state = {"close": "Over", "escalation": f"Now {self.level}", "test": "Test"}.get(self.event, self.level.title())
+        if self.event == "test":
+            return "Floodline: a trial alert"
+        state = {"close": "Over", "escalation": f"Now {self.level}"}.get(self.event, self.level.title())
         if self.incident and self.incident["state"] == "merged":
             state = "Merged"
-        subject = "alert" if self.kind == "test" else self.kind.replace("-", " ")
-        return f"Floodline: {state}: {subject}" + (f" on {self.service}" if self.service else "")
+        return f"Floodline: {state}: {self.kind.replace('-', ' ')}" + (f" on {self.service}" if self.service else "")

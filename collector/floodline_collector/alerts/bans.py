@@ -59,13 +59,11 @@ async def carry_out(store: Store, settings: BanSettings, ban: Ban) -> None:
 
 def add_by_hand(store: Store, settings: BanSettings, address: Address, duration: float, now: float) -> None:
     """The collector runs the hook when it sees the ban."""
-    with store.bans.taking_turns():
-        live = store.bans.live()
-        if any(ban.address == str(address) for ban in live):
-            raise FloodlineError(f"{address} has a ban already")
-        if reason := reason_to_withhold(address, settings, len(live)):
-            raise FloodlineError(f"{address} was not banned: {reason}")
-        store.bans.add(Ban(str(address), now, now + duration, details=f"IP: {address}\nAttack type: manual\n"))
+    if reason := reason_to_withhold(address, settings, len(store.bans.live())):
+        raise FloodlineError(f"{address} was not banned: {reason}")
+    ban = Ban(str(address), now, now + duration, details=f"IP: {address}\nAttack type: manual\n")
+    if not store.bans.add_if_room(ban, settings.max_bans):
+        raise FloodlineError(f"{address} has a ban already")
 
 
 def _consider(store: Store, settings: BanSettings, incident: Incident, address: Address, now: float) -> None:
@@ -73,18 +71,13 @@ def _consider(store: Store, settings: BanSettings, incident: Incident, address: 
     ended = [ban.ended for ban in earlier if ban.ended and not ban.withheld]
     if any(ban.removed for ban in earlier) or incident.finding.end <= max(ended, default=0):
         return
-    ban = ban_for(incident, address, settings, now)
-    with store.bans.taking_turns():
-        live = store.bans.live()
-        if reason := reason_to_withhold(address, settings, len(live)):
-            if not any(other.withheld == reason for other in earlier):
-                store.bans.add(replace(ban, withheld=reason, ended=now))
-                log.warning("would ban %s for %s, but %s", address, format_duration(settings.duration), reason)
-        # The incident's rates are its peaks, which may be long past by the time of a second chance.
-        elif all(other.address != ban.address for other in live) and (
-            not earlier or _is_still_heavy(store, settings, incident)
-        ):
-            store.bans.add(ban)
+    if reason := reason_to_withhold(address, settings, len(store.bans.live())):
+        if not any(ban.withheld == reason for ban in earlier):
+            store.bans.add(replace(ban_for(incident, address, settings, now), withheld=reason, ended=now))
+            log.warning("would ban %s for %s, but %s", address, format_duration(settings.duration), reason)
+    # The incident's rates are its peaks, which may be long past by the time of a second chance.
+    elif not earlier or _is_still_heavy(store, settings, incident):
+        store.bans.add_if_room(ban_for(incident, address, settings, now), settings.max_bans)
 
 
 def _is_still_heavy(store: Store, settings: BanSettings, incident: Incident) -> bool:

@@ -81,22 +81,22 @@ def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Ad
 def remove(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Address, forget: bool) -> None:
     """Lift a ban now. The same attack does not bring it back."""
     now = time.time()
-    with store.bans.taking_turns():
+    with store.database.transaction():
         if not store.bans.lift(str(address), now, by_hand=True):
             raise FloodlineError(f"{address} has no ban")
         if forget:
-            store.bans.mark_ended(_live_ban(store, str(address)), now)
+            store.bans.mark_ended(_latest_ban(store, str(address)), now)
     _report_outcome(store, str(address), "unbanning")
 
 
-def _live_ban(store: Store, address: str) -> Ban:
-    return next(ban for ban in store.bans.live() if ban.address == address)
+def _latest_ban(store: Store, address: str) -> Ban:
+    return [ban for ban in store.bans.on_address(address, since=0) if not ban.withheld][-1]
 
 
 def _report_outcome(store: Store, address: str, pending: str) -> None:
     deadline = time.monotonic() + _WAIT_FOR_HOOK
     while True:
-        ban = [ban for ban in store.bans.on_address(address, since=0) if not ban.withheld][-1]
+        ban = _latest_ban(store, address)
         state = ban.state(time.time())
         if state != pending or time.monotonic() > deadline:
             break

@@ -1,6 +1,5 @@
 """Bans. Each is on disk before the hook runs, so its `unban` outlasts any crash."""
 
-from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
 
 from floodline_collector.alerts.ban import Ban
@@ -33,10 +32,6 @@ class Bans:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def taking_turns(self) -> AbstractContextManager[None]:
-        """A transaction in which nobody else adds a ban."""
-        return self._database.transaction(lock="bans")
-
     def live(self) -> list[Ban]:
         """The bans whose `unban` the hook has yet to take."""
         return self._select("ended IS NULL ORDER BY id")
@@ -53,6 +48,14 @@ class Bans:
         self._database.execute(
             f"INSERT INTO bans ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", astuple(ban)[:-1]
         )
+
+    def add_if_room(self, ban: Ban, most: int) -> bool:
+        """Adds nothing if the address has a live ban, or there are `most` of them, whoever else is adding one."""
+        with self._database.transaction(lock="bans"):
+            banned = [other.address for other in self.live()]
+            if has_room := ban.address not in banned and len(banned) < most:
+                self.add(ban)
+        return has_room
 
     def lift(self, address: str, now: float, *, by_hand: bool = False) -> bool:
         """Have the collector unban an address now. Returns whether it has a ban."""
