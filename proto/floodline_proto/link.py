@@ -21,6 +21,9 @@ MAX_UPLOAD_REPORTS = 100
 PING_PERIOD = QUIET_PERIOD + 5
 """An agent with nothing to send speaks this often. Quiet reports come a little sooner, so most never need to."""
 
+MAX_SILENCE = 2.5 * PING_PERIOD
+"""A stream that has been silent for longer is dead."""
+
 _TOKEN_PREFIX = "floodline1_"
 _MAX_TOKEN_BYTES = 16 * 1024
 

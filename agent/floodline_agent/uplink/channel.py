@@ -59,6 +59,8 @@ def explain(error: grpc.RpcError, credentials: Credentials) -> str:
     if "timeout" in details.lower() or "timed out" in details:
         return _NO_ANSWER
     # TLS 1.3 checks the client last, and gRPC servers hang up without an alert that says why.
-    if isinstance(credentials, Identity) and credentials.expires < time.time():
+    if not isinstance(credentials, Identity):
+        return "it hung up during TLS: it is stopping, or the token expired more than a day ago"
+    if credentials.expires < time.time():
         return f"this agent's certificate expired at {format_time(credentials.expires)}: {HOW_TO_ENROL}"
     return "it hung up during TLS: it is stopping, or this agent's certificate is from another certificate authority"

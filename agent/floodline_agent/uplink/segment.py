@@ -1,6 +1,7 @@
 """One file of the spool: a header, then records that each carry a checksum."""
 
 import math
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -11,6 +12,10 @@ _HEADER = struct.Struct("<8s36s")
 _MARK = b"\xf1\x0d\x11\x9e"
 _FRAME = struct.Struct("<4sII")
 _FIELDS = struct.Struct("<Qdd")
+
+
+class OtherVersion(Exception):
+    """The file is in a format that this version cannot read."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ def encode_record(record: Record) -> bytes:
 
 def decode_records(content: bytes) -> Iterator[Record | None]:
     """Every whole record, and None for each damaged stretch. Damage costs only the records that it touches."""
+    if re.match(rb"FLSPOOL[2-9]", content):
+        raise OtherVersion("it was written by a newer version of Floodline")
     position, in_damage = _HEADER.size, False
     while 0 <= position < len(content):
         start = position + _FRAME.size

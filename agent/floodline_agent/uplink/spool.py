@@ -4,6 +4,7 @@ Quiet and notable reports go to separate files, so that making room is deleting 
 when all of it is acknowledged. Acknowledgements are not written down: a report that is sent again is stored once.
 """
 
+import errno
 import fcntl
 import logging
 import re
@@ -14,7 +15,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from floodline_agent.uplink.segment import Record, decode_boot_id, decode_records, encode_header, encode_record
+from floodline_agent.uplink.segment import (
+    OtherVersion,
+    Record,
+    decode_boot_id,
+    decode_records,
+    encode_header,
+    encode_record,
+)
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
 
@@ -33,13 +41,13 @@ class _Segment:
     epoch: str
     notable: bool
     boot_id: str
-    size: int
+    size: int = 0
     # The sequence numbers that are not acknowledged: how many, the highest, and those that are.
     waiting: int = 0
     newest: int = 0
     acknowledged: set[int] = field(default_factory=set)
     # The whole file, where the disk would not take it.
-    unsaved: bytes | None = None
+    unsaved: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -78,15 +86,15 @@ class Spool:
     def add(self, record: Record, notable: bool) -> None:
         content = encode_record(record)
         segment = self._open.get(notable)
-        if segment is None or segment.size >= min(_SEGMENT_BYTES, self.limit // 16):
-            name = f"{self._run}-{self.epoch}-{record.sequence}.{'notable' if notable else 'quiet'}"
-            segment = _Segment(self._folder / name, self._run, self.epoch, notable, self._boot_id, size=0)
-            self._open[notable] = segment
-            content = encode_header(self._boot_id) + content
-        else:
+        if segment and segment.size < min(_SEGMENT_BYTES, self.limit // 16) and self._extend(segment, content):
             self._segments.remove(segment)
+        else:
+            name = f"{self._run}-{self.epoch}-{record.sequence}.{'notable' if notable else 'quiet'}"
+            content = encode_header(self._boot_id) + content
+            segment = _Segment(self._folder / name, self._run, self.epoch, notable, self._boot_id, unsaved=content)
+            self._open[notable] = segment
+            self._save(segment)
         self._segments.append(segment)
-        self._append(segment, content)
         segment.size += len(content)
         segment.waiting += 1
         segment.newest = record.sequence
@@ -129,11 +137,15 @@ class Spool:
     def _recover(self, path: Path) -> _Segment | None:
         if not (name := _NAME.fullmatch(path.name)):
             return None
-        content = path.read_bytes()
-        records = list(decode_records(content))
+        try:
+            content = path.read_bytes()
+            records = list(decode_records(content))
+        except (OSError, OtherVersion) as error:
+            log.warning("%s is left alone: %s", path, getattr(error, "strerror", error))
+            return None
         sequences = {record.sequence for record in records if record}
         if damaged := sum(record is None for record in records):
-            log.warning("%s is torn: %s saved", path, count_of(len(sequences), "whole report"))
+            log.warning("%s is torn; it still holds %s", path, count_of(len(sequences), "whole report"))
             self.dropped += damaged
         if not sequences:
             path.unlink()
@@ -142,9 +154,12 @@ class Spool:
         return _Segment(path, *origin, size=len(content), waiting=len(sequences), newest=max(sequences))
 
     def _read(self, segment: _Segment) -> bytes:
+        """A file that cannot be read counts as lost, or it would hold up every report for ever."""
         try:
             return segment.unsaved or segment.path.read_bytes()
-        except FileNotFoundError:
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
             return b""
 
     def _waiting_in(self, segment: _Segment) -> list[Record]:
@@ -160,27 +175,33 @@ class Spool:
             self._delete(segment)
         return list(records.values())
 
-    def _append(self, segment: _Segment, content: bytes) -> None:
-        if segment.unsaved is not None:
+    def _extend(self, segment: _Segment, content: bytes) -> bool:
+        if segment.unsaved:
             segment.unsaved += content
-            return
+            return True
         try:
-            with segment.path.open("ab") as file:
+            with segment.path.open("r+b") as file:
+                file.seek(segment.size)
                 file.write(content)
-            self._unsynced.add(segment.path)
+        except OSError:
+            return False
+        self._unsynced.add(segment.path)
+        return True
+
+    def _save(self, segment: _Segment) -> bool:
+        try:
+            segment.path.write_bytes(segment.unsaved)
         except OSError as error:
-            segment.unsaved = self._read(segment)[: segment.size] + content
             self._complain(f"{self._folder}: {error.strerror}; holding reports in memory")
+            return False
+        segment.unsaved = b""
+        self._unsynced.add(segment.path)
+        return True
 
     def _save_unsaved(self) -> None:
-        with suppress(OSError):
-            for segment in sorted((s for s in self._segments if s.unsaved), key=lambda s: not s.notable):
-                # Not truncated: what the disk took of it before stays there, whatever happens now.
-                segment.path.touch()
-                with segment.path.open("r+b") as file:
-                    file.write(segment.unsaved or b"")
-                segment.unsaved = None
-                self._unsynced.add(segment.path)
+        for segment in sorted((s for s in self._segments if s.unsaved), key=lambda s: not s.notable):
+            if not self._save(segment):
+                return
 
     def _make_room(self) -> None:
         while (
@@ -201,6 +222,8 @@ class Spool:
         self._unsynced.discard(segment.path)
         if self._open.get(segment.notable) is segment:
             del self._open[segment.notable]
+        if not (self._segments or segment.unsaved):
+            self._complaints.clear()
         with suppress(OSError):
             segment.path.unlink()
 

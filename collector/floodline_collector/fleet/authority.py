@@ -34,7 +34,7 @@ class Holder:
     # The id of the enrolment, or of the invitation.
     id: str
     key: ec.EllipticCurvePublicKey
-    expires: float = _NEVER.timestamp()
+    expires: float
 
     @classmethod
     def of(cls, pem: bytes) -> "Holder":

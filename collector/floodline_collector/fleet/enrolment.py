@@ -16,7 +16,7 @@ from floodline_collector.fleet.authority import Authority, Holder, new_key
 from floodline_collector.store import Store
 from floodline_collector.store.agents import COLLECTOR_TIMEOUT, ENROLMENT_LOCK, Collector, Invitation
 from floodline_common.errors import FloodlineError
-from floodline_common.times import HOUR, format_time
+from floodline_common.times import DAY, HOUR, format_time
 from floodline_proto.link import encode_token
 from floodline_proto.v1.uplink_pb2 import Certificate, EnrollRequest, Token
 
@@ -44,8 +44,8 @@ def invite(
     require_shared_authority(store, authority, now)
     invitation = Invitation(secrets.token_hex(8), name, now + valid_for, uses)
     key = new_key()
-    # The store knows when it expires, and can say so; a failed handshake could not.
-    certificate = authority.certify(Holder("invitation", name, invitation.id, key.public_key()))
+    # It outlasts the invitation, so that a late caller is told what is wrong; a failed handshake could not say.
+    certificate = authority.certify(Holder("invitation", name, invitation.id, key.public_key(), now + valid_for + DAY))
     store.agents.invite(invitation)
     return encode_token(
         Token(

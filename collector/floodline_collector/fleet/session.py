@@ -19,12 +19,11 @@ from floodline_collector.fleet.validation import MAX_CLOCK_OFFSET, Unusable, cle
 from floodline_collector.store.agents import Contact
 from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
-from floodline_proto.link import MAX_UPLOAD_REPORTS, PING_PERIOD, to_ranges
+from floodline_proto.link import MAX_SILENCE, MAX_UPLOAD_REPORTS, to_ranges
 from floodline_proto.reports import is_notable, is_suspect
 from floodline_proto.v1.uplink_pb2 import Certificate, Exemptions, Notice, Receipt, Upload
 
 _EPOCH = re.compile(r"[0-9a-f]{1,32}")
-_SILENCE = 2.5 * PING_PERIOD
 
 
 class Dismissal(FloodlineError):
@@ -77,7 +76,7 @@ class Session:
             if debt := self._throttle.debt(time.monotonic()):
                 await asyncio.sleep(debt)
             try:
-                async with asyncio.timeout(_SILENCE):
+                async with asyncio.timeout(MAX_SILENCE):
                     upload = await self._context.read()
             except TimeoutError:
                 raise Dismissal("this agent was silent for too long") from None

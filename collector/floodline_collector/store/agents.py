@@ -7,6 +7,7 @@ from typing import Any
 
 from floodline_collector.store.database import Database, Table
 from floodline_common.times import DAY, MINUTE
+from floodline_proto.link import MAX_SILENCE
 from floodline_proto.v1.report_pb2 import Health
 
 COLLECTOR_TIMEOUT = 15
@@ -233,13 +234,14 @@ class Agents:
 def _agent(row: Sequence[Any], now: float) -> Agent:
     name, enrolment, enrolled, expires, revoked, collector_heard, address, last_heard = row[:8]
     clock_offset, health, duplicated_at, faulty_reports, last_fault = row[8:]
+    has_stream = collector_heard is not None and collector_heard > now - COLLECTOR_TIMEOUT
     return Agent(
         name=name,
         enrolment=enrolment,
         enrolled=enrolled,
         expires=expires,
         revoked=bool(revoked),
-        connected=not revoked and collector_heard is not None and collector_heard > now - COLLECTOR_TIMEOUT,
+        connected=not revoked and has_stream and last_heard > now - MAX_SILENCE,
         address=address,
         last_heard=last_heard,
         clock_offset=clock_offset,

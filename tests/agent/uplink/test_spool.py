@@ -68,8 +68,15 @@ def test_files_removed_under_a_running_agent_are_counted(tmp_path):
     spool = Spool(tmp_path, 100_000, "boot")
     spool.add(record(1), notable=False)
     next(tmp_path.glob("*.quiet")).unlink()
-    spool.add(record(2), notable=True)
+    spool.add(record(2), notable=False)
     assert (drain(spool), spool.dropped, len(spool)) == ([2], 1, 0)
+
+
+def test_a_newer_format_is_left_alone(tmp_path):
+    newer = tmp_path / "1-0123456789-1.quiet"
+    newer.write_bytes(b"FLSPOOL2 and more")
+    assert len(Spool(tmp_path, 100_000, "boot")) == 0
+    assert newer.exists()
 
 
 def test_two_agents_cannot_share_a_folder(tmp_path):
