@@ -1,0 +1,71 @@
+"""What is remembered of a target while it is suspect, and the evidence that is drawn from that."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.witness.baseline import Baseline
+from floodline_agent.packets.witness.fingerprint import SourceCount, capture, fingerprint
+from floodline_agent.packets.witness.lanes import LANES, Lane
+from floodline_agent.packets.witness.observer import Chunk
+from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.targets import Target
+from floodline_proto.v1.packets_pb2 import Fingerprint, TargetWindow
+
+DESCRIBE_EVERY = 1.0
+CAPTURE_EVERY = 30.0
+FORGET_AFTER = 30.0
+
+
+class Attack:
+    def __init__(self, target: Target, first_packet: float) -> None:
+        self.target = target
+        self.first_packet = first_packet
+        self.last_seen = first_packet
+        self._sources = SourceCount()
+        self._lanes = np.zeros(LANES, bool)
+        self._fingerprint = Fingerprint()
+        self._vectors: set[str] = set()
+        self._described = self._captured = -math.inf
+
+    def count_sources(self, chunk: Chunk) -> None:
+        rows = np.flatnonzero(chunk.keys.source < self._sources.bound)
+        self._sources.add(chunk.keys.source[self._mine(chunk, rows, self._lanes)])
+
+    def describe(
+        self, window: TargetWindow, vectors: Mapping[str, Rows], baseline: Baseline, recent: Iterable[Chunk], now: float
+    ) -> None:
+        """Fill in the part of `window` that only a suspect target has."""
+        self.last_seen = now
+        is_new = not vectors.keys() <= self._vectors
+        self._vectors |= vectors.keys()
+        for rows in vectors.values():
+            self._lanes[rows["lane"]] = True
+            self._sources.add(rows["source"])
+        if is_new:
+            for chunk in recent:
+                self.count_sources(chunk)
+        if is_new or abs(now - self._described) >= DESCRIBE_EVERY:
+            normal = baseline.normal_rows(before=self.first_packet)
+            self._fingerprint = fingerprint(vectors, select(normal, self.target.holds(normal)))
+            self._described = now
+        if is_new or abs(now - self._captured) >= CAPTURE_EVERY:
+            lanes = self._lanes.copy()
+            lanes[Lane.WEB_REQUEST] |= lanes[Lane.HELD]
+            window.capture = capture(
+                (chunk.packets, self._mine(chunk, np.arange(len(chunk.packets)), lanes)) for chunk in recent
+            )
+            self._captured = now
+        window.fingerprint.CopyFrom(self._fingerprint)
+        window.fingerprint.sources = self._sources.estimate()
+        window.first_packet = self.first_packet
+        held = self._lanes[Lane.HELD]
+        window.last_packet = now if held else max(float(rows["time"].max()) for rows in vectors.values())
+
+    def _mine(self, chunk: Chunk, rows: NDArray[np.intp], lanes: NDArray[np.bool_]) -> NDArray[np.intp]:
+        packets = chunk.packets
+        rows = rows[lanes.take(chunk.lanes[rows]) & (packets.time[rows] >= self.first_packet - 0.01)]
+        hi, lo = (packets.src_hi, packets.src_lo) if self.target.outbound else (packets.dst_hi, packets.dst_lo)
+        return rows[self.target.addresses.contains(hi[rows], lo[rows])]

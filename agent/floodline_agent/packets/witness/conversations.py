@@ -1,0 +1,134 @@
+"""A fixed-size memory of conversations: who began each, and what each side has sent since."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets
+from floodline_agent.packets.witness.keys import Keys, RowKeys, pair_key, slots
+from floodline_agent.packets.witness.lanes import ICMP, LANES, Lane, is_any
+
+SLOT_BITS = 17
+PAIR_BITS = 20
+FORGET_AFTER = 60
+# A conversation that has gone on keeps its slot for this long, so that forged sources cannot sweep it away.
+KEEP_FOR = 8
+ONGOING_PACKETS = 3
+STREAM_PACKETS = 16
+STREAM_RATE = 12
+
+# What one side has sent: each is a byte of that side's 32-bit word.
+OPENING, ACKNOWLEDGEMENT, DATA, REFUSAL = range(4)
+_ANYTHING_BUT_REFUSAL = 0x00FFFFFF
+
+_DEED = np.full(LANES, DATA, np.uint8)
+_DEED[[Lane.SYN, Lane.SYN_ACK, Lane.RESET]] = OPENING, ACKNOWLEDGEMENT, REFUSAL
+_MAY_ANSWER = np.zeros(LANES, bool)
+_MAY_ANSWER[[Lane.SYN_ACK, Lane.RESET, Lane.REFLECTED]] = True
+_ICMP_ANSWERS, _ICMPV6_ANSWERS = (0, 3, 11), (1, 2, 3, 129)
+
+
+@dataclass(frozen=True, slots=True)
+class Recollection:
+    """What is remembered of some packets' conversations. Where `known` is false the rest is 0."""
+
+    known: NDArray[np.bool_]
+    age: NDArray[np.float32]
+    packets: NDArray[np.float32]
+    # One column for each of OPENING, ACKNOWLEDGEMENT, DATA and REFUSAL.
+    sent: NDArray[np.bool_]
+    received: NDArray[np.bool_]
+
+
+class Conversations:
+    def __init__(self) -> None:
+        size = 1 << SLOT_BITS
+        self._tag = np.zeros(size, np.uint32)
+        # Whole seconds, which wrap around harmlessly.
+        self._born = np.zeros(size, np.int32)
+        self._last = np.zeros(size, np.int32)
+        self._opener = np.zeros(size, bool)
+        # These two have an entry for each side.
+        self._deeds = np.zeros(2 * size, np.uint32)
+        self._packets = np.zeros(2 * size, np.float32)
+        # Who spoke to whom in the last two chunks. Slots can be lost in a flood; this only ever errs towards "yes".
+        self._spoke = np.zeros(1 << PAIR_BITS, np.uint8)
+        self._chunk = 1
+
+    def sort(self, packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], now: float) -> None:
+        """Remember the packets, and move replies and streams to their lanes."""
+        second = _second(now)
+        slot, tag = slots(keys.conversation, SLOT_BITS), keys.conversation.astype(np.uint32)
+        known = self._claim(slot, tag, keys.side, second)
+        deed, may_answer = _deeds(packets, lanes)
+        end = slot * 2 + keys.side
+
+        rows = slice(None) if known.all() else np.flatnonzero(known)
+        self._last[slot[rows]] = second
+        self._deeds.view(np.uint8)[end[rows] * 4 + deed[rows]] = 1
+        # A sample counts as one packet: it is no proof that its conversation had more.
+        np.add.at(self._packets, end[rows], packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
+
+        invited = known & (self._deeds.take(end ^ 1) & _ANYTHING_BUT_REFUSAL != 0)
+        if invited.any():
+            invited &= (may_answer | (self._opener.take(slot) != keys.side)) & (lanes != Lane.SYN.value)
+        self._chunk, previous = self._chunk % 255 + 1, self._chunk
+        speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
+        self._spoke[slots(pair_key(keys.source, keys.destination), PAIR_BITS)[speaks]] = self._chunk
+        if len(answers := np.flatnonzero(may_answer & ~invited)):
+            spoke = self._spoke[slots(pair_key(keys.destination[answers], keys.source[answers]), PAIR_BITS)]
+            invited[answers] = (spoke == self._chunk) | (spoke == previous)
+
+        if (plain := known & ((lanes == Lane.TCP.value) | (lanes == Lane.UDP.value))).any():
+            count = self._packets.take(end)
+            stream = plain & (count >= STREAM_PACKETS) & (count >= STREAM_RATE * (second - self._born.take(slot)))
+            lanes[stream & (lanes == Lane.TCP.value)] = Lane.TCP_STREAM
+            lanes[stream & (lanes == Lane.UDP.value)] = Lane.UDP_STREAM
+        lanes[invited] = Lane.UNJUDGED
+
+    def recall(self, conversation: Keys, side: NDArray[np.bool_], now: float) -> Recollection:
+        slot = slots(conversation, SLOT_BITS)
+        known = self._tag[slot] == conversation.astype(np.uint32)
+        end = slot * 2 + side
+        sent, received = ((self._deeds[index] * known).view(bool).reshape(-1, 4) for index in (end, end ^ 1))
+        age = (np.abs(_second(now) - self._born[slot]) * known).astype(np.float32)
+        return Recollection(known, age, self._packets[end] * known, sent, received)
+
+    def _claim(
+        self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: np.int32
+    ) -> NDArray[np.bool_]:
+        """Give free slots to new conversations. Returns which rows have a slot."""
+        idle = np.abs(second - self._last.take(slot))
+        known: NDArray[np.bool_] = (self._tag.take(slot) == tag) & (idle < FORGET_AFTER)
+        if known.all():
+            return known
+        counts = self._packets.view(np.uint64).take(slot).view(np.float32)
+        ongoing = (counts[::2] + counts[1::2] >= ONGOING_PACKETS) & (idle < KEEP_FOR)
+        # Backwards, so that where rows share a slot the earliest is written last.
+        rows = np.flatnonzero(~(known | ongoing))[::-1]
+        taken = slot[rows]
+        self._tag[taken] = tag[rows]
+        self._opener[taken] = side[rows]
+        self._born[taken] = second
+        self._deeds.view(np.uint64)[taken] = 0
+        self._packets.view(np.uint64)[taken] = 0
+        known = self._tag.take(slot) == tag
+        return known
+
+
+def _second(now: float) -> np.int32:
+    return np.int32(int(now) % (1 << 31))
+
+
+def _deeds(packets: Packets, lanes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """What each packet does in its conversation, and whether it is of a kind that answers another."""
+    deed, may_answer = _DEED.take(lanes), _MAY_ANSWER.take(lanes)
+    deed[(lanes == Lane.TCP.value) & (packets.payload == 0)] = ACKNOWLEDGEMENT
+    may_answer |= packets.fragment == LATER_FRAGMENT
+    if (icmp := lanes == Lane.ICMP.value).any():
+        kind = packets.src_port
+        answer = icmp & np.where(packets.protocol == ICMP, is_any(kind, _ICMP_ANSWERS), is_any(kind, _ICMPV6_ANSWERS))
+        deed[answer] = REFUSAL
+        may_answer |= answer
+    return deed, may_answer

@@ -1,0 +1,203 @@
+"""What the forests see of a group. Training and the agent both call `compute_features`.
+
+No feature is an address, a TTL or a date. Counts are logarithms to base 2. "Effective" counts are how many equally busy
+values would be as spread as the real ones (the inverse Simpson index), which a small sample estimates well.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.witness.conversations import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Recollection
+from floodline_agent.packets.witness.groups import Groups
+from floodline_agent.packets.witness.keys import mix
+from floodline_agent.packets.witness.lanes import FIN, HTTP_METHODS, PSH, SYN, UDP, Lane, is_any, port_table
+from floodline_agent.packets.witness.sample import Rows
+
+Columns = dict[str, NDArray[np.float64]]
+
+FEATURES = (
+    # Volume.
+    "lane",
+    "packet_rate",
+    "bit_rate",
+    "burst_rate",
+    "records",
+    "packets_per_record",
+    "duration",
+    "prefix_level",
+    "flow_records",
+    # Spread.
+    "sources",
+    "destinations",
+    "conversations",
+    "source_ports",
+    "destination_ports",
+    "sizes",
+    "leads",
+    "packets_per_source",
+    "packets_per_conversation",
+    "conversations_per_source",
+    "source_novelty",
+    "conversation_novelty",
+    "port_asymmetry",
+    # Shape.
+    "mean_payload",
+    "payload_variation",
+    "empty_share",
+    "full_size_share",
+    "bare_header_share",
+    "low_source_port_share",
+    "low_destination_port_share",
+    "misdirected_share",
+    "push_share",
+    "fin_share",
+    "http_share",
+    "fragment_share",
+    # Conversations.
+    "handshake_share",
+    "data_share",
+    "answered_share",
+    "refused_share",
+    "new_share",
+    "conversation_age",
+    "conversation_packets",
+    "trickles",
+    # The target's other lanes.
+    "lane_share",
+    "reply_share",
+    "syn_share",
+    "session_ratio",
+)
+
+# UDP ports that no service listens on, but that floods aim at since firewalls pass them.
+_NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445, 3306, 8080))
+_SPREADS = (
+    "sources",
+    "destinations",
+    "conversations",
+    "source_ports",
+    "destination_ports",
+    "sizes",
+    "leads",
+)
+_GROUP_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(54), np.uint64(18), np.uint64((1 << 18) - 1)
+
+
+def compute_features(groups: Groups, memory: Recollection) -> NDArray[np.float32]:
+    """One row for each group, one column for each of FEATURES."""
+    rows, starts = groups.rows, groups.starts[:-1]
+    weight = rows["weight"].astype(np.float64)
+    columns = _shape(rows, weight, starts) | _conversations(rows, memory, weight, starts) | _neighbours(groups)
+    records = np.add.reduceat(rows["records"], starts, dtype=np.float64)
+    spread = _spreads(groups, weight)
+    span = np.maximum.reduceat(rows["time"], starts) - np.minimum.reduceat(rows["time"], starts)
+    rate = groups.rate
+    counts = spread | {
+        "packet_rate": rate,
+        "bit_rate": 8 * np.add.reduceat(rows["bytes"], starts, dtype=np.float64) / groups.seconds + 1,
+        "burst_rate": groups.packets / np.maximum(span, 0.01),
+        "records": records,
+        "packets_per_record": groups.packets / records,
+        "packets_per_source": rate / spread["sources"],
+        "packets_per_conversation": rate / spread["conversations"],
+        "conversations_per_source": spread["conversations"] / spread["sources"],
+        "source_novelty": spread["sources"] / records,
+        "conversation_novelty": spread["conversations"] / records,
+        "port_asymmetry": spread["source_ports"] / spread["destination_ports"],
+    }
+    columns |= dict(zip(counts, np.log2(list(counts.values())), strict=True))
+    plain = {"lane": groups.lane, "duration": span, "prefix_level": groups.level}
+    everything = columns | plain | {"flow_records": rows["from_flows"][starts]}
+    return np.array([everything[name] for name in FEATURES], np.float32).T
+
+
+def _means(values: dict[str, NDArray[np.generic]], weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    sums = np.add.reduceat(np.array(list(values.values()), np.float64) * weight, starts, axis=1)
+    return dict(zip(values, sums / np.maximum(np.add.reduceat(weight, starts), 1e-9), strict=True))
+
+
+def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    payload, flags = rows["payload"].astype(np.float64), rows["tcp_flags"]
+    ip_header = np.where(rows["dst_hi"] == 0, 20, 40)
+    means = _means(
+        {
+            "mean_payload": payload,
+            "payload_variation": payload**2,
+            "empty_share": payload == 0,
+            "full_size_share": payload >= 1200,
+            # Real TCP stacks put options in a SYN, and most do in every segment.
+            "bare_header_share": rows["length"] - payload - ip_header == 20,
+            "low_source_port_share": rows["src_port"] < 1024,
+            "low_destination_port_share": rows["dst_port"] < 1024,
+            "misdirected_share": (rows["protocol"] == UDP)
+            & (rows["fragment"] < 2)
+            & _NO_UDP_SERVICE.take(rows["dst_port"]),
+            "push_share": flags & PSH != 0,
+            "fin_share": flags & FIN != 0,
+            "http_share": is_any(rows["lead"], HTTP_METHODS),
+            "fragment_share": rows["fragment"] > 0,
+            "trickles": rows["trickles"],
+        },
+        weight,
+        starts,
+    )
+    mean = means["mean_payload"]
+    means["payload_variation"] = np.sqrt(np.maximum(means["payload_variation"] - mean**2, 0)) / (mean + 1)
+    return means
+
+
+def _conversations(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    sent, received = memory.sent, memory.received
+    held = rows["lane"] == Lane.HELD.value
+    # A SYN-ACK counts as an acknowledgement, so the side that sent one has completed by sending data.
+    completed = np.where(rows["lane"] == Lane.SYN_ACK.value, sent[:, DATA], sent[:, OPENING] & sent[:, 1:3].any(axis=1))
+    # A flow record shows a whole connection in its merged flags.
+    completed |= (rows["lane"] == Lane.TCP.value) & (rows["tcp_flags"] & SYN != 0)
+    return _means(
+        {
+            "handshake_share": completed,
+            "data_share": sent[:, DATA],
+            "answered_share": received[:, DATA],
+            "refused_share": received[:, REFUSAL] & ~received[:, ACKNOWLEDGEMENT],
+            "new_share": memory.packets <= 1,
+            "conversation_age": np.minimum(np.where(held, rows["waited"], memory.age), 30),
+            "conversation_packets": np.log2(np.clip(memory.packets, 1, 64)),
+        },
+        weight * (memory.known | held),
+        starts,
+    )
+
+
+def _neighbours(groups: Groups) -> Columns:
+    lanes = groups.lane_packets
+    total = lanes.sum(axis=1) - lanes[:, Lane.HELD] + 1
+    sessions = lanes[:, Lane.TCP] + lanes[:, Lane.TCP_STREAM] + lanes[:, Lane.WEB_REQUEST]
+    return {
+        "lane_share": np.minimum(groups.packets / total, 1),
+        "reply_share": lanes[:, Lane.UNJUDGED] / total,
+        "syn_share": lanes[:, Lane.SYN] / total,
+        "session_ratio": np.log2((sessions + 1) / (groups.packets + 1)),
+    }
+
+
+def _spreads(groups: Groups, weight: NDArray[np.float64]) -> Columns:
+    """Every effective count of every group, from one sort."""
+    rows, starts = groups.rows, groups.starts[:-1]
+    names = ("source", "destination", "conversation", "src_port", "dst_port", "length", "lead")
+    values = np.array([rows[name] for name in names], np.uint64)
+    group = np.repeat(np.arange(len(groups), dtype=np.uint64), np.diff(groups.starts))
+    # From the top: the group, the hashed value, the row.
+    packed = (
+        mix(values) >> np.uint64(28) << _VALUE_SHIFT | group << _GROUP_SHIFT | np.arange(len(rows), dtype=np.uint64)
+    )
+    packed.sort(axis=1)
+    value = packed >> _VALUE_SHIFT
+    begins = np.ones(packed.shape, bool)
+    begins[:, 1:] = value[:, 1:] != value[:, :-1]
+    first = np.flatnonzero(begins)
+    squares = np.zeros(packed.size)
+    squares[first] = np.add.reduceat(weight[(packed & _ROW_MASK).view(np.int64)].ravel(), first) ** 2
+    collisions = np.add.reduceat(squares.reshape(packed.shape), starts, axis=1)
+    # A row that stands for many would otherwise count as that many equal values.
+    collisions -= np.add.reduceat(weight**2 * (1 - 1 / np.maximum(rows["records"], 1)), starts)
+    return dict(zip(_SPREADS, np.add.reduceat(weight, starts) ** 2 / np.maximum(collisions, 1e-9), strict=True))

@@ -1,0 +1,105 @@
+"""Describes an attack: its vectors, ports, sizes and sources, and a few of its headers as evidence."""
+
+import struct
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_text
+from floodline_agent.packets.witness.keys import Keys
+from floodline_agent.packets.witness.lanes import TCP, UDP
+from floodline_agent.packets.witness.matches import suggest
+from floodline_agent.packets.witness.sample import Rows, join, select
+from floodline_agent.packets.witness.vectors import tally
+from floodline_proto.v1.packets_pb2 import Fingerprint, Share
+
+_LISTED = 5
+_SMALLEST_SHARE = 0.02
+_SIZE_EDGES = np.array([0, 64, 128, 256, 512, 1024, 1400, 1501, 65536])
+_SKETCH_SIZE = 1024
+CAPTURED_PACKETS = 48
+_CAPTURED_BYTES = 128
+_RAW_IP = 101
+
+
+class SourceCount:
+    """Counts distinct sources by their smallest hashes: exact up to 1,024, and to about 3% beyond."""
+
+    def __init__(self) -> None:
+        self._smallest = np.zeros(0, np.uint64)
+
+    @property
+    def bound(self) -> np.uint64:
+        """Hashes above this change nothing."""
+        return np.uint64(self._smallest[-1] if len(self._smallest) == _SKETCH_SIZE else np.iinfo(np.uint64).max)
+
+    def add(self, sources: Keys) -> None:
+        if len(sources):
+            merged = np.sort(np.concatenate((self._smallest, sources)))
+            self._smallest = merged[np.concatenate(([True], merged[1:] != merged[:-1]))][:_SKETCH_SIZE]
+
+    def estimate(self) -> int:
+        if len(self._smallest) < _SKETCH_SIZE:
+            return len(self._smallest)
+        return min(round((_SKETCH_SIZE - 1) * 2.0**64 / float(self.bound)), 2**32 - 1)
+
+
+def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
+    """Everything but the count of sources, which takes more than one window's sample."""
+    attack = join(list(vectors.values()))
+    total = float(attack["weight"].sum())
+    shares = sorted(((float(rows["weight"].sum()) / total, name) for name, rows in vectors.items()), reverse=True)
+    shares = [(share, name) for share, name in shares if share >= min(_SMALLEST_SHARE, shares[0][0])]
+    protocol = attack["protocol"]
+    ported = select(attack, ((protocol == TCP) | (protocol == UDP)) & (attack["fragment"] != LATER_FRAGMENT))
+    return Fingerprint(
+        vectors=[Share(name=name, share=share) for share, name in shares],
+        source_ports=_top(ported["src_port"], ported, total, lambda row: str(row["src_port"])),
+        destination_ports=_top(ported["dst_port"], ported, total, lambda row: str(row["dst_port"])),
+        sizes=_sizes(attack, total),
+        top_sources=_top(attack["source"], attack, total, lambda row: address_text(row["src_hi"], row["src_lo"])),
+        matches=[suggest(name, vectors[name], attack, normal) for _, name in shares[:_LISTED]],
+    )
+
+
+def _top(values: NDArray[np.generic], rows: Rows, total: float, name: Callable[[np.void], str]) -> list[Share]:
+    """The commonest values. One that the sample holds only once is no commoner than the many that it missed."""
+    if not len(rows):
+        return []
+    examples, shares = tally(values, rows["weight"])
+    scale = float(rows["weight"].sum()) / total
+    return [
+        Share(name=name(rows[row]), share=share * scale)
+        for row, share in zip(examples[:_LISTED], shares, strict=False)
+        if share >= _SMALLEST_SHARE or np.count_nonzero(values == values[row]) > 1
+    ]
+
+
+def _sizes(rows: Rows, total: float) -> list[Share]:
+    """Exact lengths where a few make up the attack, and ranges otherwise."""
+    exact = _top(rows["length"], rows, total, lambda row: str(row["length"]))
+    if sum(size.share for size in exact) >= 0.8:
+        return exact
+    shares = np.bincount(np.searchsorted(_SIZE_EDGES, rows["length"], side="right") - 1, rows["weight"]) / total
+    return [
+        Share(name=f"{_SIZE_EDGES[index]}-{_SIZE_EDGES[index + 1] - 1}", share=shares[index])
+        for index in np.argsort(-shares, kind="stable")[:_LISTED]
+        if shares[index] > 0
+    ]
+
+
+def capture(finds: Iterable[tuple[Packets, NDArray[np.intp]]]) -> bytes:
+    """A pcap file of headers, spread evenly over the given rows; empty where the source has no raw headers."""
+    finds = [(packets, rows) for packets, rows in finds if packets.headers and len(rows)]
+    stride = max(-(-sum(len(rows) for _, rows in finds) // CAPTURED_PACKETS), 1)
+    records = []
+    for packets, rows in finds:
+        assert packets.headers is not None
+        for row, header in zip(rows[::stride], packets.headers(rows[::stride]), strict=True):
+            if header := header[: min(_CAPTURED_BYTES, packets.length[row])]:
+                seconds, microseconds = divmod(round(packets.time[row] * 1e6), 1_000_000)
+                sizes = len(header), packets.length[row]
+                records.append(struct.pack("<4I", seconds % 2**32, microseconds, *sizes) + header)
+    file_header = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _CAPTURED_BYTES, _RAW_IP)
+    return file_header + b"".join(records[:CAPTURED_PACKETS]) if records else b""

@@ -1,0 +1,107 @@
+"""Web connections whose request has gone unfinished for seconds: what slowloris and slow POST leave behind.
+
+A request is finished once the server sends data, or the client acknowledges some, which shows even where only the
+inbound direction is seen.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness.conversations import OPENING, Conversations
+from floodline_agent.packets.witness.keys import RowKeys, slots
+from floodline_agent.packets.witness.lanes import FIN, LARGEST_REQUEST, RST, TCP, Lane
+from floodline_agent.packets.witness.sample import NO_ROWS, ROW, Rows, rows_of
+
+SLOT_BITS = 13
+FORGET_AFTER = 130
+# Seconds of waiting before a connection counts as held: fewer if it sends scraps to stay alive.
+TRICKLING_AFTER = 4
+SILENT_AFTER = 10
+LARGEST_TRICKLE = 120
+_MOST_NEW_IN_A_CHUNK = 2048
+
+
+class HeldConnections:
+    def __init__(self) -> None:
+        size = 1 << SLOT_BITS
+        # 0 marks a free slot.
+        self._conversation = np.zeros(size, np.uint64)
+        self._client_side = np.zeros(size, bool)
+        self._since = np.zeros(size)
+        self._last = np.zeros(size)
+        self._trickles = np.zeros(size, np.uint16)
+        self._rows = np.zeros(size, ROW)
+        self._last_event = np.zeros(size, np.int32)
+        self.waiting = 0
+
+    def update(self, packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], conversations: Conversations) -> None:
+        # Samples and flow records miss the answers, so every request would seem to wait.
+        if packets.from_flows or packets.weight.min() > 1:
+            return
+        requests = lanes == Lane.WEB_REQUEST.value
+        if requests.any():
+            self._admit(packets, keys, lanes, np.flatnonzero(requests), conversations)
+        if self.waiting:
+            self._follow(packets, keys)
+
+    def rows(self, now: float) -> Rows:
+        """One row, timed at the start of its wait, for each connection that is held now."""
+        if not self.waiting:
+            return NO_ROWS
+        slot = np.flatnonzero(self._conversation != 0)
+        self._conversation[slot[np.abs(now - self._last[slot]) > FORGET_AFTER]] = 0
+        self.waiting = len(slot)
+        waited = now - self._since[slot]
+        held = (waited >= np.where(self._trickles[slot], TRICKLING_AFTER, SILENT_AFTER)) & (
+            self._conversation[slot] != 0
+        )
+        if not held.any():
+            return NO_ROWS
+        rows = self._rows.take(slot[held])
+        rows["lane"], rows["waited"], rows["trickles"] = Lane.HELD, waited[held], self._trickles[slot[held]]
+        return rows
+
+    def _admit(
+        self,
+        packets: Packets,
+        keys: RowKeys,
+        lanes: NDArray[np.uint8],
+        requests: NDArray[np.intp],
+        conversations: Conversations,
+    ) -> None:
+        slot = slots(keys.conversation[requests], SLOT_BITS)
+        requests = requests[self._conversation[slot] == 0][:_MOST_NEW_IN_A_CHUNK]
+        if not len(requests):
+            return
+        # Forged segments have no connection behind them. One that began before we listened shows itself by repeating.
+        memory = conversations.recall(keys.conversation[requests], keys.side[requests], packets.time[-1])
+        requests = requests[memory.sent[:, OPENING] | (memory.packets > 1)][::-1]
+        slot = slots(keys.conversation[requests], SLOT_BITS)
+        self._conversation[slot], self._client_side[slot] = keys.conversation[requests], keys.side[requests]
+        self._since[slot] = self._last[slot] = packets.time[requests]
+        self._trickles[slot] = 0
+        self._rows.put(slot, rows_of(packets, keys, lanes, requests))
+        self.waiting += len(slot)
+
+    def _follow(self, packets: Packets, keys: RowKeys) -> None:
+        slot = slots(keys.conversation, SLOT_BITS)
+        rows = np.flatnonzero((self._conversation.take(slot) == keys.conversation) & (packets.protocol == TCP))
+        if not len(rows):
+            return
+        slot, payload, time = slot[rows], packets.payload[rows], packets.time[rows]
+        from_client = keys.side[rows] == self._client_side[slot]
+        closes = packets.tcp_flags[rows] & (FIN | RST) != 0
+        asks = from_client & (payload > 0) & (payload < LARGEST_REQUEST) & ~closes
+        finishes = closes | (~asks & (from_client | (payload > 0)))
+
+        trickles = slot[asks & (payload <= LARGEST_TRICKLE) & (time - self._last[slot] > 0.5)]
+        self._trickles[trickles] = np.minimum(self._trickles[trickles] + 1, 1000)
+        self._last[slot[asks]] = time[asks]
+        self._trickles[slot[finishes]] = 0
+        self._since[slot[finishes]] = time[finishes]
+        # Of several events for one connection, the last decides whether it still waits.
+        events = np.flatnonzero(asks | finishes)
+        self._last_event[slot[events]] = events
+        done = slot[finishes]
+        self._conversation[done[finishes[self._last_event[done]]]] = 0

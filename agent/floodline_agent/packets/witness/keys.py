@@ -1,0 +1,64 @@
+"""Hashes of addresses and conversations. They index fixed tables, so nothing grows with what a stranger sends."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import Packets, address_hash
+
+Keys = NDArray[np.uint64]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_OTHER_ODD = np.uint64(0xD6E8FEB86659FD93)
+_HALF = np.uint64(32)
+
+
+def mix(values: Keys) -> Keys:
+    """Scramble `values` in place, so that the top bits depend on every bit."""
+    values ^= values >> _HALF
+    values *= _ODD
+    return values
+
+
+def address_key(hi: Keys, lo: Keys) -> Keys:
+    return mix(address_hash(hi, lo))
+
+
+def slots(keys: Keys, bits: int) -> NDArray[np.int64]:
+    """An index into a table of 2**bits entries."""
+    return (keys >> np.uint64(64 - bits)).view(np.int64)
+
+
+def pair_key(speaker: Keys, listener: Keys) -> Keys:
+    key = speaker * _OTHER_ODD
+    key += listener
+    return key
+
+
+@dataclass(frozen=True, slots=True)
+class RowKeys:
+    source: Keys
+    destination: Keys
+    # The same for both directions of a conversation; `side` tells them apart.
+    conversation: Keys
+    side: NDArray[np.bool_]
+
+
+def row_keys(packets: Packets) -> RowKeys:
+    source = address_key(packets.src_hi, packets.src_lo)
+    destination = address_key(packets.dst_hi, packets.dst_lo)
+    # ICMP's types differ between a request and its reply, so they must not count as ports.
+    has_ports = (packets.protocol == 6) | (packets.protocol == 17)
+    sender, receiver = _end(source, packets.src_port * has_ports), _end(destination, packets.dst_port * has_ports)
+    side = sender > receiver
+    sender += receiver
+    sender += packets.protocol
+    return RowKeys(source, destination, mix(sender), side)
+
+
+def _end(address: Keys, port: NDArray[np.uint16]) -> Keys:
+    end = address + port
+    end *= _OTHER_ODD
+    end ^= end >> _HALF
+    return end

@@ -1,0 +1,104 @@
+"""Turns packets into windows with features: all of the witness that training shares."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness import sample
+from floodline_agent.packets.witness.conversations import Conversations
+from floodline_agent.packets.witness.features import FEATURES, compute_features
+from floodline_agent.packets.witness.groups import Groups, find_groups
+from floodline_agent.packets.witness.held import HeldConnections
+from floodline_agent.packets.witness.keys import RowKeys, row_keys
+from floodline_agent.packets.witness.lanes import Lane, lanes_of
+from floodline_agent.packets.witness.sample import Rows
+from floodline_agent.packets.witness.scope import Scope
+from floodline_agent.packets.witness.steps import Step
+
+WINDOW = 1.0
+# Samples and flow records say little in one second.
+SPARSE_WINDOW = 4.0
+SPARSE_WEIGHT = 50
+_NEXT_TO_NOTHING = 4
+_RECENT_ROWS = sample.CHUNK_ROWS * 3 // 2
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Packets as they came, for what a sample cannot give: raw headers, and the count of sources."""
+
+    packets: Packets
+    keys: RowKeys
+    lanes: NDArray[np.uint8]
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """What is judged at the end of a step."""
+
+    start: float
+    end: float
+    # The step's own traffic, and that of the sliding window which ends with it.
+    fresh: Rows
+    rows: Rows
+    groups: Groups | None
+    features: NDArray[np.float32]
+
+
+class Observer:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._conversations = Conversations()
+        self._held = HeldConnections()
+        self._rows = sample.NO_ROWS
+        self._fresh: list[Rows] = []
+        self._sparse = False
+        self.recent: deque[Chunk] = deque()
+
+    def observe(self, events: Iterator[Packets | Step]) -> Iterator[Chunk | Window]:
+        for event in events:
+            if isinstance(event, Step):
+                yield self._window(event)
+            else:
+                yield self._count(event)
+
+    def _count(self, packets: Packets) -> Chunk:
+        keys, lanes = row_keys(packets), lanes_of(packets)
+        place = self._scope.place(packets)
+        # A stray packet or two, years from any other, must not cost what a window does.
+        if len(packets) > _NEXT_TO_NOTHING or self._held.waiting or packets.weight[0] > 1:
+            self._conversations.sort(packets, keys, lanes, packets.time[-1])
+            if place.allowed is not None:
+                lanes[place.allowed] = Lane.UNJUDGED
+            self._held.update(packets, keys, lanes, self._conversations)
+        rows, chosen = sample.draw(packets, keys, lanes, place.watched)
+        if place.outbound is not None:
+            rows["outbound"] = place.outbound[chosen]
+        if place.allowed is not None:
+            rows["allowed"] = place.allowed[chosen]
+        self._fresh.append(rows)
+        if sum(map(len, self._fresh)) > sample.WINDOW_ROWS:
+            self._fresh = [sample.thin(sample.join(self._fresh))]
+        self._sparse = packets.from_flows or bool(packets.weight[0] >= SPARSE_WEIGHT <= packets.weight.min())
+
+        chunk = Chunk(packets, keys, lanes)
+        self.recent.append(chunk)
+        while len(self.recent) > 8 or sum(len(old.packets) for old in self.recent) > _RECENT_ROWS:
+            self.recent.popleft()
+        return chunk
+
+    def _window(self, step: Step) -> Window:
+        since = step.end - (SPARSE_WINDOW if self._sparse else WINDOW)
+        fresh, self._fresh = sample.join(self._fresh), []
+        rows = sample.join([self._rows, fresh])
+        self._rows = rows = sample.thin(sample.select(rows, (rows["time"] >= since) & (rows["time"] <= step.end)))
+        held = self._held.rows(step.end)
+        judged = sample.join([rows, self._scope.keep_watched(held)]) if len(held) else rows
+        if (groups := find_groups(judged, step.start, step.end)) is None:
+            return Window(step.start, step.end, fresh, rows, None, np.zeros((0, len(FEATURES)), np.float32))
+        memory = self._conversations.recall(groups.rows["conversation"], groups.rows["side"], step.end)
+        return Window(step.start, step.end, fresh, rows, groups, compute_features(groups, memory))

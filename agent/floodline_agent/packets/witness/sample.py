@@ -1,0 +1,146 @@
+"""A capped sample of packets that still adds up to the exact totals.
+
+Every packet is counted under its destination and lane. Only some are kept, with their weights scaled up to that count,
+so the costly work that follows is the same at any rate.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness.keys import RowKeys, slots
+
+Rows = NDArray[np.void]
+
+_COPIED = [
+    ("time", "f8"),
+    ("src_hi", "u8"),
+    ("src_lo", "u8"),
+    ("dst_hi", "u8"),
+    ("dst_lo", "u8"),
+    ("lead", "u4"),
+    ("length", "u2"),
+    ("payload", "u2"),
+    ("src_port", "u2"),
+    ("dst_port", "u2"),
+    ("protocol", "u1"),
+    ("tcp_flags", "u1"),
+    ("fragment", "u1"),
+]
+ROW = np.dtype(
+    [
+        ("source", "u8"),
+        ("destination", "u8"),
+        ("conversation", "u8"),
+        *_COPIED,
+        ("lane", "u1"),
+        # The packets and bytes on the wire, and the rows of input, that this row stands for.
+        ("weight", "f4"),
+        ("bytes", "f4"),
+        ("records", "f4"),
+        # Only for held connections: seconds waited, and the small pieces sent meanwhile.
+        ("waited", "f4"),
+        ("trickles", "u2"),
+        ("side", "?"),
+        ("from_flows", "?"),
+        ("outbound", "?"),
+        ("allowed", "?"),
+    ],
+    align=True,
+)
+NO_ROWS = np.zeros(0, ROW)
+
+CHUNK_ROWS = 1 << 15
+WINDOW_ROWS = 1 << 14
+_BUCKET_BITS = 13
+_ROWS_PER_BUCKET = 192
+_BUSY_BUCKET = 12
+_BUSIEST_KEPT_WHOLE = 8
+_ROWS_IN_BUSY_BUCKETS = 3072
+_ROWS_IN_OTHER_BUCKETS = 1024
+_DRAWS = np.random.default_rng(0).random(CHUNK_ROWS, np.float32)
+_LANE_SALT = np.uint64(0x9E3779B97F4A7C15)
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    # As plain bytes, since numpy would otherwise copy field by field.
+    return np.concatenate([part.view(np.uint8) for part in parts] or [NO_ROWS.view(np.uint8)]).view(ROW)
+
+
+def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
+    return rows if mask.all() else rows.take(np.flatnonzero(mask))
+
+
+def rows_of(packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
+    rows = np.zeros(len(chosen), ROW)
+    for name, _ in _COPIED:
+        rows[name] = getattr(packets, name)[chosen]
+    rows["source"], rows["destination"] = keys.source[chosen], keys.destination[chosen]
+    rows["conversation"], rows["side"] = keys.conversation[chosen], keys.side[chosen]
+    rows["lane"], rows["from_flows"] = lanes[chosen], packets.from_flows
+    rows["weight"], rows["records"] = packets.weight[chosen], 1
+    rows["bytes"] = rows["weight"] * rows["length"]
+    return rows
+
+
+def draw(
+    packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], counted: NDArray[np.bool_] | None = None
+) -> tuple[Rows, NDArray[np.intp]]:
+    """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from."""
+    if len(packets) <= _ROWS_PER_BUCKET:
+        chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
+        return rows_of(packets, keys, lanes, chosen), chosen
+    bucket = slots(keys.destination + lanes * _LANE_SALT, _BUCKET_BITS)
+    size = 1 << _BUCKET_BITS
+    if counted is not None:
+        bucket[~counted] = size
+    records = np.bincount(bucket, minlength=size + 1)
+    chance = np.zeros(size + 1, np.float32)
+    used = np.flatnonzero(records[:size])
+    chance[used] = _chances(records[used])
+    weight = packets.weight
+    lightest, heaviest = weight.min(), weight.max()
+    if lightest == heaviest:
+        row_chance, packet_totals = chance.take(bucket), records * float(lightest)
+    else:
+        # A row that stands for many packets is the more likely to be kept.
+        packet_totals = np.bincount(bucket, weight, size + 1)
+        mean_weight = packet_totals / np.maximum(records, 1)
+        row_chance = chance.take(bucket) * np.maximum(weight / np.maximum(mean_weight, 1e-9).take(bucket), 1)
+    byte_totals = np.bincount(bucket, weight * packets.length, size + 1)
+
+    chosen = np.flatnonzero(_DRAWS[: len(packets)] < row_chance)
+    rows, bucket = rows_of(packets, keys, lanes, chosen), bucket[chosen]
+    scale = 1 / np.minimum(row_chance[chosen], 1)
+    busy = records[bucket] >= _BUSY_BUCKET
+    for name, totals in (("records", records), ("weight", packet_totals), ("bytes", byte_totals)):
+        estimate = rows[name] * scale
+        correction = totals[bucket] / np.maximum(np.bincount(bucket, estimate)[bucket], 1e-9)
+        rows[name] = np.where(busy, estimate * correction, estimate)
+    return rows, chosen
+
+
+def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
+    busy = records >= _BUSY_BUCKET
+    quota = np.full(len(records), min(_ROWS_PER_BUCKET, _ROWS_IN_BUSY_BUCKETS / max(busy.sum(), 1)))
+    if len(records) > _BUSIEST_KEPT_WHOLE:
+        quota[np.argpartition(records, -_BUSIEST_KEPT_WHOLE)[-_BUSIEST_KEPT_WHOLE:]] = _ROWS_PER_BUCKET
+    return np.minimum(np.where(busy, quota / records, _ROWS_IN_OTHER_BUCKETS / max(records[~busy].sum(), 1)), 1)
+
+
+def thin(rows: Rows) -> Rows:
+    """At most about WINDOW_ROWS rows with the same totals on average. Busy destinations give up the fewest."""
+    if len(rows) <= WINDOW_ROWS:
+        return rows
+    bucket = slots(rows["destination"] + rows["lane"] * _LANE_SALT, 16)
+    count = np.bincount(bucket)[bucket]
+    wish = np.where(count >= _BUSY_BUCKET, np.minimum(4 * _ROWS_PER_BUCKET / count, 1), 0.1)
+    chance = wish * min(WINDOW_ROWS / 2 / wish.sum(), 1)
+    # Drawn anew for each size, or the rows that stayed last time would always stay.
+    kept = np.random.default_rng(len(rows)).random(len(rows)) < chance
+    rows = rows.take(np.flatnonzero(kept))
+    for name in ("records", "weight", "bytes"):
+        rows[name] /= chance[kept]
+    return rows

@@ -1,0 +1,61 @@
+"""The rates in a window: in all, for each address, and against the admin's ceilings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.packets.witness.baseline import subject_keys
+from floodline_agent.packets.witness.groups import whole_seconds
+from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.settings import Ceiling
+from floodline_agent.packets.witness.targets import Target, subject_of
+
+_MOST_OVER_CEILING = 48
+
+
+def rates(rows: Rows, end: float) -> tuple[float, float]:
+    """Packets and bits a second."""
+    if not len(rows):
+        return 0, 0
+    seconds = whole_seconds(rows["time"].min(), end)
+    return float(rows["weight"].sum()) / seconds, 8 * float(rows["bytes"].sum()) / seconds
+
+
+class AddressRates:
+    """Every protected address in a window, each direction apart."""
+
+    def __init__(self, rows: Rows, end: float) -> None:
+        self._rows = rows
+        self.keys, self._example, which = np.unique(subject_keys(rows), return_index=True, return_inverse=True)
+        seconds = whole_seconds(rows["time"].min(), end) if len(rows) else 1
+        self.packets = np.bincount(which, rows["weight"]) / seconds
+        self.bits = 8 * np.bincount(which, rows["bytes"]) / seconds
+        self.inbound: NDArray[np.bool_] = ~rows["outbound"][self._example]
+
+    def target(self, index: int) -> Target:
+        return subject_of(self._rows[self._example[index]])
+
+    def busiest(self, count: int) -> list[int]:
+        return [index for index in np.argsort(-self.packets * self.inbound)[:count].tolist() if self.inbound[index]]
+
+    def inside(self, networks: NetworkSet) -> NDArray[np.bool_]:
+        return networks.contains(self._rows["dst_hi"][self._example], self._rows["dst_lo"][self._example])
+
+
+class Ceilings:
+    def __init__(self, ceilings: Sequence[Ceiling]) -> None:
+        self._ceilings = [(ceiling, NetworkSet(ceiling.networks)) for ceiling in ceilings]
+
+    def passed(self, rows: Rows, end: float) -> list[Target]:
+        if not self._ceilings:
+            return []
+        addresses = AddressRates(select(rows, ~rows["allowed"] & ~rows["outbound"]), end)
+        over = np.zeros(len(addresses.keys), bool)
+        for ceiling, networks in self._ceilings:
+            above = addresses.packets > (ceiling.packets_per_second or np.inf)
+            above |= addresses.bits > (ceiling.bits_per_second or np.inf)
+            over |= above & addresses.inside(networks) if networks else above
+        worst = np.flatnonzero(over)[np.argsort(-addresses.packets[over])]
+        return [addresses.target(index) for index in worst[:_MOST_OVER_CEILING].tolist()]

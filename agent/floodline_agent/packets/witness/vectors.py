@@ -1,0 +1,98 @@
+"""Names what a convicted lane holds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.witness.lanes import GRE, HTTP_REPLY, ICMP, ICMPV6, REFLECTOR_PORTS, RST, TCP, UDP, Lane
+from floodline_agent.packets.witness.sample import Rows, join, select
+
+_BY_LANE = {
+    Lane.SYN: "syn-flood",
+    Lane.SYN_ACK: "syn-ack-reflection",
+    Lane.TCP: "ack-flood",
+    Lane.TCP_STREAM: "ack-flood",
+    Lane.FRAGMENT: "fragment-flood",
+    Lane.ICMP: "icmp-flood",
+    Lane.GAME_QUERY: "game-query-flood",
+    Lane.DNS_QUERY: "dns-query-flood",
+    Lane.HELD: "slowloris",
+}
+# Fewer sources than this, or smaller packets, are an attacker's own choice of port and not reflection.
+_FEWEST_REFLECTORS = 5
+_SMALLEST_AMPLIFIED = 60
+_GAME_PORTS = range(27015, 27051)
+
+
+def tally(values: NDArray[np.generic], weight: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """A row for each distinct value and that value's share of the weight, the largest first."""
+    _, example, which = np.unique(values, return_index=True, return_inverse=True)
+    shares = np.bincount(which, weight) / weight.sum(dtype=np.float64)
+    order = np.argsort(-shares, kind="stable")
+    return example[order], shares[order]
+
+
+def name_vectors(lanes: Mapping[Lane, Rows], connected: bool) -> dict[str, Rows]:
+    """The rows of each vector. `connected` says that the web requests, if any, came over real connections."""
+    parts: dict[str, list[Rows]] = {}
+    for lane, rows in lanes.items():
+        for name, part in _name_lane(lane, rows, connected, Lane.SYN_ACK in lanes).items():
+            if len(part):
+                parts.setdefault(name, []).append(part)
+    return {name: join(rows) for name, rows in parts.items()}
+
+
+def name_bulk(rows: Rows) -> dict[str, Rows]:
+    """For traffic over a ceiling, which no forest has convicted: by protocol alone."""
+    protocol = rows["protocol"]
+    masks = {"tcp": protocol == TCP, "udp": protocol == UDP, "icmp": (protocol == ICMP) | (protocol == ICMPV6)}
+    masks["ip"] = ~np.any(list(masks.values()), axis=0)
+    return {f"{name}-flood": select(rows, mask) for name, mask in masks.items() if mask.any()}
+
+
+def _name_lane(lane: Lane, rows: Rows, connected: bool, beside_syn_acks: bool) -> dict[str, Rows]:
+    match lane:
+        case Lane.RESET:
+            # A reflector's closed port answers a forged SYN with a reset.
+            resets = "syn-ack-reflection" if beside_syn_acks and np.median(rows["src_port"]) < 1024 else "rst-flood"
+            return _split(rows, rows["tcp_flags"] & RST != 0, resets, "tcp-flag-flood")
+        case Lane.OTHER_PROTOCOL:
+            return _split(rows, rows["protocol"] == GRE, "gre-flood", "ip-flood")
+        case Lane.WEB_REQUEST:
+            return {"http-flood" if connected else "ack-flood": rows}
+        case Lane.REFLECTED:
+            return _name_reflected(rows)
+        case Lane.UDP | Lane.UDP_STREAM:
+            return _name_udp(rows)
+        case _:
+            return {_BY_LANE[lane]: rows}
+
+
+def _split(rows: Rows, mask: NDArray[np.bool_], name: str, other: str) -> dict[str, Rows]:
+    return {name: select(rows, mask), other: select(rows, ~mask)}
+
+
+def _name_reflected(rows: Rows) -> dict[str, Rows]:
+    if not rows["payload"].any():
+        return {"udp-flood": rows}
+    ports = np.where(rows["lead"] == HTTP_REPLY, 1900, rows["src_port"])
+    named: dict[str, NDArray[np.bool_]] = {}
+    for port in np.unique(ports).tolist():
+        name = f"{REFLECTOR_PORTS[port]}-amplification"
+        named[name] = named.get(name, False) | (ports == port)
+    return {name: select(rows, mask) for name, mask in named.items()}
+
+
+def _name_udp(rows: Rows) -> dict[str, Rows]:
+    reflected = np.zeros(len(rows), bool)
+    examples, shares = tally(rows["src_port"], rows["weight"])
+    for port in rows["src_port"][examples[shares >= 0.1]].tolist():
+        mask = rows["src_port"] == port
+        if len(np.unique(rows["source"][mask])) >= _FEWEST_REFLECTORS:
+            reflected |= mask & (rows["payload"][mask].mean() >= _SMALLEST_AMPLIFIED) & (port != 0)
+    # Flow records have no payload to tell a query by.
+    is_query = (
+        rows["from_flows"][0] and np.median(rows["payload"]) < 40 and np.isin(rows["dst_port"], _GAME_PORTS).all()
+    )
+    return _split(rows, reflected, "udp-amplification", "game-query-flood" if is_query else "udp-flood")

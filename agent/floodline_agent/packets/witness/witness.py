@@ -1,0 +1,184 @@
+"""The packet witness as the agent and file analysis use it. It does no I/O after loading, and reads no clock."""
+
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_network
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.packets.witness.attacks import FORGET_AFTER, Attack
+from floodline_agent.packets.witness.ballots import onset
+from floodline_agent.packets.witness.baseline import Baseline, Usual, frozen_rows, subject_keys
+from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
+from floodline_agent.packets.witness.groups import ADDRESS
+from floodline_agent.packets.witness.judge import Judge, Verdict
+from floodline_agent.packets.witness.observer import Chunk, Observer, Window
+from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.scope import Scope
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.packets.witness.steps import Step, Stepper
+from floodline_agent.packets.witness.targets import Target
+from floodline_agent.packets.witness.traffic import AddressRates, Ceilings, rates
+from floodline_agent.packets.witness.vectors import name_bulk
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from floodline_proto.v1.report_pb2 import Exemption
+
+QUIET_TARGETS = 3
+MOST_ATTACKS = 256
+# Beyond these, sources are counted in the sample alone.
+_ATTACKS_COUNTED_IN_FULL = 4
+# A baseline learns nothing from an address while either forest scores it this high.
+_DOUBTFUL = 0.5
+
+
+class PacketWitness:
+    def __init__(
+        self, settings: PacketSettings, *, own_addresses: Iterable[object] = (), models: Path | None = None
+    ) -> None:
+        forests = [Forest(name, models) for name in FOREST_NAMES]
+        self.model_versions = {forest.manifest.name: forest.manifest.version for forest in forests}
+        self.link_bits_per_second = 0.0
+        self._scope = Scope(settings, own_addresses)
+        self._ceilings = Ceilings(settings.ceilings)
+        self._stepper = Stepper()
+        self._observer = Observer(self._scope)
+        self._baseline = Baseline()
+        self._judge = Judge(forests, self._scope, self._baseline)
+        self._attacks: dict[Target, Attack] = {}
+        self._frozen = NetworkSet()
+
+    def feed(self, packets: Packets) -> list[PacketEvidence]:
+        """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
+        return self._run(self._stepper.feed(packets))
+
+    def advance(self, now: float) -> list[PacketEvidence]:
+        """Evidence for the step that has ended by `now`, where no later packet came to end it."""
+        return self._run(self._stepper.advance(now))
+
+    def finish(self) -> list[PacketEvidence]:
+        """Evidence for a file's last, partial window."""
+        return self._run(self._stepper.finish())
+
+    def exempt(self, exemptions: Iterable[Exemption]) -> None:
+        """Replace the rulings that a vector on a target is a false alarm."""
+        self._judge.exempt(exemptions)
+
+    def freeze(self, targets: Iterable[str]) -> None:
+        """Replace the targets whose baselines learn nothing. Those that are suspect here are frozen anyway."""
+        self._frozen = NetworkSet(ip_network(target, strict=False) for target in targets)
+
+    def set_own_addresses(self, addresses: Iterable[object]) -> None:
+        self._scope.set_own_addresses(addresses)
+
+    def dump_state(self) -> bytes:
+        return self._baseline.dump()
+
+    def load_state(self, state: bytes) -> None:
+        """Raises FloodlineError, and changes nothing, if the state is damaged or of another format."""
+        self._baseline.load(state)
+
+    @property
+    def unmatched_share(self) -> float:
+        return self._scope.unmatched_share
+
+    def _run(self, events: Iterator[Packets | Step]) -> list[PacketEvidence]:
+        evidence = []
+        for seen in self._observer.observe(events):
+            if isinstance(seen, Chunk):
+                for attack in islice(self._attacks.values(), _ATTACKS_COUNTED_IN_FULL):
+                    attack.count_sources(seen)
+            else:
+                evidence.append(self._evidence(seen))
+        return evidence
+
+    def _evidence(self, window: Window) -> PacketEvidence:
+        end = window.end
+        self._attacks = {
+            target: attack for target, attack in self._attacks.items() if abs(end - attack.last_seen) <= FORGET_AFTER
+        }
+        scores = self._judge.score(window)
+        verdicts = self._judge.verdicts(window, scores, list(self._attacks))
+        # A step with next to no traffic is longer than the window, and says more about the rate.
+        rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
+        self._add_ceilings(verdicts, rows, end)
+        evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
+        evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
+        suspects = [self._suspect(target, verdict, rows, end) for target, verdict in verdicts.items()]
+        evidence.targets.extend(sorted(suspects, key=lambda suspect: -suspect.packets_per_second))
+        by_address = _scores_by_address(window, scores)
+        evidence.targets.extend(self._quiet(AddressRates(rows, end), by_address, verdicts))
+        self._learn(window, [key for key, pair in by_address.items() if pair.max() >= _DOUBTFUL])
+        return evidence
+
+    def _add_ceilings(self, verdicts: dict[Target, Verdict], rows: Rows, end: float) -> None:
+        for target in self._ceilings.passed(rows, end):
+            if not self._scope.is_allowed_target(target.network):
+                mine = select(rows, target.holds(rows) & ~rows["allowed"])
+                verdicts.setdefault(target, Verdict(name_bulk(mine), onset(mine))).over_ceiling = True
+
+    def _suspect(self, target: Target, verdict: Verdict, rows: Rows, end: float) -> TargetWindow:
+        mine = select(rows, target.holds(rows))
+        packets, bits = rates(mine, end)
+        # In a long window, older honest traffic would spread the flood over seconds that it did not last.
+        boost = max(verdict.packets_per_second / packets, 1) if packets else 1
+        if not target.is_address:
+            usual = self._baseline.usual_in(target.addresses)
+        else:
+            usual = self._baseline.usual(subject_keys(next(iter(verdict.vectors.values()))[:1])[0])
+        window = self._window(target, packets * boost, bits * boost, usual)
+        window.forest_a.score, window.forest_b.score = verdict.scores
+        window.forest_a.attack, window.forest_b.attack = verdict.ballots
+        window.over_ceiling = verdict.over_ceiling
+        window.features.extend(verdict.features)
+        attack = self._attacks.get(target) or Attack(target, verdict.first_packet)
+        if len(self._attacks) < MOST_ATTACKS:
+            self._attacks[target] = attack
+        attack.describe(window, verdict.vectors, self._baseline, self._observer.recent, end)
+        return window
+
+    def _quiet(
+        self, addresses: AddressRates, scores: dict[np.uint64, NDArray[np.float32]], suspects: dict[Target, Verdict]
+    ) -> Iterator[TargetWindow]:
+        """The busiest other addresses, and the nearest miss."""
+        listed = addresses.busiest(QUIET_TARGETS + len(suspects))
+        nearest = sorted(scores, key=lambda key: -scores[key].max())[: 1 + len(suspects)]
+        listed += [index for key in nearest for index in np.flatnonzero(addresses.keys == key).tolist()]
+        for index in dict.fromkeys(listed):
+            target, key = addresses.target(index), addresses.keys[index]
+            if target not in suspects:
+                window = self._window(
+                    target, addresses.packets[index], addresses.bits[index], self._baseline.usual(key)
+                )
+                if key in scores:
+                    window.forest_a.score, window.forest_b.score = scores[key]
+                yield window
+
+    def _window(self, target: Target, packets: float, bits: float, usual: Usual) -> TargetWindow:
+        return TargetWindow(
+            target=target.name,
+            outbound=target.outbound,
+            local=self._scope.is_local(target.network),
+            packets_per_second=packets,
+            bits_per_second=bits,
+            usual_packets_per_second=usual.packets_per_second,
+            usual_bits_per_second=usual.bits_per_second,
+        )
+
+    def _learn(self, window: Window, doubtful: list[np.uint64]) -> None:
+        frozen = frozen_rows(window.fresh, doubtful, self._frozen)
+        for target in self._attacks:
+            frozen |= target.holds(window.fresh)
+        self._baseline.learn(window.fresh, window.start, window.end, frozen)
+
+
+def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, NDArray[np.float32]]:
+    """Each forest's highest score among an address's lanes."""
+    best: dict[np.uint64, NDArray[np.float32]] = {}
+    if (groups := window.groups) is not None:
+        keys = subject_keys(groups.rows.take(groups.starts[:-1]))
+        for index in np.flatnonzero(groups.level == ADDRESS):
+            best[keys[index]] = np.maximum(best.get(keys[index], 0), scores[:, index])
+    return best

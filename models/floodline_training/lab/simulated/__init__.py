@@ -1,0 +1,1 @@
+"""Simulated traffic, written straight to columns and files: what real programs in namespaces cannot make."""

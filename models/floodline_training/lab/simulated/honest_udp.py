@@ -1,0 +1,226 @@
+"""Simulated honest traffic over UDP and other protocols, and the scanning that is not worth an alarm."""
+
+import numpy as np
+
+from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
+from floodline_agent.packets.witness.lanes import ACK, DNS_REPLY_BIT, FIN, GRE, RST, SYN, TCP, UDP
+from floodline_training.lab.simulated import honest_tcp
+from floodline_training.lab.simulated.sessions import mixed, shares, steady, stream, varied
+from floodline_training.lab.simulated.stage import Numbers, Peers, Stage
+
+ESP = 50
+DNS_QUERY_FLAGS = 0x0100
+
+
+def _clients(stage: Stage, count: int, port: int) -> Peers:
+    return Peers(stage.strangers(count), stage.targets(count), stage.ports(count), port)
+
+
+def _servers(stage: Stage, count: int, servers: int, port: int) -> Peers:
+    remote = stage.strangers(servers)[stage.popular(servers, count, 0.8)]
+    return Peers(remote, stage.targets(count), port, stage.ports(count))
+
+
+def dns_leads(stage: Stage, count: int, flags: int) -> Numbers:
+    return stage.rng.integers(0, 1 << 16, count) << 16 | flags
+
+
+def quic_download(stage: Stage) -> None:
+    rate, count = stage.rate(300, 300_000), stage.count(1, 40) * stage.spread
+    peers, rates = _servers(stage, count, stage.count(1, count), 443), rate * shares(stage, count, 1.5)
+    stage.send(peers, stage.start + stage.one_of(-5, 0), 1250, inbound=False)
+    stream(stage, peers, rates, mixed(stage, varied(stage, 60, 1), steady(stage.rng.integers(1200, 1453)), 0.95))
+    stream(stage, peers, rates / stage.between(2, 20), varied(stage, 36, 0.1), inbound=False)
+
+
+def quic_server(stage: Stage) -> None:
+    life, acknowledgements = stage.between(0.2, 20), stage.between(4, 400)
+    opened = stage.arrivals(min(stage.rate(200, 100_000) / (acknowledgements + 2), 2000), stage.start - life)
+    peers = _clients(stage, len(opened), 443)
+    count = np.ceil(acknowledgements * stage.rng.lognormal(-0.5, 1, len(opened)))
+    stage.send(peers, opened, 1250, count=2, over=0.03)
+    small = mixed(stage, varied(stage, stage.between(30, 50), 0.12), varied(stage, 300, 0.7), stage.between(0.005, 0.3))
+    stage.send(peers, opened + 0.03, small, count=count, over=life)
+    stage.send(peers, opened + 0.01, 1350, inbound=False, count=count, over=life)
+
+
+def video(stage: Stage) -> None:
+    """One-way streams, such as cameras and broadcast feeds, or a UDP speed test."""
+    count = stage.one_of(1, 1, stage.count(1, 16), stage.count(1, 60))
+    remote = stage.strangers(count if count > 16 else stage.one_of(1, count))
+    port = stage.one_of(stage.ports(count), stage.one_of(5001, 5004, 5201, 1234, 9000))
+    peers = Peers(np.resize(remote, (count, 2)), stage.targets(count), stage.ports(count), port)
+    size = stage.one_of(1316, 1328, 1448, 1470, stage.between(1000, 1472), stage.between(200, 1400))
+    sizes = stage.one_of(steady(size), mixed(stage, varied(stage, 500, 0.7), steady(size), 0.85))
+    rate = max(stage.rate(100, 200_000), 60 * count)
+    # A stream's first word is a counter, or a constant where it is a speed test's clock.
+    stream(
+        stage,
+        peers,
+        rate * shares(stage, count, 0.5),
+        sizes,
+        lead=stage.one_of(None, 0x47010010) if count <= 16 else None,
+    )
+
+
+def tunnel(stage: Stage) -> None:
+    """WireGuard, OpenVPN, IPsec or GRE, with whatever sizes pass through it."""
+    count = stage.one_of(1, stage.count(1, 8), stage.count(1, 400))
+    protocol, port = stage.one_of((UDP, 51820), (UDP, 1194), (UDP, 4500), (UDP, 4500), (ESP, 0), (GRE, 0))
+    count = min(count, 12) if protocol == GRE else count
+    remote_port = stage.one_of(port, stage.ports(count)) if port else 0
+    local_port = stage.one_of(port, port, stage.ports(count)) if port and count <= 2 else port
+    peers = Peers(stage.strangers(count), stage.targets(count), remote_port, local_port, protocol)
+    rates = stage.rate(100, 150_000) * shares(stage, count, 1.5)
+    small = varied(stage, stage.between(70, 160), stage.rng.uniform(0.03, 0.7))
+    sizes = mixed(stage, small, steady(stage.rng.integers(1300, 1460)), stage.one_of(0.01, 0.2, 0.6, 0.98))
+    lead = stage.one_of(stage.leads(count), 0x04000000 if port == 51820 else stage.leads(count))
+    stream(stage, peers, rates, sizes, lead=lead)
+    stream(stage, peers, rates * stage.between(0.3, 2), small, inbound=False, lead=lead)
+
+
+def fragmented(stage: Stage) -> None:
+    """A tunnel whose packets are a little too large for the path, or a speed test with large datagrams."""
+    count, pieces = stage.count(1, 2), stage.one_of(2, 2, 6)
+    port = stage.one_of(4500, 51820, 5201) if pieces == 2 else 5201
+    peers = Peers(stage.strangers(count), stage.targets(count), stage.one_of(port, stage.ports(count)), port)
+    datagrams = stage.rate(100, 50_000) / pieces / count * stage.duration
+    for fragment, size, number in (
+        (FIRST_FRAGMENT, 1472, 1),
+        (LATER_FRAGMENT, 1480, pieces - 2),
+        (LATER_FRAGMENT, int(stage.between(16, 120)) if pieces == 2 else 800, 1),
+    ):
+        stage.send(peers, stage.start, size, fragment=fragment, count=datagrams * number, over=stage.duration)
+    if port != 5201:
+        stream(stage, peers, datagrams / stage.duration / 2, steady(96), inbound=False)
+
+
+def calls(stage: Stage) -> None:
+    """A voice gateway or a conference server."""
+    count = max(int(stage.rate(100, 60_000) / 50), 1)
+    count = min(count, 20_000)
+    trunks = stage.one_of(count, stage.count(1, count))
+    remote = stage.strangers(trunks)[stage.popular(trunks, count, 0)]
+    conference = stage.chance(0.3)
+    peers = Peers(remote, stage.targets(count), stage.ports(count), 3478 if conference else stage.ports(count))
+    sizes = stage.one_of(steady(172), steady(32), steady(182), varied(stage, 100, 0.25))
+    sizes = mixed(stage, varied(stage, 100, 0.3), varied(stage, 1050, 0.1), 0.5) if conference else sizes
+    for inbound in (True, False):
+        stream(stage, peers, 50, sizes, inbound=inbound)
+
+
+def game_server(stage: Stage) -> None:
+    ticks = stage.between(10, 128)
+    count = min(max(int(stage.rate(200, 40_000) / ticks), 4), 5000)
+    peers = _clients(stage, count, 27015)
+    if stage.chance(0.3):
+        peers = Peers(peers.remote, peers.local, 27005, 27015)
+    sizes = varied(stage, stage.between(20, 200), stage.rng.uniform(0.1, 0.6))
+    stream(stage, peers, ticks, sizes, lead=stage.one_of(None, None, stage.leads(count)))
+    stream(stage, peers, ticks, varied(stage, 300, 0.5), inbound=False)
+    browsers = stage.arrivals(stage.between(1, 90))
+    stage.send(_clients(stage, len(browsers), 27015), browsers, 25, lead=0xFFFFFFFF)
+
+
+def telemetry(stage: Stage) -> None:
+    """Syslog, metrics or flow export from a fleet: one way, from the same sockets all day."""
+    rate = stage.rate(100, 30_000)
+    count = stage.count(1, min(rate / 8, 2000))
+    peers = _clients(stage, count, stage.one_of(514, 8125, 2055, 6343))
+    sizes = varied(stage, stage.between(40, 900), stage.rng.uniform(0.2, 0.6))
+    stream(stage, peers, rate * shares(stage, count, 1.5), sizes, lead=stage.rng.integers(0, 12, count) + 0x3C313334)
+
+
+def bittorrent(stage: Stage) -> None:
+    count = stage.count(5, 300)
+    peers = _clients(stage, count, 51413)
+    rates = stage.rate(100, 20_000) * shares(stage, count, 2)
+    sizes = mixed(stage, steady(20), steady(1420), stage.one_of(0.02, 0.5, 0.95))
+    stream(stage, peers, rates, sizes, lead=stage.leads(count))
+    stream(stage, peers, rates / 2, steady(20), inbound=False)
+    # The distributed hash table: a packet or two from each of many strangers.
+    times = stage.arrivals(stage.between(5, 400))
+    nodes = _clients(stage, len(times), 51413)
+    sizes = mixed(stage, varied(stage, 100, 0.2), varied(stage, 300, 0.2), stage.rng.uniform(0.2, 0.8))
+    stage.send(nodes, times + stage.one_of(-0.05, 1e-4), 100, inbound=False)
+    stage.send(nodes, times, sizes, lead=np.where(stage.rng.random(len(times)) < 0.6, 0x64313A61, 0x64323A69))
+
+
+def dns_server(stage: Stage) -> None:
+    """Queries from resolvers or office machines, of which a few ask the most; or from a load generator."""
+    times = stage.arrivals(stage.rate(200, 60_000) / stage.sampling)
+    count, testing = len(times), stage.chance(0.25)
+    clients = stage.count(1, 4) if testing else stage.count(20, 30_000)
+    client = stage.popular(clients, count, stage.rng.uniform(0.75, 1.3))
+    ports = stage.ports(64)[stage.rng.integers(0, stage.count(1, 64), count)] if testing else stage.ports(count)
+    peers = Peers(stage.strangers(clients)[client], stage.targets(count), ports, 53)
+    sizes = varied(stage, stage.between(32, 60), stage.rng.uniform(0 if testing else 0.12, 0.3))
+    stage.send(peers, times, sizes, lead=dns_leads(stage, count, DNS_QUERY_FLAGS), sampled=True)
+    replies = dns_leads(stage, count, DNS_REPLY_BIT)
+    stage.send(peers, times + 1e-4, varied(stage, 150, 0.6), inbound=False, lead=replies, sampled=True)
+
+
+def dns_resolver(stage: Stage) -> None:
+    """The answers that a resolver, a crawler or a large office gets."""
+    times = stage.arrivals(stage.rate(30, 20_000) / stage.sampling)
+    count = len(times)
+    peers = _servers(stage, count, stage.one_of(stage.count(1, 4), stage.count(100, 10_000)), 53)
+    if stage.chance(0.15):
+        peers = Peers(peers.remote, peers.local, 53, stage.ports(1)[0])
+    asked = peers if stage.sampling == 1 else _servers(stage, count, 100, 53)
+    stage.send(asked, times - 0.02, 45, inbound=False, lead=dns_leads(stage, count, DNS_QUERY_FLAGS), sampled=True)
+    sizes = varied(stage, stage.between(60, 330), stage.rng.uniform(0.15, 0.7))
+    stage.send(peers, times, sizes, lead=dns_leads(stage, count, DNS_REPLY_BIT), sampled=True)
+
+
+def nat_address(stage: Stage) -> None:
+    """Hundreds of users behind one address."""
+    rate, start, end = stage.rate(1000, 100_000), stage.start, stage.end
+    for scene, share in ((honest_tcp.browsing, 0.5), (quic_download, 0.3), (dns_resolver, 0.02), (tunnel, 0.05)):
+        stage.play(scene, start, end, rate=rate * share * stage.between(0.3, 2))
+
+
+def monitoring(stage: Stage) -> None:
+    """The target pings a fleet, each host about once a second."""
+    count = stage.count(20, 250)
+    request, reply = (8, 0) if stage.version == 4 else (128, 129)
+    remote, local = stage.strangers(count), stage.targets(count)
+    stream(stage, Peers(remote, local, 0, request, stage.icmp), 1, steady(56), inbound=False)
+    stream(stage, Peers(remote, local, reply, 0, stage.icmp), 1, steady(56))
+
+
+def background_scans(stage: Stage) -> None:
+    """What every public address gets: a few probes a second."""
+    times = stage.arrivals(stage.between(0.2, 4) * stage.spread)
+    count = len(times)
+    ports = np.where(stage.rng.random(count) < 0.4, stage.rng.choice((22, 23, 80, 443, 445), count), stage.ports(count))
+    scanners = stage.strangers(400)[stage.popular(400, count, 0.9)]
+    peers = Peers(scanners, stage.targets(count), stage.ports(count), ports, TCP)
+    stage.send(peers, times, flags=SYN, header=stage.rng.choice((20, 20, 24, 40), count))
+    stage.send(peers, times + 1e-4, inbound=False, flags=RST | ACK, header=20)
+
+
+def port_scan(stage: Stage) -> None:
+    """One scanner tries each port once or twice, or a few ports on each address of a prefix."""
+    protocol, flags = stage.one_of(*[(TCP, SYN)] * 5, (TCP, ACK), (TCP, FIN), (UDP, 0))
+    times = stage.arrivals(stage.rate(50, 1500 if protocol == UDP else 60_000) / stage.sampling)
+    count = len(times)
+    tried = stage.one_of(1000, 65535, 65535) if stage.spread == 1 else max(count * stage.sampling // stage.spread, 1)
+    times = times[: 2 * tried * stage.spread // stage.sampling + 1]
+    count = len(times)
+    ports = np.resize(stage.rng.permutation(min(tried, 65535)) + 1, count)
+    source_ports = stage.one_of(stage.ports(1)[0], stage.ports(count)) if flags == SYN else stage.ports(1)[0]
+    peers = Peers(np.tile(stage.strangers(1), (count, 1)), stage.targets(count), source_ports, ports, protocol)
+    header = None if protocol == UDP else stage.one_of(20, 24, 40) if flags == SYN else 20
+    stage.send(peers, times, flags=flags, header=header, sampled=True)
+    if protocol == TCP and stage.chance(0.6):
+        stage.send(peers, times + 5e-5, inbound=False, flags=RST | ACK, header=20, sampled=True)
+
+
+def backscatter(stage: Stage) -> None:
+    """Somebody else is flooded from forged addresses in the target's prefix, and answers them."""
+    if stage.spread > 1:
+        times = stage.arrivals(stage.rate(50, 50_000) / stage.sampling)
+        count = len(times)
+        peers = Peers(np.tile(stage.strangers(1), (count, 1)), stage.targets(count), 80, stage.ports(count), TCP)
+        stage.send(peers, times, flags=stage.one_of(SYN | ACK, RST, RST | ACK), header=24, sampled=True)

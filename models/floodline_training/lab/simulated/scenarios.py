@@ -1,0 +1,171 @@
+"""Whole simulated scenarios, drawn from a seed: honest traffic, or a flood laid over some."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views, web_attacks
+from floodline_training.lab.simulated.floods import Flood, amplification
+from floodline_training.lab.simulated.stage import Stage, Traffic
+
+HONEST: dict[str, Callable[[Stage], None]] = {
+    "website": honest_tcp.website,
+    "behind-proxies": honest_tcp.behind_proxies,
+    "other-service": honest_tcp.other_service,
+    "flash-crowd": honest_tcp.flash_crowd,
+    "load-test": honest_tcp.load_test,
+    "messaging": honest_tcp.messaging,
+    "long-polls": honest_tcp.long_polls,
+    "download": honest_tcp.download,
+    "upload": honest_tcp.upload,
+    "file-server": honest_tcp.file_server,
+    "browsing": honest_tcp.browsing,
+    "quic-download": honest_udp.quic_download,
+    "quic-server": honest_udp.quic_server,
+    "video": honest_udp.video,
+    "tunnel": honest_udp.tunnel,
+    "fragmented": honest_udp.fragmented,
+    "calls": honest_udp.calls,
+    "game-server": honest_udp.game_server,
+    "telemetry": honest_udp.telemetry,
+    "bittorrent": honest_udp.bittorrent,
+    "dns-server": honest_udp.dns_server,
+    "dns-resolver": honest_udp.dns_resolver,
+    "nat-address": honest_udp.nat_address,
+    "monitoring": honest_udp.monitoring,
+    "background-scans": honest_udp.background_scans,
+    "port-scan": honest_udp.port_scan,
+    "backscatter": honest_udp.backscatter,
+}
+
+
+def _several(stage: Stage) -> tuple[str, ...]:
+    start, end, rate = stage.start, stage.end, stage.rate(600, 300_000)
+    names = stage.rng.choice(
+        ["syn-flood", "udp-flood", "icmp-flood", "dns-amplification", "ntp-amplification"], 3, False
+    )
+    played = [stage.play(FLOODS[name], start, end, rate=rate * stage.between(0.2, 0.5), attack=True) for name in names]
+    return tuple(vector for vectors in played for vector in vectors)
+
+
+FLOODS: dict[str, Flood] = {
+    "syn-flood": floods.syn_flood,
+    "ack-flood": floods.ack_flood,
+    "rst-flood": floods.rst_flood,
+    "syn-ack-reflection": floods.syn_ack_reflection,
+    "udp-flood": floods.udp_flood,
+    "icmp-flood": floods.icmp_flood,
+    "fragment-flood": floods.fragment_flood,
+    "gre-flood": floods.gre_flood,
+    "ip-flood": floods.protocol_flood,
+    "dns-query-flood": floods.dns_query_flood,
+    "game-query-flood": floods.game_query_flood,
+    "dns-amplification": amplification(53),
+    "ntp-amplification": amplification(123),
+    "ssdp-amplification": amplification(1900),
+    "cldap-amplification": amplification(389),
+    "memcached-amplification": amplification(11211),
+    "snmp-amplification": amplification(161),
+    "other-amplification": amplification(19, 111, 137, 500, 4500, 1434, 3702, 5353, 5683, 37810, 47808),
+    "udp-amplification": amplification(),
+    "http-flood": web_attacks.http_flood,
+    "slowloris": web_attacks.slowloris,
+    "several": _several,
+}
+# These can be told only by following connections, which samples and flow records do not allow.
+NEED_EVERY_PACKET = ("http-flood", "slowloris")
+
+_NATURAL_BACKGROUND = {"game-query-flood": "game-server", "dns-query-flood": "dns-server"}
+_BACKGROUNDS = ("website", "website", "download", "quic-download", "game-server", "nat-address", "file-server", "calls")
+_LONG_SCENES = ("slowloris", "long-polls")
+
+
+@dataclass(frozen=True)
+class View:
+    """How a sensor sees traffic."""
+
+    inbound_only: bool = False
+    sampling: int = 1
+    flows: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{'flows' if self.flows else 'packets'} 1:{self.sampling}"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    traffic: Traffic
+    view: View
+    target: str
+    seconds: float
+    # Empty for honest traffic.
+    vectors: tuple[str, ...] = ()
+
+
+def random_view(rng: np.random.Generator, name: str) -> View:
+    inbound_only = bool(rng.random() < 0.55)
+    if name in (*NEED_EVERY_PACKET, "long-polls"):
+        return View(inbound_only)
+    sampling = int(rng.choice((1, 10, 100, 1000), p=(0.66, 0.08, 0.13, 0.13)))
+    return View(inbound_only, sampling, bool(rng.random() < (0.2 if sampling == 1 else 0.45)))
+
+
+def simulate(name: str, seed: int, view: View | None = None, seconds: float | None = None) -> Scenario:
+    """The scenario `name`, from HONEST or FLOODS. What is not given is drawn from the seed."""
+    entropy = (seed, *name.encode())
+    rng = np.random.default_rng((*entropy, 0))
+    view = view or random_view(rng, name)
+    if seconds is None:
+        # Short captures leave room for the highest rates.
+        brief = view.sampling == 1 and not view.flows and name != "http-flood" and rng.random() < 0.3
+        seconds = 36 if name in _LONG_SCENES else float(np.exp(rng.uniform(-3.5, 0.7))) if brief else rng.uniform(7, 10)
+    carpet = name == "backscatter" or (name not in (*NEED_EVERY_PACKET, *_LONG_SCENES) and rng.random() < 0.12)
+    stage = Stage(
+        (*entropy, 1),
+        seconds,
+        version=6 if rng.random() < 0.3 else 4,
+        sampling=view.sampling,
+        spread=int(rng.integers(12, 255)) if carpet else 1,
+        epoch=1_700_000_000 + rng.random(),
+        shapes_floods=True,
+    )
+    vectors = _flood(stage, name) if name in FLOODS else _honest(stage, name)
+    traffic = stage.traffic()
+    traffic = views.inbound_only(traffic) if view.inbound_only else traffic
+    traffic = views.as_flows(traffic, rng.choice((1, 10, 60)), rng.random() < 0.3) if view.flows else traffic
+    return Scenario(name, traffic, view, stage.target, seconds, vectors)
+
+
+def _honest(stage: Stage, name: str) -> tuple[str, ...]:
+    stage.play(HONEST[name], stage.one_of(0, 0, stage.rng.uniform(0, stage.seconds / 3)))
+    if stage.chance(0.25):
+        _background(stage, stage.one_of(*_BACKGROUNDS), 3000 * stage.sampling)
+    stage.play(honest_udp.background_scans)
+    return ()
+
+
+def _flood(stage: Stage, name: str) -> tuple[str, ...]:
+    start = stage.one_of(0, stage.rng.uniform(0, min(stage.seconds / 4, 2)))
+    if stage.seconds < 3:
+        # A brief flood has to be a heavy one to be a flood at all.
+        rate = stage.between(2500, 40_000) * min(stage.spread, 2) / (stage.seconds - start)
+        vectors = stage.play(FLOODS[name], start, rate=rate, attack=True)
+    else:
+        vectors = stage.play(FLOODS[name], start, attack=True)
+    flood_rate = stage.attack_rows * stage.sampling / stage.seconds
+    if name in _NATURAL_BACKGROUND and stage.chance(0.7):
+        _background(stage, _NATURAL_BACKGROUND[name], flood_rate * (0.3 if name == "dns-query-flood" else 5))
+    elif stage.chance(0.55):
+        background = stage.one_of(*_BACKGROUNDS)
+        # A flood must stand out in its own lane. A download shares no lane with it, so may dwarf it.
+        _background(stage, background, flood_rate * (50 if background == "download" else 0.5))
+    stage.play(honest_udp.background_scans)
+    return vectors
+
+
+def _background(stage: Stage, name: str, most: float) -> None:
+    most = min(max(most, 30), 20_000 * stage.sampling / stage.seconds)
+    stage.play(HONEST[name], rate=stage.between(most / 20, most))

@@ -1,0 +1,139 @@
+"""Labelled captures: the public ones, an admin's own, and the lab's recordings."""
+
+import csv
+import math
+from dataclasses import dataclass
+from ipaddress import ip_network
+from pathlib import Path
+
+from floodline_agent.packets.capture import read_capture
+from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
+from floodline_agent.packets.witness.lanes import Lane
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+from floodline_common.text import printable
+from floodline_training.lab.recorded.recordings import load_recordings
+
+MANIFEST = "manifest.tsv"
+MOST_PACKETS = 5_000_000
+_EXPECTATIONS = ("flood", "application", "quiet", "unscored")
+
+_LANES = {
+    "syn-flood": (Lane.SYN,),
+    "syn-ack-reflection": (Lane.SYN_ACK, Lane.RESET),
+    "ack-flood": (Lane.TCP, Lane.TCP_STREAM, Lane.WEB_REQUEST),
+    "rst-flood": (Lane.RESET,),
+    "tcp-flag-flood": (Lane.RESET,),
+    "udp-flood": (Lane.UDP, Lane.UDP_STREAM),
+    "icmp-flood": (Lane.ICMP,),
+    "fragment-flood": (Lane.FRAGMENT,),
+    "gre-flood": (Lane.OTHER_PROTOCOL,),
+    "ip-flood": (Lane.OTHER_PROTOCOL,),
+    "dns-query-flood": (Lane.DNS_QUERY,),
+    "game-query-flood": (Lane.GAME_QUERY, Lane.UDP),
+    "udp-amplification": (Lane.UDP, Lane.UDP_STREAM, Lane.FRAGMENT),
+    "http-flood": (Lane.WEB_REQUEST,),
+    "slowloris": (Lane.HELD,),
+}
+# Other spellings, as the public manifest has them.
+_ALIASES = {"synack-reflection": "syn-ack-reflection", "fragments": "fragment-flood"}
+
+
+def lanes_of_vectors(vectors: tuple[str, ...]) -> set[Lane]:
+    return {lane for vector in vectors for lane in _LANES.get(vector, (Lane.REFLECTED, Lane.FRAGMENT))}
+
+
+@dataclass(frozen=True)
+class Capture:
+    path: Path
+    origin: str
+    target: str
+    # The names by which its attack may be called. Empty for honest traffic.
+    vectors: tuple[str, ...]
+    start: float = -math.inf
+    end: float = math.inf
+    # False where the inbound direction alone is known to mislead.
+    fair_inbound: bool = True
+    may_train: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.path.parent.name if self.path.stem == "packets" else self.path.stem
+
+    def read(self) -> Packets:
+        parts: list[Packets] = []
+        for part in read_capture(InputTally(self.path, "packets")):
+            part.headers = None
+            parts.append(part)
+            if sum(map(len, parts)) > MOST_PACKETS:
+                raise FloodlineError(f"{self.path}: over {MOST_PACKETS:,} packets; cut it up with editcap -c")
+        return concatenate(parts)
+
+    def inbound(self, packets: Packets) -> Packets:
+        return packets.take(NetworkSet([ip_network(self.target)]).contains(packets.dst_hi, packets.dst_lo))
+
+
+def recorded_captures(folder: Path) -> list[Capture]:
+    captures = []
+    for recording in load_recordings(folder):
+        label = recording.label
+        vectors = (label.vector,) if label.kind == "attack" and label.vector else ()
+        captures.append(Capture(recording.capture, "lab", label.target, vectors, label.start, label.end))
+    if not captures:
+        raise FloodlineError(f"{folder}: holds no runs of floodline-train lab")
+    return captures
+
+
+def listed_captures(folder: Path) -> list[Capture]:
+    """The scored captures in a folder's manifest: columns file, expect, label and target, and optionally origin."""
+    path = folder / MANIFEST
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    start = next((number for number, line in enumerate(lines) if "expect" in line.lower()), None)
+    if start is None:
+        raise FloodlineError(f"{path}: no header line with the columns file, expect, label and target")
+    separator = max("\t,;", key=lines[start].count)
+    reader = csv.reader(lines[start:], delimiter=separator, quoting=csv.QUOTE_NONE if separator == "\t" else 0)
+    names = [name.strip().lower() for name in next(reader)]
+    captures = []
+    for cells in reader:
+        row = dict(zip(names, map(str.strip, cells), strict=False))
+        try:
+            if any(row.values()) and (capture := _capture(folder, row)):
+                captures.append(capture)
+        except KeyError as error:
+            raise FloodlineError(f"{path}: line {start + reader.line_num} has no {error.args[0]}") from None
+        except ValueError as error:
+            raise FloodlineError(printable(f"{path}: line {start + reader.line_num}: {error}")) from None
+    if not captures:
+        raise FloodlineError(f"{path}: lists no capture")
+    return captures
+
+
+def _capture(folder: Path, row: dict[str, str]) -> Capture | None:
+    expect = row["expect"].lower()
+    if expect not in _EXPECTATIONS:
+        raise ValueError(f"expect is {expect!r}, and must be one of {', '.join(_EXPECTATIONS)}")
+    if expect == "unscored":
+        return None
+    if not (folder / row["file"]).is_file():
+        raise ValueError(f"{row['file']} is not in {folder}")
+    target = ip_network(row["target"], strict=False)
+    notes = f"{row.get('note', '')} {row.get('licence', '')}".lower()
+    return Capture(
+        folder / row["file"],
+        row.get("origin") or row["file"],
+        str(target.network_address if target.num_addresses == 1 else target),
+        () if expect == "quiet" else tuple(map(_vector, row["label"].split("+"))),
+        fair_inbound="scored whole only" not in notes,
+        may_train="evaluate only" not in notes,
+    )
+
+
+def _vector(label: str) -> str:
+    name = "-".join(label.lower().replace("_", " ").split())
+    if name.startswith("udp-amp-"):
+        name = f"{name.removeprefix('udp-amp-')}-amplification"
+    name = _ALIASES.get(name, name)
+    if name not in _LANES and not name.endswith("-amplification"):
+        raise ValueError(f"the label {label!r} is no vector; use NAME-amplification or one of {', '.join(_LANES)}")
+    return name

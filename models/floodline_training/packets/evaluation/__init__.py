@@ -1,0 +1,1 @@
+"""Judges the packet witness on data that it was not trained on."""

@@ -1,0 +1,81 @@
+"""Runs the whole witness on some traffic, and says whether its verdict was right."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from pathlib import Path
+
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.packets.witness.scope import within
+from floodline_agent.packets.witness.settings import PacketSettings
+
+_SMALLEST_LISTED_VECTOR = 0.1
+
+
+@dataclass
+class Accusation:
+    detected: float
+    peak_packets_per_second: float = 0
+    vector_packets: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def vectors(self) -> list[str]:
+        least = _SMALLEST_LISTED_VECTOR * self.vector_packets.total()
+        return [name for name, packets in self.vector_packets.most_common() if packets >= least]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    # The truth. No vectors means honest traffic.
+    target: str
+    vectors: tuple[str, ...]
+    first_packet: float
+    # The time in which there was traffic, without the gaps.
+    seconds: float
+    # By forest A, which decides alone where no host has symptoms.
+    accused: dict[str, Accusation]
+    accused_by_b: set[str]
+
+    @property
+    def found(self) -> bool:
+        return self.target in self.accused
+
+    @property
+    def delay(self) -> float:
+        return max(self.accused[self.target].detected - self.first_packet, 0)
+
+    @property
+    def false_incidents(self) -> int:
+        return len(self.accused) - (self.found and bool(self.vectors))
+
+    @property
+    def is_right(self) -> bool:
+        """No accusation of honest traffic; for a flood, one on its target alone, led by one of its vectors."""
+        if not self.vectors:
+            return not self.accused
+        return self.found and len(self.accused) == 1 and self.accused[self.target].vectors[0] in self.vectors
+
+
+def run_trial(
+    name: str, packets: Packets, target: str, vectors: tuple[str, ...], first_packet: float, models: Path | None = None
+) -> Trial:
+    witness = PacketWitness(PacketSettings(), models=models)
+    accused: dict[str, Accusation] = {}
+    accused_by_b, seconds = set(), 0.0
+    for evidence in [*witness.feed(packets), *witness.finish()]:
+        seconds += evidence.end - evidence.start
+        for window in evidence.targets:
+            if window.forest_b.attack:
+                accused_by_b.add(window.target)
+            if window.forest_a.attack:
+                accusation = accused.setdefault(window.target, Accusation(evidence.end))
+                accusation.peak_packets_per_second = max(accusation.peak_packets_per_second, window.packets_per_second)
+                for vector in window.fingerprint.vectors:
+                    accusation.vector_packets[vector.name] += round(vector.share * window.packets_per_second) + 1
+    # The collector folds an address into a prefix that is attacked with it.
+    if vectors and target in accused:
+        inside = [other for other in accused if other != target and within(ip_network(other), ip_network(target))]
+        accused = {other: accusation for other, accusation in accused.items() if other not in inside}
+    return Trial(name, target, vectors, first_packet, seconds, accused, accused_by_b)

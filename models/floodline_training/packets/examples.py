@@ -1,0 +1,115 @@
+"""Labelled feature rows, from the same observer that the agent runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from ipaddress import ip_network
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.packets.witness.features import FEATURES
+from floodline_agent.packets.witness.keys import row_keys
+from floodline_agent.packets.witness.lanes import Lane
+from floodline_agent.packets.witness.observer import Observer, Window
+from floodline_agent.packets.witness.sample import Rows
+from floodline_agent.packets.witness.scope import Scope
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.packets.witness.steps import Stepper
+from floodline_training.lab.simulated.scenarios import NEED_EVERY_PACKET
+from floodline_training.lab.simulated.stage import Traffic
+from floodline_training.packets.captures import Capture, lanes_of_vectors
+
+Labeller = Callable[[Rows, Lane, float], bool | None]
+"""Takes a group's rows, its lane and the window's end. None leaves the group out, as neither one nor the other."""
+
+# A lane is a flood if this much of it is, and honest if this little is.
+_MOSTLY, _HARDLY = 0.6, 0.05
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One row for each group in each window."""
+
+    features: NDArray[np.float32]
+    is_flood: NDArray[np.bool_]
+    # The scenario or capture, which no split may cut through; the network or lab that it is from; what it shows.
+    source: NDArray[np.str_]
+    origin: NDArray[np.str_]
+    family: NDArray[np.str_]
+    window: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.is_flood)
+
+    def take(self, rows: NDArray[Any]) -> "Examples":
+        return Examples(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def at_most(self, count: int) -> "Examples":
+        """So many rows of each lane and label, evenly spaced, so that a long capture does not outweigh the rest."""
+        kinds = self.features[:, FEATURES.index("lane")] * 2 + self.is_flood
+        each = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        kept = [rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))] for rows in each]
+        return self.take(np.concatenate(kept)) if kept else self
+
+
+def pool(parts: Sequence[Examples]) -> Examples:
+    return Examples(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Examples)))
+
+
+def windows_of(packets: Packets) -> Iterator[Window]:
+    stepper, observer = Stepper(), Observer(Scope(PacketSettings()))
+    for seen in observer.observe(chain(stepper.feed(packets), stepper.finish())):
+        if isinstance(seen, Window):
+            yield seen
+
+
+def examples_of(packets: Packets, label: Labeller, source: str, origin: str, family: str) -> Examples:
+    features, labels, ends = [], [], []
+    for window in windows_of(packets):
+        if (groups := window.groups) is None:
+            continue
+        for index, lane in enumerate(groups.lane.tolist()):
+            if (is_flood := label(groups.rows_of(index), Lane(lane), window.end)) is not None:
+                features.append(window.features[index])
+                labels.append(is_flood)
+                ends.append(window.end)
+    return Examples(
+        np.array(features, np.float32).reshape(-1, len(FEATURES)),
+        np.array(labels, bool),
+        *(np.full(len(labels), name) for name in (source, origin, family)),
+        np.array(ends, np.float64),
+    )
+
+
+def label_by_packet(traffic: Traffic, vectors: tuple[str, ...]) -> Labeller:
+    """For simulated traffic, where each packet's sender is known."""
+    keys = row_keys(traffic.packets.take(traffic.attack))
+    attacking = np.append(np.sort(keys.conversation + keys.side), np.iinfo(np.uint64).max).astype(np.uint64)
+    # The handshakes and acknowledgements of an attack over real connections are like anybody's.
+    only = lanes_of_vectors(vectors) if set(vectors) & set(NEED_EVERY_PACKET) else None
+
+    def label(rows: Rows, lane: Lane, end: float) -> bool | None:
+        mine = rows["conversation"] + rows["side"]
+        share = rows["weight"][attacking[np.searchsorted(attacking, mine)] == mine].sum() / rows["weight"].sum()
+        if only is not None and lane not in only:
+            return None if lane == Lane.HELD else False
+        return True if share >= _MOSTLY else False if share <= _HARDLY else None
+
+    return label
+
+
+def label_by_capture(capture: Capture) -> Labeller:
+    """For a capture, of which only the target, the vectors and perhaps the times are known."""
+    target, lanes = NetworkSet([ip_network(capture.target)]), lanes_of_vectors(capture.vectors)
+
+    def label(rows: Rows, lane: Lane, end: float) -> bool | None:
+        if not capture.vectors or not target.contains(rows["dst_hi"], rows["dst_lo"]).any():
+            return False
+        if end < capture.start or rows["time"].min() > capture.end + 5:
+            return False
+        return True if lane in lanes and capture.start + 1 < end < capture.end else None
+
+    return label
