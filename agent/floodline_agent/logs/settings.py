@@ -35,7 +35,7 @@ class SyslogSettings(Section):
     # Only these may send. Syslog has no other authentication.
     senders: list[Network] = Field(min_length=1)
     # A sender's symptoms count for its own address, and for the networks that it forwards, listed here by sender.
-    forwards: dict[IPvAnyAddress, list[Network]] = {}
+    forwards: dict[IPvAnyAddress, list[Network]] = Field(default_factory=dict)
 
 
 class LogSettings(Section):
@@ -43,7 +43,7 @@ class LogSettings(Section):
     # A folder of journal files to follow in place of this machine's journal, such as a container's.
     journal_directory: str | None = None
     # Paths and globs.
-    files: list[str] = []
+    files: tuple[str, ...] = ()
     syslog: SyslogSettings | None = None
     kernel_counters: bool = True
     # For timestamps that lack them. Unset, they are chosen as docs/logs.md describes.
@@ -53,5 +53,11 @@ class LogSettings(Section):
     lasting_after: Duration = Field(default=2, le=3600)
     # The share of one core that the model may use in a running agent.
     cpu_budget: float = Field(default=0.1, gt=0, le=1)
+    # Lines that hold one of these texts are never symptoms.
+    ignore: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     # Also send one example of each template that is no symptom.
     send_other_lines: bool = False
+
+    @property
+    def zone(self) -> tzinfo | None:
+        return parse_zone(self.timezone) if self.timezone else None

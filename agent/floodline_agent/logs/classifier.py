@@ -1,0 +1,113 @@
+"""Scores messages with DistilBERT, and remembers the scores so that the model sees each template once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from floodline_agent.logs.templates import template_of
+from floodline_models.loader import load_model
+
+MODEL_NAME = "logs"
+# The number moves on when templates change so much that a model must be trained again.
+FEATURES = ("log_template_1",)
+MAX_TOKENS = 72
+
+_REMEMBERED = 10_000
+_DIGITS = b"0123456789"
+
+Key = TypeVar("Key")
+
+
+class Verdict(NamedTuple):
+    template: str
+    score: float
+    symptom: bool
+
+
+NO_WORDS = Verdict("", 0.0, False)
+
+
+def make_tokenizer(vocabulary: Sequence[str]) -> Any:
+    from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    rows = {piece: row for row, piece in enumerate(vocabulary)}
+    tokenizer = Tokenizer(models.WordPiece(rows, unk_token="[UNK]"))
+    # Punctuation makes a template readable, but would cost the model a seventh of its time.
+    tokenizer.normalizer = normalizers.Replace(Regex("[:=]"), "")
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", rows["[SEP]"]), ("[CLS]", rows["[CLS]"]))
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
+
+
+class _Memory(Generic[Key]):
+    """Keeps what was used lately, in two generations: a stream of new keys cannot push out those still in use."""
+
+    def __init__(self) -> None:
+        self._young: dict[Key, Verdict] = {}
+        self._old: dict[Key, Verdict] = {}
+
+    def get(self, key: Key) -> Verdict | None:
+        verdict = self._young.get(key)
+        if verdict is None and (verdict := self._old.get(key)):
+            self.put(key, verdict)
+        return verdict
+
+    def put(self, key: Key, verdict: Verdict) -> None:
+        if len(self._young) >= _REMEMBERED:
+            self._old, self._young = self._young, {}
+        self._young[key] = verdict
+
+
+class LogClassifier:
+    """Three steps, each dearer than the last: the message without its digits, its template, the model."""
+
+    def __init__(self, models: Path | None = None, ignore: Sequence[str] = ()) -> None:
+        self._model = load_model(MODEL_NAME, FEATURES, models)
+        self._ignore = [text.lower() for text in ignore]
+        self._by_shape: _Memory[int] = _Memory()
+        self._by_template: _Memory[str] = _Memory()
+        self.manifest = self._model.manifest
+        self.model_runs = 0
+
+    @cached_property
+    def _runtime(self) -> tuple[Any, Any]:
+        """Loaded at the first use: an access log never needs it."""
+        vocabulary = (self._model.folder / "vocabulary.txt").read_text(encoding="utf-8").split()
+        return make_tokenizer(vocabulary), self._model.session()
+
+    def score(self, template: str) -> float:
+        tokenizer, session = self._runtime
+        self.model_runs += 1
+        # One at a time: int8 scales are chosen for each run, so a batch would let one line sway another's score.
+        return float(session.run(None, {"tokens": np.array([tokenizer.encode(template).ids], np.int64)})[0][0])
+
+    def recall(self, program: str, message: str) -> Verdict | None:
+        """The verdict on an earlier message that differed only in its digits."""
+        return self._by_shape.get(_shape(program, message))
+
+    def classify(self, program: str, message: str) -> Verdict:
+        shape = _shape(program, message)
+        verdict = self._by_shape.get(shape)
+        if verdict is None:
+            template = self._template(program, message)
+            verdict = self._by_template.get(template) if template else NO_WORDS
+            if verdict is None:
+                score = self.score(template)
+                verdict = Verdict(template, score, score >= self.manifest.threshold)
+                self._by_template.put(template, verdict)
+            self._by_shape.put(shape, verdict)
+        return verdict
+
+    def _template(self, program: str, message: str) -> str:
+        # Floodline's own reports of a flood must not come back to it as symptoms.
+        if program.startswith("floodline") or any(text in f"{program}: {message}".lower() for text in self._ignore):
+            return ""
+        return template_of(program, message)
+
+
+def _shape(program: str, message: str) -> int:
+    return hash((program, message.encode(errors="replace").translate(None, _DIGITS)))

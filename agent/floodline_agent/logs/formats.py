@@ -1,0 +1,151 @@
+"""Takes a log line apart, whatever its format. Each line is read on its own, so formats may be mixed."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from floodline_agent.logs.stamps import ISO_STAMP, STAMP, SYSLOG_STAMP
+
+MAX_LINE = 65536
+"""Bytes of a line that are read; the rest is passed over."""
+
+MAX_MESSAGE = 2048
+"""Characters of a message that are classified."""
+
+
+class Record(NamedTuple):
+    stamp: str | None
+    program: str
+    message: str
+    # The HTTP status where the line is from an access log. Its message is then empty: the client wrote most of it.
+    status: int | None = None
+
+
+_TAG = r"(?P<program>[A-Za-z/(][\w./@()-]{0,63})(?:\[[\w.-]{1,20}\])?: +"
+_SYSLOG = re.compile(
+    rf"(?:<\d{{1,3}}>)?(?P<stamp>{SYSLOG_STAMP}|{ISO_STAMP}) +(?:(?:[\w.:-]*\w +)?(?:[a-z0-9]+\.[a-z]+ )?{_TAG})?", re.A
+)
+_RFC_5424 = re.compile(r"(?:<\d{1,3}>)?1 (\d{4}-\S+|-) \S+ (\S+) \S+ (\S+) (?:- ?|(?=\[))\ufeff?")
+_BOOKKEEPING = re.compile(r"^(?:\[(?:meta|timeQuality|origin) [^\]]*\] ?)+\ufeff?")
+_UPTIME = re.compile(r"(?:<\d>)?\[ *\d{1,9}\.\d{3,9}\] ?")
+_UNDATED_TAG = re.compile(r"(?:[\w.-]+ )?(kernel|[A-Za-z][\w./-]*(?=\[\d+\]))(?:\[\d+\])?: +")
+_CONTAINER = re.compile(r"[a-z][\w.-]* +\| (?=\S)|\d\S+ std(?:out|err) [FP] ")
+_COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]*m")
+
+# What a line's own format says about the program that wrote it.
+_SIGNATURES = re.compile(
+    r"(?P<nginx>\[[a-z]+\] \d+#\d+: )"
+    r"|(?P<apache>\[\w*:[a-z]+\d?\] \[pid \d|\[[a-z]+\] \[client )"
+    r"|(?P<postgres>(?:(?:[A-Z]{3,4} +)?\[\d+[\]-].{0,200}?|\S+ )?\b(?:LOG|FATAL|ERROR|WARNING|DETAIL|STATEMENT):  \S)"
+)
+
+# Common and combined, with or without a virtual host, and the like from Traefik and Envoy; HAProxy; uWSGI.
+# A line must begin as these do, or a client could forge a failed request inside some other message.
+_CLIENT = r"(?:[\w-]++(?:\.[\w-]++)++(?::\d+)?|(?=\S*::|(?:\w+:){7})[\w:.]++|localhost|unix:|-),? "
+_ACCESS = re.compile(
+    rf'(?:(?:\S+ )??{_CLIENT}(?:[^"\[]*+\[){{1,8}}?|\[)(?P<stamp>\d[^\]]{{15,40}})\] '
+    r'(?:[^"\[]{0,80}"[^"\\]*+(?:\\.[^"\\]*+)*+" |(?<=\.\d{3}\] )\S+ \S+ (?:[-+]?\d+/){4}\+?\d+ )'
+    r"(?P<status>\d{3}|0|-1)(?: |$)"
+)
+_UWSGI = re.compile(
+    r"\[pid: \d+\|app: [^\[]+\[(?P<stamp>[^\]]+)\] .* => generated .*\(HTTP/[\d.]+ (?P<status>\d{3})\) \d+ headers"
+)
+
+_TIME_KEYS = ("ts", "time", "timestamp", "@timestamp", "start_time", "StartUTC", "time_iso8601", "time_local", "t")
+_MESSAGE_KEYS = ("msg", "message", "Message", "@message", "event", "error", "err", "reason", "exception")
+_STATUS_KEYS = ("status", "response_code", "DownstreamStatus", "status_code")
+_REQUEST_KEYS = ("request", "method", "RequestMethod", "request_method", "uri", "request_uri", "path")
+
+
+def parse_line(line: str) -> Record:
+    """Never fails: a line of no known format is all message."""
+    line = line.strip("\0\ufeff \t\r\n")
+    if "\x1b" in line or "#033" in line:
+        line = _COLOUR.sub("", line)
+    if container := _CONTAINER.match(line):
+        outer = STAMP.match(line)
+        return _body(outer and outer[0], "", line[container.end() :])
+    if header := _SYSLOG.match(line):
+        return _body(header["stamp"], header["program"] or "", line[header.end() :])
+    if header := _RFC_5424.match(line):
+        stamp, program, kind = (field if field != "-" else "" for field in header.groups())
+        return _body(stamp or None, program, f"{kind} {_BOOKKEEPING.sub('', line[header.end() :])}".lstrip())
+    return _body(None, "", line)
+
+
+def _body(stamp: str | None, program: str, text: str) -> Record:
+    """What follows a header, which may have a format and a stamp of its own."""
+    if text[:1] == "{" and (fields := _json_object(text)):
+        return journal_record(fields) if "MESSAGE" in fields else _structured(stamp, program, fields)
+    text = text[: 8 * MAX_MESSAGE]
+    if access := _ACCESS.match(text) or _UWSGI.match(text[:MAX_MESSAGE]):
+        return Record(stamp or access["stamp"], program, "", int(access["status"]))
+    if uptime := _UPTIME.match(text):
+        return Record(stamp, program or "kernel", text[uptime.end() :][:MAX_MESSAGE])
+    if stamp is None and (found := STAMP.search(text, 0, 160)):
+        stamp, text = found[0], f"{text[: found.start()].rstrip('[*')} {text[found.end() :].lstrip(']: ')}".lstrip()
+    if not program:
+        if tag := _UNDATED_TAG.match(text):
+            return _body(stamp, tag[1][:64], text[tag.end() :])
+        if signature := _SIGNATURES.match(text):
+            program = signature.lastgroup or ""
+    return Record(stamp, program, text[:MAX_MESSAGE])
+
+
+def _json_object(text: str) -> dict[str, Any] | None:
+    try:
+        fields: dict[str, Any] = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return fields
+
+
+def journal_record(fields: Mapping[str, Any]) -> Record:
+    """An entry as `journalctl -o json` prints it."""
+    microseconds = _journal_text(fields.get("__REALTIME_TIMESTAMP"))
+    stamp = f"{microseconds[:-6]}.{microseconds[-6:]}" if microseconds else None
+    program = _journal_text(fields.get("SYSLOG_IDENTIFIER") or fields.get("_COMM"))[:64]
+    if program == "kernel" and fields.get("_TRANSPORT") != "kernel" and fields.get("_UID", "0") != "0":
+        # Any user can sign a message "kernel". Only the fields with an underscore come from the journal itself.
+        return Record(stamp, _journal_text(fields.get("_COMM"))[:64], "")
+    message = _journal_text(fields.get("MESSAGE")).partition("\n")[0]
+    if '"MESSAGE"' in message:  # An entry that quotes an entry is not read as one.
+        return Record(stamp, program, message[:MAX_MESSAGE])
+    return _body(stamp, program, _COLOUR.sub("", message))
+
+
+def _journal_text(value: object) -> str:
+    """A field is text, a list of bytes, a list of either where it is repeated, or null where it is too long."""
+    if isinstance(value, list) and value:
+        if all(isinstance(item, int) and 0 <= item < 256 for item in value):
+            return bytes(value).decode(errors="replace")
+        return _journal_text(value[0])
+    return value if isinstance(value, str) else ""
+
+
+def _structured(stamp: str | None, program: str, fields: Mapping[str, Any]) -> Record:
+    """A program's own JSON. Only the fields that hold its words are read; the others may hold a client's."""
+    for key in _TIME_KEYS:
+        if stamp is None and key in fields:
+            stamp = _json_stamp(fields[key])
+    if isinstance(wrapped := fields.get("log"), str) and '"log"' not in wrapped:  # Docker's json-file
+        inner = parse_line(wrapped)
+        return inner._replace(stamp=stamp or inner.stamp)
+    words = [value for key in _MESSAGE_KEYS if isinstance(value := fields.get(key), str)]
+    is_error = "error" in str(fields.get("logger"))
+    if not is_error and any(key in fields for key in _REQUEST_KEYS):
+        for key in _STATUS_KEYS:
+            if re.fullmatch(r"\d{1,3}", status := str(fields.get(key)), re.ASCII):
+                return Record(stamp, program, "", int(status))
+    return Record(stamp, program, ": ".join(words)[:MAX_MESSAGE])
+
+
+def _json_stamp(value: object) -> str | None:
+    if isinstance(value, dict):  # MongoDB
+        value = value.get("$date")
+    text = str(value)[:64]
+    if epoch := re.fullmatch(r"(\d{10})\.?(\d*)", text, re.ASCII):  # seconds, or a finer unit
+        return f"{epoch[1]}.{epoch[2] or 0}"
+    found = STAMP.search(text)
+    return found and found[0]

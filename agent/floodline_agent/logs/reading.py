@@ -1,0 +1,128 @@
+"""Reads whole log files, plain or gzipped. Nothing is shed."""
+
+import gzip
+import io
+import re
+import stat
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from floodline_agent.logs.classifier import LogClassifier
+from floodline_agent.logs.formats import MAX_LINE, Record, parse_line
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.stamps import STAMP, Calendar
+from floodline_agent.logs.witness import LogWitness
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+from floodline_common.text import count_of
+from floodline_proto.v1.logs_pb2 import LogEvidence
+
+EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
+GZIP_MAGIC = b"\x1f\x8b"
+
+_NOT_LOGS = {
+    rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\xa1\xb2\x3c\x4d|\n\r\r\n": "a packet capture, not a log",
+    rb"LPKSHHRH": "a binary journal: export it with journalctl --file FILE -o json",
+    rb"\xff\xfe.\x00|\xfe\xff\x00": "UTF-16 text: save it as UTF-8",
+    rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|PK\x03\x04": "packed with something other than gzip: unpack it first",
+    rb'(?:\xef\xbb\xbf)?(?=[^\n]*\bcreated_at"?[:,;\r\n])(?=[^\n]*\btext"?[:,;\r\n])(?:\{|[\w",;]+\r?\n)': (
+        "a file of posts, not a log"
+    ),
+}
+_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
+_HEAD = 8192
+
+
+def read_logs(
+    tallies: Sequence[InputTally], settings: LogSettings, *, near: float | None, models: Path | None = None
+) -> Iterator[LogEvidence]:
+    """The files as the logs of one host, which speak for every address. `near` helps to choose a missing year."""
+    classifier = LogClassifier(models, settings.ignore)
+    witness = LogWitness(settings, classifier, lambda host: EVERY_ADDRESS)
+    for tally in tallies:
+        _read_into(witness, classifier, tally, settings, near)
+    yield from witness.drain()
+
+
+def _read_into(
+    witness: LogWitness, classifier: LogClassifier, tally: InputTally, settings: LogSettings, near: float | None
+) -> None:
+    previous = None
+    earliest, latest = float("inf"), float("-inf")
+    borrowed = untimed_symptoms = 0
+    for _, record, moment in read_records(tally, settings, near):
+        # A line with no stamp continues the one before, as in a stack trace. The kernel's own lines continue nothing.
+        if moment is None and record.stamp is None and record.program != "kernel" and previous is not None:
+            moment = previous
+            borrowed += 1
+        if moment is None:
+            tally.skipped["no time"] += 1
+            untimed_symptoms += classifier.classify(record.program, record.message).symptom
+            continue
+        witness.add(record, moment)
+        if moment != previous:
+            previous, earliest, latest = moment, min(earliest, moment), max(latest, moment)
+    if previous is not None:
+        tally.saw_times(earliest, latest)
+    if borrowed:
+        tally.notes.append(f"{count_of(borrowed, 'line')} with no timestamp took the time of the line before")
+    if untimed := tally.skipped["no time"]:
+        tally.notes.append(
+            f"{count_of(untimed, 'line')} with no date, {untimed_symptoms:,} of them symptoms, could not be placed "
+            "in time (for the kernel's, use dmesg --time-format iso)"
+        )
+
+
+def read_records(
+    tally: InputTally, settings: LogSettings, near: float | None
+) -> Iterator[tuple[int, Record, float | None]]:
+    """Each line that is not blank: its number, its parts, and its own time if it has one."""
+    status = tally.path.stat()
+    # A file's date says in which year it was last written, unless an archive or a build has zeroed it.
+    written = status.st_mtime if stat.S_ISREG(status.st_mode) and status.st_mtime > 1e9 else time.time()
+    calendar = Calendar(settings.zone, settings.year, near, written)
+    for number, line in enumerate(_lines(tally, status.st_size), 1):
+        if not line.isspace():
+            tally.records += 1
+            record = parse_line(line)
+            yield number, record, calendar.time_of(record.stamp) if record.stamp else None
+    if not tally.records:
+        raise FloodlineError(f"{tally.path}: the file is empty")
+    if calendar.assumed_years and settings.year is None:
+        years = " and ".join(map(str, sorted(calendar.assumed_years)))
+        reason = "the file's date" if near is None else "the other inputs"
+        tally.notes.append(f"timestamps have no year: took {years}, going by {reason} (--year overrides)")
+    if calendar.assumed_zones and settings.timezone is None:
+        zones = " and ".join(sorted(calendar.assumed_zones))
+        tally.notes.append(f"timestamps have no known zone: took this machine's, {zones} (--timezone overrides)")
+
+
+def _lines(tally: InputTally, size: int) -> Iterator[str]:
+    with tally.path.open("rb") as file:
+        source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+        try:
+            _refuse_other_kinds(tally.path, source.peek(_HEAD)[:_HEAD])
+            text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace", newline="\n")
+            count = 0
+            while line := text.readline(MAX_LINE):
+                yield line
+                while line and line[-1] != "\n":
+                    line = text.readline(MAX_LINE)
+                count += 1
+                if size and not count % 256:
+                    tally.progress(file.tell() / size)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            if not tally.records:
+                raise FloodlineError(f"{tally.path}: damaged gzip file: {error}") from None
+            tally.notes.append(f"the gzip file is cut off or damaged: read the first {count_of(tally.records, 'line')}")
+    tally.progress(1)
+
+
+def _refuse_other_kinds(path: Path, head: bytes) -> None:
+    for signature, kind in _NOT_LOGS.items():
+        if re.match(signature, head):
+            raise FloodlineError(f"{path}: this is {kind}")
+    if len(_CONTROL_BYTES.findall(head)) > max(2, len(head) / 25) and not STAMP.search(head.decode(errors="replace")):
+        raise FloodlineError(f"{path}: this is binary data, not a log")

@@ -1,0 +1,31 @@
+"""Takes the secrets out of a message before any of it leaves the host."""
+
+import re
+
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|(?:api|access|private|secret|auth)[_-]?key|key|credentials?"
+    r"|signature|sig|session(?:[_-]?id)?|sessid|sid|jwt|community|psk|auth)"
+)
+_VALUE = r"""(?:\\?"[^"]*"?|'[^']*'?|[^\s,;&]+)"""
+_RULES = [
+    (re.compile(r"(?<=[^\s?])\?[^\s\"]+"), "?[removed]"),
+    (re.compile(r"(?<=://)[^\s/]+(?=@)|(?<![\w.-])[\w.-]++:\S+(?=@tcp\()"), "[removed]"),
+    (re.compile(r"(?i)\b((?:authorization|cookie)[\"']?[:=] *)(?:\"[^\"]*\"?|[^\"]+)"), r"\1[removed]"),
+    (re.compile(r"\b((?:[Bb]earer|Basic) )[\w.~+/=-]{6,}"), r"\1[removed]"),
+    (re.compile(rf"(?i)({_SECRET_NAME}\\?[\"']? ?(?:=>? ?|(?<=[\"']): ?)){_VALUE}"), r"\1[removed]"),
+    (re.compile(rf"(?i)((?:passw(?:or)?d|passphrase|pwd|secret|token|api[_-]?key): ?){_VALUE}"), r"\1[removed]"),
+    (
+        re.compile(rf"(?i)((?:--[\w-]{{0,20}}{_SECRET_NAME}|identified by|\bpassword(?: is)?) +){_VALUE}"),
+        r"\1[removed]",
+    ),
+    # Whatever looks drawn at random: a JSON web token, or a long run of letters and digits.
+    (re.compile(r"\beyJ[\w.-]{10,}|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "[removed]"),
+    (re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{20,}"), "[removed]"),
+]
+
+
+def without_secrets(message: str) -> str:
+    """Passwords, tokens and query strings give way to `[removed]`."""
+    for pattern, replacement in _RULES:
+        message = pattern.sub(replacement, message)
+    return message

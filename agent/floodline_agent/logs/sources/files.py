@@ -1,0 +1,154 @@
+"""Follows the files that a path or glob names, through rename, truncation, deletion and a swapped symlink."""
+
+import glob
+import math
+import re
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from floodline_agent.logs.formats import Record, parse_line
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources import Entry
+from floodline_agent.logs.sources.tail import UNREADABLE, Bookmark, Identity, Tail, is_generation, rotated_from
+from floodline_agent.logs.stamps import Calendar
+
+MAX_FILES = 256
+FIRST_BACKLOG = 1 << 20
+"""Bytes of history taken from a file that is there at the very first start."""
+
+# A program goes on writing to a renamed log until it is told to open the new one.
+_LINGER = 60
+_PACKED = (".gz", ".xz", ".bz2", ".zst", ".zip")
+_SAME_MOMENT = 60
+
+
+class FileSource:
+    kind = "file"
+
+    def __init__(self, pattern: str, settings: LogSettings, position: object) -> None:
+        self.name = pattern
+        self.problem = ""
+        self._zone_is_set = settings.timezone is not None
+        self._calendar = Calendar(settings.zone, None, None, 0)
+        self._utc = Calendar(UTC, None, None, 0)
+        self._is_first_start = position is None
+        self._to_resume: list[Bookmark] | None = TypeAdapter(list[Bookmark]).validate_python(position or [])
+        self._tails: dict[Identity, Tail] = {}
+        self._named: set[Identity] = set()
+        # A symlink may be swapped back to a file that was given up.
+        self._given_up: deque[Bookmark] = deque(maxlen=MAX_FILES)
+        self._scanned = -math.inf
+
+    def read(self, now: float) -> Iterator[Entry]:
+        self._calendar.latest = self._utc.latest = now
+        for tail in [tail for tail in self._tails.values() if tail.was_truncated()]:
+            self._tails.pop(tail.identity).close()
+            self._adopt(rotated_from(tail.bookmark(), now), backlog=False)
+            self._scanned = -math.inf
+        if abs(now - self._scanned) >= 1:
+            self._scan(now)
+        # Rotated files come first, so that lines keep their order. The others take turns at being first.
+        for tail in sorted(self._tails.values(), key=lambda tail: (tail.identity in self._named, tail.last_active)):
+            is_done = tail.identity not in self._named and now - tail.last_active > _LINGER
+            try:
+                yield from self._entries(tail, now, is_done)
+            except UNREADABLE:
+                if tail.identity in self._named:
+                    raise
+                is_done = True
+            if is_done:
+                self._given_up.append(tail.bookmark())
+                self._tails.pop(tail.identity).close()
+
+    def _entries(self, tail: Tail, now: float, to_the_end: bool) -> Iterator[Entry]:
+        previous = None
+        for line in tail.lines(now, to_the_end):
+            if line and not line.isspace():
+                record = parse_line(line)
+                previous = self._time_of(record, now, tail.in_backlog, previous)
+                yield Entry(record, previous)
+
+    def _time_of(self, record: Record, now: float, in_backlog: bool, previous: float | None) -> float | None:
+        time = self._calendar.time_of(record.stamp) if record.stamp else None
+        if in_backlog:
+            return previous if time is None else time if time <= now + _SAME_MOMENT else None
+        if time is None or time > now:
+            return now
+        if record.stamp and time < now - _SAME_MOMENT and not self._zone_is_set:
+            # Programs in containers often write UTC, whatever the machine's zone.
+            as_utc = self._utc.time_of(record.stamp)
+            if as_utc is not None and abs(as_utc - now) < _SAME_MOMENT:
+                return min(as_utc, now)
+        return time
+
+    def _scan(self, now: float) -> None:
+        self._scanned = now
+        is_starting = self._to_resume is not None
+        marks, self._to_resume = self._to_resume or [], None
+        self._named, problem = set(), "no such file"
+        for path in self._paths():
+            try:
+                status = path.stat()
+                if (status.st_dev, status.st_ino) not in self._tails:
+                    self._open(Tail(path, now), marks, status.st_size if is_starting else 0)
+                self._named.add((status.st_dev, status.st_ino))
+            except OSError as error:
+                problem = f"{path}: {error.strerror}"
+        for mark in marks:
+            self._adopt(rotated_from(mark, now), backlog=True)
+        self._is_first_start = False
+        self.problem = "" if self._named else problem
+
+    def _paths(self) -> list[Path]:
+        """Regular files, without the older generations that a wide glob takes in: those were read while current."""
+        names = glob.glob(self.name, recursive=True) or [self.name]  # noqa: PTH207 (Path.glob takes no absolute pattern)
+        paths = {path for path in map(Path, names) if path.suffix not in _PACKED and path.is_file()}
+        current = [
+            path
+            for path in paths
+            if not any(
+                is_generation(path.name, stem) and path.parent / stem in paths
+                for stem in (path.name[: part.start()] for part in re.finditer(r"[.-]\d", path.name))
+            )
+        ]
+        return sorted(current)[-MAX_FILES:]
+
+    def _open(self, tail: Tail, marks: list[Bookmark], backlog: int) -> None:
+        """Takes the file's bookmark out of `marks`, if it has one."""
+        self._tails[tail.identity] = tail
+        tail.backlog = backlog
+        for known in (marks, self._given_up):
+            for mark in known:
+                if (mark.inode == tail.identity[1] or mark.path == str(tail.path.resolve())) and tail.resume(mark):
+                    known.remove(mark)
+                    return
+        if self._is_first_start:
+            tail.skip_to(backlog - FIRST_BACKLOG)
+
+    def _adopt(self, tails: list[Tail], backlog: bool) -> None:
+        for tail in tails:
+            if tail.identity in self._tails:
+                tail.close()
+            else:
+                tail.backlog = math.inf if backlog else 0
+                self._tails[tail.identity] = tail
+
+    def position(self) -> object:
+        if self._is_first_start:
+            return None
+        return [mark.model_dump() for mark in self._bookmarks()]
+
+    def _bookmarks(self) -> list[Bookmark]:
+        # Newest first: on resuming, a generation with a bookmark of its own is then not read as a later one.
+        tails = sorted(self._tails.values(), key=lambda tail: tail.last_active, reverse=True)
+        return [*(self._to_resume or []), *(tail.bookmark() for tail in tails)]
+
+    def close(self) -> None:
+        self._to_resume = self._bookmarks()
+        for tail in self._tails.values():
+            tail.close()
+        self._tails, self._scanned = {}, -math.inf

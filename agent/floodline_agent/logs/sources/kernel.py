@@ -1,0 +1,33 @@
+"""Reads the kernel's counters for this network namespace."""
+
+from pathlib import Path
+
+from floodline_agent.logs.counters import CounterSignals, parse_netstat
+from floodline_proto.v1.logs_pb2 import Symptom
+from floodline_proto.v1.report_pb2 import SourceHealth
+
+_NETSTAT = Path("/proc/thread-self/net/netstat")
+_CONNTRACK = Path("/proc/sys/net/netfilter")
+
+
+class KernelCounters:
+    def __init__(self) -> None:
+        self.health = SourceHealth(kind="kernel", name="counters")
+        self._signals = CounterSignals()
+
+    def read(self, now: float) -> list[Symptom]:
+        try:
+            counters = parse_netstat(_NETSTAT.read_text())
+        except (OSError, ValueError) as error:
+            self.health.problem = f"cannot read the counters: {error}"
+            return []
+        self.health.problem, self.health.last_record = "", now
+        return self._signals.judge(now, counters, _conntrack())
+
+
+def _conntrack() -> tuple[int, int] | None:
+    try:
+        entries, size = (int((_CONNTRACK / f"nf_conntrack_{name}").read_text()) for name in ("count", "max"))
+    except (OSError, ValueError):  # The module is not loaded.
+        return None
+    return entries, size

@@ -1,0 +1,120 @@
+"""One open log file, read line by line as it grows, and the search for where rotation put its older lines."""
+
+import gzip
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from floodline_agent.logs.formats import MAX_LINE
+
+_HEAD = 1024
+UNREADABLE = (OSError, EOFError, zlib.error)
+
+Identity = tuple[int, int]
+
+
+class Bookmark(BaseModel):
+    """Knows a file by its first bytes, which last through a rename, a copy and compression."""
+
+    path: str
+    inode: int
+    offset: int = 0
+    head_length: int = 0
+    head_digest: str = hashlib.sha256().hexdigest()
+    # The offset lies within a line that is to be passed over.
+    mid_line: bool = False
+
+
+class Tail:
+    def __init__(self, path: Path, now: float) -> None:
+        status = path.stat()
+        self.path = path
+        self.identity: Identity = (status.st_dev, status.st_ino)
+        self.last_active = now
+        # Lines up to here were written before the agent was watching.
+        self.backlog = 0.0
+        self._is_packed = path.suffix == ".gz"
+        self._file = gzip.GzipFile(path) if self._is_packed else path.open("rb")
+        self._mark = Bookmark(path=str(path.resolve()), inode=status.st_ino)
+        self._offset, self._mid_line = 0, False
+
+    @property
+    def in_backlog(self) -> bool:
+        return self._offset <= self.backlog
+
+    def bookmark(self) -> Bookmark:
+        return self._mark.model_copy(update={"offset": self._offset, "mid_line": self._mid_line})
+
+    def resume(self, mark: Bookmark) -> bool:
+        """Moves to the bookmark, if it was made in this file."""
+        if not self._holds(mark, mark.offset) or (not mark.head_length and mark.inode != self.identity[1]):
+            return False
+        self._offset, self._mid_line = mark.offset, mark.mid_line
+        self._mark = mark.model_copy(update={"inode": self.identity[1]})
+        return True
+
+    def skip_to(self, offset: int) -> None:
+        if offset > 0:
+            self._offset, self._mid_line = offset - 1, True
+
+    def was_truncated(self) -> bool:
+        return not self._is_packed and not self._holds(self._mark, self._offset)
+
+    def _holds(self, mark: Bookmark, offset: int) -> bool:
+        if not self._is_packed and os.fstat(self._file.fileno()).st_size < offset:
+            return False
+        return hashlib.sha256(self._head(mark.head_length)).hexdigest() == mark.head_digest
+
+    def _head(self, length: int) -> bytes:
+        if not self._is_packed:
+            return os.pread(self._file.fileno(), length, 0)
+        self._file.seek(0)
+        return self._file.read(length)
+
+    def lines(self, now: float, to_the_end: bool = False) -> Iterator[str]:
+        """Whole lines. One that is still being written waits, unless the file is being given up."""
+        if self._mark.head_length < _HEAD and len(head := self._head(_HEAD)) > self._mark.head_length:
+            self._mark.head_length, self._mark.head_digest = len(head), hashlib.sha256(head).hexdigest()
+        self._file.seek(self._offset)
+        while line := self._file.readline(MAX_LINE):
+            is_whole = line.endswith(b"\n")
+            if not (is_whole or len(line) == MAX_LINE or to_the_end):
+                return
+            self._offset += len(line)
+            self.last_active = now
+            was_mid_line, self._mid_line = self._mid_line, not is_whole
+            yield "" if was_mid_line else line.decode(errors="replace")
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def rotated_from(mark: Bookmark, now: float) -> list[Tail]:
+    """The file that now holds the bookmark, open there, and the log's later generations: oldest first."""
+    original = Path(mark.path)
+    generations = []
+    with suppress(OSError):
+        for path in original.parent.iterdir():
+            with suppress(OSError):
+                if (status := path.stat()).st_ino == mark.inode or is_generation(path.name, original.name):
+                    generations += [(status.st_mtime, path)] if path.is_file() else []
+    tails: list[Tail] = []
+    with suppress(*UNREADABLE):
+        for _, path in sorted(generations, reverse=True):
+            tails.insert(0, Tail(path, now))
+            if tails[0].resume(mark):
+                return tails
+    for tail in tails:
+        tail.close()
+    return []
+
+
+def is_generation(name: str, original: str) -> bool:
+    """Whether `name` is what rotation makes of `original`, such as error.log.1 or error.log-20270131.gz."""
+    suffix = name.removeprefix(original).removesuffix(".gz")
+    return name.startswith(original) and suffix[:1] in (".", "-") and suffix[1:].replace("-", "").isdigit()

@@ -1,0 +1,177 @@
+"""The log witness of a running agent: its sources, their cursors and their health."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from pathlib import Path
+
+from floodline_agent.logs.budget import CpuBudget
+from floodline_agent.logs.classifier import MODEL_NAME, LogClassifier
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources import Entry, Source
+from floodline_agent.logs.sources.cursors import CursorFile
+from floodline_agent.logs.sources.files import FileSource
+from floodline_agent.logs.sources.journal import JournalSource
+from floodline_agent.logs.sources.kernel import KernelCounters
+from floodline_agent.logs.sources.syslog import SyslogSource
+from floodline_agent.logs.witness import LogWitness
+from floodline_common.text import printable
+from floodline_common.times import DAY
+from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.report_pb2 import SourceHealth
+
+MAX_AGE = 28 * DAY
+# CPU seconds that one poll may take. What is left unread waits in its file or pipe.
+_SLICE = 0.08
+_MAX_RETRY_DELAY = 60
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Followed:
+    source: Source
+    skipped: Counter[str] = field(default_factory=Counter)
+    last_record: float = 0
+    delay: float = 0
+    shed: int = 0
+    lines: int = 0
+    rate: float = 0
+    failures: int = 0
+    retry_at: float = -math.inf
+
+
+class LogWatcher:
+    def __init__(
+        self, settings: LogSettings, state_dir: Path, speaks_for: Callable[[], list[str]], models: Path | None = None
+    ) -> None:
+        self._settings, self._own_networks = settings, speaks_for
+        self._classifier = LogClassifier(models, settings.ignore)
+        self._witness = LogWitness(settings, self._classifier, self._speaks_for)
+        self._budget = CpuBudget(settings.cpu_budget)
+        self._counters = KernelCounters() if settings.kernel_counters else None
+        self._cursors = CursorFile(state_dir)
+        self._positions = saved = self._cursors.positions
+        self._followed = [
+            _Followed(FileSource(pattern, settings, saved.get(f"file:{pattern}")))
+            for pattern in dict.fromkeys(settings.files)
+        ]
+        if settings.journal:
+            directory = settings.journal_directory
+            self._followed.append(_Followed(JournalSource(directory, saved.get(f"journal:{directory or 'system'}"))))
+        if settings.syslog:
+            skipped: Counter[str] = Counter()
+            self._followed.append(_Followed(SyslogSource(settings.syslog, skipped), skipped))
+        self._judged: float | None = None
+        self._heard: float | None = None
+        self._quiet_since = 0.0
+        self.model_versions = {MODEL_NAME: self._classifier.manifest.version}
+
+    def poll(self, now: float) -> list[LogEvidence]:
+        """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
+        self._budget.refill(now)
+        for followed in self._followed:
+            if not 0 < followed.retry_at - now <= _MAX_RETRY_DELAY:
+                self._read(followed, now, _SLICE / len(self._followed))
+        if self._judged is not None and int(now) == int(self._judged):
+            return []
+        elapsed, self._judged = 1 if self._judged is None else max(1, now - self._judged), now
+        for followed in self._followed:
+            followed.rate += min(1, elapsed / QUIET_PERIOD) * (followed.lines / elapsed - followed.rate)
+            followed.lines = 0
+        if self._counters:
+            self._witness.add_readings(self._counters.read(now), now - 1)
+        evidence = list(self._witness.drain())
+        for one in evidence:
+            one.end = min(one.end, max(now, one.start))
+        self._positions = {f"{one.source.kind}:{one.source.name}": one.source.position() for one in self._followed}
+        return evidence + self._sign_of_life(evidence, now)
+
+    def _read(self, followed: _Followed, now: float, seconds: float) -> None:
+        source, problem = followed.source, followed.source.problem
+        deadline = time.thread_time() + seconds
+        try:
+            for count, entry in enumerate(source.read(now), 1):
+                followed.lines += 1
+                followed.last_record, followed.failures = now, 0
+                was_slow = self._add(followed, entry, now)
+                if (was_slow or not count % 64) and time.thread_time() > deadline:
+                    break
+        except OSError as error:
+            source.close()
+            source.problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+            followed.retry_at = now + min(_MAX_RETRY_DELAY, 2 ** min(followed.failures, 10))
+            followed.failures += 1
+        if source.problem and source.problem != problem and followed.failures <= 1:
+            _log.warning("no data from %s %s: %s", source.kind, source.name, printable(source.problem))
+
+    def _add(self, followed: _Followed, entry: Entry, now: float) -> bool:
+        """Whether the line had to be classified."""
+        record, moment, host = entry
+        if moment is None or moment < now - MAX_AGE:
+            followed.skipped["no time" if moment is None else "too old"] += 1
+            return False
+        followed.delay = now - moment
+        if record.status is not None or self._classifier.recall(record.program, record.message):
+            self._witness.add(record, moment, host)
+            return False
+        if not self._budget.allows(record.message):
+            self._witness.add(record, moment, host, may_classify=False)
+            followed.shed += 1
+            return False
+        began = time.thread_time()
+        self._witness.add(record, moment, host)
+        self._budget.spend(time.thread_time() - began)
+        return True
+
+    def _sign_of_life(self, evidence: list[LogEvidence], now: float) -> list[LogEvidence]:
+        """Tells a quiet log from a dead one. The counters alone cannot vouch for the host."""
+        is_working = any(not one.source.problem and one.source.kind != "syslog" for one in self._followed)
+        if not is_working or self._heard is None or self._heard > now:
+            # A source gets a moment to fail before it is first vouched for.
+            self._heard = now - QUIET_PERIOD + 2 if is_working else None
+            self._quiet_since = now
+            return []
+        if any(not one.host and one.end > now - 2 for one in evidence):
+            self._heard = self._quiet_since = now
+        if now - self._heard < QUIET_PERIOD:
+            return []
+        start = max(self._quiet_since, now - QUIET_PERIOD - 1)
+        self._heard = self._quiet_since = now
+        return [LogEvidence(start=start, end=now, speaks_for=self._own_networks())]
+
+    def _speaks_for(self, host: str) -> list[str]:
+        if not host or not self._settings.syslog:
+            return self._own_networks()
+        return [host, *map(str, self._settings.syslog.forwards.get(ip_address(host), []))]
+
+    def commit(self) -> None:
+        """Saves the cursors as of the last evidence returned. Call it once that evidence is safe."""
+        try:
+            self._cursors.save(self._positions)
+        except OSError as error:
+            _log.warning("cannot save the log cursors: %s", error)
+
+    def health(self, now: float) -> list[SourceHealth]:
+        sources = [
+            SourceHealth(
+                kind=one.source.kind,
+                name=one.source.name,
+                last_record=one.last_record,
+                records_per_second=one.rate,
+                delay=one.delay,
+                skipped=one.skipped + Counter({"shed for want of CPU": one.shed}),
+                problem=printable(one.source.problem),
+            )
+            for one in self._followed
+        ]
+        return sources + ([self._counters.health] if self._counters else [])
+
+    def close(self) -> None:
+        for followed in self._followed:
+            followed.source.close()

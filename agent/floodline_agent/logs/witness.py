@@ -1,0 +1,131 @@
+"""The core of the log witness: records and their times in, evidence out. It does no I/O and reads no clock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from floodline_agent.logs.access import FAILURES, AccessSignals
+from floodline_agent.logs.classifier import LogClassifier, Verdict
+from floodline_agent.logs.formats import Record
+from floodline_agent.logs.redaction import without_secrets
+from floodline_agent.logs.runs import SymptomRuns
+from floodline_agent.logs.settings import LogSettings
+from floodline_common.text import printable
+from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
+
+MAX_TEMPLATES = 16
+"""Templates of symptoms, and of other lines, that one second reports by name. The rest share one count."""
+
+_MAX_EXAMPLE = 400
+_BOOT = ("Linux version ", "---<<BOOT>>---", "Copyright (c) 19", "Copyright (c) 20")
+
+
+@dataclass(slots=True)
+class _Lines:
+    verdict: Verdict
+    first: Record
+    count: int = 0
+
+
+@dataclass(slots=True)
+class _Second:
+    lines: int = 0
+    shed: int = 0
+    requests: int = 0
+    failures: int = 0
+    booted: bool = False
+    # Most seconds have none of these, and a long file has millions of seconds.
+    symptoms: dict[str, _Lines] | None = None
+    others: dict[str, _Lines] | None = None
+    readings: tuple[Symptom, ...] = ()
+
+
+class LogWitness:
+    """Counts records by host and second, in any order, until `drain` judges them."""
+
+    def __init__(
+        self, settings: LogSettings, classifier: LogClassifier, speaks_for: Callable[[str], Sequence[str]]
+    ) -> None:
+        self._classifier, self._speaks_for = classifier, speaks_for
+        self._send_others = settings.send_other_lines
+        self._seconds: defaultdict[str, defaultdict[int, _Second]] = defaultdict(lambda: defaultdict(_Second))
+        self._access: defaultdict[str, AccessSignals] = defaultdict(AccessSignals)
+        self._runs: defaultdict[str, SymptomRuns] = defaultdict(lambda: SymptomRuns(settings.lasting_after))
+
+    def add(self, record: Record, time: float, host: str = "", may_classify: bool = True) -> Verdict | None:
+        """Without `may_classify`, a message that is not remembered is only counted, as shed."""
+        second = self._seconds[host][int(time)]
+        second.lines += 1
+        _, program, message, status = record
+        if status is not None:
+            second.requests += 1
+            second.failures += status in FAILURES
+            return None
+        if message.startswith(_BOOT):
+            second.booted = True
+        verdict = (self._classifier.classify if may_classify else self._classifier.recall)(program, message)
+        if verdict is None:
+            second.shed += 1
+        elif verdict.symptom:
+            second.symptoms = _counted(second.symptoms or {}, verdict, record)
+        elif self._send_others and verdict.template:
+            second.others = _counted(second.others or {}, verdict, record)
+        return verdict
+
+    def add_readings(self, readings: Sequence[Symptom], time: float) -> None:
+        """Symptoms from this machine's counters."""
+        if readings:
+            self._seconds[""][int(time)].readings += tuple(readings)
+
+    def drain(self) -> Iterator[LogEvidence]:
+        """Evidence for each host and second that has been added to, each host's in order of time."""
+        while self._seconds:
+            host, seconds = self._seconds.popitem()
+            speaks_for = self._speaks_for(host)
+            for start in sorted(seconds):
+                yield self._judge(host, start, seconds.pop(start), speaks_for)
+
+    def _judge(self, host: str, start: int, second: _Second, speaks_for: Sequence[str]) -> LogEvidence:
+        evidence = LogEvidence(
+            start=start, end=start + 1, host=host, speaks_for=speaks_for, lines=second.lines, shed=second.shed
+        )
+        if second.booted:
+            self._runs[host].booted(start)
+        harm = [*_described(second.symptoms), *second.readings]
+        surge = None
+        if second.requests:
+            failure, surge = self._access[host].judge(start, second.requests, second.failures)
+            harm += [failure] if failure else []
+        if harm:
+            since = self._runs[host].add(start, sum(lines.count for lines in (second.symptoms or {}).values()))
+            evidence.symptoms.extend(harm)
+            if since is not None:
+                evidence.lasting, evidence.lasting_since = True, since
+        if surge:
+            # A promotion brings a surge too, so it is shown but never makes symptoms last.
+            evidence.symptoms.append(surge)
+        if second.others:
+            evidence.other_lines.extend(_described(second.others))
+        return evidence
+
+
+def _counted(by_template: dict[str, _Lines], verdict: Verdict, record: Record) -> dict[str, _Lines]:
+    if verdict.template not in by_template and len(by_template) >= MAX_TEMPLATES:
+        verdict = verdict._replace(template="further templates")
+    if verdict.template not in by_template:
+        by_template[verdict.template] = _Lines(verdict, record)
+    by_template[verdict.template].count += 1
+    return by_template
+
+
+def _described(by_template: dict[str, _Lines] | None) -> list[Symptom]:
+    return [
+        Symptom(
+            program=printable(lines.first.program[:64]),
+            template=lines.verdict.template[:_MAX_EXAMPLE],
+            example=printable(without_secrets(lines.first.message)[:_MAX_EXAMPLE]),
+            count=lines.count,
+            score=lines.verdict.score,
+        )
+        for lines in sorted((by_template or {}).values(), key=lambda lines: -lines.count)
+    ]

@@ -1,0 +1,47 @@
+"""Writes the network as int8 ONNX, with its manifest and the source model's scores for fixed inputs."""
+
+import json
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+
+from floodline_agent.logs.classifier import FEATURES, make_tokenizer
+from floodline_models.loader import Manifest, write_manifest
+from floodline_training.logs.corpus import catalogue
+from floodline_training.logs.network import LAYERS, PRETRAINED, LogNetwork
+
+THRESHOLD = 0.5
+
+
+def export(network: LogNetwork, vocabulary: list[str], folder: Path, left_out_folds: list[int]) -> Manifest:
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer = make_tokenizer(vocabulary)
+    scorer = torch.nn.Sequential(network, torch.nn.Sigmoid()).eval()
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        full_size = Path(scratch) / "model.onnx"
+        torch.onnx.export(
+            scorer,
+            (torch.tensor([tokenizer.encode("a few words").ids]),),
+            full_size,
+            input_names=["tokens"],
+            output_names=["score"],
+            dynamic_axes={"tokens": {1: "length"}},
+            opset_version=17,
+            dynamo=False,
+        )
+        # Without the reduced range, 8-bit products overflow on processors that lack VNNI.
+        quantize_dynamic(
+            full_size, folder / "model.onnx", weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
+        )
+    (folder / "vocabulary.txt").write_text("\n".join(vocabulary) + "\n")
+    with torch.no_grad():
+        scores = {
+            example.template: round(scorer(torch.tensor([tokenizer.encode(example.template).ids])).item(), 4)
+            for example in list(catalogue())[::16]
+        }
+    (folder / "parity.json").write_text(json.dumps({"format": 1, "scores": scores}, indent=1) + "\n")
+    parameters = {"pretrained": PRETRAINED, "layers": LAYERS, "left_out_folds": left_out_folds}
+    return write_manifest(folder, FEATURES, THRESHOLD, parameters)

@@ -1,0 +1,101 @@
+import random
+
+import pytest
+
+from floodline_agent.logs import LogWitness
+from floodline_agent.logs.counters import CounterSignals, parse_netstat
+from floodline_agent.logs.formats import Record
+from floodline_agent.logs.settings import LogSettings
+from support.log_lines import ORDINARY, SYMPTOM
+
+START = 1_800_000_000
+
+
+@pytest.fixture
+def judge(classifier):
+    def judged(timed_records, **settings):
+        witness = LogWitness(LogSettings(**settings), classifier, lambda host: ["203.0.113.10"])
+        for second, record in timed_records:
+            witness.add(record, START + second)
+        return list(witness.drain())
+
+    return judged
+
+
+def said(seconds, message=SYMPTOM):
+    return [(second, Record(None, "kernel", message)) for second in seconds]
+
+
+def served(seconds, rate, failing=0.0):
+    return [
+        (second, Record(None, "", "", 503 if n < failing * rate else 200)) for second in seconds for n in range(rate)
+    ]
+
+
+@pytest.mark.parametrize("seconds", [[0], [0] * 500, [0, 1], [0, 30], [0, 600, 1200, 1800]])
+def test_stray_symptoms_do_not_last(judge, seconds):
+    evidence = judge(said(seconds))
+    assert sum(symptom.count for one in evidence for symptom in one.symptoms) == len(seconds)
+    assert not any(one.lasting for one in evidence)
+
+
+@pytest.mark.parametrize("seconds", [[0, 1, 2], [0, 60, 120], [0] * 10 + [5] * 10, [2, 0, 1]])
+def test_repeated_symptoms_last_from_the_first_of_them(judge, seconds):
+    *earlier, last = judge(said(seconds))
+    assert (last.lasting, last.lasting_since) == (True, START)
+    assert not any(one.lasting for one in earlier)
+
+
+def test_a_burst_at_boot_does_not_last_unless_it_goes_on(judge):
+    boot = said([0], "Linux version 6.1.0")
+    assert not any(one.lasting for one in judge(boot + said(range(5, 15))))
+    assert judge(boot + said(range(5, 45)))[-1].lasting
+
+
+def test_ordinary_lines_stay_on_the_host_unless_asked_for(judge):
+    lines = said(range(3)) + said([3], ORDINARY)
+    calm = judge(lines)[-1]
+    assert (calm.lines, calm.lasting, list(calm.speaks_for)) == (1, False, ["203.0.113.10"])
+    assert b"apt" not in calm.SerializeToString()
+    assert judge(lines, send_other_lines=True)[-1].other_lines[0].example == ORDINARY
+
+
+def test_an_example_has_no_secret_and_nothing_that_a_terminal_would_obey(judge):
+    [evidence] = judge(said([0], f"{SYMPTOM} token=swordfish \x07\ud800"))
+    assert evidence.symptoms[0].example == f"{SYMPTOM} token=[removed] \ufffd\ufffd"
+
+
+def test_failing_requests_last_even_when_the_log_is_out_of_order(judge):
+    requests = served(range(120), 5) + served(range(120, 140), 200, failing=0.4)
+    random.Random(0).shuffle(requests)
+    evidence = judge(requests)
+    assert not any(one.symptoms for one in evidence[:120])
+    assert (evidence[-1].lasting, evidence[-1].lasting_since) == (True, START + 120)
+
+
+def test_a_surge_that_is_served_is_shown_but_never_lasts(judge):
+    evidence = judge(served(range(120), 5) + served(range(120, 160), 200))
+    assert [symptom.template for symptom in evidence[-1].symptoms] == ["requests surge"]
+    assert not any(one.lasting for one in evidence)
+
+
+def test_failures_that_are_usual_are_no_symptom(judge):
+    assert not any(one.symptoms for one in judge(served(range(300), 40, failing=0.3)))
+
+
+def test_a_log_that_begins_in_trouble_needs_no_history(judge):
+    assert judge(served(range(60), 100, failing=0.9))[-1].lasting
+
+
+def test_counters_are_judged_by_their_growth():
+    def netstat(cookies, overflows):
+        return parse_netstat(f"TcpExt: TCPReqQFullDoCookies ListenOverflows\nTcpExt: {cookies} {overflows}\nIpExt: A\n")
+
+    signals = CounterSignals()
+    assert signals.judge(0, netstat(10**6, 10**6), (10, 100)) == []
+    found = signals.judge(1, netstat(10**6 + 500, 10**6 + 1), (95, 100))
+    assert [(one.template, one.count) for one in found] == [
+        ("SYN cookies sent", 500),
+        ("conntrack table nearly full", 1),
+    ]
+    assert signals.judge(2, netstat(0, 0), None) == []
