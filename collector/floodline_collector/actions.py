@@ -1,13 +1,15 @@
 """What an admin can do about an incident, from the page or the command line."""
 
+from collections.abc import Mapping
+
 from floodline_collector.incident import Incident, Note
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
-from floodline_common.times import DAY
+from floodline_common.times import DAY, parse_duration
 from floodline_proto.v1.report_pb2 import Exemption
 
 MAX_NOTE_LENGTH = 10_000
-LONGEST_EXCEPTION = 365 * DAY
+LONGEST_EXCEPTION = LONGEST_SILENCE = 365 * DAY
 
 
 def find(store: Store, incident_id: int) -> Incident:
@@ -38,3 +40,35 @@ def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: f
         store.incidents.close(incident.id, now)
         for vector in finding.vectors if except_for else ():
             store.incidents.exempt(Exemption(target=finding.target, vector=vector, expires=now + (except_for or 0)))
+
+
+def perform(store: Store, incident: Incident, action: str, fields: Mapping[str, str], now: float) -> None:
+    """An action by its name, as a form or the API gives it."""
+    match action:
+        case "acknowledge":
+            store.incidents.acknowledge(incident.id, now)
+        case "note":
+            add_note(store, incident, fields.get("text", ""), now)
+        case "real":
+            store.incidents.set_ruling(incident.id, "real", now)
+        case "false-alarm":
+            mark_false_alarm(
+                store, incident, now, _duration(fields, "except_for") if fields.get("except_for") else None
+            )
+        case _:
+            raise FloodlineError("the actions are acknowledge, note, real and false-alarm")
+
+
+def silence(store: Store, service: str, fields: Mapping[str, str], now: float) -> float:
+    """Hold back a service's alerts, or with a duration of 0 let them through again. Returns until when."""
+    if (seconds := _duration(fields, "duration")) > LONGEST_SILENCE:
+        raise FloodlineError("duration: a silence lasts at most a year")
+    store.alerts.silence(service, now + seconds)
+    return now + seconds
+
+
+def _duration(fields: Mapping[str, str], name: str) -> float:
+    try:
+        return parse_duration(fields.get(name, ""))
+    except ValueError as error:
+        raise FloodlineError(f"{name}: {error}") from None

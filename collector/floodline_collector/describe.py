@@ -10,12 +10,22 @@ from floodline_collector.incident import Incident
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 
-_ACRONYMS = frozenset(["ack", "cldap", "coap", "dns", "dtls", "gre", "http", "icmp", "isakmp", "mdns", "ntp", "rst", "snmp", "ssdp", "syn", "tcp", "tftp", "udp"])
+_PLAIN_WORDS = {
+    "amplification",
+    "chargen",
+    "flood",
+    "fragment",
+    "game",
+    "memcached",
+    "query",
+    "reflection",
+    "slowloris",
+}
 
 
 def vector_name(vector: str) -> str:
     """'syn-ack-reflection' is 'SYN-ACK reflection'."""
-    words = (word.upper() if word in _ACRONYMS else word for word in vector.split("-"))
+    words = (word if word in _PLAIN_WORDS else word.upper() for word in vector.split("-"))
     return " ".join(words).replace("SYN ACK", "SYN-ACK")
 
 

@@ -28,7 +28,9 @@ POLL_PERIOD = 0.25
 
 
 class Engine:
-    def __init__(self, store: Store, services: Sequence[Service], vote: VoteSettings) -> None:
+    def __init__(self, store: Store, services: Sequence[Service], vote: VoteSettings, *, live: bool = True) -> None:
+        """Evidence that is not `live` is history, however recent: it opens no incident, and so pages nobody."""
+        self._live = live
         self._store = store
         self._names = [service.name for service in services]
         self._directory = Directory(services)
@@ -138,7 +140,7 @@ class Engine:
         with self._store.database.transaction(lock=LOCK):
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)
-            return ledger.record(self._store, fused.findings, now)
+            return ledger.record(self._store, fused.findings, now, may_open=self._live)
 
 
 def _period_of(moment: float) -> int:

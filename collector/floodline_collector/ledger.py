@@ -18,7 +18,7 @@ _REACH = max(LULLS.values())
 _OUTGROWN = 10
 
 
-def record(store: Store, findings: Sequence[Finding], now: float) -> bool:
+def record(store: Store, findings: Sequence[Finding], now: float, *, may_open: bool = True) -> bool:
     """Join findings, as `merging.merge` gives them, to the stored incidents. Returns whether anything changed."""
     if not findings:
         return False
@@ -31,7 +31,7 @@ def record(store: Store, findings: Sequence[Finding], now: float) -> bool:
         changed = False
         # What another finding explains comes last, so that the ids which an admin sees have no gaps.
         for place in sorted(range(len(findings)), key=explained.__contains__):
-            changed |= _record_one(store, findings[place], by_subject[subject_of(findings[place])], now)
+            changed |= _record_one(store, findings[place], by_subject[subject_of(findings[place])], now, may_open)
         if changed:
             _explain(store, [incident for incidents in by_subject.values() for incident in incidents], now)
         return changed
@@ -50,12 +50,12 @@ def close_ended(store: Store, now: float) -> bool:
     return bool(ended)
 
 
-def _record_one(store: Store, finding: Finding, known: list[Incident], now: float) -> bool:
+def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> bool:
     """`known` holds the incidents on the finding's subject, and is kept up to date."""
     lull = LULLS[finding.kind]
     touching = [i for i in known if i.finding.start <= finding.end + lull and finding.start <= _last_sign(i) + lull]
     if not touching:
-        is_open = now - finding.end <= lull
+        is_open = may_open and now - finding.end <= lull
         known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
         return True
     survivor = min(touching, key=lambda incident: incident.id)
@@ -70,8 +70,8 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
         joined = replace(joined, ruling=None, acknowledged=None)
     if len(touching) == 1 and joined == survivor:
         return False
-    is_open = joined.ruling != "false alarm" and (any(i.is_open for i in touching) or _is_recent(joined, now))
-    joined = replace(joined, is_open=is_open)
+    goes_on = any(incident.is_open for incident in touching) or (may_open and _is_recent(joined, now))
+    joined = replace(joined, is_open=goes_on and joined.ruling != "false alarm")
     store.incidents.revise(joined, now)
     for incident in touching:
         known.remove(incident)

@@ -11,6 +11,7 @@ from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.services import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings
+from floodline_collector.web.settings import WebSettings
 from floodline_common.settings import Section, load_settings
 
 SYSTEM_CONFIG = Path("/etc/floodline/collector.toml")
@@ -29,6 +30,7 @@ class CollectorSettings(Section):
     service: tuple[Service, ...] = ()
     vote: VoteSettings = VoteSettings()
     fleet: FleetSettings = FleetSettings()
+    web: WebSettings = WebSettings()
     social: SocialSettings = SocialSettings()
     alerts: AlertSettings = AlertSettings()
     bans: BanSettings = BanSettings()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -14,6 +15,8 @@ import click
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
 from floodline_common.times import parse_duration, parse_time
+
+_PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(password=)\S+")
 
 
 class Program(click.Group):
@@ -70,7 +73,8 @@ class Program(click.Group):
 def _without_usage(error: click.UsageError) -> click.UsageError:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         return error
-    return click.UsageError(printable(error.format_message()))
+    # A database URL in the wrong place would be quoted back, password and all.
+    return click.UsageError(printable(_PASSWORD.sub(r"\1\2***", error.format_message())))
 
 
 def _parsed_by(name: str, parse: Callable[[str], object]) -> Any:

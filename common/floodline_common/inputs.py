@@ -25,6 +25,8 @@ class InputTally:
     first: float | None = None
     last: float | None = None
     notes: list[str] = field(default_factory=list)
+    # Further counts for the JSON output, such as the packets and bytes that flow records stand for.
+    totals: dict[str, int] = field(default_factory=dict)
     progress: Progress = no_progress
 
     def saw_times(self, first: float, last: float) -> None:

@@ -1,6 +1,7 @@
 """Strict TOML settings. Each component declares its own section as a `Section`."""
 
 import tomllib
+from collections.abc import Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -30,20 +31,27 @@ class Section(BaseModel):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
-def load_settings(model: type[SectionT], path: Path | None) -> SectionT:
-    """The settings in a file, or the defaults without one. Every mistake is reported, by key."""
-    if path is None:
-        return model()
+def checked(model: type[SectionT], values: Mapping[str, object], source: object) -> SectionT:
+    """Settings from a file's or a command line's values. Every mistake is reported, by key."""
     try:
-        return model.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return model.model_validate(values)
     except ValidationError as error:
         mistakes = (
             f"{'.'.join(map(str, item['loc']))}: "
             + ("unknown key" if item["type"] == "extra_forbidden" else item["msg"].removeprefix("Value error, "))
             for item in error.errors()
         )
-        raise FloodlineError(f"{path}: {'; '.join(mistakes)}") from None
-    except ValueError as error:
+        raise FloodlineError(f"{source}: {'; '.join(mistakes)}") from None
+
+
+def load_settings(model: type[SectionT], path: Path | None) -> SectionT:
+    """The settings in a file, or the defaults without one."""
+    if path is None:
+        return model()
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
         raise FloodlineError(f"{path}: not valid TOML: {error}") from None
     except OSError as error:
         raise FloodlineError(f"{path}: {error.strerror}") from None
+    return checked(model, values, path)

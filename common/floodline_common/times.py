@@ -43,4 +43,6 @@ def parse_time(text: str, now: float) -> float:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
         raise ValueError(f"{text!r} is neither a time such as 2027-01-31T03:00:00Z nor an age such as 2h") from None
+    if not 1970 <= moment.year < 2200:
+        raise ValueError(f"{text!r} is not between 1970 and 2200")
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

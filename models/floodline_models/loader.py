@@ -67,6 +67,10 @@ def load_model(name: str, known_features: Sequence[str], models: Path | None = N
     return Model(folder, manifest)
 
 
+def shipped_versions() -> dict[str, str]:
+    return {path.parent.name: json.loads(path.read_bytes())["version"] for path in SHIPPED.glob("*/manifest.json")}
+
+
 def write_manifest(
     folder: Path, features: Sequence[str], threshold: float, parameters: Mapping[str, Any] | None = None
 ) -> Manifest:

@@ -10,11 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from floodline_common.errors import FloodlineError
-
 if TYPE_CHECKING:
     from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 config_option = click.option(
     "--config",
@@ -66,12 +63,3 @@ with_store = _opening_store(create=False)
 
 with_new_store = _opening_store(create=True)
 """The same, but makes the store if there is none."""
-
-
-def service_names(settings: CollectorSettings, store: Store, wanted: str | None = None) -> list[str]:
-    """The services that are configured or have a timeline, or only the one that is asked for."""
-    names = list(dict.fromkeys([*(service.name for service in settings.service), *store.timeline.services()]))
-    names = names or [service.name for service in settings.services]
-    if wanted is not None and wanted not in names:
-        raise FloodlineError(f"there is no service {wanted!r}; there are: {', '.join(names)}")
-    return names if wanted is None else [wanted]

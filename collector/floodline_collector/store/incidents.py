@@ -35,7 +35,7 @@ TABLES = (
     Table("exemptions", {"target": str, "vector": str, "expires": float}, key=("target", "vector")),
 )
 
-_SELECT = "SELECT id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until FROM incidents"
+_COLUMNS = "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until"
 _STANDING = "joined_to IS NULL AND explained_by IS NULL"
 _LARGEST_ID = 2**63 - 1
 LOCK = "incidents"
@@ -161,5 +161,5 @@ class Incidents:
             self._database.execute(f"UPDATE incidents SET {assignments} WHERE id = ?", (*columns.values(), incident_id))
 
     def _select(self, condition: str, *values: object) -> list[Incident]:
-        rows = self._database.query(f"{_SELECT} WHERE {condition}", values)
+        rows = self._database.query(f"SELECT {_COLUMNS} FROM incidents WHERE {condition}", values)
         return [Incident(row[0], _parse(row[1]), bool(row[2]), *row[3:]) for row in rows]

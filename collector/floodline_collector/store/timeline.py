@@ -73,7 +73,8 @@ class Timeline:
         )
         self._database.execute_many(
             f"INSERT INTO timeline (service, step, start_time, seconds, {', '.join(_LANES)})"
-            f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (service, step, start_time, seconds) DO UPDATE SET {updates}",
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            f" ON CONFLICT (service, step, start_time, seconds) DO UPDATE SET {updates}",
             [(service, *key, *peaks) for key, peaks in rows.items()],
         )
 
@@ -84,7 +85,9 @@ class Timeline:
         width = steps[-1] * math.ceil(wanted / steps[-1])
         first = int(start // width) * width
         buckets: list[Peaks] = [[None] * len(_LANES) for _ in range(max(1, math.ceil((end - first) / width)))]
-        horizons = dict(self._database.query("SELECT step, calm_expired_before FROM timeline_horizons"))
+        horizons = {
+            row[0]: row[1] for row in self._database.query("SELECT step, calm_expired_before FROM timeline_horizons")
+        }
         stop = float(first + width * len(buckets))
         for step in list(_KEPT)[len(steps) - 1 :]:
             for row_start, seconds, *peaks in self._database.query(
@@ -104,18 +107,22 @@ class Timeline:
                 break
         return [_point(first + place * width, width, peaks) for place, peaks in enumerate(buckets)]
 
+    def peak(self, service: str, start: float, end: float) -> Point:
+        """The peaks of a whole range."""
+        peaks: Peaks = [None] * len(_LANES)
+        for point in self.read(service, start, end, count=100):
+            _raise(peaks, [getattr(point, lane) for lane in _LANES])
+        return _point(int(start), int(end - start), peaks)
+
     def services(self) -> list[str]:
         return [row[0] for row in self._database.query(_SERVICES_SQL)]
 
-    def extent(self, service: str) -> tuple[float, float] | None:
-        """From the first point to the last, at the finest resolution that still has any."""
-        for step in _KEPT:
-            sql = (
-                "SELECT start_time, seconds FROM timeline WHERE service = ? AND step = ? ORDER BY start_time {} LIMIT 1"
-            )
-            if last := self._database.query(sql.format("DESC"), (service, step)):
-                return self._database.query(sql.format("ASC"), (service, step))[0][0], last[0][0] + last[0][1]
-        return None
+    def default_range(self, services: Sequence[str], now: float) -> tuple[float, float]:
+        """The last hour; or, for a store with nothing so recent, such as one that `analyze` made, all that it has."""
+        extents = [extent for service in services if (extent := self._extent(service))]
+        if not extents or max(last for _, last in extents) > now - HOUR:
+            return now - HOUR, now
+        return min(extents)[0], max(last for _, last in extents)
 
     def expire(self, now: float) -> None:
         for step, (calm, severe) in _KEPT.items():
@@ -148,6 +155,14 @@ class Timeline:
 
     def unmark(self, spans: Sequence[StaleSpan]) -> None:
         self._database.execute_many("DELETE FROM stale_spans WHERE id = ?", [(span.id,) for span in spans])
+
+    def _extent(self, service: str) -> tuple[float, float] | None:
+        """From the first point to the last, at the finest resolution that still has any."""
+        sql = "SELECT start_time, seconds FROM timeline WHERE service = ? AND step = ? ORDER BY start_time {} LIMIT 1"
+        for step in _KEPT:
+            if last := self._database.query(sql.format("DESC"), (service, step)):
+                return self._database.query(sql.format("ASC"), (service, step))[0][0], last[0][0] + last[0][1]
+        return None
 
 
 # Hops along the key from one service to the next; DISTINCT would read every row.

@@ -1,0 +1,63 @@
+from itertools import product
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from floodline_agent.pacing import Pacer
+from floodline_agent.vote import Logs, VoteSettings, vote
+from floodline_proto.reports import MAX_SPAN, is_notable, time_span
+from support.evidence import T0, calm, flood, ordinary_lines, symptoms
+
+
+def tick(at, **options):
+    evidence = (flood(at, **options) if options else calm(at)).report.packets[0]
+    evidence.end = at + 0.25
+    return evidence
+
+
+def lines(heard):
+    return heard.report.logs[0]
+
+
+def test_the_vote_in_every_case():
+    for a, b in product((False, True), repeat=2):
+        assert [vote(a, b, logs) for logs in Logs] == [a, a, a, a or b]
+        assert [vote(a, b, logs, "literal") for logs in Logs] == [a, a and b, a or b, a or b]
+
+
+def test_a_new_attack_goes_at_once_and_then_once_a_second():
+    pacer = Pacer(VoteSettings())
+    sent = [pacer.add([tick(T0 + n / 4, rate=1000 + n)]) for n in range(9)]
+    assert [len(reports) for reports in sent] == [1, 0, 0, 0, 1, 0, 0, 0, 1]
+    [window] = sent[4][0].packets[0].targets
+    assert (window.attack, window.packets_per_second, window.first_packet) == (True, 1004, T0 + 0.25)
+
+
+def test_a_quiet_agent_sends_one_report_in_each_quiet_period():
+    pacer, reports = Pacer(VoteSettings()), []
+    for second in range(301):
+        reports += pacer.add([tick(T0 + second)], [lines(ordinary_lines(T0 + second))], now=T0 + second + 1)
+    assert len(reports) == 11
+    assert sum(logs.lines for report in reports for logs in report.logs) == 301
+    assert not any(map(is_notable, reports))
+
+
+def test_the_agents_own_vote_counts_its_own_symptoms():
+    pacer = Pacer(VoteSettings())
+    assert not pacer.add([tick(T0, a=False)])[0].packets[0].targets[0].attack
+    pacer.add(logs=[lines(symptoms(T0 + 1))], now=T0 + 2)
+    pacer.add([tick(T0 + 2, a=False)])
+    assert pacer.flush()[0].packets[0].targets[0].attack
+
+
+@given(st.lists(st.tuples(st.floats(0, 400), st.sampled_from(["flood", "calm", "symptoms", "lines"])), max_size=40))
+def test_no_line_is_lost_and_no_report_spans_too_long(events):
+    pacer, reports = Pacer(VoteSettings()), []
+    for at, kind in events:
+        packets = [tick(T0 + at, rate=5)] if kind == "flood" else [tick(T0 + at)] if kind == "calm" else []
+        logs = [] if packets else [lines(symptoms(T0 + at, count=4 * (kind == "symptoms")))]
+        reports += pacer.add(packets, logs)
+    reports += pacer.flush()
+    assert all(end - start <= MAX_SPAN for start, end in map(time_span, reports))
+    expected = sum({"symptoms": 5, "lines": 1}.get(kind, 0) for _, kind in events)
+    assert sum(logs.lines for report in reports for logs in report.logs) == expected

@@ -1,0 +1,73 @@
+"""What holds for any evidence."""
+
+from contextlib import closing
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from floodline_agent.vote import VoteSettings
+from floodline_collector.social.signal import PublicSignal
+from floodline_collector.store import open_store
+from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
+
+times = st.one_of(st.integers(0, 90), st.integers(0, 1500), st.integers(0, 20_000)).map(lambda second: T0 + second)
+addresses = st.sampled_from([VICTIM, "192.0.2.8", "192.0.2.0/24"])
+reports = st.one_of(
+    st.builds(
+        flood,
+        times,
+        addresses,
+        agent=st.sampled_from(["edge1", "edge2", "web1"]),
+        rate=st.integers(100, 3_000_000),
+        a=st.booleans(),
+        b=st.booleans(),
+        link=st.sampled_from([0, 1e9]),
+        vector=st.sampled_from(["syn-flood", "udp-flood"]),
+        local=st.booleans(),
+    ),
+    st.builds(symptoms, times, addresses, count=st.integers(1, 500), lasting=st.booleans()),
+    st.builds(ordinary_lines, times),
+    st.builds(calm, times, rate=st.integers(0, 1000)),
+)
+alarms = st.builds(alarm, times.map(lambda time: time // 60 * 60), strength=st.floats(0.01, 1))
+evidence = st.lists(
+    st.one_of(reports, alarms),
+    max_size=14,
+    unique_by=lambda item: item.time if isinstance(item, PublicSignal) else item.report.SerializeToString(),
+)
+
+
+def outcome(steps, *, at_once=False, vote=None):
+    with closing(open_store(":memory:")) as store:
+        feeder = Feeder(store, vote=vote)
+        if at_once:
+            feeder.add(*steps)
+            feeder.engine.catch_up(T0 + 10**6)
+        for step in () if at_once else steps:
+            feeder.feed(step)
+        findings = [incident.finding for incident in store.incidents.between(0, 2 * T0)]
+        lanes = [store.timeline.read("default", T0 - 60, T0 + span, 1600) for span in (1540, 21_000)]
+    return sorted(findings, key=lambda finding: (finding.start, finding.kind, finding.target)), lanes
+
+
+@given(evidence, st.randoms(use_true_random=False))
+def test_live_in_any_order_and_with_repeats_equals_analysis_of_the_whole(items, random):
+    arriving = items + random.sample(items, len(items) // 2)
+    random.shuffle(arriving)
+    assert outcome(arriving) == outcome(items, at_once=True)
+
+
+@given(evidence, st.integers(0, 13))
+def test_more_evidence_never_lowers_severity(items, cut):
+    (_, fewer), (findings, more) = outcome(items[:cut], at_once=True), outcome(items, at_once=True)
+    for before, after in zip(fewer[0] + fewer[1], more[0] + more[1], strict=True):
+        assert (after.severity or 0) >= (before.severity or 0)
+    assert all(0 < finding.severity <= 100 and finding.start <= finding.detected for finding in findings)
+
+
+@given(evidence)
+def test_the_timeline_peaks_where_its_attacks_do(items):
+    findings, (_, points) = outcome(items, at_once=True, vote=VoteSettings(window=10))
+    for finding in findings:
+        during = [p.severity or 0 for p in points if finding.start - p.seconds < p.start <= finding.end]
+        assert max(during) >= finding.severity

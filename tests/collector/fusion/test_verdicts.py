@@ -1,0 +1,147 @@
+"""What a given set of evidence amounts to."""
+
+import pytest
+
+from floodline_agent.vote import VoteSettings
+from floodline_collector.describe import headline
+from floodline_collector.fusion.fuse import fuse
+from floodline_collector.fusion.merging import causes
+from floodline_collector.services import Directory, Service
+from floodline_collector.social.signal import PublicSignal
+from support.evidence import T0, VICTIM, alarm, flood, ordinary_lines, symptoms
+
+
+def judge(*evidence, services=None, **vote):
+    signals = [item for item in evidence if isinstance(item, PublicSignal)]
+    heard = [item for item in evidence if not isinstance(item, PublicSignal)]
+    span = range(T0 - 10**5, T0 + 10**5)
+    found = fuse(heard, {"default": signals}, span, Directory(services or [Service()]), VoteSettings(**vote)).findings
+    return [finding for place, finding in enumerate(found) if place not in causes(found)]
+
+
+def kinds(*evidence, **options):
+    return [finding.kind for finding in judge(*evidence, **options)]
+
+
+@pytest.mark.parametrize("rate", [100, 50_000, 50_000_000])
+@pytest.mark.parametrize("strength", [0.01, 1])
+def test_each_further_witness_raises_severity_and_all_three_are_critical(rate, strength):
+    [alone] = judge(flood(T0, rate=rate))
+    [suffering] = judge(flood(T0, rate=rate), symptoms(T0))
+    [noticed] = judge(flood(T0, rate=rate), symptoms(T0), alarm(T0 + 300, strength=strength))
+    assert alone.severity < suffering.severity < noticed.severity
+    assert noticed.level == "critical" != suffering.level
+    assert noticed.witnesses == ["packets", "logs", "posts"]
+    assert sum(noticed.parts.model_dump().values()) == noticed.severity
+
+
+def test_a_full_link_is_critical_alone_and_other_witnesses_still_add():
+    full = flood(T0, rate=2_000_000, link=1e9)
+    severities = [
+        judge(*more)[0].severity for more in ([full], [full, symptoms(T0)], [full, symptoms(T0), alarm(T0 + 5)])
+    ]
+    assert 75 <= severities[0] < severities[1] < severities[2] <= 100
+    assert judge(full)[0].harm == "link full"
+
+
+def test_harm_is_unknown_until_another_witness_is_heard():
+    assert judge(flood(T0))[0].harm == "unknown"
+    assert judge(flood(T0), ordinary_lines(T0))[0].harm == "absorbed"
+    assert judge(flood(T0), ordinary_lines(T0, address="192.0.2.99"))[0].harm == "unknown"
+
+
+def test_without_an_attack_nothing_passes_high():
+    [overload] = judge(symptoms(T0, count=10**6), alarm(T0 + 60, strength=1))
+    [outage] = judge(alarm(T0, strength=1))
+    assert (overload.kind, overload.level, outage.kind, outage.level) == ("overload", "high", "outage", "high")
+
+
+def test_forest_b_convicts_only_with_lasting_symptoms_on_the_targets_own_host():
+    doubtful = flood(T0, a=False)
+    assert kinds(doubtful) == []
+    assert kinds(doubtful, symptoms(T0, lasting=False)) == []
+    assert kinds(doubtful, symptoms(T0, "192.0.2.99")) == ["overload"]
+    assert kinds(doubtful, symptoms(T0, "192.0.2.0/24")) == ["attack"]
+    [attack] = judge(doubtful, symptoms(T0 + 20))
+    assert (attack.start, attack.detected) == (T0, T0 + 21)
+    assert {(v.agent, v.forest_a, v.forest_b, v.logs) for v in attack.votes} == {
+        ("edge", False, True, None),
+        ("web1", None, None, True),
+    }
+
+
+def test_the_window_bounds_which_symptoms_count():
+    assert kinds(flood(T0, a=False), symptoms(T0 + 5), window=0) == ["overload"]
+    assert kinds(flood(T0, a=False), symptoms(T0 + 5), window=5) == ["attack"]
+
+
+def test_chatter_vetoes_forest_a_only_under_the_literal_rule():
+    evidence = flood(T0, b=False), ordinary_lines(T0)
+    assert kinds(*evidence) == ["attack"]
+    assert kinds(*evidence, rule="literal") == []
+
+
+def test_a_ceiling_makes_an_attack_whatever_the_vote():
+    [attack] = judge(flood(T0, a=False, b=False, over_ceiling=True))
+    assert "over a set ceiling" in headline(attack)
+
+
+def test_parallel_routers_add_and_the_host_behind_them_does_not():
+    routers = [flood(T0, agent="edge1", rate=30_000), flood(T0, agent="edge2", rate=20_000)]
+    [attack] = judge(*routers, flood(T0, agent="web1", rate=48_000, local=True))
+    assert attack.traffic.packets_per_second == 50_000
+    assert len(attack.votes) == 3
+
+
+def test_pulses_merge_and_a_second_victim_gets_its_own_incident():
+    found = judge(flood(T0), flood(T0 + 280), flood(T0 + 560), flood(T0 + 1000), flood(T0 + 1, "192.0.2.8"))
+    assert [(f.target, f.start) for f in found] == [(VICTIM, T0), ("192.0.2.8", T0 + 1), (VICTIM, T0 + 1000)]
+
+
+def test_addresses_fold_into_the_prefix_that_is_being_bombed():
+    found = judge(flood(T0, "192.0.2.0/24"), flood(T0), flood(T0, "2001:db8::1"))
+    assert {finding.target for finding in found} == {"192.0.2.0/24", "2001:db8::1"}
+
+
+def test_an_attack_during_an_outage_is_its_own_incident_and_counts_the_posts():
+    outage, attack = judge(*(alarm(T0 + 60 * n) for n in range(-60, 5)), flood(T0))
+    assert (outage.kind, attack.kind, attack.start, attack.witnesses) == ("outage", "attack", T0, ["packets", "posts"])
+
+
+def test_complaints_join_the_flood_that_they_follow_but_not_an_old_one():
+    assert kinds(flood(T0), alarm(T0 + 600)) == ["attack"]
+    assert kinds(flood(T0), alarm(T0 + 7200)) == ["attack", "outage"]
+
+
+def test_an_outbound_flood_borrows_no_harm_from_its_own_network():
+    found = judge(flood(T0, outbound=True), symptoms(T0))
+    assert [(f.kind, f.witnesses) for f in found] == [("attack", ["packets"]), ("overload", ["logs"])]
+    assert headline(found[0]).startswith(f"Outbound SYN flood from {VICTIM}")
+
+
+def test_a_target_belongs_to_the_narrowest_network_then_to_its_agents_service():
+    services = [
+        Service(name="site", networks=["192.0.2.0/24"]),
+        Service(name="shop", networks=[VICTIM]),
+        Service(name="lab", agents=["lab-*"]),
+    ]
+    evidence = flood(T0), flood(T0, "192.0.2.8"), flood(T0, "10.0.0.1", agent="lab-1"), flood(T0, "10.0.0.2")
+    assert {f.target: f.service for f in judge(*evidence, services=services)} == {
+        VICTIM: "shop",
+        "192.0.2.8": "site",
+        "10.0.0.1": "lab",
+        "10.0.0.2": "default",
+    }
+
+
+def test_times_are_corrected_by_the_clock_offset():
+    [attack] = judge(flood(T0 - 3600)._replace(clock_offset=3600), symptoms(T0))
+    assert (attack.start, attack.witnesses) == (T0, ["packets", "logs"])
+
+
+def test_the_headline_says_what_how_hard_and_who_is_hurt():
+    [attack] = judge(flood(T0, rate=412_345, usual_packets_per_second=4_580), symptoms(T0), alarm(T0 + 60))
+    assert headline(attack) == (
+        "SYN flood on 192.0.2.7, 410,000 packets a second, 90 times the usual;"
+        " web1 shows signs of overload; 34 people report trouble"
+    )
