@@ -1,0 +1,43 @@
+"""Everything that is known of one incident, gathered for a page, a terminal or an export."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from floodline_collector.describe import finding_evidence, incident_summary
+from floodline_collector.forensics.filters import Filter, suggest_filters
+from floodline_collector.incident import Incident, Note
+from floodline_collector.social.signal import QuotedPost
+from floodline_collector.store import Store
+from floodline_common.times import format_time
+
+
+@dataclass(frozen=True)
+class Case:
+    incident: Incident
+    linked: list[Incident]
+    notes: list[Note]
+    filters: list[Filter]
+    posts: list[QuotedPost]
+
+    def document(self, now: float) -> dict[str, Any]:
+        return {
+            **incident_summary(self.incident, now),
+            **finding_evidence(self.incident.finding),
+            "filters": [asdict(rule) for rule in self.filters],
+            "posts": [{"id": post.id, "time": format_time(post.time), "text": post.text} for post in self.posts],
+            "linked": [other.id for other in self.linked],
+            "notes": [{"time": format_time(note.time), "text": note.text} for note in self.notes],
+        }
+
+
+def gather(store: Store, incident: Incident) -> Case:
+    finding = incident.finding
+    public, traffic = finding.public, finding.traffic
+    signals = store.signals.between(finding.service, public.time, public.time) if public else []
+    return Case(
+        incident,
+        linked=store.incidents.linked(incident),
+        notes=store.incidents.notes(incident.id),
+        filters=suggest_filters(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
+        posts=[post for signal in signals for post in signal.examples],
+    )

@@ -1,0 +1,43 @@
+"""`floodline serve`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from floodline_collector.cli.options import config_option, db_option
+from floodline_common.commands import log_to_stderr, say
+
+
+@click.command()
+@config_option
+@db_option
+def serve(config: Path | None, db: str | None) -> None:
+    """Run the collector: take agents' reports, follow feeds, raise alerts, and serve the web page.
+
+    SIGHUP reloads the config.
+    """
+    import asyncio
+    import time
+
+    from floodline_collector.service import Collector, run_until_stopped
+    from floodline_collector.settings import read_settings
+    from floodline_collector.store import open_store
+    from floodline_collector.web.server import sign_in_link
+
+    log_to_stderr()
+    settings = read_settings(config, db)
+    settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    async def run() -> None:
+        collector = Collector(store, settings)
+        async with collector.running() as url:
+            say(f"Storing in {store.database.name}. Agents connect to {', '.join(collector.fleet.addresses)}.")
+            if any(grant.kind != "link" for grant in store.access.all(time.time())):
+                say(f"The page is at {url}; `floodline access link` prints a link that signs in.")
+            else:
+                say(f"Sign in to the page, once, within a day: {sign_in_link(store, url)}")
+            await run_until_stopped(collector, lambda: read_settings(config, db))
+
+    with closing(open_store(settings.database)) as store:
+        asyncio.run(run())

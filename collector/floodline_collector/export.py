@@ -1,0 +1,59 @@
+"""Incidents as files."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+
+from floodline_collector.case import gather
+from floodline_collector.describe import incident_summary
+from floodline_collector.incident import Incident
+from floodline_collector.store import Store
+from floodline_common.errors import FloodlineError
+from floodline_common.text import printable
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "csv": "text/csv",
+    "html": "text/html",
+    "pcap": "application/vnd.tcpdump.pcap",
+}
+_CSV_COLUMNS = (
+    *("id", "service", "kind", "severity", "level", "start", "detected", "end", "targets", "vectors", "witnesses"),
+    *("direction", "state", "harm", "packets_per_second", "bits_per_second", "ruling", "headline"),
+)
+
+
+def export_incident(store: Store, incident: Incident, form: str, now: float) -> bytes:
+    if form == "pcap":
+        if not incident.finding.capture:
+            raise FloodlineError(f"incident {incident.id} has no evidence capture")
+        return incident.finding.capture
+    if form == "csv":
+        return as_csv_text([incident], now).encode()
+    if form == "html":
+        from floodline_collector.web.report import html_report
+
+        return html_report(store, gather(store, incident), now).encode()
+    return json.dumps(gather(store, incident).document(now), indent=2).encode() + b"\n"
+
+
+def as_csv_text(incidents: Iterable[Incident], now: float) -> str:
+    text = io.StringIO()
+    # Quoted throughout, so that a spreadsheet that splits on semicolons finds no new cell inside one.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow([*_CSV_COLUMNS, "log_line"])
+    for incident in incidents:
+        summary, symptoms = incident_summary(incident, now), incident.finding.symptoms
+        writer.writerow(
+            map(_cell, [*(summary[column] for column in _CSV_COLUMNS), symptoms[0].example if symptoms else ""])
+        )
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if not isinstance(value, str | list):
+        return value
+    text = printable(value if isinstance(value, str) else " ".join(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,116 @@
+"""A running collector: its parts, wired together, started and stopped."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+
+from floodline_collector.alerts.jobs import alert_jobs
+from floodline_collector.engine import Engine
+from floodline_collector.fleet.server import FleetServer
+from floodline_collector.forecast.jobs import forecast_jobs
+from floodline_collector.jobs import Job, Wakeup, keep_running
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.social.jobs import social_jobs
+from floodline_collector.store import Store
+from floodline_collector.store.retention import retention_job
+from floodline_collector.web.server import serving
+from floodline_collector.web.site import Site
+from floodline_common import systemd
+from floodline_common.errors import FloodlineError
+
+log = logging.getLogger(__name__)
+
+WATCHDOG_PERIOD = 5.0
+# Most wait on the store. The default, six on two cores, would let slow jobs hold up ingest and the leases.
+_THREADS = 32
+
+
+class Collector:
+    def __init__(self, store: Store, settings: CollectorSettings, notice: str = "") -> None:
+        self._store = store
+        self._stored = Wakeup()
+        self._tasks: list[asyncio.Task[None]] = []
+        self.fleet = FleetServer(store, settings.fleet, settings.state_dir, lambda: self._stored.ring())
+        self.site = Site(store, settings, lambda: self.fleet.problem, notice)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[str]:
+        """Gives the page's URL."""
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        self._store.claim_for_serving()
+        async with self.fleet, serving(self.site) as url:
+            self._start(self._jobs(self.site.settings))
+            try:
+                yield url
+            finally:
+                await self._stop_jobs()
+
+    async def reconfigure(self, settings: CollectorSettings) -> None:
+        """Raises, with the old settings still in force, if the new ones cannot be used."""
+        old, stored = self.site.settings, self._stored
+        if fixed := [key for key, value in _fixed_at_start(settings).items() if value != _fixed_at_start(old)[key]]:
+            raise FloodlineError(f"{', '.join(fixed)}: changing this takes a restart")
+        try:
+            jobs = self._jobs(settings)
+        except BaseException:
+            self._stored = stored
+            raise
+        await self._stop_jobs()
+        self.site.settings = settings
+        self.fleet.reconfigure(settings.fleet)
+        self._start(jobs)
+
+    def _jobs(self, settings: CollectorSettings) -> list[Job]:
+        store, services = self._store, settings.services
+        self._stored, changed = Wakeup(), Wakeup()
+        return [
+            Engine(store, services, settings.vote).job(self._stored, changed),
+            *alert_jobs(store, settings.alerts, settings.bans, services, changed),
+            *social_jobs(store, settings.social, services),
+            *forecast_jobs(store, services),
+            retention_job(store, settings.retention),
+        ]
+
+    def _start(self, jobs: list[Job]) -> None:
+        self._tasks = [asyncio.create_task(keep_running(job, self._store), name=job.name) for job in jobs]
+
+    async def _stop_jobs(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+
+
+async def run_until_stopped(collector: Collector, reread: Callable[[], CollectorSettings]) -> None:
+    """SIGHUP reloads the settings; SIGTERM and SIGINT end it."""
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    systemd.notify("READY=1")
+    while True:
+        systemd.notify("WATCHDOG=1")
+        with suppress(TimeoutError):
+            if await asyncio.wait_for(signals.get(), WATCHDOG_PERIOD) != signal.SIGHUP:
+                systemd.notify("STOPPING=1")
+                return
+            systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            try:
+                await collector.reconfigure(reread())
+                log.info("settings reloaded")
+            except FloodlineError as error:
+                log.error("the old settings stay in force: %s", error)
+            systemd.notify("READY=1")
+
+
+def _fixed_at_start(settings: CollectorSettings) -> dict[str, object]:
+    return {
+        "db": settings.database,
+        "state_dir": settings.state_dir,
+        "fleet.listen": settings.fleet.listen,
+        "web.listen": settings.web.listen,
+        "web.tls_certificate": settings.web.tls_certificate,
+        "web.tls_key": settings.web.tls_key,
+    }

@@ -1,0 +1,59 @@
+"""How each service stands now."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from floodline_collector.fusion.findings import Point
+from floodline_collector.incident import Incident
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store
+from floodline_common.errors import FloodlineError
+from floodline_proto.reports import QUIET_PERIOD
+
+HEARD_WITHIN = 3 * QUIET_PERIOD
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    name: str
+    # The severest first.
+    open_incidents: list[Incident]
+    # The peaks of the last HEARD_WITHIN seconds.
+    latest: Point
+    silenced_until: float | None
+
+    @property
+    def severity(self) -> int | None:
+        """An open incident counts at its peak until it ends."""
+        return self.open_incidents[0].finding.severity if self.open_incidents else self.latest.severity
+
+    @property
+    def state(self) -> Literal["attack", "overload", "outage", "calm", "no data"]:
+        if self.open_incidents:
+            return self.open_incidents[0].finding.kind
+        return "no data" if self.latest.severity is None else "calm"
+
+
+def service_names(settings: CollectorSettings, store: Store, wanted: str | None = None) -> list[str]:
+    """The services that are configured or have a timeline, or only the one that is asked for."""
+    names = list(dict.fromkeys([*(service.name for service in settings.service), *store.timeline.services()]))
+    names = names or [service.name for service in settings.services]
+    if wanted is not None and wanted not in names:
+        raise FloodlineError(f"there is no service {wanted!r}; there are: {', '.join(names)}")
+    return names if wanted is None else [wanted]
+
+
+def service_statuses(settings: CollectorSettings, store: Store, now: float) -> list[ServiceStatus]:
+    """Those with the severest open incidents first."""
+    open_ones = sorted(store.incidents.open_ones(), key=lambda incident: -incident.finding.severity)
+    silences = store.alerts.silences(now)
+    statuses = [
+        ServiceStatus(
+            name,
+            [incident for incident in open_ones if incident.finding.service == name],
+            store.timeline.peak(name, now - HEARD_WITHIN, now),
+            silences.get(name),
+        )
+        for name in service_names(settings, store)
+    ]
+    return sorted(statuses, key=lambda status: -(status.severity or 0) if status.open_incidents else 0)

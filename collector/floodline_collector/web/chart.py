@@ -1,0 +1,173 @@
+"""The timeline's geometry. The page and the one-file report draw it with the same template."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from itertools import groupby
+
+from floodline_collector.fusion.findings import LEVEL_FLOORS, Point, level_of
+from floodline_collector.incident import Incident
+from floodline_collector.store import Store
+from floodline_collector.web.queries import Range
+from floodline_common.text import count_of, format_bit_rate
+from floodline_common.times import DAY, HOUR, MINUTE
+
+POINTS = 480
+MARKED_INCIDENTS = 200
+_TICK_STEPS = (
+    *(1, 2, 5, 10, 15, 30),
+    *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
+    *(n * HOUR for n in (1, 2, 3, 6, 12)),
+    *(n * DAY for n in (1, 2, 7, 14, 30, 61, 122, 365, 730)),
+)
+_WIDE_GAP = 18
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Paths are in a box of 100 by 100, which the page stretches."""
+
+    name: str
+    summary: str
+    # Where there is data. The rest of the lane stays hatched.
+    heard: str
+    # By style.
+    areas: dict[str, str]
+    # The middles of the gaps that have room for the words "no data".
+    gaps: list[float]
+
+
+@dataclass(frozen=True)
+class Mark:
+    incident: Incident
+    left: float
+    width: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    span: Range
+    seconds_per_point: int
+    severity: Lane
+    witnesses: list[Lane]
+    marks: list[Mark]
+    ticks: list[tuple[float, str]]
+    # For the readout under the pointer.
+    data: str
+
+
+def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POINTS) -> Chart:
+    points = store.timeline.read(service, span.start, span.end, count)
+    edges = [place(span, point.start) for point in points] + [100.0]
+    peak_bits = max(point.bits_per_second or 0 for point in points)
+    marks = []
+    for incident in store.incidents.between(span.start, span.end, service, MARKED_INCIDENTS):
+        left, right = place(span, incident.finding.start), place(span, incident.finding.end)
+        marks.append(Mark(incident, min(left, 99.2), max(right - left, 0.8)))
+    return Chart(
+        span,
+        points[0].seconds,
+        _severity_lane(points, edges),
+        [
+            lane(
+                "Packets",
+                [point.packets_per_second for point in points],
+                edges,
+                lambda peak: f"peak {peak:,.0f} a second, {format_bit_rate(peak_bits)}",
+            ),
+            lane(
+                "Logs",
+                [point.symptoms_per_second for point in points],
+                edges,
+                lambda peak: f"peak {count_of(math.ceil(peak), 'symptom')} a second" if peak else "no symptoms",
+            ),
+            lane(
+                "Posts",
+                [point.reporters for point in points],
+                edges,
+                lambda peak: (
+                    f"peak {count_of(int(peak), 'person', 'people')} reporting trouble" if peak else "no reports"
+                ),
+            ),
+        ],
+        marks,
+        list(_ticks(span, zone)),
+        json.dumps(
+            [
+                [p.start, p.severity, *map(_whole, (p.packets_per_second, p.symptoms_per_second)), p.reporters]
+                for p in points
+            ],
+            separators=(",", ":"),
+        ),
+    )
+
+
+def place(span: Range, moment: float) -> float:
+    return round(min(max(100 * (moment - span.start) / span.seconds, 0), 100), 3)
+
+
+def lane(name: str, values: Sequence[float | None], edges: Sequence[float], summarize: Callable[[float], str]) -> Lane:
+    """`edges` has one more entry than `values`."""
+    peak = max((value for value in values if value is not None), default=None)
+    heights = [None if value is None else 92 * value / (peak or 1) for value in values]
+    summary = "no data" if peak is None else summarize(peak)
+    return Lane(
+        name,
+        summary,
+        _area([None if h is None else 100 for h in heights], edges),
+        {"data": _area(heights, edges)},
+        _gaps(values, edges),
+    )
+
+
+def _severity_lane(points: Sequence[Point], edges: Sequence[float]) -> Lane:
+    values = [point.severity for point in points]
+    plain = lane("Severity", values, edges, lambda peak: f"peak {level_of(peak)} {peak}" if peak else "calm")
+    areas: dict[str, str] = {
+        level: _area([value if value is not None and level_of(value) == level else None for value in values], edges)
+        for level in LEVEL_FLOORS
+    }
+    return Lane(plain.name, plain.summary, plain.heard, areas, plain.gaps)
+
+
+def _runs(values: Sequence[float | None], edges: Sequence[float]) -> Iterator[tuple[float | None, float, float]]:
+    start = 0
+    for value, same in groupby(values):
+        stop = start + len(list(same))
+        yield value, edges[start], edges[stop]
+        start = stop
+
+
+def _area(heights: Sequence[float | None], edges: Sequence[float]) -> str:
+    path = []
+    rounded = [None if height is None else round(height, 1) for height in heights]
+    for missing, stretch in groupby(_runs(rounded, edges), key=lambda run: run[0] is None):
+        if not missing:
+            runs = list(stretch)
+            steps = "".join(f"V{100 - (height or 0):.1f}H{right}" for height, _, right in runs)
+            path.append(f"M{runs[0][1]} 100{steps}V100")
+    return "".join(path)
+
+
+def _gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]:
+    return [
+        (left + right) / 2 for value, left, right in _runs(values, edges) if value is None and right - left > _WIDE_GAP
+    ]
+
+
+def _ticks(span: Range, zone: tzinfo) -> Iterator[tuple[float, str]]:
+    step = next((step for step in _TICK_STEPS if span.seconds / step <= 7), _TICK_STEPS[-1])
+    layout = "%H:%M:%S" if step < MINUTE else "%H:%M" if step < DAY else "%b %d" if step < 30 * DAY else "%Y-%m-%d"
+    offset = datetime.fromtimestamp(span.start, zone).utcoffset()
+    shift = int(offset.total_seconds()) if offset else 0
+    for local in range(math.ceil((span.start + shift) / step) * step, math.floor(span.end + shift) + 1, step):
+        label = datetime.fromtimestamp(local - shift, zone).strftime(
+            "%b %d" if step < DAY and local % DAY == 0 else layout
+        )
+        yield place(span, local - shift), label
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else math.ceil(value)

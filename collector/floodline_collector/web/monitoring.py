@@ -1,0 +1,108 @@
+"""`/metrics` for Prometheus, and `/healthz`."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from floodline_collector.fusion.merging import LULLS
+from floodline_collector.status import HEARD_WITHIN, service_statuses
+from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.web.site import Site, site_of
+
+Samples = Iterable[tuple[Sequence[str], float | None]]
+_PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
+
+
+class _StoreMetrics(Collector):
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def collect(self) -> Iterator[Metric]:
+        store, now = self._site.store, time.time()
+        services = service_statuses(self._site.settings, store, now)
+        agents = [agent for agent in store.agents.all(now) if not agent.revoked]
+        yield _family("severity", "From 0 to 100.", ["service"], (([s.name], s.severity) for s in services))
+        yield _family(
+            "open_incidents",
+            "Incidents that have not ended.",
+            ["service", "kind"],
+            (
+                ([s.name, kind], sum(i.finding.kind == kind for i in s.open_incidents))
+                for s in services
+                for kind in LULLS
+            ),
+        )
+        for lane in ("packets_per_second", "symptoms_per_second", "reporters"):
+            samples = (([s.name], getattr(s.latest, lane)) for s in services)
+            yield _family(lane, _PEAK, ["service"], samples)
+        octets = (([s.name], s.latest.bits_per_second and s.latest.bits_per_second / 8) for s in services)
+        yield _family("bytes_per_second", _PEAK, ["service"], octets)
+        yield _family(
+            "agent_connected", "1 while it has a stream.", ["agent"], (([a.name], a.connected) for a in agents)
+        )
+        yield _family(
+            "agent_last_heard_timestamp_seconds",
+            "Its last message.",
+            ["agent"],
+            (([a.name], a.last_heard) for a in agents),
+        )
+        yield _family(
+            "agent_clock_offset_seconds",
+            "Our time less its own.",
+            ["agent"],
+            (([a.name], a.clock_offset) for a in agents),
+        )
+        yield _family(
+            "agent_dropped_reports_total",
+            "Reports that its spool lost.",
+            ["agent"],
+            (([a.name], a.health.dropped_reports) for a in agents),
+        )
+        yield _family(
+            "agent_dropped_records_total",
+            "Packets, datagrams and lines that it lost.",
+            ["agent"],
+            (([a.name], sum(source.dropped for source in a.health.sources)) for a in agents),
+        )
+        feeds = (([feed.feed, feed.service], feed.alive(now)) for feed in store.posts.feed_health())
+        yield _family("feed_up", "1 while the feed answers.", ["feed", "service"], feeds)
+        waiting = (([destination], count) for destination, count in store.alerts.waiting().items())
+        yield _family("alerts_waiting", "Alerts not yet delivered.", ["destination"], waiting)
+        yield _family("bans", "Bans in force.", [], [([], sum(b.state(now) == "banned" for b in store.bans.live()))])
+
+
+def _family(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
+    """No data is no sample, never zero."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"floodline_{name}", meaning, labels=labels)
+    for values, value in samples:
+        if value is not None:
+            family.add_metric(values, float(value))
+    return family
+
+
+def metrics(request: Request) -> Response:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_StoreMetrics(site_of(request)))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def health(request: Request) -> Response:
+    """It needs no sign-in, so it says nothing of the cause."""
+    site = site_of(request)
+    try:
+        site.store.timeline.stale(urgent=True, limit=1)
+        storing = not site.problem()
+    except StoreUnavailable:
+        storing = False
+    return JSONResponse({"status": "ok" if storing else "not storing"}, 200 if storing else 503)
+
+
+ROUTES = [Route("/metrics", metrics), Route("/healthz", health)]

@@ -1,0 +1,23 @@
+"""The timeline's forecast lane."""
+
+from collections.abc import Sequence
+
+from floodline_collector.forecast.history import LaneDay
+from floodline_collector.web.chart import Lane, lane, place
+from floodline_collector.web.queries import Range
+from floodline_common.times import DAY
+
+
+def outlook_lane(days: Sequence[LaneDay], span: Range) -> Lane | None:
+    """The forecast where a model has earned one, and otherwise the share of negative posts. Only for days on end."""
+    chances = [day.outlook.probability if day.outlook else None for day in days]
+    forecast = any(chance is not None for chance in chances)
+    if not days or not (forecast or span.seconds > DAY):
+        return None
+    values: list[float | None] = []
+    edges = [0.0]
+    for day, chance in zip(days, chances, strict=True):
+        values += [None, chance if forecast else (day.negative or 0) / day.posts if day.posts else None]
+        edges += [place(span, day.start), place(span, day.start + DAY)]
+    what = "chance of an attack, as said the day before" if forecast else "of a day's posts negative"
+    return lane("Outlook", [*values, None], [*edges, 100.0], lambda peak: f"peak {peak:.0%} {what}")

@@ -1,0 +1,154 @@
+"""The pages."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from floodline_collector import actions
+from floodline_collector.case import gather
+from floodline_collector.export import MEDIA_TYPES, export_incident
+from floodline_collector.forecast import history
+from floodline_collector.forecast.wording import describe_outlook
+from floodline_collector.status import HEARD_WITHIN, service_names, service_statuses
+from floodline_collector.store.agents import Agent
+from floodline_collector.web import chart
+from floodline_collector.web.guard import check_csrf
+from floodline_collector.web.outlooks import outlook_lane
+from floodline_collector.web.queries import Range, incident_of, range_of, service_of
+from floodline_collector.web.rendering import page, zone_of
+from floodline_collector.web.report import case_values
+from floodline_collector.web.site import site_of
+from floodline_common.times import DAY, HOUR, MINUTE
+
+RECENT_INCIDENTS = 20
+LISTED_AGENTS = 200
+LISTED_OUTLOOKS = 14
+PRESETS = {
+    "5 min": 5 * MINUTE,
+    "1 hour": HOUR,
+    "1 day": DAY,
+    "1 week": 7 * DAY,
+    "1 month": 30 * DAY,
+    "1 year": 365 * DAY,
+}
+
+
+def overview(request: Request) -> Response:
+    site, now = site_of(request), time.time()
+    store, statuses = site.store, service_statuses(site.settings, site.store, now)
+    recent = store.incidents.between(0, math.inf, limit=RECENT_INCIDENTS)
+    agents = [agent for agent in store.agents.all(now) if not agent.revoked]
+    return page(
+        request,
+        "overview.html",
+        statuses=statuses,
+        charts={
+            s.name: chart.draw(store, s.name, Range(now - HOUR, now, True), zone_of(request), 120) for s in statuses
+        },
+        open_incidents=sorted((i for s in statuses for i in s.open_incidents), key=lambda i: -i.finding.severity),
+        ended=[incident for incident in reversed(recent) if not incident.is_open],
+        silent=[agent.name for agent in agents if _is_silent(agent, now)],
+        empty=not (agents or store.timeline.services()),
+    )
+
+
+def timeline(request: Request) -> Response:
+    site, service = site_of(request), service_of(request)
+    span, now = range_of(request, service), time.time()
+    days = history.lane(site.store, service, span.start, span.end + DAY * span.live)
+    return page(
+        request,
+        "timeline.html",
+        service=service,
+        services=service_names(site.settings, site.store),
+        span=span,
+        presets={label: Range(now - seconds, now, True) for label, seconds in PRESETS.items()},
+        chart=chart.draw(site.store, service, span, zone_of(request)),
+        outlook_lane=outlook_lane(days, span),
+        outlook_days=[day for day in reversed(days) if day.outlook][:LISTED_OUTLOOKS],
+        describe_outlook=describe_outlook,
+    )
+
+
+def incident(request: Request) -> Response:
+    store, found = site_of(request).store, incident_of(request)
+    if found.id != request.path_params["id"]:
+        return RedirectResponse(f"/incidents/{found.id}", 303)
+    now = time.time()
+    return page(
+        request,
+        "incident.html",
+        silenced_until=store.alerts.silences(now).get(found.finding.service),
+        exemptions=[held for held in store.incidents.exemptions(now) if held.target == found.finding.target],
+        **case_values(store, gather(store, found), zone_of(request), now),
+    )
+
+
+def download(request: Request) -> Response:
+    found, form = incident_of(request), request.path_params["form"]
+    if form not in MEDIA_TYPES:
+        raise HTTPException(404, f"An incident is exported as one of: {', '.join(MEDIA_TYPES)}.")
+    return Response(
+        export_incident(site_of(request).store, found, form, time.time()),
+        media_type=MEDIA_TYPES[form],
+        headers={"Content-Disposition": f'attachment; filename="incident-{found.id}.{form}"'},
+    )
+
+
+def agents(request: Request) -> Response:
+    store, now = site_of(request).store, time.time()
+    wanted = request.query_params.get("name", "").strip()
+    matching = [agent for agent in store.agents.all(now) if wanted.lower() in agent.name.lower()]
+    matching.sort(key=lambda agent: (agent.revoked, not _is_silent(agent, now), not _has_problem(agent)))
+    listed = [(agent, _is_silent(agent, now)) for agent in matching[:LISTED_AGENTS]]
+    return page(
+        request, "agents.html", agents=listed, total=len(matching), wanted=wanted, feeds=store.posts.feed_health()
+    )
+
+
+async def act(request: Request) -> Response:
+    fields = await _fields(request)
+    found = await run_in_threadpool(incident_of, request)
+    await run_in_threadpool(
+        actions.perform, site_of(request).store, found, request.path_params["action"], fields, time.time()
+    )
+    return RedirectResponse(f"/incidents/{found.id}", 303)
+
+
+async def silence(request: Request) -> Response:
+    fields = await _fields(request)
+    service = await run_in_threadpool(service_of, request)
+    await run_in_threadpool(actions.silence, site_of(request).store, service, fields, time.time())
+    back = fields.get("incident", "")
+    return RedirectResponse(f"/incidents/{back}" if back.isdecimal() else "/", 303)
+
+
+async def _fields(request: Request) -> Mapping[str, str]:
+    fields = {name: str(value) for name, value in (await request.form()).items()}
+    check_csrf(request, fields.get("csrf"))
+    return fields
+
+
+def _is_silent(agent: Agent, now: float) -> bool:
+    return not agent.revoked and now - (agent.last_heard or 0) > HEARD_WITHIN
+
+
+def _has_problem(agent: Agent) -> bool:
+    return agent.duplicate or any(source.problem for source in agent.health.sources)
+
+
+ROUTES = [
+    Route("/", overview),
+    Route("/timeline", timeline),
+    Route("/incidents/{id:int}", incident),
+    Route("/incidents/{id:int}/export.{form}", download),
+    Route("/incidents/{id:int}/{action}", act, methods=["POST"]),
+    Route("/services/{service}/silence", silence, methods=["POST"]),
+    Route("/agents", agents),
+]

@@ -1,0 +1,91 @@
+"""What a URL asks for."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from floodline_collector.incident import Incident
+from floodline_collector.status import service_names
+from floodline_collector.web.site import site_of
+from floodline_common.times import DAY, HOUR, format_time, parse_duration, parse_time
+
+SHORTEST_RANGE = 1.0
+LONGEST_RANGE = 10 * 365 * DAY
+_YEAR_2200 = 7_258_118_400
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Range:
+    start: float
+    end: float
+    # It ends at the present, and moves with it.
+    live: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def query(self, service: str) -> str:
+        where = (
+            {"last": f"{self.seconds:.0f}s"}
+            if self.live
+            else {"from": format_time(self.start), "to": format_time(self.end)}
+        )
+        return urlencode({"service": service, **where}, safe=":")
+
+    def zoomed(self, factor: float) -> "Range":
+        seconds = min(max(round(self.seconds * factor), SHORTEST_RANGE), LONGEST_RANGE)
+        end = self.end if self.live else round((self.start + self.end + seconds) / 2)
+        return Range(max(0, end - seconds), end, self.live)
+
+    def moved(self, share: float) -> "Range":
+        start = max(0, round(self.start + max(1, abs(share) * self.seconds) * (1 if share > 0 else -1)))
+        return Range(start, start + self.seconds)
+
+
+def parameter(request: Request, name: str, parse: Callable[[str], T], default: T) -> T:
+    text = request.query_params.get(name, "")
+    try:
+        return parse(text) if text else default
+    except ValueError as error:
+        raise HTTPException(400, f"{name}: {error}") from None
+
+
+def time_parameter(request: Request, name: str, default: float) -> float:
+    moment = parameter(request, name, lambda text: parse_time(text, time.time()), default)
+    return min(max(moment, 0), _YEAR_2200)
+
+
+def range_of(request: Request, service: str) -> Range:
+    """`last=1h`, or `from` and `to`."""
+    now = time.time()
+    if not any(request.query_params.get(name) for name in ("last", "from", "to")):
+        start, end = site_of(request).store.timeline.default_range([service], now)
+        return Range(start, end, live=end == now)
+    end = time_parameter(request, "to", now)
+    start = time_parameter(request, "from", end - parameter(request, "last", parse_duration, float(HOUR)))
+    if not SHORTEST_RANGE <= round(end - start, 3) <= LONGEST_RANGE:
+        raise HTTPException(400, "A range runs forward, for a second to ten years.")
+    return Range(start, end, live=not (request.query_params.get("from") or request.query_params.get("to")))
+
+
+def service_of(request: Request) -> str:
+    site = site_of(request)
+    names = service_names(site.settings, site.store)
+    name: str = request.path_params.get("service") or request.query_params.get("service") or names[0]
+    if name not in names:
+        raise HTTPException(404, f"There is no service {name}.")
+    return name
+
+
+def incident_of(request: Request) -> Incident:
+    if (incident := site_of(request).store.incidents.resolve(request.path_params["id"])) is None:
+        raise HTTPException(404, f"There is no incident {request.path_params['id']}.")
+    return incident

@@ -1,0 +1,73 @@
+"""Templates. Every value that reaches one is escaped and stripped of control characters."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from floodline_collector import describe
+from floodline_collector.fusion.findings import level_of
+from floodline_collector.web.guard import csrf_token
+from floodline_collector.web.site import site_of
+from floodline_common.text import count_of, format_bit_rate, printable
+from floodline_common.times import format_duration, format_time
+
+_templates = Environment(
+    loader=PackageLoader("floodline_collector.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str and not value.isprintable() else value,
+)
+_templates.filters.update(
+    bit_rate=format_bit_rate,
+    count_of=count_of,
+    duration=format_duration,
+    headline=describe.headline,
+    level=level_of,
+    name_of=describe.title,
+    number=lambda value: f"{value:,.0f}",
+    percent=lambda share: f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}",
+    rfc3339=format_time,
+    vector_name=describe.vector_name,
+)
+
+
+def render(template: str, zone: tzinfo, now: float, **values: Any) -> str:
+    def clock(moment: float) -> str:
+        return f"{datetime.fromtimestamp(moment, zone):%Y-%m-%d %H:%M:%S %Z}"
+
+    def ago(moment: float) -> str:
+        return f"{format_duration(now - moment)} ago" if now - moment >= 1 else "just now"
+
+    return _templates.get_template(template).render(now=now, clock=clock, ago=ago, **values)
+
+
+def page(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
+    site, theme = site_of(request), request.cookies.get("floodline-theme")
+    text = render(
+        template,
+        zone_of(request),
+        time.time(),
+        path=request.scope["path"],
+        csrf=csrf_token(request),
+        theme=theme if theme in ("light", "dark") else "auto",
+        notice=site.notice,
+        problem=site.problem(),
+        **values,
+    )
+    return HTMLResponse(text, status)
+
+
+def zone_of(request: Request) -> tzinfo:
+    """The page's script keeps the browser's time zone, or UTC, in a cookie."""
+    with suppress(ValueError, OSError, ZoneInfoNotFoundError):
+        return ZoneInfo(unquote(request.cookies.get("floodline-zone", "UTC")))
+    return UTC

@@ -1,0 +1,57 @@
+"""An incident as a page, and as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+from datetime import UTC, tzinfo
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any
+
+from markupsafe import Markup
+
+from floodline_collector.case import Case
+from floodline_collector.store import Store
+from floodline_collector.web import chart
+from floodline_collector.web.queries import Range
+from floodline_collector.web.rendering import render
+
+DISSECTED_PACKETS = 12
+SIMULATED = "Simulated: these packets, log lines and posts were made up for the demo."
+
+
+def case_values(store: Store, case: Case, zone: tzinfo, now: float) -> dict[str, Any]:
+    finding = case.incident.finding
+    margin = max(60, (finding.end - finding.start) / 3)
+    end = max(finding.end, finding.public.time if finding.public else 0) + margin
+    span = Range(int(finding.start - margin), int(max(min(end, now), finding.end) + 1))
+    return {
+        "case": case,
+        "incident": case.incident,
+        "finding": finding,
+        "chart": chart.draw(store, finding.service, span, zone),
+        "packets": _dissected(finding.capture),
+    }
+
+
+def html_report(store: Store, case: Case, now: float) -> str:
+    style = files("floodline_collector.web").joinpath("static", "style.css").read_text(encoding="utf-8")
+    return render(
+        "report.html",
+        UTC,
+        now,
+        notice=SIMULATED if any(agent.health.simulated for agent in store.agents.all(now)) else "",
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        capture=base64.b64encode(case.incident.finding.capture).decode(),
+        **case_values(store, case, UTC, now),
+    )
+
+
+@lru_cache(maxsize=32)
+def _dissected(capture: bytes) -> list[str]:
+    if not capture:
+        return []
+    # scapy takes half a second to import.
+    from floodline_collector.forensics.dissect import dissect
+
+    return dissect(capture)[:DISSECTED_PACKETS]

@@ -1,0 +1,52 @@
+"""The `[web]` section of the collector's settings."""
+
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from floodline_common.settings import Duration, Section
+from floodline_common.times import DAY
+from floodline_proto.addresses import Address, split_address
+
+LINK_LIFETIME = DAY
+
+
+class WebSettings(Section):
+    # Port 0 picks a free one.
+    listen: Address = "127.0.0.1:7470"
+    # The DNS names by which browsers reach the page. Addresses and localhost always work.
+    hosts: tuple[str, ...] = ()
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    behind_tls_proxy: bool = False
+    session_lifetime: Duration = Field(default=30 * DAY, ge=60)
+
+    @model_validator(mode="after")
+    def _no_secrets_in_the_clear(self) -> Self:
+        if (self.tls_certificate is None) != (self.tls_key is None):
+            raise ValueError("tls_certificate and tls_key go together")
+        if not (self.secure or _is_loopback(split_address(self.listen)[0])):
+            raise ValueError("listening off loopback needs tls_certificate and tls_key, or behind_tls_proxy = true")
+        return self
+
+    @property
+    def secure(self) -> bool:
+        return self.tls_certificate is not None or self.behind_tls_proxy
+
+    def url(self, port: int | None = None) -> str:
+        """Where a browser finds the page. `port` is the one that was picked, if `listen` left it open."""
+        host, configured_port = split_address(self.listen)
+        host = self.hosts[0] if self.hosts else "localhost" if host in ("::", "0.0.0.0") else host
+        if self.behind_tls_proxy and self.hosts:
+            return f"https://{host}"
+        scheme, host = "https" if self.tls_certificate else "http", f"[{host}]" if ":" in host else host
+        return f"{scheme}://{host}:{port or configured_port}"
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"

@@ -1,0 +1,87 @@
+import csv
+import io
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from floodline_collector.web import api
+from support.evidence import VICTIM
+from support.needs import needs_programs
+from support.web import HOSTILE, hostile_incident
+
+
+@pytest.fixture
+def client(store, url):
+    hostile_incident(store)
+    store.agents.enrol("web1", "id", time.time() + 60, time.time())
+    headers = {"Authorization": f"Bearer {store.access.grant('token', 'test', time.time(), 600)}"}
+    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as opened:
+        yield opened
+
+
+def test_reading(client):
+    [service] = client.get("/api/v1/services").json()["services"]
+    assert (service["state"], service["open_incidents"]) == ("attack", [1])
+    [incident] = client.get("/api/v1/incidents?state=open").json()["incidents"]
+    assert (incident["targets"], incident["level"]) == ([VICTIM], "critical")
+    assert client.get("/api/v1/incidents/1").json()["posts"][0]["text"] == HOSTILE
+    points = client.get("/api/v1/timeline?last=1y&points=50").json()["points"]
+    assert max(point["severity"] or 0 for point in points) == incident["severity"]
+    assert "incident 1" in client.get(f"/api/v1/explain?address={VICTIM}&at={incident['start']}").json()["verdict"]
+    assert [agent["name"] for agent in client.get("/api/v1/agents").json()["agents"]] == ["web1"]
+    assert client.get("/api/v1/feeds").json() == {"feeds": []}
+
+
+def test_acting(client, store):
+    assert client.post("/api/v1/incidents/1/note", json={"text": "seen"}).json()["notes"][0]["text"] == "seen"
+    assert client.post("/api/v1/incidents/1/real").json()["ruling"] == "real"
+    assert client.post("/api/v1/incidents/1/false-alarm", json={"except_for": "1h"}).json()["state"] == "ended"
+    assert [exemption.target for exemption in store.incidents.exemptions(time.time())] == [VICTIM]
+    client.post("/api/v1/services/default/silence", json={"duration": "2h"}).raise_for_status()
+    assert list(store.alerts.silences(time.time() + 7000)) == ["default"]
+
+
+@pytest.mark.parametrize(
+    ("request_line", "body", "status"),
+    [
+        ("GET /api/v1/incidents/99999999999999999999999", None, 404),
+        ("GET /api/v1/timeline?service=nobody", None, 404),
+        ("GET /api/v1/timeline?last=soon", None, 400),
+        ("GET /api/v1/timeline?last=999y", None, 400),
+        ("GET /api/v1/timeline?from=2027-01-02&to=2027-01-01", None, 400),
+        ("GET /api/v1/explain?address=here", None, 400),
+        ("POST /api/v1/incidents/1/note", b"[1]", 400),
+        ("POST /api/v1/incidents/1/note", b"[" * 100_000, 400),
+        ("POST /api/v1/incidents/1/dance", None, 400),
+        ("POST /api/v1/services/default/silence", b"{}", 400),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_a_bad_request_is_told_why(client, request_line, body, status):
+    response = client.request(*request_line.split(), content=body)
+    assert (response.status_code, list(response.json())) == (status, ["error"])
+
+
+def test_hostile_text_stays_text_in_exports(client):
+    [_, row] = csv.reader(io.StringIO(client.get("/incidents/1/export.csv").text))
+    assert row[-1].startswith("'=cmd")
+    report = client.get("/incidents/1/export.html").text
+    assert "&lt;img src=x" in report
+    assert not re.search("<img|<script|\x1b|\u202e", report + row[-1].replace("<img", ""))
+
+
+@needs_programs("promtool")
+def test_promtool_accepts_the_metrics(client):
+    metrics = client.get("/metrics").text
+    assert 'floodline_open_incidents{kind="attack",service="default"} 1.0' in metrics
+    checked = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_every_route_is_documented():
+    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
+    assert [route.path for route in api.ROUTES if route.path_format not in manual] == []
