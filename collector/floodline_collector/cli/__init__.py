@@ -15,6 +15,7 @@ main = Program(
         "top": "Show the busiest targets now.",
         "explain": "Show the rates and votes kept for an address at a time.",
         "agents": "Invite, list and revoke agents.",
+        "access": "Let people into the page, and programs into the API.",
         "alerts": "Test alert destinations, and silence a service.",
         "bans": "List, add and remove bans.",
         "posts": "Import posts, or rank a day's topics and posts.",

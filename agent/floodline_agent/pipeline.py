@@ -1,0 +1,116 @@
+"""Runs files through the witnesses and the pacer of a live agent. It never samples or sheds."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from floodline_agent.pacing import Pacer
+from floodline_agent.packets.capture import read_capture
+from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.vote import VoteSettings
+from floodline_common.inputs import InputTally
+from floodline_common.settings import checked
+from floodline_proto.v1.report_pb2 import Report
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    protect: tuple[IPv4Network | IPv6Network, ...] = ()
+    vote: VoteSettings = field(default_factory=VoteSettings)
+    timezone: str | None = None
+    year: int | None = None
+    sampling_rate: int | None = None
+    models: Path | None = None
+
+
+def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
+    """Reports, each with the name of the file that stands in for its agent.
+
+    Inputs of another kind, such as posts, only lend their times, which settle the year of logs that state none.
+    """
+    for captures in _sensors([tally for tally in tallies if tally.kind == "packets"]):
+        yield from _judge_packets(captures[0], _read_captures(captures, options), options)
+    if flows := [tally for tally in tallies if tally.kind == "flows"]:
+        yield from _judge_flows(flows, options)
+    if logs := [tally for tally in tallies if tally.kind == "logs"]:
+        yield from _judge_logs(logs, _best_known_time(tallies), options)
+
+
+def _read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
+    for tally in tallies:
+        for packets in read_capture(tally, NetworkSet(options.protect)):
+            if options.sampling_rate:
+                packets.weight = packets.weight * np.float32(options.sampling_rate)
+            yield packets
+
+
+def _sensors(captures: Sequence[InputTally]) -> list[list[InputTally]]:
+    """Captures that follow one another are one sensor's rotated files; those that overlap are sensors side by side."""
+    if len(captures) < 2:
+        return [list(captures)] if captures else []
+    surveys = [(_survey(tally), tally) for tally in captures]
+    sensors: list[list[InputTally]] = []
+    ends: list[float] = []
+    for (first, last), tally in sorted(surveys, key=lambda survey: survey[0]):
+        place = next((place for place, end in enumerate(ends) if end <= first), len(ends))
+        if place == len(ends):
+            sensors.append([])
+            ends.append(last)
+        sensors[place].append(tally)
+        ends[place] = last
+    return sensors
+
+
+def _survey(tally: InputTally) -> tuple[float, float]:
+    if not tally.path.is_file():
+        # A pipe can be read only once.
+        return -math.inf, math.inf
+    scratch = InputTally(tally.path, tally.kind)
+    for _ in read_capture(scratch):
+        pass
+    return scratch.first or 0, scratch.last or 0
+
+
+def _judge_packets(
+    source: InputTally, batches: Iterable[Packets], options: FileOptions
+) -> Iterator[tuple[str, Report]]:
+    from floodline_agent.packets.witness import PacketWitness
+
+    witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
+    reports = chain.from_iterable(pacer.add(packets=witness.feed(batch)) for batch in batches)
+    yield from ((str(source.path), report) for report in reports)
+    yield from ((str(source.path), report) for report in pacer.add(packets=witness.finish()) + pacer.flush())
+
+
+def _judge_flows(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
+    from floodline_agent.flows import FlowSettings, read_flows
+
+    yield from _judge_packets(
+        tallies[0], read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate)), options
+    )
+
+
+def _judge_logs(
+    tallies: Sequence[InputTally], near: float | None, options: FileOptions
+) -> Iterator[tuple[str, Report]]:
+    from floodline_agent.logs import read_logs
+    from floodline_agent.logs.settings import LogSettings
+
+    settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
+    pacer = Pacer(options.vote)
+    evidence = read_logs(tallies, settings, near=near, models=options.models)
+    reports = chain.from_iterable(pacer.add(logs=[one]) for one in evidence)
+    yield from (("the host", report) for report in reports)
+    yield from (("the host", report) for report in pacer.flush())
+
+
+def _best_known_time(tallies: Sequence[InputTally]) -> float | None:
+    """Packets are nearer to the logs than posts, which may span years."""
+    timed = sorted((tally for tally in tallies if tally.last is not None), key=lambda tally: tally.kind == "posts")
+    return timed[0].last if timed else None

@@ -1,0 +1,69 @@
+"""File analysis: the evidence goes into a store and through the engine, just as an agent's would."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from itertools import islice
+
+from floodline_agent.pipeline import FileOptions, judge_files
+from floodline_collector.engine import Engine
+from floodline_collector.incident import Incident
+from floodline_collector.services import Service
+from floodline_collector.social.settings import SocialSettings
+from floodline_collector.store import Store
+from floodline_collector.store.reports import Delivery
+from floodline_common.inputs import InputTally
+from floodline_common.times import HOUR, MINUTE, format_time
+from floodline_proto.v1.report_pb2 import Report
+
+_BATCH = 500
+
+
+def analyze_files(
+    store: Store, tallies: Sequence[InputTally], options: FileOptions, service: Service, social: SocialSettings
+) -> list[Incident]:
+    """The incidents of the files' time. Either all of the files' evidence is stored or none is."""
+    with store.database.transaction():
+        if post_files := [tally for tally in tallies if tally.kind == "posts"]:
+            _judge_posts(store, post_files, service, social)
+        deliveries = (Delivery(name, _identity(report), 0, report) for name, report in judge_files(tallies, options))
+        while batch := list(islice(deliveries, _BATCH)):
+            store.reports.add(batch)
+    Engine(store, [service], options.vote, live=False).catch_up(time.time())
+    spans = [(tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None]
+    if not spans:
+        return []
+    return store.incidents.between(min(spans)[0] - MINUTE, max(last for _, last in spans) + HOUR, service.name)
+
+
+def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
+    """One for each input that shares no time with any input of another kind, and so cannot bear witness for it."""
+    timed = [
+        (tally, tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None
+    ]
+    warnings = []
+    for tally, first, last in timed:
+        others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
+        # Files of one kind that follow one another are a rotated set, which is no surprise.
+        slack = window if others and others[0][0].kind != tally.kind else HOUR
+        if others and not any(start - slack <= last and first <= end + slack for _, start, end in others):
+            warnings.append(
+                f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
+                " so it was judged on its own"
+            )
+    return warnings
+
+
+def _judge_posts(store: Store, tallies: Sequence[InputTally], service: Service, settings: SocialSettings) -> None:
+    from floodline_collector.social.files import read_posts
+    from floodline_collector.social.replay import replay
+
+    posts = [post for tally in tallies for post in read_posts(tally)]
+    store.posts.add(service.name, posts)
+    signals = list(replay(posts, service, settings, tallies[-1].progress))
+    store.signals.add(service.name, signals)
+
+
+def _identity(report: Report) -> str:
+    """In place of a spool epoch, so that analysing a file again stores nothing twice."""
+    return hashlib.blake2b(report.SerializeToString(deterministic=True), digest_size=8).hexdigest()

@@ -1,0 +1,45 @@
+"""`floodline explain`."""
+
+from __future__ import annotations
+
+import time
+from ipaddress import IPv4Network, IPv6Network
+from typing import TYPE_CHECKING
+
+import click
+
+from floodline_collector.cli.options import with_store
+from floodline_common.commands import NETWORK, TIME, json_option, print_json
+
+if TYPE_CHECKING:
+    from floodline_collector.settings import CollectorSettings
+    from floodline_collector.store import Store
+
+
+@click.command()
+@click.argument("address", type=NETWORK)
+@click.option(
+    "--at", type=TIME, help="A time such as 2027-01-31T03:00:00Z, or an age such as 2h.  [default: the latest]"
+)
+@json_option
+@with_store
+def explain(
+    settings: CollectorSettings, store: Store, address: IPv4Network | IPv6Network, at: float | None, as_json: bool
+) -> None:
+    """Show the rates and votes kept for ADDRESS at a time, and why an incident did or did not open."""
+    from floodline_collector import readings
+    from floodline_collector.terminal.readings import reading_table
+    from floodline_collector.terminal.style import console
+    from floodline_common.times import format_time
+
+    now = time.time()
+    moment = readings.latest_time(store, address, now) if at is None else at
+    found = readings.explain(store, address, moment, settings.vote)
+    if as_json:
+        print_json(found.document(now))
+        return
+    out = console()
+    out.print(f"{format_time(moment)}: {found.verdict}")
+    if found.readings:
+        out.print(reading_table(found.readings))
+    out.print(f"Its host's logs within {settings.vote.window:.0f} s: {found.logs}")

@@ -1,0 +1,159 @@
+"""`floodline incidents`."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from floodline_collector.cli.options import with_store
+from floodline_common.commands import DURATION, TIME, json_option, print_json, say
+from floodline_common.errors import FloodlineError
+
+if TYPE_CHECKING:
+    from floodline_collector.incident import Incident
+    from floodline_collector.settings import CollectorSettings
+    from floodline_collector.store import Store
+
+id_argument = click.argument("incident_id", metavar="ID", type=int)
+
+
+@click.group()
+def incidents() -> None:
+    """List, show, export and act on incidents."""
+
+
+@incidents.command("list")
+@click.option("--since", type=TIME, help="A time, or an age such as 7d.")
+@click.option("--service", help="Only this service's.")
+@click.option("--open", "only_open", is_flag=True, help="Only those that are still open.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+@with_store
+def list_incidents(
+    settings: CollectorSettings,
+    store: Store,
+    since: float | None,
+    service: str | None,
+    only_open: bool,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """List incidents, oldest first."""
+    from floodline_collector.describe import incident_summary
+    from floodline_collector.status import service_names
+    from floodline_collector.terminal.incidents import incident_table
+    from floodline_collector.terminal.style import console
+
+    service_names(settings, store, service)
+    now = time.time()
+    found = [i for i in store.incidents.between(since or 0, math.inf, service) if i.is_open or not only_open]
+    if as_json:
+        print_json({"incidents": [incident_summary(incident, now) for incident in found]})
+    elif as_csv:
+        from floodline_collector.export import as_csv_text
+
+        click.echo(as_csv_text(found, now), nl=False)
+    elif found:
+        console().print(incident_table(found, now))
+    else:
+        say("No incidents.")
+
+
+@incidents.command()
+@id_argument
+@click.option("--packets", is_flag=True, help="Also dissect the headers that were kept as evidence.")
+@json_option
+@with_store
+def show(settings: CollectorSettings, store: Store, incident_id: int, packets: bool, as_json: bool) -> None:
+    """Show an incident with its severity's parts, votes, fingerprint, filters, log lines and posts."""
+    from floodline_collector.case import gather
+    from floodline_collector.terminal.incidents import show_case
+    from floodline_collector.terminal.style import console, plain
+
+    case, dissected = gather(store, _find(store, incident_id)), []
+    if packets and case.incident.finding.capture:
+        from floodline_collector.forensics.dissect import dissect
+
+        dissected = dissect(case.incident.finding.capture)
+    if as_json:
+        print_json(case.document(time.time()) | ({"packets": dissected} if packets else {}))
+        return
+    out = console()
+    show_case(out, case, time.time())
+    for line in dissected:
+        out.print(plain(f"  {line}"), soft_wrap=True)
+
+
+@incidents.command()
+@id_argument
+@click.option(
+    "--format", "form", type=click.Choice(["json", "csv", "html", "pcap"], case_sensitive=False), default="json"
+)
+@with_store
+def export(settings: CollectorSettings, store: Store, incident_id: int, form: str) -> None:
+    """Print an incident as JSON, CSV or a one-file HTML report, or its evidence capture as pcap."""
+    from floodline_collector.export import export_incident
+
+    if form == "pcap" and sys.stdout.isatty():
+        raise FloodlineError("a capture is not for a terminal: send it to a file with > evidence.pcap")
+    click.echo(export_incident(store, _find(store, incident_id), form, time.time()), nl=False)
+
+
+@incidents.command()
+@id_argument
+@with_store
+def ack(settings: CollectorSettings, store: Store, incident_id: int) -> None:
+    """Acknowledge an incident."""
+    incident = _find(store, incident_id)
+    store.incidents.acknowledge(incident.id, time.time())
+    say(f"Incident {incident.id} is acknowledged.")
+
+
+@incidents.command()
+@id_argument
+@click.argument("text")
+@with_store
+def note(settings: CollectorSettings, store: Store, incident_id: int, text: str) -> None:
+    """Add a note to an incident."""
+    from floodline_collector.actions import add_note
+
+    add_note(store, incident := _find(store, incident_id), text, time.time())
+    say(f"Noted on incident {incident.id}.")
+
+
+@incidents.command()
+@id_argument
+@with_store
+def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
+    """Mark an incident as real, so that the forecaster may learn from it."""
+    incident = _find(store, incident_id)
+    store.incidents.set_ruling(incident.id, "real", time.time())
+    say(f"Incident {incident.id} is marked as real.")
+
+
+@incidents.command("false-alarm")
+@id_argument
+@click.option("--except-for", type=DURATION, help="Have the agents ignore this vector on this target for so long.")
+@with_store
+def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, except_for: float | None) -> None:
+    """Close an incident as a false alarm, lift its ban, and keep its features for retraining."""
+    from floodline_collector.actions import mark_false_alarm
+
+    mark_false_alarm(store, incident := _find(store, incident_id), time.time(), except_for)
+    say(f"Incident {incident.id} is closed as a false alarm.")
+    if incident.finding.vectors and except_for is None:
+        what = f"{', '.join(incident.finding.vectors)} on {incident.finding.target}"
+        say(f"To have the agents ignore {what} for a week, run this again with --except-for 7d.")
+
+
+def _find(store: Store, incident_id: int) -> Incident:
+    from floodline_collector.actions import find
+
+    incident = find(store, incident_id)
+    if incident.id != incident_id:
+        say(f"Incident {incident_id} is now part of incident {incident.id}.")
+    return incident

@@ -1,0 +1,34 @@
+"""`floodline top`."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from floodline_collector.cli.options import with_store
+from floodline_common.commands import json_option, print_json, say
+
+if TYPE_CHECKING:
+    from floodline_collector.settings import CollectorSettings
+    from floodline_collector.store import Store
+
+
+@click.command()
+@click.option("--count", type=click.IntRange(1, 10_000), default=20, show_default=True, help="How many to show.")
+@json_option
+@with_store
+def top(settings: CollectorSettings, store: Store, count: int, as_json: bool) -> None:
+    """Show the busiest targets now, from each agent's latest report."""
+    from floodline_collector.readings import busiest
+    from floodline_collector.terminal.readings import reading_table
+    from floodline_collector.terminal.style import console
+
+    readings = busiest(store, time.time(), count)
+    if as_json:
+        print_json({"targets": [reading.document() for reading in readings]})
+    elif readings:
+        console().print(reading_table(readings))
+    else:
+        say("No data: no agent has just reported any traffic. `floodline agents list` shows when each was last heard.")

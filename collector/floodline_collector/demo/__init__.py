@@ -1,0 +1,1 @@
+"""`floodline demo`: simulated input for a real collector and real agents."""

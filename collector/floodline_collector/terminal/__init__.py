@@ -1,0 +1,1 @@
+"""Incidents, timelines and readings, drawn for a terminal."""

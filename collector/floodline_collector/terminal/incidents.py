@@ -1,0 +1,127 @@
+"""Incidents as a list, and one in full."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from floodline_collector.case import Case
+from floodline_collector.describe import headline, title, vector_name
+from floodline_collector.fusion.findings import Finding, Traffic
+from floodline_collector.incident import Incident
+from floodline_collector.terminal.style import ballot, plain, severity_label, table
+from floodline_common.text import format_bit_rate
+from floodline_common.times import format_duration, format_time
+from floodline_proto.v1.packets_pb2 import Share
+
+
+def incident_table(incidents: Sequence[Incident], now: float) -> Table:
+    rows = table("id", "kind", "severity", "start", "lasted", "state", "what", right=("id", "lasted"))
+    for column in rows.columns[:-1]:
+        column.no_wrap = True
+    several_services = len({incident.finding.service for incident in incidents}) > 1
+    for incident in incidents:
+        finding = incident.finding
+        rows.add_row(
+            str(incident.id),
+            finding.kind,
+            severity_label(finding.severity),
+            format_time(int(finding.start)),
+            format_duration(finding.end - finding.start),
+            incident.ruling if incident.ruling == "false alarm" else incident.state(now),
+            plain(f"{finding.service}: " * several_services + headline(finding)),
+        )
+    return rows
+
+
+def show_case(out: Console, case: Case, now: float) -> None:
+    incident, finding = case.incident, case.incident.finding
+    out.print(plain(headline(finding), "bold"))
+    for heading, body in _sections(case, now):
+        out.print(Text(f"\n{heading}", "bold"), Padding(body, (0, 0, 0, 2), expand=False))
+    for rule in case.filters:
+        normal = (
+            "no normal traffic was seen" if rule.normal_share is None else f"{rule.normal_share:.1%} of normal traffic"
+        )
+        out.print(Text(f"\nFilter: matches {rule.attack_share:.1%} of the attack; {normal}", "bold"))
+        for form, text in (("tcpdump", rule.tcpdump), ("nftables", rule.nftables), ("FlowSpec", rule.flowspec)):
+            # Never wrapped, so that it can be copied.
+            out.print(plain(f"  {form:<9} {text}"), soft_wrap=True)
+    if finding.capture:
+        out.print(
+            Text(f"\nSave its headers: floodline incidents export {incident.id} --format pcap > evidence.pcap", "dim")
+        )
+
+
+def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
+    finding = case.incident.finding
+    yield f"Incident {case.incident.id}", _facts(_overview(case, now))
+    if finding.votes:
+        votes = table("agent", "forest A", "forest B", "logs")
+        for v in finding.votes:
+            forests = ballot(v.forest_a_score, v.forest_a), ballot(v.forest_b_score, v.forest_b)
+            votes.add_row(plain(v.agent), *forests, "abstained" if v.logs is None else "symptoms" if v.logs else "no")
+        yield "Votes", votes
+    if finding.traffic:
+        yield "Fingerprint", _facts(_fingerprint(finding.traffic))
+    if finding.symptoms:
+        yield "Log lines", _facts((f"{line.host} {line.program}", line.example) for line in finding.symptoms)
+    if finding.public:
+        yield "Posts", _facts(_public(finding, case))
+    if case.notes:
+        yield "Notes", _facts((format_time(int(note.time)), note.text) for note in case.notes)
+
+
+def _overview(case: Case, now: float) -> Iterator[tuple[str, str | Text]]:
+    incident, finding = case.incident, case.incident.finding
+    parts = " + ".join(f"{name} {points}" for name, points in finding.parts if points)
+    marks = [incident.state(now), "acknowledged" if incident.acknowledged else None, incident.ruling]
+    yield "severity", severity_label(finding.severity) + Text(f" = {parts}", "not bold default")
+    yield "kind", f"{finding.kind}, on service {finding.service}"
+    yield "harm", finding.harm
+    yield "witnesses", ", ".join(finding.witnesses)
+    yield "state", ", ".join(filter(None, marks))
+    yield "start", format_time(finding.start)
+    yield "detected", f"{format_time(finding.detected)}, after {format_duration(finding.detected - finding.start)}"
+    yield "last seen", format_time(finding.end)
+    for other in case.linked:
+        yield "linked", f"incident {other.id}: {title(other.finding)}"
+
+
+def _fingerprint(traffic: Traffic) -> Iterator[tuple[str, str]]:
+    fingerprint = traffic.fingerprint
+    yield "vectors", ", ".join(f"{vector_name(vector.name)} {vector.share:.0%}" for vector in fingerprint.vectors)
+    yield "peak", f"{traffic.packets_per_second:,.0f} packets a second, {format_bit_rate(traffic.bits_per_second)}"
+    usual = (
+        f"{traffic.usual_packets_per_second:,.0f} packets a second, {format_bit_rate(traffic.usual_bits_per_second)}"
+    )
+    yield "usual", usual if traffic.usual_packets_per_second else "not learnt yet"
+    if traffic.link_share:
+        yield "link", f"{traffic.link_share:.0%} full"
+    yield "sources", f"about {fingerprint.sources:,}; top: {_shares(fingerprint.top_sources)}"
+    yield "from ports", _shares(fingerprint.source_ports)
+    yield "to ports", _shares(fingerprint.destination_ports)
+    yield "sizes", _shares(fingerprint.sizes)
+
+
+def _public(finding: Finding, case: Case) -> Iterator[tuple[str, str]]:
+    assert finding.public is not None
+    yield "reporters", f"{finding.public.reporters:,}, where {finding.public.usual_reporters:.1f} are usual"
+    for topic in finding.public.topics:
+        yield "new topic", f"{' '.join(topic.words)} (SKL {topic.skl:.1f})"
+    for post in case.posts:
+        yield format_time(int(post.time)), post.text
+
+
+def _shares(shares: Iterable[Share]) -> str:
+    return ", ".join(f"{share.name} {share.share:.0%}" for share in shares if share.share >= 0.005) or "none stands out"
+
+
+def _facts(facts: Iterable[tuple[str, str | Text]]) -> Table:
+    grid = table("", "")
+    grid.show_header = False
+    for name, value in facts:
+        grid.add_row(plain(name, "dim"), plain(value) if isinstance(value, str) else value)
+    return grid

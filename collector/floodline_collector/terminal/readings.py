@@ -1,0 +1,27 @@
+"""Rates and votes, for `top` and `explain`."""
+
+from collections.abc import Iterable
+
+from rich.table import Table
+
+from floodline_collector.readings import Reading
+from floodline_collector.terminal.style import ballot, plain, table
+from floodline_common.text import format_bit_rate
+from floodline_common.times import format_time
+
+
+def reading_table(readings: Iterable[Reading]) -> Table:
+    numbers = ("packets/s", "usual", "traffic")
+    rows = table("target", *numbers, "forest A", "forest B", "agent", "as of", right=numbers)
+    for reading in readings:
+        rows.add_row(
+            plain(reading.target + " (outbound)" * reading.outbound),
+            f"{reading.packets_per_second:,.0f}",
+            f"{reading.usual_packets_per_second:,.0f}" if reading.usual_packets_per_second else "-",
+            format_bit_rate(reading.bits_per_second),
+            ballot(reading.forest_a_score, reading.forest_a),
+            ballot(reading.forest_b_score, reading.forest_b),
+            plain(reading.agent),
+            format_time(int(reading.end)),
+        )
+    return rows

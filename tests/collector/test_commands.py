@@ -1,0 +1,103 @@
+"""The commands that read and annotate a store."""
+
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from floodline_agent.cli import main as agent_program
+from floodline_collector.cli import main
+from floodline_common.times import format_time
+from floodline_training.cli import main as training_program
+from support.evidence import T0, VICTIM, Feeder, calm, flood
+from support.fleet import FLOODLINE
+from support.web import hostile_incident
+
+
+@pytest.fixture
+def store_location(tmp_path):
+    return str(tmp_path / "floodline.db")
+
+
+@pytest.fixture
+def run(store, store_location):
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(main, [*arguments, "--db", store_location], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in arguments else result.output
+
+    return invoke
+
+
+def test_hostile_text_stays_text_in_the_terminal(run, store):
+    hostile_incident(store)
+    for command in (["incidents", "list"], ["incidents", "show", "1"], ["timeline"]):
+        shown = run(*command)
+        assert "[red]x[/red]" in shown
+        assert not re.search("[\x1b\u202e]", shown)
+
+
+def test_acting_on_an_incident(run, store):
+    hostile_incident(store)
+    run("incidents", "ack", "1")
+    run("incidents", "note", "1", "it was the load test")
+    assert "--except-for" in run("incidents", "false-alarm", "1")
+    shown = run("incidents", "show", "1", "--json")
+    assert (shown["state"], shown["ruling"], shown["notes"][0]["text"]) == (
+        "ended",
+        "false alarm",
+        "it was the load test",
+    )
+    assert shown["acknowledged"]
+    assert run("incidents", "list", "--open", "--json") == {"incidents": []}
+    assert run("incidents", "show", "2", status=1) == "Error: there is no incident 2\n"
+
+
+def test_the_timeline_of_an_old_store_shows_what_it_has(run, store):
+    [attack] = Feeder(store).feed(flood(T0 - 10**8))
+    [service] = run("timeline", "--json")["services"]
+    assert max(point["severity"] or 0 for point in service["points"]) == attack.finding.severity
+    assert "no data" in run("timeline", "--since", "1h")
+
+
+def test_following_prints_each_change(store, store_location):
+    command = [FLOODLINE, "timeline", "--follow", "--json", "--db", store_location]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as following:
+        try:
+            assert json.loads(following.stdout.readline())["services"][0]["incidents"] == []
+            hostile_incident(store)
+            lines = (following.stdout.readline() for _ in range(20))
+            assert any(json.loads(line)["services"][0]["incidents"] for line in lines)
+        finally:
+            following.kill()
+
+
+def test_top_and_explain_say_why_nothing_fired(run, store):
+    now = time.time()
+    Feeder(store).feed(flood(now - 600, a=False), calm(now - 31, rate=700), now=now)
+    assert [(t["target"], t["packets_per_second"]) for t in run("top", "--json")["targets"]] == [(VICTIM, 700)]
+    assert "neither forest" in run("explain", VICTIM)
+    assert "only forest B" in run("explain", VICTIM, "--at", format_time(now - 600))
+    assert "nor among the busiest" in run("explain", "192.0.2.200")
+    assert "no data" in run("explain", VICTIM, "--at", "2d")
+
+
+def test_a_token_is_listed_without_its_secret_and_can_be_revoked(run, store):
+    token = run("access", "token", "grafana").strip()
+    assert store.access.find(token, time.time()).name == "grafana"
+    assert "grafana" in run("access", "list")
+    assert token not in run("access", "list") + str(store.database.query("SELECT * FROM access"))
+    run("access", "revoke", "grafana")
+    assert store.access.find(token, time.time()) is None
+
+
+@pytest.mark.parametrize("program", [main, agent_program, training_program], ids=lambda program: program.name)
+def test_every_command_has_help_and_is_in_the_manual(program):
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    for name in program.list_commands(None):
+        assert CliRunner().invoke(program, [name, "--help"]).exit_code == 0
+        assert f"{program.name} {name}" in manual
