@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTO_OUT ?= proto
+PYTEST_FLAGS ?= --numprocesses=3 --quiet
 
 .PHONY: demo test lint proto bench deb
 
