@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 PROTO_OUT ?= proto
 PYTEST_FLAGS ?= --numprocesses=3 --quiet
 
-.PHONY: demo test lint proto bench deb
+.PHONY: demo test lint proto bench deb test-deb
 
 demo: .venv/.collector
 	$(BIN)/floodline demo
@@ -30,6 +30,9 @@ bench: .venv/.dev
 
 deb:
 	packaging/build-debs
+
+test-deb: deb
+	packaging/test-debs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

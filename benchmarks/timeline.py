@@ -1,8 +1,8 @@
 """How fast the timeline answers, on a simulated store that 100 agents have fed for a year.
 
-The store is as retention leaves it: a week of quiet reports, and every resolution of the timeline for as long as each is
-kept, with a ten-minute attack every eight hours. Times are of whole HTTP requests to the real server, for the page and
-for the API, beside the health check as the floor.
+The store is as retention leaves it: a week of quiet reports, and every resolution of the timeline for as long as each
+is kept, with a ten-minute attack every eight hours. Times are of whole HTTP requests to the real server, for the page
+and for the API, beside the health check as the floor.
 """
 
 import asyncio

@@ -134,6 +134,8 @@ class Pacer:
         near_miss = sorted(others, key=_score)[-1:]
         busiest = [window for window in others if window not in near_miss][: QUIET_TARGETS - 1]
         evidence.targets.extend([*suspects, *sorted([*near_miss, *busiest], key=_rank, reverse=True)])
+        for window in evidence.targets[len(suspects) :]:
+            window.ClearField("usual_bits_per_second")
         capture_bytes = 0
         for window in evidence.targets[: len(suspects)]:
             logs = self._logs_near(window, evidence.start)

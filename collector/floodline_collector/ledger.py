@@ -55,7 +55,7 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
     lull = LULLS[finding.kind]
     touching = [i for i in known if i.finding.start <= finding.end + lull and finding.start <= _last_sign(i) + lull]
     if not touching:
-        is_open = may_open and now - finding.end <= lull
+        is_open = may_open and _is_recent(Incident(0, finding, False), now)
         known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
         return True
     survivor = min(touching, key=lambda incident: incident.id)
@@ -112,7 +112,8 @@ def _last_sign(incident: Incident) -> float:
 
 
 def _is_recent(incident: Incident, now: float) -> bool:
-    return now - _last_sign(incident) <= LULLS[incident.finding.kind]
+    finding = incident.finding
+    return now - _last_sign(incident) <= LULLS[finding.kind] + (finding.traffic.delay if finding.traffic else 0)
 
 
 def _was_seen_to_end(store: Store, incident: Incident, now: float) -> bool:

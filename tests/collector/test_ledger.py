@@ -43,6 +43,12 @@ def test_a_backlog_fills_history_without_opening_anything(store):
     assert not old.is_open
 
 
+def test_flows_that_always_come_late_open_an_incident_all_the_same(store):
+    late = flood(T0)
+    late.report.delay = 590
+    assert Feeder(store).feed(late, now=T0 + 600)[0].is_open
+
+
 def test_a_ban_keeps_the_incident_whole_while_it_hides_the_attack(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0), now=T0 + 1)

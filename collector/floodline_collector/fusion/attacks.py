@@ -17,6 +17,7 @@ from floodline_proto.reports import is_suspect
 from floodline_proto.v1.packets_pb2 import TargetWindow
 
 NAMED_VECTOR_SHARE = 0.1
+LONGEST_DELAY = 7200
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +27,7 @@ class Sighting:
     agent: str
     clock_offset: float
     judged: float
+    delay: float
     link_bits_per_second: float
     window: TargetWindow
 
@@ -53,9 +55,10 @@ def find_attacks(
 ) -> Iterator[Finding]:
     seen: dict[tuple[str, str, bool], dict[int, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
     for agent, offset, report in heard:
+        delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
         for evidence in report.packets:
             for window in filter(is_suspect, evidence.targets):
-                sighting = Sighting(agent, offset, evidence.end + offset, evidence.link_bits_per_second, window)
+                sighting = Sighting(agent, offset, evidence.end + offset, delay, evidence.link_bits_per_second, window)
                 subject = directory.of_target(agent, window.target), window.target, window.outbound
                 for second in seconds_of(evidence.start + offset, evidence.end + offset):
                     if second in span:
@@ -170,6 +173,7 @@ def _finding(
             usual_bits_per_second=usual_bits,
             link_share=link_share,
             over_ceiling=any(window.over_ceiling for window in windows),
+            delay=max(sighting.delay for sighting in run.sightings),
             window_packets_per_second=top_rate,
             features=features,
             serialized_fingerprint=fingerprint,

@@ -64,6 +64,8 @@ class Traffic(Record):
     # The highest share of a link's capacity; 0 where that is not known.
     link_share: float = 0
     over_ceiling: bool = False
+    # How far behind the traffic its slowest witness runs, in seconds.
+    delay: float = 0
     window_packets_per_second: float = 0
     features: tuple[float, ...] = ()
     serialized_fingerprint: bytes = b""

@@ -137,5 +137,6 @@ def _join_traffic(all_traffic: Sequence[Traffic]) -> Traffic:
         "usual_bits_per_second",
         "link_share",
         "over_ceiling",
+        "delay",
     )
     return busiest.model_copy(update={name: max(getattr(t, name) for t in all_traffic) for name in peaks})

@@ -1,5 +1,6 @@
 """Agents' reports, each stored once, with its raw times and the clock offset apart."""
 
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _COLUMNS = {
     "body": bytes,
 }
 _KEY = ("agent", "raw_end", "epoch", "sequence")
+_RAW_DEFLATE = -15
 
 # Two tables, since they expire apart and the urgent reader wants only the first.
 NOTABLE = Table("notable_reports", _COLUMNS, _KEY, (("true_end",), ("symptoms", "true_end")), partition_by="raw_end")
@@ -49,10 +51,9 @@ class Reports:
             if (span := time_span(report)) is None:
                 continue
             notable, symptoms = is_notable(report), any(logs.symptoms for logs in report.logs)
-            body = Report(packets=report.packets, logs=report.logs) if report.HasField("health") else report
-            rows[notable].append(
-                (agent, span[1], epoch, report.sequence, offset, span[1] + offset, symptoms, body.SerializeToString())
-            )
+            evidence = Report(packets=report.packets, logs=report.logs, delay=report.delay)
+            body = zlib.compress(evidence.SerializeToString(), wbits=_RAW_DEFLATE)
+            rows[notable].append((agent, span[1], epoch, report.sequence, offset, span[1] + offset, symptoms, body))
             spans[notable].append((span[0] + offset, span[1] + offset))
         with self._database.transaction():
             for notable, table in ((True, NOTABLE), (False, QUIET)):
@@ -109,4 +110,6 @@ class Reports:
 
     def _select(self, table: Table, condition: str, *values: object) -> list[Heard]:
         rows = self._database.query(f"SELECT agent, clock_offset, body FROM {table.name} WHERE {condition}", values)
-        return [Heard(agent, offset, Report.FromString(body)) for agent, offset, body in rows]
+        return [
+            Heard(agent, offset, Report.FromString(zlib.decompress(body, _RAW_DEFLATE))) for agent, offset, body in rows
+        ]

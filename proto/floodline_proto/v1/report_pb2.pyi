@@ -28,8 +28,11 @@ class Report(_message.Message):
     PACKETS_FIELD_NUMBER: _builtins.int
     LOGS_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Counts up from 1 within a spool epoch."""
+    delay: _builtins.float
+    """How many seconds its source runs behind the traffic, as a flow exporter does. Evidence that old is still news."""
     @_builtins.property
     def packets(self) -> _containers.RepeatedCompositeFieldContainer[_packets_pb2.PacketEvidence]:
         """A witness with no data is left out; it never reports zero in place of silence."""
@@ -47,10 +50,11 @@ class Report(_message.Message):
         packets: _abc.Iterable[_packets_pb2.PacketEvidence] | None = ...,
         logs: _abc.Iterable[_logs_pb2.LogEvidence] | None = ...,
         health: Global___Health | None = ...,
+        delay: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "logs", b"logs", "packets", b"packets", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "health", b"health", "logs", b"logs", "packets", b"packets", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
