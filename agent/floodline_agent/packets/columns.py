@@ -31,6 +31,9 @@ COLUMNS: dict[str, type[np.generic]] = {
     "fragment": np.uint8,
 }
 
+# Up to this many, comparing with each beats a search.
+_FEW = 8
+
 Headers = Callable[[NDArray[np.intp]], list[bytes]]
 
 
@@ -133,10 +136,10 @@ class _Ranges:
         self._firsts, self._reach = firsts.copy(), np.maximum.accumulate(lasts)
 
     def contains(self, values: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        if len(self._firsts) <= 8:
+        if len(self._firsts) <= _FEW:
             found = np.zeros(len(values), np.bool_)
             for first, last in zip(self._firsts, self._reach, strict=True):
-                found |= (values >= first) & (values <= last)
+                found |= values == first if first == last else (values >= first) & (values <= last)
             return found
         before = np.searchsorted(self._firsts, values, side="right") - 1
         return (before >= 0) & (values <= self._reach[before])
@@ -164,9 +167,11 @@ class NetworkSet:
 
     def contains(self, hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.bool_]:
         found = self._wide.contains(hi) & ~is_ipv4(hi, lo) if self._wide else np.zeros(len(hi), np.bool_)
-        if self._narrow_his:
-            present = hi[self._narrow_his.contains(hi)] if hi.any() else hi[:1]
-            for value in np.unique(present).tolist():
-                if ranges := self._narrow.get(value):
-                    found |= (hi == value) & ranges.contains(lo)
+        if self._narrow_his and len(self._narrow) > _FEW:
+            present = np.unique(hi[self._narrow_his.contains(hi)]).tolist()
+        else:
+            present = list(self._narrow)
+        for value in present:
+            if (here := hi == value).any():
+                found |= here & self._narrow[value].contains(lo)
         return found

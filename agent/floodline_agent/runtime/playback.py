@@ -34,8 +34,10 @@ class Playback:
         self._settings, self._reporter = settings, reporter
         self._captures = [InputTally(path, "packets") for path in captures]
         self._logs = [InputTally(path, "logs") for path in logs]
-        for path in (*captures, *logs):
-            path.stat()
+        for path in captures:
+            # A wrong file is refused before any is played. A pipe can be read only once.
+            if not path.is_fifo():
+                next(read_capture(InputTally(path, "packets")), None)
         self._witness = PacketWitness(settings.packets, models=settings.models)
         self._upkeep = Upkeep(self._witness, reporter, None)
         self._packets_end: float | None = None

@@ -13,6 +13,7 @@ from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status
 from floodline_agent.settings import AgentSettings
 from floodline_common.times import HOUR
+from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 GLANCE_PERIOD = 0.04
 """The ring is checked this often for a sudden flood. The default one holds this long at 800,000 packets a second."""
@@ -55,6 +56,8 @@ class PacketWatch:
                 self._tick = now // TICK
                 evidence += witness.advance(now)
             self._reporter.add(now, packets=evidence)
+            if evidence:
+                capture.sampler.flooded = _is_flooded(evidence[-1])
         if new_tick:
             self._upkeep.step()
             witness.link_bits_per_second = capture.link_bits_per_second
@@ -75,3 +78,9 @@ class PacketWatch:
     def close(self) -> None:
         self._capture.close()
         self._upkeep.save()
+
+
+def _is_flooded(evidence: PacketEvidence) -> bool:
+    """Slowloris does not count: samples would hide it."""
+    attacks = [window for window in evidence.targets if window.forest_a.attack]
+    return bool(attacks) and all(vector.name != "slowloris" for one in attacks for vector in one.fingerprint.vectors)

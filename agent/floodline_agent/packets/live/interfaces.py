@@ -14,10 +14,9 @@ def choose(links: Sequence[Link], names: Sequence[str]) -> list[Link]:
     if names:
         wanted = [link for link in links if link.name in names]
     else:
-        in_use = [link for link in links if link.is_addressed or any(up.is_addressed for up in _above(link, links))]
         wanted = (
             [link for link in links if link.is_hardware or (link.leads_elsewhere and link.is_addressed)]
-            or [link for link in in_use if not link.loopback and link.kind != "dummy"]
+            or [link for link in links if not link.loopback and link.kind != "dummy" and _is_in_use(link, links)]
             or [link for link in links if link.loopback]
         )
     return [link for link in wanted if not _is_covered(link, links, wanted)][:MAX_INTERFACES]
@@ -25,6 +24,10 @@ def choose(links: Sequence[Link], names: Sequence[str]) -> list[Link]:
 
 def _above(link: Link, links: Sequence[Link]) -> list[Link]:
     return [other for other in links if other.index == link.master or other.parent == link.index]
+
+
+def _is_in_use(link: Link, links: Sequence[Link]) -> bool:
+    return link.is_addressed or any(other.is_addressed for other in _above(link, links))
 
 
 def _is_covered(link: Link, links: Sequence[Link], watched: Sequence[Link]) -> bool:

@@ -5,6 +5,9 @@ import math
 MIN_ROWS_PER_SECOND = 20_000
 """Sampling aims no lower than this, whatever the budget: a quarter second then gives rates within 3%."""
 
+FLOODED_SHARE = 0.3
+"""Of the budget. Every packet helps to find a faint attack; a flood that is already plain needs only measuring."""
+
 MAX_SAMPLING = 65536
 PERIOD = 0.25
 
@@ -12,6 +15,7 @@ PERIOD = 0.25
 class Sampler:
     def __init__(self, cpu_budget: float, fixed: int | None) -> None:
         self.sampling = fixed or 1
+        self.flooded = False
         self._budget, self._fixed = cpu_budget, fixed
         self._since: tuple[float, float] | None = None
         self._rows = 0.0
@@ -27,8 +31,9 @@ class Sampler:
             return self.sampling
         elapsed = max(elapsed, 1e-3)
         rate = self._rows / elapsed
+        budget = self._budget * (FLOODED_SHARE if self.flooded else 1)
         # A ring that overflows is over its budget, however little CPU the agent was given.
-        load = max(used / elapsed / self._budget, 2 + dropped / max(rows, 1) if dropped else 0)
+        load = max(used / elapsed / budget, 2 + dropped / max(rows, 1) if dropped else 0)
         wanted = self.sampling * min(load, rate / MIN_ROWS_PER_SECOND)
         # The margin keeps it from changing at every turn.
         if not 0.7 * self.sampling < wanted < 1.2 * self.sampling:

@@ -23,6 +23,7 @@ from floodline_common.errors import FloodlineError
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 RATE_PERIOD = 5.0
+_SURVEY_SHARE = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class _Counts:
 class LiveCapture:
     def __init__(self, settings: CaptureSettings, protected: NetworkSet | None = None) -> None:
         self._settings, self._protected = settings, protected
-        self._sampler = Sampler(settings.cpu_budget, settings.sampling)
+        self.sampler = Sampler(settings.cpu_budget, settings.sampling)
         self._forwarded = Forwarded()
         self._ring: Ring | None = None
         self._counts: dict[str, _Counts] = {}
@@ -47,6 +48,7 @@ class LiveCapture:
         # The N before the last change, and the times between which the kernel took the new one.
         self._change: tuple[int, float, float] | None = None
         self._ring_problem = ""
+        self._next_survey = 0.0
         self._capacities: dict[str, float] = {}
         self._own = NetworkSet()
         self.watched: list[Link] = []
@@ -103,13 +105,15 @@ class LiveCapture:
 
     def follow_links(self) -> bool:
         """Notice interfaces and addresses that came or went. True if there was any news."""
-        if not self._events.happened() and not self._ring_problem:
+        if time.monotonic() < self._next_survey or not (self._events.happened() or self._ring_problem):
             return False
-        before = self._problems()
+        before, cpu_before = self._problems(), time.thread_time()
         try:
             self._survey()
         except FloodlineError as error:
             self._ring_problem = str(error)
+        # A host with thousands of containers has news all the time, and takes long to survey.
+        self._next_survey = time.monotonic() + (time.thread_time() - cpu_before) / _SURVEY_SHARE
         for name, problem in self._problems().items():
             if problem != before.get(name):
                 log.log(logging.WARNING if problem else logging.INFO, "%s: %s", name, problem or "capturing")
@@ -128,7 +132,7 @@ class LiveCapture:
                 records_per_second=self._counts[name].packets_per_second,
                 # The ring is shared, so its losses are shown once.
                 dropped=0 if position else self._dropped,
-                sampling=self._sampler.sampling,
+                sampling=self.sampler.sampling,
                 sampling_origin="setting" if self._settings.sampling else "CPU budget",
                 skipped=self._counts[name].skipped,
                 problem=problem,
@@ -170,7 +174,7 @@ class LiveCapture:
                 link for link in watched if settings.interfaces and interfaces.looks_like_mirror_port(link, links)
             ]
             promiscuous = {None: mirrors, True: watched, False: []}[settings.promiscuous]
-            self._ring = Ring(watched, promiscuous, settings.ring_megabytes, self._sampler.sampling)
+            self._ring = Ring(watched, promiscuous, settings.ring_megabytes, self.sampler.sampling)
 
     def _close_ring(self) -> None:
         if self._ring:
@@ -179,7 +183,7 @@ class LiveCapture:
 
     def _scale(self, packets: Packets) -> None:
         """By the N in force at capture. Where that is in doubt the smaller is taken, which cannot fake a spike."""
-        new = self._sampler.sampling
+        new = self.sampler.sampling
         if self._change:
             old, began, ended = self._change
             packets.weight *= np.where(packets.time < (ended if old < new else began), np.float32(old), np.float32(new))
@@ -187,8 +191,8 @@ class LiveCapture:
             packets.weight *= new
 
     def _resample(self, ring: Ring, rows: int, dropped: int) -> None:
-        old = self._sampler.sampling
-        if (new := self._sampler.observe(rows, dropped, time.monotonic(), time.thread_time())) != old:
+        old = self.sampler.sampling
+        if (new := self.sampler.observe(rows, dropped, time.monotonic(), time.thread_time())) != old:
             began = time.time()
             ring.set_sampling(new)
             self._change = old, began, time.time()

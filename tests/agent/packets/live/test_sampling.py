@@ -21,6 +21,15 @@ def test_cost_has_a_ceiling_at_any_rate_and_sampling_ends_with_the_flood(rate):
     assert sampler.sampling == 1
 
 
+def test_a_convicted_flood_is_sampled_where_honest_traffic_would_not_be():
+    sampler = Sampler(0.1, None)
+    play(sampler, [300e3] * 5)
+    assert sampler.sampling == 1
+    sampler = Sampler(0.1, None)
+    sampler.flooded = True
+    assert play(sampler, [300e3] * 5)[-1] < 0.04
+
+
 def test_a_slow_machine_still_sees_enough_to_judge():
     sampler = Sampler(0.03, None)
     play(sampler, [1e6] * 10, seconds_per_row=50e-6)

@@ -151,11 +151,11 @@ def test_samples_are_scaled_by_the_rate_in_force_when_they_were_taken(stack, mon
 
     def change_after_more_packets(*_):
         send(network.client, SERVER[4], 4000)
-        capture._sampler.sampling = 8
+        capture.sampler.sampling = 8
         monkeypatch.undo()
         return 8
 
-    monkeypatch.setattr(capture._sampler, "observe", change_after_more_packets)
+    monkeypatch.setattr(capture.sampler, "observe", change_after_more_packets)
     assert not len(seen(capture))
     send(network.client, SERVER[4], 16000)
     weights = seen(capture).weight
