@@ -19,6 +19,7 @@ TOKENIZER_FILE = "tokenizer.json.gz"
 FEATURES = ("plain_wording_1",)
 _MOST_PIECES = 128
 _BATCH = 256
+_UNCLEAR_FROM = 0.15
 
 
 def word_pieces(tokenizer: Tokenizer, text: str) -> list[int]:
@@ -52,7 +53,9 @@ class ReportFilter:
         return scores
 
     def kinds(self, texts: Sequence[str]) -> list[Kind]:
-        return [
-            Kind.OTHER if not trouble else Kind.OUTAGE if outage else Kind.TROUBLE
-            for trouble, outage in (self.scores(texts) >= self.manifest.threshold).tolist()
-        ]
+        return [self._kind(trouble, outage) for trouble, outage in self.scores(texts).tolist()]
+
+    def _kind(self, trouble: float, outage: float) -> Kind:
+        if trouble >= self.manifest.threshold:
+            return Kind.OUTAGE if outage >= self.manifest.threshold else Kind.TROUBLE
+        return Kind.UNCLEAR if trouble >= _UNCLEAR_FROM else Kind.OTHER

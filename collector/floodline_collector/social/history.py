@@ -20,11 +20,16 @@ _NOT_CONTENT = re.compile(r"^rt\b|https?://\S*|pic\.twitter\.com/\S*|@[\w.-]+")
 
 
 class Kind(IntEnum):
+    # "Same here", "any update?": neither a report nor a sign that people have something else to talk about.
+    UNCLEAR = -1
     OTHER = 0
     # Something does not work for the author.
     TROUBLE = 1
     # The author says, or asks whether, the service is down. That is trouble too, and much rarer on an ordinary day.
     OUTAGE = 2
+
+
+_LEVELS = (Kind.OTHER, Kind.TROUBLE, Kind.OUTAGE)
 
 
 class Series:
@@ -64,7 +69,7 @@ class Series:
 class History:
     def __init__(self) -> None:
         self.everything = Series()
-        self.voices = {kind: Series() for kind in Kind}
+        self.voices = {kind: Series() for kind in _LEVELS}
         self.sample = Series()
         self._counted: deque[tuple[float, list[Hashable]]] = deque()
         self._last_counted: dict[Hashable, list[float]] = {}
@@ -79,7 +84,7 @@ class History:
         if (post.repost or len(words) >= _COPY_WORDS) and self._is_counted(text, post.time):
             return
         marks: list[Hashable] = [text]
-        for level in (Kind.OTHER, Kind.TROUBLE, Kind.OUTAGE)[: kind + 1]:
+        for level in _LEVELS[: kind + 1]:
             if post.author and self._is_counted((post.author, level), post.time):
                 continue
             marks.append((post.author, level))

@@ -12,7 +12,7 @@ _REWRITES = [
         (r"(?:https?://|www\.|pic\.twitter\.com/)\S*|^rt\b", " "),
         (r"(?<!\w)\.?@[\w.@-]*", " "),
         (r"#\w+?(down|outage|offline)\b(?<!lockdown)(?<!countdown)(?<!showdown)(?<!touchdown)", r" \1 "),
-        (r"[’`´]", "'"),
+        (r"[’`]", "'"),
         (r"\bcan ?no?'?t\b|\bcan'?t\b", "can not"),
         (r"\bwon'?t\b", "will not"),
         (r"\b(is|are|was|were|do|does|did|has|have|could|would|ai)n'?t\b", r"\1 not"),

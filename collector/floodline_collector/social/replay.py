@@ -7,7 +7,7 @@ from floodline_collector.services import Service
 from floodline_collector.social.filter import ReportFilter
 from floodline_collector.social.post import Post, in_order
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.social.signal import PublicSignal, without_overlap
 from floodline_collector.social.witness import Classifier, PublicWitness
 from floodline_common.inputs import Progress, no_progress
 from floodline_common.times import DAY, MINUTE
@@ -21,13 +21,8 @@ def replay(
     classifier: Classifier | None = None,
 ) -> Iterator[PublicSignal]:
     """The signals from the first post to the last, in order. None overlaps the next, and empty time has none."""
-    previous = None
-    for signal in _signals(in_order(posts), service, settings, progress, classifier or ReportFilter(settings.models)):
-        if previous:
-            yield previous.model_copy(update={"until": min(previous.until, signal.time)})
-        previous = signal
-    if previous:
-        yield previous
+    classifier = classifier or ReportFilter(settings.models)
+    return without_overlap(_signals(in_order(posts), service, settings, progress, classifier))
 
 
 def _signals(

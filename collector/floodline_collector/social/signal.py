@@ -1,5 +1,9 @@
 """What the public witness says."""
 
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
 from pydantic import BaseModel
 
 
@@ -20,7 +24,7 @@ class PublicSignal(BaseModel, frozen=True):
     time: float
     until: float
     posts: int
-    # Distinct authors who report trouble, and how many usually do at this time.
+    # In the last hour, as `posts` is: distinct authors who report trouble, and how many usually do at this time.
     reporters: int
     usual_reporters: float
     # More people report trouble than chance explains.
@@ -34,3 +38,11 @@ class PublicSignal(BaseModel, frozen=True):
     examples: tuple[QuotedPost, ...] = ()
     # Why the signal is being cautious, such as too little history; empty otherwise.
     caution: str = ""
+
+
+def without_overlap(signals: Iterable[PublicSignal], end: float = math.inf) -> Iterator[PublicSignal]:
+    """Signals in order, each cut off where the next begins, and all of them at `end`."""
+    for signal, following in pairwise(chain(signals, [None])):
+        if signal and signal.time < end:
+            until = min(signal.until, following.time if following else end, end)
+            yield signal if until == signal.until else signal.model_copy(update={"until": until})

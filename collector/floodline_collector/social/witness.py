@@ -52,18 +52,26 @@ class _State:
     # From the first report to the last alarm, oldest first.
     outages: tuple[tuple[float, float], ...] = ()
     view: TopicView = _NO_VIEW
+    signal: PublicSignal | None = None
 
 
 class PublicWitness:
-    def __init__(self, service: Service, settings: SocialSettings, classifier: Classifier) -> None:
+    def __init__(
+        self, service: Service, settings: SocialSettings, classifier: Classifier, first_post: float = math.inf
+    ) -> None:
         self._service, self._settings, self._classifier = service, settings, classifier
         self._history = History()
         self._topics = TopicWatch(self._history, own_words([service.name, *service.keywords, *service.accounts]))
         self._states = [_State()]
         self._baseline: tuple[object, Baseline] | None = None
-        self._first_post = math.inf
+        self._first_post = first_post
         # Every minute up to this one has been judged.
         self.judged = -math.inf
+
+    @property
+    def signal(self) -> PublicSignal | None:
+        """The latest signal, which may have run out."""
+        return self._states[-1].signal
 
     def feed(self, posts: Iterable[Post]) -> None:
         """Take posts that are newer than all before them, and no older than `judged`."""
@@ -77,7 +85,8 @@ class PublicWitness:
         """Forget the posts from `minute` on and the verdicts after it, so that late posts can be fed in their place."""
         self._history.drop_from(minute)
         del self._states[max(1, bisect_right(self._states, minute, key=lambda state: state.time)) :]
-        self._baseline = None
+        if minute < self.judged - HOUR:
+            self._baseline = None
         self.judged = min(self.judged, minute)
 
     def advance(self, now: float, *, listening_since: float = math.inf, topics: bool = True) -> Iterator[PublicSignal]:
@@ -87,7 +96,7 @@ class PublicWitness:
         """
         while (minute := self._next_minute(listening_since)) <= now:
             state, signal = self._judge(self._states[-1], minute, topics)
-            self._states.append(state)
+            self._states.append(replace(state, signal=signal))
             self.judged = minute
             yield signal
         self.judged = max(self.judged, now // MINUTE * MINUTE)

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 _LINK_OR_HANDLE = re.compile(r"(?:https?://|www\.|pic\.twitter\.com/)\S*|@[\w.@-]*")
+_HANDLE = re.compile(r"@(\w+)")
 _WORD = re.compile(r"[^\W\d_][^\W_]{1,29}")
 # The usual English list drops these, and they are what an outage is about.
 _MEANINGFUL = frozenset({"down", "off", "back", "call", "bill", "system", "cant", "cannot", "computer", "again"})
@@ -35,3 +37,15 @@ def topic_words(text: str, own: frozenset[str]) -> list[str]:
     stop_words = _stop_words()
     words = _WORD.findall(re.sub("n['’]t", "nt", plain))
     return [word for word in words if word not in stop_words and word not in own]
+
+
+def likely_names(texts: Sequence[str]) -> frozenset[str]:
+    """Where the service's names are not given: the start of a handle that many posts address, or a word in most."""
+    posts_with = Counter(word for text in texts for word in set(topic_words(text, frozenset())))
+    handles = Counter(handle for text in texts for handle in set(_HANDLE.findall(text.casefold())))
+    addressed = tuple(handle for handle, count in handles.items() if count >= len(texts) / 5)
+    return frozenset(
+        word
+        for word, count in posts_with.items()
+        if count > 0.6 * len(texts) >= 12 or any(handle.startswith(word) for handle in addressed)
+    )

@@ -6,12 +6,12 @@ import secrets
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from floodline_collector.social.post import Post
 from floodline_collector.social.settings import DEFAULT_KEEP
 from floodline_collector.store.database import Database, Table
+from floodline_common.inputs import Progress, no_progress
 
 TABLES: tuple[Table, ...] = (
     # Two exports may both number their rows from 1, so the id alone is no key.
@@ -28,7 +28,7 @@ TABLES: tuple[Table, ...] = (
             "expires": float,
         },
         key=("service", "posted", "id"),
-        indexes=(("id",), ("expires",)),
+        indexes=(("id",), ("author",), ("expires",)),
     ),
     Table(
         "post_changes",
@@ -39,13 +39,17 @@ TABLES: tuple[Table, ...] = (
     Table("author_keys", {"id": int, "secret": str}, key=("id",)),
     Table(
         "feeds",
-        {"feed": str, "service": str, "alive_until": float, "heard": float, "problem": str},
+        {"feed": str, "service": str, "alive_since": float, "alive_until": float, "heard": float, "problem": str},
         ("feed", "service"),
     ),
     Table("feed_positions", {"name": str, "state": str}, key=("name",)),
 )
 
 _BATCH = 500
+_UNHEARD_FEED = (
+    "INSERT INTO feeds (feed, service, alive_since, alive_until, heard, problem) VALUES (?, ?, 0, 0, 0, ?)"
+    " ON CONFLICT (feed, service)"
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class FeedHealth:
     service: str
     # When the feed last answered, with posts or without; None if it never has.
     last_heard: float | None
-    # From this time on, the feed's silence means "no data".
+    # The feed's latest unbroken run. Outside it, its silence means "no data".
+    alive_since: float
     alive_until: float
     # Why the last attempt failed; empty if it worked.
     problem: str
@@ -76,20 +81,24 @@ class Posts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, service: str, posts: Iterable[Post], keep: float = DEFAULT_KEEP) -> int:
+    def add(
+        self, service: str, posts: Sequence[Post], keep: float = DEFAULT_KEEP, progress: Progress = no_progress
+    ) -> int:
         """Store the posts that are new, for `keep` seconds from now, and return how many they were."""
-        remaining, added, expires = iter(posts), 0, time.time() + keep
-        while batch := list(islice(remaining, _BATCH)):
+        added, expires = 0, time.time() + keep
+        for start in range(0, len(posts), _BATCH):
+            batch = posts[start : start + _BATCH]
             with self._database.transaction():
                 key = self._author_key()
                 times = [post.time for post in batch if self._insert(service, post, key, expires)]
                 if times:
                     self.note_change(service, min(times), max(times))
             added += len(times)
+            progress((start + len(batch)) / len(posts))
         return added
 
     def _insert(self, service: str, post: Post, key: bytes, expires: float) -> int:
-        author = post.author and hmac.digest(key, post.author.encode(), "sha256")[:12].hex()
+        author = post.author and _hashed(post.author, key)
         return self._database.execute(
             "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -117,14 +126,23 @@ class Posts:
         first: float | None = rows[0][0]
         return first
 
-    def delete(self, ids: Sequence[str]) -> list[tuple[str, float, str]]:
-        """Remove posts that their authors took back. Returns the service, time and id of each."""
+    def last_time(self, service: str, end: float) -> float | None:
+        """The time of the newest post before `end`."""
+        rows = self._database.query("SELECT max(posted) FROM posts WHERE service = ? AND posted < ?", (service, end))
+        last: float | None = rows[0][0]
+        return last
+
+    def delete(self, ids: Sequence[str], authors: Sequence[str] = ()) -> list[tuple[str, float, str]]:
+        """Remove posts that were taken back, and all by authors who have left. Returns each one's service, time and id."""
+        hashed = [_hashed(author, self._author_key()) for author in authors]
         gone: list[tuple[str, float, str]] = []
-        for start in range(0, len(ids), _BATCH):
-            batch = ids[start : start + _BATCH]
-            gone += self._database.query(
-                f"DELETE FROM posts WHERE id IN ({', '.join('?' * len(batch))}) RETURNING service, posted, id", batch
-            )
+        for column, values in (("id", ids), ("author", hashed)):
+            for start in range(0, len(values), _BATCH):
+                batch = values[start : start + _BATCH]
+                marks = ", ".join("?" * len(batch))
+                gone += self._database.query(
+                    f"DELETE FROM posts WHERE {column} IN ({marks}) RETURNING service, posted, id", batch
+                )
         return gone
 
     def expire(self, now: float) -> None:
@@ -146,31 +164,27 @@ class Posts:
 
     def feed_heard(self, feed: str, service: str, now: float, alive_until: float) -> None:
         self._database.execute(
-            "INSERT INTO feeds (feed, service, alive_until, heard, problem) VALUES (?, ?, ?, ?, '')"
-            " ON CONFLICT (feed, service)"
-            " DO UPDATE SET alive_until = excluded.alive_until, heard = excluded.heard, problem = ''",
-            (feed, service, alive_until, now),
+            "INSERT INTO feeds (feed, service, alive_since, alive_until, heard, problem) VALUES (?, ?, ?, ?, ?, '')"
+            " ON CONFLICT (feed, service) DO UPDATE"
+            " SET alive_since = CASE WHEN feeds.alive_until < excluded.heard THEN excluded.heard"
+            " ELSE feeds.alive_since END, alive_until = excluded.alive_until, heard = excluded.heard, problem = ''",
+            (feed, service, now, alive_until, now),
         )
 
     def feed_failed(self, feed: str, service: str, problem: str) -> None:
-        self._database.execute(
-            "INSERT INTO feeds (feed, service, alive_until, heard, problem) VALUES (?, ?, 0, 0, ?)"
-            " ON CONFLICT (feed, service) DO UPDATE SET problem = excluded.problem",
-            (feed, service, problem),
-        )
+        self._database.execute(f"{_UNHEARD_FEED} DO UPDATE SET problem = excluded.problem", (feed, service, problem))
 
-    def keep_feeds(self, wanted: Iterable[tuple[str, str]]) -> None:
-        """Forget the health of every (feed, service) that is no longer configured."""
+    def set_feeds(self, configured: Sequence[tuple[str, str]]) -> None:
+        """Show the health of these (feed, service) pairs, and of no others."""
         known = {(health.feed, health.service) for health in self.feed_health()}
-        self._database.execute_many("DELETE FROM feeds WHERE feed = ? AND service = ?", known.difference(wanted))
+        self._database.execute_many("DELETE FROM feeds WHERE feed = ? AND service = ?", known.difference(configured))
+        self._database.execute_many(f"{_UNHEARD_FEED} DO NOTHING", [(*pair, "") for pair in configured])
 
     def feed_health(self) -> list[FeedHealth]:
         rows = self._database.query(
-            "SELECT feed, service, heard, alive_until, problem FROM feeds ORDER BY feed, service"
+            "SELECT feed, service, heard, alive_since, alive_until, problem FROM feeds ORDER BY feed, service"
         )
-        return [
-            FeedHealth(feed, service, heard or None, until, problem) for feed, service, heard, until, problem in rows
-        ]
+        return [FeedHealth(feed, service, heard or None, *rest) for feed, service, heard, *rest in rows]
 
     def position(self, name: str) -> dict[str, Any]:
         """What a feed saved in order to resume; empty at first."""
@@ -183,3 +197,7 @@ class Posts:
             " ON CONFLICT (name) DO UPDATE SET state = excluded.state",
             (name, json.dumps(state)),
         )
+
+
+def _hashed(author: str, key: bytes) -> str:
+    return hmac.digest(key, author.encode(errors="replace"), "sha256")[:12].hex()

@@ -12,7 +12,16 @@ from floodline_common.times import DAY, HOUR
 def expire(store: Store, settings: RetentionSettings, now: float) -> None:
     # Evidence goes a whole day at a time, which on PostgreSQL drops a partition and deletes no row.
     store.reports.expire(*((now - kept) // DAY * DAY for kept in (settings.quiet, settings.notable)))
-    for area in (store.access, store.agents, store.alerts, store.bans, store.forecasts, store.posts, store.timeline):
+    for area in (
+        store.access,
+        store.agents,
+        store.alerts,
+        store.bans,
+        store.forecasts,
+        store.posts,
+        store.signals,
+        store.timeline,
+    ):
         area.expire(now)
     store.database.compact()
 

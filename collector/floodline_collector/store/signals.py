@@ -1,9 +1,11 @@
 """Public signals. A service's signals never overlap: each ends, at the latest, where the next begins."""
 
 import json
+import time
 from collections.abc import Iterable
 
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.social.settings import DEFAULT_KEEP
+from floodline_collector.social.signal import PublicSignal, without_overlap
 from floodline_collector.store.database import Database, Table
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import DAY, HOUR
@@ -11,8 +13,9 @@ from floodline_common.times import DAY, HOUR
 TABLES: tuple[Table, ...] = (
     Table(
         "signals",
-        {"service": str, "judged": float, "holds_until": float, "alarm": int, "body": str},
+        {"service": str, "judged": float, "holds_until": float, "body": str, "expires": float},
         key=("service", "judged"),
+        indexes=(("expires",),),
     ),
 )
 
@@ -25,25 +28,19 @@ class Signals:
         self._database = database
         self._timeline = Timeline(database)
 
-    def add(self, service: str, signals: Iterable[PublicSignal]) -> None:
+    def add(self, service: str, signals: Iterable[PublicSignal], keep: float = DEFAULT_KEEP) -> None:
         """Store signals in place of any from the first of them to the last."""
         ordered = sorted(signals, key=lambda signal: signal.time)
         if ordered:
-            self.replace(service, ordered[0].time, ordered[-1].until, ordered)
+            self.replace(service, ordered[0].time, ordered[-1].until, ordered, keep)
 
-    def replace(self, service: str, start: float, end: float, signals: list[PublicSignal]) -> None:
-        """Make `signals`, which are in order, the only ones from `start` to `end`."""
-        ends = [*(signal.time for signal in signals), end][1:]
-        rows = [
-            (
-                service,
-                signal.time,
-                min(signal.until, limit),
-                int(signal.alarm),
-                signal.model_dump_json(exclude={"until"}),
-            )
-            for signal, limit in zip(signals, ends, strict=True)
-        ]
+    def replace(self, service: str, start: float, end: float, signals: list[PublicSignal], keep: float) -> None:
+        """Make `signals`, which are in order, the only ones from `start` to `end`.
+
+        They quote posts, and so are kept only as long: `keep` seconds from now.
+        """
+        expires = time.time() + keep
+        rows = [(service, one.time, one.until, _body(one), expires) for one in without_overlap(signals, end)]
         with self._database.transaction():
             changed = self._database.execute(
                 "DELETE FROM signals WHERE service = ? AND judged >= ? AND judged < ?", (service, start, end)
@@ -54,7 +51,7 @@ class Signals:
                 (start, service, start - _LONGEST, start, start),
             )
             self._database.execute_many(
-                "INSERT INTO signals (service, judged, holds_until, alarm, body) VALUES (?, ?, ?, ?, ?)", rows
+                "INSERT INTO signals (service, judged, holds_until, body, expires) VALUES (?, ?, ?, ?, ?)", rows
             )
             if changed or rows:
                 self._timeline.mark_stale([(start, end)])
@@ -67,6 +64,9 @@ class Signals:
             (service, start - _LONGEST, end, start),
         )
         return [PublicSignal.model_validate(json.loads(body) | {"until": until}) for body, until in rows]
+
+    def expire(self, now: float) -> None:
+        self._database.execute("DELETE FROM signals WHERE expires <= ?", (now,))
 
     def last_time(self, service: str) -> float | None:
         last: float | None = self._database.query("SELECT max(judged) FROM signals WHERE service = ?", (service,))[0][0]
@@ -81,8 +81,12 @@ class Signals:
                     self._database.execute(
                         "UPDATE signals SET body = ? WHERE service = ? AND judged = ?",
                         (
-                            signal.model_copy(update={"examples": kept}).model_dump_json(exclude={"until"}),
+                            _body(signal.model_copy(update={"examples": kept})),
                             service,
                             signal.time,
                         ),
                     )
+
+
+def _body(signal: PublicSignal) -> str:
+    return signal.model_dump_json(exclude={"until"})

@@ -1,18 +1,18 @@
 """Example posts in many languages, written and labelled by a language model.
 
-A file in catalogue/ has sections. `[outage]`, `[trouble]` and `[other]` hold one pattern a line. `[<slot>]` lists what
-may stand for `<slot>`, where a blank line is a choice too. `{a|b}` is either. The slots `<before>` and `<after>` are
-put around posts of every kind, so that anger and politeness say nothing about the kind.
+A file in catalogue/ has sections. `[outage]`, `[trouble]`, `[unclear]` and `[other]` hold one pattern a line.
+`[<slot>]` lists what may stand for `<slot>`, where a blank line is a choice too. `{a|b}` is either. The slots `<before>`
+and `<after>` are put around all posts, so that anger and politeness say nothing about the kind.
 """
 
 import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from floodline_collector.social.history import Kind
+from floodline_collector.social.labelled import Example
 
 _FOLDER = Path(__file__).parent / "catalogue"
 _CHOICE = re.compile(r"\{([^{}]*)\}")
@@ -23,16 +23,6 @@ _PER_PATTERN = 50
 _PER_FOREIGN_PATTERN = 70
 
 Sections = dict[str, list[str]]
-
-
-@dataclass(frozen=True)
-class Example:
-    text: str
-    kind: Kind
-    # The service that a real post is about, or the language of one from the catalogue.
-    source: str
-    # False where the label is a plain yes or no.
-    graded: bool = True
 
 
 def catalogue(seed: int = 0) -> list[Example]:
@@ -54,7 +44,7 @@ def _examples(language: str, sections: Sections, chance: random.Random) -> Itera
             for _ in range(_PER_PATTERN if language == _ENGLISH else _PER_FOREIGN_PATTERN):
                 parts = [pattern]
                 # People rarely write one clean sentence: a report among other talk is still a report.
-                while chance.random() < 0.25:
+                while kind != Kind.UNCLEAR and chance.random() < 0.25:
                     parts.insert(chance.randint(0, len(parts)), chance.choice(sections["other"]))
                 text = chance.choice([". ", ", ", " ", "! "]).join(parts)
                 text = "<before> " * (chance.random() < 0.5) + text + chance.choice(["", "", " <after>", ". <after>"])

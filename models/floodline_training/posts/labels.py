@@ -1,7 +1,7 @@
-"""Labelled posts: the public streams with this project's labels, and an admin's own file.
+"""The public streams, and this project's labels for them.
 
-labels/ holds ids alone. `outage`, `trouble` and `other` were labelled by a language model, which left out what it found
-unclear. `background` was not read: it is a random draw from the posts that hold none of the usual words for trouble.
+labels/ holds ids alone. `outage`, `trouble`, `unclear` and `other` were labelled by a language model.
+`background` was not read: it is a random draw from the posts that hold none of the usual words for trouble.
 """
 
 import csv
@@ -10,16 +10,11 @@ from pathlib import Path
 
 from floodline_collector.social.files import read_posts
 from floodline_collector.social.history import Kind
+from floodline_collector.social.labelled import Example
 from floodline_collector.social.post import Post
-from floodline_collector.social.records import TEXT_FIELDS, field_name, is_yes, to_record
-from floodline_collector.social.rows import read_rows
-from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
-from floodline_training.posts.catalogue import Example
 
 _FOLDER = Path(__file__).parent / "labels"
-_LABEL_FIELDS = ("label", "report", "kind", "class")
-_NO = frozenset({"other", "false", "0", "0.0", "no", "n", "f"})
 
 LABELLED_STREAMS = tuple(sorted(path.stem for path in _FOLDER.glob("*.json")))
 
@@ -41,34 +36,3 @@ def stream_labels(stream: str, *, background: bool = False) -> dict[str, Kind]:
 def public_examples(data: Path, stream: str, *, background: bool = True) -> list[Example]:
     labels = stream_labels(stream, background=background)
     return [Example(post.text, labels[post.id], stream) for post in read_stream(data, stream) if post.id in labels]
-
-
-def own_examples(tally: InputTally) -> list[Example]:
-    """JSON Lines or CSV with `text` and `label`: outage, trouble or other, or else yes or no for a report."""
-    examples = []
-    for row in read_rows(tally, (TEXT_FIELDS, _LABEL_FIELDS), "text and label"):
-        tally.records += 1
-        if row is None or not (text := to_record(row).text):
-            tally.skipped["no text"] += 1
-            continue
-        fields = {field_name(name): value for name, value in row.items() if value is not None}
-        label = next((str(fields[name]).strip().lower() for name in _LABEL_FIELDS if name in fields), "")
-        if label:
-            examples.append(Example(text, _kind(label, tally), str(tally.path), graded=label in ("outage", "trouble")))
-        else:
-            tally.skipped["no label"] += 1
-    if not examples:
-        raise FloodlineError(f"{tally.path}: no row has both text and label")
-    return examples
-
-
-def _kind(label: str, tally: InputTally) -> Kind:
-    if label == "outage":
-        return Kind.OUTAGE
-    if label in ("trouble", "report") or is_yes(label):
-        return Kind.TROUBLE
-    if label in _NO:
-        return Kind.OTHER
-    raise FloodlineError(
-        f"{tally.path}: row {tally.records} has the label {label[:40]!r}; use outage, trouble or other, or yes or no"
-    )

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from floodline_collector.social.filter import word_pieces
 from floodline_collector.social.history import Kind
+from floodline_collector.social.labelled import Example
 from floodline_common.inputs import Progress, no_progress
-from floodline_training.posts.catalogue import Example
 from floodline_training.posts.embeddings import Embeddings
 
 WIDTH = 64
@@ -19,6 +19,7 @@ _PADDING = -1
 # The vectors stay fixed and are blurred in training, so that a synonym or a translation never seen still scores.
 _BLUR = 0.5
 _PIECE_DROPOUT = 0.04
+_TARGETS = {Kind.OTHER: (0.01, 0.01), Kind.UNCLEAR: (0.35, 0.1), Kind.TROUBLE: (0.99, 0.01), Kind.OUTAGE: (0.99, 0.99)}
 
 
 class Network(nn.Module):
@@ -60,9 +61,7 @@ def fit(
     chance = np.random.default_rng(0)
     pieces = [word_pieces(network.tokenizer, example.text) for example in examples]
     lengths = np.array([len(post) for post in pieces])
-    targets = torch.tensor(
-        [[example.kind >= Kind.TROUBLE, example.kind == Kind.OUTAGE] for example in examples]
-    ).float()
+    targets = torch.tensor([_TARGETS[example.kind] for example in examples])
     # A plain yes does not say whether the post tells of an outage in so many words.
     known = torch.tensor([[True, example.graded or example.kind == Kind.OTHER] for example in examples]).float()
     batches = len(examples) // _BATCH + 1
@@ -75,7 +74,7 @@ def fit(
         for step, group in enumerate(chance.permutation(batches), 1):
             rows = groups[group].tolist()
             logits = network(_padded([pieces[row] for row in rows]))
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows] * 0.98 + 0.01, known[rows])
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows], known[rows])
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()

@@ -4,8 +4,9 @@ import random
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from floodline_collector.social.labelled import Example
 from floodline_common.inputs import Progress, no_progress
-from floodline_training.posts.catalogue import Example, catalogue
+from floodline_training.posts.catalogue import catalogue
 from floodline_training.posts.embeddings import Embeddings
 from floodline_training.posts.export import shipped_network
 from floodline_training.posts.labels import LABELLED_STREAMS, public_examples

@@ -1,0 +1,1 @@
+"""Live sources of posts. None connects unless it is configured."""

@@ -1,0 +1,115 @@
+"""What the feeds that poll over HTTP share: tokens, rate limits, and the loop."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+import httpx
+
+from floodline_collector.services import Service
+from floodline_collector.social.dates import parse_stamp
+from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
+from floodline_common.times import HOUR, MINUTE
+
+_MAX_REPLY = 8_000_000
+_TIMEOUT = 30
+_LONGEST_PAUSE = 15 * MINUTE
+_CAUSES = {401: "the token is missing or was refused", 402: "the account has no credit", 403: "access was refused"}
+
+
+class Api:
+    """Asks one server for JSON, and never while that server has said to wait. Redirects are not followed."""
+
+    def __init__(self, client: httpx.AsyncClient, url: str, token_file: Path | None) -> None:
+        self._client, self._url, self._token_file = client, url.rstrip("/"), token_file
+        self._not_before = 0.0
+
+    async def get(self, path: str, parameters: Mapping[str, str | int]) -> object:
+        if time.time() < self._not_before:
+            raise FeedProblem("the server's rate limit is used up", self._not_before)
+        body = bytearray()
+        try:
+            async with (
+                asyncio.timeout(_TIMEOUT),
+                self._client.stream("GET", self._url + path, params=parameters, headers=self._headers()) as reply,
+            ):
+                async for chunk in reply.aiter_bytes():
+                    body += chunk
+                    if len(body) > _MAX_REPLY:
+                        raise FeedProblem(f"a reply is larger than {_MAX_REPLY:,} bytes")
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+            raise FeedProblem(f"{self._url} does not answer ({type(error).__name__})") from None
+        self._not_before = _not_before(reply)
+        if reply.status_code == 429:
+            if b"usage-capped" in body:
+                raise FeedProblem("the account's usage cap is reached", time.time() + HOUR)
+            raise FeedProblem("the server's rate limit is used up", self._not_before)
+        if reply.status_code != 200:
+            raise FeedProblem(f"{_CAUSES.get(reply.status_code, 'the request failed')} (HTTP {reply.status_code})")
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            raise FeedProblem("a reply is not JSON") from None
+
+    def _headers(self) -> dict[str, str]:
+        """The token is read each time, so that it can be replaced without a restart."""
+        if self._token_file is None:
+            return {}
+        try:
+            token = self._token_file.read_text(encoding="utf-8-sig", errors="replace").strip().removeprefix("Bearer ")
+        except OSError as error:
+            raise FeedProblem(f"{self._token_file}: {error.strerror}") from None
+        if not re.fullmatch(r"[!-~]{1,4096}", token):
+            raise FeedProblem(f"{self._token_file}: should hold the token and nothing else")
+        return {"Authorization": f"Bearer {token}"}
+
+
+def _not_before(reply: httpx.Response) -> float:
+    """X gives the reset in seconds since the epoch, and Mastodon as an ISO 8601 time."""
+    headers, now = reply.headers, time.time()
+    remaining = headers.get("x-rate-limit-remaining") or headers.get("x-ratelimit-remaining")
+    if reply.status_code != 429 and remaining != "0":
+        return 0
+    if re.fullmatch(r"[0-9]{1,9}", wait := headers.get("retry-after", "")):
+        return now + min(int(wait), HOUR)
+    reset = parse_stamp(headers.get("x-rate-limit-reset") or headers.get("x-ratelimit-reset") or "")
+    return min(reset or now + MINUTE, now + HOUR)
+
+
+async def keep_polling(
+    inbox: Inbox,
+    services: Sequence[Service],
+    url: str,
+    token_file: Path | None,
+    interval: float,
+    poll: Callable[[Api, Service], Awaitable[None]],
+) -> None:
+    """Poll for each service in turn. While all of them fail, the pause doubles."""
+    order, pause = list(services), interval
+    async with httpx.AsyncClient(timeout=_TIMEOUT, headers={"User-Agent": "floodline"}) as client:
+        api = Api(client, url, token_file)
+        while True:
+            retries = []
+            for service in order:
+                try:
+                    await poll(api, service)
+                    await asyncio.to_thread(inbox.heard, [service], interval)
+                except FeedProblem as problem:
+                    retries.append(problem.retry_at)
+                    await asyncio.to_thread(inbox.failed, [service], str(problem))
+            # No service is always the last to get what is left of a rate limit or a budget.
+            order = order[1:] + order[:1]
+            if len(retries) < len(order):
+                pause = interval
+            elif min(retries):
+                pause = max(interval, min(retries) - time.time())
+            else:
+                pause = max(interval, min(2 * pause, _LONGEST_PAUSE))
+            await asyncio.sleep(pause)
+
+
+def id_order(post_id: str) -> tuple[int, str]:
+    return len(post_id), post_id

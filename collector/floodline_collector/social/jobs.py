@@ -1,0 +1,57 @@
+"""The public witness's background work in a running collector."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import cache, partial
+
+from floodline_collector.jobs import Job
+from floodline_collector.services import Service
+from floodline_collector.social.feeds.bluesky import BlueskyFeed
+from floodline_collector.social.feeds.inbox import Inbox
+from floodline_collector.social.feeds.mastodon import MastodonFeed
+from floodline_collector.social.feeds.x import XFeed
+from floodline_collector.social.filter import ReportFilter
+from floodline_collector.social.follower import Follower
+from floodline_collector.social.settings import SocialSettings
+from floodline_collector.store import Store
+
+log = logging.getLogger(__name__)
+
+_STEP = 1.0
+
+
+def social_jobs(store: Store, settings: SocialSettings, services: Sequence[Service]) -> list[Job]:
+    """One job for each feed that is configured, and one that turns stored posts into signals."""
+    followed = [service for service in services if any(keyword.strip() for keyword in service.keywords)]
+    feeds: dict[str, BlueskyFeed | MastodonFeed | XFeed] = {}
+    if settings.bluesky:
+        feeds["bluesky"] = BlueskyFeed(settings.bluesky, Inbox(store, "bluesky", settings.keep), followed)
+    if settings.mastodon:
+        feeds["mastodon"] = MastodonFeed(settings.mastodon, Inbox(store, "mastodon", settings.keep), followed)
+    if settings.x:
+        feeds["x"] = XFeed(settings.x, Inbox(store, "x", settings.keep), followed)
+    if feeds and not followed:
+        log.warning("no [[service]] has keywords, so no social feed is read")
+        feeds = {}
+    watched = [(feed, service.name) for feed in feeds for service in followed]
+    judging = Job("public signal", partial(_judge, store, settings, services, watched))
+    return [judging, *(Job(f"{name} feed", feed.run) for name, feed in feeds.items())]
+
+
+async def _judge(
+    store: Store, settings: SocialSettings, services: Sequence[Service], watched: list[tuple[str, str]]
+) -> None:
+    await asyncio.to_thread(store.posts.set_feeds, watched)
+    # A collector that has no posts never loads the filter.
+    classifier = cache(partial(ReportFilter, settings.models))
+    followers = [Follower(store, service, settings, classifier) for service in services]
+    try:
+        while True:
+            for follower in followers:
+                await asyncio.to_thread(follower.step, time.time())
+            await asyncio.sleep(_STEP)
+    finally:
+        for follower in followers:
+            follower.stopped = True

@@ -1,0 +1,70 @@
+"""The method of Zhang, Wilkinson, Ganesan and Oates for one day: topics, post scores, the tree and SeverityLevel."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from floodline_collector.social.phrasing import plain_wording
+from floodline_collector.social.post import Post
+from floodline_collector.social.signal import Topic
+from floodline_collector.social.topics import ALPHA, compare, fit_topics
+from floodline_collector.social.words import topic_words
+from floodline_common.inputs import Progress, no_progress
+from floodline_common.times import DAY
+
+_PASSES = 10
+# A large corpus converges in fewer passes: a model sees about this many posts in all, and each at least twice.
+_POSTS_SEEN = 30_000
+_LEAST_IN_LEAF = 4
+
+
+@dataclass(frozen=True)
+class Ranking:
+    # Both highest first.
+    topics: tuple[Topic, ...]
+    posts: list[tuple[Post, float]]
+
+
+def day_and_week(posts: Sequence[Post], midnight: float) -> tuple[list[Post], list[Post]]:
+    """The posts of the day that begins at `midnight`, and of the week before it, without the company's own."""
+    public = [post for post in posts if not post.by_company and midnight - 7 * DAY <= post.time < midnight + DAY]
+    return [post for post in public if post.time >= midnight], [post for post in public if post.time < midnight]
+
+
+def rank(
+    day: Sequence[Post],
+    week: Sequence[Post],
+    own: frozenset[str],
+    alpha: float = ALPHA,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Ranking:
+    models = []
+    for posts in (day, week):
+        documents = [topic_words(post.text, own) for post in posts]
+        passes = min(_PASSES, max(2, _POSTS_SEEN // max(1, len(posts))))
+        models.append(fit_topics(documents, passes=passes, alpha=alpha, seed=seed, mixtures=posts is day))
+        progress(len(models) / 2)
+    novelty = compare(*models)
+    return Ranking(novelty.topics, sorted(zip(day, novelty.scores.tolist(), strict=True), key=lambda pair: -pair[1]))
+
+
+def severity_level(reports: int, posts: int, followers: int | None = None, beta: float = 1.0) -> float:
+    return beta * reports / posts + ((1 - beta) * reports / followers if followers else 0)
+
+
+def fit_tree(texts: Sequence[str], reports: Sequence[bool]) -> Callable[[Sequence[str]], list[float]]:
+    """A CART tree on a bag of words. It gives the share of reports in each text's leaf; both answers must be shown."""
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.tree import DecisionTreeClassifier
+
+    tree = make_pipeline(
+        CountVectorizer(token_pattern=r"\S+", preprocessor=_bag),
+        DecisionTreeClassifier(min_samples_leaf=_LEAST_IN_LEAF, random_state=0),
+    ).fit(texts, reports)
+    return lambda new: [float(row[1]) for row in tree.predict_proba(new)]
+
+
+def _bag(text: str) -> str:
+    return " ".join(re.findall(r"\w+", plain_wording(text))) or "."
