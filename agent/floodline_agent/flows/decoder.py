@@ -32,6 +32,7 @@ from floodline_agent.packets.decode import decode_frames
 NETFLOW_MAGICS = (b"\0\x05", b"\0\x09", b"\0\x0a")
 SFLOW_MAGIC = b"\0\0\0\x05"
 _OLD_VERSIONS = (b"\0\x01", b"\0\x07", b"\0\x08", b"\0\0\0\x02", b"\0\0\0\x04")
+_JUMBO_FRAME = 9216
 _LONGEST_FRAME = 1 << 17
 
 
@@ -85,7 +86,8 @@ class FlowDecoder:
             times, lengths, rates = columns
             counts.packets += len(frames)
             counts.octets += int(lengths.sum())
-            lengths = np.minimum(lengths, _LONGEST_FRAME)
+            # Without a stated size, the IP header's own length is believed.
+            lengths = np.where(lengths, np.minimum(lengths, _LONGEST_FRAME), _JUMBO_FRAME)
             parts.append(decode_frames(frames, link_type, times, lengths, rates, counts.skipped))
 
         for link_type, own in samples.items():
@@ -103,7 +105,6 @@ class FlowDecoder:
                 continue
             sections = [section for each in group for section in each.sections]
             sizes = table.floats(Element.FRAME_SIZE, Element.OCTETS)
-            # Without a stated size, the IP header's own length is believed.
             link_type = RAW_IP if template.section == Element.IP_SECTION else ETHERNET
             decode_samples(sections, link_type, headers.received, sizes, rates)
         export.flows, export.samples = np.concatenate(flows), concatenate(parts)

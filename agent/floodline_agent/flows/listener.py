@@ -92,6 +92,10 @@ class FlowListener:
             sources.append(SourceHealth(kind="exporter", name="all", dropped=receiver.overflowed, skipped=skipped))
         return sources
 
+    def counts(self, exporter: str) -> Counts:
+        """All that an exporter has sent since the start."""
+        return self._statuses.get(exporter, _Status()).counts
+
     def close(self) -> None:
         self._receiver.close()
         if self._decoder.memory.changed:

@@ -34,6 +34,10 @@ def put_capped(table: OrderedDict[Key, Value], key: Key, value: Value, most: int
         table.popitem(last=False)
 
 
+def _cost(template: Template) -> int:
+    return 16 + len(template.fields)
+
+
 @dataclass
 class Domain:
     # Added to the exporter's clock, gives the receiver's.
@@ -108,7 +112,7 @@ class Memory:
         if known is None or not self._keep_first:
             put_capped(exporter.templates, key, template, MOST_TEMPLATES)
             if known is not template:
-                self._grew(len(template.fields))
+                self._grew(_cost(template))
 
     def learn_rate(self, exporter: Exporter, key: RateKey, rate: float) -> None:
         known = exporter.rates.get(key)
@@ -131,7 +135,7 @@ class Memory:
             return
         self._added = 0
         sizes = {
-            address: len(each.domains) + len(each.rates) + sum(len(t.fields) for t in each.templates.values())
+            address: len(each.domains) + len(each.rates) + sum(map(_cost, each.templates.values()))
             for address, each in self.exporters.items()
         }
         # The greediest go first, so that one faulty exporter cannot push out the others.

@@ -18,7 +18,6 @@ from floodline_agent.flows.spreading import Spreader, kept_start
 from floodline_agent.packets.columns import Packets, address_hash
 
 MOST_FLOWS = 400_000
-MOST_SAMPLES = 200_000
 ROWS_PER_ADVANCE = 500_000
 TOO_LATE = "flow that came too late"
 
@@ -26,6 +25,8 @@ _AGE_STEP = 0.5
 _WAITED_FOR = 0.99
 _HALF_LIFE = 60.0
 _SHORT_FLOW = 2.0
+# Long enough for the witness to judge the last rows.
+_LAST_WINDOW = 1.5
 _MOVED = np.dtype([("key", "u8"), ("end", "f8"), ("shift", "f8")])
 
 
@@ -91,7 +92,7 @@ class Playout:
     def advance(self, now: float) -> list[Packets]:
         delay = max((each.delay for each in self._lateness.values() if now - each.heard < self._max_delay), default=0)
         # While exporters are silent nothing is known, and what they send next may be about this very time.
-        until = max(min(now - delay, self._known_until + _AGE_STEP), now - self._max_delay)
+        until = max(min(now - delay, self._known_until + _LAST_WINDOW), now - self._max_delay)
         batches, rows = [], 0
         for batch in self._spreader.release(until):
             batches.append(batch)

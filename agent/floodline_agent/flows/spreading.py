@@ -1,7 +1,9 @@
 """Spreads each flow over its duration, so that an export is not a spike, and gives out rows in time order."""
 
+import heapq
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +55,8 @@ class Spreader:
         self._most_flows = most_flows
         self._plan = np.empty(0, _SCHEDULE)
         self._added: list[NDArray[np.void]] = []
-        self._samples: list[Packets] = []
+        self._samples: list[tuple[float, int, Packets]] = []
+        self._sample_rows = 0
         self._rng = np.random.default_rng(0)
         # Every row before this time has been given out.
         self.released = -math.inf
@@ -61,8 +64,13 @@ class Spreader:
     def add(self, flows: Flows, samples: Packets) -> None:
         if len(flows):
             self._added.append(_schedule(flows))
-        if len(samples):
-            self._samples.append(samples)
+        rows = np.argsort(samples.time, kind="stable")
+        # Samples pile up only behind another exporter's delay. The fuller the pile, the fewer join it.
+        one_in = 2 ** min(4 * self._sample_rows // self._most_flows, 20) if self._most_flows else 1
+        samples = samples.take(rows[self._rng.integers(one_in) :: one_in])
+        if one_in > 1:
+            samples.weight, samples.headers = samples.weight * np.float32(one_in), None
+        self._hold(samples)
 
     def release(self, until: float) -> Iterator[Packets]:
         """The rows before `until`, in bounded batches. The caller may stop early, and go on later."""
@@ -96,8 +104,7 @@ class Spreader:
         self._keep(priority > threshold)
 
     def _earliest(self) -> float:
-        firsts = [float(part.time.min()) for part in self._samples]
-        return min([float(self._plan["next"].min(initial=math.inf)), *firsts])
+        return float(self._plan["next"].min(initial=self._samples[0][0] if self._samples else math.inf))
 
     def _next_step(self, earliest: float, until: float) -> tuple[float, NDArray[np.intp], NDArray[np.intp]]:
         """A time up to which the rows are few enough, the flows with rows before it, and how many each has."""
@@ -128,13 +135,21 @@ class Spreader:
             self._keep(waiting)
         return rows
 
+    def _hold(self, samples: Packets) -> None:
+        if len(samples):
+            heapq.heappush(self._samples, (float(samples.time.min()), id(samples), samples))
+            self._sample_rows += len(samples)
+
     def _take_samples(self, end: float) -> Packets:
-        due, waiting = [], []
-        for part in self._samples:
-            early = part.time < end
-            if early.any():
-                due.append(part if early.all() else part.take(early))
-            if not early.all():
-                waiting.append(part.take(~early) if early.any() else part)
-        self._samples = waiting
+        due = []
+        while self._samples and self._samples[0][0] < end:
+            part = heapq.heappop(self._samples)[2]
+            self._sample_rows -= len(part)
+            if part.time[-1] >= end:
+                # Cut into ticks at once: each further cut of a cut would wrap its headers in one more call.
+                edges = [0, *np.flatnonzero(np.diff(np.floor((part.time - end) / SLICE).clip(-1))) + 1, len(part)]
+                for start, stop in pairwise(edges[1:]):
+                    self._hold(part.take(slice(start, stop)))
+                part = part.take(slice(edges[1]))
+            due.append(part)
         return concatenate(due)

@@ -1,0 +1,104 @@
+import socket
+import time
+from contextlib import closing
+
+import pytest
+
+from floodline_agent.flows import FlowListener, FlowSettings
+from floodline_agent.flows.listener import STATE_FILE
+from floodline_agent.flows.records import HEADER, NOT_STATED
+from floodline_common.errors import FloodlineError
+from floodline_common.settings import load_settings
+from support.flows import data, flow, ipfix, netflow5, template
+from support.waiting import wait_for
+
+
+def listening(folder, listen="127.0.0.1:0", exporters="127.0.0.1"):
+    return closing(FlowListener(FlowSettings(listen=listen, exporters=exporters), folder))
+
+
+def send(listener, *payloads, source="127.0.0.1"):
+    with socket.socket(type=socket.SOCK_DGRAM) as channel:
+        channel.bind((source, 0))
+        for payload in payloads:
+            channel.sendto(payload, ("127.0.0.1", listener.ports[0]))
+
+
+def health_when(listener, condition):
+    def polled():
+        listener.poll(time.time())
+        return any(map(condition, listener.health(time.time())))
+
+    wait_for(polled)
+    return next(filter(condition, listener.health(time.time())))
+
+
+def test_an_exporter_shows_with_its_rate_sampling_delay_and_losses(tmp_path):
+    with listening(tmp_path) as listener:
+        assert [source.problem for source in listener.health(time.time())] == ["nothing received yet"]
+        send(listener, netflow5(sampling=100), netflow5(sampling=100, sequence=4), b"\0\x05")
+        source = health_when(listener, lambda source: source.skipped)
+        assert (source.name, source.sampling, source.sampling_origin) == ("127.0.0.1", 100, HEADER)
+        assert (source.dropped, source.problem, source.delay) == (3, "", pytest.approx(3, abs=1.1))
+        assert source.records_per_second > 0
+        assert listener.health(time.time() + 600)[0].problem == "silent for 10 min"
+
+
+def test_rows_come_out_behind_the_watermark(tmp_path):
+    with listening(tmp_path) as listener:
+        send(listener, netflow5(sampling=100))
+        rows = []
+        wait_for(lambda: rows.extend(listener.poll(time.time() + 10)) or rows)
+        assert sum(batch.weight.sum() for batch in rows) == 1000
+        assert rows[-1].time[-1] < listener.watermark(time.time())
+
+
+def test_a_stranger_is_refused_and_named(tmp_path):
+    with listening(tmp_path) as listener:
+        send(listener, netflow5(), source="127.0.0.2")
+        source = health_when(listener, lambda source: source.dropped)
+        assert source.problem == "not listed in flows.exporters; the latest was 127.0.0.2"
+        assert not any(source.last_record for source in listener.health(time.time()))
+
+
+def test_templates_outlast_a_restart(tmp_path):
+    now = time.time()
+    flows = ipfix(data([flow(now - 2, now - 1)]), exported=now)
+    with listening(tmp_path) as listener:
+        send(listener, flows, ipfix(template()), b"")
+        assert health_when(listener, lambda source: len(source.skipped) == 2).problem == "waiting for a template"
+    with listening(tmp_path) as listener:
+        send(listener, flows)
+        source = health_when(listener, lambda source: source.last_record)
+        assert (source.sampling, source.sampling_origin) == (0, NOT_STATED)
+
+
+def test_a_damaged_state_file_does_not_stop_the_agent(tmp_path, caplog):
+    (tmp_path / STATE_FILE).write_text('{"version": 1, "exporters": {"a": ')
+    with listening(tmp_path):
+        assert f"{STATE_FILE}: unreadable" in caplog.text
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with listening(tmp_path) as first, pytest.raises(FloodlineError, match=r"cannot listen on 127\.0\.0\.1:\d+"):
+        listening(tmp_path, f"127.0.0.1:{first.ports[0]}")
+
+
+@pytest.mark.parametrize("listen", ["2055", '"2055"', '[":2055"]', '[" 0.0.0.0:2055 ", "[::]:6343"]'])
+def test_a_port_may_be_written_in_several_ways(tmp_path, listen):
+    (tmp_path / "flows.toml").write_text(f'listen = {listen}\nexporters = "192.0.2.1"')
+    assert load_settings(FlowSettings, tmp_path / "flows.toml").listen[0].strip().endswith("2055")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("listen = 2055", "listen needs exporters"),
+        ('listen = "::1"', "not a port"),
+        ("sampling_rate = 0", "sampling_rate"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, text, cause):
+    (tmp_path / "flows.toml").write_text(text)
+    with pytest.raises(FloodlineError, match=cause):
+        load_settings(FlowSettings, tmp_path / "flows.toml")

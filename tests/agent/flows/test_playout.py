@@ -1,0 +1,101 @@
+"""Live timing, on a clock that the test turns."""
+
+import numpy as np
+import pytest
+
+from floodline_agent.flows import FlowDecoder, FlowSettings
+from floodline_agent.flows.playout import TOO_LATE, Playout
+from floodline_agent.flows.spreading import Spreader
+from floodline_agent.packets.columns import Packets, concatenate
+from support.flows import NOW, ROUTER, TARGET, data, flow, ipfix, sflow, summary, template
+
+
+def decoded(now, payload, sender=ROUTER):
+    return FlowDecoder(FlowSettings()).decode([(now, sender, payload)])[0]
+
+
+def export_of(now, records):
+    return decoded(now, ipfix(template(), data(records), exported=now))
+
+
+def play(records_at, seconds):
+    """Packets to port 80 from port 4000 in each second, the second at which the first came out, and the playout."""
+    playout, rows, first = Playout(max_delay=600), [], None
+    for second in range(seconds):
+        now, before = NOW + second, playout.watermark
+        if records := records_at(second, now):
+            playout.add(export_of(now, records), now)
+        for batch in playout.advance(now):
+            assert before <= batch.time[0] <= batch.time[-1] < playout.watermark <= now
+            rows.append(batch.take(batch.src_port == 4000))
+            first = second if first is None and len(rows[-1]) else first
+    rows = concatenate(rows)
+    return np.bincount((rows.time - NOW).astype(int), rows.weight), first, playout
+
+
+def chatter(now):
+    """A flow that the inactive timeout of 15 s ended."""
+    return [flow(now - 15, now - 15, packets=1, port=9)]
+
+
+def test_short_flows_keep_their_times_and_the_delay_is_learnt():
+    def records(second, now):
+        return chatter(now) + [flow(now - 15, now - 15, packets=1)] * 50 * (40 <= second < 60)
+
+    rates, first, playout = play(records, 100)
+    assert rates.tolist() == [0] * 25 + [50] * 20
+    assert first <= 41
+    assert playout.delay(ROUTER) == pytest.approx(15, abs=1)
+
+
+def test_a_running_flow_shows_at_its_first_export_and_never_at_twice_its_rate():
+    parts = {100: (40, 100), 160: (100, 160), 185: (160, 170)}
+
+    def records(second, now):
+        start, end = parts.get(second, (0, 0))
+        return chatter(now) + [flow(NOW + start, NOW + end, packets=1000 * (end - start))] * (end > 0)
+
+    rates, first, _ = play(records, 260)
+    assert first <= 101
+    assert (rates.max(), rates.sum()) == pytest.approx((1000, 130_000))
+
+
+def test_an_exporter_that_was_silent_loses_nothing():
+    def records(second, now):
+        return [flow(now - age, now - age, packets=1) for age in range(30, 60)] * (second in (70, 300))
+
+    rates, _, _ = play(records, 400)
+    assert (rates.max(), rates.sum()) == (1, 60)
+
+
+def test_what_is_too_late_is_counted_and_makes_no_spike():
+    *_, playout = play(lambda second, now: chatter(now), 60)
+    late = export_of(NOW + 60, [flow(NOW + n, NOW + n, packets=1) for n in range(30)])
+    playout.add(late, NOW + 60)
+    assert late.counts.skipped == {TOO_LATE: 30}
+
+
+def test_sflow_alone_is_not_kept_waiting():
+    playout = Playout(max_delay=600)
+    playout.add(decoded(NOW, sflow(summary("198.18.0.1", TARGET, 60, 6, 1, 80, 2))), NOW)
+    assert [len(batch) for batch in playout.advance(NOW + 1)] == [1]
+
+
+def test_too_many_flows_are_thinned_without_bias():
+    spreader = Spreader(most_flows=400)
+    records = [flow(packets=1, port=port) for port in range(1000)] + [flow(packets=1_000_000)]
+    spreader.add(export_of(NOW, records).flows, Packets.zeros())
+    rows = concatenate(list(spreader.release(NOW)))
+    light = rows.src_port != 4000
+    assert np.count_nonzero(light) < 400
+    assert rows.weight[light].sum() == pytest.approx(1000, rel=0.15)
+    assert rows.weight[~light].sum() == 1_000_000
+
+
+def test_samples_that_pile_up_are_thinned_without_bias():
+    spreader = Spreader(most_flows=400)
+    export = decoded(NOW, sflow(*[summary("198.18.0.1", TARGET, 60, 6, 1, 80, 2)] * 128, rate=1))
+    for _ in range(50):
+        spreader.add(export.flows, export.samples)
+    rows = concatenate(list(spreader.release(NOW + 1)))
+    assert (len(rows) < 1000, rows.weight.sum()) == (True, 6400)

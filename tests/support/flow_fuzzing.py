@@ -1,0 +1,66 @@
+"""What must hold for any datagram. For a coverage-guided run, with atheris installed:
+
+cd tests && python -m support.flow_fuzzing -max_total_time=60 -timeout=5 -rss_limit_mb=1000
+"""
+
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from floodline_agent.flows import FlowDecoder, FlowSettings
+from floodline_agent.flows.memory import Memory
+from floodline_agent.flows.playout import Playout
+from support import flows
+
+_FRAME = bytes.fromhex("0200000000020200000000010800450005780001000040110000c6120001cb00710a003503e705640000")
+_RICH = (*flows.FIVE_TUPLE, (22, 4), (21, 4), (82, flows.VARIABLE), (48, 1), (2, 4, 29305), (1, 4, 29305))
+_SCOPED = ((48, 1), (305, 4), (306, 4), (160, 8))
+_SECTION = ((312, 2), (315, flows.VARIABLE))
+SEEDS = (
+    flows.netflow5(2, sampling=100),
+    flows.netflow9(flows.template(version=9), flows.data([flows.flow()])),
+    flows.netflow9(flows.options_template(_SCOPED, version=9), flows.data([(1, 1, 9, 5)], _SCOPED, 300)),
+    flows.ipfix(
+        flows.options_template(_SCOPED),
+        flows.data([(1, 1, 9, flows.NOW * 1000 - 9000)], _SCOPED, 300),
+        flows.template(_RICH),
+        flows.data([(*flows.flow()[:8], 1000, 8000, b"eth0", 1, 2, 200)], _RICH),
+    ),
+    flows.ipfix(flows.template(_SECTION), flows.data([(1414, _FRAME)], _SECTION)),
+    flows.sflow(flows.raw_header(_FRAME, 1418), flows.summary("198.18.0.1", flows.TARGET, 60, 6, 1, 2, 2)),
+    flows.sflow(flows.summary("2001:2::1", "2001:db8::1", 99, 17, 1, 2, 0), expanded=True),
+)
+
+
+def check(payload):
+    decoder, playout = FlowDecoder(FlowSettings()), Playout(max_delay=60)
+    with warnings.catch_warnings(action="error"):
+        (export,) = decoder.decode([(flows.NOW, flows.ROUTER, payload)] * 2)
+        assert export.counts.datagrams or export.counts.skipped
+        assert len(export.flows) + len(export.samples) <= 2 * export.counts.records <= 4 * len(payload)
+        assert (export.flows["start"] <= export.flows["end"]).all()
+        playout.add(export, flows.NOW)
+        for rows in playout.advance(flows.NOW + 30):
+            assert (np.diff(rows.time) >= 0).all()
+            assert (np.isfinite(rows.weight) & (rows.weight > 0)).all()
+    saved = decoder.memory.dump()
+    assert Memory.load(saved).dump() == saved
+
+
+if __name__ == "__main__":
+    import atheris
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("floodline_agent.flows."):
+            members = [member for member in vars(module).values() if getattr(member, "__module__", "") == name]
+            for function in (f for member in members for f in (member, *getattr(member, "__dict__", {}).values())):
+                if hasattr(function, "__code__") and function.__code__.co_filename == module.__file__:
+                    atheris.instrument_func(function)
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([*sys.argv, corpus], check)
+        atheris.Fuzz()
