@@ -27,6 +27,7 @@ class Reporter:
         self._lock = threading.Lock()
         self._vote = vote
         self._pacer, self._flow_pacer = Pacer(vote), Pacer(vote)
+        self._flow_delay = 0.0
         self._journal = AttackJournal()
         self._health: Health | None = None
         self._health_sent = 0.0
@@ -38,7 +39,8 @@ class Reporter:
 
     def add_flows(self, watermark: float, packets: Sequence[PacketEvidence]) -> None:
         with self._lock:
-            self._send(self._flow_pacer.add(packets=packets, now=watermark))
+            self._flow_delay = max(0.0, time.time() - watermark)
+            self._send(self._as_late(self._flow_pacer.add(packets=packets, now=watermark)))
 
     def set_health(self, health: Health) -> None:
         """It goes along with the next evidence, or alone if it is news or nothing else has gone for long."""
@@ -62,7 +64,13 @@ class Reporter:
             self._flush()
 
     def _flush(self) -> None:
-        self._send(self._pacer.flush() + self._flow_pacer.flush())
+        self._send(self._pacer.flush() + self._as_late(self._flow_pacer.flush()))
+
+    def _as_late(self, reports: list[Report]) -> list[Report]:
+        """So that the collector pages for them, and does not take them for a backlog."""
+        for report in reports:
+            report.delay = self._flow_delay
+        return reports
 
     def _exempt(self, exemptions: list[Exemption]) -> None:
         self.exemptions = exemptions

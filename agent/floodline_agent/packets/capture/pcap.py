@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from floodline_agent.packets.capture.chain import follow_chain
 from floodline_agent.packets.capture.stream import MAX_RECORD_BYTES, Damaged, Records, Stream
 from floodline_agent.packets.decode.frames import Frames, Offsets, gather, layout
 
@@ -42,10 +43,22 @@ def read_pcap(stream: Stream) -> Iterator[Records]:
 
 
 def _walk(stream: Stream, position: int, order: str, header_size: int) -> tuple[Offsets, int]:
-    """Where each whole record starts, and where the last ends. Each length leads to the next, so this is a loop."""
+    """Where each whole record starts, and where the last ends."""
     buffer, size, read_length = stream.buffer, stream.size, struct.Struct(f"{order}8xI").unpack_from
+    proved, position = _guess(stream, position, order, header_size)
     starts = []
     while (following := position + header_size + read_length(buffer, position)[0]) <= size:
         starts.append(position)
         position = following
-    return np.array(starts, np.intp), position
+    return np.concatenate((proved, np.array(starts, np.intp))), position
+
+
+def _guess(stream: Stream, position: int, order: str, header_size: int) -> tuple[Offsets, int]:
+    """For 18 hours on end, every record has the same two high bytes in its seconds."""
+    data, mark = stream.data, position + (2 if order == "<" else 0)
+    alike = (data[mark : stream.size] == data[mark]) & (data[mark + 1 : stream.size + 1] == data[mark + 1])
+    # Too many are runs of zeros, as in a capture dated 1970.
+    guesses = np.flatnonzero(alike if np.count_nonzero(alike) * header_size <= stream.size else alike[:0]) + position
+    return follow_chain(
+        position, guesses, guesses + header_size + gather(data, guesses + 8, np.dtype(f"{order}u4")), stream.size
+    )

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from floodline_agent.packets.capture.chain import follow_chain
 from floodline_agent.packets.capture.stream import MAX_RECORD_BYTES, Damaged, Records, Stream
-from floodline_agent.packets.decode.frames import Frames, gather, layout
+from floodline_agent.packets.decode.frames import Frames, Offsets, gather, layout
 
 PCAPNG_MAGIC = b"\n\r\r\n"
 MAX_INTERFACES = 4096
@@ -38,8 +39,10 @@ class _Reader:
     def records(self) -> Iterator[Records]:
         stream, position = self._stream, 0
         while True:
-            starts, position = self._walk(position)
-            if starts:
+            # Once for each buffer, or a file of many small sections would be scanned over and over.
+            proved, position = self._guess() if position == 0 else (np.zeros(0, np.intp), position)
+            walked, position = self._walk(position)
+            if len(starts := np.concatenate((proved, np.array(walked, np.intp)))):
                 yield self._packets(starts)
             if stream.size - position >= _SMALLEST_BLOCK:
                 if stream.buffer.startswith(PCAPNG_MAGIC, position):
@@ -59,6 +62,14 @@ class _Reader:
         if order is None:
             raise Damaged("a section has no byte-order mark")
         self._order, self._interfaces = order, []
+
+    def _guess(self) -> tuple[Offsets, int]:
+        size = self._stream.size
+        words = np.frombuffer(self._stream.buffer, f"{self._order}u4", size // 4 + 1)
+        guesses = np.flatnonzero(words[:-1] == _PACKET)
+        sizes = words[guesses + 1].astype(np.intp)
+        possible = (sizes >= _SMALLEST_BLOCK) & (sizes % 4 == 0)
+        return follow_chain(0, 4 * guesses[possible], (4 * guesses + sizes)[possible], size)
 
     def _walk(self, position: int) -> tuple[list[int], int]:
         """The packet blocks up to the next section, damage or the buffer's end, and where that is."""
@@ -89,15 +100,15 @@ class _Reader:
             position += 4 + (size + 3 & ~3)
         return _Interface(link_type, snap_length, units, offset)
 
-    def _packets(self, block_starts: list[int]) -> Records:
-        data, starts, word = self._stream.data, np.array(block_starts, np.intp), f"{self._order}u4"
+    def _packets(self, starts: Offsets) -> Records:
+        data, word = self._stream.data, f"{self._order}u4"
         names = ("kind", "size", "interface", "high", "low", "captured", "wire")
         fields = {name: (word, 4 * index) for index, name in enumerate(names)}
         block = gather(data, starts, layout(28, **fields, old_interface=(f"{self._order}u2", 8)))
         simple = block["kind"] == _SIMPLE_PACKET
         number = np.where(block["kind"] == _PACKET, block["interface"], block["old_interface"] * ~simple)
         described = np.array([*self._interfaces, _UNDESCRIBED], np.float64).T
-        link_types, snap_lengths, units, offsets = described[:, np.minimum(number, len(self._interfaces))]
+        link_types, snap_lengths, units, offsets = described.take(number, axis=1, mode="clip")
 
         times = block["high"] * (2.0**32 / units) + block["low"] / units + offsets
         at, captured, wire = starts + 28, block["captured"].astype(np.intp), block["wire"].astype(np.intp)

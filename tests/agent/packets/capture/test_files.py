@@ -74,10 +74,12 @@ def test_every_container_gives_the_same_packets(read, monkeypatch, container, or
 
 
 @pytest.mark.parametrize("container", [pcap, pcapng])
-def test_runs_of_equal_frames_end_where_they_should(read, container):
-    frames = [FRAMES[0]] * 700 + [FRAMES[9]] + [FRAMES[0]] * 300 + FRAMES * 20 + [FRAMES[5]] * 900
-    rows, _ = read(container(frames))
-    assert [row.length for row in rows] == [len(frame) - 14 for frame in frames]
+def test_a_capture_of_a_capture_being_copied_has_only_its_own_frames(read, monkeypatch, container):
+    monkeypatch.setattr(stream, "CHUNK_BYTES", 5000)
+    frames = [*FRAMES, FRAMES[1] + container(FRAMES[:2]), *FRAMES, FRAMES[1] + container(FRAMES)] * 5
+    rows, tally = read(container(frames))
+    assert [row.src_port for row in rows] == [frame[35] for frame in frames]
+    assert (tally.records, tally.notes) == (len(frames), [])
 
 
 @pytest.mark.parametrize("container", [pcap, pcapng])
