@@ -1,0 +1,56 @@
+"""`floodline analyze` beside tcpdump, and how quickly the commands start."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.agent.processes import FLOODLINE, FLOODLINE_AGENT
+from benchmarks.agent.results import Results, Row
+from benchmarks.agent.traffic import write_syn_flood
+
+PACKETS = 5_000_000
+
+ROWS = [
+    Row("analyze 5 million packets", "s", "analyze", "tcpdump", ratio_limit=0.25),
+    Row("the same, as pcapng", "s", "analyze pcapng", "tcpdump", ratio_limit=0.25),
+    Row("peak memory at 5 million packets less that at 1 million", "MB", "analyze growth", limit=5),
+    Row("analyze 10,000 packets", "s", "analyze small", limit=1.5),
+    Row("floodline --help", "s", "help", limit=0.3),
+    Row("floodline-agent run --help", "s", "agent help", limit=0.3),
+]
+
+
+def measure(results: Results, scratch: Path) -> None:
+    large, converted = scratch / "large.pcap", scratch / "large.pcapng"
+    if not large.exists():
+        subprocess.run(["editcap", "-F", "pcapng", write_syn_flood(large, PACKETS), converted], check=True)
+    results.add("tcpdump", _run(Path(os.devnull), "tcpdump", "-nr", large)[0])
+    seconds, memory = _analyze(large, PACKETS)
+    results.add("analyze", seconds)
+    results.add("analyze pcapng", _analyze(converted, PACKETS)[0])
+    results.add(
+        "analyze growth", memory - _analyze(write_syn_flood(scratch / "fifth.pcap", PACKETS // 5), PACKETS // 5)[1]
+    )
+    results.add("analyze small", _analyze(write_syn_flood(scratch / "small.pcap", 10_000, rate=5000), 10_000)[0])
+    results.add("help", _run(Path(os.devnull), FLOODLINE, "--help")[0])
+    results.add("agent help", _run(Path(os.devnull), FLOODLINE_AGENT, "run", "--help")[0])
+
+
+def _analyze(capture: Path, packets: int) -> tuple[float, float]:
+    output = capture.with_suffix(".json")
+    cost = _run(output, FLOODLINE, "analyze", "--json", "--pcap", capture)
+    found = json.loads(output.read_text())
+    if found["inputs"][0]["records"] != packets or len(found["incidents"]) != 1:
+        raise RuntimeError(f"analyze did not find the one flood in {capture}")
+    return cost
+
+
+def _run(output: Path, *command: str | Path) -> tuple[float, float]:
+    """Seconds on the clock, and peak memory in MB."""
+    began = time.perf_counter()
+    with output.open("wb") as file:
+        # A child's own peak starts at that of the process that made it, so a small one stands between.
+        done = subprocess.run(["time", "-f", "%M", *command], stdout=file, stderr=subprocess.PIPE, check=True)
+    return time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024 / 1e6

@@ -1,0 +1,94 @@
+"""What an agent costs when idle, what it sends, and whether strangers' addresses can make it grow."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.agent.monitors import Monitor, floodline
+from benchmarks.agent.processes import cpu_seconds, megabytes
+from benchmarks.agent.results import Results, Row
+from benchmarks.agent.traffic import flooding, received, write_syn_flood
+from floodline_agent.packets.columns import Packets, address_parts
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_training.lab.namespaces import SERVER
+
+IDLE_SECONDS = 32
+SOURCES, DESTINATIONS = 10_000_000, 1_000_000
+
+ROWS = [
+    Row("idle agent with logs, 50 packets/s: CPU", "%", "idle cpu", limit=1),
+    Row("the same: traffic to and from the collector", "kB/s", "idle traffic", limit=1),
+    Row("that traffic under a flood on one address", "kB/s", "traffic 1", limit=50),
+    Row("that traffic under floods on 200 networks", "kB/s", "traffic 200", limit=50),
+    *(
+        row
+        for version in (4, 6)
+        for row in (
+            Row(f"IPv{version}: growth from 1 to 10 million sources", "MB", f"growth {version}", limit=2),
+            Row(f"IPv{version}: floods missed among a million destinations", "", f"missed {version}", limit=0),
+        )
+    ),
+]
+
+
+def measure(results: Results, scratch: Path) -> None:
+    with floodline(agent_config="") as monitor:
+        trickle = "hping3", "--udp", "--quiet", "-n", "-p", 9, "-i", "u20000", "-c", 50 * (IDLE_SECONDS + 3), SERVER[4]
+        with Path(os.devnull).open("wb") as nowhere:
+            monitor.network.client.start(*trickle, seconds=IDLE_SECONDS + 10, stdout=nowhere, stderr=nowhere)
+        time.sleep(2)
+        cpu = cpu_seconds(monitor.pid)
+        results.add("idle traffic", _uplink_traffic(monitor, IDLE_SECONDS))
+        results.add("idle cpu", (cpu_seconds(monitor.pid) - cpu) / IDLE_SECONDS * 100)
+    for targets in ([SERVER[4]], [f"10.{number}.0.1" for number in range(200)]):
+        capture = write_syn_flood(scratch / "targets.pcap", targets=targets)
+        with floodline(protect=["10.0.0.0/8"]) as monitor:
+            monitor.network.server.own("10.0.0.0/8")
+            with flooding(monitor.network, capture, 200_000, 7):
+                results.add(f"traffic {len(targets)}", _uplink_traffic(monitor, 6))
+    for version in (4, 6):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+            growth, found = fresh_process.submit(_among_strangers, version).result()
+        results.add(f"growth {version}", growth)
+        results.add(f"missed {version}", not found)
+
+
+def _uplink_traffic(monitor: Monitor, seconds: float) -> float:
+    """Both ways, with all headers: the test host's loopback carries nothing else."""
+    before = received(monitor.network.server, "lo")[0]
+    time.sleep(seconds)
+    return (received(monitor.network.server, "lo")[0] - before) / seconds / 1000
+
+
+def _among_strangers(version: int) -> tuple[float, bool]:
+    """Simulated rows, never sent: each from a new source, and in the first and last tenth, 1 in 50 to the target.
+
+    Returns the growth in MB after the first tenth, and whether the target was convicted in the last.
+    """
+    witness, rng, (hi, lo) = PacketWitness(PacketSettings()), np.random.default_rng(0), address_parts(SERVER[version])
+    size, early, found = 10_000, 0.0, False
+    for first in range(0, SOURCES, size):
+        packets, numbers = Packets.zeros(size), np.arange(first, first + size, dtype=np.uint64)
+        packets.time[:] = 1_700_000_000 + numbers / 200_000
+        for side, counter in (("src", numbers + DESTINATIONS), ("dst", numbers % DESTINATIONS)):
+            # An odd multiplier scatters the numbers and keeps them distinct.
+            scattered = counter * 2654435761 % 2**32
+            getattr(packets, f"{side}_hi")[:] = 0 if version == 4 else scattered | 0x2001_0000 << 32
+            getattr(packets, f"{side}_lo")[:] = scattered | (0xFFFF << 32 if version == 4 else 0)
+        packets.weight[:], packets.length[:], packets.protocol[:], packets.tcp_flags[:] = 1, 60, 6, 2
+        packets.src_port[:], packets.dst_port[:] = rng.integers(1024, 65536, size), 80
+        late = first >= SOURCES * 0.9
+        if late or first < SOURCES * 0.1:
+            packets.dst_hi[::50], packets.dst_lo[::50] = hi, lo
+        for evidence in witness.feed(packets):
+            found |= late and any(
+                window.target == SERVER[version] and window.forest_a.attack for window in evidence.targets
+            )
+        if first == SOURCES // 10:
+            early = megabytes(os.getpid(), peak=True)
+    return megabytes(os.getpid(), peak=True) - early, found

@@ -1,0 +1,85 @@
+"""Bounded SYN floods between two test hosts, from forged sources that the sending host owns."""
+
+import socket
+import struct
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ipaddress import IPv4Address
+from pathlib import Path
+
+import numpy as np
+
+from floodline_agent.packets.decode.frames import layout
+from floodline_training.lab.namespaces import SERVER, Host, Network
+from floodline_training.lab.sources import FORGED, crowd_range
+
+FRAMES_IN_A_LOOP = 100_000
+
+# No host has this destination, so the server's capture sees each frame but its TCP does not answer.
+_FRAME = bytes.fromhex("020000000002 020000000001 0800 45000028 00000000 40060000") + bytes(20) + b"\x50\x02\x02\x00"
+_RECORD = layout(
+    76,
+    seconds=("<u4", 0),
+    microseconds=("<u4", 4),
+    captured=("<u4", 8),
+    wire=("<u4", 12),
+    frame=("S60", 16),
+    src=(">u4", 42),
+    dst=(">u4", 46),
+    src_port=(">u2", 50),
+    dst_port=(">u2", 52),
+    sequence=(">u4", 54),
+)
+_TIMESTAMPS = 35
+
+
+def write_syn_flood(
+    path: Path, count: int = FRAMES_IN_A_LOOP, targets: Sequence[str] = (SERVER[4],), rate: float = 400_000
+) -> Path:
+    """A pcap of 60-byte frames."""
+    rng, sources = np.random.default_rng(0), crowd_range(4, FORGED)
+    with path.open("wb") as file:
+        file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1))
+        for first in range(0, count, FRAMES_IN_A_LOOP):
+            records = np.zeros(size := min(FRAMES_IN_A_LOOP, count - first), _RECORD)
+            microseconds = 1_700_000_000 * 10**6 + (np.arange(first, first + size) * 1e6 / rate).astype(np.int64)
+            records["seconds"], records["microseconds"] = np.divmod(microseconds, 10**6)
+            records["captured"], records["wire"], records["frame"] = 60, 60, _FRAME
+            records["src"] = int(sources[0]) + rng.integers(sources.num_addresses, size=size)
+            records["dst"] = rng.choice([int(IPv4Address(target)) for target in targets], size)
+            records["src_port"], records["dst_port"] = rng.integers(1024, 65536, size), 80
+            records["sequence"] = rng.integers(2**32, size=size)
+            file.write(records.tobytes())
+    return path
+
+
+@contextmanager
+def flooding(network: Network, capture: Path, rate: int, seconds: float) -> Iterator[float]:
+    """Gives the time at which the first packet arrived. The flood ends with the block, or after `seconds`."""
+    with network.server.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, _TIMESTAMPS, 1)
+        tap.bind(("eth0", 0x0800))
+        tap.settimeout(30)
+        count = int(rate * seconds)
+        sender = network.client.start(
+            *("tcpreplay", "--quiet", "--preload-pcap", "--no-flow-stats", "--intf1=eth0", f"--pps={rate}"),
+            # At low rates it sleeps between packets; otherwise it would spin on a core.
+            f"--timer={'nano' if rate <= 10_000 else 'gtod'}",
+            *(f"--loop={count // FRAMES_IN_A_LOOP + 1}", f"--limit={count}", capture),
+            seconds=3 * seconds + 30,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        whole, nanoseconds = struct.unpack("ll", tap.recvmsg(1, 64)[1][0][2])
+    try:
+        yield whole + nanoseconds / 1e9
+    finally:
+        network.client.stop(sender, grace=1)
+
+
+def received(host: Host, interface: str) -> tuple[int, int]:
+    """Bytes and packets, as the kernel counts them."""
+    line = next(line for line in host.read_proc("dev").splitlines() if line.strip().startswith(f"{interface}:"))
+    size, packets = line.partition(":")[2].split()[:2]
+    return int(size), int(packets)
