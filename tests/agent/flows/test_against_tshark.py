@@ -64,7 +64,7 @@ def tshark_records(packet, options):
             set_id = values(part, "cflow.flowset_id")[:1]
             if set_id in ([1], [3]):
                 options.update(values(part, "cflow.template_id"))
-            flows = [field for field in part.findall("field") if re.fullmatch(r"Flow \d+", field.get("show", ""))]
+            flows = [field for field in part.findall("field") if re.match(r"Flow \d+", field.get("show", ""))]
             for record in [part] if part.get("show", "").startswith("pdu ") else flows:
                 if not options.intersection(set_id):
                     section = record.find(".//field[@name='cflow.data_link_frame_section']")
@@ -97,5 +97,7 @@ def test_records_packets_and_bytes_agree(shared_data, tmp_path):
         tallies = [InputTally(path, "flows") for path in paths]
         list(read_flows(tallies, FlowSettings()))
         ours |= {tally.path: [tally.records, tally.totals["packets"], tally.totals["bytes"]] for tally in tallies}
+    # tshark stops in this file's first record, at a field that the maker uses in its own way.
+    assert ours.pop(shared_data / "flows/logstash/netflow9_test_h3c_data3281.dat")[0] == 16
     assert {path.name: (counts, theirs[path]) for path, counts in ours.items() if counts != theirs[path]} == {}
     assert sum(counts[0] for counts in ours.values()) > 600
