@@ -1,14 +1,14 @@
 """An agent for `floodline demo`: it enrols and streams as any other, from a simulated file, faster than life.
 
 The demo starts it as `python -m floodline_agent.rehearsal`, and writes a `Part` to its standard input as one line of
-JSON. It prints a line when it is ready, plays from the next line that it reads, prints another when the collector has
-everything, and ends when its input does.
+JSON. Each further line is a time: the agent plays up to it, and answers with a line once the collector has everything.
+It ends when its input does.
 """
 
 import json
 import select
 import sys
-import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from ipaddress import ip_network
@@ -34,9 +34,6 @@ class Part:
     # The router's networks, or the host's own address.
     addresses: list[str]
     sampling: int
-    # The simulated time at which the play begins, and how much faster than life it runs.
-    start: float
-    speed: float
 
 
 def play(part: Part) -> None:
@@ -44,22 +41,29 @@ def play(part: Part) -> None:
     uplink, tally = Uplink(UplinkSettings(), Path(part.state_dir)), InputTally(Path(part.path), part.kind)
     uplink.start()
     options = FileOptions(protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling)
-    reports = [report for _, report in judge_files([tally], options)]
-    print("ready", flush=True)
-    sys.stdin.readline()
-    began = time.monotonic()
-    for report in reports:
-        _, end = time_span(report) or (0, 0)
-        time.sleep(max(0, began + (end - part.start) / part.speed - time.monotonic()))
-        for logs in report.logs:
-            logs.speaks_for[:] = part.addresses
-        report.health.CopyFrom(_health(part, tally, end))
-        uplink.send(report)
-    uplink.flush()
-    print("done", flush=True)
-    while not select.select([sys.stdin], [], [], QUIET_PERIOD)[0]:
-        uplink.send(Report(health=_health(part, tally, tally.last or 0)))
+    reports = (report for _, report in judge_files([tally], options))
+    report, played = next(reports, None), 0.0
+    for until in _cues():
+        while report and (span := time_span(report)) and span[1] <= (until or played):
+            for logs in report.logs:
+                logs.speaks_for[:] = part.addresses
+            uplink.send(report)
+            report, played = next(reports, None), span[1]
+        uplink.send(Report(health=_health(part, tally, played)))
+        if until:
+            print("played" if uplink.flush() else uplink.problem, flush=True)
     uplink.close()
+
+
+def _cues() -> Iterator[float | None]:
+    """The times that the demo sends, and None for each quiet period in which it sends none."""
+    while True:
+        if not select.select([sys.stdin], [], [], QUIET_PERIOD)[0]:
+            yield None
+        elif line := sys.stdin.readline():
+            yield float(line)
+        else:
+            return
 
 
 def _health(part: Part, tally: InputTally, last_record: float) -> Health:
@@ -70,11 +74,12 @@ def _health(part: Part, tally: InputTally, last_record: float) -> Health:
         records_per_second=tally.records / max((tally.last or 0) - (tally.first or 0), 1),
         sampling=part.sampling if part.kind == "packets" else 0,
     )
-    models = {
-        name: number for name, number in shipped_versions().items() if ("forest" in name) == (part.kind == "packets")
-    }
+    used = "forest" if part.kind == "packets" else "logs"
+    models = {name: number for name, number in shipped_versions().items() if name.startswith(used)}
     return Health(version=version("floodline"), models=models, sources=[source], simulated=True)
 
 
 if __name__ == "__main__":
-    play(Part(**json.loads(sys.stdin.readline())))
+    part = Part(**json.loads(sys.stdin.readline()))
+    print("ready", flush=True)
+    play(part)

@@ -31,12 +31,13 @@ from floodline_common.settings import checked
 from floodline_common.times import HOUR, format_time
 
 SPEED = 200
+_STRIDE = 30
 _STEP = 0.25
 _SETTLING_LIMIT = 60
 
 
 def run_demo(folder: Path, db: str | None, *, seed: int, port: int, stay: bool, as_json: bool) -> None:
-    service = {"name": script.SERVICE, "networks": [script.NETWORK], "agents": ["*"], "keywords": [script.SERVICE]}
+    service = {"name": script.SERVICE, "networks": [script.NETWORK], "agents": ["*"], "keywords": ["shop"]}
     settings = CollectorSettings(
         state_dir=folder,
         db=db,
@@ -58,11 +59,12 @@ class _Demo:
         self._told: dict[int, object] = {}
 
     async def run(self, stay: bool, as_json: bool) -> None:
-        say(f"SIMULATED: an hour at a made-up shop, played {SPEED} times as fast. No packet leaves this machine.")
+        say(f"SIMULATED: an hour at a made-up shop, played up to {SPEED} times as fast. No packet leaves this machine.")
         folder, chance = self._settings.state_dir, random.Random(self._seed)
         traffic.write_capture(folder / "edge1.pcap", self._start, np.random.default_rng(self._seed))
         texts.write_log(folder / "web1.log", self._start, chance)
         posts = texts.make_posts(self._start, chance)
+        await self._add_posts(posts, -float("inf"), 0)
         async with self._collector.running() as url, AsyncExitStack() as stack:
             link = sign_in_link(self._store, url, then="/timeline?last=70m")
             say(f"Watch it at {link}")
@@ -70,16 +72,10 @@ class _Demo:
                 await stack.enter_async_context(self._agent("edge1", "packets", folder / "edge1.pcap", script.NETWORK)),
                 await stack.enter_async_context(self._agent("web1", "logs", folder / "web1.log", script.WEB_SERVER)),
             ]
-            await self._add_posts(posts, -float("inf"), 0)
             for agent in agents:
                 await _hear(agent, "ready")
-            say("A router (edge1) and a web server (web1) have enrolled, and stream over gRPC with mutual TLS.")
-            for agent in agents:
-                assert agent.stdin
-                agent.stdin.write(b"go\n")
-            await self._play(posts)
-            for agent in agents:
-                await _hear(agent, "done")
+            say("A router (edge1) and a web server (web1) enrol, and stream over gRPC with mutual TLS.")
+            await self._play(agents, posts)
             await self._settle()
             self._show(as_json)
             if stay:
@@ -96,8 +92,6 @@ class _Demo:
             "path": str(path),
             "addresses": [address],
             "sampling": script.SAMPLING,
-            "start": self._start,
-            "speed": SPEED,
         }
         pipe = asyncio.subprocess.PIPE
         # A session of its own, so that Ctrl-C reaches the demo alone, which then ends its agents.
@@ -113,16 +107,20 @@ class _Demo:
                 process.terminate()
             await process.wait()
 
-    async def _play(self, posts: list[Post]) -> None:
-        began, played = time.monotonic(), 0.0
-        while played < HOUR:
-            await asyncio.sleep(_STEP)
-            before, played = played, min((time.monotonic() - began) * SPEED, HOUR)
+    async def _play(self, agents: list[asyncio.subprocess.Process], posts: list[Post]) -> None:
+        """In step, so that on a slow machine no witness runs ahead of the others."""
+        for played in range(_STRIDE, HOUR + 2 * _STRIDE, _STRIDE):
+            began = time.monotonic()
             for scene in script.SCENES:
-                if before <= scene.start < played:
+                if played - _STRIDE <= scene.start < played:
                     say(f"{self._clock(scene.start)}  simulated input: {scene.caption}")
-            await self._add_posts(posts, before, played)
-            self._tell_verdicts(played)
+            for agent in agents:
+                assert agent.stdin
+                agent.stdin.write(f"{self._start + played}\n".encode())
+                await _hear(agent, "played")
+            await self._add_posts(posts, played - _STRIDE, played)
+            await asyncio.sleep(began + _STRIDE / SPEED - time.monotonic())
+            self._tell_verdicts(min(played, HOUR))
 
     async def _add_posts(self, posts: list[Post], start: float, end: float) -> None:
         if due := [post for post in posts if start <= post.time - self._start < end]:
@@ -161,5 +159,5 @@ class _Demo:
 
 async def _hear(agent: asyncio.subprocess.Process, word: str) -> None:
     assert agent.stdout
-    if (await agent.stdout.readline()).strip() != word.encode():
-        raise FloodlineError("one of the demo's agents stopped; its message is above")
+    if (answer := (await agent.stdout.readline()).decode().strip()) != word:
+        raise FloodlineError(f"one of the demo's agents stopped: {answer or 'its message is above'}")

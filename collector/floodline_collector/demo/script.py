@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from floodline_common.times import MINUTE
 
-SERVICE = "shop"
+SERVICE = "simulated-shop"
+"""The name marks everything that is stored or shown of the demo."""
 NETWORK = "192.0.2.0/24"
 WEB_SERVER, MAIL_SERVER, BACKUP_SERVER = "192.0.2.7", "192.0.2.25", "192.0.2.40"
 SAMPLING = 200

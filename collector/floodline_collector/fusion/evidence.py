@@ -14,8 +14,10 @@ from floodline_collector.social.signal import PublicSignal
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.report_pb2 import Report
 
+# Complaints count for a flood or an overload if the first of them comes within COMPLAINT_LAG seconds of it, and they
+# have grown into an alarm within PUBLIC_LAG.
+COMPLAINT_LAG = 900
 PUBLIC_LAG = 1800
-"""Complaints that come this many seconds after a flood or an overload still count for it."""
 
 
 class Heard(NamedTuple):
@@ -143,7 +145,12 @@ class Public:
         """Of the alarms that are active in that second or follow it soon."""
         first = bisect_left(self._alarm_times, second - self._longest)
         last = bisect_right(self._alarm_times, second + PUBLIC_LAG)
-        return max((alarm for alarm in self.alarms[first:last] if alarm.until > second), key=alarm_rank, default=None)
+        counting = (
+            alarm
+            for alarm in self.alarms[first:last]
+            if alarm.until > second and (alarm.first_report or alarm.time) <= second + COMPLAINT_LAG
+        )
+        return max(counting, key=alarm_rank, default=None)
 
 
 def alarm_rank(signal: PublicSignal) -> tuple[float, int, float, float]:

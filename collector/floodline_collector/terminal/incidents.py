@@ -48,7 +48,8 @@ def show_case(out: Console, case: Case, now: float) -> None:
         out.print(Text(f"\nFilter: matches {rule.attack_share:.1%} of the attack; {normal}", "bold"))
         for form, text in (("tcpdump", rule.tcpdump), ("nftables", rule.nftables), ("FlowSpec", rule.flowspec)):
             # Never wrapped, so that it can be copied.
-            out.print(plain(f"  {form:<9} {text}"), soft_wrap=True)
+            for line in text.splitlines():
+                out.print(plain(f"  {form:<9} {line}"), soft_wrap=True)
     if finding.capture:
         out.print(
             Text(f"\nSave its headers: floodline incidents export {incident.id} --format pcap > evidence.pcap", "dim")
@@ -100,7 +101,7 @@ def _fingerprint(traffic: Traffic) -> Iterator[tuple[str, str]]:
     yield "usual", usual if traffic.usual_packets_per_second else "not learnt yet"
     if traffic.link_share:
         yield "link", f"{traffic.link_share:.0%} full"
-    yield "sources", f"about {fingerprint.sources:,}; top: {_shares(fingerprint.top_sources)}"
+    yield "sources", f"about {fingerprint.sources:,}; {_shares(fingerprint.top_sources)}"
     yield "from ports", _shares(fingerprint.source_ports)
     yield "to ports", _shares(fingerprint.destination_ports)
     yield "sizes", _shares(fingerprint.sizes)
@@ -116,7 +117,7 @@ def _public(finding: Finding, case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _shares(shares: Iterable[Share]) -> str:
-    return ", ".join(f"{share.name} {share.share:.0%}" for share in shares if share.share >= 0.005) or "none stands out"
+    return ", ".join(f"{share.name} {share.share:.0%}" for share in shares if share.share >= 0.02) or "none stands out"
 
 
 def _facts(facts: Iterable[tuple[str, str | Text]]) -> Table:

@@ -71,7 +71,7 @@ def timeline(request: Request) -> Response:
         presets={label: Range(now - seconds, now, True) for label, seconds in PRESETS.items()},
         chart=chart.draw(site.store, service, span, zone_of(request)),
         outlook_lane=outlook_lane(days, span),
-        outlook_days=[day for day in reversed(days) if day.outlook][:LISTED_OUTLOOKS],
+        outlook_days=[day for day in reversed(days) if day.outlook and day.outlook.trend.posts][:LISTED_OUTLOOKS],
         describe_outlook=describe_outlook,
     )
 

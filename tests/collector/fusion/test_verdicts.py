@@ -110,7 +110,7 @@ def test_an_attack_during_an_outage_is_its_own_incident_and_counts_the_posts():
 
 def test_complaints_join_the_flood_that_they_follow_but_not_an_old_one():
     assert kinds(flood(T0), alarm(T0 + 600)) == ["attack"]
-    assert kinds(flood(T0), alarm(T0 + 7200)) == ["attack", "outage"]
+    assert kinds(flood(T0), alarm(T0 + 1500)) == ["attack", "outage"]
 
 
 def test_an_outbound_flood_borrows_no_harm_from_its_own_network():

@@ -117,5 +117,7 @@ def test_a_forecast_is_a_lane_beside_what_happened(page, store, url):
         store_outlooks(store, ["default"], issued)
     page.goto(sign_in_link(store, url, then="/timeline?last=7d"))
     expect(page.get_by_role("img", name="Outlook: peak 25% chance of an attack")).to_be_visible()
-    expect(page.get_by_role("row", name="still to come")).to_contain_text("Probability of an attack: 25%")
-    expect(page.get_by_role("cell", name="no attack", exact=True)).to_be_visible()
+    expect(page.get_by_role("listitem").filter(has_text="still to come")).to_contain_text(
+        "Probability of an attack: 25%"
+    )
+    expect(page.get_by_text("no attack came")).to_be_visible()
