@@ -13,6 +13,7 @@ Times = NDArray[np.float64]
 
 USUAL_ACTIVE_TIMEOUT = 60
 _FARTHEST = 30 * 86400
+_YEAR_2000 = 946_684_800
 _NTP_EPOCH = 2_208_988_800
 _GOLDEN_RATIO = 0.6180339887498949
 # Start, end, seconds for each unit, and the epoch.
@@ -83,7 +84,9 @@ def flow_times(table: Table, headers: Headers, domain: Domain, packets: NDArray[
         if table.has(Element.START_SECONDS) and not table.has(Element.START_MILLISECONDS):
             # Whole seconds would pile every short flow on the turn of the second.
             first, last = first + scatter, last + scatter
-        usable = (np.abs(last - headers.received) < _FARTHEST) & (last - first < _FARTHEST) & (first > 0)
+        # Long past is possible: a software exporter may be reading an old capture.
+        usable = (last < headers.received + _FARTHEST) & (last - first < _FARTHEST)
+        usable &= first > np.minimum(_YEAR_2000, headers.received - _FARTHEST)
         start, end = np.where(usable, first, start), np.where(usable, last, end)
     # A coarse clock gives a burst no duration at all.
     return np.maximum(np.minimum(start, end - np.clip((packets - 1) / 1000, 0, 1)), 0), np.maximum(end, 0)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from floodline_agent.flows.decoder import FlowDecoder
 from floodline_agent.flows.memory import MOST_EXPORTERS, Memory, put_capped
-from floodline_agent.flows.playout import Playout
+from floodline_agent.flows.playout import TOO_LATE, Playout
 from floodline_agent.flows.receiver import Receiver
 from floodline_agent.flows.records import NO_TEMPLATE, NOT_STATED, Counts, Export, Malformed
 from floodline_agent.flows.settings import FlowSettings
@@ -33,11 +33,12 @@ class _Status:
     counts: Counts = field(default_factory=Counts)
     heard: float = 0.0
     last_record: float = 0.0
+    last_usable: float = 0.0
     # Records, each fading with its age.
     recent: float = 0.0
     sampling: float = 0.0
     origin: str = ""
-    lacks_template: bool = False
+    problem: str = ""
 
     def recent_at(self, now: float) -> float:
         return self.recent * math.exp(min(self.heard - now, 0) / _RATE_PERIOD)
@@ -107,9 +108,12 @@ class FlowListener:
         status.counts.add(export.counts)
         status.recent, status.heard = status.recent_at(now) + export.counts.records, now
         if export.counts.records:
-            status.last_record, status.lacks_template = now, False
-        elif export.counts.skipped[NO_TEMPLATE]:
-            status.lacks_template = now - status.last_record > SILENT_AFTER
+            status.last_record = now
+        if len(export.flows) + len(export.samples) > export.counts.skipped[TOO_LATE]:
+            status.last_usable, status.problem = now, ""
+        elif export.counts.skipped and now - status.last_usable > SILENT_AFTER:
+            cause = export.counts.skipped.most_common(1)[0][0]
+            status.problem = "waiting for a template" if cause == NO_TEMPLATE else f"nothing usable: {cause}"
         if export.sampling:
             (rate, origin), _ = export.sampling.most_common(1)[0]
             if not status.origin and origin == NOT_STATED:
@@ -117,13 +121,7 @@ class FlowListener:
             status.sampling, status.origin = 0 if origin == NOT_STATED else rate, origin
 
     def _health_of(self, exporter: str, status: _Status, now: float) -> SourceHealth:
-        problem = ""
-        if now - status.heard > SILENT_AFTER:
-            problem = f"silent for {format_duration(now - status.heard)}"
-        elif status.lacks_template:
-            problem = "waiting for a template"
-        elif not status.counts.datagrams:
-            problem = status.counts.skipped.most_common(1)[0][0]
+        silence = now - status.heard
         return SourceHealth(
             kind="exporter",
             name=exporter,
@@ -134,7 +132,7 @@ class FlowListener:
             sampling_origin=status.origin,
             delay=self._playout.delay(exporter),
             skipped=status.counts.skipped,
-            problem=problem,
+            problem=f"silent for {format_duration(silence)}" if silence > SILENT_AFTER else status.problem,
         )
 
     def _load(self) -> Memory | None:

@@ -77,7 +77,8 @@ class Playout:
         flows["end"] -= ahead
         ages = flows["received"] - np.maximum(flows["start"], flows["end"] - _SHORT_FLOW)
         lateness = self._lateness.get(export.exporter) or _Lateness(now)
-        lateness.add(now, np.r_[np.minimum(ages, self._max_delay), np.zeros(len(samples))])
+        # Waiting cannot help a flow that is older than the longest wait.
+        lateness.add(now, np.r_[ages[ages <= self._max_delay], np.zeros(len(samples))])
         put_capped(self._lateness, export.exporter, lateness, MOST_EXPORTERS)
 
         floor = max(self.watermark, now - self._max_delay)

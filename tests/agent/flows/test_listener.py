@@ -65,12 +65,21 @@ def test_templates_outlast_a_restart(tmp_path):
     now = time.time()
     flows = ipfix(data([flow(now - 2, now - 1)]), exported=now)
     with listening(tmp_path) as listener:
-        send(listener, flows, ipfix(template()), b"")
-        assert health_when(listener, lambda source: len(source.skipped) == 2).problem == "waiting for a template"
+        send(listener, flows)
+        assert health_when(listener, lambda source: source.skipped).problem == "waiting for a template"
+        send(listener, ipfix(template()), flows)
+        assert health_when(listener, lambda source: source.last_record).problem == ""
     with listening(tmp_path) as listener:
         send(listener, flows)
         source = health_when(listener, lambda source: source.last_record)
         assert (source.sampling, source.sampling_origin) == (0, NOT_STATED)
+
+
+def test_an_exporter_of_nothing_but_old_flows_is_not_called_healthy(tmp_path):
+    now = time.time()
+    with listening(tmp_path) as listener:
+        send(listener, ipfix(template(), data([flow(now - 9000, now - 8000)]), exported=now))
+        assert health_when(listener, lambda source: source.skipped).problem == "nothing usable: flow that came too late"
 
 
 def test_a_damaged_state_file_does_not_stop_the_agent(tmp_path, caplog):
