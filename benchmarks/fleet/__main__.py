@@ -85,11 +85,11 @@ async def _measure(
     store: Store, fleet: list[Agent], attacked: int, seconds: int, address: str, pid: int
 ) -> dict[str, float]:
     say(f"Connecting {len(fleet):,} agents")
-    began, cpu = time.time(), _cpu_seconds(pid)
+    began, cpu, memory = time.time(), _cpu_seconds(pid), _peak_megabytes(pid)
     await load.connect(fleet, address)
     figures = {"seconds_to_connect": time.time() - began, "cpu_seconds_to_connect": _cpu_seconds(pid) - cpu}
 
-    say(f"Reporting for {seconds} s")
+    say(f"Connected in {figures['seconds_to_connect']:.0f} s. Reporting for {seconds} s")
     stopwatch, began, cpu = load.Stopwatch(store), time.time() + 1, _cpu_seconds(pid)
     timing, victims, others = asyncio.create_task(stopwatch.run()), fleet[:attacked], fleet[attacked:]
     await asyncio.gather(
@@ -107,7 +107,8 @@ async def _measure(
         "incidents": len(store.incidents.open_ones()),
         "reports_timed": len(stopwatch.latencies),
         **{f"report_to_timeline_p{rank}": float(np.percentile(stopwatch.latencies, rank)) for rank in (50, 99, 100)},
-        "collector_peak_megabytes": int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024,
+        "collector_megabytes_with_no_agent": memory,
+        "collector_peak_megabytes": _peak_megabytes(pid),
     }
 
     say("Sending backlogs")
@@ -117,6 +118,10 @@ async def _measure(
     figures["backlog_rows_per_cpu_second"] = rows / (_cpu_seconds(pid) - cpu)
     await asyncio.gather(*(agent.channel.close() for agent in fleet))
     return {name: round(value, 3) for name, value in figures.items()}
+
+
+def _peak_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def _cpu_seconds(pid: int) -> float:

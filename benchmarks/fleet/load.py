@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from benchmarks.fleet.agents import Agent
 from benchmarks.fleet.reports import addresses_of, attack_report, health, quiet_report
 from floodline_collector.store import Store
-from floodline_proto.link import MAX_UPLOAD_REPORTS
+from floodline_proto.link import MAX_UPLOAD_REPORTS, PING_PERIOD
 from floodline_proto.reports import QUIET_PERIOD
 
 _POLL_PERIOD = 0.02
@@ -45,11 +45,20 @@ class Stopwatch:
 
 
 async def connect(agents: Sequence[Agent], address: str) -> None:
-    at_once = asyncio.Semaphore(200)
+    at_once, everyone, left = asyncio.Semaphore(200), asyncio.Event(), len(agents)
 
     async def connect_one(agent: Agent) -> None:
+        nonlocal left
         async with at_once:
             await agent.connect(address)
+        left -= 1
+        if not left:
+            everyone.set()
+        while not everyone.is_set():
+            try:
+                await asyncio.wait_for(everyone.wait(), PING_PERIOD)
+            except TimeoutError:
+                await agent.send([])
 
     await asyncio.gather(*map(connect_one, agents))
 

@@ -31,6 +31,9 @@ _LONGEST_PAUSE = 5.0
 _SYNC_PERIOD = 1.0
 # How far the timeout is stretched for a link that is slow and not dead.
 _MAX_PATIENCE = 8
+# The same for connecting. A restarted collector has a whole fleet's handshakes to get through, and would never finish
+# if each agent gave up early and began again.
+_MAX_GREETING_PATIENCE = 4
 
 
 class Uplink:
@@ -96,17 +99,20 @@ class Uplink:
         self._outbox.spool.close()
 
     def _run(self) -> None:
-        pause = _FIRST_PAUSE
+        pause, patience = _FIRST_PAUSE, 1
         while not self._closing.is_set():
             receipts = self._receipts
-            self._try_each_collector()
-            pause = _FIRST_PAUSE if self._receipts > receipts else min(2 * pause, _LONGEST_PAUSE)
+            self._try_each_collector(patience)
+            if self._receipts > receipts:
+                pause, patience = _FIRST_PAUSE, 1
+            else:
+                pause, patience = min(2 * pause, _LONGEST_PAUSE), min(2 * patience, _MAX_GREETING_PATIENCE)
             # At random, so that a fleet does not come back all at once.
             until = steady_time() + random.uniform(pause / 2, pause)
             while (left := until - steady_time()) > 0 and not self._closing.wait(min(left, _SYNC_PERIOD)):
                 self._sync()
 
-    def _try_each_collector(self) -> None:
+    def _try_each_collector(self, patience: int) -> None:
         try:
             addresses = self._addresses(load_identity(self._state_dir))
         except FloodlineError as error:
@@ -117,7 +123,7 @@ class Uplink:
             if self._closing.is_set():
                 return
             try:
-                self._converse(address)
+                self._converse(address, patience)
             except (FloodlineError, OSError) as error:
                 self._note(address, f"collector {address}: {error}")
             except Exception:
@@ -127,7 +133,7 @@ class Uplink:
     def _addresses(self, identity: Identity) -> list[str]:
         return list(self._settings.collectors) or identity.collectors
 
-    def _converse(self, address: str) -> None:
+    def _converse(self, address: str, patience: int) -> None:
         """One upload at a time, each chosen when the last is answered, so that the present always goes first."""
         # gRPC takes a tenth of a second to import, which those who only read the settings should not pay.
         from floodline_agent.uplink.stream import Stream
@@ -135,7 +141,7 @@ class Uplink:
         identity = load_identity(self._state_dir)
         with closing(Stream(address, identity, self._wake.set)) as stream:
             # Its round trip includes the handshake, so it tells nothing about the clock.
-            if not self._exchange(stream, self._outbox.greeting(), self._settings.timeout):
+            if not self._exchange(stream, self._outbox.greeting(), self._settings.timeout * patience):
                 return
             self.collector = address
             self._problems.clear()
