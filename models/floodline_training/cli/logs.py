@@ -5,25 +5,54 @@ from pathlib import Path
 import click
 
 from floodline_common.commands import say
+from floodline_common.errors import FloodlineError
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--data", required=True, type=click.Path(exists=True, file_okay=False, path_type=Path),
-              help="The folder that holds logs/lines.jsonl and logs/ordinary/.")  # fmt: skip
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path),
-              help="A folder of models; this one goes to its subfolder `logs`.")  # fmt: skip
-@click.option("--epochs", default=12, show_default=True, type=click.IntRange(1))
+@click.option("--data", required=True, type=FOLDER, help="The folder that holds logs/lines.jsonl and logs/ordinary/.")
+@click.option("--recordings", type=FOLDER, help="Lab runs: to learn from nginx's lines, or to judge the vote on.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder of models. Its subfolder `logs` is written or, with --evaluate, judged.",
+)
+@click.option("--epochs", default=30, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=0, show_default=True)
 @click.option("--development", is_flag=True, help="Leave out a second quarter of the posted kinds, to try designs on.")
-def logs(data: Path, out: Path, epochs: int, seed: int, development: bool) -> None:
+@click.option("--evaluate", is_flag=True, help="Train nothing; print the tables of docs/evaluation.md.")
+def logs(
+    data: Path, recordings: Path | None, out: Path | None, epochs: int, seed: int, development: bool, evaluate: bool
+) -> None:
     """Fine-tune DistilBERT to tell symptoms from other log lines, and export it as int8 ONNX."""
-    from floodline_agent.logs.classifier import MODEL_NAME
+    from floodline_agent.logs.classifier import MODEL_NAME, LogClassifier
+    from floodline_training.lab.recorded.recordings import ERROR_LOG, load_recordings
     from floodline_training.logs.corpus import DEVELOPMENT_FOLD, TEST_FOLD, training_corpus
+
+    runs = load_recordings(recordings) if recordings else []
+    if recordings and not runs:
+        raise FloodlineError(f"{recordings}: no lab runs here; record some with floodline-train lab")
+    if evaluate:
+        from floodline_training.logs import evaluation
+        from floodline_training.vote.evaluation import as_markdown
+        from floodline_training.vote.seconds import replay
+
+        fold = DEVELOPMENT_FOLD if development else TEST_FOLD
+        click.echo(evaluation.as_markdown(evaluation.evaluate(data, out, fold)))
+        if joint_runs := [run for run in runs if run.logs]:
+            say(f"replaying {len(joint_runs)} runs")
+            classifier = LogClassifier(out)
+            click.echo("\n" + as_markdown([replay(run, classifier, out) for run in joint_runs]))
+        return
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
+
     from floodline_training.logs.export import export
     from floodline_training.logs.finetune import fine_tune
 
     folds = [TEST_FOLD, DEVELOPMENT_FOLD] if development else [TEST_FOLD]
-    corpus = training_corpus(data, folds)
+    corpus = training_corpus(data, folds, [run.folder / ERROR_LOG for run in runs if run.logs])
     say(f"{len(corpus.labelled):,} labelled templates, and {len(corpus.everyday):,} from whole logs")
     manifest = export(*fine_tune(corpus, epochs, seed, say), out / MODEL_NAME, folds)
     say(f"wrote version {manifest.version} to {out / MODEL_NAME}")

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from floodline_agent.logs.formats import parse_line
@@ -20,10 +21,12 @@ DEVELOPMENT_FOLD = 1
 
 # All the logs of each of these machines.
 HELD_OUT_LOGS = ("ceph_", "FreeBSD", "Ubuntu16", "ubuntu16", "RancherOS", "napalm_netiron", "openvpn")
-# Ordinary logs hold a few real symptoms: sshd turning connections away.
-_REAL_SYMPTOMS = ("beginning max startups", "past max startups")
+# The symptoms in the whole logs and the lab's: sshd and nginx turning connections away.
+_REAL_SYMPTOMS = ("beginning max startups", "past max startups", "worker connections are not enough")
 # Two templates that share this much of their words are taken for one kind.
 _SAME_KIND = 0.75
+# A flooded nginx repeats a few messages without end.
+_LAB_LINES = 2000
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,9 @@ def whole_logs(data: Path, held_out: bool) -> list[Path]:
     return [path for path in paths if path.name.startswith(HELD_OUT_LOGS) == held_out]
 
 
-def log_examples(paths: Iterable[Path]) -> Iterator[Example]:
+def log_examples(paths: Iterable[Path], most: int | None = None) -> Iterator[Example]:
     for path in paths:
-        for line in path.read_text(encoding="utf-8", errors="replace").split("\n"):
+        for line in path.read_text(encoding="utf-8", errors="replace").split("\n")[:most]:
             if line.strip():
                 template = template_of_line(line)
                 yield Example(line, template, any(words in template for words in _REAL_SYMPTOMS))
@@ -95,14 +98,14 @@ def _word_set(template: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Corpus:
-    # Posted lines and the catalogue.
+    # Posted lines, the catalogue and the lab's lines.
     labelled: list[Example]
     # One example of each template in the whole logs.
     everyday: list[Example]
     held_out: HeldOutKinds
 
 
-def training_corpus(data: Path, left_out_folds: Collection[int]) -> Corpus:
+def training_corpus(data: Path, left_out_folds: Collection[int], lab_logs: Iterable[Path] = ()) -> Corpus:
     posted = posted_lines(data)
     held_out = HeldOutKinds(posted, left_out_folds)
 
@@ -112,7 +115,7 @@ def training_corpus(data: Path, left_out_folds: Collection[int]) -> Corpus:
 
     # Many posted lines are near copies; two of a kind are enough.
     seen: Counter[str] = Counter()
-    labelled = usable(catalogue())
+    labelled = usable(chain(catalogue(), log_examples(lab_logs, _LAB_LINES)))
     for example in usable(posted):
         seen[example.kind] += 1
         if seen[example.kind] <= 2:

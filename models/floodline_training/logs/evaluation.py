@@ -1,7 +1,6 @@
 """Judges an exported log classifier on what it was never shown, beside two simple rivals."""
 
 import random
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +13,7 @@ from floodline_agent.logs.classifier import LogClassifier
 from floodline_agent.logs.formats import parse_line
 from floodline_common.errors import FloodlineError
 from floodline_training.logs.corpus import Corpus, Example, fold_of, log_examples, training_corpus, whole_logs
-
-KEYWORDS = re.compile(
-    r"flood|too many|limit|overflow|\bfull\b|exceed|reached|exhaust|out of|throttl|storm|\bd?dos\b|busy|emfile|max",
-    re.IGNORECASE,
-)
+from floodline_training.logs.keywords import KEYWORDS
 
 Judge = Callable[[Sequence[Example]], list[bool]]
 

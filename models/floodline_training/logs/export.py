@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import onnx
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
@@ -14,6 +15,7 @@ from floodline_training.logs.corpus import catalogue
 from floodline_training.logs.network import LAYERS, PRETRAINED, LogNetwork
 
 THRESHOLD = 0.5
+_WEIGHTS = "weights.bin"
 
 
 def export(network: LogNetwork, vocabulary: list[str], folder: Path, left_out_folds: list[int]) -> Manifest:
@@ -21,11 +23,11 @@ def export(network: LogNetwork, vocabulary: list[str], folder: Path, left_out_fo
     tokenizer = make_tokenizer(vocabulary)
     scorer = torch.nn.Sequential(network, torch.nn.Sigmoid()).eval()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        full_size = Path(scratch) / "model.onnx"
+        draft = Path(scratch) / "model.onnx"
         torch.onnx.export(
             scorer,
             (torch.tensor([tokenizer.encode("a few words").ids]),),
-            full_size,
+            draft,
             input_names=["tokens"],
             output_names=["score"],
             dynamic_axes={"tokens": {1: "length"}},
@@ -33,9 +35,13 @@ def export(network: LogNetwork, vocabulary: list[str], folder: Path, left_out_fo
             dynamo=False,
         )
         # Without the reduced range, 8-bit products overflow on processors that lack VNNI.
-        quantize_dynamic(
-            full_size, folder / "model.onnx", weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
+        quantize_dynamic(draft, draft, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
+        # onnxruntime maps a separate file of weights instead of copying it, which saves an agent 18 MB.
+        (folder / _WEIGHTS).unlink(missing_ok=True)
+        onnx.save(
+            onnx.load(draft), folder / "model.onnx", save_as_external_data=True, location=_WEIGHTS, size_threshold=10**5
         )
+        (folder / _WEIGHTS).chmod(0o644)
     (folder / "vocabulary.txt").write_text("\n".join(vocabulary) + "\n")
     with torch.no_grad():
         scores = {

@@ -1,0 +1,1 @@
+"""Measures the vote on lab runs that recorded packets and logs together."""

@@ -1,0 +1,74 @@
+"""The table from which the default vote is chosen."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from floodline_agent.vote import Logs, vote
+from floodline_training.vote.seconds import Second
+
+WINDOWS = (0, 60, 120, 180)
+PREVALENCES = (0.5, 0.2, 0.1, 0.05, 0.02)
+_ORDERS = 10
+
+# A voter hears a second, the weightiest logs within the window, and whether any line there was a symptom.
+Voter = Callable[[Second, Logs, bool], bool]
+_FORESTS: dict[str, Voter] = {
+    "forest A": lambda second, logs, line: second.forest_a,
+    "forest B": lambda second, logs, line: second.forest_b,
+}
+_WITH_LOGS: dict[str, Voter] = {
+    "DistilBERT": lambda second, logs, line: line,
+    "literal vote": lambda second, logs, line: vote(second.forest_a, second.forest_b, logs, "literal"),
+    "default vote": lambda second, logs, line: vote(second.forest_a, second.forest_b, logs, "default"),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    voter: str
+    window: int | None
+    recall: float
+    false_positive_rate: float
+
+    def f1(self, prevalence: float) -> float:
+        """With the two classes weighted so that attacks are this share of all seconds."""
+        found = prevalence * self.recall
+        return 2 * found / (prevalence + found + (1 - prevalence) * self.false_positive_rate)
+
+
+def evaluate(runs: Sequence[Sequence[Second]]) -> list[Row]:
+    """The runs are shorter than the windows, so they are laid end to end, as one host's day, in several orders."""
+    chance = random.Random(0)
+    days = [[second for run in chance.sample(runs, len(runs)) for second in run] for _ in range(_ORDERS)]
+    heard = {window: [moment for day in days for moment in _with_logs_near(day, window)] for window in WINDOWS}
+    rows = [_row(name, None, voter, heard[0]) for name, voter in _FORESTS.items()]
+    return rows + [_row(name, window, voter, heard[window]) for name, voter in _WITH_LOGS.items() for window in WINDOWS]
+
+
+def _with_logs_near(day: Sequence[Second], window: int) -> list[tuple[Second, Logs, bool]]:
+    logs, lines = [second.logs for second in day], [second.symptom_line for second in day]
+    spans = (slice(max(0, place - window), place + window + 1) for place in range(len(day)))
+    return [(second, max(logs[span]), any(lines[span])) for second, span in zip(day, spans, strict=True)]
+
+
+def _row(name: str, window: int | None, voter: Voter, moments: Sequence[tuple[Second, Logs, bool]]) -> Row:
+    attacks = [voter(*moment) for moment in moments if moment[0].attack]
+    others = [voter(*moment) for moment in moments if not moment[0].attack]
+    return Row(name, window, sum(attacks) / max(len(attacks), 1), sum(others) / max(len(others), 1))
+
+
+def as_markdown(runs: Sequence[Sequence[Second]]) -> str:
+    seconds = [second for run in runs for second in run]
+    shares = " | ".join(f"F1 at {prevalence:.0%}" for prevalence in PREVALENCES)
+    lines = [
+        f"{len(runs)} runs: {len(seconds):,} seconds, {sum(second.attack for second in seconds):,} under attack.",
+        "",
+        f"| voter | window | recall | false-positive rate | {shares} |",
+        "| --- " * (4 + len(PREVALENCES)) + "|",
+    ]
+    for row in evaluate(runs):
+        window = "" if row.window is None else f"±{row.window // 60} min" if row.window else "same second"
+        scores = " | ".join(f"{row.f1(prevalence):.3f}" for prevalence in PREVALENCES)
+        lines.append(f"| {row.voter} | {window} | {row.recall:.3f} | {row.false_positive_rate:.4f} | {scores} |")
+    return "\n".join(lines)

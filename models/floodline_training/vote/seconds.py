@@ -1,0 +1,68 @@
+"""Replays a recorded run through both witnesses, and notes what each said in each second."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from floodline_agent.logs.classifier import LogClassifier
+from floodline_agent.logs.counters import CounterSignals, parse_netstat
+from floodline_agent.logs.reading import read_records
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.witness import LogWitness
+from floodline_agent.packets.capture import read_capture
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.vote import Logs, logs_heard
+from floodline_common.inputs import InputTally
+from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
+from floodline_training.lab.recorded.recordings import Recording
+
+
+@dataclass
+class Second:
+    attack: bool
+    forest_a: bool = False
+    forest_b: bool = False
+    logs: Logs = Logs.NOTHING
+    # DistilBERT called a line a symptom. `logs` also hears the access log and the counters.
+    symptom_line: bool = False
+
+
+def replay(recording: Recording, classifier: LogClassifier, models: Path | None) -> list[Second]:
+    label, tally = recording.label, InputTally(recording.capture, "packets")
+    witness = PacketWitness(PacketSettings.model_validate({"protect": [label.target]}), models=models)
+    verdicts = [evidence for packets in read_capture(tally) for evidence in witness.feed(packets)] + witness.finish()
+    seconds = {
+        second: Second(attack=label.kind == "attack" and label.start <= second + 0.5 < label.end)
+        for second in range(int(tally.first or 0), math.ceil(tally.last or 0))
+    }
+    for verdict in verdicts:
+        for window in verdict.targets:
+            if window.target == label.target and not window.outbound:
+                for second in seconds.keys() & range(int(verdict.start), math.ceil(verdict.end)):
+                    seconds[second].forest_a |= window.forest_a.attack
+                    seconds[second].forest_b |= window.forest_b.attack
+    for evidence in _log_evidence(recording, classifier):
+        if heard := seconds.get(int(evidence.start)):
+            heard.logs = logs_heard(evidence)
+            heard.symptom_line = any(symptom.origin == Symptom.ORIGIN_LINE for symptom in evidence.symptoms)
+    return list(seconds.values())
+
+
+def _log_evidence(recording: Recording, classifier: LogClassifier) -> Iterator[LogEvidence]:
+    settings = LogSettings(timezone="UTC")
+    witness = LogWitness(settings, classifier, lambda host: [recording.label.target])
+    for path in recording.logs:
+        if path.stat().st_size:
+            for _, record, moment in read_records(InputTally(path, "logs"), settings, near=None):
+                if moment is not None:
+                    witness.add(record, moment)
+    if recording.counters:
+        signals = CounterSignals()
+        for reading in map(json.loads, recording.counters.read_text().splitlines()):
+            conntrack = reading["conntrack_count"], reading["conntrack_max"]
+            symptoms = signals.judge(reading["time"], parse_netstat(reading["netstat"]), conntrack)
+            witness.add_readings(symptoms, reading["time"] - 1)
+    return witness.drain()
