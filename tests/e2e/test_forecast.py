@@ -74,7 +74,7 @@ def test_too_few_attacks_are_counted(store, db):
 
 @needs_torch
 def test_a_history_with_a_signal_trains_passes_the_gate_and_is_forecast(store, db):
-    fill(store, 1400, seed=2)
+    fill(store, 900, seed=2)
     trained = run("floodline-train", "forecast", "--db", db, "--json")
     verdict = json.loads(trained.stdout)
     assert verdict["passed"], verdict

@@ -14,11 +14,11 @@ from floodline_common.times import DAY
 def add_posts(store, texts_by_day, service="default", **fields):
     store.posts.add(
         service,
-        (
+        [
             Post(f"{day}-{place}", day * DAY + 60.0 * place, text, f"author{place}", **fields)
             for day, texts in texts_by_day.items()
             for place, text in enumerate(texts)
-        ),
+        ],
     )
 
 

@@ -18,7 +18,7 @@ from floodline_training.forecast.training import train
 Say = Callable[[str], None]
 
 _SIMULATED_DAYS = range(18_000, 20_000)
-# About as short as a store can be and still have enough attacks.
+# It has about as many attacks as training asks for.
 _SHORT_HISTORY = range(18_000, 18_750)
 
 

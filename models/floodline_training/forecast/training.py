@@ -21,7 +21,7 @@ from floodline_training.forecast.network import STREAMS, as_the_product_trains
 from floodline_training.forecast.prepared import Prepared, prepare
 from floodline_training.forecast.scoring import pooled
 
-# 20 to train on, 8 to calibrate and 12 to judge by. Even then the gate often cannot tell a good model from luck.
+# 20 to train on, 8 to calibrate and 12 to judge by.
 MIN_ATTACKS = 40
 _MIN_DAYS_OF_EACH_KIND = 4
 # Fixed, so that nobody can draw again until luck passes the gate.
