@@ -11,10 +11,12 @@ import pytest
 
 from floodline_collector.forecast.days import day_number, day_text
 from floodline_collector.forecast.history import lane
+from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.store import open_store
 from floodline_common.times import DAY
 from floodline_training.forecast.simulated import simulate
 from support.forecasts import add_incident, add_posts, constant_model
+from support.web import served, signed_in
 
 needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="needs torch, from the train extra")
 
@@ -83,6 +85,10 @@ def test_a_history_with_a_signal_trains_passes_the_gate_and_is_forecast(store, d
     assert 0 < shown["probability"] < 1
     assert (shown["reason"], shown["model"], shown["skill"]) == (None, verdict["model"], verdict["skill"])
     assert lane(store, "default", time.time(), time.time() + DAY)[-1].outlook.model == verdict["model"]
+    sentence = describe_outlook(store.forecasts.between("default", time.time() + DAY, time.time() + DAY)[0])[0]
+    with served(store) as url, signed_in(store, url) as browser:
+        assert "Probability of an attack" in sentence
+        assert sentence in browser.get("/timeline?last=7d").text
 
 
 @needs_torch
