@@ -18,11 +18,13 @@ SIMULATED = "simulated"
 ROUNDS = 60
 # Scenarios with more ways to vary, or that lie close to the other class, are drawn this many times a round.
 _REPEATS = {
-    **dict.fromkeys(("syn-flood", "udp-flood", "flash-crowd"), 3),
-    **dict.fromkeys(("ack-flood", "http-flood", "tunnel", "dns-server", "dns-resolver", "load-test", "video"), 2),
-    **dict.fromkeys(("port-scan", "website", "browsing", "calls", "other-amplification", "udp-amplification"), 2),
+    **dict.fromkeys(("udp-flood",), 5),
+    **dict.fromkeys(("syn-flood", "ack-flood", "udp-amplification"), 3),
+    **dict.fromkeys(("http-flood", "dns-query-flood", "icmp-flood", "fragment-flood", "other-amplification"), 2),
+    **dict.fromkeys(("flash-crowd", "tunnel", "dns-server", "dns-resolver", "load-test", "video", "port-scan"), 2),
+    **dict.fromkeys(("calls", "game-server", "bittorrent", "quic-download"), 2),
 }
-_ROWS_PER_SCENARIO, _ROWS_PER_CAPTURE = 5, 12
+_ROWS_PER_SCENARIO, _ROWS_PER_CAPTURE = 3, 8
 # Honest captures are mostly of one user. Played this much faster, they stand for a busier network.
 _SPEED_UP = 8
 _OVERLAID_SECONDS = 6

@@ -27,6 +27,7 @@ Labeller = Callable[[Rows, Lane, float], bool | None]
 
 # A lane is a flood if this much of it is, and honest if this little is.
 _MOSTLY, _HARDLY = 0.6, 0.05
+_CRUMBS = 0.3
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,11 @@ def examples_of(packets: Packets, label: Labeller, source: str, origin: str, fam
     for window in windows_of(packets):
         if (groups := window.groups) is None:
             continue
-        for index, lane in enumerate(groups.lane.tolist()):
-            if (is_flood := label(groups.rows_of(index), Lane(lane), window.end)) is not None:
+        verdicts = [label(groups.rows_of(i), Lane(lane), window.end) for i, lane in enumerate(groups.lane.tolist())]
+        heaviest = max((rate for rate, is_flood in zip(groups.rate, verdicts, strict=True) if is_flood), default=0)
+        for index, is_flood in enumerate(verdicts):
+            # The crumbs that a flood drops in other lanes are no flood by themselves.
+            if is_flood is not None and not (is_flood and groups.rate[index] < _CRUMBS * heaviest):
                 features.append(window.features[index])
                 labels.append(is_flood)
                 ends.append(window.end)

@@ -14,7 +14,7 @@ from floodline_agent.packets.witness.features import FEATURES
 from floodline_training.packets.examples import Examples
 
 KEPT_FEATURES = 15
-TREES = 40
+TREES = 24
 _QUICK_TREES = 12
 _FOLDS = 3
 _TRIALS = 8

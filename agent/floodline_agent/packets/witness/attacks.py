@@ -8,22 +8,27 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.witness.baseline import Baseline
 from floodline_agent.packets.witness.fingerprint import SourceCount, capture, fingerprint
+from floodline_agent.packets.witness.keys import address_key
 from floodline_agent.packets.witness.lanes import LANES, Lane
 from floodline_agent.packets.witness.observer import Chunk
-from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.sample import Rows
 from floodline_agent.packets.witness.targets import Target
 from floodline_proto.v1.packets_pb2 import Fingerprint, TargetWindow
 
-DESCRIBE_EVERY = 1.0
+DESCRIBE_EVERY = 5.0
 CAPTURE_EVERY = 30.0
 FORGET_AFTER = 30.0
+_NORMAL_ROWS = 256
 
 
 class Attack:
-    def __init__(self, target: Target, first_packet: float) -> None:
+    def __init__(self, target: Target, first_packet: float, baseline: Baseline) -> None:
         self.target = target
         self.first_packet = first_packet
         self.last_seen = first_packet
+        # Taken now, as other targets' traffic will push it out of the baseline's sample.
+        normal = baseline.normal_rows(before=first_packet)
+        self._normal = normal.take(np.flatnonzero(target.holds(normal))[-_NORMAL_ROWS:])
         self._sources = SourceCount()
         self._lanes = np.zeros(LANES, bool)
         self._fingerprint = Fingerprint()
@@ -31,12 +36,13 @@ class Attack:
         self._described = self._captured = -math.inf
 
     def count_sources(self, chunk: Chunk) -> None:
-        rows = np.flatnonzero(chunk.keys.source < self._sources.bound)
-        self._sources.add(chunk.keys.source[self._mine(chunk, rows, self._lanes)])
+        sources = address_key(chunk.packets.src_hi, chunk.packets.src_lo)
+        # A source that repeats itself need only be looked at once.
+        news = sources < self._sources.bound
+        news[1:] &= (sources[1:] != sources[:-1]) | (chunk.lanes[1:] != chunk.lanes[:-1])
+        self._sources.add(sources[self._mine(chunk, np.flatnonzero(news), self._lanes)])
 
-    def describe(
-        self, window: TargetWindow, vectors: Mapping[str, Rows], baseline: Baseline, recent: Iterable[Chunk], now: float
-    ) -> None:
+    def describe(self, window: TargetWindow, vectors: Mapping[str, Rows], recent: Iterable[Chunk], now: float) -> None:
         """Fill in the part of `window` that only a suspect target has."""
         self.last_seen = now
         is_new = not vectors.keys() <= self._vectors
@@ -47,9 +53,9 @@ class Attack:
         if is_new:
             for chunk in recent:
                 self.count_sources(chunk)
-        if is_new or abs(now - self._described) >= DESCRIBE_EVERY:
-            normal = baseline.normal_rows(before=self.first_packet)
-            self._fingerprint = fingerprint(vectors, select(normal, self.target.holds(normal)))
+        # An attack that has run for a while changes slowly.
+        if is_new or abs(now - self._described) >= min(1 + (now - self.first_packet) / 5, DESCRIBE_EVERY):
+            self._fingerprint = fingerprint(vectors, self._normal)
             self._described = now
         if is_new or abs(now - self._captured) >= CAPTURE_EVERY:
             lanes = self._lanes.copy()

@@ -83,7 +83,7 @@ def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint:
     times = rows["time"]
     newest = float(times.max())
     if run.windows == 0 or newest > run.last:
-        run.seconds += min(newest - (run.last if run.windows else run.first_packet) + rows["from_flows"][0], 1)
+        run.seconds += min(newest - (run.last if run.windows else run.first_packet), 1)
         run.windows += 1
     if faint or lane in _SLOW_LANES:
         return run.seconds >= LONG_PERSISTENCE

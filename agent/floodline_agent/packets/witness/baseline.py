@@ -1,28 +1,30 @@
 """Each address's usual traffic, in a table of fixed size, and a sample of it to try filters on."""
 
-import io
+import struct
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness.keys import Keys, slots
-from floodline_agent.packets.witness.lanes import LANES
+from floodline_agent.packets.witness.lanes import LANES, is_any
 from floodline_agent.packets.witness.sample import ROW, Rows, select
 from floodline_common.errors import FloodlineError
 
 STATE_FORMAT = 1
-SLOT_BITS = 13
+# The format, a checksum of the entries that follow, and the clock.
+_STATE_HEADER = struct.Struct("<IId")
+SLOT_BITS = 12
 MEMORY = 3600.0
 # Seconds of learning before a baseline is shown, and before it may convict.
 SHOWN_AFTER = 10
 TRUSTED_AFTER = 600
 # A step counts for no more than this, so that a jump in time is not learnt as silence.
 _LONGEST_STEP = 30.0
-_NORMAL_ROWS, _NORMAL_ROWS_PER_STEP = 4096, 16
+_NORMAL_ROWS, _NORMAL_ROWS_PER_STEP = 2048, 16
 _OUTBOUND_SALT = np.uint64(0xA5A5A5A5A5A5A5A5)
 
 _ENTRY = np.dtype(
@@ -109,21 +111,16 @@ class Baseline:
         return select(rows, rows["time"] < before)
 
     def dump(self) -> bytes:
-        stream = io.BytesIO()
-        entries = self._table[self._table["seconds"] > 0]
-        np.savez_compressed(stream, format=STATE_FORMAT, clock=self._clock, entries=entries)
-        return stream.getvalue()
+        entries = self._table[self._table["seconds"] > 0].tobytes()
+        return _STATE_HEADER.pack(STATE_FORMAT, zlib.crc32(entries), self._clock) + entries
 
     def load(self, state: bytes) -> None:
-        try:
-            with np.load(io.BytesIO(state)) as saved:
-                if saved["format"] != STATE_FORMAT or saved["entries"].dtype.names != _ENTRY.names:
-                    raise ValueError(f"it has format {saved['format']}, and this release reads {STATE_FORMAT}")
-                clock, entries = float(saved["clock"]), saved["entries"].astype(_ENTRY)
-        except (BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
-            raise FloodlineError(f"the saved baselines cannot be read: {error}") from None
-        self._clock = clock
-        self._table[slots(entries["key"], SLOT_BITS)] = entries
+        entries = state[_STATE_HEADER.size :]
+        version, checksum, clock = _STATE_HEADER.unpack_from(state.ljust(_STATE_HEADER.size))
+        if version != STATE_FORMAT or checksum != zlib.crc32(entries):
+            raise FloodlineError("the saved baselines are damaged, or of another release's format")
+        self._clock, saved = clock, np.frombuffer(entries, _ENTRY)
+        self._table[slots(saved["key"], SLOT_BITS)] = saved
 
     def _add(self, rows: Rows, subjects: Keys, seconds: float) -> None:
         keys, first, owner = np.unique(subjects, return_index=True, return_inverse=True)
@@ -155,5 +152,7 @@ class Baseline:
 
 
 def frozen_rows(rows: Rows, subjects: Sequence[np.uint64], networks: NetworkSet) -> NDArray[np.bool_]:
-    frozen = np.isin(subject_keys(rows), subjects) if subjects else np.zeros(len(rows), bool)
+    frozen: NDArray[np.bool_] = np.zeros(len(rows), bool)
+    if subjects:
+        frozen = is_any(subject_keys(rows), tuple(map(int, subjects)))
     return frozen | networks.contains(*subject_addresses(rows)) if networks else frozen

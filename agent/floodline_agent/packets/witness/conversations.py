@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets
 from floodline_agent.packets.witness.keys import Keys, RowKeys, pair_key, slots
-from floodline_agent.packets.witness.lanes import ICMP, LANES, Lane, is_any
+from floodline_agent.packets.witness.lanes import ICMP, LANES, RST, Lane, is_any
 
-SLOT_BITS = 17
-PAIR_BITS = 20
+SLOT_BITS = 16
+PAIR_BITS = 19
 FORGET_AFTER = 60
 # A conversation that has gone on keeps its slot for this long, so that forged sources cannot sweep it away.
 KEEP_FOR = 8
@@ -46,8 +46,8 @@ class Conversations:
         size = 1 << SLOT_BITS
         self._tag = np.zeros(size, np.uint32)
         # Whole seconds, which wrap around harmlessly.
-        self._born = np.zeros(size, np.int32)
-        self._last = np.zeros(size, np.int32)
+        self._born = np.zeros(size, np.int16)
+        self._last = np.zeros(size, np.int16)
         self._opener = np.zeros(size, bool)
         # These two have an entry for each side.
         self._deeds = np.zeros(2 * size, np.uint32)
@@ -82,7 +82,8 @@ class Conversations:
 
         if (plain := known & ((lanes == Lane.TCP.value) | (lanes == Lane.UDP.value))).any():
             count = self._packets.take(end)
-            stream = plain & (count >= STREAM_PACKETS) & (count >= STREAM_RATE * (second - self._born.take(slot)))
+            age = _seconds_since(second, self._born.take(slot))
+            stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
             lanes[stream & (lanes == Lane.TCP.value)] = Lane.TCP_STREAM
             lanes[stream & (lanes == Lane.UDP.value)] = Lane.UDP_STREAM
         lanes[invited] = Lane.UNJUDGED
@@ -92,14 +93,14 @@ class Conversations:
         known = self._tag[slot] == conversation.astype(np.uint32)
         end = slot * 2 + side
         sent, received = ((self._deeds[index] * known).view(bool).reshape(-1, 4) for index in (end, end ^ 1))
-        age = (np.abs(_second(now) - self._born[slot]) * known).astype(np.float32)
+        age = (_seconds_since(_second(now), self._born[slot]) * known).astype(np.float32)
         return Recollection(known, age, self._packets[end] * known, sent, received)
 
     def _claim(
-        self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: np.int32
+        self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: np.int16
     ) -> NDArray[np.bool_]:
         """Give free slots to new conversations. Returns which rows have a slot."""
-        idle = np.abs(second - self._last.take(slot))
+        idle = _seconds_since(second, self._last.take(slot))
         known: NDArray[np.bool_] = (self._tag.take(slot) == tag) & (idle < FORGET_AFTER)
         if known.all():
             return known
@@ -117,8 +118,13 @@ class Conversations:
         return known
 
 
-def _second(now: float) -> np.int32:
-    return np.int32(int(now) % (1 << 31))
+def _second(now: float) -> np.int16:
+    return np.int16(int(now) % (1 << 16) - (1 << 15))
+
+
+def _seconds_since(second: np.int16, then: NDArray[np.int16]) -> NDArray[np.uint16]:
+    """Either way, as time may step back."""
+    return np.abs(second - then).view(np.uint16)
 
 
 def _deeds(packets: Packets, lanes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
@@ -126,6 +132,8 @@ def _deeds(packets: Packets, lanes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8
     deed, may_answer = _DEED.take(lanes), _MAY_ANSWER.take(lanes)
     deed[(lanes == Lane.TCP.value) & (packets.payload == 0)] = ACKNOWLEDGEMENT
     may_answer |= packets.fragment == LATER_FRAGMENT
+    if (odd := (lanes == Lane.RESET.value) & (packets.tcp_flags & RST == 0)).any():
+        deed[odd], may_answer[odd] = DATA, False
     if (icmp := lanes == Lane.ICMP.value).any():
         kind = packets.src_port
         answer = icmp & np.where(packets.protocol == ICMP, is_any(kind, _ICMP_ANSWERS), is_any(kind, _ICMPV6_ANSWERS))

@@ -40,10 +40,17 @@ FEATURES = (
     "source_novelty",
     "conversation_novelty",
     "port_asymmetry",
+    "sources_per_port",
+    "source_skew",
     # Shape.
     "mean_payload",
     "payload_variation",
+    "median_payload",
+    "payload_spread",
     "empty_share",
+    "amplified_share",
+    "same_port_share",
+    "browser_share",
     "full_size_share",
     "bare_header_share",
     "low_source_port_share",
@@ -71,6 +78,10 @@ FEATURES = (
 
 # UDP ports that no service listens on, but that floods aim at since firewalls pass them.
 _NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445, 3306, 8080))
+# The largest everyday reply from each low port. From any other reflector's port, every reply counts as amplified.
+_EVERYDAY_REPLY = np.zeros(1024, np.uint16)
+_EVERYDAY_REPLY[[53, 123]] = 650, 68
+_TOO_SMALL_TO_MEAN_ANYTHING = 12
 _SPREADS = (
     "sources",
     "destinations",
@@ -88,6 +99,7 @@ def compute_features(groups: Groups, memory: Recollection) -> NDArray[np.float32
     rows, starts = groups.rows, groups.starts[:-1]
     weight = rows["weight"].astype(np.float64)
     columns = _shape(rows, weight, starts) | _conversations(rows, memory, weight, starts) | _neighbours(groups)
+    columns |= _payload_quantiles(groups, weight)
     records = np.add.reduceat(rows["records"], starts, dtype=np.float64)
     spread = _spreads(groups, weight)
     span = np.maximum.reduceat(rows["time"], starts) - np.minimum.reduceat(rows["time"], starts)
@@ -104,6 +116,7 @@ def compute_features(groups: Groups, memory: Recollection) -> NDArray[np.float32
         "source_novelty": spread["sources"] / records,
         "conversation_novelty": spread["conversations"] / records,
         "port_asymmetry": spread["source_ports"] / spread["destination_ports"],
+        "sources_per_port": spread["sources"] / spread["source_ports"],
     }
     columns |= dict(zip(counts, np.log2(list(counts.values())), strict=True))
     plain = {"lane": groups.lane, "duration": span, "prefix_level": groups.level}
@@ -123,7 +136,11 @@ def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) ->
         {
             "mean_payload": payload,
             "payload_variation": payload**2,
-            "empty_share": payload == 0,
+            "empty_share": payload <= _TOO_SMALL_TO_MEAN_ANYTHING,
+            "amplified_share": _is_amplified(rows),
+            "same_port_share": rows["src_port"] == rows["dst_port"],
+            # Attack tools pose as browsers, and load generators do not trouble to.
+            "browser_share": (rows["lead"] == HTTP_METHODS[0]) & (rows["dst_port"] == 80) & (payload >= 220),
             "full_size_share": payload >= 1200,
             # Real TCP stacks put options in a SYN, and most do in every segment.
             "bare_header_share": rows["length"] - payload - ip_header == 20,
@@ -144,6 +161,26 @@ def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) ->
     mean = means["mean_payload"]
     means["payload_variation"] = np.sqrt(np.maximum(means["payload_variation"] - mean**2, 0)) / (mean + 1)
     return means
+
+
+def _is_amplified(rows: Rows) -> NDArray[np.bool_]:
+    """Replies from a reflector's port that are unlike its everyday ones."""
+    port = rows["src_port"]
+    # On IPsec's port for NAT, four zero bytes tell key exchange from tunnelled traffic.
+    is_tunnel = (port == 4500) & ((rows["lead"] != 0) | rows["from_flows"])
+    amplified: NDArray[np.bool_] = (rows["lane"] == Lane.REFLECTED.value) & ~is_tunnel
+    return amplified & (rows["payload"] > _EVERYDAY_REPLY.take(port, mode="clip"))
+
+
+def _payload_quantiles(groups: Groups, weight: NDArray[np.float64]) -> Columns:
+    """Unlike the mean and its variation, these hold when a little other traffic is mixed in."""
+    payload = groups.rows["payload"]
+    order = np.argsort(np.repeat(np.arange(len(groups)) << 16, np.diff(groups.starts)) | payload)
+    running = np.cumsum(weight[order])
+    totals = np.add.reduceat(weight, groups.starts[:-1])
+    marks = np.cumsum(totals) - totals * np.array([[0.8], [0.5], [0.2]])
+    low, median, high = payload[order[np.searchsorted(running, marks)]].astype(np.float64)
+    return {"median_payload": median, "payload_spread": (high - low) / (median + 1)}
 
 
 def _conversations(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
@@ -200,4 +237,7 @@ def _spreads(groups: Groups, weight: NDArray[np.float64]) -> Columns:
     collisions = np.add.reduceat(squares.reshape(packed.shape), starts, axis=1)
     # A row that stands for many would otherwise count as that many equal values.
     collisions -= np.add.reduceat(weight**2 * (1 - 1 / np.maximum(rows["records"], 1)), starts)
-    return dict(zip(_SPREADS, np.add.reduceat(weight, starts) ** 2 / np.maximum(collisions, 1e-9), strict=True))
+    effective = np.add.reduceat(weight, starts) ** 2 / np.maximum(collisions, 1e-9)
+    # Honest clients are a few busy ones and many quiet ones. Bots are all alike.
+    seen = np.add.reduceat(begins[0], starts, dtype=np.float64)
+    return dict(zip(_SPREADS, effective, strict=True)) | {"source_skew": np.maximum(seen / effective[0], 1)}

@@ -91,15 +91,19 @@ def _sizes(rows: Rows, total: float) -> list[Share]:
 
 def capture(finds: Iterable[tuple[Packets, NDArray[np.intp]]]) -> bytes:
     """A pcap file of headers, spread evenly over the given rows; empty where the source has no raw headers."""
-    finds = [(packets, rows) for packets, rows in finds if packets.headers and len(rows)]
-    stride = max(-(-sum(len(rows) for _, rows in finds) // CAPTURED_PACKETS), 1)
+    finds = list(finds)
+    # In a flood a live source keeps the headers of only some packets, so ask for more than are needed.
+    stride = max(sum(len(rows) for _, rows in finds) // (16 * CAPTURED_PACKETS), 1) | 1
+    found = [
+        (packets.time[row], packets.length[row], header[: min(_CAPTURED_BYTES, packets.length[row])])
+        for packets, rows in finds
+        if packets.headers and len(rows)
+        for row, header in zip(rows[::stride], packets.headers(rows[::stride]), strict=True)
+        if header
+    ]
     records = []
-    for packets, rows in finds:
-        assert packets.headers is not None
-        for row, header in zip(rows[::stride], packets.headers(rows[::stride]), strict=True):
-            if header := header[: min(_CAPTURED_BYTES, packets.length[row])]:
-                seconds, microseconds = divmod(round(packets.time[row] * 1e6), 1_000_000)
-                sizes = len(header), packets.length[row]
-                records.append(struct.pack("<4I", seconds % 2**32, microseconds, *sizes) + header)
+    for time, length, header in found[:: len(found) // CAPTURED_PACKETS + 1]:
+        seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
+        records.append(struct.pack("<4I", seconds % 2**32, microseconds, len(header), length) + header)
     file_header = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _CAPTURED_BYTES, _RAW_IP)
-    return file_header + b"".join(records[:CAPTURED_PACKETS]) if records else b""
+    return file_header + b"".join(records) if records else b""

@@ -20,6 +20,6 @@ class Forest:
 
     def score(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """From 0 to 1 for each row of all FEATURES: the trees' mean probability of a flood."""
-        (probabilities,) = self._session.run(["probabilities"], {"features": features[:, self.columns]})
-        scores: NDArray[np.float32] = np.clip(probabilities[:, 1], 0, 1)
+        mean = self._session.run(None, {"features": features[:, self.columns]})[-1]
+        scores: NDArray[np.float32] = np.clip(mean[:, -1], 0, 1)
         return scores

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.witness.keys import Keys, address_key
-from floodline_agent.packets.witness.lanes import FLOORS, LANES, Lane
-from floodline_agent.packets.witness.sample import Rows, join
+from floodline_agent.packets.witness.lanes import FLOORS, LANES, Lane, is_any
+from floodline_agent.packets.witness.sample import Rows, join, scale_up
 
 ADDRESS, BLOCK, WIDE_BLOCK = range(3)
 PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
@@ -22,7 +22,8 @@ LOWEST_JUDGED = 1 / 3
 
 MOST_GROUPS = 48
 MOST_ROWS = 512
-_FEWEST_RECORDS, _FEWEST_FLOW_RECORDS = 8, 2
+# Fewer rows of input than this say too little, unless they are flow records of this many packets.
+_FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
 _LANE_BITS = np.uint64(LANES - 1)
 
 
@@ -112,7 +113,7 @@ def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]
     busy = np.flatnonzero(pressure >= LOWEST_JUDGED)
     if len(busy) > MOST_GROUPS:
         # Streams are nearly always honest, and on a router so many that they would crowd out a small flood.
-        is_stream = np.isin(busy % LANES, (Lane.TCP_STREAM, Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
+        is_stream = is_any(busy % LANES, (Lane.TCP_STREAM, Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
         busy = busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:MOST_GROUPS]]
     groups = []
     for index in busy.tolist():
@@ -120,7 +121,7 @@ def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]
         mine = rows.take(np.flatnonzero(cell == index))
         times = mine["time"]
         seconds = 1.0 if lane == Lane.HELD else whole_seconds(times.min(), end)
-        fewest = _FEWEST_FLOW_RECORDS if mine["from_flows"][0] else _FEWEST_RECORDS
+        fewest = 1 if mine["from_flows"][0] and mine["weight"].max() >= _HEAVY_FLOWS else _FEWEST_RECORDS
         if (
             (lane == Lane.HELD or times.max() >= start - 2)
             and pressure[index] / seconds >= LOWEST_JUDGED
@@ -147,7 +148,5 @@ def _at_most(rows: Rows) -> Rows:
     stride = running[-1] / MOST_ROWS
     chosen, times = np.unique(np.searchsorted(running, (np.arange(MOST_ROWS) + 0.01) * stride), return_counts=True)
     rows = rows.take(chosen)
-    scale = times * stride / rows["weight"]
-    for name in ("records", "weight", "bytes"):
-        rows[name] *= scale
+    scale_up(rows, times * stride / rows["weight"])
     return rows

@@ -13,7 +13,7 @@ from floodline_agent.packets.witness.keys import RowKeys, slots
 from floodline_agent.packets.witness.lanes import FIN, LARGEST_REQUEST, RST, TCP, Lane
 from floodline_agent.packets.witness.sample import NO_ROWS, ROW, Rows, rows_of
 
-SLOT_BITS = 13
+SLOT_BITS = 12
 FORGET_AFTER = 130
 # Seconds of waiting before a connection counts as held: fewer if it sends scraps to stay alive.
 TRICKLING_AFTER = 4

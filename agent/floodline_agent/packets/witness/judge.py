@@ -36,6 +36,7 @@ class Verdict:
     ballots: tuple[bool, bool] = (False, False)
     over_ceiling: bool = False
     features: list[float] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
 
 
 class Judge:
@@ -76,6 +77,7 @@ class Judge:
                     scores=(float(scores[0, indices].max()), float(scores[1, indices].max())),
                     ballots=(target in by_a, target in by_b),
                     features=window.features[leading, self._forests[0].columns].tolist(),
+                    groups=indices,
                 )
         return verdicts
 
@@ -108,7 +110,7 @@ class Judge:
             return vectors
         # What is left must be a vector in its own right, not the crumbs of the exempt one.
         least = _SMALLEST_VECTOR * sum(rows["weight"].sum() for rows in vectors.values())
-        lanes = {lane for name in exempt & vectors.keys() for lane in np.unique(vectors[name]["lane"]).tolist()}
+        lanes = {lane for name in exempt & vectors.keys() for lane in vectors[name]["lane"].tolist()}
         return {
             name: rows
             for name, rows in vectors.items()

@@ -25,6 +25,17 @@ def address_key(hi: Keys, lo: Keys) -> Keys:
     return mix(address_hash(hi, lo))
 
 
+def draws(count: int, salt: int) -> NDArray[np.float32]:
+    """Fixed numbers that are spread like random ones from 0 to 1. numpy.random would cost 2 MB to import."""
+    scrambled = mix(mix(np.arange(1, count + 1, dtype=np.uint64) * _OTHER_ODD + np.uint64(salt)))
+    return (scrambled >> np.uint64(40)).astype(np.float32) / np.float32(1 << 24)
+
+
+def count_distinct(keys: Keys) -> int:
+    ordered = np.sort(keys)
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(keys))
+
+
 def slots(keys: Keys, bits: int) -> NDArray[np.int64]:
     """An index into a table of 2**bits entries."""
     return (keys >> np.uint64(64 - bits)).view(np.int64)

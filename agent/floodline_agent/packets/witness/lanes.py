@@ -182,8 +182,4 @@ def _sort_udp(packets: Packets, udp: NDArray[np.bool_], lanes: NDArray[np.uint8]
     lanes[small & (packets.dst_port == 53) & (packets.lead & DNS_REPLY_BIT == 0)] = Lane.DNS_QUERY
     # A public time server's clients are thousands of strangers with one identical packet each, just as a flood is.
     lanes[small & (packets.dst_port == _NTP_PORT) & (packets.payload == _NTP_REQUEST)] = Lane.UNJUDGED
-    if packets.from_flows:
-        # Exporters file later fragments under port 0.
-        lanes[udp & ~small & (packets.payload > 0) & ((packets.src_port | packets.dst_port) == 0)] = Lane.FRAGMENT
-    else:
-        lanes[small & is_any(packets.lead, GAME_QUERIES)] = Lane.GAME_QUERY
+    lanes[small & is_any(packets.lead, GAME_QUERIES)] = Lane.GAME_QUERY

@@ -73,11 +73,13 @@ def _narrow_by_shape(rule: Match, rows: Rows) -> None:
         rule.tcp_flags, rule.tcp_flags_mask = flags, _FLAGS_MASK
     # A flow record's length is a mean, which no packet need have had.
     if not rows["from_flows"][0]:
-        shortest, longest = np.quantile(rows["length"], (0.01, 0.99), weights=rows["weight"], method="inverted_cdf")
+        order = np.argsort(rows["length"])
+        share = np.cumsum(rows["weight"][order]) / rows["weight"].sum()
+        shortest, longest = rows["length"][order[np.searchsorted(share, (0.01, 0.99))]].tolist()
         if longest - shortest <= _NARROW_LENGTHS:
-            rule.min_length, rule.max_length = int(shortest), int(longest)
+            rule.min_length, rule.max_length = shortest, longest
         elif shortest >= _LARGE:
-            rule.min_length = int(shortest)
+            rule.min_length = shortest
 
 
 def _dominant(values: NDArray[np.generic], rows: Rows) -> int | None:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.witness import sample
+from floodline_agent.packets.witness.condense import Condenser
 from floodline_agent.packets.witness.conversations import Conversations
 from floodline_agent.packets.witness.features import FEATURES, compute_features
 from floodline_agent.packets.witness.groups import Groups, find_groups
 from floodline_agent.packets.witness.held import HeldConnections
-from floodline_agent.packets.witness.keys import RowKeys, row_keys
+from floodline_agent.packets.witness.keys import row_keys
 from floodline_agent.packets.witness.lanes import Lane, lanes_of
 from floodline_agent.packets.witness.sample import Rows
 from floodline_agent.packets.witness.scope import Scope
@@ -24,7 +25,7 @@ WINDOW = 1.0
 SPARSE_WINDOW = 4.0
 SPARSE_WEIGHT = 50
 _NEXT_TO_NOTHING = 4
-_RECENT_ROWS = sample.CHUNK_ROWS * 3 // 2
+_RECENT_CHUNKS, _RECENT_ROWS = 6, sample.CHUNK_ROWS * 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,6 @@ class Chunk:
     """Packets as they came, for what a sample cannot give: raw headers, and the count of sources."""
 
     packets: Packets
-    keys: RowKeys
     lanes: NDArray[np.uint8]
 
 
@@ -57,6 +57,7 @@ class Observer:
         self._rows = sample.NO_ROWS
         self._fresh: list[Rows] = []
         self._sparse = False
+        self.condenser = Condenser()
         self.recent: deque[Chunk] = deque()
 
     def observe(self, events: Iterator[Packets | Step]) -> Iterator[Chunk | Window]:
@@ -67,8 +68,16 @@ class Observer:
                 yield self._count(event)
 
     def _count(self, packets: Packets) -> Chunk:
-        keys, lanes = row_keys(packets), lanes_of(packets)
-        place = self._scope.place(packets)
+        chunk = Chunk(packets, lanes_of(packets))
+        self._add(*self.condenser.condense(packets, chunk.lanes))
+        self._sparse = packets.from_flows or bool(packets.weight[0] >= SPARSE_WEIGHT <= packets.weight.min())
+        self.recent.append(chunk)
+        while len(self.recent) > _RECENT_CHUNKS or sum(len(old.packets) for old in self.recent) > _RECENT_ROWS:
+            self.recent.popleft()
+        return chunk
+
+    def _add(self, packets: Packets, lanes: NDArray[np.uint8], scale: NDArray[np.float32] | None) -> None:
+        keys, place = row_keys(packets), self._scope.place(packets, scale)
         # A stray packet or two, years from any other, must not cost what a window does.
         if len(packets) > _NEXT_TO_NOTHING or self._held.waiting or packets.weight[0] > 1:
             self._conversations.sort(packets, keys, lanes, packets.time[-1])
@@ -76,6 +85,8 @@ class Observer:
                 lanes[place.allowed] = Lane.UNJUDGED
             self._held.update(packets, keys, lanes, self._conversations)
         rows, chosen = sample.draw(packets, keys, lanes, place.watched)
+        if scale is not None:
+            sample.scale_up(rows, scale[chosen])
         if place.outbound is not None:
             rows["outbound"] = place.outbound[chosen]
         if place.allowed is not None:
@@ -83,13 +94,6 @@ class Observer:
         self._fresh.append(rows)
         if sum(map(len, self._fresh)) > sample.WINDOW_ROWS:
             self._fresh = [sample.thin(sample.join(self._fresh))]
-        self._sparse = packets.from_flows or bool(packets.weight[0] >= SPARSE_WEIGHT <= packets.weight.min())
-
-        chunk = Chunk(packets, keys, lanes)
-        self.recent.append(chunk)
-        while len(self.recent) > 8 or sum(len(old.packets) for old in self.recent) > _RECENT_ROWS:
-            self.recent.popleft()
-        return chunk
 
     def _window(self, step: Step) -> Window:
         since = step.end - (SPARSE_WINDOW if self._sparse else WINDOW)

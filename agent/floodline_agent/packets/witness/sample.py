@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.witness.keys import RowKeys, slots
+from floodline_agent.packets.witness.keys import RowKeys, draws, slots
 
 Rows = NDArray[np.void]
 
@@ -52,15 +52,15 @@ ROW = np.dtype(
 )
 NO_ROWS = np.zeros(0, ROW)
 
-CHUNK_ROWS = 1 << 15
-WINDOW_ROWS = 1 << 14
-_BUCKET_BITS = 13
+CHUNK_ROWS = 1 << 14
+WINDOW_ROWS = 1 << 13
+_BUCKET_BITS = 12
 _ROWS_PER_BUCKET = 192
 _BUSY_BUCKET = 12
 _BUSIEST_KEPT_WHOLE = 8
-_ROWS_IN_BUSY_BUCKETS = 3072
-_ROWS_IN_OTHER_BUCKETS = 1024
-_DRAWS = np.random.default_rng(0).random(CHUNK_ROWS, np.float32)
+_ROWS_IN_BUSY_BUCKETS = 1536
+_ROWS_IN_OTHER_BUCKETS = 512
+_DRAWS = draws(CHUNK_ROWS, salt=0)
 _LANE_SALT = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -98,7 +98,7 @@ def draw(
         bucket[~counted] = size
     records = np.bincount(bucket, minlength=size + 1)
     chance = np.zeros(size + 1, np.float32)
-    used = np.flatnonzero(records[:size])
+    used = np.flatnonzero(records[:size] > 0)
     chance[used] = _chances(records[used])
     weight = packets.weight
     lightest, heaviest = weight.min(), weight.max()
@@ -139,8 +139,12 @@ def thin(rows: Rows) -> Rows:
     wish = np.where(count >= _BUSY_BUCKET, np.minimum(4 * _ROWS_PER_BUCKET / count, 1), 0.1)
     chance = wish * min(WINDOW_ROWS / 2 / wish.sum(), 1)
     # Drawn anew for each size, or the rows that stayed last time would always stay.
-    kept = np.random.default_rng(len(rows)).random(len(rows)) < chance
+    kept = draws(len(rows), salt=len(rows)) < chance
     rows = rows.take(np.flatnonzero(kept))
-    for name in ("records", "weight", "bytes"):
-        rows[name] /= chance[kept]
+    scale_up(rows, 1 / chance[kept])
     return rows
+
+
+def scale_up(rows: Rows, factor: NDArray[np.floating]) -> None:
+    for name in ("records", "weight", "bytes"):
+        rows[name] *= factor

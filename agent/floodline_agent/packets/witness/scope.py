@@ -58,17 +58,18 @@ class Scope:
         widest = min(around, key=lambda network: network.prefixlen, default=prefix)
         return widest if widest.prefixlen > prefix.prefixlen else prefix
 
-    def place(self, packets: Packets) -> Place:
+    def place(self, packets: Packets, stands_for: NDArray[np.float32] | None) -> Place:
         allowed = self._allowed.contains(packets.src_hi, packets.src_lo) if self._allowed else None
         if not self._protected:
             return Place(None, None, allowed)
         inbound = self._protected.contains(packets.dst_hi, packets.dst_lo)
+        weight = packets.weight if stands_for is None else packets.weight * stands_for
         if inbound.all():
-            self._tally(len(packets), 0)
+            self._tally(float(weight.sum()), 0)
             return Place(None, None, allowed)
         outbound = ~inbound & self._protected.contains(packets.src_hi, packets.src_lo)
         watched = inbound | outbound
-        self._tally(len(packets), len(packets) - int(np.count_nonzero(watched)))
+        self._tally(float(weight.sum()), float((weight * ~watched).sum()))
         return Place(watched, outbound, allowed)
 
     def keep_watched(self, rows: Rows) -> Rows:
@@ -79,6 +80,6 @@ class Scope:
         rows["outbound"] = ~inbound
         return select(rows, inbound | self._protected.contains(rows["src_hi"], rows["src_lo"]))
 
-    def _tally(self, packets: int, unmatched: int) -> None:
+    def _tally(self, packets: float, unmatched: float) -> None:
         kept = _SHARE_MEMORY / (_SHARE_MEMORY + packets)
         self._packets, self._unmatched = self._packets * kept + packets, self._unmatched * kept + unmatched

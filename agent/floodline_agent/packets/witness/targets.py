@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness.groups import ADDRESS, BLOCK, PREFIX_LENGTHS, WIDE_BLOCK, Groups, block_key
+from floodline_agent.packets.witness.keys import count_distinct
 from floodline_agent.packets.witness.lanes import Lane
 from floodline_agent.packets.witness.sample import Rows
 from floodline_agent.packets.witness.scope import Network, Scope, within
@@ -79,7 +80,7 @@ def targets_of(groups: Groups, index: int, scope: Scope) -> list[Target]:
     length = min(seen.prefixlen, PREFIX_LENGTHS[seen.version][BLOCK])
     if seen.version == 6:
         length -= length % 4
-    elif level == WIDE_BLOCK and len(np.unique(block_key(rows, BLOCK))) * 2 <= 1 << (24 - length):
+    elif level == WIDE_BLOCK and count_distinct(block_key(rows, BLOCK)) * 2 <= 1 << (24 - length):
         # A few blocks far apart are targets of their own, and the space between them is none.
         return []
     return [Target(scope.narrow(seen.supernet(new_prefix=length), seen))]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.packets.witness.keys import count_distinct
 from floodline_agent.packets.witness.lanes import GRE, HTTP_REPLY, ICMP, ICMPV6, REFLECTOR_PORTS, RST, TCP, UDP, Lane
 from floodline_agent.packets.witness.sample import Rows, join, select
 
@@ -55,7 +56,7 @@ def _name_lane(lane: Lane, rows: Rows, connected: bool, beside_syn_acks: bool) -
     match lane:
         case Lane.RESET:
             # A reflector's closed port answers a forged SYN with a reset.
-            resets = "syn-ack-reflection" if beside_syn_acks and np.median(rows["src_port"]) < 1024 else "rst-flood"
+            resets = "syn-ack-reflection" if beside_syn_acks and (rows["src_port"] < 1024).mean() > 0.5 else "rst-flood"
             return _split(rows, rows["tcp_flags"] & RST != 0, resets, "tcp-flag-flood")
         case Lane.OTHER_PROTOCOL:
             return _split(rows, rows["protocol"] == GRE, "gre-flood", "ip-flood")
@@ -78,7 +79,7 @@ def _name_reflected(rows: Rows) -> dict[str, Rows]:
         return {"udp-flood": rows}
     ports = np.where(rows["lead"] == HTTP_REPLY, 1900, rows["src_port"])
     named: dict[str, NDArray[np.bool_]] = {}
-    for port in np.unique(ports).tolist():
+    for port in sorted(set(ports.tolist())):
         name = f"{REFLECTOR_PORTS[port]}-amplification"
         named[name] = named.get(name, False) | (ports == port)
     return {name: select(rows, mask) for name, mask in named.items()}
@@ -89,10 +90,9 @@ def _name_udp(rows: Rows) -> dict[str, Rows]:
     examples, shares = tally(rows["src_port"], rows["weight"])
     for port in rows["src_port"][examples[shares >= 0.1]].tolist():
         mask = rows["src_port"] == port
-        if len(np.unique(rows["source"][mask])) >= _FEWEST_REFLECTORS:
+        if count_distinct(rows["source"][mask]) >= _FEWEST_REFLECTORS:
             reflected |= mask & (rows["payload"][mask].mean() >= _SMALLEST_AMPLIFIED) & (port != 0)
     # Flow records have no payload to tell a query by.
-    is_query = (
-        rows["from_flows"][0] and np.median(rows["payload"]) < 40 and np.isin(rows["dst_port"], _GAME_PORTS).all()
-    )
+    to_game = (rows["dst_port"] >= _GAME_PORTS.start) & (rows["dst_port"] < _GAME_PORTS.stop)
+    is_query = (rows["from_flows"] & to_game & (rows["payload"] > 0) & (rows["payload"] < 40)).mean() > 0.5
     return _split(rows, reflected, "udp-amplification", "game-query-flood" if is_query else "udp-flood")

@@ -27,7 +27,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Exemption
 
 QUIET_TARGETS = 3
-MOST_ATTACKS = 256
+MOST_ATTACKS = 64
 # Beyond these, sources are counted in the sample alone.
 _ATTACKS_COUNTED_IN_FULL = 4
 # A baseline learns nothing from an address while either forest scores it this high.
@@ -101,6 +101,8 @@ class PacketWitness:
         }
         scores = self._judge.score(window)
         verdicts = self._judge.verdicts(window, scores, list(self._attacks))
+        convicted = [index for verdict in verdicts.values() if verdict.ballots[0] for index in verdict.groups]
+        self._observer.condenser.set_floods(window.groups, convicted)
         # A step with next to no traffic is longer than the window, and says more about the rate.
         rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
         self._add_ceilings(verdicts, rows, end)
@@ -133,10 +135,10 @@ class PacketWitness:
         window.forest_a.attack, window.forest_b.attack = verdict.ballots
         window.over_ceiling = verdict.over_ceiling
         window.features.extend(verdict.features)
-        attack = self._attacks.get(target) or Attack(target, verdict.first_packet)
+        attack = self._attacks.get(target) or Attack(target, verdict.first_packet, self._baseline)
         if len(self._attacks) < MOST_ATTACKS:
             self._attacks[target] = attack
-        attack.describe(window, verdict.vectors, self._baseline, self._observer.recent, end)
+        attack.describe(window, verdict.vectors, self._observer.recent, end)
         return window
 
     def _quiet(

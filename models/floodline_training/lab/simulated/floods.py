@@ -1,7 +1,7 @@
 """Simulated floods that need no connection. Each returns the names of the vectors that it may rightly be called."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,9 +46,9 @@ class _Senders:
 def _senders(stage: Stage, rate: float, population: int | None = None, skew: float = 0.0) -> _Senders:
     """Steady, in pulses or on a ramp. A population of 0 forges an address for each packet; None leaves it to chance."""
     times = stage.arrivals(rate / stage.sampling)
-    if stage.duration > 5 and stage.shapes_floods:
+    if stage.duration > 3 and stage.shapes_floods:
         phase = (times - stage.start) / stage.duration
-        shape = stage.one_of(1, 1, 1, 1, np.minimum(phase * 1.5, 1), (phase * 3) % 1 < 0.6)
+        shape = stage.one_of(1, 1, 1, 1, np.minimum(phase * 1.5, 1), (phase * stage.duration / 3) % 1 < 0.6)
         times = times[stage.rng.random(len(times)) < shape]
     if population is None:
         population = stage.one_of(1, stage.count(2, 3000), 0, 0) if stage.spread == 1 else stage.one_of(0, 500)
@@ -162,12 +162,11 @@ def icmp_flood(stage: Stage) -> tuple[str, ...]:
     echo, reply, unreachable = (8, 0, 3) if stage.version == 4 else (128, 129, 1)
     kind = stage.one_of(echo, echo, echo, unreachable, reply)
     senders = _senders(stage, stage.rate(600 if kind == reply else 150, 300_000))
+    peers = _peers(stage, senders, kind, 0, stage.icmp)
     sizes = stage.one_of(_tool_sizes(stage, 0.3), steady(56))
-    stage.send(
-        _peers(stage, senders, kind, 0, stage.icmp), senders.times, sizes, lead=stage.one_of(None, 0), sampled=True
-    )
+    stage.send(peers, senders.times, sizes, lead=stage.one_of(None, 0), sampled=True)
     if kind == echo:
-        _answer(stage, _peers(stage, senders, 0, reply, stage.icmp), senders.times, payload=56)
+        _answer(stage, replace(peers, remote_port=0, local_port=reply), senders.times, payload=56)
     return ("icmp-flood",)
 
 
@@ -251,7 +250,9 @@ def _reflected_sizes(stage: Stage, port: int) -> tuple[Sizes, int | None]:
             return mixed(stage, varied(stage, 60, 0.4), varied(stage, 1400, 0.4), stage.between(0.03, 1)), 0x30820500
         case _:
             size = stage.between(100, 1400)
-            return varied(stage, size, stage.one_of(0, 0.05, 0.2, 0.4)), stage.one_of(int(stage.leads(1)[0]), 0, None)
+            return varied(stage, size, stage.one_of(0, 0.05, 0.2, 0.4)), 0 if port == 4500 else stage.one_of(
+                int(stage.leads(1)[0]), 0, None
+            )
 
 
 def amplification(*ports: int) -> Flood:

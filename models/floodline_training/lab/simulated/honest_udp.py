@@ -118,7 +118,7 @@ def game_server(stage: Stage) -> None:
     sizes = varied(stage, stage.between(20, 200), stage.rng.uniform(0.1, 0.6))
     stream(stage, peers, ticks, sizes, lead=stage.one_of(None, None, stage.leads(count)))
     stream(stage, peers, ticks, varied(stage, 300, 0.5), inbound=False)
-    browsers = stage.arrivals(stage.between(1, 90))
+    browsers = stage.arrivals(stage.between(1, 60))
     stage.send(_clients(stage, len(browsers), 27015), browsers, 25, lead=0xFFFFFFFF)
 
 
@@ -187,6 +187,31 @@ def monitoring(stage: Stage) -> None:
     remote, local = stage.strangers(count), stage.targets(count)
     stream(stage, Peers(remote, local, 0, request, stage.icmp), 1, steady(56), inbound=False)
     stream(stage, Peers(remote, local, reply, 0, stage.icmp), 1, steady(56))
+
+
+def poller(stage: Stage) -> None:
+    """The target polls a few devices, over protocols that attackers also reflect from."""
+    port, size = stage.one_of(
+        (161, 90), (161, 500), (123, 48), (5683, 40), (47808, 30), (137, 62), (111, 28), (500, 300)
+    )
+    times = stage.arrivals(stage.rate(20, 1500) / stage.sampling)
+    count, devices = len(times), stage.count(1, 300 if port == 123 else 8)
+    device = stage.popular(devices, count, 0.5)
+    ports = stage.one_of(port, stage.ports(1)[0], stage.ports(devices)[device])
+    peers = Peers(stage.strangers(devices)[device], stage.targets(count), port, ports)
+    stage.send(peers, times - 0.005, 48, inbound=False, sampled=True)
+    sizes = varied(stage, size, 0 if port == 123 else stage.rng.uniform(0, 0.5))
+    stage.send(peers, times, sizes, lead=stage.one_of(None, 0x30820100), sampled=True)
+
+
+def pings(stage: Stage) -> None:
+    """Probes from monitoring services, and the errors that a busy host's own traffic draws."""
+    times = stage.arrivals(stage.between(20, 70) / stage.sampling)
+    count, population = len(times), stage.count(5, 300)
+    kinds = stage.rng.choice((8, 3, 11) if stage.version == 4 else (128, 1, 3), population)
+    sender = stage.popular(population, count, 0.6)
+    peers = Peers(stage.strangers(population)[sender], stage.targets(count), kinds[sender], 0, stage.icmp)
+    stage.send(peers, times, varied(stage, 60, 0.6)(population)[sender], sampled=True)
 
 
 def background_scans(stage: Stage) -> None:

@@ -34,6 +34,8 @@ HONEST: dict[str, Callable[[Stage], None]] = {
     "dns-resolver": honest_udp.dns_resolver,
     "nat-address": honest_udp.nat_address,
     "monitoring": honest_udp.monitoring,
+    "poller": honest_udp.poller,
+    "pings": honest_udp.pings,
     "background-scans": honest_udp.background_scans,
     "port-scan": honest_udp.port_scan,
     "backscatter": honest_udp.backscatter,
@@ -119,9 +121,7 @@ def simulate(name: str, seed: int, view: View | None = None, seconds: float | No
     rng = np.random.default_rng((*entropy, 0))
     view = view or random_view(rng, name)
     if seconds is None:
-        # Short captures leave room for the highest rates.
-        brief = view.sampling == 1 and not view.flows and name != "http-flood" and rng.random() < 0.3
-        seconds = 36 if name in _LONG_SCENES else float(np.exp(rng.uniform(-3.5, 0.7))) if brief else rng.uniform(7, 10)
+        seconds = _duration(rng, name, view)
     carpet = name == "backscatter" or (name not in (*NEED_EVERY_PACKET, *_LONG_SCENES) and rng.random() < 0.12)
     stage = Stage(
         (*entropy, 1),
@@ -139,9 +139,18 @@ def simulate(name: str, seed: int, view: View | None = None, seconds: float | No
     return Scenario(name, traffic, view, stage.target, seconds, vectors)
 
 
+def _duration(rng: np.random.Generator, name: str, view: View) -> float:
+    if name in _LONG_SCENES:
+        return 36
+    if view.sampling == 1 and not view.flows and name != "http-flood" and rng.random() < 0.25:
+        # Brief captures leave room for the highest rates.
+        return float(np.exp(rng.uniform(-3.5, 0.7)))
+    return float(rng.uniform(8, 14) if name in ("flash-crowd", "http-flood") else rng.uniform(4, 6))
+
+
 def _honest(stage: Stage, name: str) -> tuple[str, ...]:
     stage.play(HONEST[name], stage.one_of(0, 0, stage.rng.uniform(0, stage.seconds / 3)))
-    if stage.chance(0.25):
+    if stage.chance(0.2):
         _background(stage, stage.one_of(*_BACKGROUNDS), 3000 * stage.sampling)
     stage.play(honest_udp.background_scans)
     return ()
@@ -151,7 +160,7 @@ def _flood(stage: Stage, name: str) -> tuple[str, ...]:
     start = stage.one_of(0, stage.rng.uniform(0, min(stage.seconds / 4, 2)))
     if stage.seconds < 3:
         # A brief flood has to be a heavy one to be a flood at all.
-        rate = stage.between(2500, 40_000) * min(stage.spread, 2) / (stage.seconds - start)
+        rate = stage.between(2000, 30_000) * min(stage.spread, 2) / (stage.seconds - start)
         vectors = stage.play(FLOODS[name], start, rate=rate, attack=True)
     else:
         vectors = stage.play(FLOODS[name], start, attack=True)
@@ -167,5 +176,5 @@ def _flood(stage: Stage, name: str) -> tuple[str, ...]:
 
 
 def _background(stage: Stage, name: str, most: float) -> None:
-    most = min(max(most, 30), 20_000 * stage.sampling / stage.seconds)
+    most = min(max(most, 30), 10_000 * stage.sampling / stage.seconds)
     stage.play(HONEST[name], rate=stage.between(most / 20, most))

@@ -22,8 +22,6 @@ PREFIXES = {4: "203.0.113.0/24", 6: "2001:db8:1::/64"}
 # The ranges set aside for benchmarks: where they start, and how many addresses are drawn from.
 _STRANGERS = {4: ("198.18.0.0", 1 << 17), 6: ("2001:2::", 1 << 40)}
 EPOCH = 1_700_000_000.0
-# About how many packets a scene sends when it chooses its own rate.
-_MOST_ROWS = 40_000
 _HEADERS = {TCP: 32, UDP: 8, ICMP: 8, ICMPV6: 8}
 
 
@@ -81,6 +79,8 @@ class Stage:
         self.icmp = ICMP if version == 4 else ICMPV6
         self.start, self.end = 0.0, seconds
         self.shapes_floods = shapes_floods
+        # About how many packets a scene sends at most, when it chooses its own rate.
+        self._most_rows = self.one_of(8000, 8000, 8000, 60_000)
         self._rate: float | None = None
         self._attack = False
         self._parts: list[dict[str, Numbers]] = []
@@ -110,8 +110,8 @@ class Stage:
         """The scene's packets a second. Sampled stages get more, so that enough is left to see."""
         if self._rate is not None:
             return self._rate
-        low = max(low * min(self.spread, 6), 12 * self.sampling)
-        high = min(high * self.sampling**0.5 * min(self.spread, 6), _MOST_ROWS * self.sampling / self.seconds)
+        low = max(low * min(self.spread, 6), 15 * self.sampling)
+        high = min(high * self.sampling**0.5 * min(self.spread, 6), self._most_rows * self.sampling / self.seconds)
         return self.between(low, max(low, high))
 
     def between(self, low: float, high: float) -> float:
@@ -131,6 +131,8 @@ class Stage:
         first, size = _STRANGERS[self.version]
         hosts = np.tile(np.array(address_parts(first), np.uint64), (count, 1))
         hosts[:, 1] += self.rng.integers(1, size, count, np.uint64)
+        if self.version == 6:
+            hosts[:, 0] += self.rng.integers(0, 1 << 16, count, np.uint64)
         return hosts
 
     def targets(self, count: int) -> Hosts:
@@ -208,7 +210,7 @@ class Stage:
                 "src_port": source_port * has_header,
                 "dst_port": destination_port * has_header,
                 "tcp_flags": each(flags),
-                "lead": (self.leads(len(index)) if lead is None else each(lead)) * (sizes >= 4),
+                "lead": (self.leads(len(index)) if lead is None else each(lead)) * (sizes >= 4) * has_header,
                 "fragment": fragments,
                 "attack": each(self._attack and inbound),
                 "inbound": each(inbound),

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.witness.keys import row_keys
-from floodline_agent.packets.witness.lanes import ICMP, ICMPV6, TCP, UDP
+from floodline_agent.flows.conversion import set_sizes
+from floodline_agent.flows.records import FLOW, SHARED_COLUMNS
+from floodline_agent.flows.spreading import Spreader
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, concatenate
+from floodline_agent.packets.witness.keys import Keys, row_keys
 from floodline_training.lab.simulated.stage import Traffic
 
 
@@ -20,37 +22,34 @@ def sampled(traffic: Traffic, one_in: int, rng: np.random.Generator) -> Traffic:
 
 
 def as_flows(traffic: Traffic, active_timeout: float = 10, coarse: bool = False) -> Traffic:
-    """As a flow exporter and Floodline's flow reader would give it: merged records, spread over their seconds."""
+    """Merged into records as an exporter would, and spread over their time by the agent's own flow reader.
+
+    `coarse` cuts the records' times to whole seconds, as some exporters do.
+    """
     packets = traffic.packets
     if not len(packets):
         return traffic
+    conversation = _one_way_keys(packets)
+    identity = conversation + 2 * ((packets.time - packets.time[0]) // active_timeout).astype(np.uint64)
+    order = np.argsort(identity, kind="stable")
+    starts = np.flatnonzero(np.concatenate(([True], np.diff(identity[order]) != 0)))
+    flows = np.zeros(len(starts), FLOW)
+    for name in SHARED_COLUMNS:
+        flows[name] = getattr(packets, name)[order[starts]]
+    flows["packets"], flows["sampling"] = np.diff(starts, append=len(order)), packets.weight[order[starts]]
+    flows["tcp_flags"] = np.bitwise_or.reduceat(packets.tcp_flags[order], starts)
+    flows["fragment"] *= flows["fragment"] == LATER_FRAGMENT
+    times = np.floor(packets.time[order]) if coarse else packets.time[order]
+    flows["start"], flows["end"] = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    set_sizes(flows, np.add.reduceat(packets.length[order], starts, dtype=np.float64) / flows["packets"])
+
+    spreader = Spreader()
+    spreader.add(flows, Packets.zeros())
+    rows = concatenate(list(spreader.release(np.inf)))
+    keys = _one_way_keys(rows)
+    return Traffic(rows, np.isin(keys, conversation[traffic.attack]), np.isin(keys, conversation[traffic.inbound]))
+
+
+def _one_way_keys(packets: Packets) -> Keys:
     keys = row_keys(packets)
-    period = ((packets.time - packets.time[0]) // active_timeout).astype(np.uint64)
-    order = np.argsort(keys.conversation + keys.side + 2 * period, kind="stable")
-    identity = (keys.conversation + keys.side + 2 * period)[order]
-    starts = np.flatnonzero(np.concatenate(([True], identity[1:] != identity[:-1])))
-    total = np.add.reduceat(packets.weight[order], starts)
-    length = np.add.reduceat((packets.weight * packets.length)[order], starts, dtype=np.float64) / total
-    flags = np.bitwise_or.reduceat(packets.tcp_flags[order], starts)
-    first, last = (extreme.reduceat(packets.time[order], starts) for extreme in (np.minimum, np.maximum))
-    if coarse:
-        first, last = np.floor(first), np.floor(last)
-
-    slices = np.maximum(np.ceil(last - first), 1).astype(int)
-    record = np.repeat(np.arange(len(starts)), slices)
-    times = first[record] + np.arange(len(record)) - np.repeat(np.cumsum(slices) - slices, slices)
-    by_time = np.argsort(times, kind="stable")
-    record = record[by_time]
-    flows = traffic.take(order[starts][record])
-    rows = replace(
-        flows.packets, time=times[by_time], weight=(total / slices)[record].astype(np.float32), from_flows=True
-    )
-    rows.length, rows.tcp_flags = length[record].astype(np.uint16), flags[record]
-    rows.payload = _guessed_payload(rows)
-    rows.lead, rows.fragment = np.zeros_like(rows.lead), np.zeros_like(rows.fragment)
-    return replace(flows, packets=rows)
-
-
-def _guessed_payload(rows: Packets) -> np.typing.NDArray[np.uint16]:
-    transport = np.select([rows.protocol == TCP, np.isin(rows.protocol, (UDP, ICMP, ICMPV6))], [20, 8])
-    return np.maximum(rows.length.astype(int) - np.where(rows.dst_hi == 0, 20, 40) - transport, 0).astype(np.uint16)
+    return keys.conversation + keys.side

@@ -1,0 +1,67 @@
+"""Thins the packets of floods that are already convicted, keeping their count exact.
+
+Following each forged packet's conversation is most of what a flood would cost, and teaches nothing new. It would also
+sweep the honest conversations out of memory.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness.groups import ADDRESS, Groups
+from floodline_agent.packets.witness.keys import draws
+from floodline_agent.packets.witness.lanes import Lane, is_any
+from floodline_agent.packets.witness.sample import CHUNK_ROWS
+
+KEEP_ONE_IN = 32
+_MOST_FLOODS = 4
+_FEWEST_ROWS = 2048
+# Telling a held connection from a served one takes all of its segments.
+_NEVER = (Lane.TCP, Lane.TCP_STREAM, Lane.WEB_REQUEST, Lane.HELD)
+_ANSWERS = (Lane.SYN_ACK.value, Lane.RESET.value, Lane.ICMP.value)
+_KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
+
+
+class Condenser:
+    def __init__(self) -> None:
+        self._lanes: dict[tuple[np.uint64, np.uint64], tuple[int, ...]] = {}
+
+    def set_floods(self, groups: Groups | None, convicted: Iterable[int]) -> None:
+        self._lanes = {}
+        if groups is None:
+            return
+        heavy = [i for i in convicted if groups.level[i] == ADDRESS and groups.lane[i] not in _NEVER]
+        for index in sorted(heavy, key=lambda index: -groups.packets[index])[:_MOST_FLOODS]:
+            row, lane = groups.rows_of(index)[0], int(groups.lane[index])
+            address = row["dst_hi"], row["dst_lo"]
+            lanes = {*self._lanes.get(address, ()), Lane.UDP.value if lane == Lane.UDP_STREAM else lane}
+            self._lanes[address] = tuple(lanes)
+
+    def condense(
+        self, packets: Packets, lanes: NDArray[np.uint8]
+    ) -> tuple[Packets, NDArray[np.uint8], NDArray[np.float32] | None]:
+        """The packets that stay, their lanes, and how many each stands for (None if all stay)."""
+        if not self._lanes or len(packets) < _FEWEST_ROWS:
+            return packets, lanes, None
+        kept, parts = np.ones(len(packets), bool), []
+        for (hi, lo), flooded in self._lanes.items():
+            inbound = (packets.dst_lo == lo) & (packets.dst_hi == hi)
+            parts += [(inbound & (lanes == lane), False) for lane in flooded]
+            if (outbound := (packets.src_lo == lo) & ~inbound).any():
+                parts.append((outbound & (packets.src_hi == hi) & is_any(lanes, _ANSWERS), True))
+        parts = [(rows, are_answers) for rows, are_answers in parts if np.count_nonzero(rows) >= _FEWEST_ROWS / 2]
+        if not parts:
+            return packets, lanes, None
+        for rows, _ in parts:
+            kept &= ~rows | _KEPT[: len(packets)]
+        chosen = np.flatnonzero(kept)
+        rest, rest_lanes, scale = packets.take(chosen), lanes[chosen], np.ones(len(chosen), np.float32)
+        for rows, are_answers in parts:
+            if (mine := rows[chosen]).any():
+                scale[mine] = (packets.weight * rows).sum() / rest.weight[mine].sum()
+                if are_answers:
+                    # Most of what they answer has just been left out.
+                    rest_lanes[mine] = Lane.UNJUDGED
+        return rest, rest_lanes, scale
