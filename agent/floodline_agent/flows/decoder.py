@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 
@@ -29,8 +30,8 @@ from floodline_agent.flows.templates import Template
 from floodline_agent.packets.columns import concatenate
 from floodline_agent.packets.decode import decode_frames
 
-NETFLOW_MAGICS = (b"\0\x05", b"\0\x09", b"\0\x0a")
 SFLOW_MAGIC = b"\0\0\0\x05"
+MAGICS = (b"\0\x05", b"\0\x09", b"\0\x0a", SFLOW_MAGIC)
 _OLD_VERSIONS = (b"\0\x01", b"\0\x07", b"\0\x08", b"\0\0\0\x02", b"\0\0\0\x04")
 _JUMBO_FRAME = 9216
 _LONGEST_FRAME = 1 << 17
@@ -52,9 +53,9 @@ class FlowDecoder:
         export, exporter = Export(sender), None
         counts = export.counts
         data_sets: defaultdict[tuple[DomainKey, Template], list[DataSet]] = defaultdict(list)
-        samples: defaultdict[int, list[Sample]] = defaultdict(list)
+        samples: list[Sample] = []
         for received, _, data in datagrams:
-            if not data.startswith((*NETFLOW_MAGICS, SFLOW_MAGIC)):
+            if not data.startswith(MAGICS):
                 old = data.startswith(_OLD_VERSIONS)
                 counts.skipped["unsupported version of NetFlow or sFlow" if old else NOT_AN_EXPORT] += 1
                 continue
@@ -65,8 +66,7 @@ class FlowDecoder:
                         if each.records:
                             data_sets[each.domain, each.template].append(each)
                 else:
-                    for link_type, sample in split_sflow(exporter, counts, received, data):
-                        samples[link_type].append(sample)
+                    samples += split_sflow(exporter, counts, received, data)
                 counts.datagrams += 1
             except Malformed as fault:
                 counts.skipped[f"malformed datagram: {fault}"] += 1
@@ -77,7 +77,7 @@ class FlowDecoder:
         return export
 
     def _convert(
-        self, export: Export, exporter: Exporter, groups: Iterable[list[DataSet]], samples: dict[int, list[Sample]]
+        self, export: Export, exporter: Exporter, groups: Iterable[list[DataSet]], samples: list[Sample]
     ) -> None:
         override, counts = self._settings.sampling_override(export.exporter), export.counts
         flows, parts = [no_flows()], []
@@ -90,10 +90,12 @@ class FlowDecoder:
             lengths = np.where(lengths, np.minimum(lengths, _LONGEST_FRAME), _JUMBO_FRAME)
             parts.append(decode_frames(frames, link_type, times, lengths, rates, counts.skipped))
 
-        for link_type, own in samples.items():
-            frames, times, lengths, stated = zip(*own, strict=True)
-            rates = choose_rates(export, len(own), override, (RECORD, np.array(stated, np.float64)))
-            decode_samples(list(frames), link_type, np.array(times), np.array(lengths), rates)
+        for link_type in (ETHERNET, RAW_IP):
+            if not (own := [sample for sample in samples if sample[0] == link_type]):
+                continue
+            times, lengths, stated = (np.fromiter(map(itemgetter(field), own), np.float64) for field in (2, 3, 4))
+            rates = choose_rates(export, len(own), override, (RECORD, stated))
+            decode_samples([sample[1] for sample in own], link_type, times, lengths, rates)
         for group in groups:
             domain, template, table = group[0].domain, group[0].template, table_of(group)
             by_set = np.array([each.header for each in group], np.float64).T

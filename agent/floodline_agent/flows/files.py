@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from floodline_agent.flows.decoder import NETFLOW_MAGICS, SFLOW_MAGIC, FlowDecoder
+from floodline_agent.flows.decoder import MAGICS, SFLOW_MAGIC, FlowDecoder
 from floodline_agent.flows.memory import MOST_EXPORTERS, Memory
 from floodline_agent.flows.netflow import IPFIX, export_time
 from floodline_agent.flows.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
@@ -104,7 +104,7 @@ def _datagrams(tally: InputTally) -> Iterator[Datagram]:
             payload = head + file.read(_LONGEST_DATAGRAM)
     except OSError as error:
         raise FloodlineError(f"{path}: {error.strerror}") from None
-    if not payload.startswith((*NETFLOW_MAGICS, SFLOW_MAGIC)):
+    if not payload.startswith(MAGICS):
         yield from read_datagrams(tally)
     elif len(payload) > _LONGEST_DATAGRAM:
         raise FloodlineError(f"{path}: too long for one datagram; give exports as a pcap or pcapng capture")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.flows.memory import MOST_EXPORTERS, put_capped
 from floodline_agent.flows.records import Export, Flows
-from floodline_agent.flows.spreading import Spreader, kept_start
+from floodline_agent.flows.spreading import SLICE, Spreader, kept_start
 from floodline_agent.packets.columns import Packets, address_hash
 
 MOST_FLOWS = 400_000
@@ -27,7 +27,6 @@ _HALF_LIFE = 60.0
 _SHORT_FLOW = 2.0
 # Long enough for the witness to judge the last rows.
 _LAST_WINDOW = 1.5
-_MOVED = np.dtype([("key", "u8"), ("end", "f8"), ("shift", "f8")])
 
 
 @dataclass
@@ -52,12 +51,48 @@ def _keys(flows: Flows) -> NDArray[np.uint64]:
     return address_hash(ends, ports)
 
 
+class _Mover:
+    """Moves flows that began before a floor up to it, and each one's next part up to its new end."""
+
+    def __init__(self) -> None:
+        self._keys = np.zeros(0, np.uint64)
+        # For each key, the flow's true end and how far it was moved.
+        self._moves = np.zeros((0, 2))
+        self._recent: list[tuple[NDArray[np.uint64], NDArray[np.float64]]] = []
+        self._indexed = -math.inf
+
+    def move(self, flows: Flows, floor: float, now: float) -> None:
+        # A flow's parts come at least a second apart, so the index need not be any fresher.
+        if now - self._indexed >= 0.9:
+            self._index(floor)
+            self._indexed = now
+        start, keys = kept_start(flows), _keys(flows)
+        shift = np.maximum(floor - start, 0)
+        if len(self._keys):
+            found = np.searchsorted(self._keys, keys, side="right") - 1
+            rows = np.flatnonzero(self._keys[found] == keys)
+            end, moved_by = self._moves[found[rows]].T
+            follows = start[rows] > end - 1
+            shift[rows] = np.maximum(shift[rows], follows * np.minimum(end + moved_by - start[rows], moved_by))
+        if (moved := shift > 0).any():
+            self._recent.append((keys[moved], np.column_stack((flows["end"][moved], shift[moved]))))
+            flows["start"] += shift
+            flows["end"] += shift
+
+    def _index(self, floor: float) -> None:
+        playing = self._moves[:, 0] + self._moves[:, 1] > floor
+        parts = [(self._keys[playing], self._moves.compress(playing, axis=0)), *self._recent]
+        keys, moves = (np.concatenate(column)[-MOST_FLOWS:] for column in zip(*parts, strict=True))
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._moves, self._recent = keys[order], moves.take(order, axis=0), []
+
+
 class Playout:
     def __init__(self, max_delay: float) -> None:
         self._max_delay = max_delay
         self._spreader = Spreader(MOST_FLOWS)
         self._lateness: OrderedDict[str, _Lateness] = OrderedDict()
-        self._moved = np.zeros(0, _MOVED)
+        self._mover = _Mover()
         self._known_until = -math.inf
 
     @property
@@ -68,7 +103,8 @@ class Playout:
         return lateness.delay if (lateness := self._lateness.get(exporter)) else 0.0
 
     def add(self, export: Export, now: float) -> None:
-        flows, samples = export.flows.copy(), export.samples
+        """Changes the export's times to those at which it will be played."""
+        flows, samples = export.flows, export.samples
         if not len(flows) and not len(samples):
             return
         # No flow ends after it is reported, whatever the exporter's clock says.
@@ -85,7 +121,7 @@ class Playout:
         if late := int(np.count_nonzero(flows["end"] < floor)):
             export.counts.skipped[TOO_LATE] += late
             flows = flows[flows["end"] >= floor]
-        self._move_late_starts(flows, floor)
+        self._mover.move(flows, floor, now)
         samples.time = np.maximum(samples.time, floor)
         self._spreader.add(flows, samples)
         self._known_until = max(self._known_until, flows["end"].max(initial=0), samples.time.max(initial=0))
@@ -94,27 +130,12 @@ class Playout:
         delay = max((each.delay for each in self._lateness.values() if now - each.heard < self._max_delay), default=0)
         # While exporters are silent nothing is known, and what they send next may be about this very time.
         until = max(min(now - delay, self._known_until + _LAST_WINDOW), now - self._max_delay)
+        # The witness judges whole ticks, and each release looks at every flow that is held.
+        if (until := math.floor(until / SLICE) * SLICE) <= self.watermark:
+            return []
         batches, rows = [], 0
         for batch in self._spreader.release(until):
             batches.append(batch)
             if (rows := rows + len(batch)) > ROWS_PER_ADVANCE:
                 break
         return batches
-
-    def _move_late_starts(self, flows: Flows, floor: float) -> None:
-        start = kept_start(flows)
-        shift = np.maximum(floor - start, 0)
-        moved = self._moved = self._moved[self._moved["end"] + self._moved["shift"] > floor]
-        if not len(moved) and not shift.any():
-            return
-        keys = _keys(flows)
-        if len(moved):
-            before = moved[np.searchsorted(moved["key"], keys, side="right") - 1]
-            follows = (before["key"] == keys) & (start > before["end"] - 1)
-            shift = np.maximum(shift, follows * np.minimum(before["end"] + before["shift"] - start, before["shift"]))
-        added = np.zeros(np.count_nonzero(shift), _MOVED)
-        added["key"], added["end"], added["shift"] = keys[shift > 0], flows["end"][shift > 0], shift[shift > 0]
-        moved = np.concatenate((moved, added))[-MOST_FLOWS:]
-        self._moved = moved[np.argsort(moved["key"], kind="stable")]
-        flows["start"] += shift
-        flows["end"] += shift

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,8 @@ FLOW = np.dtype(
 Flows = NDArray[np.void]
 Datagram = tuple[float, str, bytes]
 """The time of arrival, the sender and the payload."""
+Sample = tuple[int, bytes, float, int, int]
+"""A sampled packet's link type, first bytes, time, length on the wire and sampling rate."""
 
 ETHERNET, RAW_IP = 1, 101
 
@@ -34,15 +35,6 @@ class Malformed(Exception):
 
 def no_flows() -> Flows:
     return np.zeros(0, FLOW)
-
-
-class Sample(NamedTuple):
-    """The first bytes of one sampled packet."""
-
-    frame: bytes
-    time: float
-    wire_length: int
-    sampling: float
 
 
 @dataclass

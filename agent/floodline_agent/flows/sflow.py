@@ -17,49 +17,52 @@ _SUMMARIES = {3: struct.Struct(">II4s4sIII"), 4: struct.Struct(">II16s16sIII")}
 _TCP = 6
 
 
-def split_sflow(exporter: Exporter, counts: Counts, received: float, data: bytes) -> list[tuple[int, Sample]]:
-    """Each sample with its link type. Raises Malformed, or struct.error for what is cut off."""
+def split_sflow(exporter: Exporter, counts: Counts, received: float, data: bytes) -> list[Sample]:
+    """Raises Malformed, or struct.error for what is cut off."""
     address_size = _ADDRESS_SIZES.get(_WORD.unpack_from(data, 4)[0])
     if address_size is None:
         raise Malformed("unknown kind of agent address")
-    at = 8 + address_size
-    _, sequence, _, sample_count = _FOUR_WORDS.unpack_from(data, at)
-    agent = zlib.crc32(data[8 : at + 4])
-    at += _FOUR_WORDS.size
-    found, flow_samples = [], 0
+    end = 8 + address_size
+    _, sequence, _, sample_count = _FOUR_WORDS.unpack_from(data, end)
+    agent = zlib.crc32(data[8 : end + 4])
+    end += _FOUR_WORDS.size
+    found: list[Sample] = []
+    flow_samples, size, tag_at = 0, len(data), _TWO_WORDS.unpack_from
     for _ in range(sample_count):
-        kind, length = _TWO_WORDS.unpack_from(data, at)
-        start, at = at + 8, at + 8 + length
-        if at > len(data):
+        kind, length = tag_at(data, end)
+        at, end = end + 8, end + 8 + length
+        if end > size:
             raise Malformed("sample longer than its datagram")
-        if layout := _FLOW_SAMPLES.get(kind):
-            flow_samples += 1
-            if sample := _flow_sample(data[start:at], layout, received):
-                found.append(sample)
+        if (layout := _FLOW_SAMPLES.get(kind)) is None:
+            continue
+        if length < layout.size:
+            raise Malformed("sample shorter than its header")
+        flow_samples += 1
+        rate, record_count = layout.unpack_from(data, at)
+        at, summary = at + layout.size, None
+        for _ in range(record_count):
+            kind, length = tag_at(data, at)
+            start, at = at + 8, at + 8 + length
+            if at > end:
+                raise Malformed("record longer than its sample")
+            if kind == _RAW_HEADER:
+                protocol, wire_length, _, kept = _FOUR_WORDS.unpack_from(data, start)
+                if 16 + kept > length:
+                    raise Malformed("header longer than its record")
+                if protocol in _LINK_TYPES:
+                    frame = data[start + 16 : start + 16 + kept]
+                    found.append((_LINK_TYPES[protocol], frame, received, wire_length, rate))
+                    break
+            elif kind in _SUMMARIES:
+                summary = _SUMMARIES[kind].unpack_from(data[start:at])
+        else:
+            if summary:
+                found.append((RAW_IP, _header_from(*summary), received, summary[0], rate))
     counts.lost += exporter.domain((0, agent)).count_lost(sequence, 1)
     counts.records += flow_samples
     if unusable := flow_samples - len(found):
         counts.skipped["sample without an Ethernet or IP header"] += unusable
     return found
-
-
-def _flow_sample(body: bytes, layout: struct.Struct, received: float) -> tuple[int, Sample] | None:
-    rate, record_count = layout.unpack_from(body)
-    at, summary = layout.size, None
-    for _ in range(record_count):
-        kind, length = _TWO_WORDS.unpack_from(body, at)
-        start, at = at + 8, at + 8 + length
-        if at > len(body):
-            raise Malformed("record longer than its sample")
-        if kind == _RAW_HEADER:
-            protocol, wire_length, _, size = _FOUR_WORDS.unpack_from(body, start)
-            if 16 + size > length:
-                raise Malformed("header longer than its record")
-            if protocol in _LINK_TYPES:
-                return _LINK_TYPES[protocol], Sample(body[start + 16 : start + 16 + size], received, wire_length, rate)
-        elif kind in _SUMMARIES:
-            summary = _SUMMARIES[kind].unpack_from(body[start:at])
-    return (RAW_IP, Sample(_header_from(*summary), received, summary[0], rate)) if summary else None
 
 
 def _header_from(length: int, protocol: int, source: bytes, target: bytes, sport: int, dport: int, flags: int) -> bytes:

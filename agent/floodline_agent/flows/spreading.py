@@ -53,8 +53,8 @@ class Spreader:
     def __init__(self, most_flows: int | None = None) -> None:
         """Past `most_flows`, the lightest flows are thinned and those that stay are scaled up to make up for it."""
         self._most_flows = most_flows
-        self._plan = np.empty(0, _SCHEDULE)
-        self._added: list[NDArray[np.void]] = []
+        # The plan is the start of the room, so that adding to it seldom copies it.
+        self._plan = self._room = np.empty(0, _SCHEDULE)
         self._samples: list[tuple[float, int, Packets]] = []
         self._sample_rows = 0
         self._rng = np.random.default_rng(0)
@@ -63,7 +63,7 @@ class Spreader:
 
     def add(self, flows: Flows, samples: Packets) -> None:
         if len(flows):
-            self._added.append(_schedule(flows))
+            self._append(_schedule(flows))
         rows = np.argsort(samples.time, kind="stable")
         # Samples pile up only behind another exporter's delay. The fuller the pile, the fewer join it.
         one_in = 2 ** min(4 * self._sample_rows // self._most_flows, 20) if self._most_flows else 1
@@ -74,7 +74,6 @@ class Spreader:
 
     def release(self, until: float) -> Iterator[Packets]:
         """The rows before `until`, in bounded batches. The caller may stop early, and go on later."""
-        self._gather()
         while (earliest := self._earliest()) < until:
             step_end, due, counts = self._next_step(earliest, until)
             parts = [part for part in (self._take_flows(due, counts), self._take_samples(step_end)) if len(part)]
@@ -83,17 +82,20 @@ class Spreader:
             yield rows.take(np.argsort(rows.time, kind="stable"))
         self.released = max(self.released, until)
 
-    def _gather(self) -> None:
-        if self._added:
-            self._plan = np.concatenate([part.view(_OPAQUE) for part in (self._plan, *self._added)]).view(_SCHEDULE)
-            self._added = []
+    def _append(self, added: NDArray[np.void]) -> None:
+        held, total = len(self._plan), len(self._plan) + len(added)
+        if total > len(self._room):
+            self._room = np.empty(2 * total, _SCHEDULE)
+            self._room.view(_OPAQUE)[:held] = self._plan.view(_OPAQUE)
+        self._room.view(_OPAQUE)[held:total] = added.view(_OPAQUE)
+        self._plan = self._room[:total]
         if self._most_flows and len(self._plan) > self._most_flows:
             self._keep(self._plan["left"] > 0)
-            if len(self._plan) > self._most_flows:
-                self._thin(self._most_flows * 3 // 4)
+            if len(self._plan) > (count := self._most_flows * 3 // 4):
+                self._thin(count)
 
     def _keep(self, rows: NDArray[np.bool_]) -> None:
-        self._plan = self._plan.view(_OPAQUE)[rows].view(_SCHEDULE)
+        self._plan = self._room = self._plan.view(_OPAQUE).compress(rows).view(_SCHEDULE)
 
     def _thin(self, count: int) -> None:
         """Priority sampling (Duffield, Lund and Thorup): any sum over the flows keeps its expected value."""

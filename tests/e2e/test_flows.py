@@ -1,0 +1,98 @@
+"""A real exporter on a router, with the real agent and collector."""
+
+import json
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from floodline_training.lab.exporter import export
+from floodline_training.lab.namespaces import SERVER, SERVER_NETWORK, routed_network
+from floodline_training.lab.simulated.scenarios import View, simulate
+from floodline_training.lab.sources import FORGER, forge_sources
+from support.agents import RunningAgent
+from support.fleet import FLOODLINE, Collector, wait_for
+from support.flows import write_exports
+from support.lab import needs_namespaces
+from support.needs import needs_programs
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+CONFIG = f"""
+[packets]
+protect = ["{SERVER_NETWORK[4]}"]
+[flows]
+listen = "127.0.0.1:2055"
+exporters = "127.0.0.1"
+"""
+
+
+@contextmanager
+def arrivals(host):
+    """The times of the TCP packets that reach a host, by the kernel's clock."""
+    with host.entered():
+        tap = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+    so_timestamp, so_rcvbufforce = 29, 33
+    tap.setsockopt(socket.SOL_SOCKET, so_timestamp, 1)
+    tap.setsockopt(socket.SOL_SOCKET, so_rcvbufforce, 1 << 26)
+    times = []
+    with tap:
+        yield times
+        with pytest.raises(BlockingIOError):
+            while True:
+                _, ((_, _, stamp),), _, _ = tap.recvmsg(1, 64, socket.MSG_DONTWAIT)
+                seconds, microseconds = memoryview(stamp).cast("l")
+                times.append(seconds + microseconds / 1e6)
+
+
+@needs_namespaces
+@needs_programs("softflowd", "hping3", "iperf3", "nft")
+def test_a_download_raises_nothing_and_a_flood_is_measured(tmp_path):
+    with routed_network() as network, network.router.entered(), Collector(tmp_path / "collector") as collector:
+        client, router = network.client, network.router
+        agent = RunningAgent(router, tmp_path / "agent", CONFIG, "--no-packets", "--no-logs")
+        collector.enrol("edge", agent.state_dir)
+
+        def stored():
+            with collector.store() as store:
+                reports = store.reports.between(0, time.time() + 60)
+                evidence = [each for heard in reports for each in heard.report.packets]
+                return store.incidents.between(0, time.time() + 60), evidence, store.agents.get("edge").health.sources
+
+        with agent:
+            options = "-d -N -i wan -v 9 -s 10 -c none -n 127.0.0.1:2055 -t maxlife=3 -t expint=1 -B 16000000"
+            router.start("softflowd", *options.split(), f"dst host {SERVER[4]}", seconds=300, **QUIET)
+            network.server.start("iperf3", "-s", "-1", seconds=120, **QUIET)
+            network.server.wait_for_port(5201)
+            client.run("iperf3", "-c", SERVER[4], "-b", "60M", "-t", 10)
+            wait_for(lambda: any(each.bits_per_second > 20e6 for each in stored()[1]), "the download to be judged")
+            assert stored()[0] == []
+
+            forge_sources(client)
+            with arrivals(network.server) as times:
+                flood = f"hping3 -q -n -S -a {FORGER} -p 80 -i u250 -c 32000 {SERVER[4]}"
+                client.run(*flood.split(), check=False, seconds=40)
+            wait_for(lambda: any(one.finding.end > times[-1] - 1 for one in stored()[0]), "the whole flood")
+            wait_for(lambda: any(source.sampling == 10 for source in stored()[2]), "the exporter's health")
+            (incident,), _, _ = stored()
+        (listed,) = json.loads(collector.run("incidents", "list", "--json"))["incidents"]
+
+    assert (listed["kind"], listed["targets"], listed["vectors"]) == ("attack", [SERVER[4]], ["syn-flood"])
+    quarters = [int(moment * 4) for moment in times]
+    counts = [quarters.count(quarter) for quarter in range(quarters[0], quarters[-1] + 1)]
+    windows = [sum(counts[start : start + 4]) for start in range(len(counts))]
+    # The witness need not end a window on the very tick of the true peak.
+    assert 0.9 * max(windows[::4]) <= incident.finding.traffic.packets_per_second <= 1.1 * max(windows)
+
+
+@needs_programs("softflowd")
+@pytest.mark.parametrize(("name", "vectors"), [("ntp-amplification", [["ntp-amplification"]]), ("download", [])])
+def test_analyze_reads_a_capture_of_softflowds_exports(tmp_path, name, vectors):
+    scenario = simulate(name, 77_001, View(), seconds=8)
+    path = write_exports(tmp_path / "flows.pcap", export(scenario.traffic.packets, 10, active_timeout=3), port=9995)
+    result = json.loads(subprocess.run([FLOODLINE, "analyze", "--flows", path, "--json"], capture_output=True).stdout)
+    assert [incident["vectors"] for incident in result["incidents"]] == vectors
+    (summary,) = result["inputs"]
+    assert (summary["kind"], summary["skipped"]) == ("flows", 0)
+    assert summary["packets"] == pytest.approx(scenario.traffic.packets.weight.sum() / 10, abs=1)
