@@ -24,6 +24,10 @@ from floodline_common.text import format_bit_rate
 CLOCK_TOLERANCE = 1.0
 _CLOCK_UNSYNCHRONISED = 5
 _SET_THE_CLOCK = "turn on time synchronisation, for example with `timedatectl set-ntp true`"
+_LOG_REMEDIES = {
+    "file": "correct [logs] files, or put the agent's user in the file's group, as `usermod -aG adm USER` does",
+    "journal": "put the agent's user in the group systemd-journal, or set journal = false under [logs]",
+}
 
 Outcome = Literal["ok", "warning", "failed"]
 Results = Iterator[tuple[Outcome, str]]
@@ -134,7 +138,11 @@ def _logs(settings: AgentSettings) -> Results:
         yield "ok", ", ".join(f"model {name} {version}" for name, version in watcher.model_versions.items())
         for source in watcher.health(time.time()):
             named = source.name if source.kind in source.name else f"{source.kind} {source.name}"
-            yield ("failed", f"{named}: {source.problem}") if source.problem else ("ok", f"{named} can be read")
+            if source.problem:
+                cause = source.problem.removeprefix(f"{source.name}: ")
+                yield "failed", f"{named}: {cause}: {_LOG_REMEDIES.get(source.kind, 'turn it off under [logs]')}"
+            else:
+                yield "ok", f"{named} can be read"
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def megabytes(pid: int, *, peak: bool = False) -> float:
 
 
 def own_megabytes(pid: int) -> float:
-    """Resident now, ring included, without the pages of program files, which processes share and the kernel can drop."""
+    """Resident now, ring included, less the pages of program files, which are shared and can be dropped."""
     kilobytes, is_file = 0, False
     for words in map(str.split, Path(f"/proc/{pid}/smaps").read_text().splitlines()):
         if not words[0].endswith(":"):

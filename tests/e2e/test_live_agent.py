@@ -1,6 +1,7 @@
 """The real agent and collector on a test host, flooded from another."""
 
 import json
+import os
 import signal
 import struct
 import subprocess
@@ -133,6 +134,18 @@ def test_check_says_how_to_mend_what_is_wrong(tmp_path):
     assert process.returncode == 1
     for failure, remedy in zip(failures, ["set [capture] interfaces", "CAP_NET_RAW", "enroll"], strict=True):
         assert remedy in failure
+
+
+def test_check_under_sudo_reads_logs_as_the_agents_user(tmp_path):
+    state, secret, config = tmp_path / "state", tmp_path / "secret.log", tmp_path / "agent.toml"
+    state.mkdir()
+    os.chown(state, 65534, 65534)
+    secret.touch(0o600)
+    config.write_text(f'state_dir = "{state}"\n[logs]\njournal = false\nfiles = ["{secret}"]')
+    with Host() as host:
+        results = check(host, config)
+    (failure,) = [message for name, outcome, message in results if (name, outcome) == ("logs", "failed")]
+    assert "Permission denied" in failure and "usermod" in failure
 
 
 @pytest.mark.parametrize(
