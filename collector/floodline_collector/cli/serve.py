@@ -1,5 +1,6 @@
 """`floodline serve`."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def serve(config: Path | None, db: str | None) -> None:
         collector = Collector(store, settings)
         async with collector.running() as url:
             say(f"Storing in {store.database.name}. Agents connect to {', '.join(collector.fleet.addresses)}.")
-            if any(grant.kind != "link" for grant in store.access.all(time.time())):
+            # More people may read the journal than may use the page.
+            in_journal = "JOURNAL_STREAM" in os.environ and "NOTIFY_SOCKET" in os.environ
+            if in_journal or any(grant.kind != "link" for grant in store.access.all(time.time())):
                 say(f"The page is at {url}; `floodline access link` prints a link that signs in.")
             else:
                 say(f"Sign in to the page, once, within a day: {sign_in_link(store, url)}")
