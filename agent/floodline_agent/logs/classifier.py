@@ -1,5 +1,6 @@
 """Scores messages with DistilBERT, and remembers the scores so that the model sees each template once."""
 
+import string
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from floodline_agent.logs.client_text import without_nginx_context
 from floodline_agent.logs.templates import template_of
 from floodline_models.loader import load_model
 
@@ -16,7 +18,7 @@ FEATURES = ("log_template_1",)
 MAX_TOKENS = 72
 
 _REMEMBERED = 10_000
-_DIGITS = b"0123456789"
+_DIGITS = string.hexdigits.encode()
 
 Key = TypeVar("Key")
 
@@ -63,7 +65,7 @@ class _Memory(Generic[Key]):
 
 
 class LogClassifier:
-    """Three steps, each dearer than the last: the message without its digits, its template, the model."""
+    """Three steps, each dearer than the last: the message's shape, its template, the model."""
 
     def __init__(self, models: Path | None = None, ignore: Sequence[str] = ()) -> None:
         self._model = load_model(MODEL_NAME, FEATURES, models)
@@ -86,7 +88,7 @@ class LogClassifier:
         return float(session.run(None, {"tokens": np.array([tokenizer.encode(template).ids], np.int64)})[0][0])
 
     def recall(self, program: str, message: str) -> Verdict | None:
-        """The verdict on an earlier message that differed only in its digits."""
+        """The verdict on an earlier message of the same shape."""
         return self._by_shape.get(_shape(program, message))
 
     def classify(self, program: str, message: str) -> Verdict:
@@ -110,4 +112,7 @@ class LogClassifier:
 
 
 def _shape(program: str, message: str) -> int:
+    """The same for messages that differ only in numbers, hexadecimal ids or the request that nginx appends."""
+    if program == "nginx":
+        message = without_nginx_context(message)
     return hash((program, message.encode(errors="replace").translate(None, _DIGITS)))

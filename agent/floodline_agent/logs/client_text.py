@@ -5,33 +5,50 @@ in doubt, the rest of the message goes too.
 """
 
 import re
+from collections.abc import Mapping
 
+
+def _any_of(endings: Mapping[str, str], phrases: str) -> re.Pattern[str]:
+    """Each of a key's words followed by its ending, or one of the other phrases."""
+    branches = [word + ending for words, ending in endings.items() for word in words.split()]
+    return re.compile(rf"\b(?:{'|'.join(branches)}|{phrases})")
+
+
+# These two search lower-cased text, and each phrase begins with a plain letter: both make Python's `re` far quicker.
 # A line about a login may hold the user's name anywhere, so only the phrase itself is kept.
-_LOGIN = re.compile(
-    r"\b(?:(?:invalid|illegal|unknown|authenticating|no such|bad) (?:user|login|account)"
-    r"|(?:auth\w*|log[io]n|password|sign.?in)[ _-](?:attempt )?"
-    r"(?:fail|error|mismatch|incorrect|denied|refused|succe)\w*"
-    r"|(?:failed|accepted|invalid|wrong|bad|incorrect|successful|postponed) "
-    r"(?:password|publickey|keyboard|none for|log[io]n|auth|credential|to (?:log ?in|authenticate))\w*"
-    r"|access denied for|authentication attempts|pg_hba|logged (?:in|out)|session (?:opened|closed) for"
-    r"|(?:user|role|database|account) .{0,300}(?:not found|not exist|not allowed|unknown))",
-    re.IGNORECASE,
+_LOGIN_PHRASES = {
+    "invalid illegal unknown authenticating bad": " (?:user|login|account)",
+    r"auth\w* log[io]n password sign.?in": (
+        r"[ _-](?:attempt )?(?:fail|error|mismatch|incorrect|denied|refused|succe)\w*"
+    ),
+    "failed accepted invalid wrong bad incorrect successful postponed": (
+        r" (?:password|publickey|keyboard|none for|log[io]n|auth|credential|to (?:log ?in|authenticate))\w*"
+    ),
+    "user role database account": " .{0,300}(?:not found|not exist|not allowed|unknown)",
+}
+_LOGIN = _any_of(
+    _LOGIN_PHRASES,
+    "no such (?:user|login|account)|access denied for|authentication attempts|pg_hba|logged (?:in|out)"
+    "|session (?:opened|closed) for",
 )
 # After these, a program repeats what it was sent.
-_CLIENT_FIELD = (
-    r"(?:referr?er|user.?agent|ua|ur[il]|path|request|query|helo|ehlo|subject|cookie|header|sni|username|r?user|login"
-    r"|command|cmd|statement|from|to)"
+_CLIENT_FIELDS = (
+    "referer referrer user.agent useragent ua uri url path request query helo ehlo subject cookie header sni username "
+    "user ruser login command cmd statement from to"
 )
-_ECHO = re.compile(
-    r"\b(?:(?:GET|POST|HEAD|PUT|DELETE|OPTIONS|PATCH) (?=/|http)|(?i:"
-    rf"{_CLIENT_FIELD}=(?![\"\d])|(?<![a-z][ -]){_CLIENT_FIELD}: (?![\"'])"
-    r"|received disconnect|protocol version identification|invalid protocol identifier|banner line|non-smtp command"
+_ECHO_PHRASES = {
+    "get post head put delete options patch": " (?=/|http)",
+    _CLIENT_FIELDS: r"=(?![\"\d])",
+    " ".join(rf"{field}(?<![a-z][\x20-]{field})" for field in _CLIENT_FIELDS.split()): r": (?![\"'])",
+    "invalid malformed bad illegal unsupported": r" (?:http|uri|url|method|request|header|host|address|input|char)\w*",
+}
+_ECHO = _any_of(
+    _ECHO_PHRASES,
+    r"received disconnect|protocol version identification|invalid protocol identifier|banner line|non-smtp command"
     r"|improper command|unrecognized command|unknown command|syntax error|protocol (?:synchronization )?error"
-    r"|(?:invalid|malformed|bad|illegal|unsupported) (?:http|uri|url|method|request|header|host|address|input|char)\w*"
     r"|file does not exist|denied by server configuration|cannot serve directory|not found(?=:)|script(?= ')"
-    r"|referer(?=: )|client(?=: \S+, server: )"
-    r"|no route (?:matches|found)|modsecurity|cmd(?= \()|forbidden(?= \(|:)|hostname(?= .* provided via)"
-    r"))"
+    r"|referer(?=: )|client(?=: \S+, server: )|no route (?:matches|found)|modsecurity|cmd(?= \()|forbidden(?= \(|:)"
+    r"|hostname(?= .{0,300} provided via)",
 )
 # An access log in a format of the admin's own, whose fields may be in any order.
 _REQUEST = re.compile(r' HTTP/[\d.]+"? \d{3}\b')
@@ -48,9 +65,11 @@ _OWN_WORDS = re.compile(
 )
 _LOCATION = re.compile(r"\b\w{2,10}://\S+|(?<![\w)\]])/[\w.%~-]\S*|(?<!\S)[^\s@]+@\S+|\?\S+=\S*")
 _JAVA_PACKAGE = re.compile(r"\b(?:java|javax|org|io|com|redis|System)\.(?:\w++\.)*(?=[A-Z]\w*(?:Exception|Error)\b)")
-# Dotted names, and the places where DNS servers print a name that may have no dot.
-_DOMAIN = re.compile(
-    r"(?<![\w.-])(?:[\w-]++\.)++[A-Za-z][\w-]*+|(?<=\d )\(\S+\)(?=: )|(?<!\S)\S++(?= [A-Z]+ IN\b| IN [A-Z]+\b)"
+_DOMAIN = re.compile(r"(?<![\w.-])(?:[\w-]++\.)++[A-Za-z][\w-]*+")
+# Where DNS servers print a name, which may have no dot.
+_DNS_PROGRAMS = ("named", "dnsmasq", "pihole", "unbound")
+_QUERY_NAME = re.compile(
+    r"(?<=\d )\(\S+\)(?=: )|(?<!\S)\S++(?= [A-Z]+ IN\b| IN [A-Z]+\b)"
     r"|(?:(?<=\bforwarded )|(?<=\breply )|(?<=\bcached )|(?<=\bconfig )|(?<=[A-Z]\] ))\S++(?= (?:from|to|is) )"
 )
 
@@ -58,22 +77,29 @@ _DOMAIN = re.compile(
 def own_words(program: str, message: str) -> str:
     """The part of a message that the program itself wrote. Each removed value leaves a 0."""
     if program.startswith("nginx") or _NGINX_START.match(message):
-        message = _without_nginx_context(message)
+        message = without_nginx_context(message)
     if _REQUEST.search(message):
         return ""
-    if login := _LOGIN.search(message):
+    if login := _LOGIN.search(_lowered(message)):
         words = login[0].split()
         return " ".join(words if len(words) <= 3 else [words[0], "not found"])
     if program.startswith("postgres") and (levels := list(_POSTGRES_LEVEL.finditer(message))):
         # The prefix holds the client's user and database names, which could pose as a level and a message.
         message = message[levels[0].start() :] if len(levels) == 1 else ""
-    if echo := _ECHO.search(message):
+    if echo := _ECHO.search(_lowered(message)):
         message = message[: echo.end()]
     message = _LOCATION.sub(" 0 ", _without_quotes(message))
-    return _DOMAIN.sub(" 0 ", _JAVA_PACKAGE.sub("", message))
+    if program.startswith(_DNS_PROGRAMS) or "#" in message or " IN" in message or "query[" in message:
+        message = _QUERY_NAME.sub(" 0 ", message)
+    return _DOMAIN.sub(" 0 ", _JAVA_PACKAGE.sub("", message)) if "." in message else message
 
 
-def _without_nginx_context(message: str) -> str:
+def _lowered(message: str) -> str:
+    """Of the same length, which `str.lower` does not promise."""
+    return message.encode("ascii", "replace").lower().decode()
+
+
+def without_nginx_context(message: str) -> str:
     """nginx escapes nothing in its error log, and ends each line with the request and its headers."""
     head, found, tail = message.partition(_NGINX_CONTEXT)
     first, last = head.find('"'), head.rfind('"')

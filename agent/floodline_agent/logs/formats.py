@@ -1,9 +1,10 @@
 """Takes a log line apart, whatever its format. Each line is read on its own, so formats may be mixed."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from floodline_agent.logs.stamps import ISO_STAMP, STAMP, SYSLOG_STAMP
 
@@ -95,8 +96,8 @@ def _body(stamp: str | None, program: str, text: str) -> Record:
 
 def _json_object(text: str) -> dict[str, Any] | None:
     try:
-        fields: dict[str, Any] = json.loads(text)
-    except (ValueError, RecursionError):
+        fields: dict[str, Any] = from_json(text)
+    except (ValueError, TypeError):
         return None
     return fields
 

@@ -7,6 +7,7 @@ import stat
 import time
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from floodline_agent.logs.classifier import LogClassifier
@@ -41,9 +42,20 @@ def read_logs(
     """The files as the logs of one host, which speak for every address. `near` helps to choose a missing year."""
     classifier = LogClassifier(models, settings.ignore)
     witness = LogWitness(settings, classifier, lambda host: EVERY_ADDRESS)
+    if near is None and len(tallies) > 1:
+        near = next(_dated_times(tallies), None)
     for tally in tallies:
         _read_into(witness, classifier, tally, settings, near)
     yield from witness.drain()
+
+
+def _dated_times(tallies: Sequence[InputTally]) -> Iterator[float]:
+    """Times from the first lines of those files that state their year. A pipe can be read only once."""
+    for path in (tally.path for tally in tallies if tally.path.is_file()):
+        for line in islice(_lines(InputTally(path, "logs"), 0), 20):
+            calendar = Calendar(None, None, None, time.time())
+            if (moment := calendar.time_of(parse_line(line).stamp or "")) and not calendar.assumed_years:
+                yield moment
 
 
 def _read_into(

@@ -31,8 +31,8 @@ STAMP = re.compile(
 )
 
 _EPOCH = re.compile(r"[1-4]?\d{9}(?:\.\d+)?", re.ASCII)
-_TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d):(\d\d)(?!:\d)(?:[.,](\d+))?(?: ([AP]M))? ?([+-][\d:]+|[A-Z]+)?")
-_FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+_SECONDS = re.compile(r":(?<=\d:\d\d:)([0-6]\d(?!:\d)(?:[.,]\d+)?)", re.ASCII)
+_TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d):00(?!:\d)(?: ([AP]M))? ?([+-][\d:]+|[A-Z]+)?", re.ASCII)
 _REMEMBERED = 4096
 
 
@@ -49,38 +49,43 @@ class Calendar:
         self.assumed_years: set[int] = set()
         self._zone, self._year, self._near = zone, year, near
         self._month = 0
-        self._seconds: dict[str, float | None] = {}
+        self._minutes: dict[str, float | None] = {}
+        self._last: tuple[str, float | None] = ("", None)
 
     def time_of(self, stamp: str) -> float | None:
         """None for a stamp that names no real moment."""
-        if (moment := self._seconds.get(stamp)) is not None:
-            return moment
-        if _EPOCH.fullmatch(stamp):
-            return float(stamp)
-        if len(self._seconds) > _REMEMBERED:
-            self._seconds.clear()
-        if fraction := _FRACTION.search(stamp):
-            stamp = stamp[: fraction.start()] + stamp[fraction.end() :]
-        if stamp not in self._seconds:
+        if stamp != self._last[0]:
+            self._last = stamp, self._time_of(stamp)
+        return self._last[1]
+
+    def _time_of(self, stamp: str) -> float | None:
+        seconds = _SECONDS.search(stamp)
+        if not seconds:
+            return float(stamp) if _EPOCH.fullmatch(stamp) else None
+        # The calendar is slow, so it is asked once for each minute.
+        minute = f"{stamp[: seconds.start()]}:00{stamp[seconds.end() :]}"
+        if minute not in self._minutes:
+            if len(self._minutes) > _REMEMBERED:
+                self._minutes.clear()
             try:
-                self._seconds[stamp] = self._read(stamp)
+                self._minutes[minute] = self._read(minute)
             except (ValueError, OverflowError):
-                self._seconds[stamp] = None
-        moment = self._seconds[stamp]
-        return moment + float("0." + fraction[1]) if fraction and moment is not None else moment
+                self._minutes[minute] = None
+        start = self._minutes[minute]
+        return None if start is None else start + float(seconds[1].replace(",", "."))
 
     def _read(self, stamp: str) -> float:
         clock = _TIME_OF_DAY.search(stamp)
         if not clock:
             raise ValueError(stamp)
-        hour, minute, second = int(clock[1]), int(clock[2]), min(int(clock[3]), 59)
-        if clock[5]:
-            hour = hour % 12 + 12 * (clock[5] == "PM")
+        hour, minute = int(clock[1]), int(clock[2])
+        if clock[3]:
+            hour = hour % 12 + 12 * (clock[3] == "PM")
         year, month, day = _date(f"{stamp[: clock.start()]} {stamp[clock.end() :]}")
-        stated_zone = _stated_zone(clock[6])
+        stated_zone = _stated_zone(clock[4])
 
         def in_year(year: int) -> datetime:
-            return datetime(year, month, day, hour, minute, second, tzinfo=stated_zone or self._zone)
+            return datetime(year, month, day, hour, minute, tzinfo=stated_zone or self._zone)
 
         if year is None:
             candidates = []

@@ -9,6 +9,7 @@ from floodline_agent.logs.stamps import STAMP
 MAX_WORDS = 56
 _MANY_FIELDS = 5
 
+_TIME_OF_DAY = re.compile(r":\d\d:")
 _IDENTIFIER = re.compile(r"\b(?:0x\w+|(?:[0-9a-fA-F]{1,4}::?){2,}[0-9a-fA-F]*|(?=[a-fA-F]*\d)[0-9a-fA-F]{2,})\b")
 _NUMERIC_FIELD = re.compile(r"(?<![\w-])[\w-]++=(?: ?\d\S*|(?= |$))")
 _TOKEN = re.compile(r"[A-Za-z0-9]+|[:=]")
@@ -19,7 +20,9 @@ _VALUES = re.compile(r"#(?: [#:=])+")
 
 def template_of(program: str, message: str) -> str:
     """Empty where the message has no words of its own. Joined words are parted, which helps the model read them."""
-    text = _IDENTIFIER.sub("0", without_secrets(own_words(program, STAMP.sub(" ", message))).replace("[removed]", "0"))
+    if _TIME_OF_DAY.search(message):
+        message = STAMP.sub(" ", message)
+    text = _IDENTIFIER.sub("0", without_secrets(own_words(program, message)).replace("[removed]", "0"))
     if text.count("=") >= _MANY_FIELDS:
         # A firewall's line names the event after dozens of counters and addresses.
         text = _NUMERIC_FIELD.sub("", text).replace("=", " ")
@@ -36,7 +39,9 @@ def template_of(program: str, message: str) -> str:
 def _words(text: str) -> list[str]:
     words: list[str] = []
     for token in _TOKEN.findall(text):
-        if not token.isalpha() and _SCRAMBLED.fullmatch(token):
+        if token.isalpha() and token.islower():
+            words.append(token)
+        elif not token.isalpha() and _SCRAMBLED.fullmatch(token):
             words.append("#")
         else:
             words += [word.lower() for word in _WORD.findall(token)]

@@ -42,6 +42,13 @@ def test_the_chosen_year_and_zone_are_stated_and_can_be_overridden(tmp_path):
     assert (evidence.start, tally.notes) == (START, [])
 
 
+def test_a_log_with_no_year_takes_that_of_another(tmp_path):
+    (tmp_path / "kern.log").write_text(f"May 22 02:00:00 web1 kernel: {SYMPTOM}\n")
+    (tmp_path / "access.log").write_text(access_line(START))
+    [evidence], _ = read(tmp_path / "kern.log", tmp_path / "access.log", timezone="UTC")
+    assert (evidence.start, evidence.lines) == (START, 2)
+
+
 def test_lines_with_no_time_are_counted_and_explained(tmp_path):
     path = tmp_path / "log"
     path.write_text(f"{SYMPTOM}\n{syslog_line(START, ORDINARY)}  continued\n[   12.345678] {SYMPTOM}\n")

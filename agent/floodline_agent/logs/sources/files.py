@@ -87,21 +87,24 @@ class FileSource:
 
     def _scan(self, now: float) -> None:
         self._scanned = now
-        is_starting = self._to_resume is not None
+        paths, is_starting = self._paths(), self._to_resume is not None
         marks, self._to_resume = self._to_resume or [], None
-        self._named, problem = set(), "no such file"
-        for path in self._paths():
+        self._named, self.problem = set(), "" if paths else "no such file"
+        for path in paths:
             try:
                 status = path.stat()
                 if (status.st_dev, status.st_ino) not in self._tails:
                     self._open(Tail(path, now), marks, status.st_size if is_starting else 0)
                 self._named.add((status.st_dev, status.st_ino))
+            except FileNotFoundError:  # It was rotated this instant.
+                pass
             except OSError as error:
-                problem = f"{path}: {error.strerror}"
+                self.problem = f"{path}: {error.strerror}; the agent's user must be able to read it (try the group adm)"
         for mark in marks:
-            self._adopt(rotated_from(mark, now), backlog=True)
+            if not (tails := rotated_from(mark, now)):
+                self._given_up.append(mark)
+            self._adopt(tails, backlog=True)
         self._is_first_start = False
-        self.problem = "" if self._named else problem
 
     def _paths(self) -> list[Path]:
         """Regular files, without the older generations that a wide glob takes in: those were read while current."""

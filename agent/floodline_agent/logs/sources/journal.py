@@ -1,12 +1,13 @@
 """Follows the systemd journal through `journalctl`."""
 
-import json
 import os
+import shutil
 import subprocess
 from collections import deque
 from collections.abc import Iterator
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from floodline_agent.logs.formats import journal_record
 from floodline_agent.logs.sources import Entry
@@ -43,7 +44,7 @@ class JournalSource:
         process = self._process = self._process or self._start(position, now)
         while self._lines or self._fill(process, position):
             try:
-                fields = json.loads(self._lines.popleft())
+                fields = from_json(self._lines.popleft())
                 cursor, time = fields["__CURSOR"], int(fields["__REALTIME_TIMESTAMP"]) / 1e6
             except (ValueError, KeyError, TypeError):
                 continue
@@ -55,6 +56,8 @@ class JournalSource:
             self.problem = ""
 
     def _start(self, position: JournalPosition, now: float) -> subprocess.Popen[bytes]:
+        if not shutil.which("journalctl"):
+            raise OSError("this machine has no journalctl: under [logs], set journal = false and list files")
         command = ["journalctl", "--follow", "--no-tail", "--output=json", f"--output-fields={_FIELDS}"]
         command += [f"--after-cursor={position.cursor}" if position.cursor else f"--since=@{position.after + 1e-6:.6f}"]
         command += [f"--directory={self._directory}"] if self._directory else []
