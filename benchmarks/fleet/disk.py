@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.fleet.reports import name_of, quiet_report
+from floodline_agent.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.engine import Engine
 from floodline_collector.services import Service
@@ -23,7 +24,9 @@ def bytes_per_agent_day(folder: Path, agents: int) -> float:
         for sequence in range(1, DAY // QUIET_PERIOD + 1):
             deliveries = []
             for agent in range(agents):
-                report = quiet_report(agent, start + QUIET_PERIOD * (sequence + agent / agents))
+                evidence = quiet_report(agent, start + QUIET_PERIOD * (sequence + agent / agents))
+                pacer = Pacer(VoteSettings())
+                (report,) = pacer.add(evidence.packets, evidence.logs) + pacer.flush()
                 report.sequence = sequence
                 deliveries.append(Delivery(name_of(agent), f"{agent:010x}", 0.0, report))
             store.reports.add(deliveries)

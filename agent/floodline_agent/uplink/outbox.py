@@ -59,7 +59,10 @@ class Outbox:
             if not (report.packets or report.logs):
                 return
             self._sequence += 1
-            evidence = Report(sequence=self._sequence, packets=report.packets, logs=report.logs)
+            evidence = Report()
+            evidence.CopyFrom(report)
+            evidence.ClearField("health")
+            evidence.sequence = self._sequence
             if not _shrink(evidence):
                 log.warning("dropped a report of %d bytes, which no collector would take", evidence.ByteSize())
                 self.spool.dropped += 1

@@ -139,6 +139,17 @@ def test_a_clone_is_noticed_and_a_restart_is_not(collector, tmp_path, start_upli
     assert len(collector.store.reports.sequences("web1")) == 4
 
 
+def test_a_report_arrives_whole(collector, tmp_path, start_uplink):
+    collector.enrol("web1", tmp_path / "a")
+    uplink, report = start_uplink(tmp_path / "a"), attack_report()
+    report.delay = 60
+    uplink.send(report)
+    assert uplink.flush(90)
+    (heard,) = collector.store.reports.latest("web1")
+    heard.report.ClearField("sequence")
+    assert heard.report == report
+
+
 def test_health_alone_is_delivered_and_not_spooled(collector, tmp_path, start_uplink):
     collector.enrol("web1", tmp_path / "a")
     uplink = start_uplink(tmp_path / "a")
