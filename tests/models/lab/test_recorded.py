@@ -50,3 +50,11 @@ def test_a_broken_label_is_named(tmp_path):
     (tmp_path / "run" / "label.json").write_text('{"version": 2}')
     with pytest.raises(FloodlineError, match=r"label\.json: not a lab label"):
         load_recordings(tmp_path)
+
+
+def test_simulated_runs_take_the_same_form_and_say_what_they_are(tmp_path):
+    result = CliRunner().invoke(main, ["lab", "--simulated", "--out", str(tmp_path), "--only", "ntp-amplification"])
+    assert result.exit_code == 0, result.output
+    (run,) = load_recordings(tmp_path)
+    assert (run.folder.name, run.label.vector) == ("simulated-ntp-amplification", "ntp-amplification")
+    assert any(packet.sport == 123 for packet in rdpcap(str(run.capture), count=5000) if "UDP" in packet)

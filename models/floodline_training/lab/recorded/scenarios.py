@@ -159,11 +159,8 @@ def _queries(stage: Stage, rates: tuple[int, int], unknown_share: float) -> None
     queries, seconds = stage.write("queries", "\n".join(lines)), stage.seconds(12, 18)
     _spread(stage, 20, 250)
     stage.calm(2)
-    stage.play(
-        seconds,
-        *("dnsperf", "-s", stage.target, "-d", str(queries), "-l", seconds, "-c", 250, "-q", 2000),
-        *("-Q", stage.draw("rate", *rates), *["-e"] * rng.randint(0, 1)),
-    )
+    flags = f"-l {seconds} -c 250 -q 2000 -Q {stage.draw('rate', *rates)} {'-e' * rng.randint(0, 1)}".split()
+    stage.play(seconds, "dnsperf", "-s", stage.target, "-d", queries, *flags)
     stage.calm(2)
 
 
