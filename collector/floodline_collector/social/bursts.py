@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from floodline_collector.social.baseline import Baseline
 from floodline_collector.social.history import History, Kind
-from floodline_common.times import HOUR
+from floodline_common.times import HOUR, MINUTE
 
 # How much talk there was in this time before a window sets the level that the window is expected to keep.
 _LEAD_IN = 3 * HOUR
 # Talk of every kind surges, with a promotion or a storm, in about one window of 10 ** this.
 _SURGE_SURPRISE = 2.0
-_MOST_SURGE_SURPRISE = 3.3
+# Ten times the usual talk is rarer by this much again.
+_SURPRISE_PER_TENFOLD = 1.3
+_MOST_SURGE_SURPRISE = 3.8
 # A storm brings some more trouble than usual with it: the odds of a report may triple, and rise by this much at most.
 _STORM_ODDS = 0.1
-# A burst starts where the reports fit this many times the usual rate better than the usual rate.
-_ONSET_FACTOR = 6
 # This many more reporters than usual in an hour is as bad as the public witness can say.
 _FULL_STRENGTH = 150
 
@@ -42,12 +42,15 @@ def surprise(count: int, expected: float, spread: float) -> float:
 
 
 def strongest_burst(history: History, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> Burst:
-    """The most surprising of the windows from each of `starts` to now that has at least `fewest` reporters."""
+    """The most surprising of the windows from each of `starts` to now that has enough reporters.
+
+    That is `fewest` within an hour, and one more for each further hour.
+    """
     found = (
         Burst(_window_surprise(history, baseline, kind, start, now), start, kind)
         for start in starts
         for kind in baseline.usual
-        if history.voices[kind].count(start, now) >= fewest
+        if history.voices[kind].count(start, now) >= fewest + max(0, (now - start) // HOUR - 1)
     )
     return max(found, key=lambda burst: burst.surprise, default=Burst())
 
@@ -63,7 +66,8 @@ def _window_surprise(history: History, baseline: Baseline, kind: Kind, start: fl
     odds = usual.odds + min(2 * usual.odds, _STORM_ODDS)
     if_surge = surprise(reporters, odds * (others + 1), usual.spread + 1 / (others + 1))
     growth = (reporters + others) / (expected + max(baseline.others_per_hour, lately) * hours)
-    return min(if_ordinary, if_surge + min(_SURGE_SURPRISE + math.log10(max(growth, 1)), _MOST_SURGE_SURPRISE))
+    of_surge = min(_SURGE_SURPRISE + _SURPRISE_PER_TENFOLD * math.log10(max(growth, 1)), _MOST_SURGE_SURPRISE)
+    return min(if_ordinary, of_surge + if_surge)
 
 
 def still_unusual(history: History, baseline: Baseline, starts: Sequence[float], now: float) -> float:
@@ -86,7 +90,8 @@ def first_report(history: History, baseline: Baseline, burst: Burst, earliest: f
     per_second = max(usual.per_hour / HOUR, usual.odds * talk.count(earliest, now) / (now - earliest))
 
     def likelihood(index: int) -> float:
-        return (len(times) - index) * math.log(_ONSET_FACTOR) - (_ONSET_FACTOR - 1) * per_second * (now - times[index])
+        count, expected = len(times) - index, per_second * (now - times[index] + MINUTE)
+        return count * math.log(count / expected) - count + expected if count > expected else 0
 
     return times[max(range(len(times)), key=likelihood)]
 

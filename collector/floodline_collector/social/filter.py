@@ -57,5 +57,5 @@ class ReportFilter:
 
     def _kind(self, trouble: float, outage: float) -> Kind:
         if trouble >= self.manifest.threshold:
-            return Kind.OUTAGE if outage >= self.manifest.threshold else Kind.TROUBLE
+            return Kind.OUTAGE if outage >= 0.5 else Kind.TROUBLE
         return Kind.UNCLEAR if trouble >= _UNCLEAR_FROM else Kind.OTHER

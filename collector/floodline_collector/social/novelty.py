@@ -17,6 +17,7 @@ _WINDOW_POSTS = 200
 _WEEK_POSTS = 700
 _BURST_POSTS = 100
 _PASSES = 3
+_BURST_PASSES = 8
 _TOPICS_SHOWN = 3
 # With fewer posts than this, and no burst, there are no topics to speak of.
 _FEWEST_POSTS = 10
@@ -42,9 +43,12 @@ class TopicWatch:
         if not reports and len(others) < _FEWEST_POSTS:
             return TopicView(now)
         reports, others = _spread(reports, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
-        current = fit_topics(self._documents([*reports, *others]), passes=_PASSES, mixtures=bool(reports))
+        current = fit_topics(
+            self._documents([*reports, *others]), passes=_BURST_PASSES if reports else _PASSES, mixtures=bool(reports)
+        )
         week, week_model = self._week_before(now, outages)
-        novelty = compare(current, week_model)
+        # A burst shows what its reports are about, even if a promotion on the same day is newer still.
+        novelty = compare(current, week_model, current.mixtures[: len(reports)].sum(axis=0) if reports else None)
         of_reports, of_others = novelty.scores[: len(reports)], novelty.scores[len(reports) :]
         of_others = of_others[of_others > 0]
         novel = (

@@ -49,8 +49,8 @@ class XSettings(_HttpFeed):
 class SocialSettings(Section):
     # How long a post is kept after it was stored.
     keep: Duration = Field(default=DEFAULT_KEEP, ge=15 * DAY)
-    # The fewest people whose reports can make an outage.
-    min_reporters: int = Field(default=4, ge=2)
+    # The fewest people whose reports can make an outage, within an hour. Each further hour takes one more.
+    min_reporters: int = Field(default=5, ge=2)
     # Whether reports on a topic that is new this week need less of a burst.
     novelty: bool = True
     # A folder of models, whose `posts` replaces the shipped filter.

@@ -1,5 +1,6 @@
 """Topic novelty, after Zhang, Wilkinson, Ganesan and Oates: two LDA models and the symmetric KL divergence."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ ALPHA = 10.0
 _ETA = 0.05
 _MAX_VOCABULARY = 20_000
 _WORDS_SHOWN = 8
+
+# gensim warns of every fit with few passes, which an admin can do nothing about.
+logging.getLogger("gensim").setLevel(logging.ERROR)
 
 Floats = NDArray[np.float64]
 
@@ -79,13 +83,14 @@ def symmetric_kl(current: Floats, old: Floats) -> Floats:
     return divergence
 
 
-def compare(current: TopicModel, old: TopicModel) -> Novelty:
+def compare(current: TopicModel, old: TopicModel, weights: Floats | None = None) -> Novelty:
+    """With a weight for each current topic, the topics are in the order of SKL times weight."""
     if not current.words:
         return Novelty((), np.zeros(len(current.mixtures)))
     vocabulary = {word: number for number, word in enumerate(dict.fromkeys([*current.words, *old.words]))}
     skl = symmetric_kl(_distributions(current, vocabulary), _distributions(old, vocabulary)).min(axis=1)
     topics = []
-    for topic in np.argsort(-skl, kind="stable"):
+    for topic in np.argsort(-skl if weights is None else -skl * weights, kind="stable"):
         seen = current.counts[topic] - _ETA
         words = [current.words[i] for i in np.argsort(-seen, kind="stable")[:_WORDS_SHOWN] if seen[i] >= 0.2]
         if words:

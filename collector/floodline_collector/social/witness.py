@@ -20,7 +20,7 @@ from floodline_common.times import DAY, HOUR, MINUTE
 # How far back `rewind` can go.
 REWIND = DAY
 
-_WINDOWS = tuple(minutes * MINUTE for minutes in (5, 15, 30, 60, 120, 240))
+_WINDOWS = tuple(minutes * MINUTE for minutes in (10, 20, 30, 60, 120, 240))
 # Once an outage is known, only the last hour says whether it goes on.
 _HOLDING_WINDOWS = _WINDOWS[1:4]
 # Surprises: 6 is a count that chance gives once in a million windows.
@@ -33,6 +33,7 @@ _LONGEST_LULL = 150 * MINUTE
 _LONGEST_OUTAGE = 3 * DAY
 _REFIT_IF_UNUSUAL = 5 * MINUTE
 _REFIT_IN_ALARM = 30 * MINUTE
+_MORE_IF_NEW = 2
 _EXAMPLES = 3
 _NO_VIEW = TopicView(-math.inf)
 
@@ -127,7 +128,7 @@ class PublicWitness:
                 outages = (*outages[:-1], (outages[-1][0], now))
         elif self._history.voices[Kind.TROUBLE].count(now - MINUTE, now):
             earliest = max(now - _WINDOWS[-1], outages[-1][1] if outages else -math.inf)
-            fewest = self._settings.min_reporters * (1 if baseline.enough_history else 2)
+            fewest = self._settings.min_reporters + (0 if baseline.enough_history else _MORE_IF_NEW)
             starts = [max(earliest, now - window) for window in _WINDOWS]
             burst = bursts.strongest_burst(self._history, baseline, starts, now, fewest)
             alarm = burst.surprise >= _TO_OPEN
@@ -166,7 +167,7 @@ class PublicWitness:
             reporters=reporters,
             usual_reporters=round(usual, 2),
             alarm=state.alarm,
-            topic_anomaly=state.view.topics[0].skl if state.view.topics else 0,
+            topic_anomaly=max((topic.skl for topic in state.view.topics), default=0),
             topics=state.view.topics,
             caution="" if baseline.enough_history else "less than a day of history, so it takes more reports",
         )

@@ -133,7 +133,7 @@ class Posts:
         return last
 
     def delete(self, ids: Sequence[str], authors: Sequence[str] = ()) -> list[tuple[str, float, str]]:
-        """Remove posts that were taken back, and all by authors who have left. Returns each one's service, time and id."""
+        """Remove posts by id, and all by authors who have left. Returns each one's service, time and id."""
         hashed = [_hashed(author, self._author_key()) for author in authors]
         gone: list[tuple[str, float, str]] = []
         for column, values in (("id", ids), ("author", hashed)):

@@ -1,8 +1,8 @@
 """Example posts in many languages, written and labelled by a language model.
 
 A file in catalogue/ has sections. `[outage]`, `[trouble]`, `[unclear]` and `[other]` hold one pattern a line.
-`[<slot>]` lists what may stand for `<slot>`, where a blank line is a choice too. `{a|b}` is either. The slots `<before>`
-and `<after>` are put around all posts, so that anger and politeness say nothing about the kind.
+`[<slot>]` lists what may stand for `<slot>`, where a blank line is a choice too. `{a|b}` is either. The slots
+`<before>` and `<after>` go around all posts, so that anger and politeness say nothing about the kind.
 """
 
 import random

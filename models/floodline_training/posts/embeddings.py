@@ -12,7 +12,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from floodline_collector.social.filter import word_pieces
 from floodline_common.errors import FloodlineError
 
-SOURCE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _COMMONEST = 70_000
 _DIMENSIONS = 160
 _UNKNOWN = "<unk>"

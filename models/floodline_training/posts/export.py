@@ -13,7 +13,8 @@ from floodline_models.loader import Manifest, load_model, write_manifest
 from floodline_training.posts.embeddings import Embeddings
 from floodline_training.posts.network import WIDTH, Network
 
-THRESHOLD = 0.5
+# Halfway between the targets for an unclear post and for a report.
+THRESHOLD = 0.67
 # The source network's scores for these are kept in the manifest, and a test holds the ONNX file against them.
 _PROBES = (
     "Is the site down for anyone else?",

@@ -1,7 +1,8 @@
 """The public streams, and this project's labels for them.
 
 labels/ holds ids alone. `outage`, `trouble`, `unclear` and `other` were labelled by a language model.
-`background` was not read: it is a random draw from the posts that hold none of the usual words for trouble.
+`background` was not read: its posts hold none of the usual words for trouble, and were drawn at random or because
+they misled a filter.
 """
 
 import csv
@@ -20,11 +21,17 @@ LABELLED_STREAMS = tuple(sorted(path.stem for path in _FOLDER.glob("*.json")))
 
 
 def read_stream(data: Path, stream: str) -> list[Post]:
-    """A stream of the public data. The complaints have no times, and their ids are row numbers."""
-    if stream != "complaints":
-        return read_posts(InputTally(data / "posts" / f"{stream}.jsonl", "posts"))
-    with (data / "posts" / "complaints.csv").open(encoding="utf-8", newline="") as file:
-        return [Post(str(number), 0, row[1]) for number, row in enumerate(csv.reader(file), 1)]
+    """A stream of the public data. In the two that are no streams, a post has no time, and its id is its row."""
+    folder = data / "posts"
+    if stream == "complaints":
+        with (folder / "complaints.csv").open(encoding="utf-8", newline="") as file:
+            texts = [row[1] for row in csv.reader(file)]
+    elif stream == "wang2017":
+        rows = b"".join((folder / stream / name).read_bytes() for name in ("positive.txt", "negative.txt")).splitlines()
+        texts = [row.decode(errors="replace").split("\t")[-1] for row in rows]
+    else:
+        return read_posts(InputTally(folder / f"{stream}.jsonl", "posts"))
+    return [Post(str(number), 0, text) for number, text in enumerate(texts, 1)]
 
 
 def stream_labels(stream: str, *, background: bool = False) -> dict[str, Kind]:

@@ -19,6 +19,7 @@ _PADDING = -1
 # The vectors stay fixed and are blurred in training, so that a synonym or a translation never seen still scores.
 _BLUR = 0.5
 _PIECE_DROPOUT = 0.04
+_WITH_BABBLE, _ONLY_BABBLE = 0.15, 0.1
 _TARGETS = {Kind.OTHER: (0.01, 0.01), Kind.UNCLEAR: (0.35, 0.1), Kind.TROUBLE: (0.99, 0.01), Kind.OUTAGE: (0.99, 0.99)}
 
 
@@ -60,6 +61,12 @@ def fit(
     torch.manual_seed(0)
     chance = np.random.default_rng(0)
     pieces = [word_pieces(network.tokenizer, example.text) for example in examples]
+    # Most of the vocabulary is in no example. Random pieces, alone and beside examples, teach that it means nothing.
+    for row in chance.choice(len(pieces), round(_WITH_BABBLE * len(pieces)), replace=False):
+        babble = _babble(network, chance, 10)
+        pieces[row] = pieces[row] + babble if chance.random() < 0.5 else babble + pieces[row]
+    pieces += [_babble(network, chance, 40) for _ in range(round(_ONLY_BABBLE * len(pieces)))]
+    examples = [*examples, *[Example("", Kind.OTHER, "")] * (len(pieces) - len(examples))]
     lengths = np.array([len(post) for post in pieces])
     targets = torch.tensor([_TARGETS[example.kind] for example in examples])
     # A plain yes does not say whether the post tells of an outage in so many words.
@@ -80,6 +87,11 @@ def fit(
             optimiser.step()
             schedule.step()
             progress((epoch + step / batches) / epochs)
+
+
+def _babble(network: Network, chance: np.random.Generator, longest: int) -> list[int]:
+    """The vocabulary begins with the commonest pieces, which are drawn most."""
+    return [int(len(network.vectors) * share**3) for share in chance.random(chance.integers(1, longest))]
 
 
 def _padded(posts: Sequence[list[int]]) -> Tensor:

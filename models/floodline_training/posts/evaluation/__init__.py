@@ -1,0 +1,1 @@
+"""The figures and plots on posts in docs/evaluation.md."""

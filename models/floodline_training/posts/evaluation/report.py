@@ -1,0 +1,62 @@
+"""What the parts of the evaluation share."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from floodline_collector.social.filter import MODEL_NAME, ReportFilter
+from floodline_collector.social.history import Kind
+from floodline_common.commands import say
+from floodline_training.posts.catalogue import catalogue
+from floodline_training.posts.embeddings import pretrained_embeddings
+from floodline_training.posts.export import export
+from floodline_training.posts.training import train_anew, training_examples
+
+# One filter is trained without each of these. German and Indonesian are left out to test languages never seen.
+FOLDS = (("telegram", "apple"), ("m1", "free", "de", "id"))
+KEYWORDS = re.compile(
+    r"\b(down|outage|offline|panne|no (internet|service|connection)|(not|n.t) (work|load|connect)\w*"
+    r"|(can.?t|cannot|unable to) (log|sign|connect|access)\w*)\b",
+    re.IGNORECASE,
+)
+
+
+class RememberingFilter(ReportFilter):
+    """Scores each text once, however often a stream is replayed."""
+
+    def __init__(self, models: Path | None) -> None:
+        super().__init__(models)
+        self._known: dict[str, Kind] = {}
+
+    def kinds(self, texts: Sequence[str]) -> list[Kind]:
+        new = [text for text in texts if text not in self._known]
+        self._known.update(zip(new, super().kinds(new), strict=True))
+        return [self._known[text] for text in texts]
+
+
+class Filters:
+    """For each stream, a filter that was not trained on it. Those in `work` are reused."""
+
+    def __init__(self, data: Path, work: Path, source: str) -> None:
+        self._shipped = RememberingFilter(None)
+        self._without: dict[str, RememberingFilter] = {}
+        for fold in FOLDS:
+            folder = work / f"without-{'-'.join(fold)}"
+            if not (folder / MODEL_NAME).exists():
+                say(f"training a filter without {', '.join(fold)}")
+                embeddings = pretrained_embeddings(source, [example.text for example in catalogue()])
+                export(train_anew(embeddings, training_examples(data, fold)), folder)
+            self._without |= dict.fromkeys(fold, RememberingFilter(folder))
+
+    def new_to(self, stream: str) -> RememberingFilter:
+        return self._without.get(stream, self._shipped)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def precision_and_recall(chosen: Sequence[bool], truth: Sequence[bool]) -> str:
+    hits = sum(one and other for one, other in zip(chosen, truth, strict=True))
+    return f"{hits / max(1, sum(chosen)):.2f} / {hits / max(1, sum(truth)):.2f}"

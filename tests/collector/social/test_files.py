@@ -1,0 +1,135 @@
+import json
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from floodline_collector.social.dates import parse_stamp
+from floodline_collector.social.files import read_posts
+from floodline_collector.social.records import to_record
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+from floodline_common.times import parse_time
+
+WHEN = parse_time("2026-03-14T09:30:00Z", 0)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("posts") / "export"
+
+    def read(content, **options):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        read.tally = InputTally(path, "posts")
+        return read_posts(read.tally, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        *("2026-03-14T09:30:00Z", "2026-03-14 09:30", "2026-03-14T10:30:00+01:00", "2026/03/14 09:30:00 UTC"),
+        *("Sat Mar 14 09:30:00 +0000 2026", "Sat, 14 Mar 2026 09:30:00 GMT", "March 14, 2026 at 9:30 AM"),
+        *("14/03/2026 09:30", "3/14/26 9:30 AM", "14.03.2026 09:30", "2026-03-14 05:30:00 EDT", "20260314093000"),
+        *("1773480600", "1773480600000", "46095.395833333", "Sat Mar 14 2026 17:30:00 GMT+0800 (Singapore Time)"),
+    ],
+)
+def test_spellings_of_a_time(read, stamp):
+    assert [post.time for post in read(f'created_at,text\n"{stamp}",hello\n')] == [WHEN]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "created_at,text,author\n2026-03-14T09:30:00Z,no wifi,ann\n",
+        "\ufeffMy export\r\n\r\nTimestamp;Tweet Text;User Name\r\n;;\r\n2026-03-14 09:30;no wifi;@Ann\r\n",
+        "sep=|\nDate|Time|Content|Screen_Name\n2026-03-14|09:30|no wifi|ann\n",
+        "userName\tat\tcontent\nann\t2026-03-14 09:30:00\tno wifi",
+        '[\n{"createdAt": "2026-03-14T09:30:00Z", "Text": "no wifi", "author": "ann"}\n]',
+        '{\n"created_at": 1773480600,\n"text": "no wifi", "user": "ann"\n}',
+        '{"created_at": "Sat Mar 14 09:30:00 +0000 2026", "full_text": "no wifi", "user": {"screen_name": "Ann"}}',
+        '{"data": [{"id": "7", "created_at": "2026-03-14T09:30:00.000Z", "text": "no wifi", "author_id": "9"}],'
+        ' "includes": {"users": [{"id": "9", "username": "ann"}]}}',
+        '{"created_at": "2026-03-14T09:30:00Z", "content": "<p>no <a>wifi</a></p>", "account": {"acct": "ann"}}',
+        'window.YTD.tweets.part0 = [\n{"tweet": {"created_at": "2026-03-14T09:30Z", "full_text": "no wifi",'
+        ' "author": "ann"}}]',
+    ],
+)
+def test_shapes_of_an_export(read, content):
+    assert [(post.time, post.text, post.author) for post in read(content)] == [(WHEN, "no wifi", "ann")]
+    assert (read.tally.records, read.tally.skipped) == (1, {})
+
+
+def test_the_order_of_day_and_month_is_never_guessed(read):
+    doubtful = "date,text\n03/04/2026 10:00,a\n"
+    with pytest.raises(FloodlineError, match=r"03/04/2026.*day or the month first"):
+        read(doubtful)
+    april = parse_time("2026-04-03T10:00Z", 0)
+    assert read(doubtful, day_first=True)[0].time == april
+    assert read(doubtful + "25/04/2026 10:00,b\n")[0].time == april
+
+
+def test_a_zone_is_for_times_that_name_none(read):
+    posts = read("date,text\n2026-03-14 10:30,a\n2026-03-14T09:30Z,b\n", zone=ZoneInfo("Europe/Paris"))
+    assert [post.time for post in posts] == [WHEN, WHEN]
+
+
+def test_bad_rows_are_counted_and_the_rest_are_kept(read):
+    good = json.dumps({"created_at": WHEN, "text": "half a pair \ud83d and \0", "by_company": "TRUE"})
+    bad = ['{"created_at": "soon", "text": "x"}', '{"created_at": 1}', "[" * 100_000, "7", '{"text": "cut o']
+    (post,) = read("\n".join([good, "", *bad]))
+    assert (post.text, post.by_company) == ("half a pair ? and", True)
+    assert (read.tally.records, read.tally.skipped.total(), read.tally.first) == (6, 5, WHEN)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"\xd4\xc3\xb2\xa1\x02\0\x04\0", "not UTF-8 text"),
+        (b"Mar 14 09:30:00 web1 kernel: hello\n", "neither JSON Lines nor CSV"),
+        (b"[Sat Mar 14 09:30:00 2026] [error] hello\n", "not valid JSON"),
+        (b'{"level": "info"}\n', "no post with created_at and text"),
+        (b"created_at,text\n09:30,a\n", "a time that cannot be read, such as '09:30'"),
+    ],
+)
+def test_a_file_of_another_kind_is_named(read, content, cause):
+    with pytest.raises(FloodlineError, match=f"export: .*{cause}"):
+        read(content)
+
+
+def test_reposts_are_known_by_text_or_by_field():
+    rows = [{"text": "RT @a: hi"}, {"text": "hi", "referenced_tweets": [{"type": "retweeted"}]}, {"text": "hi"}]
+    assert [to_record(row).repost for row in rows] == [True, True, False]
+
+
+def test_recorded_replies_can_be_imported(read, shared_data):
+    for name in ("mastodon_tag_timeline", "bluesky_searchPosts"):
+        body = json.loads((shared_data / "posts" / "api" / f"{name}.json").read_bytes())["body"]
+        posts = read(json.dumps(body, indent=1))
+        assert len(posts) == read.tally.records > 0
+        assert all(post.author and "<p>" not in post.text and post.author not in post.id for post in posts)
+
+
+_FIELDS = st.sampled_from(["text", "created_at", "data", "user", "account", "content", "record", "includes", "users"])
+_JSON = st.recursive(
+    st.none() | st.floats() | st.text(max_size=9) | st.just("2026-03-14"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_FIELDS, inner, max_size=4),
+)
+
+
+@given(st.binary() | _JSON.map(json.dumps) | st.text('",;\n\r12:-ab').map("date,text\n".__add__))
+def test_any_file_gives_posts_or_a_message(read, content):
+    try:
+        posts = read(content)
+    except FloodlineError as error:
+        assert "export" in str(error)
+    else:
+        assert len(posts) + read.tally.skipped.total() == read.tally.records
+
+
+@given(st.text("0123456789/.:-+ TZMarPMGT", max_size=30))
+def test_any_stamp_is_a_likely_time_or_none(stamp):
+    assert 6e8 < (parse_stamp(stamp) or WHEN) < 5e9
