@@ -5,16 +5,18 @@ import socket
 import threading
 import time
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import lru_cache
-from ipaddress import ip_address
 
+from floodline_agent.flows.batch_reader import BatchReader, sender_address
 from floodline_agent.flows.records import Datagram
 from floodline_agent.flows.settings import FlowSettings, split_endpoint
 from floodline_common.errors import FloodlineError
 
 MOST_WAITING_BYTES = 16 << 20
 _DATAGRAM_OVERHEAD = 200
+# Waking for each datagram would cost more than decoding it.
+_SMALL_BATCH, _GATHERING_TIME = 16, 0.0005
 
 
 def _bind(endpoint: str) -> socket.socket:
@@ -31,14 +33,14 @@ def _bind(endpoint: str) -> socket.socket:
         except OSError as error:
             raise FloodlineError(f"flows.listen: cannot listen on {endpoint}: {error.strerror}") from None
         on_failure.pop_all()
-    channel.setblocking(False)
     return channel
 
 
 class Receiver:
     def __init__(self, settings: FlowSettings) -> None:
         self._allowed = settings.exporters
-        self._exporter_at = lru_cache(4096)(self._check_sender)
+        self._sender_of = lru_cache(4096)(self._check_sender)
+        self._reader = BatchReader()
         self._waiting: deque[Datagram] = deque()
         # Each count has one writer, so the two threads need no lock.
         self._bytes_in = self._bytes_out = 0
@@ -71,25 +73,29 @@ class Receiver:
         self._thread.join()
         self._open.close()
 
-    def _check_sender(self, host: str) -> str | None:
-        address = ip_address(host.removeprefix("::ffff:") if "." in host else host.partition("%")[0])
-        return str(address) if any(address in network for network in self._allowed) else None
+    def _check_sender(self, name: bytes) -> tuple[str, bool]:
+        address = sender_address(name)
+        return str(address), any(address in network for network in self._allowed)
 
     def _receive(self) -> None:
         while True:
-            for key, _ in self._selector.select():
-                if key.data is self._stop_signal:
-                    return
-                with suppress(OSError):
-                    for _ in range(256):
-                        self._admit(*key.data.recvfrom(0xFFFF))
+            ready = [key.data for key, _ in self._selector.select()]
+            if self._stop_signal in ready:
+                return
+            batches = [self._reader.read(channel) for channel in ready]
+            for batch in batches:
+                self._admit(batch, time.time())
+            if sum(map(len, batches)) < _SMALL_BATCH:
+                time.sleep(_GATHERING_TIME)
 
-    def _admit(self, payload: bytes, peer: tuple[str, int]) -> None:
-        if (exporter := self._exporter_at(peer[0])) is None:
-            self.refused += 1
-            self.last_refused = peer[0].removeprefix("::ffff:")
-        elif self._bytes_in - self._bytes_out > MOST_WAITING_BYTES:
-            self.overflowed += 1
-        else:
-            self._bytes_in += len(payload) + _DATAGRAM_OVERHEAD
-            self._waiting.append((time.time(), exporter, payload))
+    def _admit(self, batch: list[tuple[bytes, bytes]], now: float) -> None:
+        for name, payload in batch:
+            sender, allowed = self._sender_of(name)
+            if not allowed:
+                self.refused += 1
+                self.last_refused = sender
+            elif self._bytes_in - self._bytes_out > MOST_WAITING_BYTES:
+                self.overflowed += 1
+            else:
+                self._bytes_in += len(payload) + _DATAGRAM_OVERHEAD
+                self._waiting.append((now, sender, payload))

@@ -9,7 +9,9 @@ from floodline_agent.flows.listener import STATE_FILE
 from floodline_agent.flows.records import HEADER, NOT_STATED
 from floodline_common.errors import FloodlineError
 from floodline_common.settings import load_settings
+from floodline_training.lab.namespaces import Host
 from support.flows import data, flow, ipfix, netflow5, template
+from support.lab import needs_namespaces
 from support.waiting import wait_for
 
 
@@ -42,6 +44,16 @@ def test_an_exporter_shows_with_its_rate_sampling_delay_and_losses(tmp_path):
         assert (source.dropped, source.problem, source.delay) == (3, "", pytest.approx(3, abs=1.1))
         assert source.records_per_second > 0
         assert listener.health(time.time() + 600)[0].problem == "silent for 10 min"
+
+
+@needs_namespaces
+def test_one_port_takes_both_families_and_the_longest_datagrams(tmp_path):
+    with Host() as host, host.entered(), listening(tmp_path, 2055, ["127.0.0.1", "::1"]) as listener:
+        send(listener, netflow5(1300), netflow5(2))
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as channel:
+            channel.sendto(netflow5(3), ("::1", 2055))
+        health_when(listener, lambda source: source.name == "::1" and source.last_record)
+        assert [listener.counts(name).records for name in ("127.0.0.1", "::1")] == [1302, 3]
 
 
 def test_rows_come_out_behind_the_watermark(tmp_path):
