@@ -1,6 +1,6 @@
 """Flow records for each second of CPU, received over UDP, beside nfcapd. Needs root, for a test host.
 
-python -m benchmarks.flows [--rate 200000] [--seconds 5]
+python -m benchmarks.flows [--rate 200000] [--seconds 10]
 
 The records are simulated: a sampled edge router's mix, to the 4,096 addresses of one network.
 Floodline receives, decodes, spreads and judges them. nfcapd receives, decodes and writes them to a file.
@@ -148,7 +148,7 @@ def _nfcapd(host: Host, scratch: Path, datagrams: list[bytes], count: int, secon
 
 @click.command(help=__doc__)
 @click.option("--rate", default=200_000, show_default=True, help="Records sent each second.")
-@click.option("--seconds", default=5.0, show_default=True)
+@click.option("--seconds", default=10.0, show_default=True)
 def main(rate: int, seconds: float) -> None:
     require_programs("nfcapd")
     print("| format | received | decoded and spread | and judged | nfcapd | judged / nfcapd |\n|" + " --- |" * 6)
