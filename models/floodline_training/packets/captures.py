@@ -21,7 +21,7 @@ _EXPECTATIONS = ("flood", "application", "quiet", "unscored")
 _LANES = {
     "syn-flood": (Lane.SYN,),
     "syn-ack-reflection": (Lane.SYN_ACK, Lane.RESET),
-    "ack-flood": (Lane.TCP, Lane.TCP_STREAM, Lane.WEB_REQUEST),
+    "ack-flood": (Lane.TCP, Lane.WEB_REQUEST),
     "rst-flood": (Lane.RESET,),
     "tcp-flag-flood": (Lane.RESET,),
     "udp-flood": (Lane.UDP, Lane.UDP_STREAM),

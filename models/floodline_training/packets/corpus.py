@@ -15,12 +15,11 @@ from floodline_training.packets.captures import Capture
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
 
 SIMULATED = "simulated"
-ROUNDS = 60
 # Scenarios with more ways to vary, or that lie close to the other class, are drawn this many times a round.
 _REPEATS = {
     **dict.fromkeys(("udp-flood",), 5),
-    **dict.fromkeys(("syn-flood", "ack-flood", "udp-amplification"), 3),
-    **dict.fromkeys(("http-flood", "dns-query-flood", "icmp-flood", "fragment-flood", "other-amplification"), 2),
+    **dict.fromkeys(("syn-flood", "ack-flood", "udp-amplification", "http-flood"), 3),
+    **dict.fromkeys(("slowloris", "dns-query-flood", "icmp-flood", "fragment-flood", "other-amplification"), 2),
     **dict.fromkeys(("flash-crowd", "tunnel", "dns-server", "dns-resolver", "load-test", "video", "port-scan"), 2),
     **dict.fromkeys(("calls", "game-server", "bittorrent", "quic-download"), 2),
 }
@@ -39,7 +38,7 @@ def scenario_seeds(first_seed: int, rounds: int) -> list[tuple[str, int]]:
     ]
 
 
-def simulated_examples(first_seed: int, rounds: int = ROUNDS, progress: Progress = no_progress) -> Examples:
+def simulated_examples(first_seed: int, rounds: int, progress: Progress = no_progress) -> Examples:
     parts = []
     chosen = scenario_seeds(first_seed, rounds)
     for done, (name, seed) in enumerate(chosen):

@@ -83,7 +83,9 @@ def examples_of(packets: Packets, label: Labeller, source: str, origin: str, fam
     return Examples(
         np.array(features, np.float32).reshape(-1, len(FEATURES)),
         np.array(labels, bool),
-        *(np.full(len(labels), name) for name in (source, origin, family)),
+        np.full(len(labels), source),
+        np.full(len(labels), origin),
+        np.full(len(labels), family),
         np.array(ends, np.float64),
     )
 

@@ -14,17 +14,19 @@ from floodline_agent.packets.witness.features import FEATURES
 from floodline_training.packets.examples import Examples
 
 KEPT_FEATURES = 15
+# The method's 15 features are kept unless more of them cut the error by this factor.
+_WORTH_MORE_FEATURES = 1.25
 TREES = 24
-_QUICK_TREES = 12
+_QUICK_TREES = 10
 _FOLDS = 3
-_TRIALS = 8
+_TRIALS = 6
 # The leaves bound the model's size, and with that the agent's memory.
 _SEARCH_SPACE = {
-    "max_leaf_nodes": [300, 450, 600],
+    "max_leaf_nodes": [250, 300, 350],
     "min_samples_leaf": [1, 2, 4],
-    "max_features": [3, 5, 7],
-    "criterion": ["gini", "entropy"],
-    "max_samples": [0.5, 0.8],
+    "max_features": [0.2, 0.3, 0.4],
+    "criterion": ["entropy"],
+    "max_samples": [0.6, 0.8],
 }
 # A miss costs one window, as the next gets another chance. A false one may page somebody.
 FALSE_ALARM_COST = 5
@@ -38,7 +40,7 @@ class Recipe:
     features: list[str]
     parameters: dict[str, Any]
     threshold: float
-    # The cross-validated average precision of each way of choosing features, and of keeping them all.
+    # The cross-validated average precision of each way of choosing features.
     selections: dict[str, float]
 
     @property
@@ -47,25 +49,37 @@ class Recipe:
 
     def fit(self, examples: Examples, seed: int) -> Any:
         forest = RandomForestClassifier(TREES, random_state=seed, **self.parameters)
-        return forest.fit(examples.features[:, self.columns], examples.is_flood)
+        return forest.fit(examples.features[:, self.columns], examples.is_flood, _weights(examples))
+
+
+def _weights(examples: Examples) -> NDArray[np.float64]:
+    """Evens out the lanes and labels by half, so that the rarer ones still get leaves of their own."""
+    kinds = examples.features[:, FEATURES.index("lane")].astype(np.intp) * 2 + examples.is_flood
+    weights = np.bincount(kinds)[kinds] ** -0.5
+    return np.asarray(weights / weights.mean())
 
 
 def find_recipe(examples: Examples, seed: int) -> Recipe:
     features, labels = examples.features, examples.is_flood
     folds = list(GroupKFold(_FOLDS, shuffle=True, random_state=seed).split(features, labels, examples.source))
-    quick = RandomForestClassifier(_QUICK_TREES, max_leaf_nodes=450, max_samples=0.5, random_state=seed)
+    weights = {"sample_weight": _weights(examples)}
+    quick = RandomForestClassifier(
+        _QUICK_TREES, criterion="entropy", max_leaf_nodes=300, max_features=0.25, max_samples=0.5, random_state=seed
+    )
 
     def held_out(forest: Any, columns: NDArray[np.intp]) -> NDArray[np.float64]:
-        scores = cross_val_predict(forest, features[:, columns], labels, cv=folds, method="predict_proba")
-        return np.asarray(scores[:, 1])
+        chosen = features[:, columns]
+        return np.asarray(
+            cross_val_predict(forest, chosen, labels, cv=folds, method="predict_proba", params=weights)[:, 1]
+        )
 
     choices = _choose_features(quick, examples)
-    compared = {**choices, "all features": np.arange(len(FEATURES))}
-    quality = {way: float(average_precision_score(labels, held_out(quick, kept))) for way, kept in compared.items()}
-    columns = np.sort(choices[max(choices, key=quality.__getitem__)])
+    quality = {way: float(average_precision_score(labels, held_out(quick, kept))) for way, kept in choices.items()}
+    enough = [way for way in choices if 1 - quality[way] <= _WORTH_MORE_FEATURES * (1 - max(quality.values()))]
+    columns = np.sort(choices[min(enough, key=lambda way: (len(choices[way]), -quality[way]))])
     search = RandomizedSearchCV(
         quick, _SEARCH_SPACE, n_iter=_TRIALS, scoring="average_precision", cv=folds, refit=False, random_state=seed
-    ).fit(features[:, columns], labels)
+    ).fit(features[:, columns], labels, **weights)
     scores = held_out(RandomForestClassifier(TREES, random_state=seed, **search.best_params_), columns)
     threshold = float(THRESHOLDS[threshold_costs(scores, labels).argmin()])
     rounded = {way: round(value, 4) for way, value in quality.items()}
@@ -82,10 +96,16 @@ def _choose_features(forest: Any, examples: Examples) -> dict[str, NDArray[np.in
     features, labels = examples.features, examples.is_flood
     centred = features - features.mean(axis=0)
     correlation = np.abs(centred.T @ (labels - labels.mean())) / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
-    importance = forest.fit(features, labels).feature_importances_
-    elimination = RFE(forest, n_features_to_select=KEPT_FEATURES, step=2).fit(features, labels)
+    weights = _weights(examples)
+    importance = forest.fit(features, labels, weights).feature_importances_
+    ranking = (
+        RFE(forest, n_features_to_select=KEPT_FEATURES, step=4).fit(features, labels, sample_weight=weights).ranking_
+    )
+    survivors = np.lexsort((-importance, ranking))
     return {
-        "Pearson correlation": np.argsort(-correlation)[:KEPT_FEATURES],
-        "forest importance": np.argsort(-importance)[:KEPT_FEATURES],
-        "recursive elimination": np.flatnonzero(elimination.support_),
+        f"{KEPT_FEATURES} by Pearson correlation": np.argsort(-correlation)[:KEPT_FEATURES],
+        f"{KEPT_FEATURES} by forest importance": np.argsort(-importance)[:KEPT_FEATURES],
+        f"{KEPT_FEATURES} by recursive elimination": survivors[:KEPT_FEATURES],
+        f"{2 * KEPT_FEATURES} by recursive elimination": survivors[: 2 * KEPT_FEATURES],
+        f"all {len(FEATURES)}": survivors,
     }

@@ -12,7 +12,7 @@ from floodline_agent.packets.witness.sample import Rows
 OVERWHELMING_SCORE = 0.85
 OVERWHELMING_PACKETS = 600
 OVERWHELMING_FLOORS = 3
-OVERWHELMING_RECORDS = 40
+OVERWHELMING_RECORDS = 24
 # Seconds for which lesser evidence must last.
 PERSISTENCE = 2.0
 LONG_PERSISTENCE = 5.0
@@ -20,8 +20,7 @@ FEWEST_WINDOWS = 3
 # A ballot stands while the score stays above this share of the threshold.
 HOLD = 0.7
 LONGEST_PAUSE = 5.0
-# Requests come in bursts whenever pages load, and held connections are only seen when their next scrap is due.
-_SLOW_LANES = (Lane.WEB_REQUEST, Lane.TCP_STREAM)
+# Held connections send nothing until their next scrap is due.
 _LONGEST_HELD_PAUSE = 130.0
 
 
@@ -42,6 +41,10 @@ class Ballots:
         self.threshold = threshold
         self._runs: dict[int, _Run] = {}
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._runs
+
     def cast(
         self, groups: Groups, scores: NDArray[np.float32], may_be_faint: NDArray[np.bool_], end: float
     ) -> dict[int, float]:
@@ -54,7 +57,7 @@ class Ballots:
                 if run and not run.convicted:
                     del self._runs[key]
                 continue
-            rows, lane = groups.rows_of(index), groups.lane[index]
+            rows, lane = groups.rows_of(index), int(groups.lane[index])
             if score >= self.threshold:
                 run = self._runs[key] = run or _begin(rows, lane, end)
                 run.convicted |= _convicts(run, groups, index, score, bool(may_be_faint[index]))
@@ -72,7 +75,7 @@ def _begin(rows: Rows, lane: int, end: float) -> _Run:
 def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint: bool) -> bool:
     if run.convicted:
         return True
-    rows, lane, floor = groups.rows_of(index), groups.lane[index], groups.floor[index]
+    rows, lane, floor = groups.rows_of(index), int(groups.lane[index]), groups.floor[index]
     faint = groups.rate[index] < floor
     if faint and not may_be_faint:
         return False
@@ -85,7 +88,8 @@ def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint:
     if run.windows == 0 or newest > run.last:
         run.seconds += min(newest - (run.last if run.windows else run.first_packet), 1)
         run.windows += 1
-    if faint or lane in _SLOW_LANES:
+    # Requests come in bursts whenever pages load.
+    if faint or lane == Lane.WEB_REQUEST:
         return run.seconds >= LONG_PERSISTENCE
     overwhelming = (
         score >= OVERWHELMING_SCORE

@@ -19,7 +19,7 @@ KEEP_ONE_IN = 32
 _MOST_FLOODS = 4
 _FEWEST_ROWS = 2048
 # Telling a held connection from a served one takes all of its segments.
-_NEVER = (Lane.TCP, Lane.TCP_STREAM, Lane.WEB_REQUEST, Lane.HELD)
+_NEVER = (Lane.TCP, Lane.WEB_REQUEST, Lane.HELD)
 _ANSWERS = (Lane.SYN_ACK.value, Lane.RESET.value, Lane.ICMP.value)
 _KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
 
@@ -32,7 +32,7 @@ class Condenser:
         self._lanes = {}
         if groups is None:
             return
-        heavy = [i for i in convicted if groups.level[i] == ADDRESS and groups.lane[i] not in _NEVER]
+        heavy = [i for i in convicted if groups.level[i] == ADDRESS and int(groups.lane[i]) not in _NEVER]
         for index in sorted(heavy, key=lambda index: -groups.packets[index])[:_MOST_FLOODS]:
             row, lane = groups.rows_of(index)[0], int(groups.lane[index])
             address = row["dst_hi"], row["dst_lo"]

@@ -20,7 +20,7 @@ STREAM_RATE = 12
 
 # What one side has sent: each is a byte of that side's 32-bit word.
 OPENING, ACKNOWLEDGEMENT, DATA, REFUSAL = range(4)
-_ANYTHING_BUT_REFUSAL = 0x00FFFFFF
+_ANYTHING_BUT_REFUSAL, _ONLY_REFUSAL = 0x00FFFFFF, 0x01000000
 
 _DEED = np.full(LANES, DATA, np.uint8)
 _DEED[[Lane.SYN, Lane.SYN_ACK, Lane.RESET]] = OPENING, ACKNOWLEDGEMENT, REFUSAL
@@ -70,7 +70,8 @@ class Conversations:
         # A sample counts as one packet: it is no proof that its conversation had more.
         np.add.at(self._packets, end[rows], packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
 
-        invited = known & (self._deeds.take(end ^ 1) & _ANYTHING_BUT_REFUSAL != 0)
+        heard = self._deeds.take(end ^ 1)
+        invited = known & (heard & _ANYTHING_BUT_REFUSAL != 0)
         if invited.any():
             invited &= (may_answer | (self._opener.take(slot) != keys.side)) & (lanes != Lane.SYN.value)
         self._chunk, previous = self._chunk % 255 + 1, self._chunk
@@ -84,7 +85,8 @@ class Conversations:
             count = self._packets.take(end)
             age = _seconds_since(second, self._born.take(slot))
             stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
-            lanes[stream & (lanes == Lane.TCP.value)] = Lane.TCP_STREAM
+            # Segments that draw nothing but resets belong to no connection, however many they are.
+            lanes[stream & (lanes == Lane.TCP.value) & (heard != _ONLY_REFUSAL)] = Lane.TCP_STREAM
             lanes[stream & (lanes == Lane.UDP.value)] = Lane.UDP_STREAM
         lanes[invited] = Lane.UNJUDGED
 
@@ -114,8 +116,7 @@ class Conversations:
         self._born[taken] = second
         self._deeds.view(np.uint64)[taken] = 0
         self._packets.view(np.uint64)[taken] = 0
-        known = self._tag.take(slot) == tag
-        return known
+        return np.asarray(self._tag.take(slot) == tag)
 
 
 def _second(now: float) -> np.int16:
@@ -124,7 +125,7 @@ def _second(now: float) -> np.int16:
 
 def _seconds_since(second: np.int16, then: NDArray[np.int16]) -> NDArray[np.uint16]:
     """Either way, as time may step back."""
-    return np.abs(second - then).view(np.uint16)
+    return np.asarray(np.abs(second - then)).view(np.uint16)
 
 
 def _deeds(packets: Packets, lanes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:

@@ -7,10 +7,22 @@ values would be as spread as the real ones (the inverse Simpson index), which a 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.packets.columns import LATER_FRAGMENT
 from floodline_agent.packets.witness.conversations import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Recollection
 from floodline_agent.packets.witness.groups import Groups
 from floodline_agent.packets.witness.keys import mix
-from floodline_agent.packets.witness.lanes import FIN, HTTP_METHODS, PSH, SYN, UDP, Lane, is_any, port_table
+from floodline_agent.packets.witness.lanes import (
+    FIN,
+    HTTP_METHODS,
+    IS_WEB,
+    PSH,
+    RST,
+    SYN,
+    UDP,
+    Lane,
+    is_any,
+    port_table,
+)
 from floodline_agent.packets.witness.sample import Rows
 
 Columns = dict[str, NDArray[np.float64]]
@@ -50,6 +62,7 @@ FEATURES = (
     "empty_share",
     "amplified_share",
     "same_port_share",
+    "senseless_share",
     "browser_share",
     "full_size_share",
     "bare_header_share",
@@ -82,6 +95,9 @@ _NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445, 3306, 80
 _EVERYDAY_REPLY = np.zeros(1024, np.uint16)
 _EVERYDAY_REPLY[[53, 123]] = 650, 68
 _TOO_SMALL_TO_MEAN_ANYTHING = 12
+_PROTOCOL_IN_USE = port_table((1, 2, 4, 6, 17, 41, 47, 50, 51, 58, 88, 89, 97, 103, 108, 112, 115, 132, 137))
+# An honest connection brings at least this many other segments for each that opens or resets it.
+_SEGMENTS_PER_CONNECTION = 3
 _SPREADS = (
     "sources",
     "destinations",
@@ -98,9 +114,14 @@ def compute_features(groups: Groups, memory: Recollection) -> NDArray[np.float32
     """One row for each group, one column for each of FEATURES."""
     rows, starts = groups.rows, groups.starts[:-1]
     weight = rows["weight"].astype(np.float64)
-    columns = _shape(rows, weight, starts) | _conversations(rows, memory, weight, starts) | _neighbours(groups)
+    columns = _shape(rows, memory, weight, starts) | _conversations(rows, memory, weight, starts) | _neighbours(groups)
     columns |= _payload_quantiles(groups, weight)
     records = np.add.reduceat(rows["records"], starts, dtype=np.float64)
+    # Samples miss the rest of each handshake, so there the share is estimated from what else reaches the target.
+    is_sampled = np.minimum.reduceat(weight / rows["records"], starts) >= 2
+    explained = np.minimum(2 ** columns["session_ratio"] / _SEGMENTS_PER_CONNECTION, 1)
+    estimated = np.where(groups.lane <= Lane.RESET.value, explained, -1)
+    columns["handshake_share"] = np.where(is_sampled, estimated, columns["handshake_share"])
     spread = _spreads(groups, weight)
     span = np.maximum.reduceat(rows["time"], starts) - np.minimum.reduceat(rows["time"], starts)
     rate = groups.rate
@@ -129,7 +150,7 @@ def _means(values: dict[str, NDArray[np.generic]], weight: NDArray[np.float64], 
     return dict(zip(values, sums / np.maximum(np.add.reduceat(weight, starts), 1e-9), strict=True))
 
 
-def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+def _shape(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
     payload, flags = rows["payload"].astype(np.float64), rows["tcp_flags"]
     ip_header = np.where(rows["dst_hi"] == 0, 20, 40)
     means = _means(
@@ -137,18 +158,17 @@ def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) ->
             "mean_payload": payload,
             "payload_variation": payload**2,
             "empty_share": payload <= _TOO_SMALL_TO_MEAN_ANYTHING,
+            "senseless_share": _is_senseless(rows, memory),
             "amplified_share": _is_amplified(rows),
             "same_port_share": rows["src_port"] == rows["dst_port"],
             # Attack tools pose as browsers, and load generators do not trouble to.
-            "browser_share": (rows["lead"] == HTTP_METHODS[0]) & (rows["dst_port"] == 80) & (payload >= 220),
+            "browser_share": (rows["lead"] == HTTP_METHODS[0]) & IS_WEB.take(rows["dst_port"]) & (payload >= 190),
             "full_size_share": payload >= 1200,
             # Real TCP stacks put options in a SYN, and most do in every segment.
             "bare_header_share": rows["length"] - payload - ip_header == 20,
             "low_source_port_share": rows["src_port"] < 1024,
             "low_destination_port_share": rows["dst_port"] < 1024,
-            "misdirected_share": (rows["protocol"] == UDP)
-            & (rows["fragment"] < 2)
-            & _NO_UDP_SERVICE.take(rows["dst_port"]),
+            "misdirected_share": _is_misdirected(rows),
             "push_share": flags & PSH != 0,
             "fin_share": flags & FIN != 0,
             "http_share": is_any(rows["lead"], HTTP_METHODS),
@@ -161,6 +181,26 @@ def _shape(rows: Rows, weight: NDArray[np.float64], starts: NDArray[np.intp]) ->
     mean = means["mean_payload"]
     means["payload_variation"] = np.sqrt(np.maximum(means["payload_variation"] - mean**2, 0)) / (mean + 1)
     return means
+
+
+def _is_misdirected(rows: Rows) -> NDArray[np.bool_]:
+    to_no_service = (
+        (rows["protocol"] == UDP) & (rows["fragment"] != LATER_FRAGMENT) & _NO_UDP_SERVICE.take(rows["dst_port"])
+    )
+    misdirected: NDArray[np.bool_] = to_no_service | ~_PROTOCOL_IN_USE.take(rows["protocol"])
+    return misdirected
+
+
+def _is_senseless(rows: Rows, memory: Recollection) -> NDArray[np.bool_]:
+    """Packets that no working program keeps sending."""
+    lane, payload = rows["lane"], rows["payload"]
+    senseless = _is_misdirected(rows)
+    senseless |= (rows["protocol"] == UDP) & (payload <= _TOO_SMALL_TO_MEAN_ANYTHING) & (rows["fragment"] == 0)
+    senseless |= (lane == Lane.SYN.value) & (payload > 0)
+    senseless |= (lane == Lane.RESET.value) & ((rows["tcp_flags"] & RST == 0) | (payload > 0))
+    refused = memory.received[:, REFUSAL] & ~memory.received[:, :REFUSAL].any(axis=1)
+    senseless |= refused & (lane == Lane.TCP.value)
+    return senseless
 
 
 def _is_amplified(rows: Rows) -> NDArray[np.bool_]:
@@ -208,13 +248,15 @@ def _conversations(rows: Rows, memory: Recollection, weight: NDArray[np.float64]
 def _neighbours(groups: Groups) -> Columns:
     lanes = groups.lane_packets
     total = lanes.sum(axis=1) - lanes[:, Lane.HELD] + 1
-    sessions = lanes[:, Lane.TCP] + lanes[:, Lane.TCP_STREAM] + lanes[:, Lane.WEB_REQUEST]
-    return {
-        "lane_share": np.minimum(groups.packets / total, 1),
+    sessions = lanes[:, Lane.TCP] + lanes[:, Lane.WEB_REQUEST]
+    columns = {
+        "lane_share": groups.packets / total,
         "reply_share": lanes[:, Lane.UNJUDGED] / total,
         "syn_share": lanes[:, Lane.SYN] / total,
         "session_ratio": np.log2((sessions + 1) / (groups.packets + 1)),
     }
+    # Held connections are no share of any packets.
+    return {name: column * (groups.lane != Lane.HELD.value) for name, column in columns.items()}
 
 
 def _spreads(groups: Groups, weight: NDArray[np.float64]) -> Columns:

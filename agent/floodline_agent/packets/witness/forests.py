@@ -1,14 +1,22 @@
 """The two random forests, run through onnxruntime."""
 
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.witness.features import FEATURES
-from floodline_models.loader import load_model
+from floodline_models.loader import load_model, onnx_session
 
 FOREST_NAMES = ("forest_a", "forest_b")
+
+
+@lru_cache(maxsize=4)
+def _session(folder: Path, version: str) -> Any:
+    """Shared, since an agent that also hears flow records runs two witnesses."""
+    return onnx_session(folder / "model.onnx")
 
 
 class Forest:
@@ -16,7 +24,7 @@ class Forest:
         model = load_model(name, FEATURES, models)
         self.manifest = model.manifest
         self.columns = [FEATURES.index(feature) for feature in self.manifest.features]
-        self._session = model.session()
+        self._session = _session(model.folder, model.manifest.version)
 
     def score(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """From 0 to 1 for each row of all FEATURES: the trees' mean probability of a flood."""

@@ -12,7 +12,7 @@ from floodline_agent.packets.witness.sample import Rows, join, scale_up
 ADDRESS, BLOCK, WIDE_BLOCK = range(3)
 PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
 # A prefix is many hosts, so it takes more to flood one.
-_FLOOR_FACTOR = (1, 4, 16)
+_FLOOR_FACTOR = np.array([1, 4, 16])
 # Traffic is spread once it goes evenly to this many addresses, or for a wide block this many blocks.
 _SPREAD = (0, 6, 1.5)
 _FLOOR = np.array([FLOORS[lane] for lane in Lane])
@@ -77,6 +77,11 @@ def block_key(rows: Rows, level: int) -> Keys:
     return address_key(hi >> ipv6_shift, (lo >> ipv4_shift) * (hi == 0) + np.uint64(level << 60))
 
 
+def floor_of(lane: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[np.float64]:
+    floors: NDArray[np.float64] = _FLOOR[lane] * _FLOOR_FACTOR[level]
+    return floors
+
+
 def whole_seconds(first: float, end: float) -> float:
     """The time that a rate is taken over. Never under a second, and whole, as flow records come by the second."""
     return max(float(np.ceil(end - first - 0.05)), 1)
@@ -112,8 +117,8 @@ def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]
     pressure = (packets / floors).ravel()
     busy = np.flatnonzero(pressure >= LOWEST_JUDGED)
     if len(busy) > MOST_GROUPS:
-        # Streams are nearly always honest, and on a router so many that they would crowd out a small flood.
-        is_stream = is_any(busy % LANES, (Lane.TCP_STREAM, Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
+        # These are nearly always honest, and on a router so many that they would crowd out a small flood.
+        is_stream = is_any(busy % LANES, (Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
         busy = busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:MOST_GROUPS]]
     groups = []
     for index in busy.tolist():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.witness.conversations import OPENING, Conversations
 from floodline_agent.packets.witness.keys import RowKeys, slots
-from floodline_agent.packets.witness.lanes import FIN, LARGEST_REQUEST, RST, TCP, Lane
+from floodline_agent.packets.witness.lanes import FIN, HTTP_METHODS, LARGEST_REQUEST, RST, TCP, Lane, is_any
 from floodline_agent.packets.witness.sample import NO_ROWS, ROW, Rows, rows_of
 
 SLOT_BITS = 12
@@ -58,7 +58,7 @@ class HeldConnections:
         )
         if not held.any():
             return NO_ROWS
-        rows = self._rows.take(slot[held])
+        rows: Rows = self._rows.take(slot[held])
         rows["lane"], rows["waited"], rows["trickles"] = Lane.HELD, waited[held], self._trickles[slot[held]]
         return rows
 
@@ -95,7 +95,9 @@ class HeldConnections:
         asks = from_client & (payload > 0) & (payload < LARGEST_REQUEST) & ~closes
         finishes = closes | (~asks & (from_client | (payload > 0)))
 
-        trickles = slot[asks & (payload <= LARGEST_TRICKLE) & (time - self._last[slot] > 0.5)]
+        # A request that is sent again, since the server is too busy to take it, is no scrap.
+        scraps = asks & (payload <= LARGEST_TRICKLE) & ~is_any(packets.lead[rows], HTTP_METHODS)
+        trickles = slot[scraps & (time - self._last[slot] > 0.5)]
         self._trickles[trickles] = np.minimum(self._trickles[trickles] + 1, 1000)
         self._last[slot[asks]] = time[asks]
         self._trickles[slot[finishes]] = 0

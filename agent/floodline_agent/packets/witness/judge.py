@@ -7,7 +7,7 @@ from ipaddress import ip_network
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.witness.ballots import Ballots
+from floodline_agent.packets.witness.ballots import HOLD, Ballots
 from floodline_agent.packets.witness.baseline import Baseline, subject_keys
 from floodline_agent.packets.witness.features import FEATURES
 from floodline_agent.packets.witness.forests import Forest
@@ -57,13 +57,19 @@ class Judge:
     def verdicts(self, window: Window, scores: NDArray[np.float32], victims: list[Target]) -> dict[Target, Verdict]:
         if (groups := window.groups) is None:
             return {}
+        if all(
+            row.max() < ballots.threshold * HOLD and ballots.is_idle
+            for row, ballots in zip(scores, self._ballots, strict=True)
+        ):
+            return {}
         subjects = subject_keys(groups.rows.take(groups.starts[:-1]))
         unusual = (groups.level == ADDRESS) & (groups.rate > UNUSUAL * self._baseline.lane_rates(subjects, groups.lane))
         # Forest B's ballot only ever counts beside symptoms, so it has no need of the floor.
         a = self._ballots[0].cast(groups, scores[0], unusual, window.end)
         b = self._ballots[1].cast(groups, scores[1], np.ones(len(groups), bool), window.end)
         # A's targets are folded among themselves: a prefix that only B suspects must not swallow them.
-        by_a, by_b = (self._gather(groups, convicted, victims) for convicted in (a, b))
+        by_a = self._gather(groups, a, victims)
+        by_b = by_a if a.keys() == b.keys() else self._gather(groups, b, victims)
         verdicts = {}
         for target in by_a | by_b:
             indices = by_a.get(target) or by_b[target]
@@ -95,7 +101,7 @@ class Judge:
         parts: dict[Lane, list[Rows]] = {}
         connected = True
         for index in indices:
-            rows, lane = groups.rows_of(index), Lane(groups.lane[index])
+            rows, lane = groups.rows_of(index), Lane(int(groups.lane[index]))
             if len(rows := select(rows, target.holds(rows))):
                 parts.setdefault(lane, []).append(rows)
             if lane == Lane.WEB_REQUEST:
@@ -126,4 +132,4 @@ def _are_connected(features: NDArray[np.float32]) -> bool:
 def _rate(groups: Groups, indices: list[int], target: Target) -> float:
     if target.outbound:
         return 0
-    return float(sum(groups.rate[index] for index in indices if groups.lane[index] != Lane.HELD))
+    return float(sum(groups.rate[index] for index in indices if groups.lane[index] != Lane.HELD.value))

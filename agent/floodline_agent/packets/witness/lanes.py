@@ -33,6 +33,7 @@ class Lane(IntEnum):
     DNS_QUERY = 10
     # Conversations that carry many packets each, such as downloads, calls and tunnels.
     UDP_STREAM = 11
+    # Counted, never judged: from headers a flood over one long connection is a transfer.
     TCP_STREAM = 12
     WEB_REQUEST = 13
     # Not packets but connections, whose request has long been unfinished.
@@ -56,7 +57,7 @@ FLOORS = {
     Lane.GAME_QUERY: 200,
     Lane.DNS_QUERY: 500,
     Lane.UDP_STREAM: 120,
-    Lane.TCP_STREAM: 3000,
+    Lane.TCP_STREAM: np.inf,
     Lane.WEB_REQUEST: 150,
     Lane.HELD: 40,
     Lane.UNJUDGED: np.inf,

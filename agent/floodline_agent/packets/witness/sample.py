@@ -5,6 +5,7 @@ so the costly work that follows is the same at any rate.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,6 +103,7 @@ def draw(
     chance[used] = _chances(records[used])
     weight = packets.weight
     lightest, heaviest = weight.min(), weight.max()
+    packet_totals: NDArray[Any]
     if lightest == heaviest:
         row_chance, packet_totals = chance.take(bucket), records * float(lightest)
     else:

@@ -108,7 +108,7 @@ def fold(convicted: dict[Target, list[int]], groups: Groups, victims: list[Targe
 
 
 def _answers(groups: Groups, index: int, target: Target, victims: list[Target]) -> bool:
-    if groups.lane[index] not in _ANSWERS:
+    if int(groups.lane[index]) not in _ANSWERS:
         return False
     rows = groups.rows_of(index)
     return any(

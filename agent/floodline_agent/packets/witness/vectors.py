@@ -13,7 +13,6 @@ _BY_LANE = {
     Lane.SYN: "syn-flood",
     Lane.SYN_ACK: "syn-ack-reflection",
     Lane.TCP: "ack-flood",
-    Lane.TCP_STREAM: "ack-flood",
     Lane.FRAGMENT: "fragment-flood",
     Lane.ICMP: "icmp-flood",
     Lane.GAME_QUERY: "game-query-flood",

@@ -67,7 +67,8 @@ def _tool_sizes(stage: Stage, empty: float) -> Sizes:
         return steady(0)
     low, high = sorted((stage.count(1, 1400), stage.count(300, 1472)))
     fixed = stage.one_of(stage.count(1, 1472), stage.count(1, 1472), 512, 1024, 1400, 1472)
-    return stage.one_of(steady(fixed), steady(fixed), lambda count: stage.rng.integers(low, high + 1, count))
+    sizes: Sizes = stage.one_of(steady(fixed), steady(fixed), lambda count: stage.rng.integers(low, high + 1, count))
+    return sizes
 
 
 def _tcp_peers(stage: Stage, senders: _Senders) -> Peers:
@@ -211,7 +212,10 @@ def protocol_flood(stage: Stage) -> tuple[str, ...]:
 
 
 def dns_query_flood(stage: Stage) -> tuple[str, ...]:
-    senders = _senders(stage, stage.rate(600, 300_000), stage.one_of(0, 0, stage.count(60, 5000)))
+    rate = stage.rate(600, 300_000)
+    # Bots with their own addresses must each ask faster than an honest machine does.
+    bots = stage.count(30, min(rate / 50, 5000)) if rate > 1500 else 0
+    senders = _senders(stage, rate, stage.one_of(0, bots))
     count, size = len(senders), stage.count(17, 80)
     forged = senders.population >= count
     sizes = stage.one_of(steady(size), varied(stage, size, stage.rng.uniform(0.01, 0.25 if forged else 0.06)))

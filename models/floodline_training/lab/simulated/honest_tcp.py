@@ -82,7 +82,7 @@ def load_test(stage: Stage) -> None:
     """A few machines that do not pose as browsers, or a program that calls an API."""
     rate, clients = stage.rate(300, 150_000), stage.count(1, 4)
     port, lead = stage.one_of(web_port(stage), (80, GET), (7000, GET), (9000, word(b"POST")), (6379, 0x2A330D0A))
-    size = stage.between(30, 180) if port == 80 else stage.between(20, 900)
+    size = stage.between(30, 165) if lead == GET and port != 7000 else stage.between(20, 900)
     request = stage.one_of(steady(size), steady(size), varied(stage, size, 0.05))
     if stage.chance(0.5):
         opened = _openings(stage, rate / 6, 0)
@@ -126,6 +126,16 @@ def long_polls(stage: Stage) -> None:
     request = varied(stage, stage.between(450, 900), 0.25)
     for _ in range(3):
         time = pool.ask(time, request, lead, 1, stage.rng.uniform(5, 45, count))
+
+
+def beacons(stage: Stage) -> None:
+    """Devices that each hold one connection, and now and then send a reading that needs no answer."""
+    count, interval = stage.count(40, 2000), stage.between(2, 30)
+    peers = Peers(stage.strangers(count), stage.targets(count), stage.ports(count), stage.one_of(443, 8080), TCP)
+    pool = Connections.at(stage, peers, stage.start + stage.rng.uniform(-60, 5, count))
+    ready = pool.shake_hands()
+    sizes = varied(stage, stage.between(30, 300), stage.rng.uniform(0, 0.5))
+    pool.send(True, ready, PSH | ACK, sizes, lead=TLS_RECORD, count=100 / interval, over=100)
 
 
 def _transfer(stage: Stage, pool: Connections, rate: float, from_client: bool) -> None:

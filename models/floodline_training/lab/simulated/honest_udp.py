@@ -29,7 +29,7 @@ def quic_download(stage: Stage) -> None:
     rate, count = stage.rate(300, 300_000), stage.count(1, 40) * stage.spread
     peers, rates = _servers(stage, count, stage.count(1, count), 443), rate * shares(stage, count, 1.5)
     stage.send(peers, stage.start + stage.one_of(-5, 0), 1250, inbound=False)
-    stream(stage, peers, rates, mixed(stage, varied(stage, 60, 1), steady(stage.rng.integers(1200, 1453)), 0.95))
+    stream(stage, peers, rates, mixed(stage, varied(stage, 60, 1), steady(int(stage.rng.integers(1200, 1453))), 0.95))
     stream(stage, peers, rates / stage.between(2, 20), varied(stage, 36, 0.1), inbound=False)
 
 
@@ -73,7 +73,7 @@ def tunnel(stage: Stage) -> None:
     peers = Peers(stage.strangers(count), stage.targets(count), remote_port, local_port, protocol)
     rates = stage.rate(100, 150_000) * shares(stage, count, 1.5)
     small = varied(stage, stage.between(70, 160), stage.rng.uniform(0.03, 0.7))
-    sizes = mixed(stage, small, steady(stage.rng.integers(1300, 1460)), stage.one_of(0.01, 0.2, 0.6, 0.98))
+    sizes = mixed(stage, small, steady(int(stage.rng.integers(1300, 1460))), stage.one_of(0.01, 0.2, 0.6, 0.98))
     lead = stage.one_of(stage.leads(count), 0x04000000 if port == 51820 else stage.leads(count))
     stream(stage, peers, rates, sizes, lead=lead)
     stream(stage, peers, rates * stage.between(0.3, 2), small, inbound=False, lead=lead)
@@ -150,11 +150,14 @@ def dns_server(stage: Stage) -> None:
     """Queries from resolvers or office machines, of which a few ask the most; or from a load generator."""
     times = stage.arrivals(stage.rate(200, 60_000) / stage.sampling)
     count, testing = len(times), stage.chance(0.25)
-    clients = stage.count(1, 4) if testing else stage.count(20, 30_000)
-    client = stage.popular(clients, count, stage.rng.uniform(0.75, 1.3))
+    clients = stage.count(1, 4) if testing else stage.count(20, 8000)
+    # An office's machines are alike, and each asks a few times a second at most.
+    alike = not testing and count * stage.sampling / stage.duration < 4000 and stage.chance(0.4)
+    clients = max(int(count * stage.sampling / stage.duration / stage.between(1, 15)), 1) if alike else clients
+    client = stage.popular(clients, count, 0 if alike else stage.rng.uniform(0.7, 1.3))
     ports = stage.ports(64)[stage.rng.integers(0, stage.count(1, 64), count)] if testing else stage.ports(count)
     peers = Peers(stage.strangers(clients)[client], stage.targets(count), ports, 53)
-    sizes = varied(stage, stage.between(32, 60), stage.rng.uniform(0 if testing else 0.12, 0.3))
+    sizes = varied(stage, stage.between(32, 60), stage.rng.uniform(0 if testing else 0.02 if alike else 0.1, 0.3))
     stage.send(peers, times, sizes, lead=dns_leads(stage, count, DNS_QUERY_FLAGS), sampled=True)
     replies = dns_leads(stage, count, DNS_REPLY_BIT)
     stage.send(peers, times + 1e-4, varied(stage, 150, 0.6), inbound=False, lead=replies, sampled=True)

@@ -17,6 +17,7 @@ HONEST: dict[str, Callable[[Stage], None]] = {
     "load-test": honest_tcp.load_test,
     "messaging": honest_tcp.messaging,
     "long-polls": honest_tcp.long_polls,
+    "beacons": honest_tcp.beacons,
     "download": honest_tcp.download,
     "upload": honest_tcp.upload,
     "file-server": honest_tcp.file_server,
@@ -80,7 +81,8 @@ NEED_EVERY_PACKET = ("http-flood", "slowloris")
 
 _NATURAL_BACKGROUND = {"game-query-flood": "game-server", "dns-query-flood": "dns-server"}
 _BACKGROUNDS = ("website", "website", "download", "quic-download", "game-server", "nat-address", "file-server", "calls")
-_LONG_SCENES = ("slowloris", "long-polls")
+_KNOWN_BY_PAYLOAD = ("http-flood", "game-query-flood", "ssdp-amplification")
+_LONG_SCENES, _LONG_SECONDS = ("slowloris", "long-polls", "beacons"), 36
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class Scenario:
 
 def random_view(rng: np.random.Generator, name: str) -> View:
     inbound_only = bool(rng.random() < 0.55)
-    if name in (*NEED_EVERY_PACKET, "long-polls"):
+    if name in (*NEED_EVERY_PACKET, *_LONG_SCENES):
         return View(inbound_only)
     sampling = int(rng.choice((1, 10, 100, 1000), p=(0.66, 0.08, 0.13, 0.13)))
     return View(inbound_only, sampling, bool(rng.random() < (0.2 if sampling == 1 else 0.45)))
@@ -122,6 +124,8 @@ def simulate(name: str, seed: int, view: View | None = None, seconds: float | No
     view = view or random_view(rng, name)
     if seconds is None:
         seconds = _duration(rng, name, view)
+    if name in _LONG_SCENES:
+        seconds = max(seconds, _LONG_SECONDS)
     carpet = name == "backscatter" or (name not in (*NEED_EVERY_PACKET, *_LONG_SCENES) and rng.random() < 0.12)
     stage = Stage(
         (*entropy, 1),
@@ -134,14 +138,15 @@ def simulate(name: str, seed: int, view: View | None = None, seconds: float | No
     )
     vectors = _flood(stage, name) if name in FLOODS else _honest(stage, name)
     traffic = stage.traffic()
+    if name not in _KNOWN_BY_PAYLOAD and rng.random() < 0.2:
+        # Some captures keep no payload, or blank it.
+        traffic.packets.lead[:] = 0
     traffic = views.inbound_only(traffic) if view.inbound_only else traffic
     traffic = views.as_flows(traffic, rng.choice((1, 10, 60)), rng.random() < 0.3) if view.flows else traffic
     return Scenario(name, traffic, view, stage.target, seconds, vectors)
 
 
 def _duration(rng: np.random.Generator, name: str, view: View) -> float:
-    if name in _LONG_SCENES:
-        return 36
     if view.sampling == 1 and not view.flows and name != "http-flood" and rng.random() < 0.25:
         # Brief captures leave room for the highest rates.
         return float(np.exp(rng.uniform(-3.5, 0.7)))
@@ -169,10 +174,23 @@ def _flood(stage: Stage, name: str) -> tuple[str, ...]:
         _background(stage, _NATURAL_BACKGROUND[name], flood_rate * (0.3 if name == "dns-query-flood" else 5))
     elif stage.chance(0.55):
         background = stage.one_of(*_BACKGROUNDS)
-        # A flood must stand out in its own lane. A download shares no lane with it, so may dwarf it.
-        _background(stage, background, flood_rate * (50 if background == "download" else 0.5))
+        _background(stage, background, flood_rate * _cover_allowed(name, background))
     stage.play(honest_udp.background_scans)
     return vectors
+
+
+def _cover_allowed(flood: str, background: str) -> float:
+    """How many times the flood's rate the background may have. A flood must stand out, but only in its own lane."""
+    if background == "download":
+        return 30
+    if flood in ("syn-flood", "rst-flood", "syn-ack-reflection"):
+        return 2 if background in ("website", "nat-address") else 15
+    over_tcp = background in ("website", "file-server", "nat-address")
+    if flood in ("ack-flood", *NEED_EVERY_PACKET, "several"):
+        return 0.4 if over_tcp or flood == "several" else 15
+    if flood in ("udp-flood", "udp-amplification"):
+        return 15 if background in ("website", "file-server") else 0.4
+    return 2 if background == "nat-address" else 15
 
 
 def _background(stage: Stage, name: str, most: float) -> None:

@@ -13,7 +13,7 @@ Sizes = Callable[[int], Numbers]
 
 GET, TLS_RECORD = word(b"GET "), 0x17030301
 FULL_SIZE = 1500
-# The TCP headers of a SYN from Linux, Windows and Apple's systems.
+# The TCP headers of a SYN from Linux, Windows and Apple's systems. Some small stacks send no options at all.
 _SYN_HEADERS = (40, 32, 44)
 
 
@@ -51,7 +51,8 @@ class Connections:
         else:
             delay = stage.between(0.01, 0.15) * stage.rng.lognormal(0, 0.6, count)
             system = stage.rng.choice(3, count, p=stage.rng.dirichlet((3, 2, 1.5)))
-        return cls(stage, peers, opened, delay, np.array(_SYN_HEADERS)[system], outgoing)
+        header = np.full(count, 20) if stage.chance(0.15) else np.array(_SYN_HEADERS)[system]
+        return cls(stage, peers, opened, delay, header, outgoing)
 
     def take(self, index: Numbers) -> "Connections":
         return replace(
@@ -74,7 +75,7 @@ class Connections:
         over: ArrayLike = 0,
     ) -> None:
         # Windows sends no timestamps, so its later headers are bare.
-        header = self.header if np.any(np.asarray(flags) & SYN) else np.where(self.header == 32, 20, 32)
+        header = self.header if np.any(np.asarray(flags) & SYN) else np.where(self.header <= 32, 20, 32)
         inbound = from_client != self.outgoing
         self.stage.send(
             self.peers, time, payload, inbound=inbound, flags=flags, lead=lead, header=header, count=count, over=over
@@ -82,7 +83,7 @@ class Connections:
 
     def shake_hands(self) -> Numbers:
         """Returns when each connection is ready."""
-        ready = self.opened + self.delay
+        ready: Numbers = self.opened + self.delay
         self.send(True, self.opened, SYN)
         self.send(False, ready - 2e-5 if self.outgoing else self.opened + 2e-5, SYN | ACK)
         self.send(True, ready, ACK)
@@ -133,5 +134,5 @@ def stream(
 
 def shares(stage: Stage, count: int, spread: float) -> Numbers:
     """Unequal shares that add up to 1."""
-    odds: Numbers = stage.rng.lognormal(0, spread, count)
-    return odds / odds.sum()
+    odds = stage.rng.lognormal(0, spread, count)
+    return np.asarray(odds / odds.sum())

@@ -124,7 +124,7 @@ class Stage:
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
 
-    def one_of(self, *choices: T) -> T:
+    def one_of(self, *choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
 
     def strangers(self, count: int) -> Hosts:
@@ -151,7 +151,7 @@ class Stage:
     def popular(self, population: int, count: int, skew: float) -> Numbers:
         """Indices into a population, of which the first are the busiest. A skew of 0 makes all alike."""
         odds = np.cumsum(np.arange(1, population + 1) ** -float(skew))
-        return np.searchsorted(odds, self.rng.random(count) * odds[-1])
+        return np.asarray(np.searchsorted(odds, self.rng.random(count) * odds[-1]))
 
     def arrivals(self, rate: float, since: float | None = None) -> Numbers:
         since = self.start if since is None else since

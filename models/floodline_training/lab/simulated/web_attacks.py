@@ -11,12 +11,12 @@ from floodline_training.lab.simulated.stage import Stage
 def http_flood(stage: Stage) -> tuple[str, ...]:
     """A botnet whose members all ask faster than a person, or a few machines that pose as browsers."""
     requests = stage.rate(600, 60_000) / 3
-    if stage.chance(0.3):
-        bots, (port, lead), size = stage.count(1, 20), (80, GET), stage.between(240, 600)
+    if stage.chance(0.4):
+        bots, (port, lead), size = stage.count(1, 20), (stage.one_of(80, 80, 8080), GET), stage.between(195, 600)
     else:
         bots, (port, lead), size = stage.count(20, max(requests / 8, 20)), web_port(stage), stage.between(35, 700)
     request = stage.one_of(steady(size), varied(stage, size, stage.rng.uniform(0.01, 0.13)))
-    if stage.chance(0.4):
+    if stage.chance(0.5):
         opened = stage.arrivals(min(requests, 4000))
         connections(stage, opened, bots, port).browse(np.ones(len(opened), int), request, lead, stage.between(1, 3))
     else:
@@ -30,8 +30,8 @@ def slowloris(stage: Stage) -> tuple[str, ...]:
     """Headers or a body that never end, fed a scrap now and then; or, by the most patient tools, not at all."""
     count = stage.count(50, 3000)
     port, lead = web_port(stage)
-    interval = stage.one_of(stage.between(1, 15), 10, 15, 100)
-    bots = stage.one_of(1, 1, stage.count(1, count / (12 if interval == 100 else 1)))
+    interval = stage.one_of(stage.between(1, 15), stage.between(3, 15), 15, 100)
+    bots = stage.one_of(1, 1, stage.count(1, count / (12 if interval == 100 else 4)))
     opened = stage.start + stage.rng.random(count) * min(count / stage.between(30, 3000), 8)
     pool = connections(stage, opened, bots, port)
     time = pool.shake_hands()
