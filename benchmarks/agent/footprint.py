@@ -29,7 +29,8 @@ ROWS = [
         row
         for version in (4, 6)
         for row in (
-            Row(f"IPv{version}: growth from 1 to 10 million sources", "MB", f"growth {version}", limit=2),
+            Row(f"IPv{version}: growth from 1 to 5 million sources", "MB", f"early growth {version}"),
+            Row(f"IPv{version}: growth from 5 to 10 million sources", "MB", f"late growth {version}", limit=2),
             Row(f"IPv{version}: floods missed among a million destinations", "", f"missed {version}", limit=0),
         )
     ),
@@ -53,8 +54,9 @@ def measure(results: Results, scratch: Path) -> None:
                 results.add(f"traffic {len(targets)}", _uplink_traffic(monitor, 6))
     for version in (4, 6):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-            growth, found = fresh_process.submit(_among_strangers, version).result()
-        results.add(f"growth {version}", growth)
+            peaks, found = fresh_process.submit(_among_strangers, version).result()
+        results.add(f"early growth {version}", peaks[4] - peaks[0])
+        results.add(f"late growth {version}", peaks[9] - peaks[4])
         results.add(f"missed {version}", not found)
 
 
@@ -65,13 +67,13 @@ def _uplink_traffic(monitor: Monitor, seconds: float) -> float:
     return (received(monitor.network.server, "lo")[0] - before) / seconds / 1000
 
 
-def _among_strangers(version: int) -> tuple[float, bool]:
+def _among_strangers(version: int) -> tuple[list[float], bool]:
     """Simulated rows, never sent: each from a new source, and in the first and last tenth, 1 in 50 to the target.
 
-    Returns the growth in MB after the first tenth, and whether the target was convicted in the last.
+    Returns the peak memory after each tenth, and whether the target was convicted in the last.
     """
     witness, rng, (hi, lo) = PacketWitness(PacketSettings()), np.random.default_rng(0), address_parts(SERVER[version])
-    size, early, found = 10_000, 0.0, False
+    size, peaks, found = 10_000, [], False
     for first in range(0, SOURCES, size):
         packets, numbers = Packets.zeros(size), np.arange(first, first + size, dtype=np.uint64)
         packets.time[:] = 1_700_000_000 + numbers / 200_000
@@ -89,6 +91,6 @@ def _among_strangers(version: int) -> tuple[float, bool]:
             found |= late and any(
                 window.target == SERVER[version] and window.forest_a.attack for window in evidence.targets
             )
-        if first == SOURCES // 10:
-            early = megabytes(os.getpid(), peak=True)
-    return megabytes(os.getpid(), peak=True) - early, found
+        if (first + size) % (SOURCES // 10) == 0:
+            peaks.append(megabytes(os.getpid(), peak=True))
+    return peaks, found

@@ -17,5 +17,5 @@ def tune_process() -> None:
     # glibc would hand each batch's arrays back to the kernel, and faulting them in again doubles the cost of a packet.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_TRIM_THRESHOLD, 16 << 20)
-        mallopt(_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_MMAP_THRESHOLD, 1 << 20)
         mallopt(_ARENA_MAX, 1)

@@ -15,8 +15,11 @@ from floodline_agent.settings import AgentSettings
 from floodline_common.times import HOUR
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
-GLANCE_PERIOD = 0.04
-"""The ring is checked this often for a sudden flood. The default one holds this long at 800,000 packets a second."""
+QUIET_GLANCE, BUSY_GLANCE = 0.063, 0.021
+"""Seconds between looks at the ring. The default one holds the longer of them at 500,000 packets a second."""
+
+TRICKLE = 64
+"""Fewer packets than this are no surge, and are read only each second: a read costs as much as 2,000 packets do."""
 
 SETTLING = 0.002
 """A packet is stamped a little before its slot is filled."""
@@ -34,7 +37,8 @@ class PacketWatch:
             capture.close()
             raise
         self._upkeep = Upkeep(self._witness, reporter, settings.state_dir / "usual-packets")
-        self._tick = 0.0
+        self._tick, self._second = 0.0, 0
+        self._is_busy = self._read_in_tick = False
         self._next_warning = time.monotonic() + 30
         names = some_of([link.name for link in capture.watched]) or "no interface yet"
         log.info(
@@ -47,23 +51,34 @@ class PacketWatch:
             log.warning(ROUTER_ADVICE)
 
     def step(self) -> float:
-        capture, witness = self._capture, self._witness
-        now = time.time() - SETTLING
-        new_tick = now // TICK != self._tick
-        if new_tick or capture.waiting() >= capture.worth_reading:
-            evidence = [evidence for packets in capture.read() for evidence in witness.feed(packets)]
-            if new_tick:
-                self._tick = now // TICK
-                evidence += witness.advance(now)
-            self._reporter.add(now, packets=evidence)
-            if evidence:
-                capture.sampler.flooded = _is_flooded(evidence[-1])
-        if new_tick:
-            self._upkeep.step()
-            witness.link_bits_per_second = capture.link_bits_per_second
-            if capture.follow_links():
-                witness.set_own_addresses(capture.own_addresses)
-        return max(0.0, min(GLANCE_PERIOD, (self._tick + 1) * TICK + SETTLING - time.time()))
+        capture, now = self._capture, time.time() - SETTLING
+        waiting, tick = capture.waiting(), now // TICK
+        if tick != self._tick:
+            if waiting * capture.sampler.sampling >= TRICKLE or self._read_in_tick or int(now) != self._second:
+                self._end_tick(now)
+            self._is_busy = self._read_in_tick
+            self._tick, self._read_in_tick = tick, False
+        elif waiting >= capture.worth_reading:
+            self._report(now, self._read())
+            self._is_busy = self._read_in_tick = True
+        glance = BUSY_GLANCE if self._is_busy else QUIET_GLANCE
+        return max(0.0, min(glance, (tick + 1) * TICK + SETTLING - time.time()))
+
+    def _end_tick(self, now: float) -> None:
+        capture, witness, self._second = self._capture, self._witness, int(now)
+        witness.link_bits_per_second = capture.link_bits_per_second
+        self._report(now, self._read() + witness.advance(now))
+        self._upkeep.step()
+        if capture.follow_links():
+            witness.set_own_addresses(capture.own_addresses)
+
+    def _read(self) -> list[PacketEvidence]:
+        return [evidence for packets in self._capture.read() for evidence in self._witness.feed(packets)]
+
+    def _report(self, now: float, evidence: list[PacketEvidence]) -> None:
+        self._reporter.add(now, packets=evidence)
+        if evidence:
+            self._capture.sampler.flooded = _is_flooded(evidence[-1])
 
     def status(self) -> Status:
         share, sources = self._witness.unmatched_share, self._capture.health()
