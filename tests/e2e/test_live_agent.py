@@ -1,8 +1,10 @@
 """The real agent and collector on a test host, flooded from another."""
 
+import itertools
 import json
 import os
 import signal
+import socket
 import struct
 import subprocess
 import time
@@ -19,6 +21,7 @@ from support.needs import needs_programs
 
 pytestmark = [needs_namespaces, needs_programs("hping3", "nft")]
 
+TARGET = socket.inet_aton(SERVER[4])
 NO_LOGS = "[logs]\nenabled = false\n"
 SYMPTOM = "nginx[7]: [alert] 7#7: 768 worker_connections are not enough\n"
 
@@ -122,6 +125,28 @@ def test_a_capture_is_played_to_the_collector_as_if_it_were_live(tmp_path):
         (attack,) = wait_for(lambda: stored_attacks(collector), "the incident")
     assert attack.finding.start > began
     assert "old.pcap: 5,000 frames, 0 skipped" in agent.log
+
+
+def test_a_flood_in_flow_records_is_logged_by_an_agent_that_captures_nothing(tmp_path):
+    config = f'{NO_LOGS}[flows]\nlisten = "127.0.0.1:2055"\nexporters = "127.0.0.1"'
+    with Host() as host, RunningAgent(host, tmp_path, config, "--no-packets") as agent, host.entered():
+        sequence = itertools.count(0, 30)
+
+        def export_and_look():
+            """NetFlow v5, sampled 1 in 100: 30 SYNs, each from a new source."""
+            first, (seconds, fraction) = next(sequence), divmod(time.time(), 1)
+            header = struct.pack(">HHIIII2xH", 5, 30, 10**6, int(seconds), int(fraction * 1e9), first, 100)
+            records = (
+                struct.pack(">I4s8x4IHHxBB9x", 0xC6120000 + n, TARGET, 1, 40, 10**6, 10**6, 1024 + n % 9999, 80, 2, 6)
+                for n in range(first, first + 30)
+            )
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as exporter:
+                exporter.sendto(header + b"".join(records), ("127.0.0.1", 2055))
+            time.sleep(0.1)
+            return f"attack on {SERVER[4]}: syn-flood" in agent.log
+
+        wait_for(export_and_look, "the attack vote")
+    assert (agent.state_dir / "usual-flows").exists()
 
 
 def test_check_says_how_to_mend_what_is_wrong(tmp_path):

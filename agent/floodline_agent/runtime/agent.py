@@ -11,6 +11,7 @@ from pathlib import Path
 from floodline_agent.packets.live.links import LinkEvents
 from floodline_agent.runtime.machine import Machine, survey
 from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.tuning import release_free_memory
 from floodline_agent.runtime.worker import STATUS_PERIOD, Status, Watch, Worker
 from floodline_agent.settings import AgentSettings
 from floodline_common.errors import FloodlineError
@@ -114,6 +115,7 @@ class Agent:
         for name, inputs in wanted.items():
             if name not in self._workers:
                 self._workers[name] = inputs, Worker(name, self._open(name, settings))
+                release_free_memory()
 
     def _open(self, name: str, settings: AgentSettings) -> Watch:
         # Imported here, since what is turned off should take no memory.
@@ -143,9 +145,10 @@ class Agent:
 
 def _sources(settings: AgentSettings) -> Iterator[tuple[str, object]]:
     """Each source that is turned on, with the settings that it is built from."""
+    # Logs come first: loading their model takes memory for a moment, and holds up every other thread.
+    if settings.logs.enabled:
+        yield "logs", (settings.logs, settings.models)
     if settings.capture.enabled:
         yield "interface", (settings.capture, settings.packets, settings.models)
     if settings.flows.listen:
         yield "exporter", (settings.flows, settings.packets, settings.models)
-    if settings.logs.enabled:
-        yield "logs", (settings.logs, settings.models)

@@ -19,3 +19,9 @@ def tune_process() -> None:
         mallopt(_TRIM_THRESHOLD, 16 << 20)
         mallopt(_MMAP_THRESHOLD, 1 << 20)
         mallopt(_ARENA_MAX, 1)
+
+
+def release_free_memory() -> None:
+    """Loading a model leaves megabytes of holes in the heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
