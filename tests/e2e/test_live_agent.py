@@ -116,13 +116,18 @@ def test_a_capture_is_played_to_the_collector_as_if_it_were_live(tmp_path):
     )
     capture = tmp_path / "old.pcap"
     capture.write_bytes(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 101) + b"".join(records))
+    log = tmp_path / "old.log"
+    log.write_text("".join(f"2001-09-09T01:46:4{second}Z web1 {SYMPTOM}" for second in range(5)))
     began = time.time()
     with Host() as host, host.entered(), Collector(tmp_path / "collector") as collector:
-        agent = RunningAgent(host, tmp_path / "agent", "[uplink]\ntimeout = 60", "--pcap", capture)
+        agent = RunningAgent(host, tmp_path / "agent", "[uplink]\ntimeout = 60", "--pcap", capture, "--logs", log)
         collector.enrol("player", agent.state_dir)
         with agent:
             assert agent.process.wait(120) == 0
-        (attack,) = wait_for(lambda: stored_attacks(collector), "the incident")
+        heard_twice = ["packets", "logs"]
+        (attack,) = wait_for(
+            lambda: [one for one in stored_attacks(collector) if list(one.finding.witnesses) == heard_twice]
+        )
     assert attack.finding.start > began
     assert "old.pcap: 5,000 frames, 0 skipped" in agent.log
 

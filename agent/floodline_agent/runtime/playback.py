@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
 
+from floodline_agent.pacing import SUSPECT_TARGETS
 from floodline_agent.packets.capture import read_capture
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness import PacketWitness
@@ -49,6 +50,7 @@ class Playback:
     def pauses(self) -> Iterator[float]:
         """Yields the seconds to wait each time that the files are ahead of the clock."""
         shift, reached = 0.0, None
+        targets: list[str] = []
         for evidence in self._evidence():
             if reached is None or not -MAX_SPAN < evidence.start - reached <= LONGEST_SILENCE:
                 shift = time.time() + (0 if reached is None else LONGEST_SILENCE) - evidence.start
@@ -58,8 +60,11 @@ class Playback:
             while (ahead := moved.end - time.time()) > 0:
                 yield ahead
             if isinstance(moved, PacketEvidence):
+                targets = [window.target for window in moved.targets[:SUSPECT_TARGETS]]
                 self._reporter.add(time.time(), packets=[moved])
             else:
+                # A file speaks for every address, which on a live collector would take in other agents' targets.
+                moved.speaks_for[:] = targets
                 self._reporter.add(time.time(), logs=[moved])
             self._upkeep.step()
         for tally in (*self._captures, *self._logs):
