@@ -35,8 +35,9 @@ def review(store: Store, settings: BanSettings, now: float) -> list[Ban]:
             store.bans.lift(ban.address, now)
     banned = {ban.address for ban in live}
     for incident in incidents:
-        if settings.hook and (address := victim(incident, settings, now)) and str(address) not in banned:
-            _consider(store, settings, incident, address, now)
+        address = victim(incident, settings, now) if settings.hook else None
+        if address and str(address) not in banned and _consider(store, settings, incident, address, len(banned), now):
+            banned.add(str(address))
     live = store.bans.live()
     _show_as_mitigated(store, incidents, live, now)
     return [ban for ban in live if _is_due(ban, now)]
@@ -66,18 +67,23 @@ def add_by_hand(store: Store, settings: BanSettings, address: Address, duration:
         raise FloodlineError(f"{address} has a ban already")
 
 
-def _consider(store: Store, settings: BanSettings, incident: Incident, address: Address, now: float) -> None:
+def _consider(
+    store: Store, settings: BanSettings, incident: Incident, address: Address, live_bans: int, now: float
+) -> bool:
+    """Returns whether it banned the address."""
     earlier = store.bans.on_address(str(address), since=incident.finding.start)
     ended = [ban.ended for ban in earlier if ban.ended and not ban.withheld]
     if any(ban.removed for ban in earlier) or incident.finding.end <= max(ended, default=0):
-        return
-    if reason := reason_to_withhold(address, settings, len(store.bans.live())):
+        return False
+    if reason := reason_to_withhold(address, settings, live_bans):
         if not any(ban.withheld == reason for ban in earlier):
             store.bans.add(replace(ban_for(incident, address, settings, now), withheld=reason, ended=now))
             log.warning("would ban %s for %s, but %s", address, format_duration(settings.duration), reason)
+        return False
     # The incident's rates are its peaks, which may be long past by the time of a second chance.
-    elif not earlier or _is_still_heavy(store, settings, incident):
-        store.bans.add_if_room(ban_for(incident, address, settings, now), settings.max_bans)
+    if earlier and not _is_still_heavy(store, settings, incident):
+        return False
+    return store.bans.add_if_room(ban_for(incident, address, settings, now), settings.max_bans)
 
 
 def _is_still_heavy(store: Store, settings: BanSettings, incident: Incident) -> bool:

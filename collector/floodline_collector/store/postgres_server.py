@@ -1,6 +1,7 @@
 """Reaching a PostgreSQL server, without its password showing in any message."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ _SESSION = "SET lock_timeout = '30s'; SET idle_in_transaction_session_timeout = 
 
 class Server:
     def __init__(self, url: str) -> None:
+        # It warns of errors that it also raises, such as the one that asks for each day's partition.
+        logging.getLogger("psycopg").setLevel(logging.ERROR)
         given = _parse(url)
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
         user = f"{given['user']}@" if "user" in given else ""
