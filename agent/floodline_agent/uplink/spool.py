@@ -78,6 +78,7 @@ class Spool:
         self._run = 1 + max((segment.run for segment in self._segments), default=0)
         self._open: dict[bool, _Segment] = {}
         self._unsynced: set[Path] = set()
+        self._caught_up = False
         self._complaints: set[str] = set()
 
     def __len__(self) -> int:
@@ -102,8 +103,18 @@ class Spool:
 
     def newest(self, max_reports: int, max_bytes: int) -> Batch | None:
         """The latest reports that are not acknowledged, all of one epoch, oldest first."""
+        # Once this run's reports have caught up, earlier runs get every other turn. Otherwise a slow link, with a
+        # new report waiting after each round trip, would never get to them.
+        earlier = [segment for segment in self._segments if segment.epoch != self.epoch]
+        batch = self._newest_of(earlier, max_reports, max_bytes) if self._caught_up else None
+        batch = batch or self._newest_of(self._segments, max_reports, max_bytes)
+        own = len(self) - sum(segment.waiting for segment in earlier)
+        self._caught_up = batch is not None and batch.epoch == self.epoch and len(batch.records) == own
+        return batch
+
+    def _newest_of(self, segments: list[_Segment], max_reports: int, max_bytes: int) -> Batch | None:
         found: list[tuple[Record, _Segment]] = []
-        for segment in self._segments[::-1]:
+        for segment in segments[::-1]:
             full = len(found) == max_reports and found[-1][0].sequence > segment.newest
             if full or (found and found[0][1].epoch != segment.epoch):
                 break

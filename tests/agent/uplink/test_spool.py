@@ -33,6 +33,21 @@ def test_reports_outlive_the_process_and_leave_newest_first(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["lock"]
 
 
+def test_a_steady_flow_of_new_reports_does_not_starve_an_earlier_run(tmp_path):
+    first = Spool(tmp_path, 100_000, "boot")
+    for sequence in range(1, 31):
+        first.add(record(sequence), notable=False)
+    first.close()
+    second, epochs = Spool(tmp_path, 100_000, "boot"), []
+    for sequence in range(1, 8):
+        second.add(record(sequence), notable=False)
+        batch = second.newest(10, 10_000)
+        second.acknowledge(batch, batch.segments)
+        epochs.append(batch.epoch)
+    assert epochs == [second.epoch, first.epoch] * 3 + [second.epoch]
+    assert len(second) == 0
+
+
 def test_only_what_is_acknowledged_leaves(tmp_path):
     spool = Spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 6):
