@@ -52,6 +52,8 @@ class LogWatcher:
     ) -> None:
         self._settings, self._own_networks = settings, speaks_for
         self._classifier = LogClassifier(models, settings.ignore)
+        if settings.journal or settings.files or settings.syslog:
+            self._classifier.score("start")  # Loading the model now spares the first moments of a flood.
         self._witness = LogWitness(settings, self._classifier, self._speaks_for)
         self._budget = CpuBudget(settings.cpu_budget)
         self._counters = KernelCounters() if settings.kernel_counters else None

@@ -20,7 +20,9 @@ _TRAILERS = [
 ]  # fmt: skip
 _ENDINGS = ["has ceased", "has ended", "cleared", "has returned to normal", "is over", "stopped", "resolved"]
 _ATTACK_WORDS = {"flood", "flooding", "storm", "ddos"}
-_COMPOSED, _RECOVERIES, _EVERYDAY = 360, 20, 420
+# An opening with one of these would change the meaning of what follows.
+_TURNING_WORDS = {"stop", "exited", "leaving", "clear", "cleared", "setting", "stats", "statistics", "enabling", "said"}
+_COMPOSED, _RECOVERIES, _EVERYDAY = 500, 20, 360
 # An example that the model already gets right is drawn this seldom, which leaves the time for those it does not.
 _EASY_SHARE, _EASY_ERROR = 0.45, 0.06
 
@@ -46,6 +48,9 @@ class Sampler:
         in_everyday = Counter(word for example in corpus.everyday for word in set(example.template.split()))
         alarming = {word for word, count in in_symptoms.items() if count >= max(3, in_everyday[word] / 2)}
         self._everyday = corpus.everyday + 2 * [one for one in corpus.everyday if alarming & set(one.template.split())]
+        # The first words of ordinary lines go before made-up ones of both labels, so that an opening alone never decides.
+        openings = (one.template.split()[: self._chance.randint(2, 7)] for one in corpus.labelled if not one.symptom)
+        self._openings = [" ".join(words) for words in openings if not _TURNING_WORDS & set(words)]
         self._unseen: list[Example] = []
         self._errors: dict[Example, float] = {}
 
@@ -62,7 +67,8 @@ class Sampler:
         ]
         examples += [example for example, error in self._errors.items() if error > 0.3]
         for symptom in [True, True, True, False, False] * (_COMPOSED // 5):
-            examples.append(Example("", template_of("", compose(symptom, chance)), symptom))
+            opening = chance.choice(self._openings) if chance.random() < 0.5 else ""
+            examples.append(Example("", f"{opening} {template_of('', compose(symptom, chance))}".strip(), symptom))
         for attack in chance.sample(self._attacks, _RECOVERIES):
             examples.append(Example("", f"{attack.template} {chance.choice(_ENDINGS)}", False))
         for _ in range(_EVERYDAY):

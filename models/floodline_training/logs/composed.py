@@ -12,7 +12,7 @@ _PHRASES = {
     "|file descriptors|open files|fds|queries|concurrent queries|TCP clients|half-open connections|states|flows"
     "|streams|connection slots|incoming connections|pending connections|handlers|local ports|calls|conns",
     "holder": "connection table|session table|state table|flow table|NAT table|listen queue|accept queue|request queue"
-    "|connection pool|thread pool|worker pool|listen backlog|SYN queue|receive queue|input queue|packet queue"
+    "|connection pool|thread pool|worker pool|listen backlog|SYN queue|receive queue|receive buffer|input queue|packet queue"
     "|connection queue|neighbor cache|ARP table|socket buffer|connection cache|port pool|fragment table|work queue",
     "limit": "connection limit|client limit|session limit|max connections|max clients|maxconn|max_connections"
     "|concurrency limit|worker limit|process limit|open file limit|descriptor limit|MaxSessions|MaxClients"
@@ -82,6 +82,8 @@ _SYMPTOMS = [
     "{excessive|too many|abnormally many|burst of|high rate of} {incoming |}{{vector} packets|{vector} requests|{used}}"
     "{peer}{shed}",
     "{cannot|unable to|too slow to|could not} {handle|keep up with|serve|accept} {this many|so many|any more} {used}",
+    "{{holder}|wait queue} {has reached its maximum size|is at its limit|is running short|cannot grow}{shed}",
+    "{used} {are running short|are exhausted|exhausted|limit reached|over limit|quota reached}{shed}",
     "{number of|count of|current} {used} {exceeds|exceeded|is above|has reached} {the limit|maximum|threshold} 0{shed}",
 ]
 _NEAR_MISSES = [

@@ -15,6 +15,8 @@ _LEARNING_RATE = 1.5e-4
 _WARM_UP = 0.05
 # Soft targets keep the scores from saturating on labels that are themselves a judgement.
 _SMOOTHING = 0.01
+# Symptoms are the smaller class, and an unfamiliar line would otherwise lean to ordinary.
+_SYMPTOM_WEIGHT = 2
 
 
 def fine_tune(corpus: Corpus, epochs: int, seed: int, report: Callable[[str], None]) -> tuple[LogNetwork, list[str]]:
@@ -44,7 +46,8 @@ def fine_tune(corpus: Corpus, epochs: int, seed: int, report: Callable[[str], No
             logits = network(tokens, (tokens != 0).float())
             targets = labels.clamp(_SMOOTHING, 1 - _SMOOTHING)
             optimizer.zero_grad()
-            torch.autograd.backward(torch.nn.functional.binary_cross_entropy_with_logits(logits, targets))
+            weights = 1 + labels * (_SYMPTOM_WEIGHT - 1)
+            torch.autograd.backward(torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, weights))
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
             for (_, example), error in zip(batch, (logits.sigmoid() - labels).abs().tolist(), strict=True):
