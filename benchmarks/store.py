@@ -21,8 +21,10 @@ import click
 
 from floodline_collector.alerts.jobs import alert_jobs
 from floodline_collector.alerts.settings import AlertSettings, BanSettings
+from floodline_collector.engine import Engine
 from floodline_collector.fusion.findings import Finding, Parts, Traffic
 from floodline_collector.jobs import Job, Wakeup, keep_running
+from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.store.reports import Delivery
 from floodline_proto.reports import QUIET_PERIOD
@@ -69,6 +71,14 @@ def measure_ingest(store: Store, has_server: bool) -> None:
     else:
         size = store.database.query("PRAGMA page_count")[0][0] * store.database.query("PRAGMA page_size")[0][0]
     click.echo(f"  disk a row: {size / rows:.0f} bytes, for a report of {deliveries[0].report.ByteSize()}")
+
+
+def measure_fusion(store: Store) -> None:
+    settings, used = CollectorSettings(), time.process_time()
+    Engine(store, settings.services, settings.vote).catch_up(time.time())
+    click.echo(
+        f"  CPU a row to read and fuse it: {(time.process_time() - used) / AGENTS / ROUNDS * 1e6:.0f} µs"
+    )
 
 
 async def measure_hook(store: Store, folder: Path) -> None:
@@ -139,6 +149,7 @@ def main(postgres: str | None) -> None:
                         raise click.ClickException(f"{store.database.name} is not empty")
                     click.echo(name)
                     measure_ingest(store, has_server=location == postgres)
+                    measure_fusion(store)
                     asyncio.run(measure_hook(store, Path(folder)))
     for fate, how in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)) if postgres else ():
         times = [measure_takeover(postgres or "", how) for _ in range(5)]
