@@ -7,8 +7,8 @@ from floodline_collector.fleet.settings import FleetSettings
 # An agent may use this many seconds' worth of its share at once.
 _BURST = 20
 _SHARE_OF_A_CORE = 0.05
-# Each of these may become an incident.
-_NEW_TARGETS_PER_SECOND = 20
+# Each of these may become an incident. An honest agent names at most 48 in a second.
+_NEW_TARGETS_PER_SECOND = 50
 _REMEMBERED_TARGETS = 4096
 
 

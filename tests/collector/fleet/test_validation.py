@@ -133,6 +133,6 @@ def test_whatever_is_let_in_can_be_fused(data):
 
 
 def test_new_targets_are_paced_and_known_ones_are_free():
-    throttle, targets = Throttle(), [f"2001:db8::{number:x}" for number in range(600)]
+    throttle, targets = Throttle(), [f"2001:db8::{number:x}" for number in range(1500)]
     assert throttle.delay(FleetSettings(), 0, 1, 0, 0, targets) == pytest.approx(10)
     assert throttle.delay(FleetSettings(), 11, 1, 0, 0, targets) == 0
