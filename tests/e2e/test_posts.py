@@ -113,6 +113,7 @@ def test_a_collector_makes_incidents_of_a_live_feed_and_of_an_import(export, tmp
         ("m1", "2019-12-05", "2020", []),
         ("telegram", "2021", "2023", ["2022-01-17T15:00"]),
         ("apple", "2014", "2015", []),
+        ("spotify", "2013", "2018", []),
         ("united", "2015", "2016", []),
     ],
 )

@@ -17,6 +17,8 @@ _SURPRISE_PER_TENFOLD = 1.3
 _MOST_SURGE_SURPRISE = 3.8
 # A storm brings some more trouble than usual with it: the odds of a report may triple, and rise by this much at most.
 _STORM_ODDS = 0.1
+# The usual spread is measured on whole hours. Shorter windows vary more, since replies to one post come in a clump.
+_THREAD_SPREAD = 0.06
 # This many more reporters than usual in an hour is as bad as the public witness can say.
 _FULL_STRENGTH = 150
 
@@ -61,10 +63,11 @@ def _window_surprise(history: History, baseline: Baseline, kind: Kind, start: fl
     reporters, others = history.voices[kind].count(start, now), talk.count(start, now)
     lately = talk.count(start - _LEAD_IN, start) * HOUR / _LEAD_IN
     expected = max(usual.per_hour, usual.odds * lately) * hours
-    if_ordinary = surprise(reporters, expected, usual.spread)
+    spread = usual.spread + _THREAD_SPREAD * max(0, 1 / hours - 1)
+    if_ordinary = surprise(reporters, expected, spread)
 
     odds = usual.odds + min(2 * usual.odds, _STORM_ODDS)
-    if_surge = surprise(reporters, odds * (others + 1), usual.spread + 1 / (others + 1))
+    if_surge = surprise(reporters, odds * (others + 1), spread + 1 / (others + 1))
     growth = (reporters + others) / (expected + max(baseline.others_per_hour, lately) * hours)
     of_surge = min(_SURGE_SURPRISE + _SURPRISE_PER_TENFOLD * math.log10(max(growth, 1)), _MOST_SURGE_SURPRISE)
     return min(if_ordinary, of_surge + if_surge)

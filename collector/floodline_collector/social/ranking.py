@@ -45,7 +45,7 @@ def rank(
         passes = min(_PASSES, max(2, _POSTS_SEEN // max(1, len(posts))))
         models.append(fit_topics(documents, passes=passes, alpha=alpha, seed=seed, mixtures=posts is day))
         progress(len(models) / 2)
-    novelty = compare(*models)
+    novelty = compare(models[0], models[1])
     return Ranking(novelty.topics, sorted(zip(day, novelty.scores.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 

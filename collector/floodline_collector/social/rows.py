@@ -30,7 +30,7 @@ def read_rows(tally: InputTally, columns: Sequence[Sequence[str]], wanted: str) 
             head = list(islice(lines, _HEAD_LINES))
             if not "".join(head).strip():
                 raise FloodlineError(f"{tally.path}: the file is empty")
-            if "\0" in "".join(head)[:200]:
+            if "\0" in head[0][:20]:
                 raise FloodlineError(f"{tally.path}: not UTF-8 text; posts are JSON Lines or CSV, saved as UTF-8")
             head[0] = _ASSIGNMENT.sub("", head[0])
             yield from _choose_reader(tally, head, columns, wanted)(chain(head, lines))

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 
+from floodline_collector.fusion.evidence import PUBLIC_LAG
 from floodline_collector.social.settings import DEFAULT_KEEP
 from floodline_collector.social.signal import PublicSignal, without_overlap
 from floodline_collector.store.database import Database, Table
@@ -54,7 +55,9 @@ class Signals:
                 "INSERT INTO signals (service, judged, holds_until, body, expires) VALUES (?, ?, ?, ?, ?)", rows
             )
             if changed or rows:
-                self._timeline.mark_stale([(start, end)])
+                # An alarm also counts for what came before it.
+                before = [(signal.time - PUBLIC_LAG - 1, signal.time) for signal in signals if signal.alarm]
+                self._timeline.mark_stale([(start, end), *before])
 
     def between(self, service: str, start: float, end: float) -> list[PublicSignal]:
         """The signals that overlap the range, oldest first."""

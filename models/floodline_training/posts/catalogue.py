@@ -18,9 +18,9 @@ _FOLDER = Path(__file__).parent / "catalogue"
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _SLOT = re.compile(r"<\w+>")
 _ENGLISH = "en"
-_PER_PATTERN = 50
+_PER_PATTERN = {Kind.OTHER: 50, Kind.UNCLEAR: 90, Kind.TROUBLE: 50, Kind.OUTAGE: 50}
 # The other languages have fewer patterns, with more choices in each.
-_PER_FOREIGN_PATTERN = 70
+_PER_FOREIGN_PATTERN = {Kind.OTHER: 110, Kind.UNCLEAR: 60, Kind.TROUBLE: 70, Kind.OUTAGE: 60}
 
 Sections = dict[str, list[str]]
 
@@ -41,8 +41,9 @@ def catalogue(seed: int = 0) -> list[Example]:
 def _examples(language: str, sections: Sections, chance: random.Random) -> Iterator[Example]:
     for kind in Kind:
         for pattern in sections[kind.name.lower()]:
-            for _ in range(_PER_PATTERN if language == _ENGLISH else _PER_FOREIGN_PATTERN):
-                parts = [pattern]
+            for _ in range((_PER_PATTERN if language == _ENGLISH else _PER_FOREIGN_PATTERN)[kind]):
+                # "Since this morning" and "in Leeds" must not be what makes a report.
+                parts = [pattern + " <now>" * ("<now>" not in pattern and chance.random() < 0.3)]
                 # People rarely write one clean sentence: a report among other talk is still a report.
                 while kind != Kind.UNCLEAR and chance.random() < 0.25:
                     parts.insert(chance.randint(0, len(parts)), chance.choice(sections["other"]))

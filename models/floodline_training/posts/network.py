@@ -1,4 +1,4 @@
-"""Trains the report filter: two convolutions over fixed word-piece vectors, and the strongest response in the post."""
+"""Trains the report filter: two convolutions over fixed word-piece vectors, pooled over the whole post."""
 
 from collections.abc import Sequence
 
@@ -17,8 +17,8 @@ _CHANNELS = 112
 _BATCH = 128
 _PADDING = -1
 # The vectors stay fixed and are blurred in training, so that a synonym or a translation never seen still scores.
-_BLUR = 0.5
-_PIECE_DROPOUT = 0.04
+_BLUR = 0.4
+_PIECE_DROPOUT = 0.02
 _WITH_BABBLE, _ONLY_BABBLE = 0.15, 0.1
 _TARGETS = {Kind.OTHER: (0.01, 0.01), Kind.UNCLEAR: (0.35, 0.1), Kind.TROUBLE: (0.99, 0.01), Kind.OUTAGE: (0.99, 0.99)}
 
@@ -31,7 +31,8 @@ class Network(nn.Module):
         self.narrow = nn.Linear(self.vectors.shape[1], WIDTH, bias=False)
         self.near = nn.Conv1d(WIDTH, _CHANNELS, 3, padding=1)
         self.far = nn.Conv1d(_CHANNELS, _CHANNELS, 3, padding=2, dilation=2)
-        self.verdict = nn.Linear(_CHANNELS, 2)
+        self.weigh = nn.Linear(2 * _CHANNELS, WIDTH)
+        self.verdict = nn.Linear(WIDTH, 2)
 
     def forward(self, pieces: Tensor) -> Tensor:
         present = (pieces != _PADDING)[:, None].float()
@@ -41,12 +42,15 @@ class Network(nn.Module):
             vectors = (vectors + _BLUR * torch.randn_like(vectors)) * kept[..., None]
         hidden = self.near(self.narrow(vectors).transpose(1, 2) * present).relu() * present
         hidden = (hidden + self.far(hidden)).relu() * present
-        logits: Tensor = self.verdict(nn.functional.dropout(hidden.amax(2), 0.2, self.training))
+        # The mean says what the post is about, so that "down" among share prices can be overruled.
+        summary = torch.cat([hidden.amax(2), hidden.sum(2) / present.sum(2)], dim=1)
+        logits: Tensor = self.verdict(self.weigh(nn.functional.dropout(summary, 0.2, self.training)).relu())
         return logits
 
     def scores(self, texts: Sequence[str]) -> list[list[float]]:
         with torch.no_grad():
-            return self.eval()(_padded([word_pieces(self.tokenizer, text) for text in texts])).sigmoid().tolist()
+            logits: Tensor = self.eval()(_padded([word_pieces(self.tokenizer, text) for text in texts]))
+        return logits.sigmoid().tolist()
 
 
 def new_network(embeddings: Embeddings, seed: int = 0) -> Network:

@@ -13,7 +13,7 @@ from floodline_training.posts.labels import LABELLED_STREAMS, public_examples
 from floodline_training.posts.network import Network, fit, new_network
 
 # An admin's labels are mixed with this much of the catalogue, so that the filter forgets no language.
-_REHEARSED = 4000
+_REHEARSED = 3000
 _OWN_AT_LEAST = 1000
 
 
@@ -28,7 +28,7 @@ def training_examples(data: Path, without: Collection[str] = ()) -> list[Example
 
 def train_anew(embeddings: Embeddings, examples: Sequence[Example], progress: Progress = no_progress) -> Network:
     network = new_network(embeddings)
-    fit(network, examples, epochs=5, rate=4e-3, progress=progress)
+    fit(network, examples, epochs=6, rate=4e-3, progress=progress)
     return network
 
 

@@ -38,7 +38,6 @@ class Filters:
     """For each stream, a filter that was not trained on it. Those in `work` are reused."""
 
     def __init__(self, data: Path, work: Path, source: str) -> None:
-        self._shipped = RememberingFilter(None)
         self._without: dict[str, RememberingFilter] = {}
         for fold in FOLDS:
             folder = work / f"without-{'-'.join(fold)}"
@@ -47,6 +46,7 @@ class Filters:
                 embeddings = pretrained_embeddings(source, [example.text for example in catalogue()])
                 export(train_anew(embeddings, training_examples(data, fold)), folder)
             self._without |= dict.fromkeys(fold, RememberingFilter(folder))
+        self._shipped = RememberingFilter(None)
 
     def new_to(self, stream: str) -> RememberingFilter:
         return self._without.get(stream, self._shipped)

@@ -59,7 +59,7 @@ def _daily_novelty(posts: Sequence[Post], stream: str) -> dict[float, float]:
         if len(day) >= _FEWEST_FOR_TOPICS and week:
             documents = ([topic_words(post.text, own_words([stream])) for post in part] for part in (day, week))
             models = [fit_topics(part, passes=2, mixtures=False) for part in documents]
-            novelty[midnight + DAY] = max((topic.skl for topic in compare(*models).topics), default=0)
+            novelty[midnight + DAY] = max((topic.skl for topic in compare(models[0], models[1]).topics), default=0)
     return novelty
 
 
