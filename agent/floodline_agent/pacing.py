@@ -129,7 +129,8 @@ class Pacer:
         self._packets, self._windows, self._packets_are_suspect = None, {}, False
         if evidence is None:
             return []
-        suspects = [window for window in windows if is_suspect(window)][:SUSPECT_TARGETS]
+        convicted_first = sorted(windows, key=lambda window: not (window.forest_a.attack or window.over_ceiling))
+        suspects = [window for window in convicted_first if is_suspect(window)][:SUSPECT_TARGETS]
         others = [window for window in windows if not is_suspect(window)]
         near_miss = sorted(others, key=_score)[-1:]
         busiest = [window for window in others if window not in near_miss][: QUIET_TARGETS - 1]

@@ -30,12 +30,14 @@ class FileOptions:
 
 
 def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
-    """Reports, each with the name of the file that stands in for its agent.
+    """Reports, each with a name that stands in for its agent's, and is the same however a path is spelled.
 
     Inputs of another kind, such as posts, only lend their times, which settle the year of logs that state none.
     """
-    for captures in _sensors([tally for tally in tallies if tally.kind == "packets"]):
-        yield from _judge_packets(captures[0], _read_captures(captures, options), options)
+    for number, captures in enumerate(_sensors([tally for tally in tallies if tally.kind == "packets"]), 1):
+        yield from _judge_packets(
+            "the capture" if number == 1 else f"capture {number}", _read_captures(captures, options), options
+        )
     if flows := [tally for tally in tallies if tally.kind == "flows"]:
         yield from _judge_flows(flows, options)
     if logs := [tally for tally in tallies if tally.kind == "logs"]:
@@ -58,7 +60,9 @@ def _sensors(captures: Sequence[InputTally]) -> list[list[InputTally]]:
     sensors: list[list[InputTally]] = []
     ends: list[float] = []
     for (first, last), tally in sorted(surveys, key=lambda survey: survey[0]):
-        place = next((place for place, end in enumerate(ends) if end <= first), len(ends))
+        # Packets from several queues are a little out of order, also across the cut between two files.
+        slack = min(1, (last - first) / 10)
+        place = next((place for place, end in enumerate(ends) if end <= first + slack), len(ends))
         if place == len(ends):
             sensors.append([])
             ends.append(last)
@@ -77,22 +81,20 @@ def _survey(tally: InputTally) -> tuple[float, float]:
     return scratch.first or 0, scratch.last or 0
 
 
-def _judge_packets(
-    source: InputTally, batches: Iterable[Packets], options: FileOptions
-) -> Iterator[tuple[str, Report]]:
+def _judge_packets(name: str, batches: Iterable[Packets], options: FileOptions) -> Iterator[tuple[str, Report]]:
     from floodline_agent.packets.witness import PacketWitness
 
     witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
     reports = chain.from_iterable(pacer.add(packets=witness.feed(batch)) for batch in batches)
-    yield from ((str(source.path), report) for report in reports)
-    yield from ((str(source.path), report) for report in pacer.add(packets=witness.finish()) + pacer.flush())
+    yield from ((name, report) for report in reports)
+    yield from ((name, report) for report in pacer.add(packets=witness.finish()) + pacer.flush())
 
 
 def _judge_flows(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
     from floodline_agent.flows import FlowSettings, read_flows
 
     yield from _judge_packets(
-        tallies[0], read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate)), options
+        "the flows", read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate)), options
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from floodline_collector import ledger
 from floodline_collector.incident import Incident, Note
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
@@ -36,8 +37,7 @@ def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: f
     if except_for is not None and not 0 < except_for <= LONGEST_EXCEPTION:
         raise FloodlineError("an exception lasts from a second to a year")
     with store.database.transaction():
-        store.incidents.set_ruling(incident.id, "false alarm", now)
-        store.incidents.close(incident.id, now)
+        ledger.dismiss(store, incident, now)
         for vector in finding.vectors if except_for else ():
             store.incidents.exempt(Exemption(target=finding.target, vector=vector, expires=now + (except_for or 0)))
 

@@ -7,11 +7,13 @@ from itertools import islice
 
 from floodline_agent.pipeline import FileOptions, judge_files
 from floodline_collector.engine import Engine
+from floodline_collector.fusion.evidence import COMPLAINT_LAG
 from floodline_collector.incident import Incident
 from floodline_collector.services import Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
+from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.times import HOUR, MINUTE, format_time
 from floodline_proto.v1.report_pb2 import Report
@@ -23,6 +25,8 @@ def analyze_files(
     store: Store, tallies: Sequence[InputTally], options: FileOptions, service: Service, social: SocialSettings
 ) -> list[Incident]:
     """The incidents of the files' time. Either all of the files' evidence is stored or none is."""
+    if store.agents.all():
+        raise FloodlineError(f"{store.database.name} is a collector's store, with agents: give --db another place")
     with store.database.transaction():
         if post_files := [tally for tally in tallies if tally.kind == "posts"]:
             _judge_posts(store, post_files, service, social)
@@ -46,6 +50,9 @@ def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
         others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
         # Files of one kind that follow one another are a rotated set, which is no surprise.
         slack = window if others and others[0][0].kind != tally.kind else HOUR
+        slack = (
+            max(slack, COMPLAINT_LAG) if "posts" in (tally.kind, *(other.kind for other, _, _ in others[:1])) else slack
+        )
         if others and not any(start - slack <= last and first <= end + slack for _, start, end in others):
             warnings.append(
                 f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"

@@ -57,6 +57,8 @@ def headline(finding: Finding) -> str:
             opening.append("over a set ceiling")
         if traffic.link_share >= FULL_LINK:
             clauses.append(f"the link is full at {format_bit_rate(traffic.bits_per_second)}")
+        elif finding.parts.link:
+            clauses.append(f"the link is {traffic.link_share:.0%} full")
     if hosts := sorted({line.host for line in finding.symptoms}):
         who = hosts[0] if len(hosts) == 1 else count_of(len(hosts), "host")
         clauses.append(f"{who} {'shows' if len(hosts) == 1 else 'show'} signs of overload")

@@ -6,6 +6,7 @@ logs and posts shed light on.
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,10 @@ from floodline_collector.services import Directory, Service
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce
+from floodline_common.times import format_time
 from floodline_proto.reports import QUIET_PERIOD
+
+log = logging.getLogger(__name__)
 
 BATCH_REPORTS = 10_000
 THOROUGH_PERIOD = 2.0
@@ -33,11 +37,13 @@ class Engine:
         self._live = live
         self._store = store
         self._names = [service.name for service in services]
-        self._directory = Directory(services)
+        self._services = services
+        self._directory, self._directory_made = Directory(services), -math.inf
         self._vote = vote
 
     def urgent_pass(self, now: float) -> bool:
         """Each pass returns whether an incident changed."""
+        self._learn_addresses(now)
         marks = self._store.timeline.stale(urgent=True)
         if not marks:
             return False
@@ -96,6 +102,13 @@ class Engine:
 
         return Job("fusion", run)
 
+    def _learn_addresses(self, now: float) -> None:
+        """So that a router's sighting of a host goes to the service that names the host's agent."""
+        if any(service.agents for service in self._services) and abs(now - self._directory_made) > QUIET_PERIOD:
+            agents = (agent for agent in self._store.agents.all(now) if not agent.revoked)
+            owners = {address: agent.name for agent in agents for address in agent.health.addresses}
+            self._directory, self._directory_made = Directory(self._services, owners), now
+
     def _hand_to_thorough_pass(self, marks: Sequence[StaleSpan]) -> None:
         """Symptoms bear on every vote within the window of them."""
         window = self._vote.window + 1
@@ -111,8 +124,6 @@ class Engine:
         """The seconds to revise, in whole quiet periods, cut so that each piece's reports fit in memory."""
         if self._vote.rule == "literal":
             start, end = start - self._vote.window - 1, end + self._vote.window + 1
-        if any(signal.alarm for name in self._names for signal in self._store.signals.between(name, start, end)):
-            start -= PUBLIC_LAG + 1
         first, stop = _period_of(start), _period_of(end) + QUIET_PERIOD
         while first < stop:
             full = self._store.reports.end_of_batch(first, BATCH_REPORTS)
@@ -136,7 +147,14 @@ class Engine:
 
     def _revise(self, span: range, heard: list[Heard], now: float) -> bool:
         signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
-        fused = fuse(heard, signals, span, self._directory, self._vote)
+        try:
+            fused = fuse(heard, signals, span, self._directory, self._vote)
+        except Exception:
+            if not self._live:
+                raise
+            # The same evidence would fail for ever, and hold up all that comes after it.
+            log.exception("the evidence from %s could not be fused, and is passed over", format_time(span.start))
+            return False
         with self._store.database.transaction(lock=LOCK):
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)

@@ -19,6 +19,8 @@ class Incident:
     ruling: Ruling | None = None
     # While a ban on the target lasts the incident stays open, and reads "mitigated".
     mitigated_until: float | None = None
+    # Its severity when the ruling was made.
+    ruled_severity: int | None = None
 
     def state(self, now: float) -> Literal["open", "mitigated", "ended", "merged"]:
         if self.merged_into is not None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from floodline_collector.fusion.evidence import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.fusion.findings import Finding
 from floodline_collector.fusion.merging import LULLS, Subject, causes, explains, join, subject_of
 from floodline_collector.incident import Incident
@@ -14,62 +15,83 @@ from floodline_common.times import DAY
 SILENCE_LIMIT = DAY
 """An attack whose agents have all fallen silent stays open for this long."""
 
-_REACH = max(LULLS.values())
-_OUTGROWN = 10
+OUTGROWN = 5
+"""A false alarm opens again when it gets this much severer, as a flood alone does at ten times the rate."""
+
+Span = tuple[float, float]
 
 
 def record(store: Store, findings: Sequence[Finding], now: float, *, may_open: bool = True) -> bool:
     """Join findings, as `merging.merge` gives them, to the stored incidents. Returns whether anything changed."""
     if not findings:
         return False
-    start, end = min(finding.start for finding in findings), max(finding.end for finding in findings)
+    reach = max(max(LULLS[finding.kind], PUBLIC_LAG if finding.public else 0) for finding in findings)
     with store.database.transaction(lock=LOCK):
         by_subject: dict[Subject, list[Incident]] = defaultdict(list)
-        for incident in store.incidents.unjoined(start - _REACH, end + _REACH):
+        for incident in _near(store, [(finding.start, finding.end) for finding in findings], reach):
             by_subject[subject_of(incident.finding)].append(incident)
         explained = causes(findings)
-        changed = False
         # What another finding explains comes last, so that the ids which an admin sees have no gaps.
-        for place in sorted(range(len(findings)), key=explained.__contains__):
-            changed |= _record_one(store, findings[place], by_subject[subject_of(findings[place])], now, may_open)
+        changed = [
+            span
+            for place in sorted(range(len(findings)), key=explained.__contains__)
+            if (span := _record_one(store, findings[place], by_subject[subject_of(findings[place])], now, may_open))
+        ]
         if changed:
-            _explain(store, [incident for incidents in by_subject.values() for incident in incidents], now)
-        return changed
+            _explain(store, _near(store, changed, reach), now, may_open)
+        return bool(changed)
+
+
+def dismiss(store: Store, incident: Incident, now: float) -> None:
+    """Close a false alarm. What it seemed to explain is still real, and stands on its own again."""
+    with store.database.transaction(lock=LOCK):
+        store.incidents.set_ruling(incident.id, "false alarm", now)
+        store.incidents.close(incident.id, now)
+        span = incident.finding.start, incident.finding.end
+        _explain(store, _near(store, [span], PUBLIC_LAG), now, may_open=False)
 
 
 def close_ended(store: Store, now: float) -> bool:
     """Close the incidents whose lull has run out. Returns whether there were any."""
     with store.database.transaction(lock=LOCK):
+        open_ones = [incident for incident in store.incidents.unjoined(now, now) if incident.is_open]
+        upheld = _upheld(open_ones, now)
         ended = [
             incident
-            for incident in store.incidents.unjoined(now, now)
-            if incident.is_open and not _is_recent(incident, now) and _was_seen_to_end(store, incident, now)
+            for incident in open_ones
+            if incident.id not in upheld and not _is_recent(incident, now) and _was_seen_to_end(store, incident, now)
         ]
         for incident in ended:
             store.incidents.close(incident.id, now)
     return bool(ended)
 
 
-def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> bool:
-    """`known` holds the incidents on the finding's subject, and is kept up to date."""
+def _near(store: Store, spans: Sequence[Span], reach: float) -> list[Incident]:
+    return store.incidents.unjoined(min(spans)[0] - reach, max(end for _, end in spans) + reach)
+
+
+def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> Span | None:
+    """`known` holds the incidents on the finding's subject, and is kept up to date. Returns the time that changed."""
     lull = LULLS[finding.kind]
     touching = [i for i in known if i.finding.start <= finding.end + lull and finding.start <= _last_sign(i) + lull]
     if not touching:
         is_open = may_open and _is_recent(Incident(0, finding, False), now)
         known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
-        return True
+        return finding.start, finding.end
     survivor = min(touching, key=lambda incident: incident.id)
+    ruled = next((incident for incident in touching if incident.ruling), survivor)
     joined = replace(
         survivor,
         finding=join([finding, *(incident.finding for incident in touching)]),
         acknowledged=max((i.acknowledged for i in touching if i.acknowledged), default=None),
-        ruling=next((i.ruling for i in touching if i.ruling), None),
+        ruling=ruled.ruling,
+        ruled_severity=ruled.ruled_severity,
         mitigated_until=max((i.mitigated_until for i in touching if i.mitigated_until), default=None),
     )
-    if joined.ruling == "false alarm" and _is_something_else(finding, survivor.finding):
-        joined = replace(joined, ruling=None, acknowledged=None)
+    if ruled.ruling == "false alarm" and _is_something_else(joined.finding, ruled):
+        joined = replace(joined, ruling=None, ruled_severity=None, acknowledged=None)
     if len(touching) == 1 and joined == survivor:
-        return False
+        return None
     goes_on = any(incident.is_open for incident in touching) or (may_open and _is_recent(joined, now))
     joined = replace(joined, is_open=goes_on and joined.ruling != "false alarm")
     store.incidents.revise(joined, now)
@@ -78,32 +100,46 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
         if incident is not survivor:
             store.incidents.join(incident.id, survivor.id, now)
     known.append(joined)
-    return True
+    # Once it is severer, it may explain things anywhere along its length.
+    changed = joined.finding if len(touching) > 1 or joined.finding.severity > survivor.finding.severity else finding
+    return changed.start, changed.end
 
 
-def _explain(store: Store, incidents: Sequence[Incident], now: float) -> None:
-    # A false alarm explains nothing: the overload that it hid is still real.
+def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool) -> None:
     candidates = [incident for incident in incidents if incident.ruling != "false alarm"]
-    found = {
-        candidates[effect].id: candidates[cause].id for effect, cause in causes([i.finding for i in candidates]).items()
-    }
+    found = causes([incident.finding for incident in candidates])
     loaded = {incident.id for incident in incidents}
-    for incident in candidates:
-        cause = found.get(incident.id)
-        # An old cause may lie outside the time that was loaded. It stands unless the effect has outlasted it.
+    weighed = []
+    for place, incident in enumerate(candidates):
+        cause = candidates[found[place]].id if place in found else None
+        # An old cause may lie outside the time that was loaded. It stands unless the effect has outgrown it.
         if cause is None and incident.merged_into is not None and incident.merged_into not in loaded:
             old = store.incidents.get(incident.merged_into)
-            cause = old.id if old and explains(old.finding, incident.finding) else None
+            cause = old.id if old and old.ruling != "false alarm" and explains(old.finding, incident.finding) else None
         if cause != incident.merged_into:
             store.incidents.set_explained_by(incident.id, cause, now)
+        weighed.append(replace(incident, merged_into=cause))
+    upheld = _upheld(weighed, now) if may_open else set()
+    for incident in candidates:
+        if incident.id in upheld and not incident.is_open:
+            store.incidents.revise(replace(incident, is_open=True), now)
 
 
-def _is_something_else(new: Finding, dismissed: Finding) -> bool:
+def _upheld(incidents: Sequence[Incident], now: float) -> set[int]:
+    """An incident is not over while something that it explains goes on, such as the complaints about it."""
+    return {
+        incident.merged_into
+        for incident in incidents
+        if incident.merged_into
+        and incident.is_open
+        and now - incident.finding.end <= min(LULLS[incident.finding.kind], COMPLAINT_LAG)
+    }
+
+
+def _is_something_else(joined: Finding, dismissed: Incident) -> bool:
     """A ruling on one kind of traffic must not hide a real attack that follows it closely."""
-    if new.traffic is None or dismissed.traffic is None:
-        return False
-    outgrown = new.traffic.packets_per_second > _OUTGROWN * dismissed.traffic.packets_per_second
-    return outgrown or not set(new.vectors) <= set(dismissed.vectors)
+    outgrown = joined.severity >= (dismissed.ruled_severity or 0) + OUTGROWN
+    return outgrown or not set(joined.vectors) <= set(dismissed.finding.vectors)
 
 
 def _last_sign(incident: Incident) -> float:
@@ -117,7 +153,7 @@ def _is_recent(incident: Incident, now: float) -> bool:
 
 
 def _was_seen_to_end(store: Store, incident: Incident, now: float) -> bool:
-    """Silence is not health: an agent that saw the attack has to report calm packets after it."""
+    """Silence is not health: an agent that saw the attack has to be heard again, with no more of it."""
     finding = incident.finding
     if finding.kind != "attack" or now - _last_sign(incident) > SILENCE_LIMIT:
         return True

@@ -10,6 +10,7 @@ from floodline_collector.describe import incident_summary
 from floodline_collector.fusion.evidence import AllLogs, Heard
 from floodline_collector.incident import Incident
 from floodline_collector.services import as_network
+from floodline_collector.status import exporter_delays
 from floodline_collector.store import Store
 from floodline_common.text import count_of
 from floodline_common.times import format_time
@@ -58,7 +59,7 @@ class Explanation:
 
 def busiest(store: Store, now: float, count: int) -> list[Reading]:
     """From each agent's latest report, if that is recent."""
-    readings = list(_readings(store.reports.between(now - 1.5 * QUIET_PERIOD, now)))
+    readings = _recent(store, now)
     latest: dict[str, float] = {}
     for reading in readings:
         latest[reading.agent] = max(reading.end, latest.get(reading.agent, 0))
@@ -68,7 +69,7 @@ def busiest(store: Store, now: float, count: int) -> list[Reading]:
 
 def latest_time(store: Store, network: IPv4Network | IPv6Network, now: float) -> float:
     """When a recent report last spoke of the network; failing that, the latest time that every agent has reported."""
-    recent = _readings(store.reports.between(now - 2 * QUIET_PERIOD, now))
+    recent = _recent(store, now)
     return max((r.end for r in recent if as_network(r.target).overlaps(network)), default=now - QUIET_PERIOD)
 
 
@@ -93,6 +94,10 @@ def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, set
         if packets.start - 1 <= moment - offset <= packets.end + 1
     ]
     verdict = _verdict(readings, logs, incidents, totals, settings)
+    if not incidents:
+        for held in store.incidents.exemptions(moment):
+            if as_network(held.target).overlaps(network):
+                verdict += f" The agents ignore {held.vector} on {held.target} until {format_time(int(held.expires))}."
     return Explanation(moment, verdict, readings, logs.name.lower().replace("_", " "), incidents)
 
 
@@ -111,7 +116,7 @@ def _verdict(
         return (
             "Nothing fired: it was neither suspect nor among the busiest targets, which are the ones that are kept."
             f" No agent saw more than {count_of(round(max(totals)), 'packet')} a second in all."
-            " If it had traffic, check that an agent protects it."
+            " If it had traffic, check that an agent protects it, and that no allow-list covers it."
         )
     if any(reading.forest_a for reading in readings):
         return "Nothing fired: forest A voted for an attack, but forest B and ordinary log lines outvoted it."
@@ -119,6 +124,14 @@ def _verdict(
         return "Nothing fired: only forest B voted for an attack, and no lasting symptoms in the logs made a majority."
     score = max(max(reading.forest_a_score, reading.forest_b_score) for reading in readings)
     return f"Nothing fired: neither forest was sure enough for long enough. The highest score was {score:.2f}."
+
+
+def _recent(store: Store, now: float) -> list[Reading]:
+    since = now - 1.5 * QUIET_PERIOD
+    readings = set(_readings(store.reports.between(since, now)))
+    for agent, delay in exporter_delays(store).items():
+        readings.update(late for late in _readings(store.reports.latest(agent)) if late.end > since - delay)
+    return sorted(readings, key=lambda reading: (reading.agent, reading.target))
 
 
 def _readings(heard: list[Heard]) -> Iterator[Reading]:

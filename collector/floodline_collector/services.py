@@ -1,6 +1,6 @@
 """Services: names with networks, agents and keywords, and which evidence belongs to which."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -32,7 +32,9 @@ def as_network(text: str) -> IPv4Network | IPv6Network:
 class Directory:
     """Gives each target and host one service, so that one attack is one incident."""
 
-    def __init__(self, services: Sequence[Service]) -> None:
+    def __init__(self, services: Sequence[Service], owners: Mapping[str, str] | None = None) -> None:
+        """`owners` gives the agent that runs on each address."""
+        self._owners = owners or {}
         self._services = services
         networks = [(network, service.name) for service in services for network in service.networks]
         self._narrowest_first = sorted(networks, key=lambda pair: pair[0].num_addresses)
@@ -40,7 +42,8 @@ class Directory:
         self._rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
 
     def of_target(self, agent: str, target: str) -> str:
-        return self._by_network([target]) or self._by_agent(agent) or self._rest
+        owner = self._owners.get(target, agent)
+        return self._by_network([target]) or self._by_agent(owner) or self._by_agent(agent) or self._rest
 
     def of_host(self, agent: str, addresses: Iterable[str]) -> str:
         return self._by_agent(agent) or self._by_network(a for a in addresses if "/" not in a) or self._rest

@@ -18,7 +18,7 @@ class ServiceStatus:
     name: str
     # The severest first.
     open_incidents: list[Incident]
-    # The peaks of the last HEARD_WITHIN seconds.
+    # The peaks of the last HEARD_WITHIN seconds, and of as much more as flow exporters run behind.
     latest: Point
     silenced_until: float | None
 
@@ -28,10 +28,10 @@ class ServiceStatus:
         return self.open_incidents[0].finding.severity if self.open_incidents else self.latest.severity
 
     @property
-    def state(self) -> Literal["attack", "overload", "outage", "calm", "no data"]:
+    def state(self) -> Literal["attack", "overload", "outage", "unsettled", "calm", "no data"]:
         if self.open_incidents:
             return self.open_incidents[0].finding.kind
-        return "no data" if self.latest.severity is None else "calm"
+        return "no data" if self.latest.severity is None else "unsettled" if self.latest.severity else "calm"
 
 
 def service_names(settings: CollectorSettings, store: Store, wanted: str | None = None) -> list[str]:
@@ -43,15 +43,22 @@ def service_names(settings: CollectorSettings, store: Store, wanted: str | None 
     return names if wanted is None else [wanted]
 
 
+def exporter_delays(store: Store) -> dict[str, float]:
+    """For each agent that reads flows, how far behind the present its reports run."""
+    delays = ((agent.name, max((s.delay for s in agent.health.sources), default=0)) for agent in store.agents.all())
+    return {name: delay for name, delay in delays if delay > 0}
+
+
 def service_statuses(settings: CollectorSettings, store: Store, now: float) -> list[ServiceStatus]:
     """Those with the severest open incidents first."""
     open_ones = sorted(store.incidents.open_ones(), key=lambda incident: -incident.finding.severity)
+    since = now - HEARD_WITHIN - max(exporter_delays(store).values(), default=0)
     silences = store.alerts.silences(now)
     statuses = [
         ServiceStatus(
             name,
             [incident for incident in open_ones if incident.finding.service == name],
-            store.timeline.peak(name, now - HEARD_WITHIN, now),
+            store.timeline.peak(name, since, now),
             silences.get(name),
         )
         for name in service_names(settings, store)

@@ -53,8 +53,8 @@ def test_acting_on_an_incident(run, store):
         "it was the load test",
     )
     assert shown["acknowledged"]
-    assert run("incidents", "list", "--open", "--json") == {"incidents": []}
-    assert run("incidents", "show", "2", status=1) == "Error: there is no incident 2\n"
+    assert [left["kind"] for left in run("incidents", "list", "--open", "--json")["incidents"]] == ["overload"]
+    assert run("incidents", "show", "9", status=1) == "Error: there is no incident 9\n"
 
 
 def test_the_timeline_of_an_old_store_shows_what_it_has(run, store):

@@ -1,8 +1,11 @@
 """Incidents over time: their ids, their opening and their end."""
 
 from floodline_collector import actions
+from floodline_collector.services import Service
 from floodline_collector.store import open_store
-from support.evidence import T0, Feeder, alarm, calm, flood, symptoms
+from floodline_collector.store.agents import Contact
+from floodline_proto.v1.report_pb2 import Health
+from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, symptoms
 
 
 def test_an_incident_keeps_its_id_and_notes_across_a_restart(store_location):
@@ -81,3 +84,34 @@ def test_a_false_alarm_stays_closed_but_hides_no_other_attack(store):
 
 def test_one_outage_lasts_through_a_lull_of_two_hours(store):
     assert len(Feeder(store).feed(alarm(T0), alarm(T0 + 7200), alarm(T0 + 40_000))) == 2
+
+
+def test_a_false_alarm_does_not_swallow_a_flood_that_grows_in_small_steps(store):
+    feeder = Feeder(store)
+    [attack] = feeder.feed(flood(T0, rate=1000), now=T0 + 1)
+    actions.mark_false_alarm(store, attack, T0 + 2)
+    states = [feeder.feed(flood(T0 + n, rate=1000 * 3**n), now=T0 + 9)[0].is_open for n in (1, 2, 3)]
+    assert (states[0], states[-1]) == (False, True)
+
+
+def test_dismissing_an_attack_uncovers_the_overload_that_it_explained(store):
+    [attack] = Feeder(store).feed(flood(T0), symptoms(T0), now=T0 + 1)
+    actions.mark_false_alarm(store, attack, T0 + 2)
+    assert [incident.finding.kind for incident in store.incidents.open_ones()] == ["overload"]
+
+
+def test_an_attack_stays_open_while_users_complain_of_it(store):
+    feeder = Feeder(store)
+    feeder.feed(flood(T0), now=T0 + 1)
+    assert not feeder.feed(calm(T0 + 400), now=T0 + 430)[0].is_open
+    assert [incident.is_open for incident in feeder.feed(alarm(T0 + 600), now=T0 + 601)] == [True]
+    assert [incident.is_open for incident in feeder.feed(now=T0 + 1600)] == [False]
+
+
+def test_a_routers_sighting_goes_to_the_service_that_names_the_victims_agent(store):
+    store.agents.enrol("web1", "id", T0 + 60, T0)
+    health = Health(addresses=[VICTIM]).SerializeToString()
+    store.agents.record_contacts([Contact("web1", "epoch", "", "collector", T0, opens_stream=True, health=health)])
+    feeder = Feeder(store, [Service(name="shop", agents=["web*"]), Service()])
+    found = feeder.feed(flood(T0), flood(T0, agent="web1", local=True), now=T0 + 1)
+    assert [incident.finding.service for incident in found] == ["shop"]

@@ -14,7 +14,7 @@ from floodline_collector.fusion.merging import LULLS, fullest_capture, join_vote
 from floodline_collector.services import Directory
 from floodline_collector.social.signal import PublicSignal
 from floodline_proto.reports import is_suspect
-from floodline_proto.v1.packets_pb2 import TargetWindow
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 
 NAMED_VECTOR_SHARE = 0.1
 LONGEST_DELAY = 7200
@@ -28,7 +28,8 @@ class Sighting:
     clock_offset: float
     judged: float
     delay: float
-    link_bits_per_second: float
+    # What all the floods in its report take of the link.
+    link_share: float
     window: TargetWindow
 
 
@@ -57,8 +58,9 @@ def find_attacks(
     for agent, offset, report in heard:
         delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
         for evidence in report.packets:
+            shares = {outbound: _link_share(evidence, outbound) for outbound in (False, True)}
             for window in filter(is_suspect, evidence.targets):
-                sighting = Sighting(agent, offset, evidence.end + offset, delay, evidence.link_bits_per_second, window)
+                sighting = Sighting(agent, offset, evidence.end + offset, delay, shares[window.outbound], window)
                 subject = directory.of_target(agent, window.target), window.target, window.outbound
                 for second in seconds_of(evidence.start + offset, evidence.end + offset):
                     if second in span:
@@ -71,6 +73,16 @@ def find_attacks(
             for second, points in zip(run.seconds, run.points, strict=True):
                 lanes.raise_severity(service, second, 1, points[0])
             yield _finding(service, target, outbound, run, host_logs, public, settings)
+
+
+def _link_share(evidence: PacketEvidence, outbound: bool) -> float:
+    if not evidence.link_bits_per_second:
+        return 0
+    rates = [
+        window.bits_per_second for window in evidence.targets if is_suspect(window) and window.outbound == outbound
+    ]
+    # A prefix and an address in it count the same packets, so the sum is held to the inbound total.
+    return max([*rates, 0 if outbound else min(sum(rates), evidence.bits_per_second)]) / evidence.link_bits_per_second
 
 
 def _convict(
@@ -93,9 +105,7 @@ def _convict(
         bit_rate = _across_agents(sightings, lambda window: window.bits_per_second)
         usual_packets = _across_agents(sightings, lambda window: window.usual_packets_per_second)
         usual_bits = _across_agents(sightings, lambda window: window.usual_bits_per_second)
-        link_share = max(
-            s.link_bits_per_second and s.window.bits_per_second / s.link_bits_per_second for s in sightings
-        )
+        link_share = max(sighting.link_share for sighting in sightings)
         run.rates.append((packet_rate, bit_rate, usual_packets, usual_bits, link_share))
         if alarm := public.strongest(second):
             run.alarms.append(alarm)

@@ -10,7 +10,7 @@ from floodline_proto.v1.packets_pb2 import Fingerprint
 
 Kind = Literal["attack", "overload", "outage"]
 Level = Literal["none", "low", "medium", "high", "critical"]
-Harm = Literal["unknown", "absorbed", "host suffering", "link full", "users affected"]
+Harm = Literal["unknown", "absorbed", "link filling", "host suffering", "link full", "users affected"]
 
 LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
 FULL_LINK = 0.9
@@ -119,6 +119,8 @@ class Finding(Record):
             return "link full"
         if self.symptoms:
             return "host suffering"
+        if self.parts.link:
+            return "link filling"
         return "absorbed" if self.watched else "unknown"
 
 

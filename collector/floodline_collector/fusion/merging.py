@@ -4,6 +4,7 @@ Every field of a finding joins by a minimum, a maximum or a union. So the order 
 up and how often it is repeated change nothing, and more of it never lowers severity.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -89,35 +90,49 @@ def join_symptoms(lines: Iterable[SymptomLine]) -> tuple[SymptomLine, ...]:
 
 
 def explains(cause: Finding, effect: Finding) -> bool:
-    """Whether `effect` is only another side of `cause`, and so no incident of its own."""
+    """Whether `effect` is only another side of `cause`, and so no incident of its own. Nothing hides a severer one."""
+    if cause.severity < effect.severity or _sought(effect).isdisjoint(_offered(cause)):
+        return False
     if effect.kind == "outage":
-        return (
-            cause.kind != "outage"
-            and cause.public is not None
-            and cause.service == effect.service
-            and cause.start <= effect.detected <= cause.end + PUBLIC_LAG
-            and effect.end <= cause.end + COMPLAINTS_LINGER
-        )
+        return cause.start <= effect.detected <= cause.end + PUBLIC_LAG and effect.end <= cause.end + COMPLAINTS_LINGER
     lull = LULLS[effect.kind]
-    if cause.kind != "attack" or effect.start < cause.start - lull or effect.end > cause.end + lull:
+    if effect.start < cause.start - lull or effect.end > cause.end + lull:
         return False
     if effect.kind == "overload":
-        return bool(_suffering(cause) & _suffering(effect))
-    if "/" not in cause.target or cause.outbound != effect.outbound:
-        return False
+        return True
     prefix, target = as_network(cause.target), as_network(effect.target)
-    return prefix.overlaps(target) and prefix.num_addresses > target.num_addresses
+    return cause.outbound == effect.outbound and prefix.overlaps(target) and prefix.num_addresses > target.num_addresses
 
 
 def causes(findings: Sequence[Finding]) -> dict[int, int]:
     """For the place of each finding that another explains, the place of the severest such."""
-    possible = [place for place, f in enumerate(findings) if f.public or f.symptoms or "/" in f.target]
-    possible.sort(key=lambda place: (-findings[place].severity, findings[place].start, subject_of(findings[place])))
+    order = sorted(
+        range(len(findings)), key=lambda n: (-findings[n].severity, findings[n].start, subject_of(findings[n]))
+    )
+    offers: dict[tuple[Kind, str], list[int]] = defaultdict(list)
+    for place in order:
+        for offer in _offered(findings[place]):
+            offers[offer].append(place)
     found = {}
     for place, effect in enumerate(findings):
-        if (cause := next((other for other in possible if explains(findings[other], effect)), None)) is not None:
+        candidates = (other for sought in sorted(_sought(effect)) for other in offers.get(sought, ()))
+        if (cause := next((other for other in candidates if explains(findings[other], effect)), None)) is not None:
             found[place] = cause
     return found
+
+
+def _offered(cause: Finding) -> set[tuple[Kind, str]]:
+    """What a finding might explain: its service's outage, its hosts' overloads, and attacks inside its prefix."""
+    offers: set[tuple[Kind, str]] = {("outage", cause.service)} if cause.public and cause.kind != "outage" else set()
+    if cause.kind == "attack":
+        offers.update(("overload", host) for host in _suffering(cause))
+        if "/" in cause.target:
+            offers.add(("attack", cause.service))
+    return offers
+
+
+def _sought(effect: Finding) -> set[tuple[Kind, str]]:
+    return {(effect.kind, name) for name in (_suffering(effect) if effect.kind == "overload" else [effect.service])}
 
 
 def _suffering(finding: Finding) -> set[str]:

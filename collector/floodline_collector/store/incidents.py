@@ -23,6 +23,7 @@ TABLES = (
             "explained_by": int,
             "acknowledged": float,
             "ruling": str,
+            "ruled_severity": int,
             "mitigated_until": float,
             "changed": float,
             "finding": str,
@@ -35,14 +36,16 @@ TABLES = (
     Table("exemptions", {"target": str, "vector": str, "expires": float}, key=("target", "vector")),
 )
 
-_COLUMNS = "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until"
+_COLUMNS = (
+    "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until, ruled_severity"
+)
 _STANDING = "joined_to IS NULL AND explained_by IS NULL"
 _LARGEST_ID = 2**63 - 1
 LOCK = "incidents"
 """Fusion rewrites what it has just read, so every change to an incident takes its turn."""
 
 # Fusion reads the same open incidents many times a second.
-_parse = lru_cache(maxsize=512)(Finding.model_validate_json)
+_parse = lru_cache(maxsize=2048)(Finding.model_validate_json)
 
 
 class Incidents:
@@ -106,6 +109,7 @@ class Incidents:
             is_open=incident.is_open,
             acknowledged=incident.acknowledged,
             ruling=incident.ruling,
+            ruled_severity=incident.ruled_severity,
             mitigated_until=incident.mitigated_until,
         )
 
@@ -123,7 +127,8 @@ class Incidents:
         self._set(incident_id, changed=now, acknowledged=now)
 
     def set_ruling(self, incident_id: int, ruling: Ruling, now: float) -> None:
-        self._set(incident_id, changed=now, ruling=ruling)
+        if incident := self.get(incident_id):
+            self._set(incident_id, changed=now, ruling=ruling, ruled_severity=incident.finding.severity)
 
     def set_mitigated(self, incident_id: int, until: float | None) -> None:
         self._set(incident_id, mitigated_until=until)

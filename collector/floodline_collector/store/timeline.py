@@ -89,13 +89,14 @@ class Timeline:
             row[0]: row[1] for row in self._database.query("SELECT step, calm_expired_before FROM timeline_horizons")
         }
         stop = float(first + width * len(buckets))
+        severe_since = math.inf
         for step in list(_KEPT)[len(steps) - 1 :]:
             for row_start, seconds, *peaks in self._database.query(
                 f"SELECT start_time, seconds, {', '.join(_LANES)} FROM timeline"
                 " WHERE service = ? AND step = ? AND start_time > ? AND start_time < ?",
                 (service, step, first - _LONGEST_POINT - 2 * step, int(stop)),
             ):
-                if step > steps[-1] and peaks[0]:
+                if peaks[0] and row_start + seconds > severe_since:
                     # The finer resolution still has this incident's seconds; a coarse peak would smear them.
                     peaks = [0, None, None, None, None]
                 last = min(math.ceil((min(row_start + seconds, stop) - first) / width), len(buckets))
@@ -103,6 +104,8 @@ class Timeline:
                     _raise(buckets[place], peaks)
             # Where this resolution has expired, the next one fills in.
             stop = min(stop, horizons.get(step, -math.inf))
+            calm, severe = _KEPT[step]
+            severe_since = min(severe_since, horizons.get(step, 0) + calm - severe)
             if stop <= first:
                 break
         return [_point(first + place * width, width, peaks) for place, peaks in enumerate(buckets)]

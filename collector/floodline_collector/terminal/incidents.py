@@ -11,6 +11,7 @@ from floodline_collector.case import Case
 from floodline_collector.describe import headline, title, vector_name
 from floodline_collector.fusion.findings import Finding, Traffic
 from floodline_collector.incident import Incident
+from floodline_collector.services import DEFAULT_SERVICE
 from floodline_collector.terminal.style import ballot, plain, severity_label, table
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_duration, format_time
@@ -21,7 +22,6 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
     rows = table("id", "kind", "severity", "start", "lasted", "state", "what", right=("id", "lasted"))
     for column in rows.columns[:-1]:
         column.no_wrap = True
-    several_services = len({incident.finding.service for incident in incidents}) > 1
     for incident in incidents:
         finding = incident.finding
         rows.add_row(
@@ -31,7 +31,7 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
             format_time(int(finding.start)),
             format_duration(finding.end - finding.start),
             incident.ruling if incident.ruling == "false alarm" else incident.state(now),
-            plain(f"{finding.service}: " * several_services + headline(finding)),
+            plain(f"{finding.service}: " * (finding.service != DEFAULT_SERVICE) + headline(finding)),
         )
     return rows
 

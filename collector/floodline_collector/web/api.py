@@ -51,7 +51,9 @@ def incidents(request: Request) -> Response:
     store, now = site_of(request).store, time.time()
     service = service_of(request) if request.query_params.get("service") else None
     start, end = time_parameter(request, "from", 0), time_parameter(request, "to", math.inf)
-    if request.query_params.get("state") == "open":
+    if (state := request.query_params.get("state")) not in (None, "open"):
+        raise HTTPException(400, "state: only `open` can be asked for")
+    if state:
         found = [incident for incident in store.incidents.open_ones() if service in (None, incident.finding.service)]
     else:
         found = store.incidents.between(start, end, service, _count(request, "limit", 1000))

@@ -56,12 +56,12 @@ def check_csrf(request: Request, given: object) -> None:
 async def _refusal(request: Request) -> Response | None:
     site, path = site_of(request), request.scope["path"]
     if not _is_our_host(request.headers.get("host", ""), site):
-        return PlainTextResponse("This host name is not in web.hosts in the collector's config.", 421)
+        return _refuse(request, "This host name is not in web.hosts in the collector's config.", 421)
     if request.method not in ("GET", "HEAD"):
         if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
-            return PlainTextResponse("Requests from other sites are refused.", 403)
+            return _refuse(request, "Requests from other sites are refused.", 403)
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return PlainTextResponse(f"A request states its length, which is at most {MAX_BODY_BYTES:,} bytes.", 413)
+            return _refuse(request, f"A request states its length, which is at most {MAX_BODY_BYTES:,} bytes.", 413)
     if path in _OPEN_PATHS or path.startswith("/static/"):
         return None
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -70,7 +70,7 @@ async def _refusal(request: Request) -> Response | None:
     try:
         grant = await run_in_threadpool(site.store.access.find, secret, time.time())
     except StoreUnavailable:
-        return PlainTextResponse("The database is away. Agents keep their reports until it is back.", 503)
+        return _refuse(request, "The database is away. Agents keep their reports until it is back.", 503)
     if grant and grant.kind == ("token" if request.state.by_token else "session"):
         return None
     if is_for_programs(request):
@@ -78,6 +78,10 @@ async def _refusal(request: Request) -> Response | None:
         return JSONResponse({"error": advice}, 401, {"WWW-Authenticate": "Bearer"})
     wanted = f"{path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
     return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
+
+
+def _refuse(request: Request, reason: str, status: int) -> Response:
+    return JSONResponse({"error": reason}, status) if is_for_programs(request) else PlainTextResponse(reason, status)
 
 
 def _is_our_host(header: str, site: Site) -> bool:

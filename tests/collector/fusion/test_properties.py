@@ -59,9 +59,10 @@ def test_live_in_any_order_and_with_repeats_equals_analysis_of_the_whole(items, 
 
 @given(evidence, st.integers(0, 13))
 def test_more_evidence_never_lowers_severity(items, cut):
-    (_, fewer), (findings, more) = outcome(items[:cut], at_once=True), outcome(items, at_once=True)
+    (earlier, fewer), (findings, more) = outcome(items[:cut], at_once=True), outcome(items, at_once=True)
     for before, after in zip(fewer[0] + fewer[1], more[0] + more[1], strict=True):
         assert (after.severity or 0) >= (before.severity or 0)
+    assert max((f.severity for f in findings), default=0) >= max((f.severity for f in earlier), default=0)
     assert all(0 < finding.severity <= 100 and finding.start <= finding.detected for finding in findings)
 
 

@@ -145,3 +145,14 @@ def test_the_headline_says_what_how_hard_and_who_is_hurt():
         "SYN flood on 192.0.2.7, 410,000 packets a second, 90 times the usual;"
         " web1 shows signs of overload; 34 people report trouble"
     )
+
+
+def test_a_weak_flood_on_a_prefix_hides_no_severe_one_inside_it():
+    assert len(judge(flood(T0, rate=2_000_000, link=1e9), flood(T0 + 200, "192.0.2.0/24", rate=500))) == 2
+
+
+def test_floods_that_fill_a_link_together_are_both_critical():
+    both = flood(T0, rate=1_000_000, link=1e9)
+    both.report.packets[0].targets.extend(flood(T0, "192.0.2.8", rate=1_000_000).report.packets[0].targets)
+    both.report.packets[0].bits_per_second *= 2
+    assert [finding.level for finding in judge(both)] == ["critical", "critical"]

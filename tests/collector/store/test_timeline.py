@@ -32,5 +32,7 @@ def test_expiry_coarsens_calm_and_keeps_an_incident_to_the_second(store):
     points = store.timeline.read("shop", T0 - 2, T0 + 6)
     assert [point.severity for point in points] == [0, 0, 0, 0, 0, 70, 0, 0]
     assert points[0].packets_per_second == 50
+    store.timeline.expire(T0 + 100 * DAY)
+    assert max(point.severity for point in store.timeline.read("shop", T0 - 2, T0 + 6)) == 70
     store.timeline.expire(T0 + 2000 * DAY)
     assert store.timeline.services() == []
