@@ -1,6 +1,6 @@
 """Flow records for each second of CPU, received over UDP, beside nfcapd. Needs root, for a test host.
 
-python -m benchmarks.flows [--rate 200000] [--seconds 10]
+python -m benchmarks.flows [--rate 200000] [--seconds 10] [--slow 1]
 
 The records are simulated: a sampled edge router's mix, to the 4,096 addresses of one network.
 Floodline receives, decodes, spreads and judges them. nfcapd receives, decodes and writes them to a file.
@@ -106,11 +106,16 @@ def _sending(datagrams: list[bytes], count: int, seconds: float) -> Iterator[mul
     sender.join()
 
 
-def _floodline(scratch: Path, datagrams: list[bytes], count: int, seconds: float) -> tuple[float, float, float]:
+def _floodline(
+    scratch: Path, slow: float, datagrams: list[bytes], count: int, seconds: float
+) -> tuple[float, float, float]:
     """The share of the traffic that was judged, and CPU seconds without and with judging."""
     witness = PacketWitness(PacketSettings.model_validate({"protect": ["198.19.0.0/20"]}))
     settings = FlowSettings.model_validate({"listen": f"127.0.0.1:{PORT}", "exporters": "127.0.0.1"})
-    judging = 0.0
+    judging, epoch = 0.0, time.time()
+
+    def clock() -> float:
+        return epoch + (time.time() - epoch) / slow
 
     def step(now: float) -> None:
         nonlocal judging
@@ -121,14 +126,14 @@ def _floodline(scratch: Path, datagrams: list[bytes], count: int, seconds: float
         witness.advance(listener.watermark(now))
         judging += time.thread_time() - before
 
-    with closing(FlowListener(settings, scratch)) as listener, _sending(datagrams, count, seconds) as sender:
+    with closing(FlowListener(settings, scratch, clock)) as listener, _sending(datagrams, count, seconds) as sender:
         began = time.process_time()
         while sender.is_alive():
-            step(now := time.time())
-            time.sleep(max(now + POLL_PERIOD - time.time(), 0))
+            step(now := clock())
+            time.sleep(max(now + POLL_PERIOD - clock(), 0) * slow)
         # The long flows that are still held are part of the cost.
         for ahead in range(LONGEST_FLOW + 5):
-            step(time.time() + ahead)
+            step(clock() + ahead)
         spent = time.process_time() - began
         return listener.counts("127.0.0.1").datagrams / count, spent - judging, spent
 
@@ -149,13 +154,14 @@ def _nfcapd(host: Host, scratch: Path, datagrams: list[bytes], count: int, secon
 @click.command(help=__doc__)
 @click.option("--rate", default=200_000, show_default=True, help="Records sent each second.")
 @click.option("--seconds", default=10.0, show_default=True)
-def main(rate: int, seconds: float) -> None:
+@click.option("--slow", default=1.0, help="Slow the sender and the agent's clock this many times, on a busy machine.")
+def main(rate: int, seconds: float, slow: float) -> None:
     require_programs("nfcapd")
     print("| format | received | decoded and spread | and judged | nfcapd | judged / nfcapd |\n|" + " --- |" * 6)
     for kind, per_datagram in RECORDS_PER_DATAGRAM.items():
-        load = list(_datagrams(kind)), round(rate * seconds / per_datagram), seconds
+        load = list(_datagrams(kind)), round(rate * seconds / per_datagram), seconds * slow
         with Host() as host, host.entered(), tempfile.TemporaryDirectory() as scratch:
-            share, decoding, whole = _floodline(Path(scratch), *load)
+            share, decoding, whole = _floodline(Path(scratch), slow, *load)
             peer = None if kind == "sFlow" else _nfcapd(host, Path(scratch), *load)
         records = share * rate * seconds
         cells = [f"{round(speed, -3):,.0f}" if speed else "–" for speed in (records / decoding, records / whole, peer)]

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,13 +46,14 @@ class _Status:
 
 
 class FlowListener:
-    def __init__(self, settings: FlowSettings, state_dir: Path) -> None:
+    def __init__(self, settings: FlowSettings, state_dir: Path, clock: Callable[[], float] = time.time) -> None:
+        """`clock` stamps datagrams as they arrive. It must be the one that `now` is read from."""
         self._settings, self._state_file = settings, state_dir / STATE_FILE
         self._decoder = FlowDecoder(settings, self._load())
         self._playout = Playout(settings.max_delay)
         self._statuses: OrderedDict[str, _Status] = OrderedDict()
         self._saved = self._polled = -math.inf
-        self._receiver = Receiver(settings)
+        self._receiver = Receiver(settings, clock)
 
     @property
     def ports(self) -> list[int]:

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import lru_cache
 
@@ -37,8 +38,8 @@ def _bind(endpoint: str) -> socket.socket:
 
 
 class Receiver:
-    def __init__(self, settings: FlowSettings) -> None:
-        self._allowed = settings.exporters
+    def __init__(self, settings: FlowSettings, clock: Callable[[], float]) -> None:
+        self._allowed, self._clock = settings.exporters, clock
         self._sender_of = lru_cache(4096)(self._check_sender)
         self._reader = BatchReader()
         self._waiting: deque[Datagram] = deque()
@@ -84,7 +85,7 @@ class Receiver:
                 return
             batches = [self._reader.read(channel) for channel in ready]
             for batch in batches:
-                self._admit(batch, time.time())
+                self._admit(batch, self._clock())
             if sum(map(len, batches)) < _SMALL_BATCH:
                 time.sleep(_GATHERING_TIME)
 
