@@ -13,11 +13,12 @@ from floodline_common.times import DAY, HOUR
 
 WINDOW = 12 * HOUR
 # A fit costs time by the post, so each sees a sample.
-_WINDOW_POSTS = 200
-_WEEK_POSTS = 700
+_WINDOW_POSTS = 150
+_WEEK_POSTS = 400
 _BURST_POSTS = 100
 _PASSES = 3
 _BURST_PASSES = 8
+_ITERATIONS = 8
 _TOPICS_SHOWN = 3
 # With fewer posts than this, and no burst, there are no topics to speak of.
 _FEWEST_POSTS = 10
@@ -44,7 +45,10 @@ class TopicWatch:
             return TopicView(now)
         reports, others = _spread(reports, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
         current = fit_topics(
-            self._documents([*reports, *others]), passes=_BURST_PASSES if reports else _PASSES, mixtures=bool(reports)
+            self._documents([*reports, *others]),
+            passes=_BURST_PASSES if reports else _PASSES,
+            iterations=_ITERATIONS,
+            mixtures=bool(reports),
         )
         week, week_model = self._week_before(now, outages)
         # A burst shows what its reports are about, even if a promotion on the same day is newer still.
@@ -64,7 +68,7 @@ class TopicWatch:
         week = self._history.sample.posts(end - 7 * DAY, end)
         week = _spread([post for post in week if not any(a <= post.time < b for a, b in outages)], _WEEK_POSTS)
         if self._week is None or self._week[0] != week:
-            self._week = week, fit_topics(self._documents(week), passes=_PASSES, mixtures=False)
+            self._week = week, fit_topics(self._documents(week), passes=_PASSES, iterations=_ITERATIONS, mixtures=False)
         return self._week
 
     def _documents(self, posts: Sequence[Post]) -> list[list[str]]:

@@ -45,7 +45,13 @@ def topic_count(posts: int, alpha: float = ALPHA) -> int:
 
 
 def fit_topics(
-    documents: Sequence[Sequence[str]], *, passes: int, alpha: float = ALPHA, seed: int = 0, mixtures: bool = True
+    documents: Sequence[Sequence[str]],
+    *,
+    passes: int,
+    iterations: int = 20,
+    alpha: float = ALPHA,
+    seed: int = 0,
+    mixtures: bool = True,
 ) -> TopicModel:
     """An LDA model of the posts. With no words at all it has one topic, which favours no word."""
     common = Counter(word for document in documents for word in document).most_common(_MAX_VOCABULARY)
@@ -61,7 +67,7 @@ def fit_topics(
         id2word=dict(enumerate(index)),
         eta=_ETA,
         passes=passes,
-        iterations=20,
+        iterations=iterations,
         # Batch learning: the result does not lean towards the last posts.
         update_every=0,
         eval_every=None,
