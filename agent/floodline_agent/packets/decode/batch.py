@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.frames import PADDING, Frames
 from floodline_agent.packets.decode.ip import FAULTS, TCP, USABLE, Decoded, decode_ip
-from floodline_agent.packets.decode.link import LINK_TYPES, EtherTypes, unwrap
+from floodline_agent.packets.decode.link import IPV4, LINK_TYPES, EtherTypes, unwrap
 from floodline_agent.packets.decode.tunnels import open_tunnels
 
 USUAL_MTU = 1500
@@ -41,10 +42,14 @@ def unknown_link(link_type: int) -> str:
     return f"link type {link_type} is not supported"
 
 
-def decode_layers(frames: Frames, types: EtherTypes, protected: NetworkSet | None) -> Decoded:
-    """Takes frames that stand just past their link header."""
-    unwrap(frames, types)
-    decoded = decode_ip(frames, types)
+def decode_layers(
+    frames: Frames, types: EtherTypes, protected: NetworkSet | None, plain: NDArray[Any] | None = None
+) -> Decoded:
+    """Takes frames that stand just past their link header, and perhaps what `frames.read(PLAIN)` would give there."""
+    if (types != IPV4).any():
+        unwrap(frames, types)
+        plain = None
+    decoded = decode_ip(frames, types, plain)
     open_tunnels(decoded, protected)
     return decoded
 

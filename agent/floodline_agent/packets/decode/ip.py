@@ -1,6 +1,7 @@
 """IPv4, IPv6 and the transport headers, for all frames at once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ _IPV6 = layout(
 )
 _EXTENSION = layout(4, protocol=("u1", 0), size=("u1", 1), fragment=(">u2", 2))
 _TRANSPORT = layout(16, src_port=(">u2", 0), dst_port=(">u2", 2), size=("u1", 12), flags=("u1", 13))
+PLAIN = np.dtype([("ip", _IPV4), ("transport", _TRANSPORT)])
 
 # By the number of payload bytes that are there.
 _LEAD_MASKS = np.array([0, 0xFF000000, 0xFFFF0000, 0xFFFFFF00, 0xFFFFFFFF], np.uint32)
@@ -49,10 +51,14 @@ class Decoded:
     payload_at: Offsets
 
 
-def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
-    """Every frame is first read as IPv4, which most are. Times, weights and sizes are left to the caller."""
+def decode_ip(frames: Frames, types: EtherTypes, plain: NDArray[Any] | None = None) -> Decoded:
+    """Every frame is first read as plain IPv4, which most are. Times, weights and sizes are left to the caller.
+
+    `plain` is `frames.read(PLAIN)`, for a caller that has it already.
+    """
     count = len(frames)
-    header = frames.read(_IPV4)
+    plain = frames.read(PLAIN) if plain is None else plain
+    header = plain["ip"]
     first = header["first"].copy()
     packets = Packets.zeros(count)
     np.bitwise_or(header["src"], np.uint64(IPV4_MAPPED), out=packets.src_lo)
@@ -69,7 +75,8 @@ def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
     fault[(first < 0x45) | (first > 0x4F) | ((claimed < header_size) & (claimed != 0))] = MALFORMED
     fault[~frames.holds(20)] = CUT_SHORT
     decoded = Decoded(packets, fault, frames, frames.at + header_size)
-    if (types != IPV4).any():
+    all_ipv4 = (types == IPV4).all()
+    if not all_ipv4:
         fault[types != IPV4] = NOT_IP
         if len(rows := np.flatnonzero(types == IPV6)):
             claimed[rows] = _ipv6(decoded, rows)
@@ -78,7 +85,7 @@ def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
     claimed[claimed == 0] = 1 << 30
     frames.wire_end = np.minimum(frames.wire_end, frames.at + claimed)
     frames.captured_end = np.minimum(frames.captured_end, frames.wire_end)
-    _transport(decoded)
+    _transport(decoded, plain["transport"] if all_ipv4 and (first == 0x45).all() else None)
     return decoded
 
 
@@ -109,11 +116,11 @@ def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
     return np.where(length == 0, 0, length + 40)
 
 
-def _transport(decoded: Decoded) -> None:
+def _transport(decoded: Decoded, header: NDArray[Any] | None) -> None:
     """A packet whose transport header is missing or broken still counts, with 0 for what it lacks."""
     packets, outer = decoded.packets, decoded.frames
     frames = Frames(outer.data, decoded.payload_at, outer.captured_end, outer.wire_end)
-    header = frames.read(_TRANSPORT)
+    header = frames.read(_TRANSPORT) if header is None else header
     present = frames.captured_end - frames.at
     starts = (packets.fragment != LATER_FRAGMENT) & (present >= 4)
     tcp, udp = starts & (packets.protocol == TCP), starts & (packets.protocol == UDP)
