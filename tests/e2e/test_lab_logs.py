@@ -85,7 +85,7 @@ def slowloris(client, url):
 
 
 def http_flood(client, url):
-    spread_connections(client, 4, 2)
+    spread_connections(client, 4, 100)
     client.run("tc", "-batch", "-", stdin="qdisc add dev eth0 root tbf rate 3mbit burst 32k latency 200ms\n")
     client.start("wrk", "-t1", "-c600", "-d95", "-H", "Connection: close", url, **QUIETLY)
 

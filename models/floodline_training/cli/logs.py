@@ -18,7 +18,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder of models. Its subfolder `logs` is written or, with --evaluate, judged.",
 )
-@click.option("--epochs", default=30, show_default=True, type=click.IntRange(1))
+@click.option("--epochs", default=36, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=0, show_default=True)
 @click.option("--development", is_flag=True, help="Leave out a second quarter of the posted kinds, to try designs on.")
 @click.option("--evaluate", is_flag=True, help="Train nothing; print the tables of docs/evaluation.md.")

@@ -22,7 +22,7 @@ _ENDINGS = ["has ceased", "has ended", "cleared", "has returned to normal", "is 
 _ATTACK_WORDS = {"flood", "flooding", "storm", "ddos"}
 # An opening with one of these would change the meaning of what follows.
 _TURNING_WORDS = {"stop", "exited", "leaving", "clear", "cleared", "setting", "stats", "statistics", "enabling", "said"}
-_COMPOSED, _RECOVERIES, _EVERYDAY = 500, 20, 360
+_COMPOSED, _RECOVERIES, _EVERYDAY = 400, 20, 500
 # An example that the model already gets right is drawn this seldom, which leaves the time for those it does not.
 _EASY_SHARE, _EASY_ERROR = 0.45, 0.06
 
@@ -48,7 +48,7 @@ class Sampler:
         in_everyday = Counter(word for example in corpus.everyday for word in set(example.template.split()))
         alarming = {word for word, count in in_symptoms.items() if count >= max(3, in_everyday[word] / 2)}
         self._everyday = corpus.everyday + 2 * [one for one in corpus.everyday if alarming & set(one.template.split())]
-        # The first words of ordinary lines go before made-up ones of both labels, so that an opening alone never decides.
+        # Ordinary lines' first words go before made-up lines of both labels, so that an opening alone never decides.
         openings = (one.template.split()[: self._chance.randint(2, 7)] for one in corpus.labelled if not one.symptom)
         self._openings = [" ".join(words) for words in openings if not _TURNING_WORDS & set(words)]
         self._unseen: list[Example] = []

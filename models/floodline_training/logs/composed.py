@@ -12,7 +12,8 @@ _PHRASES = {
     "|file descriptors|open files|fds|queries|concurrent queries|TCP clients|half-open connections|states|flows"
     "|streams|connection slots|incoming connections|pending connections|handlers|local ports|calls|conns",
     "holder": "connection table|session table|state table|flow table|NAT table|listen queue|accept queue|request queue"
-    "|connection pool|thread pool|worker pool|listen backlog|SYN queue|receive queue|receive buffer|input queue|packet queue"
+    "|connection pool|thread pool|worker pool|listen backlog|SYN queue|receive queue|receive buffer"
+    "|input queue|packet queue"
     "|connection queue|neighbor cache|ARP table|socket buffer|connection cache|port pool|fragment table|work queue",
     "limit": "connection limit|client limit|session limit|max connections|max clients|maxconn|max_connections"
     "|concurrency limit|worker limit|process limit|open file limit|descriptor limit|MaxSessions|MaxClients"
