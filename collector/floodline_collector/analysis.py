@@ -63,12 +63,13 @@ def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
 
 def _judge_posts(store: Store, tallies: Sequence[InputTally], service: Service, settings: SocialSettings) -> None:
     from floodline_collector.social.files import read_posts
+    from floodline_collector.social.post import mark_company
     from floodline_collector.social.replay import replay
 
-    posts = [post for tally in tallies for post in read_posts(tally)]
-    store.posts.add(service.name, posts)
+    posts = list(mark_company([post for tally in tallies for post in read_posts(tally)], service))
+    store.posts.add(service.name, posts, settings.keep)
     signals = list(replay(posts, service, settings, tallies[-1].progress))
-    store.signals.add(service.name, signals)
+    store.signals.add(service.name, signals, settings.keep)
 
 
 def _identity(report: Report) -> str:

@@ -6,8 +6,7 @@ from datetime import datetime
 
 import pytest
 from scapy.layers.inet import IP, TCP
-from scapy.layers.l2 import Ether
-from scapy.utils import wrpcap
+from scapy.utils import RawPcapWriter
 
 from floodline_common.times import format_time
 from support.commands import assert_refused, floodline, floodline_json
@@ -15,19 +14,17 @@ from support.evidence import T0, VICTIM
 from support.needs import needs_programs
 
 SYMPTOM = "kernel: nf_conntrack: table full, dropping packet"
+SYN = bytes(IP(src="198.18.0.0", dst=VICTIM) / TCP(dport=80))
 
 
 def write_flood(path, *starts):
     """Two seconds of forged SYNs from each start."""
-    frames = []
-    for start in starts:
-        for n in range(1200):
-            ether = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
-            frames.append(
-                ether / IP(src=f"198.18.{n % 251}.{n % 241}", dst=VICTIM) / TCP(sport=1024 + n * 37, dport=80)
-            )
-            frames[-1].time = start + n / 600
-    wrpcap(str(path), frames, linktype=1)
+    with RawPcapWriter(str(path), linktype=101) as capture:
+        capture.write_header(None)
+        for start in starts:
+            for n in range(1200):
+                forged = SYN[:14] + bytes([n % 251, n % 241]) + SYN[16:20] + (1024 + n * 37).to_bytes(2) + SYN[22:]
+                capture.write_packet(forged, sec=start + n // 600, usec=n % 600 * 1666)
     return path
 
 

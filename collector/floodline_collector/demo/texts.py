@@ -12,7 +12,7 @@ _ORDINARY_LINES = (
     "systemd[1]: Started session-{n}.scope - Session {n} of User deploy.",
     "sshd[{n}]: Failed password for invalid user admin from 198.18.4.9 port {n} ssh2",
     "CRON[{n}]: (www-data) CMD (/srv/shop/bin/expire-baskets)",
-    "shop[812]: order {n} paid and queued for dispatch",
+    "shop[812]: order {n} paid by card",
     "postfix/smtp[{n}]: 4F2A91: to=<customer@example.com>, relay=mail.example.com[192.0.2.25]:25, status=sent (250 OK)",
 )
 _SYMPTOM_LINES = (

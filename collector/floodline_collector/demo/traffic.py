@@ -14,7 +14,7 @@ _TCP, _UDP = 6, 17
 _FIN, _SYN, _PUSH, _ACK = 1, 2, 8, 16
 _OUTSIDE, _OUTSIDE_SIZE = int(ip_address("198.18.0.0")), 2**17
 _RAW_IP = 101
-# A pcap record that holds an IPv4 header and the 24 bytes after it.
+# A pcap record that holds an IPv4 header and the 36 bytes after it.
 _RECORD = np.dtype(
     [
         *[(name, "<u4") for name in ("seconds", "microseconds", "kept", "original")],
@@ -22,6 +22,7 @@ _RECORD = np.dtype(
         *[("checksum", ">u2"), ("source", ">u4"), ("destination", ">u4"), ("source_port", ">u2"), ("port", ">u2")],
         *[("udp_length", ">u2"), ("udp_checksum", ">u2"), ("udp_lead", ">u4"), ("tcp_offset", "u1"), ("flags", "u1")],
         *[("window", ">u2"), ("tcp_rest", ">u4"), ("tcp_lead", ">u4")],
+        *[("tcp_options", ">u8"), ("lead_after_options", ">u4")],
     ]
 )
 _KEPT = _RECORD.itemsize - 16
@@ -72,37 +73,33 @@ def _packets(times: NDArray[np.float64], **fields: ArrayLike) -> Records:
 def _visits(
     random: np.random.Generator, times: NDArray[np.float64], server: int, port: int, clients: int
 ) -> list[Records]:
-    """TLS conversations: handshakes, requests and acknowledgements in, pages out."""
+    """TLS conversations: handshakes, requests and acknowledgements in, pages out.
+
+    As on a real server, a few connections carry most of the packets, and most clients send TCP timestamps.
+    """
     count = len(times)
-    client = _OUTSIDE + random.integers(0, clients, count) * 3
-    client_port = random.integers(32_768, 61_000, count)
-    flags = random.choice([_SYN, _ACK, _PUSH | _ACK, _FIN | _ACK], count, p=[0.05, 0.68, 0.22, 0.05])
-    request = np.where(flags == _PUSH | _ACK, random.integers(120, 900, count), 40)
-    reply_flags = np.where(flags == _SYN, _SYN | _ACK, flags)
-    reply = np.select([flags == _ACK, flags == _PUSH | _ACK], [1500, random.integers(200, 1500, count)], 40)
-    record_start = np.where(flags == _PUSH | _ACK, 0x17030301, 0)
-    common = {"tcp_lead": record_start}
+    flags = random.choice([_SYN, _ACK, _PUSH | _ACK, _FIN | _ACK], count, p=[0.03, 0.74, 0.20, 0.03])
+    # A connection lives for ten seconds, and opens and closes only once.
+    rank = np.where(flags & (_SYN | _FIN), random.integers(0, 10**6, count), random.zipf(1.25, count) % 10**6)
+    connection = (times // 10).astype(np.int64) * 1_000_003 + rank
+    client, client_port = _OUTSIDE + connection * 7919 % clients * 3, 32_768 + connection * 104_729 % 28_000
+    header = np.where(client % 5 > 0, 32, 20)
+    has_data = flags == _PUSH | _ACK
+    request = 20 + header + np.where(has_data, random.integers(80, 860, count), 0)
+    reply = np.select([flags == _ACK, has_data], [1500, random.integers(200, 1500, count)], 20 + header)
+    record_start = np.where(has_data, 0x17030301, 0)
+    inbound = {"source": client, "source_port": client_port, "destination": server, "port": port, "flags": flags}
+    outbound = {
+        "source": server,
+        "source_port": port,
+        "destination": client,
+        "port": client_port,
+        "flags": flags | _ACK,
+    }
+    common = {"tcp_offset": header << 2, "tcp_lead": record_start, "lead_after_options": record_start}
     return [
-        _packets(
-            times,
-            source=client,
-            source_port=client_port,
-            destination=server,
-            port=port,
-            flags=flags,
-            length=request,
-            **common,
-        ),
-        _packets(
-            times + 0.001,
-            source=server,
-            source_port=port,
-            destination=client,
-            port=client_port,
-            flags=reply_flags,
-            length=reply,
-            **common,
-        ),
+        _packets(times, length=request, **inbound, **common),
+        _packets(times + random.uniform(0, 0.05, count), length=reply, **outbound, **common),
     ]
 
 
