@@ -17,10 +17,11 @@ from floodline_training.packets.examples import Examples, examples_of, label_by_
 SIMULATED = "simulated"
 # Scenarios with more ways to vary, or that lie close to the other class, are drawn this many times a round.
 _REPEATS = {
-    **dict.fromkeys(("udp-flood",), 5),
-    **dict.fromkeys(("syn-flood", "ack-flood", "udp-amplification", "http-flood"), 3),
-    **dict.fromkeys(("slowloris", "dns-query-flood", "icmp-flood", "fragment-flood", "other-amplification"), 2),
-    **dict.fromkeys(("flash-crowd", "tunnel", "dns-server", "dns-resolver", "load-test", "video", "port-scan"), 2),
+    **dict.fromkeys(("udp-flood", "syn-flood"), 5),
+    **dict.fromkeys(("ack-flood", "udp-amplification", "http-flood", "dns-query-flood"), 3),
+    **dict.fromkeys(("slowloris", "icmp-flood", "fragment-flood", "other-amplification"), 2),
+    **dict.fromkeys(("load-test", "dns-server", "dns-resolver"), 3),
+    **dict.fromkeys(("flash-crowd", "tunnel", "video", "port-scan", "poller"), 2),
     **dict.fromkeys(("calls", "game-server", "bittorrent", "quic-download"), 2),
 }
 _ROWS_PER_SCENARIO, _ROWS_PER_CAPTURE = 3, 8

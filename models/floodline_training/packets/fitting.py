@@ -14,8 +14,6 @@ from floodline_agent.packets.witness.features import FEATURES
 from floodline_training.packets.examples import Examples
 
 KEPT_FEATURES = 15
-# The method's 15 features are kept unless more of them cut the error by this factor.
-_WORTH_MORE_FEATURES = 1.25
 TREES = 24
 _QUICK_TREES = 10
 _FOLDS = 3
@@ -24,12 +22,13 @@ _TRIALS = 6
 _SEARCH_SPACE = {
     "max_leaf_nodes": [250, 300, 350],
     "min_samples_leaf": [1, 2, 4],
-    "max_features": [0.2, 0.3, 0.4],
+    "max_features": [0.25, 0.35, 0.5],
     "criterion": ["entropy"],
     "max_samples": [0.6, 0.8],
 }
-# A miss costs one window, as the next gets another chance. A false one may page somebody.
-FALSE_ALARM_COST = 5
+# Honest windows are taken to be 49 times as common as flooded ones. A missed window costs four false ones, since a lone
+# false window opens no incident.
+FALSE_ALARM_COST = 12
 THRESHOLDS = np.round(np.arange(0.3, 0.9, 0.05), 2)
 
 
@@ -74,9 +73,8 @@ def find_recipe(examples: Examples, seed: int) -> Recipe:
         )
 
     choices = _choose_features(quick, examples)
-    quality = {way: float(average_precision_score(labels, held_out(quick, kept))) for way, kept in choices.items()}
-    enough = [way for way in choices if 1 - quality[way] <= _WORTH_MORE_FEATURES * (1 - max(quality.values()))]
-    columns = np.sort(choices[min(enough, key=lambda way: (len(choices[way]), -quality[way]))])
+    quality = {way: _quality(examples, held_out(quick, kept)) for way, kept in choices.items()}
+    columns = np.sort(choices[max(choices, key=quality.__getitem__)])
     search = RandomizedSearchCV(
         quick, _SEARCH_SPACE, n_iter=_TRIALS, scoring="average_precision", cv=folds, refit=False, random_state=seed
     ).fit(features[:, columns], labels, **weights)
@@ -84,6 +82,13 @@ def find_recipe(examples: Examples, seed: int) -> Recipe:
     threshold = float(THRESHOLDS[threshold_costs(scores, labels).argmin()])
     rounded = {way: round(value, 4) for way, value in quality.items()}
     return Recipe([FEATURES[column] for column in columns], search.best_params_, threshold, rounded)
+
+
+def _quality(examples: Examples, scores: NDArray[np.float64]) -> float:
+    """Average precision with each lane counting alike, or a feature that only a rare lane needs would seem useless."""
+    lanes = examples.features[:, FEATURES.index("lane")]
+    each = (lanes == lane for lane in np.unique(lanes[examples.is_flood]))
+    return float(np.mean([average_precision_score(examples.is_flood[rows], scores[rows]) for rows in each]))
 
 
 def threshold_costs(scores: NDArray[np.floating], is_flood: NDArray[np.bool_]) -> NDArray[np.float64]:

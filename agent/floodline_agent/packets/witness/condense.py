@@ -5,6 +5,7 @@ sweep the honest conversations out of memory.
 """
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.witness.groups import ADDRESS, Groups
 from floodline_agent.packets.witness.keys import draws
-from floodline_agent.packets.witness.lanes import Lane, is_any
+from floodline_agent.packets.witness.lanes import Lane
 from floodline_agent.packets.witness.sample import CHUNK_ROWS
 
 KEEP_ONE_IN = 32
@@ -20,7 +21,7 @@ _MOST_FLOODS = 4
 _FEWEST_ROWS = 2048
 # Telling a held connection from a served one takes all of its segments.
 _NEVER = (Lane.TCP, Lane.WEB_REQUEST, Lane.HELD)
-_ANSWERS = (Lane.SYN_ACK.value, Lane.RESET.value, Lane.ICMP.value)
+_MAY_ANSWER = np.array([lane not in (*_NEVER, Lane.SYN) for lane in Lane])
 _KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
 
 
@@ -45,23 +46,26 @@ class Condenser:
         """The packets that stay, their lanes, and how many each stands for (None if all stay)."""
         if not self._lanes or len(packets) < _FEWEST_ROWS:
             return packets, lanes, None
-        kept, parts = np.ones(len(packets), bool), []
+        floods, answers = [], []
         for (hi, lo), flooded in self._lanes.items():
             inbound = (packets.dst_lo == lo) & (packets.dst_hi == hi)
-            parts += [(inbound & (lanes == lane), False) for lane in flooded]
-            if (outbound := (packets.src_lo == lo) & ~inbound).any():
-                parts.append((outbound & (packets.src_hi == hi) & is_any(lanes, _ANSWERS), True))
-        parts = [(rows, are_answers) for rows, are_answers in parts if np.count_nonzero(rows) >= _FEWEST_ROWS / 2]
-        if not parts:
+            heavy = [rows for lane in flooded if _are_many(rows := inbound & (lanes == lane))]
+            floods += heavy
+            if heavy and (outbound := (packets.src_lo == lo) & ~inbound).any():
+                answers.append(outbound & (packets.src_hi == hi) & _MAY_ANSWER.take(lanes))
+        if not floods:
             return packets, lanes, None
-        for rows, _ in parts:
-            kept &= ~rows | _KEPT[: len(packets)]
-        chosen = np.flatnonzero(kept)
+        thinned = floods + [rows for rows in answers if _are_many(rows)]
+        chosen = np.flatnonzero(~reduce(np.logical_or, thinned) | _KEPT[: len(packets)])
         rest, rest_lanes, scale = packets.take(chosen), lanes[chosen], np.ones(len(chosen), np.float32)
-        for rows, are_answers in parts:
+        for rows in thinned:
             if (mine := rows[chosen]).any():
                 scale[mine] = (packets.weight * rows).sum() / rest.weight[mine].sum()
-                if are_answers:
-                    # Most of what they answer has just been left out.
-                    rest_lanes[mine] = Lane.UNJUDGED
+        for rows in answers:
+            # Most of what they answer has just been left out, so they would seem unprovoked.
+            rest_lanes[rows[chosen]] = Lane.UNJUDGED
         return rest, rest_lanes, scale
+
+
+def _are_many(rows: NDArray[np.bool_]) -> bool:
+    return bool(np.count_nonzero(rows) >= _FEWEST_ROWS / 2)

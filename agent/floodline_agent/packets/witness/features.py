@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import LATER_FRAGMENT
 from floodline_agent.packets.witness.conversations import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Recollection
-from floodline_agent.packets.witness.groups import Groups
+from floodline_agent.packets.witness.groups import ADDRESS, Groups
 from floodline_agent.packets.witness.keys import mix
 from floodline_agent.packets.witness.lanes import (
     FIN,
@@ -36,7 +36,7 @@ FEATURES = (
     "records",
     "packets_per_record",
     "duration",
-    "prefix_level",
+    "is_prefix",
     "flow_records",
     # Spread.
     "sources",
@@ -94,6 +94,7 @@ _NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445, 3306, 80
 # The largest everyday reply from each low port. From any other reflector's port, every reply counts as amplified.
 _EVERYDAY_REPLY = np.zeros(1024, np.uint16)
 _EVERYDAY_REPLY[[53, 123]] = 650, 68
+_POLLED = port_table((69, 111, 137, 161, 500, 623, 4500, 5353, 5683, 47808))
 _TOO_SMALL_TO_MEAN_ANYTHING = 12
 _PROTOCOL_IN_USE = port_table((1, 2, 4, 6, 17, 41, 47, 50, 51, 58, 88, 89, 97, 103, 108, 112, 115, 132, 137))
 # An honest connection brings at least this many other segments for each that opens or resets it.
@@ -140,7 +141,7 @@ def compute_features(groups: Groups, memory: Recollection) -> NDArray[np.float32
         "sources_per_port": spread["sources"] / spread["source_ports"],
     }
     columns |= dict(zip(counts, np.log2(list(counts.values())), strict=True))
-    plain = {"lane": groups.lane, "duration": span, "prefix_level": groups.level}
+    plain = {"lane": groups.lane, "duration": span, "is_prefix": groups.level > ADDRESS}
     everything = columns | plain | {"flow_records": rows["from_flows"][starts]}
     return np.array([everything[name] for name in FEATURES], np.float32).T
 
@@ -159,7 +160,7 @@ def _shape(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts
             "payload_variation": payload**2,
             "empty_share": payload <= _TOO_SMALL_TO_MEAN_ANYTHING,
             "senseless_share": _is_senseless(rows, memory),
-            "amplified_share": _is_amplified(rows),
+            "amplified_share": _amplified(rows),
             "same_port_share": rows["src_port"] == rows["dst_port"],
             # Attack tools pose as browsers, and load generators do not trouble to.
             "browser_share": (rows["lead"] == HTTP_METHODS[0]) & IS_WEB.take(rows["dst_port"]) & (payload >= 190),
@@ -203,13 +204,13 @@ def _is_senseless(rows: Rows, memory: Recollection) -> NDArray[np.bool_]:
     return senseless
 
 
-def _is_amplified(rows: Rows) -> NDArray[np.bool_]:
-    """Replies from a reflector's port that are unlike its everyday ones."""
+def _amplified(rows: Rows) -> NDArray[np.float64]:
+    """1 for a reply unlike its service's everyday ones, and a half for one that a poller might also get."""
     port = rows["src_port"]
     # On IPsec's port for NAT, four zero bytes tell key exchange from tunnelled traffic.
-    is_tunnel = (port == 4500) & ((rows["lead"] != 0) | rows["from_flows"])
-    amplified: NDArray[np.bool_] = (rows["lane"] == Lane.REFLECTED.value) & ~is_tunnel
-    return amplified & (rows["payload"] > _EVERYDAY_REPLY.take(port, mode="clip"))
+    is_tunnel = (port == 4500) & ((rows["lead"] != 0) | (rows["dst_port"] == 4500))
+    is_large = rows["payload"] > _EVERYDAY_REPLY.take(port, mode="clip")
+    return np.where((rows["lane"] == Lane.REFLECTED.value) & is_large & ~is_tunnel, 1 - _POLLED.take(port) / 2, 0)
 
 
 def _payload_quantiles(groups: Groups, weight: NDArray[np.float64]) -> Columns:

@@ -20,10 +20,11 @@ _FLOOR = np.array([FLOORS[lane] for lane in Lane])
 LOWEST_JUDGED = 1 / 3
 """The share of its floor from which a lane is scored."""
 
-MOST_GROUPS = 48
+MOST_GROUPS = 96
 MOST_ROWS = 512
 # Fewer rows of input than this say too little, unless they are flow records of this many packets.
 _FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
+_FEWEST_ROWS = 8
 _LANE_BITS = np.uint64(LANES - 1)
 
 
@@ -117,6 +118,8 @@ def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]
     pressure = (packets / floors).ravel()
     busy = np.flatnonzero(pressure >= LOWEST_JUDGED)
     if len(busy) > MOST_GROUPS:
+        # Among very many destinations the sample is thin, and one lucky row can stand for hundreds of packets.
+        busy = busy[np.bincount(cell)[busy] >= _FEWEST_ROWS]
         # These are nearly always honest, and on a router so many that they would crowd out a small flood.
         is_stream = is_any(busy % LANES, (Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
         busy = busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:MOST_GROUPS]]
@@ -131,6 +134,7 @@ def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]
             (lane == Lane.HELD or times.max() >= start - 2)
             and pressure[index] / seconds >= LOWEST_JUDGED
             and mine["records"].sum() >= fewest
+            and len(mine) >= min(fewest, _FEWEST_ROWS)
             and (level == ADDRESS or _evenly_to(block_key(mine, level - 1), mine["weight"]) >= _SPREAD[level])
         ):
             key = blocks[owner] & ~_LANE_BITS | np.uint64(lane)

@@ -23,6 +23,7 @@ from floodline_proto.v1.report_pb2 import Exemption
 # Traffic below its floor can get forest A's ballot if it is this many times the usual.
 UNUSUAL = 10
 _SMALLEST_VECTOR = 0.1
+_FEWEST_BOTS = 10
 
 
 @dataclass(slots=True)
@@ -52,7 +53,11 @@ class Judge:
         """A row for each forest, a column for each group."""
         if window.groups is None:
             return np.zeros((2, 0), np.float32)
-        return np.array([forest.score(window.features) for forest in self._forests])
+        scores = np.array([forest.score(window.features) for forest in self._forests])
+        for index in np.flatnonzero(window.groups.lane == Lane.WEB_REQUEST.value):
+            if _is_load_test(window.features[index]):
+                scores[:, index] = 0
+        return scores
 
     def verdicts(self, window: Window, scores: NDArray[np.float32], victims: list[Target]) -> dict[Target, Verdict]:
         if (groups := window.groups) is None:
@@ -95,7 +100,7 @@ class Judge:
                 # A block and the wide block around it can come to the same prefix.
                 if target.outbound or groups.lane[index] not in groups.lane[indices]:
                     indices.append(index)
-        return fold(by_target, groups, [victim for victim in (*victims, *by_target) if not victim.outbound])
+        return fold(by_target, groups, victims)
 
     def _vectors(self, window: Window, groups: Groups, target: Target, indices: list[int]) -> dict[str, Rows]:
         parts: dict[Lane, list[Rows]] = {}
@@ -122,6 +127,12 @@ class Judge:
             for name, rows in vectors.items()
             if name not in exempt and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
         }
+
+
+def _is_load_test(features: NDArray[np.float32]) -> bool:
+    """A few machines that do not pose as browsers. Headers cannot tell their requests from an API client's."""
+    sources, browsers = (features[FEATURES.index(name)] for name in ("sources", "browser_share"))
+    return bool(2**sources < _FEWEST_BOTS and browsers < 0.5 and _are_connected(features))
 
 
 def _are_connected(features: NDArray[np.float32]) -> bool:

@@ -164,7 +164,8 @@ def lanes_of(packets: Packets) -> NDArray[np.uint8]:
         lanes[data & to_web & (not packets.from_flows)] = Lane.WEB_REQUEST
     if packets.fragment.any():
         lanes[(packets.fragment == LATER_FRAGMENT) | ((packets.fragment > 0) & (lanes == Lane.UDP))] = Lane.FRAGMENT
-    lanes[_to_many(packets)] = Lane.UNJUDGED
+    if packets.dst_lo.max() >= _IPV4_MULTICAST or packets.dst_hi.max() >= _IPV6_MULTICAST:
+        lanes[_to_many(packets)] = Lane.UNJUDGED
     return lanes
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.columns import Packets, concatenate
 from floodline_agent.packets.witness import sample
 from floodline_agent.packets.witness.condense import Condenser
 from floodline_agent.packets.witness.conversations import Conversations
@@ -25,6 +25,7 @@ WINDOW = 1.0
 SPARSE_WINDOW = 4.0
 SPARSE_WEIGHT = 50
 _NEXT_TO_NOTHING = 4
+_CONDENSED_ROWS = 4096
 _RECENT_CHUNKS, _RECENT_ROWS = 6, sample.CHUNK_ROWS * 2
 
 
@@ -56,6 +57,7 @@ class Observer:
         self._held = HeldConnections()
         self._rows = sample.NO_ROWS
         self._fresh: list[Rows] = []
+        self._condensed: list[tuple[Packets, NDArray[np.uint8], NDArray[np.float32]]] = []
         self._sparse = False
         self.condenser = Condenser()
         self.recent: deque[Chunk] = deque()
@@ -69,12 +71,27 @@ class Observer:
 
     def _count(self, packets: Packets) -> Chunk:
         chunk = Chunk(packets, lanes_of(packets))
-        self._add(*self.condenser.condense(packets, chunk.lanes))
+        rest, lanes, scale = self.condenser.condense(packets, chunk.lanes)
+        if scale is None or packets.from_flows:
+            self._add_condensed()
+            self._add(rest, lanes, scale)
+        else:
+            # So little is left of each chunk that several share the fixed cost of following it.
+            rest.headers = None
+            if sum(len(part[0]) for part in self._condensed) + len(rest) > _CONDENSED_ROWS:
+                self._add_condensed()
+            self._condensed.append((rest, lanes, scale))
         self._sparse = packets.from_flows or bool(packets.weight[0] >= SPARSE_WEIGHT <= packets.weight.min())
         self.recent.append(chunk)
         while len(self.recent) > _RECENT_CHUNKS or sum(len(old.packets) for old in self.recent) > _RECENT_ROWS:
             self.recent.popleft()
         return chunk
+
+    def _add_condensed(self) -> None:
+        if self._condensed:
+            packets, lanes, scales = zip(*self._condensed, strict=True)
+            self._condensed = []
+            self._add(concatenate(packets), np.concatenate(lanes), np.concatenate(scales))
 
     def _add(self, packets: Packets, lanes: NDArray[np.uint8], scale: NDArray[np.float32] | None) -> None:
         keys, place = row_keys(packets), self._scope.place(packets, scale)
@@ -96,6 +113,7 @@ class Observer:
             self._fresh = [sample.thin(sample.join(self._fresh))]
 
     def _window(self, step: Step) -> Window:
+        self._add_condensed()
         since = step.end - (SPARSE_WINDOW if self._sparse else WINDOW)
         fresh, self._fresh = sample.join(self._fresh), []
         rows = sample.join([self._rows, fresh])

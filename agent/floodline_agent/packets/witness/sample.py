@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.witness import TICK
 from floodline_agent.packets.witness.keys import RowKeys, draws, slots
 
 Rows = NDArray[np.void]
@@ -58,6 +59,7 @@ WINDOW_ROWS = 1 << 13
 _BUCKET_BITS = 12
 _ROWS_PER_BUCKET = 192
 _BUSY_BUCKET = 12
+_FEWEST_KEPT = 3
 _BUSIEST_KEPT_WHOLE = 8
 _ROWS_IN_BUSY_BUCKETS = 1536
 _ROWS_IN_OTHER_BUCKETS = 512
@@ -133,18 +135,22 @@ def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
 
 
 def thin(rows: Rows) -> Rows:
-    """At most about WINDOW_ROWS rows with the same totals on average. Busy destinations give up the fewest."""
+    """About half of WINDOW_ROWS rows, if there are more than that. A busy lane keeps its totals for each tick."""
     if len(rows) <= WINDOW_ROWS:
         return rows
-    bucket = slots(rows["destination"] + rows["lane"] * _LANE_SALT, 16)
-    count = np.bincount(bucket)[bucket]
-    wish = np.where(count >= _BUSY_BUCKET, np.minimum(4 * _ROWS_PER_BUCKET / count, 1), 0.1)
-    chance = wish * min(WINDOW_ROWS / 2 / wish.sum(), 1)
+    lane_and_tick = rows["destination"] + rows["lane"] * _LANE_SALT + (rows["time"] / TICK).astype(np.uint64)
+    _, first, cell, count = np.unique(lane_and_tick, return_index=True, return_inverse=True, return_counts=True)
+    busy = count >= _FEWEST_KEPT
+    quota = np.clip(WINDOW_ROWS * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
+    chance = np.minimum(np.where(busy, quota / count, WINDOW_ROWS * 0.1 / max(count[~busy].sum(), 1)), 1)
     # Drawn anew for each size, or the rows that stayed last time would always stay.
-    kept = draws(len(rows), salt=len(rows)) < chance
-    rows = rows.take(np.flatnonzero(kept))
-    scale_up(rows, 1 / chance[kept])
-    return rows
+    stays = draws(len(rows), salt=len(rows)) < chance[cell]
+    stays[first[busy]] = True
+    thinned, owner = select(rows, stays).copy(), cell[stays]
+    for name in ("records", "weight", "bytes"):
+        exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(count)), 1e-9)
+        thinned[name] *= np.where(busy, exact, 1 / chance)[owner]
+    return thinned
 
 
 def scale_up(rows: Rows, factor: NDArray[np.floating]) -> None:

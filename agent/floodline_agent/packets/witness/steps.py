@@ -5,7 +5,7 @@ next to none. So a flood is judged at once, quiet costs little, and how the pack
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,20 +49,16 @@ class Stepper:
     def feed(self, packets: Packets) -> Iterator[Packets | Step]:
         if not len(packets):
             return
-        ticks = np.floor(packets.time * TICKS_PER_SECOND)
-        starts = np.concatenate(([0], np.flatnonzero(ticks[1:] != ticks[:-1]) + 1))
-        weights = np.add.reduceat(packets.weight, starts, dtype=np.float64).tolist()
-        stops = [*starts[1:].tolist(), len(packets)]
         queued = 0
-        for start, stop, tick, weight in zip(starts.tolist(), stops, ticks[starts].tolist(), weights, strict=True):
-            if self._rows and (end := self._end_before(int(tick))) is not None:
+        for start, stop, tick, weight in _by_tick(packets):
+            if self._rows and (end := self._end_before(tick)) is not None:
                 yield from self._queue(packets, queued, start)
                 queued = start
                 yield from self._close(end)
             if not self._rows:
                 late = 0 < self._closed_at - tick <= _LATE_TICKS
-                self._first_tick = self._tick = self._closed_at if late else int(tick)
-            self._tick = max(self._tick, int(tick))
+                self._first_tick = self._tick = self._closed_at if late else tick
+            self._tick = max(self._tick, tick)
             self._rows += stop - start
             self._packets += weight
         self._latest = float(packets.time[-1])
@@ -94,7 +90,7 @@ class Stepper:
             yield self._chunk()
         while start < stop:
             cut = min(stop, start + CHUNK_ROWS - self._pending_rows)
-            self._pending.append(packets.take(slice(start, cut)))
+            self._pending.append(packets if cut - start == len(packets) else packets.take(slice(start, cut)))
             self._pending_rows += cut - start
             start = cut
             if self._pending_rows == CHUNK_ROWS:
@@ -115,3 +111,15 @@ class Stepper:
     def _chunk(self) -> Packets:
         pieces, self._pending, self._pending_rows = self._pending, [], 0
         return concatenate(pieces)
+
+
+def _by_tick(packets: Packets) -> Iterable[tuple[int, int, int, float]]:
+    """For each run of rows within one tick: where it starts and stops, the tick, and its packets."""
+    tick = math.floor(packets.time.min() * TICKS_PER_SECOND)
+    if packets.time.max() * TICKS_PER_SECOND < tick + 1:
+        return [(0, len(packets), tick, float(packets.weight.sum(dtype=np.float64)))]
+    ticks = np.floor(packets.time * TICKS_PER_SECOND)
+    starts = np.concatenate(([0], np.flatnonzero(ticks[1:] != ticks[:-1]) + 1))
+    weights = np.add.reduceat(packets.weight, starts, dtype=np.float64).tolist()
+    stops = [*starts[1:].tolist(), len(packets)]
+    return zip(starts.tolist(), stops, map(int, ticks[starts].tolist()), weights, strict=True)

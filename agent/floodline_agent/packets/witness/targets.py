@@ -16,9 +16,9 @@ from floodline_agent.packets.witness.scope import Network, Scope, within
 from floodline_agent.packets.witness.vectors import tally
 
 _MOST_INSIDE_SOURCES = 8
+_MOST_VICTIMS = 8
 _SMALLEST_INSIDE_SHARE = 0.05
-# What a host sends in answer to a flood.
-_ANSWERS = (Lane.SYN_ACK, Lane.RESET, Lane.ICMP, Lane.REFLECTED, Lane.FRAGMENT)
+_NEVER_ANSWERS = (Lane.SYN, Lane.WEB_REQUEST, Lane.HELD)
 
 
 @dataclass(frozen=True)
@@ -95,23 +95,29 @@ def _cover(rows: Rows) -> Network:
     return lowest.supernet(differing)
 
 
-def fold(convicted: dict[Target, list[int]], groups: Groups, victims: list[Target]) -> dict[Target, list[int]]:
-    """Without the targets that lie inside a convicted prefix, or that only get the answers of `victims`."""
-    prefixes = [target for target in convicted if not target.is_address]
+def fold(convicted: dict[Target, list[int]], groups: Groups, standing: list[Target]) -> dict[Target, list[int]]:
+    """Without the targets that lie inside a convicted prefix, or that only get the answers of another victim.
+
+    Of two that flood each other, the victim is the one that is `standing` from earlier windows, or else the harder hit.
+    """
+    prefixes = [target for target in convicted if not target.is_address and not target.outbound]
+    victims = [target for target in standing if not target.outbound]
     folded = {}
-    for target, indices in convicted.items():
+    for target in sorted(convicted, key=lambda target: -groups.packets[convicted[target]].sum()):
         if not target.outbound and any(wider != target and within(target.network, wider.network) for wider in prefixes):
             continue
-        if kept := [index for index in indices if not _answers(groups, index, target, victims)]:
+        others = victims[: victims.index(target)] if target in victims else victims
+        if kept := [index for index in convicted[target] if not _answers(groups, index, others)]:
             folded[target] = kept
+            if not target.outbound and target not in victims:
+                victims.append(target)
     return folded
 
 
-def _answers(groups: Groups, index: int, target: Target, victims: list[Target]) -> bool:
-    if int(groups.lane[index]) not in _ANSWERS:
+def _answers(groups: Groups, index: int, victims: list[Target]) -> bool:
+    if int(groups.lane[index]) in _NEVER_ANSWERS:
         return False
     rows = groups.rows_of(index)
     return any(
-        victim != target and victim.addresses.contains(rows["src_hi"], rows["src_lo"]).mean() > 0.8
-        for victim in victims
+        victim.addresses.contains(rows["src_hi"], rows["src_lo"]).mean() > 0.8 for victim in victims[:_MOST_VICTIMS]
     )

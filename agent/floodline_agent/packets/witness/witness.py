@@ -27,7 +27,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Exemption
 
 QUIET_TARGETS = 3
-MOST_ATTACKS = 64
+MOST_ATTACKS = 128
 # Beyond these, sources are counted in the sample alone.
 _ATTACKS_COUNTED_IN_FULL = 4
 # A baseline learns nothing from an address while either forest scores it this high.

@@ -218,7 +218,7 @@ def dns_query_flood(stage: Stage) -> tuple[str, ...]:
     senders = _senders(stage, rate, stage.one_of(0, bots))
     count, size = len(senders), stage.count(17, 80)
     forged = senders.population >= count
-    sizes = stage.one_of(steady(size), varied(stage, size, stage.rng.uniform(0.01, 0.25 if forged else 0.06)))
+    sizes = stage.one_of(steady(size), varied(stage, size, stage.rng.uniform(0.01, 0.25 if forged else 0.05)))
     peers = _peers(
         stage, senders, stage.one_of(stage.ports(count), stage.ports(senders.population)[senders.index]), 53, UDP
     )
@@ -253,7 +253,7 @@ def _reflected_sizes(stage: Stage, port: int) -> tuple[Sizes, int | None]:
         case 161:
             return mixed(stage, varied(stage, 60, 0.4), varied(stage, 1400, 0.4), stage.between(0.03, 1)), 0x30820500
         case _:
-            size = stage.between(100, 1400)
+            size = stage.between(100 if port in REFLECTOR_PORTS else 220, 1400)
             return varied(stage, size, stage.one_of(0, 0.05, 0.2, 0.4)), 0 if port == 4500 else stage.one_of(
                 int(stage.leads(1)[0]), 0, None
             )

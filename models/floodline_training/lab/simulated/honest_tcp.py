@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from floodline_agent.packets.witness.lanes import ACK, PSH, SYN, TCP, word
+from floodline_agent.packets.witness.lanes import ACK, PSH, RST, SYN, TCP, word
 from floodline_training.lab.simulated.sessions import (
     FULL_SIZE,
     GET,
@@ -23,7 +23,8 @@ _MOST_CONNECTIONS = 30_000
 
 def web_port(stage: Stage) -> tuple[int, int]:
     """A port, and the first word of the requests to it."""
-    return stage.one_of((80, GET), (80, GET), (443, TLS_RECORD), (443, TLS_RECORD), (8080, GET))
+    port = stage.one_of(80, 80, 443, 443, 8080)
+    return port, TLS_RECORD if port == 443 else GET
 
 
 def connections(stage: Stage, opened: Numbers, clients: int, port: int, skew: float = 0.0) -> Connections:
@@ -146,6 +147,11 @@ def _transfer(stage: Stage, pool: Connections, rate: float, from_client: bool) -
     sizes = mixed(stage, varied(stage, 500, 0.8), steady(stage.one_of(FULL_SIZE, FULL_SIZE, 1360, 1200, 536)), 0.97)
     pool.send(from_client, ready + 1e-4, stage.one_of(ACK, ACK, PSH | ACK), sizes, count=count, over=over)
     pool.send(not from_client, ready + 2e-4, ACK, count=count // stage.one_of(1, 2, 2, 8), over=over)
+    if stage.chance(0.3):
+        # A receiver that gives up answers each segment still on its way with a reset.
+        aborted = pool.take(np.arange(min(len(ready), stage.count(1, 40))))
+        in_flight = stage.between(150, 3000) / len(aborted.opened)
+        aborted.send(not from_client, stage.end - 0.2, RST, count=in_flight, over=0.1)
 
 
 def _outgoing(stage: Stage, opened: Numbers, servers: int, port: int) -> Connections:

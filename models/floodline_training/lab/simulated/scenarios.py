@@ -79,7 +79,12 @@ FLOODS: dict[str, Flood] = {
 # These can be told only by following connections, which samples and flow records do not allow.
 NEED_EVERY_PACKET = ("http-flood", "slowloris")
 
-_NATURAL_BACKGROUND = {"game-query-flood": "game-server", "dns-query-flood": "dns-server"}
+# What a flood is most often laid over, and up to how many times its own rate.
+_NATURAL_BACKGROUND = {
+    "game-query-flood": ("game-server", 5),
+    "dns-query-flood": ("dns-server", 0.3),
+    "syn-flood": ("website", 3),
+}
 _BACKGROUNDS = ("website", "website", "download", "quic-download", "game-server", "nat-address", "file-server", "calls")
 _KNOWN_BY_PAYLOAD = ("http-flood", "game-query-flood", "ssdp-amplification")
 _LONG_SCENES, _LONG_SECONDS = ("slowloris", "long-polls", "beacons"), 36
@@ -170,8 +175,9 @@ def _flood(stage: Stage, name: str) -> tuple[str, ...]:
     else:
         vectors = stage.play(FLOODS[name], start, attack=True)
     flood_rate = stage.attack_rows * stage.sampling / stage.seconds
-    if name in _NATURAL_BACKGROUND and stage.chance(0.7):
-        _background(stage, _NATURAL_BACKGROUND[name], flood_rate * (0.3 if name == "dns-query-flood" else 5))
+    if name in _NATURAL_BACKGROUND and stage.chance(0.5):
+        background, cover = _NATURAL_BACKGROUND[name]
+        _background(stage, background, flood_rate * cover)
     elif stage.chance(0.55):
         background = stage.one_of(*_BACKGROUNDS)
         _background(stage, background, flood_rate * _cover_allowed(name, background))

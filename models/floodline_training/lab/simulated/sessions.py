@@ -106,7 +106,9 @@ class Connections:
 
     def close(self, time: Numbers, reset_share: float) -> None:
         resets = self.stage.rng.random(len(time)) < reset_share
-        self.send(True, time, np.where(resets, self.stage.one_of(RST, RST | ACK), FIN | ACK))
+        by_client, repeats = self.stage.chance(0.6), self.stage.one_of(1, 1, self.stage.count(1, 8))
+        self.send(by_client, time, self.stage.one_of(RST, RST | ACK), count=resets * repeats, over=0.01)
+        self.send(True, time, FIN | ACK, count=~resets)
         self.send(False, time + 2e-5, FIN | ACK, count=~resets)
         self.send(True, time + self.delay, ACK, count=~resets)
 

@@ -23,7 +23,7 @@ class Windows:
     @classmethod
     def of(cls, examples: Examples, scores: NDArray[np.floating]) -> "Windows":
         lane, level, rate = (
-            examples.features[:, FEATURES.index(name)] for name in ("lane", "prefix_level", "packet_rate")
+            examples.features[:, FEATURES.index(name)] for name in ("lane", "is_prefix", "packet_rate")
         )
         counted = 2.0**rate >= floor_of(lane.astype(np.intp), level.astype(np.intp))
         examples, scores = examples.take(counted), scores[counted]
