@@ -69,9 +69,11 @@ def test_a_download_raises_nothing_and_a_flood_is_measured(tmp_path):
             wait_for(lambda: any(each.bits_per_second > 20e6 for each in stored()[1]), "the download to be judged")
             assert stored()[0] == []
 
+            # A running flow is played late, so the download's end would add to the flood's first seconds.
+            time.sleep(6)
             forge_sources(client)
             with arrivals(network.server) as times:
-                flood = f"hping3 -q -n -S -a {FORGER} -p 80 -i u250 -c 32000 {SERVER[4]}"
+                flood = f"hping3 -q -n -S -a {FORGER} -p 80 -i u500 -c 20000 {SERVER[4]}"
                 client.run(*flood.split(), check=False, seconds=40)
             wait_for(lambda: any(one.finding.end > times[-1] - 1 for one in stored()[0]), "the whole flood")
             wait_for(lambda: any(source.sampling == 10 for source in stored()[2]), "the exporter's health")
@@ -82,8 +84,9 @@ def test_a_download_raises_nothing_and_a_flood_is_measured(tmp_path):
     quarters = [int(moment * 4) for moment in times]
     counts = [quarters.count(quarter) for quarter in range(quarters[0], quarters[-1] + 1)]
     windows = [sum(counts[start : start + 4]) for start in range(len(counts))]
-    # The witness need not end a window on the very tick of the true peak.
-    assert 0.9 * max(windows[::4]) <= incident.finding.traffic.packets_per_second <= 1.1 * max(windows)
+    # hping3 is not steady, so the true peak depends on which of the four ticks a second is counted from.
+    peaks = [max(windows[tick::4]) for tick in range(4)]
+    assert 0.9 * min(peaks) <= incident.finding.traffic.packets_per_second <= 1.1 * max(peaks)
 
 
 @needs_programs("softflowd")
