@@ -1,8 +1,8 @@
 """The log witness's speed on ordinary logs, and its cost when every line is new.
 
-python -m benchmarks.logs FILE... [--seconds 240]
+python -m benchmarks.logs FILE... [--seconds 160]
 
-The files are ordinary logs. The peer is a keyword search of the same lines, the least that any log monitor does.
+The files are ordinary logs. The peer is the evaluation's keyword pattern, run on the same lines with Python's `re`.
 """
 
 import random
@@ -85,7 +85,7 @@ def every_line_new(seconds: int) -> None:
 
 @click.command(help=__doc__)
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--seconds", default=240, show_default=True, type=click.IntRange(4), help="Simulated, of new lines.")
+@click.option("--seconds", default=160, show_default=True, type=click.IntRange(4), help="Simulated, of new lines.")
 def main(files: tuple[Path, ...], seconds: int) -> None:
     every_line_new(seconds)
     ordinary_logs(files)

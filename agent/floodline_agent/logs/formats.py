@@ -61,7 +61,7 @@ _REQUEST_KEYS = ("request", "method", "RequestMethod", "request_method", "uri", 
 
 def parse_line(line: str) -> Record:
     """Never fails: a line of no known format is all message."""
-    line = line.strip("\0\ufeff \t\r\n")
+    line = line.strip("\0\ufeff \t\r\n").replace("\xa0", " ")
     if "\x1b" in line or "#033" in line:
         line = _COLOUR.sub("", line)
     if container := _CONTAINER.match(line):

@@ -115,12 +115,15 @@ def _lines(tally: InputTally, size: int) -> Iterator[str]:
     with tally.path.open("rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
         try:
-            _refuse_other_kinds(tally.path, source.peek(_HEAD)[:_HEAD])
-            text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace", newline="\n")
+            head = source.peek(_HEAD)[:_HEAD]
+            _refuse_other_kinds(tally.path, head)
+            # A stray carriage return, which a client may send, must not begin a line.
+            end = "\r" if b"\r" in head and b"\n" not in head else "\n"
+            text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace", newline=end)
             count = 0
             while line := text.readline(MAX_LINE):
                 yield line
-                while line and line[-1] != "\n":
+                while line and line[-1] != end:
                     line = text.readline(MAX_LINE)
                 count += 1
                 if size and not count % 256:

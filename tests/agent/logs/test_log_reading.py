@@ -57,6 +57,13 @@ def test_lines_with_no_time_are_counted_and_explained(tmp_path):
     assert "2 of them symptoms" in tally.notes[1]
 
 
+def test_old_mac_line_ends_and_pasted_spaces_change_nothing(tmp_path):
+    text = "".join(syslog_line(START + second) for second in range(3))
+    (tmp_path / "clean").write_text(text)
+    (tmp_path / "pasted").write_text(text.replace("\n", "\r").replace(" ", "\xa0"), encoding="utf-8")
+    assert read(tmp_path / "pasted")[0] == read(tmp_path / "clean")[0]
+
+
 def test_a_cut_gzip_file_is_read_up_to_the_cut(tmp_path):
     packed = gzip.compress("".join(access_line(START + second) for second in range(5000)).encode())
     (tmp_path / "log.gz").write_bytes(packed[: len(packed) // 2])
