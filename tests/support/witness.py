@@ -1,0 +1,53 @@
+"""Runs the packet witness on simulated traffic, and picks its evidence apart."""
+
+from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_proto.reports import is_suspect
+from floodline_training.lab.simulated.stage import EPOCH, Peers, Stage
+
+SYN, ACK, RST = 2, 16, 4
+
+
+def hear(packets, witness=None, **settings):
+    witness = witness or PacketWitness(PacketSettings(**settings))
+    return [*witness.feed(packets), *witness.finish()]
+
+
+def suspects(evidence):
+    return [window for item in evidence for window in item.targets if is_suspect(window)]
+
+
+def attacks(evidence):
+    """The targets that forest A convicts, each with its busiest window."""
+    convicted = [window for window in suspects(evidence) if window.forest_a.attack]
+    return {window.target: window for window in sorted(convicted, key=lambda window: window.packets_per_second)}
+
+
+def vectors(window):
+    return [vector.name for vector in window.fingerprint.vectors if vector.share >= 0.1]
+
+
+def first_verdict(evidence):
+    """Seconds into the stage."""
+    return next(item.end for item in evidence if attacks([item])) - EPOCH
+
+
+def send_syns(stage, rate, start=0, end=None, sources=None, answer=0):
+    """A plain SYN flood on port 80, from forged sources unless their number is given."""
+
+    def scene(stage):
+        times = stage.arrivals(rate / stage.sampling)
+        count = len(times)
+        remote = stage.strangers(sources or count)
+        remote = remote[stage.popular(sources, count, 0)] if sources else remote
+        peers = Peers(remote, stage.targets(count), stage.ports(count), 80, 6)
+        stage.send(peers, times, flags=SYN, header=20, sampled=True)
+        if answer:
+            stage.send(peers, times + 5e-5, inbound=False, flags=answer, header=20, sampled=True)
+
+    stage.play(scene, start, end, attack=True)
+    return stage
+
+
+def syn_flood(rate, seconds, **stage):
+    return send_syns(Stage(1, seconds, **stage), rate).traffic().packets
