@@ -9,6 +9,7 @@ import numpy as np
 
 from floodline_agent.packets.witness.features import FEATURES
 from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
+from floodline_agent.packets.witness.lanes import Lane
 from floodline_common.inputs import Progress, no_progress
 from floodline_models.loader import Manifest
 from floodline_training.packets.captures import Capture
@@ -20,6 +21,7 @@ from floodline_training.packets.fitting import find_recipe
 # Each training seed owns this many scenario seeds: a thousand for each forest, and the rest for evaluation.
 SEEDS_PER_RUN = 3000
 _CACHE_FORMAT = 1
+_HAMMERING_CONNECTIONS = 150
 # A ruling is one row, and has to outweigh the simulated floods that resemble it.
 _FALSE_ALARM_WEIGHT = 20
 
@@ -65,6 +67,8 @@ def train_forests(
     manifests = []
     for number, name in enumerate(FOREST_NAMES):
         examples = material.examples(number, progress[number])
+        if name == "forest_b":
+            examples = with_hammering_as_floods(examples)
         say(f"{name}: choosing features and tuning on {len(examples):,} examples")
         recipe = find_recipe(examples, material.seed + number)
         examples = pool([examples, _rulings(examples, false_alarms)])
@@ -72,6 +76,15 @@ def train_forests(
         notes = {"seed": material.seed, "rounds": material.rounds}
         manifests.append(export_forest(forest, recipe, examples, out / name, notes))
     return manifests
+
+
+def with_hammering_as_floods(examples: Examples) -> Examples:
+    """B's ballot counts only beside symptoms, and a load test of hundreds of connections that hurts is a flood."""
+    lane, conversations, handshakes = (
+        examples.features[:, FEATURES.index(name)] for name in ("lane", "conversations", "handshake_share")
+    )
+    hammers = (lane == Lane.WEB_REQUEST) & (2**conversations >= _HAMMERING_CONNECTIONS) & (handshakes >= 0)
+    return replace(examples, is_flood=examples.is_flood | (hammers & (examples.family == "load-test")))
 
 
 def _rulings(examples: Examples, false_alarms: Sequence[Sequence[float]]) -> Examples:

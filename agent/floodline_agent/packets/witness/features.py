@@ -90,7 +90,7 @@ FEATURES = (
 )
 
 # UDP ports that no service listens on, but that floods aim at since firewalls pass them.
-_NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445, 3306, 8080))
+_NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445))
 # The largest everyday reply from each low port. From any other reflector's port, every reply counts as amplified.
 _EVERYDAY_REPLY = np.zeros(1024, np.uint16)
 _EVERYDAY_REPLY[[53, 123]] = 650, 68

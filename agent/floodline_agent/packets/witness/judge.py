@@ -24,6 +24,7 @@ from floodline_proto.v1.report_pb2 import Exemption
 UNUSUAL = 10
 _SMALLEST_VECTOR = 0.1
 _FEWEST_BOTS = 10
+_REQUESTS_PER_SEGMENT = 0.08
 
 
 @dataclass(slots=True)
@@ -56,6 +57,9 @@ class Judge:
         scores = np.array([forest.score(window.features) for forest in self._forests])
         for index in np.flatnonzero(window.groups.lane == Lane.WEB_REQUEST.value):
             if _is_load_test(window.features[index]):
+                scores[0, index] = 0
+        for index in np.flatnonzero(window.groups.lane == Lane.TCP.value):
+            if _is_sampled_site(window.features[index]):
                 scores[:, index] = 0
         return scores
 
@@ -130,9 +134,15 @@ class Judge:
 
 
 def _is_load_test(features: NDArray[np.float32]) -> bool:
-    """A few machines that do not pose as browsers. Headers cannot tell their requests from an API client's."""
+    """A few machines that do not pose as browsers. Only the host's symptoms, with forest B, can convict them."""
     sources, browsers = (features[FEATURES.index(name)] for name in ("sources", "browser_share"))
     return bool(2**sources < _FEWEST_BOTS and browsers < 0.5 and _are_connected(features))
+
+
+def _is_sampled_site(features: NDArray[np.float32]) -> bool:
+    """In samples each acknowledgement seems to belong to no connection. Requests beside them show that they do."""
+    handshakes, sessions = (features[FEATURES.index(name)] for name in ("handshake_share", "session_ratio"))
+    return bool(handshakes < 0 and 2**sessions - 1 >= _REQUESTS_PER_SEGMENT)
 
 
 def _are_connected(features: NDArray[np.float32]) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from floodline_agent.packets.columns import address_parts, concatenate
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST
+from floodline_training.lab.simulated.sessions import varied
 from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Peers, Stage
 from support.witness import ACK, RST, SYN, attacks, first_verdict, hear, send_syns, suspects, syn_flood, vectors
 
@@ -30,8 +31,23 @@ def test_no_honest_scene_gets_a_ballot_whole_or_inbound(name):
     stage = Stage(1, 7, version=6 if len(name) % 2 else 4)
     stage.play(HONEST[name], rate=1000 if name in ("poller", "port-scan") else 4000)
     traffic = stage.traffic()
-    assert not suspects(hear(traffic.packets))
-    assert not suspects(hear(views.inbound_only(traffic).packets))
+    # A load test that hurts the host is a flood, so it may get forest B's ballot, which counts only beside symptoms.
+    accused = attacks if name == "load-test" else suspects
+    assert not accused(hear(traffic.packets))
+    assert not accused(hear(views.inbound_only(traffic).packets))
+
+
+def test_a_sampled_site_of_short_connections_is_no_ack_flood():
+    def scene(stage):
+        for rate, flags, size in ((250, SYN, 0), (3400, ACK, 0), (1100, ACK | 8, varied(stage, 500, 0.5))):
+            times = stage.arrivals(rate / stage.sampling)
+            count = len(times)
+            peers = Peers(stage.strangers(count), stage.targets(count), stage.ports(count), 443, 6)
+            stage.send(peers, times, size, flags=flags, header=32 if flags == SYN else 20, sampled=True)
+
+    stage = Stage(1, 120, sampling=200)
+    stage.play(scene)
+    assert not suspects(hear(stage.traffic().packets))
 
 
 @pytest.mark.parametrize("start", [1.0, 1.1, 1.24])
