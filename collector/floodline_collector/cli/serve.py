@@ -1,6 +1,8 @@
 """`floodline serve`."""
 
+import gc
 import os
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -27,6 +29,10 @@ def serve(config: Path | None, db: str | None) -> None:
     from floodline_collector.web.server import sign_in_link
 
     log_to_stderr()
+    # With thousands of streams a full garbage collection stops everything for long, and at the default interval a
+    # thorough pass of fusion keeps the urgent one waiting.
+    gc.set_threshold(50_000, 20, 20)
+    sys.setswitchinterval(0.001)
     settings = read_settings(config, db)
     settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
 
