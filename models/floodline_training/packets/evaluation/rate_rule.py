@@ -24,6 +24,8 @@ class Rates:
 
 
 DEFAULTS = Rates(20_000, 1000)
+OFF = 7e6
+"""The highest threshold that tuning tries, which no traffic here reaches."""
 
 
 def peak_rates(inbound: Packets) -> Rates:

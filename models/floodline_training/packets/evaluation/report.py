@@ -122,7 +122,7 @@ def _windows(sets: Mapping[str, Results], threshold: float) -> str:
 def _mistakes(sets: Mapping[str, Results]) -> str:
     def listed(trials: Iterable[Trial]) -> str:
         counts = Counter(trial.name for trial in trials).most_common()
-        return ", ".join(name + f" ({count})" * (count > 1) for name, count in counts) or "none"
+        return "; ".join(name + f" ({count})" * (count > 1) for name, count in counts) or "none"
 
     rows = (
         (
@@ -147,7 +147,10 @@ def _rate_rule(sets: Mapping[str, Results]) -> str:
             f"{sum(peak.passes(limit) for peak in floods)} / {sum(peak.passes(limit) for peak in honest)}"
             for limit in (rate_rule.DEFAULTS, best)
         )
-        tuning = f"{best.packets_per_second:,.0f} packets or {best.megabits_per_second:,.10g} Mbit"
+        limits = {"packets": best.packets_per_second, "Mbit": best.megabits_per_second}
+        tuning = (
+            " or ".join(f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit < rate_rule.OFF) or "off"
+        )
         rows.append((name, f"{len(floods)} / {len(honest)}", f"{found} / {accused}", *by_rule, tuning))
     header = ("data", "floods / honest runs", "Floodline: found / accused", "the rule's defaults", "its best tuning")
     return _table((*header, "which is, a second"), rows)
