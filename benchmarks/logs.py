@@ -5,6 +5,7 @@ python -m benchmarks.logs FILE... [--seconds 160]
 The files are ordinary logs. The peer is the evaluation's keyword pattern, run on the same lines with Python's `re`.
 """
 
+import os
 import random
 import string
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.agent.processes import megabytes
 from floodline_agent.logs.classifier import LogClassifier
 from floodline_agent.logs.reading import EVERY_ADDRESS, read_records
 from floodline_agent.logs.settings import LogSettings
@@ -53,11 +55,6 @@ def ordinary_logs(paths: tuple[Path, ...]) -> None:
     print(f"templates known: {lines / warm:,.0f} lines a second, {warm / peer:.2f} times a keyword search's CPU")
 
 
-def resident_megabytes() -> float:
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines() if "VmRSS" in line)
-    return int(status["VmRSS"].split()[0]) / 1024
-
-
 def every_line_new(seconds: int) -> None:
     """On a simulated clock, so CPU is given as a share of the simulated time."""
     chance = random.Random(0)
@@ -78,7 +75,7 @@ def every_line_new(seconds: int) -> None:
                 lines, shed = lines + sum(one.lines for one in evidence), shed + sum(one.shed for one in evidence)
             print(
                 f"every line new, to second {quarter * seconds // 4}: {cpu / (seconds / 4):.0%} of a core, "
-                f"{resident_megabytes():.1f} MB, {lines:,} lines counted, {shed:,} shed"
+                f"{megabytes(os.getpid()):.1f} MB, {lines:,} lines counted, {shed:,} shed"
             )
         watcher.close()
 

@@ -14,14 +14,9 @@ from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
-from floodline_common.settings import Section, load_settings
+from floodline_common.settings import Section, default_state_dir, load_settings
 
 SYSTEM_CONFIG = Path("/etc/floodline/agent.toml")
-
-
-def _own_state_dir() -> Path:
-    user_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return Path(os.environ.get("STATE_DIRECTORY") or user_state / "floodline-agent")
 
 
 class AgentPacketSettings(PacketSettings):
@@ -38,7 +33,7 @@ class AgentLogSettings(LogSettings):
 
 class AgentSettings(Section):
     # The key, the spool, log cursors and what was learnt about each target.
-    state_dir: Path = Field(default_factory=_own_state_dir)
+    state_dir: Path = Field(default_factory=lambda: default_state_dir("floodline-agent"))
     # A folder of retrained models. Those that it lacks are the shipped ones.
     models: Path | None = None
     capture: CaptureSettings = CaptureSettings()

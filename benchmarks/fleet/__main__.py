@@ -16,6 +16,7 @@ from pathlib import Path
 import click
 import numpy as np
 
+from benchmarks.agent.processes import cpu_seconds, megabytes
 from benchmarks.fleet import load
 from benchmarks.fleet.agents import Agent, enrol_agents
 from benchmarks.fleet.disk import bytes_per_agent_day
@@ -85,18 +86,18 @@ async def _measure(
     store: Store, fleet: list[Agent], attacked: int, seconds: int, address: str, pid: int
 ) -> dict[str, float]:
     say(f"Connecting {len(fleet):,} agents")
-    began, cpu, memory = time.time(), _cpu_seconds(pid), _peak_megabytes(pid)
+    began, cpu, memory = time.time(), cpu_seconds(pid), megabytes(pid, peak=True)
     await load.connect(fleet, address)
-    figures = {"seconds_to_connect": time.time() - began, "cpu_seconds_to_connect": _cpu_seconds(pid) - cpu}
+    figures = {"seconds_to_connect": time.time() - began, "cpu_seconds_to_connect": cpu_seconds(pid) - cpu}
 
     say(f"Connected in {figures['seconds_to_connect']:.0f} s. Reporting for {seconds} s")
-    stopwatch, began, cpu = load.Stopwatch(store), time.time() + 1, _cpu_seconds(pid)
+    stopwatch, began, cpu = load.Stopwatch(store), time.time() + 1, cpu_seconds(pid)
     timing, victims, others = asyncio.create_task(stopwatch.run()), fleet[:attacked], fleet[attacked:]
     await asyncio.gather(
         *(load.be_attacked(a, began + n / len(victims), began + seconds, stopwatch) for n, a in enumerate(victims)),
         *(load.stay_quiet(a, began + QUIET_PERIOD * n / len(others), began + seconds) for n, a in enumerate(others)),
     )
-    figures["collector_share_of_a_core"] = (_cpu_seconds(pid) - cpu) / (time.time() - began)
+    figures["collector_share_of_a_core"] = (cpu_seconds(pid) - cpu) / (time.time() - began)
     while stopwatch.unfinished and time.time() < began + seconds + _DRAIN_SECONDS:
         await asyncio.sleep(0.1)
     timing.cancel()
@@ -108,25 +109,16 @@ async def _measure(
         "reports_timed": len(stopwatch.latencies),
         **{f"report_to_timeline_p{rank}": float(np.percentile(stopwatch.latencies, rank)) for rank in (50, 99, 100)},
         "collector_megabytes_with_no_agent": memory,
-        "collector_peak_megabytes": _peak_megabytes(pid),
+        "collector_peak_megabytes": megabytes(pid, peak=True),
     }
 
     say("Sending backlogs")
-    began, cpu = time.time(), _cpu_seconds(pid)
+    began, cpu = time.time(), cpu_seconds(pid)
     rows = sum(await asyncio.gather(*(load.empty_spool(a, began + _BACKLOG_SECONDS) for a in fleet[-_BACKLOG_AGENTS:])))
     figures["backlog_rows_per_second"] = rows / (time.time() - began)
-    figures["backlog_rows_per_cpu_second"] = rows / (_cpu_seconds(pid) - cpu)
+    figures["backlog_rows_per_cpu_second"] = rows / (cpu_seconds(pid) - cpu)
     await asyncio.gather(*(agent.channel.close() for agent in fleet))
     return {name: round(value, 3) for name, value in figures.items()}
-
-
-def _peak_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 if __name__ == "__main__":

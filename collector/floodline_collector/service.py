@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -96,7 +95,7 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
             if await asyncio.wait_for(signals.get(), WATCHDOG_PERIOD) != signal.SIGHUP:
                 systemd.notify("STOPPING=1")
                 return
-            systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            systemd.notify_reloading()
             try:
                 await collector.reconfigure(reread())
                 log.info("settings reloaded")

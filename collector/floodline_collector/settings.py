@@ -12,19 +12,14 @@ from floodline_collector.services import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings
 from floodline_collector.web.settings import WebSettings
-from floodline_common.settings import Section, load_settings
+from floodline_common.settings import Section, default_state_dir, load_settings
 
 SYSTEM_CONFIG = Path("/etc/floodline/collector.toml")
 
 
-def _own_state_dir() -> Path:
-    user_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return Path(os.environ.get("STATE_DIRECTORY") or user_state / "floodline")
-
-
 class CollectorSettings(Section):
     # Keys, and the database unless `db` says otherwise.
-    state_dir: Path = Field(default_factory=_own_state_dir)
+    state_dir: Path = Field(default_factory=lambda: default_state_dir("floodline"))
     # A SQLite file or a postgresql:// URL.
     db: str | None = Field(default=None, repr=False)
     service: tuple[Service, ...] = ()

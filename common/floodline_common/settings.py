@@ -1,5 +1,6 @@
 """Strict TOML settings. Each component declares its own section as a `Section`."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -29,6 +30,12 @@ class Section(BaseModel):
 
 
 SectionT = TypeVar("SectionT", bound=Section)
+
+
+def default_state_dir(name: str) -> Path:
+    """The folder that systemd gives the unit, or else one of the user's own."""
+    user_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return Path(os.environ.get("STATE_DIRECTORY") or user_state / name)
 
 
 def checked(model: type[SectionT], values: Mapping[str, object], source: object) -> SectionT:

@@ -15,7 +15,7 @@ from floodline_agent.runtime.tuning import release_free_memory
 from floodline_agent.runtime.worker import STATUS_PERIOD, Status, Watch, Worker
 from floodline_agent.settings import AgentSettings
 from floodline_common.errors import FloodlineError
-from floodline_common.systemd import notify
+from floodline_common.systemd import notify, notify_reloading
 from floodline_common.text import count_of
 from floodline_proto.v1.report_pb2 import Health
 
@@ -89,7 +89,7 @@ class Agent:
         return None
 
     def _reload(self) -> None:
-        notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        notify_reloading()
         try:
             settings = self._load()
             if settings.state_dir != self._settings.state_dir:

@@ -1,6 +1,5 @@
 """The simulated hour's packets, as a router's sampled capture of headers."""
 
-import struct
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -8,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline_collector.demo import script
+from floodline_common.pcap import RAW_IP, pcap_header
 from floodline_common.times import HOUR
 
 _TCP, _UDP = 6, 17
 _FIN, _SYN, _PUSH, _ACK = 1, 2, 8, 16
 _OUTSIDE, _OUTSIDE_SIZE = int(ip_address("198.18.0.0")), 2**17
-_RAW_IP = 101
 # A pcap record that holds an IPv4 header and the 36 bytes after it.
 _RECORD = np.dtype(
     [
@@ -46,7 +45,7 @@ def write_capture(path: Path, start: int, random: np.random.Generator) -> None:
     records = records[np.lexsort((records["microseconds"], records["seconds"]))]
     records["seconds"] += start
     with path.open("wb") as file:
-        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _KEPT, _RAW_IP))
+        file.write(pcap_header(_KEPT, RAW_IP))
         for batch in np.array_split(records, 64):
             # A packet that is shorter than the record would otherwise claim bytes that it does not have.
             batch["kept"] = np.minimum(batch["length"], _KEPT)

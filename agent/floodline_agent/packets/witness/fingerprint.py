@@ -12,6 +12,7 @@ from floodline_agent.packets.witness.lanes import TCP, UDP
 from floodline_agent.packets.witness.matches import suggest
 from floodline_agent.packets.witness.sample import Rows, join, select
 from floodline_agent.packets.witness.vectors import tally
+from floodline_common.pcap import RAW_IP, pcap_header
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
 
 _LISTED = 5
@@ -20,7 +21,6 @@ _SIZE_EDGES = np.array([0, 64, 128, 256, 512, 1024, 1400, 1501, 65536])
 _SKETCH_SIZE = 1024
 CAPTURED_PACKETS = 48
 _CAPTURED_BYTES = 128
-_RAW_IP = 101
 
 
 class SourceCount:
@@ -105,5 +105,5 @@ def capture(finds: Iterable[tuple[Packets, NDArray[np.intp]]]) -> bytes:
     for time, length, header in found[:: len(found) // CAPTURED_PACKETS + 1]:
         seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
         records.append(struct.pack("<4I", seconds % 2**32, microseconds, len(header), length) + header)
-    file_header = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _CAPTURED_BYTES, _RAW_IP)
+    file_header = pcap_header(_CAPTURED_BYTES, RAW_IP)
     return file_header + b"".join(records) if records else b""

@@ -1,6 +1,5 @@
 """Writes simulated packets as a capture file, cut to their headers and first word."""
 
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT, Packets, is_ipv4
 from floodline_agent.packets.witness.lanes import ICMP, ICMPV6, TCP, UDP
+from floodline_common.pcap import ETHERNET, pcap_header
 
 SNAP_LENGTH = 128
 _RECORD, _ETHERNET = 16, 14
@@ -19,7 +19,7 @@ _FRAGMENT_HEADER = 44
 def write_pcap(path: Path, packets: Packets) -> None:
     """An Ethernet capture with one frame for each row. Checksums are left at 0."""
     with path.open("wb") as file:
-        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, SNAP_LENGTH, 1))
+        file.write(pcap_header(SNAP_LENGTH, ETHERNET))
         for start in range(0, len(packets), _CHUNK):
             file.write(_records(packets.take(slice(start, start + _CHUNK))))
 

@@ -15,6 +15,7 @@ from floodline_training.packets.evaluation.plots import plot_delays, plot_scores
 from floodline_training.packets.evaluation.trials import Trial
 from floodline_training.packets.evaluation.windows import PREVALENCES
 from floodline_training.packets.training import SEEDS_PER_RUN, Material
+from floodline_training.tables import table
 
 _REAL, _REAL_SEEN, _RECORDED = "real, origin left out", "real, as trained", "lab, real programs"
 
@@ -56,19 +57,15 @@ def report(
         **({"Real floods, origin left out": _floods(sets[_REAL].trials)} if public else {}),
         "Windows": _windows({name: results for name, results in unseen.items() if BRIEF not in name}, threshold),
         "Mistakes": _mistakes(unseen),
-        "Vectors left out of training": _table(
+        "Vectors left out of training": table(
             ("left out", "floods found"), ((title, _found(trials)) for title, trials in by_vector.items())
         ),
         "Beside FastNetMon's rule": _rate_rule({name: sets[name] for name in compared}),
-        "Choosing features": _table(
+        "Choosing features": table(
             ("features", "forest A", "forest B"),
             ((way, *(f"{manifest.parameters['selections'][way]:.4f}" for manifest in manifests)) for way in ways),
         ),
     }
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def _found(trials: Sequence[Trial]) -> str:
@@ -98,7 +95,7 @@ def _incidents(sets: Mapping[str, Results]) -> str:
             )
         )
     header = ("data", "floods found", "target alone, right vector", "seconds to detect, median / 90%")
-    return _table((*header, "false incidents in honest runs", "their hours", "honest runs with a ballot from B"), rows)
+    return table((*header, "false incidents in honest runs", "their hours", "honest runs with a ballot from B"), rows)
 
 
 def _floods(trials: Sequence[Trial]) -> str:
@@ -106,7 +103,7 @@ def _floods(trials: Sequence[Trial]) -> str:
         return (", ".join(trial.accused[trial.target].vectors), f"{trial.delay:.2f}") if trial.found else ("missed", "")
 
     whole = (trial for trial in trials if trial.vectors and not trial.name.endswith("inbound"))
-    return _table(("capture", "named", "seconds from its start"), ((trial.name, *verdict(trial)) for trial in whole))
+    return table(("capture", "named", "seconds from its start"), ((trial.name, *verdict(trial)) for trial in whole))
 
 
 def _windows(sets: Mapping[str, Results], threshold: float) -> str:
@@ -116,7 +113,7 @@ def _windows(sets: Mapping[str, Results], threshold: float) -> str:
         scores = (f"{windows.f1(threshold, prevalence):.3f}" for prevalence in PREVALENCES)
         rows.append((name, f"{windows.auc:.4f}", *(f"{count:,}" for count in windows.confusion(threshold)), *scores))
     header = ("data", "AUC", "floods found", "missed", "honest accused", "passed")
-    return _table((*header, *(f"F1 at {prevalence:.0%}" for prevalence in PREVALENCES)), rows)
+    return table((*header, *(f"F1 at {prevalence:.0%}" for prevalence in PREVALENCES)), rows)
 
 
 def _mistakes(sets: Mapping[str, Results]) -> str:
@@ -132,7 +129,7 @@ def _mistakes(sets: Mapping[str, Results]) -> str:
         )
         for name, results in sets.items()
     )
-    return _table(("data", "missed", "accused"), rows)
+    return table(("data", "missed", "accused"), rows)
 
 
 def _rate_rule(sets: Mapping[str, Results]) -> str:
@@ -153,4 +150,4 @@ def _rate_rule(sets: Mapping[str, Results]) -> str:
         )
         rows.append((name, f"{len(floods)} / {len(honest)}", f"{found} / {accused}", *by_rule, tuning))
     header = ("data", "floods / honest runs", "Floodline: found / accused", "the rule's defaults", "its best tuning")
-    return _table((*header, "which is, a second"), rows)
+    return table((*header, "which is, a second"), rows)

@@ -17,8 +17,9 @@ from floodline_collector.social.topics import ALPHA, fit_topics
 from floodline_collector.social.words import own_words, topic_words
 from floodline_common.times import parse_time
 from floodline_training.posts.evaluation.filters import Scorer
-from floodline_training.posts.evaluation.report import Filters, precision_and_recall, table
+from floodline_training.posts.evaluation.report import Filters, precision_and_recall
 from floodline_training.posts.labels import read_stream, stream_labels
+from floodline_training.tables import table
 
 _DAYS = {"m1": "2019-05-22", "telegram": "2022-01-17"}
 _TOPS = (10, 20, 40, 80, 160)

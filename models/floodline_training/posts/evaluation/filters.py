@@ -13,9 +13,10 @@ from floodline_collector.social.labelled import Example
 from floodline_collector.social.phrasing import plain_wording
 from floodline_collector.social.ranking import fit_tree
 from floodline_training.posts.catalogue import catalogue
-from floodline_training.posts.evaluation.report import FOLDS, KEYWORDS, Filters, precision_and_recall, table
+from floodline_training.posts.evaluation.report import FOLDS, KEYWORDS, Filters, precision_and_recall
 from floodline_training.posts.labels import public_examples
 from floodline_training.posts.training import training_examples
+from floodline_training.tables import table
 
 Scorer = Callable[[Sequence[str]], list[float]]
 

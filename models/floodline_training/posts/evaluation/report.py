@@ -1,7 +1,7 @@
 """What the parts of the evaluation share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from floodline_collector.social.filter import MODEL_NAME, ReportFilter
@@ -50,11 +50,6 @@ class Filters:
 
     def new_to(self, stream: str) -> RememberingFilter:
         return self._without.get(stream, self._shipped)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def precision_and_recall(chosen: Sequence[bool], truth: Sequence[bool]) -> str:

@@ -17,8 +17,9 @@ from floodline_collector.social.witness import Classifier, PublicWitness
 from floodline_collector.social.words import own_words, topic_words
 from floodline_common.commands import say
 from floodline_common.times import DAY, HOUR, MINUTE, format_duration, format_time, parse_time
-from floodline_training.posts.evaluation.report import KEYWORDS, Filters, table
+from floodline_training.posts.evaluation.report import KEYWORDS, Filters
 from floodline_training.posts.labels import read_stream, stream_labels
+from floodline_training.tables import table
 
 # Free's are clusters of complaints, known from the posts alone, and two of them only by their day.
 _KNOWN = {

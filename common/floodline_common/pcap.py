@@ -1,0 +1,10 @@
+"""The start of a pcap file, for the programs that write one."""
+
+import struct
+
+ETHERNET, RAW_IP = 1, 101
+
+
+def pcap_header(snap_length: int, link_type: int) -> bytes:
+    """Little-endian, with times in microseconds."""
+    return struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap_length, link_type)
