@@ -16,9 +16,9 @@ from floodline_common.errors import FloodlineError
 from floodline_training.lab.namespaces import require_programs
 
 PARTS = {
-    "floods": (floods.measure, floods.ROWS, "FastNetMon", ("fastnetmon", "tcpreplay", "iperf3")),
+    "floods": (floods.measure, floods.ROWS, "FastNetMon", ("fastnetmon", "iperf3")),
     "files": (files.measure, files.ROWS, "tcpdump", ("tcpdump", "editcap", "time")),
-    "footprint": (footprint.measure, footprint.ROWS, "", ("tcpreplay", "hping3")),
+    "footprint": (footprint.measure, footprint.ROWS, "", ("hping3",)),
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import time
 from pathlib import Path
@@ -11,6 +12,8 @@ from benchmarks.agent.results import Results, Row
 from benchmarks.agent.traffic import write_syn_flood
 
 PACKETS = 5_000_000
+# tcpdump hashes an address by its first bytes, and takes 20 times as long if all sources share them.
+SOURCES = random.Random(0).sample(range(1 << 24, 224 << 24), 10_000)
 
 ROWS = [
     Row("analyze 5 million packets", "s", "analyze", "tcpdump", ratio_limit=0.25),
@@ -25,13 +28,16 @@ ROWS = [
 def measure(results: Results, scratch: Path) -> None:
     large, converted = scratch / "large.pcap", scratch / "large.pcapng"
     if not large.exists():
-        subprocess.run(["editcap", "-F", "pcapng", write_syn_flood(large, PACKETS), converted], check=True)
+        subprocess.run(
+            ["editcap", "-F", "pcapng", write_syn_flood(large, PACKETS, sources=SOURCES), converted], check=True
+        )
     results.add("tcpdump", _run(Path(os.devnull), "tcpdump", "-nr", large)[0])
     seconds, memory = _analyze(large, PACKETS)
     results.add("analyze", seconds)
     results.add("analyze pcapng", _analyze(converted, PACKETS)[0])
     results.add(
-        "analyze growth", memory - _analyze(write_syn_flood(scratch / "fifth.pcap", PACKETS // 5), PACKETS // 5)[1]
+        "analyze growth",
+        memory - _analyze(write_syn_flood(scratch / "fifth.pcap", PACKETS // 5, sources=SOURCES), PACKETS // 5)[1],
     )
     results.add("analyze small", _analyze(write_syn_flood(scratch / "small.pcap", 10_000, rate=5000), 10_000)[0])
     results.add("help", _run(Path(os.devnull), FLOODLINE, "--help")[0])

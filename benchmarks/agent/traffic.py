@@ -2,14 +2,15 @@
 
 import socket
 import struct
-import subprocess
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ipaddress import IPv4Address
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.agent.sender import send
 from floodline_agent.packets.decode.frames import layout
 from floodline_training.lab.namespaces import SERVER, Host, Network
 from floodline_training.lab.sources import FORGED, crowd_range
@@ -35,10 +36,15 @@ _TIMESTAMPS = 35
 
 
 def write_syn_flood(
-    path: Path, count: int = FRAMES_IN_A_LOOP, targets: Sequence[str] = (SERVER[4],), rate: float = 400_000
+    path: Path,
+    count: int = FRAMES_IN_A_LOOP,
+    targets: Sequence[str] = (SERVER[4],),
+    rate: float = 400_000,
+    sources: Sequence[int] = (),
 ) -> Path:
-    """A pcap of 60-byte frames."""
-    rng, sources = np.random.default_rng(0), crowd_range(4, FORGED)
+    """A pcap of 60-byte frames. Give `sources` only for a file that is never sent."""
+    rng, owned = np.random.default_rng(0), crowd_range(4, FORGED)
+    senders = np.array(sources or range(int(owned[0]), int(owned[-1])))
     with path.open("wb") as file:
         file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1))
         for first in range(0, count, FRAMES_IN_A_LOOP):
@@ -46,7 +52,7 @@ def write_syn_flood(
             microseconds = 1_700_000_000 * 10**6 + (np.arange(first, first + size) * 1e6 / rate).astype(np.int64)
             records["seconds"], records["microseconds"] = np.divmod(microseconds, 10**6)
             records["captured"], records["wire"], records["frame"] = 60, 60, _FRAME
-            records["src"] = int(sources[0]) + rng.integers(sources.num_addresses, size=size)
+            records["src"] = rng.choice(senders, size)
             records["dst"] = rng.choice([int(IPv4Address(target)) for target in targets], size)
             records["src_port"], records["dst_port"] = rng.integers(1024, 65536, size), 80
             records["sequence"] = rng.integers(2**32, size=size)
@@ -57,25 +63,21 @@ def write_syn_flood(
 @contextmanager
 def flooding(network: Network, capture: Path, rate: int, seconds: float) -> Iterator[float]:
     """Gives the time at which the first packet arrived. The flood ends with the block, or after `seconds`."""
-    with network.server.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
-        tap.setsockopt(socket.SOL_SOCKET, _TIMESTAMPS, 1)
-        tap.bind(("eth0", 0x0800))
-        tap.settimeout(30)
-        count = int(rate * seconds)
-        sender = network.client.start(
-            *("tcpreplay", "--quiet", "--preload-pcap", "--no-flow-stats", "--intf1=eth0", f"--pps={rate}"),
-            # At low rates it sleeps between packets; otherwise it would spin on a core.
-            f"--timer={'nano' if rate <= 10_000 else 'gtod'}",
-            *(f"--loop={count // FRAMES_IN_A_LOOP + 1}", f"--limit={count}", capture),
-            seconds=3 * seconds + 30,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        whole, nanoseconds = struct.unpack("ll", tap.recvmsg(1, 64)[1][0][2])
-    try:
+    with network.client.entered():
+        channel = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    stopped = threading.Event()
+    sender = threading.Thread(target=send, args=(channel, capture, rate, seconds, stopped))
+    with channel, ExitStack() as ending:
+        channel.bind(("eth0", 0))
+        with network.server.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
+            tap.setsockopt(socket.SOL_SOCKET, _TIMESTAMPS, 1)
+            tap.bind(("eth0", 0x0800))
+            tap.settimeout(30)
+            sender.start()
+            ending.callback(sender.join)
+            ending.callback(stopped.set)
+            whole, nanoseconds = struct.unpack("ll", tap.recvmsg(1, 64)[1][0][2])
         yield whole + nanoseconds / 1e9
-    finally:
-        network.client.stop(sender, grace=1)
 
 
 def received(host: Host, interface: str) -> tuple[int, int]:

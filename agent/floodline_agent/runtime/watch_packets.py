@@ -15,7 +15,7 @@ from floodline_agent.settings import AgentSettings
 from floodline_common.times import HOUR
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
-QUIET_GLANCE, BUSY_GLANCE = 0.063, 0.021
+QUIET_GLANCE, BUSY_GLANCE = 0.063, 0.042
 """Seconds between looks at the ring. The default one holds the longer of them at 500,000 packets a second."""
 
 TRICKLE = 64

@@ -12,7 +12,7 @@ from floodline_agent.packets.decode.frames import U16, Frames, layout
 from floodline_agent.packets.decode.ip import PLAIN
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
 
-BATCH_ROWS = 12288
+BATCH_ROWS = 16384
 
 _ETHERNET = 1
 _ETHERNET_AT = 76

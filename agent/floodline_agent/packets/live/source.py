@@ -76,7 +76,7 @@ class LiveCapture:
     @property
     def worth_reading(self) -> int:
         """With this many packets waiting, a read should not wait for the end of the tick."""
-        return min(BATCH_ROWS // 2, self._ring.slots // 4) if self._ring else BATCH_ROWS
+        return min(BATCH_ROWS * 3 // 4, self._ring.slots * 3 // 8) if self._ring else BATCH_ROWS
 
     def read(self) -> Iterator[Packets]:
         """All that is waiting. The CPU that the caller's thread spends on it counts against the budget."""

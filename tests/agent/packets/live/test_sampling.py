@@ -27,7 +27,7 @@ def test_a_convicted_flood_is_sampled_where_honest_traffic_would_not_be():
     assert sampler.sampling == 1
     sampler = Sampler(0.1, None)
     sampler.flooded = True
-    assert play(sampler, [300e3] * 5)[-1] < 0.04
+    assert play(sampler, [300e3] * 5)[-1] < 0.03
 
 
 def test_a_slow_machine_still_sees_enough_to_judge():
