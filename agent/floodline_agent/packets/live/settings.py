@@ -13,7 +13,7 @@ class CaptureSettings(Section):
     interfaces: tuple[str, ...] = Field(default=(), max_length=MAX_INTERFACES)
     # Unset, it is on for a named interface with no address, which is how a mirror port looks.
     promiscuous: bool | None = None
-    # The share of one core above which the kernel samples packets for the agent. In a flood it aims for a fifth of this.
+    # The share of one core above which the kernel samples packets for the agent. A flood gets a fifth of it.
     cpu_budget: float = Field(default=0.1, gt=0, le=1)
     # Always look at 1 in this many packets, whatever that costs.
     sampling: int | None = Field(default=None, ge=1, le=65536)
