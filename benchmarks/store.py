@@ -76,9 +76,7 @@ def measure_ingest(store: Store, has_server: bool) -> None:
 def measure_fusion(store: Store) -> None:
     settings, used = CollectorSettings(), time.process_time()
     Engine(store, settings.services, settings.vote).catch_up(time.time())
-    click.echo(
-        f"  CPU a row to read and fuse it: {(time.process_time() - used) / AGENTS / ROUNDS * 1e6:.0f} µs"
-    )
+    click.echo(f"  CPU a row to read and fuse it: {(time.process_time() - used) / AGENTS / ROUNDS * 1e6:.0f} µs")
 
 
 async def measure_hook(store: Store, folder: Path) -> None:
