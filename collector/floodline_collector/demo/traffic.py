@@ -87,15 +87,25 @@ def _visits(
     request = 20 + header + np.where(has_data, random.integers(80, 860, count), 0)
     reply = np.select([flags == _ACK, has_data], [1500, random.integers(200, 1500, count)], 20 + header)
     record_start = np.where(has_data, 0x17030301, 0)
-    inbound = {"source": client, "source_port": client_port, "destination": server, "port": port, "flags": flags}
-    outbound = {
+    inbound: dict[str, ArrayLike] = {
+        "source": client,
+        "source_port": client_port,
+        "destination": server,
+        "port": port,
+        "flags": flags,
+    }
+    outbound: dict[str, ArrayLike] = {
         "source": server,
         "source_port": port,
         "destination": client,
         "port": client_port,
         "flags": flags | _ACK,
     }
-    common = {"tcp_offset": header << 2, "tcp_lead": record_start, "lead_after_options": record_start}
+    common: dict[str, ArrayLike] = {
+        "tcp_offset": header << 2,
+        "tcp_lead": record_start,
+        "lead_after_options": record_start,
+    }
     return [
         _packets(times, length=request, **inbound, **common),
         _packets(times + random.uniform(0, 0.05, count), length=reply, **outbound, **common),
