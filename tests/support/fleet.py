@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from floodline_agent.uplink.enrolment import enrol
+from floodline_agent.uplink.identity import load_identity
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.fleet.settings import FleetSettings
@@ -154,7 +155,12 @@ class Collector:
         """Give an agent's state folder an identity. `addresses` are where it will look for collectors."""
         with self.store() as store:
             token = invite(store, self.state_dir, name, [self.address], time.time())
-        identity = enrol(token, state_dir)
+        # In a process of its own: this one's gRPC threads stay in the network namespace where they were started.
+        done = subprocess.run(
+            [FLOODLINE_AGENT, "enroll", "--state-dir", state_dir], input=token, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        identity = load_identity(state_dir)
         if addresses:
             identity.collectors[:] = addresses
             identity.save(state_dir)
