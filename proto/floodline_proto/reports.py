@@ -15,6 +15,13 @@ def is_suspect(window: TargetWindow) -> bool:
     return window.forest_a.attack or window.forest_b.attack or window.over_ceiling
 
 
+def attack_rates(window: TargetWindow) -> tuple[float, float]:
+    """Packets and bits a second of the suspect traffic alone; of all traffic, where the agent did not part them."""
+    if window.HasField("attack_packets_per_second"):
+        return window.attack_packets_per_second, window.attack_bits_per_second
+    return window.packets_per_second, window.bits_per_second
+
+
 def is_notable(report: Report) -> bool:
     """Whether a report could bear on an incident. Notable reports are sent at once and dropped last."""
     return any(logs.symptoms for logs in report.logs) or any(

@@ -1,7 +1,7 @@
 """What fusion concludes: findings, and points on the timeline."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,6 +11,7 @@ from floodline_proto.v1.packets_pb2 import Fingerprint
 Kind = Literal["attack", "overload", "outage"]
 Level = Literal["none", "low", "medium", "high", "critical"]
 Harm = Literal["unknown", "absorbed", "link filling", "host suffering", "link full", "users affected"]
+Witness = Literal["packets", "logs", "posts"]
 
 LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
 FULL_LINK = 0.9
@@ -54,11 +55,26 @@ class SymptomLine(Record):
     count: int
 
 
+class Rate(NamedTuple):
+    """An attack's own traffic in one second, and how far behind the traffic its promptest witness ran."""
+
+    second: int
+    packets_per_second: float
+    bits_per_second: float
+    delay: float = 0
+
+
 class Traffic(Record):
     """An attack's traffic: the peak of each rate, and the busiest window that one agent saw."""
 
+    # The attack's own.
     packets_per_second: float
     bits_per_second: float
+    # All traffic to the target during the attack.
+    total_packets_per_second: float = 0
+    total_bits_per_second: float = 0
+    # The attack's last few seconds, oldest first. Bans go by these, since a peak may be long past.
+    latest: tuple[Rate, ...] = ()
     usual_packets_per_second: float = 0
     usual_bits_per_second: float = 0
     # The highest share of a link's capacity; 0 where that is not known.
@@ -101,6 +117,8 @@ class Finding(Record):
     public: PublicSignal | None = None
     # Logs or posts were being heard at the time, so their calm means something.
     watched: bool = False
+    # The witnesses that had data at the time. Of any other, nothing can be said.
+    heard: tuple[Witness, ...] = ()
 
     @property
     def level(self) -> Level:

@@ -28,6 +28,8 @@ class PacketEvidence(_message.Message):
     BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
     LINK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
     TARGETS_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
+    TARGETS_CUT_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     packets_per_second: _builtins.float
@@ -35,6 +37,10 @@ class PacketEvidence(_message.Message):
     bits_per_second: _builtins.float
     link_bits_per_second: _builtins.float
     """The link's capacity; 0 where it is not known."""
+    view: _builtins.str
+    """Tells apart an agent's views that run at their own pace, such as a prompt flow exporter and a late one."""
+    targets_cut: _builtins.int
+    """Suspect targets that a cap kept out of `targets`."""
     @_builtins.property
     def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___TargetWindow]:
         """Suspect targets first, then the busiest others."""
@@ -48,10 +54,12 @@ class PacketEvidence(_message.Message):
         bits_per_second: _builtins.float = ...,
         link_bits_per_second: _builtins.float = ...,
         targets: _abc.Iterable[Global___TargetWindow] | None = ...,
+        view: _builtins.str = ...,
+        targets_cut: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "targets", b"targets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "targets", b"targets", "targets_cut", b"targets_cut", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -79,12 +87,15 @@ class TargetWindow(_message.Message):
     FEATURES_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     CAPTURE_FIELD_NUMBER: _builtins.int
+    ATTACK_PACKETS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    ATTACK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """A bare address, or a prefix where the traffic is spread. For an outbound flood, its inside source."""
     outbound: _builtins.bool
     local: _builtins.bool
     """The target is an address of the agent's own machine, not one that it routes."""
     packets_per_second: _builtins.float
+    """All of the target's traffic, honest or not."""
     bits_per_second: _builtins.float
     usual_packets_per_second: _builtins.float
     """The learnt baseline; 0 until there is one."""
@@ -100,6 +111,9 @@ class TargetWindow(_message.Message):
     last_packet: _builtins.float
     capture: _builtins.bytes
     """The headers of a few of the packets as a pcap file. Sent now and then, not with every window."""
+    attack_packets_per_second: _builtins.float
+    """The suspect traffic alone. Read these through `reports.attack_rates`."""
+    attack_bits_per_second: _builtins.float
     @_builtins.property
     def forest_a(self) -> Global___Ballot: ...
     @_builtins.property
@@ -129,12 +143,21 @@ class TargetWindow(_message.Message):
         features: _abc.Iterable[_builtins.float] | None = ...,
         fingerprint: Global___Fingerprint | None = ...,
         capture: _builtins.bytes = ...,
+        attack_packets_per_second: _builtins.float | None = ...,
+        attack_bits_per_second: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "forest_a", b"forest_a", "forest_b", b"forest_b"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "fingerprint", b"fingerprint", "forest_a", b"forest_a", "forest_b", b"forest_b"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attack", b"attack", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack", b"attack", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__attack_bits_per_second: _TypeAlias = _typing.Literal["attack_bits_per_second"]  # noqa: Y015
+    _WhichOneofArgType__attack_bits_per_second: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__attack_packets_per_second: _TypeAlias = _typing.Literal["attack_packets_per_second"]  # noqa: Y015
+    _WhichOneofArgType__attack_packets_per_second: _TypeAlias = _typing.Literal["_attack_packets_per_second", b"_attack_packets_per_second"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attack_bits_per_second) -> _WhichOneofReturnType__attack_bits_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attack_packets_per_second) -> _WhichOneofReturnType__attack_packets_per_second | None: ...
 
 Global___TargetWindow: _TypeAlias = TargetWindow  # noqa: Y015
 
