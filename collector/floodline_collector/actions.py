@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from floodline_collector import ledger
 from floodline_collector.incident import Incident, Note
 from floodline_collector.store import Store
+from floodline_collector.store.exceptions import VectorException
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY, parse_duration
-from floodline_proto.v1.report_pb2 import Exemption
 
 MAX_NOTE_LENGTH = 10_000
 LONGEST_EXCEPTION = LONGEST_SILENCE = 365 * DAY
@@ -29,17 +29,33 @@ def add_note(store: Store, incident: Incident, text: str, now: float) -> None:
 def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: float | None = None) -> None:
     """Close the incident, and have the agents ignore its vectors on its target for `except_for` seconds.
 
-    The collector lifts the ban when it sees the ruling. The features stay in the finding, for retraining.
+    They ignore little more than the attack's own rate. The collector lifts the ban when it sees the ruling.
+    The features stay in the finding, for retraining.
     """
-    finding = incident.finding
+    finding, traffic = incident.finding, incident.finding.traffic
     if except_for is not None and (finding.kind != "attack" or not finding.vectors):
         raise FloodlineError("only an attack with a named vector can have an exception")
     if except_for is not None and not 0 < except_for <= LONGEST_EXCEPTION:
         raise FloodlineError("an exception lasts from a second to a year")
     with store.database.transaction():
         ledger.dismiss(store, incident, now)
-        for vector in finding.vectors if except_for else ():
-            store.incidents.exempt(Exemption(target=finding.target, vector=vector, expires=now + (except_for or 0)))
+        if except_for and traffic:
+            rates = traffic.packets_per_second, traffic.bits_per_second
+            for vector in finding.vectors:
+                store.exceptions.grant(incident.id, finding.target, vector, now + except_for, *rates)
+
+
+def mark_real(store: Store, incident: Incident, now: float) -> list[VectorException]:
+    """Returns the exceptions that this ends."""
+    with store.database.transaction():
+        store.incidents.set_ruling(incident.id, "real", now)
+        return store.exceptions.end_for_incident(incident.id)
+
+
+def remove_exception(store: Store, exception_id: int) -> VectorException:
+    if (removed := store.exceptions.remove(exception_id)) is None:
+        raise FloodlineError(f"there is no exception {exception_id}")
+    return removed
 
 
 def perform(store: Store, incident: Incident, action: str, fields: Mapping[str, str], now: float) -> None:
@@ -50,7 +66,7 @@ def perform(store: Store, incident: Incident, action: str, fields: Mapping[str, 
         case "note":
             add_note(store, incident, fields.get("text", ""), now)
         case "real":
-            store.incidents.set_ruling(incident.id, "real", now)
+            mark_real(store, incident, now)
         case "false-alarm":
             mark_false_alarm(
                 store, incident, now, _duration(fields, "except_for") if fields.get("except_for") else None

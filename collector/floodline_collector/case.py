@@ -1,13 +1,15 @@
 """Everything that is known of one incident, gathered for a page, a terminal or an export."""
 
+import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from floodline_collector.describe import finding_evidence, incident_summary
+from floodline_collector.describe import exception_summary, finding_evidence, incident_summary
 from floodline_collector.forensics.filters import Filter, suggest_filters
 from floodline_collector.incident import Incident, Note
 from floodline_collector.social.signal import QuotedPost
 from floodline_collector.store import Store
+from floodline_collector.store.exceptions import VectorException
 from floodline_common.times import format_time
 
 
@@ -18,6 +20,7 @@ class Case:
     notes: list[Note]
     filters: list[Filter]
     posts: list[QuotedPost]
+    exceptions: list[VectorException]
 
     def document(self, now: float) -> dict[str, Any]:
         return {
@@ -26,6 +29,7 @@ class Case:
             "filters": [asdict(rule) for rule in self.filters],
             "posts": [{"id": post.id, "time": format_time(post.time), "text": post.text} for post in self.posts],
             "linked": [other.id for other in self.linked],
+            "exceptions": [exception_summary(held) for held in self.exceptions],
             "notes": [{"time": format_time(note.time), "text": note.text} for note in self.notes],
         }
 
@@ -40,4 +44,5 @@ def gather(store: Store, incident: Incident) -> Case:
         notes=store.incidents.notes(incident.id),
         filters=suggest_filters(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
         posts=[post for signal in signals for post in signal.examples],
+        exceptions=store.exceptions.of_incident(incident.id, time.time()),
     )

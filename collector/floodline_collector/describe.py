@@ -7,6 +7,7 @@ from google.protobuf.json_format import MessageToDict
 
 from floodline_collector.fusion.findings import FULL_LINK, Finding, Point, level_of
 from floodline_collector.incident import Incident
+from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 
@@ -108,6 +109,24 @@ def finding_evidence(finding: Finding) -> dict[str, Any]:
         "public": public
         and {**public.model_dump(exclude={"examples", "until", "first_report"}), "time": format_time(public.time)},
     }
+
+
+def exception_summary(held: VectorException) -> dict[str, Any]:
+    return {**held._asdict(), "expires": format_time(held.expires)}
+
+
+def exception_scope(held: VectorException) -> str:
+    """What the agents ignore."""
+    cap = rates(held.max_packets_per_second, held.max_bits_per_second)
+    return f"{vector_name(held.vector)} on {held.target} up to {cap}"
+
+
+def exception_ended(held: VectorException) -> str:
+    return f"Exception {held.id} has ended: the agents judge {vector_name(held.vector)} on {held.target} again."
+
+
+def rates(packets_per_second: float, bits_per_second: float) -> str:
+    return f"{packets_per_second:,.0f} packets a second and {format_bit_rate(bits_per_second)}"
 
 
 def point_summary(point: Point) -> dict[str, Any]:

@@ -57,6 +57,21 @@ def test_acting_on_an_incident(run, store):
     assert run("incidents", "show", "9", status=1) == "Error: there is no incident 9\n"
 
 
+def test_exceptions_are_listed_shown_with_their_incident_and_removed(run, store):
+    Feeder(store).feed(flood(T0, rate=300))
+    scope = f"SYN flood on {VICTIM} up to 450 packets a second and 216.0 kbit/s"
+    assert scope in run("incidents", "false-alarm", "1", "--except-for", "7d")
+    assert scope in run("exceptions", "list")
+    assert scope in run("incidents", "show", "1")
+    [held] = run("exceptions", "list", "--json")["exceptions"]
+    assert run("incidents", "show", "1", "--json")["exceptions"] == [held]
+    assert run("exceptions", "remove", str(held["id"]), "--json") == held
+    assert run("exceptions", "remove", "1", status=1) == "Error: there is no exception 1\n"
+    run("incidents", "false-alarm", "1", "--except-for", "7d")
+    assert "Exception 2 has ended" in run("incidents", "real", "1")
+    assert run("exceptions", "list") == "No exceptions.\n"
+
+
 def test_the_timeline_of_an_old_store_shows_what_it_has(run, store):
     [attack] = Feeder(store).feed(flood(T0 - 10**8))
     [service] = run("timeline", "--json")["services"]

@@ -12,6 +12,7 @@ main = Program(
         "serve": "Run the collector and its web page.",
         "timeline": "Draw a service's severity over time.",
         "incidents": "List, show, export and act on incidents.",
+        "exceptions": "List and remove the exceptions that false alarms made.",
         "top": "Show the busiest targets now.",
         "explain": "Show the rates and votes kept for an address at a time.",
         "agents": "Invite, list and revoke agents.",

@@ -12,6 +12,7 @@ import click
 from floodline_collector.cli.options import with_store
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
 from floodline_common.errors import FloodlineError
+from floodline_common.times import format_time
 
 if TYPE_CHECKING:
     from floodline_collector.incident import Incident
@@ -129,23 +130,36 @@ def note(settings: CollectorSettings, store: Store, incident_id: int, text: str)
 @id_argument
 @with_store
 def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
-    """Mark an incident as real, so that the forecaster may learn from it."""
-    incident = _find(store, incident_id)
-    store.incidents.set_ruling(incident.id, "real", time.time())
+    """Mark an incident as real, so that the forecaster may learn from it. Its exceptions end."""
+    from floodline_collector.actions import mark_real
+    from floodline_collector.describe import exception_ended
+
+    ended = mark_real(store, incident := _find(store, incident_id), time.time())
     say(f"Incident {incident.id} is marked as real.")
+    for held in ended:
+        say(exception_ended(held))
 
 
 @incidents.command("false-alarm")
 @id_argument
-@click.option("--except-for", type=DURATION, help="Have the agents ignore this vector on this target for so long.")
+@click.option(
+    "--except-for",
+    type=DURATION,
+    help="Have the agents ignore this vector on this target for so long, up to a little over this rate.",
+)
 @with_store
 def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, except_for: float | None) -> None:
     """Close an incident as a false alarm, lift its ban, and keep its features for retraining."""
     from floodline_collector.actions import mark_false_alarm
+    from floodline_collector.describe import exception_scope
 
-    mark_false_alarm(store, incident := _find(store, incident_id), time.time(), except_for)
+    now = time.time()
+    mark_false_alarm(store, incident := _find(store, incident_id), now, except_for)
     say(f"Incident {incident.id} is closed as a false alarm.")
-    if incident.finding.vectors and except_for is None:
+    exceptions = store.exceptions.of_incident(incident.id, now)
+    for held in exceptions:
+        say(f"Exception {held.id}: the agents ignore {exception_scope(held)} until {format_time(int(held.expires))}.")
+    if incident.finding.vectors and not exceptions:
         what = f"{', '.join(incident.finding.vectors)} on {incident.finding.target}"
         say(f"To have the agents ignore {what} for a week, run this again with --except-for 7d.")
 

@@ -22,7 +22,9 @@ from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.store import Store
 from floodline_collector.store.agents import COLLECTOR_TIMEOUT, Collector
 from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.exceptions import VectorException
 from floodline_common.times import HOUR
+from floodline_proto.v1.report_pb2 import Exemption
 from floodline_proto.v1.uplink_pb2 import Certificate, EnrollRequest, Exemptions, ProbeRequest, Timing
 from floodline_proto.v1.uplink_pb2_grpc import UplinkServicer, add_UplinkServicer_to_server
 
@@ -175,7 +177,7 @@ class FleetServer(UplinkServicer):
     def _consult_store(self, departures: list[tuple[str, float]], now: float) -> tuple[set[str], Exemptions]:
         # The margin allows for the clock of the machine that revoked.
         revoked = self._store.agents.revoked_since(self._polled - HOUR)
-        exemptions = Exemptions(exemptions=self._store.incidents.exemptions(now))
+        exemptions = Exemptions(exemptions=map(_exemption, self._store.exceptions.active(now)))
         # A full disk must not keep a revocation from taking effect.
         with suppress(StoreUnavailable):
             if departures:
@@ -186,3 +188,13 @@ class FleetServer(UplinkServicer):
                 self._signed_in = now
         self._polled = now
         return revoked, exemptions
+
+
+def _exemption(held: VectorException) -> Exemption:
+    return Exemption(
+        target=held.target,
+        vector=held.vector,
+        expires=held.expires,
+        max_packets_per_second=held.max_packets_per_second,
+        max_bits_per_second=held.max_bits_per_second,
+    )

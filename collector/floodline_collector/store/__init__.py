@@ -8,6 +8,7 @@ from floodline_collector.store import (
     agents,
     alerts,
     bans,
+    exceptions,
     forecasts,
     incidents,
     posts,
@@ -20,7 +21,7 @@ from floodline_collector.store.migrations import migrate
 from floodline_collector.store.sqlite import SqliteDatabase
 from floodline_common.errors import FloodlineError
 
-_AREAS = (access, agents, alerts, bans, forecasts, incidents, posts, reports, signals, timeline)
+_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, timeline)
 TABLES = tuple(table for area in _AREAS for table in area.TABLES)
 
 
@@ -31,6 +32,7 @@ class Store:
         self.agents = agents.Agents(database)
         self.alerts = alerts.Alerts(database)
         self.bans = bans.Bans(database)
+        self.exceptions = exceptions.Exceptions(database)
         self.forecasts = forecasts.Forecasts(database)
         self.incidents = incidents.Incidents(database)
         self.posts = posts.Posts(database)

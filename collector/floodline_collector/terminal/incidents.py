@@ -8,10 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from floodline_collector.case import Case
-from floodline_collector.describe import headline, title, vector_name
+from floodline_collector.describe import exception_scope, headline, title, vector_name
 from floodline_collector.fusion.findings import Finding, Traffic
 from floodline_collector.incident import Incident
 from floodline_collector.services import DEFAULT_SERVICE
+from floodline_collector.store.exceptions import VectorException
 from floodline_collector.terminal.style import ballot, plain, severity_label, table
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_duration, format_time
@@ -33,6 +34,13 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
             incident.ruling if incident.ruling == "false alarm" else incident.state(now),
             plain(f"{finding.service}: " * (finding.service != DEFAULT_SERVICE) + headline(finding)),
         )
+    return rows
+
+
+def exception_table(exceptions: Sequence[VectorException]) -> Table:
+    rows = table("id", "incident", "until", "the agents ignore", right=("id", "incident"))
+    for held in exceptions:
+        rows.add_row(str(held.id), str(held.incident), format_time(int(held.expires)), plain(exception_scope(held)))
     return rows
 
 
@@ -59,6 +67,8 @@ def show_case(out: Console, case: Case, now: float) -> None:
 def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
     finding = case.incident.finding
     yield f"Incident {case.incident.id}", _facts(_overview(case, now))
+    if case.exceptions:
+        yield "Exceptions", exception_table(case.exceptions)
     if finding.votes:
         votes = table("agent", "forest A", "forest B", "logs")
         for v in finding.votes:

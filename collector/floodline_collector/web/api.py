@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from floodline_collector import actions, readings
 from floodline_collector.case import gather
-from floodline_collector.describe import incident_summary, point_summary
+from floodline_collector.describe import exception_summary, incident_summary, point_summary
 from floodline_collector.services import as_network
 from floodline_collector.status import service_statuses
 from floodline_collector.web.guard import check_csrf
@@ -62,6 +62,11 @@ def incidents(request: Request) -> Response:
 
 def incident(request: Request) -> Response:
     return JSONResponse(gather(site_of(request).store, incident_of(request)).document(time.time()))
+
+
+def exceptions(request: Request) -> Response:
+    active = site_of(request).store.exceptions.active(time.time())
+    return JSONResponse({"exceptions": [exception_summary(held) for held in active]})
 
 
 def agents(request: Request) -> Response:
@@ -116,6 +121,14 @@ async def act(request: Request) -> Response:
     return await run_in_threadpool(incident, request)
 
 
+async def remove_exception(request: Request) -> Response:
+    await _fields(request)
+    removed = await run_in_threadpool(site_of(request).store.exceptions.remove, request.path_params["id"])
+    if removed is None:
+        raise HTTPException(404, f"There is no exception {request.path_params['id']}.")
+    return JSONResponse(exception_summary(removed))
+
+
 async def silence(request: Request) -> Response:
     fields = await _fields(request)
     service = await run_in_threadpool(service_of, request)
@@ -147,6 +160,8 @@ ROUTES = [
     Route("/api/v1/incidents", incidents),
     Route("/api/v1/incidents/{id:int}", incident),
     Route("/api/v1/incidents/{id:int}/{action}", act, methods=["POST"]),
+    Route("/api/v1/exceptions", exceptions),
+    Route("/api/v1/exceptions/{id:int}/remove", remove_exception, methods=["POST"]),
     Route("/api/v1/agents", agents),
     Route("/api/v1/feeds", feeds),
     Route("/api/v1/top", top),

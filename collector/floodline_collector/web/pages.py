@@ -53,6 +53,7 @@ def overview(request: Request) -> Response:
         },
         open_incidents=sorted((i for s in statuses for i in s.open_incidents), key=lambda i: -i.finding.severity),
         ended=[incident for incident in reversed(recent) if not incident.is_open],
+        exceptions=store.exceptions.active(now),
         silent=[agent.name for agent in agents if _is_silent(agent, now)],
         empty=not (agents or store.timeline.services()),
     )
@@ -85,7 +86,6 @@ def incident(request: Request) -> Response:
         request,
         "incident.html",
         silenced_until=store.alerts.silences(now).get(found.finding.service),
-        exemptions=[held for held in store.incidents.exemptions(now) if held.target == found.finding.target],
         **case_values(store, gather(store, found), zone_of(request), now),
     )
 
@@ -121,6 +121,12 @@ async def act(request: Request) -> Response:
     return RedirectResponse(f"/incidents/{found.id}", 303)
 
 
+async def remove_exception(request: Request) -> Response:
+    await _fields(request)
+    removed = await run_in_threadpool(actions.remove_exception, site_of(request).store, request.path_params["id"])
+    return RedirectResponse(f"/incidents/{removed.incident}", 303)
+
+
 async def silence(request: Request) -> Response:
     fields = await _fields(request)
     service = await run_in_threadpool(service_of, request)
@@ -149,6 +155,7 @@ ROUTES = [
     Route("/incidents/{id:int}", incident),
     Route("/incidents/{id:int}/export.{form}", download),
     Route("/incidents/{id:int}/{action}", act, methods=["POST"]),
+    Route("/exceptions/{id:int}/remove", remove_exception, methods=["POST"]),
     Route("/services/{service}/silence", silence, methods=["POST"]),
     Route("/agents", agents),
 ]

@@ -30,6 +30,7 @@ _templates.filters.update(
     bit_rate=format_bit_rate,
     count_of=count_of,
     duration=format_duration,
+    exception_scope=describe.exception_scope,
     headline=describe.headline,
     level=level_of,
     name_of=describe.title,

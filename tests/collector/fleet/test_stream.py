@@ -111,13 +111,16 @@ def test_a_fast_sender_is_slowed_and_loses_nothing(store, tmp_path, start_uplink
     assert len(store.reports.sequences("web1")) == 440
 
 
-def test_exemptions_reach_the_agent(collector, tmp_path, start_uplink, monkeypatch):
+def test_exemptions_reach_the_agent_with_their_caps_until_they_are_removed(collector, tmp_path, start_uplink):
     collector.enrol("web1", tmp_path / "a")
-    heard, exemption = [], Exemption(target="203.0.113.10", vector="udp-flood", expires=time.time() + 60)
+    heard, exemption = [], Exemption(target="203.0.113.10", vector="udp-flood", expires=time.time() + 600)
+    exemption.max_packets_per_second, exemption.max_bits_per_second = 450, 3_000_000
     start_uplink(tmp_path / "a", heard.append)
     wait_for(lambda: heard == [[]])
-    monkeypatch.setattr(collector.store.incidents, "exemptions", lambda now: [exemption])
+    collector.store.exceptions.grant(1, exemption.target, exemption.vector, exemption.expires, 300, 2_000_000)
     wait_for(lambda: heard == [[], [exemption]])
+    collector.store.exceptions.remove(1)
+    wait_for(lambda: heard == [[], [exemption], []])
 
 
 def test_exemptions_reach_an_agent_that_always_has_a_report_waiting(collector, tmp_path, monkeypatch):

@@ -40,9 +40,19 @@ def test_acting(client, store):
     assert client.post("/api/v1/incidents/1/note", json={"text": "seen"}).json()["notes"][0]["text"] == "seen"
     assert client.post("/api/v1/incidents/1/real").json()["ruling"] == "real"
     assert client.post("/api/v1/incidents/1/false-alarm", json={"except_for": "1h"}).json()["state"] == "ended"
-    assert [exemption.target for exemption in store.incidents.exemptions(time.time())] == [VICTIM]
+    assert [held.target for held in store.exceptions.active(time.time())] == [VICTIM]
     client.post("/api/v1/services/default/silence", json={"duration": "2h"}).raise_for_status()
     assert list(store.alerts.silences(time.time() + 7000)) == ["default"]
+
+
+def test_exceptions_are_listed_shown_with_their_incident_and_removed(client):
+    [held] = client.post("/api/v1/incidents/1/false-alarm", json={"except_for": "1h"}).json()["exceptions"]
+    assert (held["incident"], held["vector"], held["max_packets_per_second"]) == (1, "syn-flood", 75_000)
+    assert client.get("/api/v1/exceptions").json() == {"exceptions": [held]}
+    for path in ("/", "/incidents/1", "/incidents/1/export.html"):
+        assert f"ignore SYN flood on {VICTIM} up to 75,000 packets a second" in client.get(path).text
+    assert client.post(f"/api/v1/exceptions/{held['id']}/remove").json() == held
+    assert client.get("/api/v1/exceptions").json() == {"exceptions": []}
 
 
 @pytest.mark.parametrize(
@@ -56,6 +66,7 @@ def test_acting(client, store):
         ("GET /api/v1/explain?address=here", None, 400),
         ("POST /api/v1/incidents/1/note", b"[1]", 400),
         ("POST /api/v1/incidents/1/note", b"[" * 100_000, 400),
+        ("POST /api/v1/exceptions/99999999999999999999999/remove", None, 404),
         ("POST /api/v1/incidents/1/dance", None, 400),
         ("POST /api/v1/services/default/silence", b"{}", 400),
     ],

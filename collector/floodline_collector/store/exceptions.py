@@ -1,0 +1,93 @@
+"""Exceptions: traffic that the agents ignore for a time, because an admin ruled it a false alarm."""
+
+import math
+from typing import NamedTuple
+
+from floodline_collector.store.database import Database, Table
+
+TABLES = (
+    Table(
+        "exceptions",
+        {
+            "id": int,
+            "incident": int,
+            "target": str,
+            "vector": str,
+            "expires": float,
+            "max_packets_per_second": float,
+            "max_bits_per_second": float,
+        },
+        key=("id",),
+        serial=True,
+    ),
+)
+
+HEADROOM = 1.5
+"""An exception covers this many times the peak that was ruled on, since honest traffic seldom repeats itself."""
+
+_LARGEST_ID = 2**63 - 1
+# Follows each exception's incident through its merges.
+_OF_INCIDENT = """incident IN (
+    WITH RECURSIVE merges (ruled, became) AS (
+        SELECT incident, incident FROM exceptions
+        UNION SELECT ruled, joined_to FROM merges JOIN incidents ON incidents.id = became
+    ) SELECT ruled FROM merges WHERE became = ?
+)"""
+
+
+class VectorException(NamedTuple):
+    id: int
+    # The id that was ruled on, which may since have been merged into another.
+    incident: int
+    target: str
+    vector: str
+    expires: float
+    max_packets_per_second: float
+    max_bits_per_second: float
+
+
+_COLUMNS = ", ".join(VectorException._fields)
+
+
+class Exceptions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def grant(
+        self, incident: int, target: str, vector: str, expires: float, packets_per_second: float, bits_per_second: float
+    ) -> None:
+        """The rates are those that were ruled on. It replaces any earlier exception for that target and vector."""
+        # To an agent a cap of 0 is no cap.
+        caps = [max(1, math.ceil(HEADROOM * rate)) for rate in (packets_per_second, bits_per_second)]
+        with self._database.transaction(lock="exceptions"):
+            self._database.execute("DELETE FROM exceptions WHERE target = ? AND vector = ?", (target, vector))
+            self._database.execute(
+                "INSERT INTO exceptions"
+                " (incident, target, vector, expires, max_packets_per_second, max_bits_per_second)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                (incident, target, vector, expires, *map(float, caps)),
+            )
+
+    def active(self, now: float) -> list[VectorException]:
+        return self._select("expires > ?", now)
+
+    def of_incident(self, incident_id: int, now: float) -> list[VectorException]:
+        """The active ones that were made for it, or for an incident that was merged into it."""
+        return self._select(f"expires > ? AND {_OF_INCIDENT}", now, incident_id)
+
+    def end_for_incident(self, incident_id: int) -> list[VectorException]:
+        return self._delete(_OF_INCIDENT, incident_id)
+
+    def remove(self, exception_id: int) -> VectorException | None:
+        return next(iter(self._delete("id = ?", exception_id)), None) if 0 < exception_id <= _LARGEST_ID else None
+
+    def expire(self, now: float) -> None:
+        self._delete("expires <= ?", now)
+
+    def _select(self, condition: str, *values: object) -> list[VectorException]:
+        rows = self._database.query(f"SELECT {_COLUMNS} FROM exceptions WHERE {condition} ORDER BY id", values)
+        return [VectorException(*row) for row in rows]
+
+    def _delete(self, condition: str, *values: object) -> list[VectorException]:
+        rows = self._database.query(f"DELETE FROM exceptions WHERE {condition} RETURNING {_COLUMNS}", values)
+        return sorted(VectorException(*row) for row in rows)
