@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from floodline_agent.vote import VoteSettings
 from floodline_collector import ledger
 from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard
-from floodline_collector.fusion.fuse import fuse
+from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.jobs import Job, Wakeup
 from floodline_collector.services import Directory, Service
 from floodline_collector.store import Store
@@ -43,7 +43,6 @@ class Engine:
 
     def urgent_pass(self, now: float) -> bool:
         """Each pass returns whether an incident changed."""
-        self._learn_addresses(now)
         marks = self._store.timeline.stale(urgent=True)
         if not marks:
             return False
@@ -102,12 +101,13 @@ class Engine:
 
         return Job("fusion", run)
 
-    def _learn_addresses(self, now: float) -> None:
-        """So that a router's sighting of a host goes to the service that names the host's agent."""
+    def _directory_at(self, now: float) -> Directory:
+        """With the owners of addresses, so that a router's sighting of a host goes to that host's service."""
         if any(service.agents for service in self._services) and abs(now - self._directory_made) > QUIET_PERIOD:
             agents = (agent for agent in self._store.agents.all(now) if not agent.revoked)
             owners = {address: agent.name for agent in agents for address in agent.health.addresses}
             self._directory, self._directory_made = Directory(self._services, owners), now
+        return self._directory
 
     def _hand_to_thorough_pass(self, marks: Sequence[StaleSpan]) -> None:
         """Symptoms bear on every vote within the window of them."""
@@ -145,10 +145,19 @@ class Engine:
         """Some come twice, which changes nothing."""
         return self._store.reports.with_symptoms(span.start - self._vote.window, span.stop + self._vote.window)
 
-    def _revise(self, span: range, heard: list[Heard], now: float) -> bool:
+    def _fuse(self, span: range, heard: list[Heard], now: float) -> Fused:
         signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
+        directory = self._directory_at(now)
+        fused = fuse(heard, signals, span, directory, self._vote)
+        if fused.leans_on_symptoms:
+            reach = 2 * (self._vote.window + 1)
+            around = self._store.reports.notable(span.start - reach, span.stop + reach)
+            fused = fuse(heard + around, signals, span, directory, self._vote)
+        return fused
+
+    def _revise(self, span: range, heard: list[Heard], now: float) -> bool:
         try:
-            fused = fuse(heard, signals, span, self._directory, self._vote)
+            fused = self._fuse(span, heard, now)
         except Exception:
             if not self._live:
                 raise

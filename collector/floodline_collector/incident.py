@@ -13,7 +13,7 @@ class Incident:
     id: int
     finding: Finding
     is_open: bool
-    # The incident that this one was merged into.
+    # The incident that this one turned out to be, or else the one that it is part of.
     merged_into: int | None = None
     acknowledged: float | None = None
     ruling: Ruling | None = None
@@ -21,6 +21,8 @@ class Incident:
     mitigated_until: float | None = None
     # Its severity when the ruling was made.
     ruled_severity: int | None = None
+    # The incident that explains this one, as an attack does its victim's overload. It keeps its own figures.
+    part_of: int | None = None
 
     def state(self, now: float) -> Literal["open", "mitigated", "ended", "merged"]:
         if self.merged_into is not None:

@@ -1,12 +1,13 @@
 """Gives findings their lasting ids, and decides when an incident is open."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from floodline_collector.fusion.evidence import COMPLAINT_LAG, PUBLIC_LAG
-from floodline_collector.fusion.findings import Finding
-from floodline_collector.fusion.merging import LULLS, Subject, causes, explains, join, subject_of
+from floodline_collector.fusion.findings import Finding, Kind
+from floodline_collector.fusion.merging import LULLS, causes, explains, join
 from floodline_collector.incident import Incident
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
@@ -27,18 +28,20 @@ def record(store: Store, findings: Sequence[Finding], now: float, *, may_open: b
         return False
     reach = max(max(LULLS[finding.kind], PUBLIC_LAG if finding.public else 0) for finding in findings)
     with store.database.transaction(lock=LOCK):
-        by_subject: dict[Subject, list[Incident]] = defaultdict(list)
-        for incident in _near(store, [(finding.start, finding.end) for finding in findings], reach):
-            by_subject[subject_of(incident.finding)].append(incident)
+        stored = _near(store, [(finding.start, finding.end) for finding in findings], reach)
+        by_target: dict[tuple[Kind, str, bool], list[Incident]] = defaultdict(list)
+        for incident in stored:
+            by_target[_target_of(incident.finding)].append(incident)
         explained = causes(findings)
         # What another finding explains comes last, so that the ids which an admin sees have no gaps.
         changed = [
             span
             for place in sorted(range(len(findings)), key=explained.__contains__)
-            if (span := _record_one(store, findings[place], by_subject[subject_of(findings[place])], now, may_open))
+            if (span := _record_one(store, findings[place], by_target[_target_of(findings[place])], now, may_open))
         ]
         if changed:
-            _explain(store, _near(store, changed, reach), now, may_open)
+            listed = {incident.id for incident in stored if incident.merged_into is None} if may_open else set()
+            _explain(store, _near(store, changed, reach), now, may_open, listed)
         return bool(changed)
 
 
@@ -48,7 +51,8 @@ def dismiss(store: Store, incident: Incident, now: float) -> None:
         store.incidents.set_ruling(incident.id, "false alarm", now)
         store.incidents.close(incident.id, now)
         span = incident.finding.start, incident.finding.end
-        _explain(store, _near(store, [span], PUBLIC_LAG), now, may_open=False)
+        near = _near(store, [span], PUBLIC_LAG)
+        _explain(store, near, now, may_open=False, listed={other.id for other in near if other.merged_into is None})
 
 
 def close_ended(store: Store, now: float) -> bool:
@@ -56,10 +60,11 @@ def close_ended(store: Store, now: float) -> bool:
     with store.database.transaction(lock=LOCK):
         open_ones = [incident for incident in store.incidents.unjoined(now, now) if incident.is_open]
         upheld = _upheld(open_ones, now)
+        heard_until = cache(lambda agent: _packets_heard_until(store, agent))
         ended = [
             incident
             for incident in open_ones
-            if incident.id not in upheld and not _is_recent(incident, now) and _was_seen_to_end(store, incident, now)
+            if incident.id not in upheld and not _is_recent(incident, now) and _has_ended(incident, heard_until, now)
         ]
         for incident in ended:
             store.incidents.close(incident.id, now)
@@ -70,10 +75,26 @@ def _near(store: Store, spans: Sequence[Span], reach: float) -> list[Incident]:
     return store.incidents.unjoined(min(spans)[0] - reach, max(end for _, end in spans) + reach)
 
 
+def _target_of(finding: Finding) -> tuple[Kind, str, bool]:
+    return finding.kind, finding.target, finding.outbound
+
+
+def _sensors(finding: Finding) -> set[str]:
+    """The agents that saw an attack's packets."""
+    return {votes.agent for votes in finding.votes if votes.forest_a is not None}
+
+
+def _continues(finding: Finding, incident: Incident) -> bool:
+    """An attack changes service with the config or its address's owner. Two sites may share a private address."""
+    known, lull = incident.finding, LULLS[finding.kind]
+    if known.start > finding.end + lull or finding.start > _last_sign(incident) + lull:
+        return False
+    return known.service == finding.service or not _sensors(known).isdisjoint(_sensors(finding))
+
+
 def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> Span | None:
-    """`known` holds the incidents on the finding's subject, and is kept up to date. Returns the time that changed."""
-    lull = LULLS[finding.kind]
-    touching = [i for i in known if i.finding.start <= finding.end + lull and finding.start <= _last_sign(i) + lull]
+    """`known` holds the incidents on the finding's target, and is kept up to date. Returns the time that changed."""
+    touching = [incident for incident in known if _continues(finding, incident)]
     if not touching:
         is_open = may_open and _is_recent(Incident(0, finding, False), now)
         known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
@@ -105,7 +126,8 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
     return changed.start, changed.end
 
 
-def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool) -> None:
+def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool, listed: Collection[int]) -> None:
+    """Those that are `listed` have been in the list as incidents of their own, and stay in it."""
     candidates = [incident for incident in incidents if incident.ruling != "false alarm"]
     found = causes([incident.finding for incident in candidates])
     loaded = {incident.id for incident in incidents}
@@ -118,6 +140,8 @@ def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: 
             cause = old.id if old and old.ruling != "false alarm" and explains(old.finding, incident.finding) else None
         if cause != incident.merged_into:
             store.incidents.set_explained_by(incident.id, cause, now)
+            if incident.id in listed:
+                store.incidents.keep_listed(incident.id)
         weighed.append(replace(incident, merged_into=cause))
     upheld = _upheld(weighed, now) if may_open else set()
     for incident in candidates:
@@ -152,15 +176,17 @@ def _is_recent(incident: Incident, now: float) -> bool:
     return now - _last_sign(incident) <= LULLS[finding.kind] + (finding.traffic.delay if finding.traffic else 0)
 
 
-def _was_seen_to_end(store: Store, incident: Incident, now: float) -> bool:
+def _has_ended(incident: Incident, heard_until: Callable[[str], float | None], now: float) -> bool:
     """Silence is not health: an agent that saw the attack has to be heard again, with no more of it."""
-    finding = incident.finding
-    if finding.kind != "attack" or now - _last_sign(incident) > SILENCE_LIMIT:
+    if incident.finding.kind != "attack" or now - _last_sign(incident) > SILENCE_LIMIT:
         return True
-    return any(
-        packets.end + offset >= _last_sign(incident) + LULLS["attack"]
-        for votes in finding.votes
-        if votes.forest_a is not None
-        for _, offset, report in store.reports.latest(votes.agent)
-        for packets in report.packets
-    )
+    awaited = [until for agent in _sensors(incident.finding) if (until := heard_until(agent)) is not None]
+    return not awaited or max(awaited) >= _last_sign(incident) + LULLS["attack"]
+
+
+def _packets_heard_until(store: Store, name: str) -> float | None:
+    """None for a revoked agent, which will never be heard again."""
+    if (agent := store.agents.get(name)) and agent.revoked:
+        return None
+    ends = (packets.end + offset for _, offset, report in store.reports.latest(name) for packets in report.packets)
+    return max(ends, default=0)

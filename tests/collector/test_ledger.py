@@ -64,7 +64,8 @@ def test_an_overload_is_part_of_the_attack_until_it_outlasts_it(store):
     feeder = Feeder(store)
     [overload] = feeder.feed(symptoms(T0), now=T0 + 1)
     [attack] = feeder.feed(flood(T0), now=T0 + 2)
-    assert store.incidents.resolve(overload.id).id == attack.id
+    assert store.incidents.resolve(overload.id).part_of == attack.id
+    assert [part.id for part in store.incidents.parts(attack.id)] == [overload.id]
     both = feeder.feed(symptoms(T0 + 250), symptoms(T0 + 500), now=T0 + 501)
     assert {incident.id for incident in both} == {overload.id, attack.id}
     assert [linked.id for linked in store.incidents.linked(attack)] == [overload.id]
@@ -108,10 +109,76 @@ def test_an_attack_stays_open_while_users_complain_of_it(store):
     assert [incident.is_open for incident in feeder.feed(now=T0 + 1600)] == [False]
 
 
-def test_a_routers_sighting_goes_to_the_service_that_names_the_victims_agent(store):
+SHOP = [Service(name="shop", agents=["web*"]), Service()]
+
+
+def enrol_victim(store):
     store.agents.enrol("web1", "id", T0 + 60, T0)
     health = Health(addresses=[VICTIM]).SerializeToString()
     store.agents.record_contacts([Contact("web1", "epoch", "", "collector", T0, opens_stream=True, health=health)])
-    feeder = Feeder(store, [Service(name="shop", agents=["web*"]), Service()])
-    found = feeder.feed(flood(T0), flood(T0, agent="web1", local=True), now=T0 + 1)
+
+
+def test_a_routers_sighting_goes_to_the_service_that_names_the_victims_agent(store):
+    enrol_victim(store)
+    found = Feeder(store, SHOP).feed(flood(T0), flood(T0, agent="web1", local=True), now=T0 + 1)
     assert [incident.finding.service for incident in found] == ["shop"]
+
+
+def test_a_restart_that_begins_with_a_thorough_pass_keeps_the_incident_and_its_service(store):
+    enrol_victim(store)
+    before = Feeder(store, SHOP)
+    before.add(flood(T0))
+    before.engine.urgent_pass(T0 + 1)
+    Feeder(store, SHOP).engine.thorough_pass(T0 + 2)
+    assert [(one.id, one.finding.service) for one in store.incidents.open_ones()] == [(1, "shop")]
+    assert store.timeline.peak("default", T0, T0 + 1).severity == 0
+
+
+def test_a_live_attack_follows_its_address_to_another_service(store):
+    feeder = Feeder(store, SHOP)
+    [before] = feeder.feed(flood(T0), now=T0 + 1)
+    enrol_victim(store)
+    [after] = feeder.feed(flood(T0 + 40), now=T0 + 41)
+    assert (after.id, before.finding.service, after.finding.service) == (before.id, "default", "shop")
+    assert [one.id for one in store.incidents.between(0, 2 * T0, "shop")] == [before.id]
+
+
+def test_two_sites_with_one_private_address_have_an_incident_each(store):
+    feeder = Feeder(store, SHOP)
+    feeder.feed(flood(T0, "10.0.0.1"), now=T0 + 1)
+    assert len(feeder.feed(flood(T0, "10.0.0.1", agent="web2"), now=T0 + 1)) == 2
+
+
+def test_an_attack_ends_after_its_lull_once_every_agent_that_saw_it_is_revoked(store):
+    feeder = Feeder(store)
+    for name in ("edge", "edge2"):
+        store.agents.enrol(name, name, T0 + 10**6, T0)
+    feeder.feed(flood(T0), flood(T0, agent="edge2"), now=T0 + 1)
+    store.agents.revoke("edge", T0 + 2)
+    assert feeder.feed(now=T0 + 400)[0].is_open
+    store.agents.revoke("edge2", T0 + 400)
+    assert not feeder.feed(now=T0 + 401)[0].is_open
+
+
+def test_a_later_carpet_leaves_earlier_floods_as_they_were(store):
+    feeder = Feeder(store)
+    earlier = feeder.feed(*(flood(T0, f"192.0.2.{n}", rate=6000, vector="udp-flood") for n in (1, 2, 3)), now=T0 + 1)
+    *kept, carpet = feeder.feed(flood(T0 + 60, "192.0.2.0/24", rate=5900), now=T0 + 61)
+    assert (kept, carpet.finding.target) == (earlier, "192.0.2.0/24")
+
+
+def test_an_incident_that_turns_out_to_be_part_of_a_carpet_stays_in_the_list(store):
+    feeder = Feeder(store)
+    [first] = feeder.feed(flood(T0, rate=1000), now=T0 + 1)
+    [carpet] = feeder.feed(flood(T0, "192.0.2.0/24"), flood(T0, "192.0.2.8", rate=1000), now=T0 + 1)
+    listed = {one.id: (one.finding, one.part_of) for one in store.incidents.between(0, 2 * T0)}
+    assert listed == {first.id: (first.finding, carpet.id), carpet.id: (carpet.finding, None)}
+    assert len(store.incidents.parts(carpet.id)) == 2
+
+
+def test_symptoms_that_outlast_a_flood_convict_no_other_address_of_its_host(store):
+    feeder = Feeder(store)
+    feeder.feed(flood(T0, "192.0.2.8"), now=T0 + 1)
+    feeder.feed(symptoms(T0 + 55, "192.0.2.0/24"), now=T0 + 56)
+    found = feeder.feed(flood(T0 + 110, a=False, vector="http-flood"), now=T0 + 111)
+    assert [one.finding.target for one in found] == ["192.0.2.8"]

@@ -85,8 +85,8 @@ class Feeder:
                 self.store.reports.add([Delivery(item.agent, epoch, item.clock_offset, item.report)])
 
     def feed(self, *evidence, now=T0 + 10**6):
-        """The incidents, once everything has been fused."""
+        """The incidents that stand on their own, once everything has been fused."""
         self.add(*evidence)
         self.engine.urgent_pass(now)
         self.engine.thorough_pass(now)
-        return self.store.incidents.between(0, 2 * T0)
+        return [incident for incident in self.store.incidents.between(0, 2 * T0) if incident.merged_into is None]

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -53,14 +53,18 @@ class HostLogs:
     """The log evidence that speaks for one target, by second."""
 
     def __init__(self, entries: Iterable[LogEntry]) -> None:
+        self.all = list(entries)
         self._entries: dict[Logs, dict[int, list[LogEntry]]] = {heard: defaultdict(list) for heard in Logs}
-        for entry in entries:
+        for entry in self.all:
             for second in entry.seconds:
                 self._entries[entry.heard][second].append(entry)
         self._seconds = {heard: sorted(entries) for heard, entries in self._entries.items()}
         lasting = self._entries[Logs.LASTING_SYMPTOMS]
         in_order = [lasting[second] for second in self._seconds[Logs.LASTING_SYMPTOMS]]
         self._rates = [max(entry.symptoms_per_second for entry in entries) for entries in in_order]
+
+    def only(self, wanted: Callable[[LogEntry], bool]) -> "HostLogs":
+        return HostLogs(filter(wanted, self.all))
 
     def watched(self, second: int) -> bool:
         return any(second in entries for entries in self._entries.values())
@@ -102,6 +106,8 @@ class AllLogs:
             for agent, offset, report in heard
             for logs in report.logs
         ]
+        # Thousands of victims may stand behind one router's log.
+        self._speaking: dict[frozenset[str], HostLogs] = {}
 
     @cached_property
     def _by_network(self) -> dict[str, list[LogEntry]]:
@@ -118,8 +124,14 @@ class AllLogs:
     def speaking_for(self, target: str) -> HostLogs:
         """The logs of the hosts that own or forward an address, or any part of a prefix."""
         candidates = self._by_network if "/" in target else self._prefixes
-        networks = {target, *(network for network in candidates if as_network(network).overlaps(as_network(target)))}
-        return HostLogs({entry for network in networks for entry in self._by_network.get(network, ())})
+        networks = frozenset(
+            network
+            for network in (target, *candidates)
+            if network in self._by_network and as_network(network).overlaps(as_network(target))
+        )
+        if networks not in self._speaking:
+            self._speaking[networks] = HostLogs({entry for network in networks for entry in self._by_network[network]})
+        return self._speaking[networks]
 
 
 class Public:

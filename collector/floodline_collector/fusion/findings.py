@@ -1,7 +1,7 @@
 """What fusion concludes: findings, and points on the timeline."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,6 +20,10 @@ FULL_LINK = 0.9
 
 def level_of(severity: float) -> Level:
     return max((level for level, floor in LEVEL_FLOORS.items() if severity >= floor), key=LEVEL_FLOORS.__getitem__)
+
+
+def witnesses_among(**evidence: object) -> tuple[Witness, ...]:
+    return tuple(witness for witness in get_args(Witness) if evidence.get(witness))
 
 
 class Record(BaseModel):
@@ -56,7 +60,7 @@ class SymptomLine(Record):
 
 
 class Rate(NamedTuple):
-    """An attack's own traffic in one second, and how far behind the traffic its promptest witness ran."""
+    """An attack's own traffic in one second, and how far behind the traffic its slowest witness ran."""
 
     second: int
     packets_per_second: float
@@ -73,7 +77,7 @@ class Traffic(Record):
     # All traffic to the target during the attack.
     total_packets_per_second: float = 0
     total_bits_per_second: float = 0
-    # The attack's last few seconds, oldest first. Bans go by these, since a peak may be long past.
+    # The seconds that became known last, oldest first. Bans go by these, since a peak may be long past.
     latest: tuple[Rate, ...] = ()
     usual_packets_per_second: float = 0
     usual_bits_per_second: float = 0
@@ -126,8 +130,7 @@ class Finding(Record):
 
     @property
     def witnesses(self) -> list[str]:
-        heard = {"packets": self.traffic, "logs": self.symptoms, "posts": self.public}
-        return [witness for witness, evidence in heard.items() if evidence]
+        return list(witnesses_among(packets=self.traffic, logs=self.symptoms, posts=self.public))
 
     @property
     def harm(self) -> Harm:

@@ -19,6 +19,8 @@ class Fused:
     findings: list[Finding]
     # By service.
     points: dict[str, list[Point]]
+    # Symptoms tipped a vote. Fuse again with the suspect traffic within twice the window, which may explain them.
+    leans_on_symptoms: bool
 
 
 def fuse(
@@ -35,14 +37,10 @@ def fuse(
     """
     logs, lanes = AllLogs(heard), Lanes(span)
     publics = {service: Public(own) for service, own in signals.items()}
-    findings = merge(
-        [
-            *find_attacks(heard, logs, publics, directory, settings, span, lanes),
-            *find_overloads(logs, publics, directory, span, lanes),
-            *find_outages(publics, span, lanes),
-        ]
-    )
     lanes.add_packets(heard, directory)
     lanes.add_logs(logs, directory)
     lanes.add_posts(publics)
-    return Fused(findings, lanes.points())
+    attacks = find_attacks(heard, logs, publics, directory, settings, span, lanes)
+    overloads = find_overloads(heard, logs, publics, directory, span, lanes)
+    findings = merge([*attacks.findings, *overloads, *find_outages(publics, span, lanes)])
+    return Fused(findings, lanes.points(), attacks.lean_on_symptoms)

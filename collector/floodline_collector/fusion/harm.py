@@ -1,11 +1,12 @@
 """Hosts that suffer and users who complain. `merging.explains` hides those that an attack explains."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_agent.vote import Logs
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
-from floodline_collector.fusion.findings import AgentVotes, Finding, SymptomLine
+from floodline_collector.fusion.evidence import AllLogs, Heard, LogEntry, Public, seconds_of
+from floodline_collector.fusion.findings import AgentVotes, Finding, SymptomLine, witnesses_among
 from floodline_collector.fusion.lanes import Lanes
 from floodline_collector.fusion.merging import join_symptoms
 from floodline_collector.services import Directory
@@ -14,15 +15,22 @@ EVERY_ADDRESS = "0.0.0.0/0"
 
 
 def find_overloads(
-    logs: AllLogs, publics: Mapping[str, Public], directory: Directory, span: range, lanes: Lanes
+    heard: Iterable[Heard],
+    logs: AllLogs,
+    publics: Mapping[str, Public],
+    directory: Directory,
+    span: range,
+    lanes: Lanes,
 ) -> Iterator[Finding]:
-    for entry in logs.entries:
-        seconds = [second for second in entry.seconds if second in span]
-        if entry.heard is not Logs.LASTING_SYMPTOMS or not seconds:
+    lasting = [entry for entry in logs.entries if entry.heard is Logs.LASTING_SYMPTOMS]
+    with_packets = _with_packets(lasting, heard, logs, span) if lasting else set()
+    for entry in lasting:
+        if not (seconds := [second for second in entry.seconds if second in span]):
             continue
         evidence, offset = entry.evidence, entry.clock_offset
         service = directory.of_host(entry.agent, evidence.speaks_for)
-        alarm = publics[service].strongest(entry.seconds.start) if service in publics else None
+        public = publics.get(service) or Public(())
+        alarm = public.strongest(entry.seconds.start)
         points = severity.points(
             "overload",
             host=severity.host_harm(entry.symptoms_per_second),
@@ -43,7 +51,24 @@ def find_overloads(
             symptoms=symptom_lines([entry]),
             public=alarm,
             watched=True,
+            heard=witnesses_among(packets=entry in with_packets, logs=True, posts=alarm or public.watched(seconds)),
         )
+
+
+def _with_packets(entries: Iterable[LogEntry], heard: Iterable[Heard], logs: AllLogs, span: range) -> set[LogEntry]:
+    """The entries whose host's packets were being read then: by its own agent, or by one that lists its address."""
+    own: dict[tuple[str, int], list[LogEntry]] = defaultdict(list)
+    for entry in entries:
+        for second in () if entry.evidence.host else entry.seconds:
+            own[entry.agent, second].append(entry)
+    found: set[LogEntry] = set()
+    for agent, offset, report in heard:
+        for packets in report.packets:
+            seconds = [second for second in seconds_of(packets.start + offset, packets.end + offset) if second in span]
+            found.update(entry for second in seconds for entry in own.get((agent, second), ()))
+            for hosts in {logs.speaking_for(window.target) for window in packets.targets}:
+                found |= hosts.entries(Logs.LASTING_SYMPTOMS, seconds, 0)
+    return found
 
 
 def find_outages(publics: Mapping[str, Public], span: range, lanes: Lanes) -> Iterator[Finding]:
@@ -52,7 +77,8 @@ def find_outages(publics: Mapping[str, Public], span: range, lanes: Lanes) -> It
             if alarm.until <= span.start or alarm.time >= span.stop:
                 continue
             points = severity.points("outage", public=severity.public_harm(alarm.strength))
-            lanes.raise_severity(service, int(alarm.time), max(1, int(alarm.until) - int(alarm.time)), points[0])
+            seconds = range(int(alarm.time), max(int(alarm.until), int(alarm.time) + 1))
+            lanes.raise_severity(service, seconds.start, len(seconds), points[0])
             yield Finding(
                 service=service,
                 kind="outage",
@@ -64,6 +90,11 @@ def find_outages(publics: Mapping[str, Public], span: range, lanes: Lanes) -> It
                 parts=severity.parts_of(points),
                 public=alarm,
                 watched=True,
+                heard=witnesses_among(
+                    packets=lanes.has_heard("packets", service, seconds),
+                    logs=lanes.has_heard("logs", service, seconds),
+                    posts=True,
+                ),
             )
 
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_collector.fusion.evidence import AllLogs, Heard, Public, seconds_of
-from floodline_collector.fusion.findings import Point
+from floodline_collector.fusion.findings import Point, Witness
+from floodline_collector.fusion.vantage import Vantage, add_up
 from floodline_collector.services import Directory
 from floodline_proto.reports import QUIET_PERIOD, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence
@@ -19,9 +20,15 @@ class Lanes:
     def __init__(self, span: range) -> None:
         self._span = span
         self._severity: dict[Cell, int] = {}
-        self._traffic: dict[Cell, dict[tuple[bool, str], tuple[float, float]]] = defaultdict(dict)
+        self._traffic: dict[Cell, dict[Vantage, tuple[float, float]]] = defaultdict(dict)
         self._symptoms: dict[Cell, dict[str, float]] = defaultdict(dict)
         self._reporters: dict[Cell, int] = {}
+        # The quiet periods, by number, in which a witness had data for a service.
+        self._heard: dict[tuple[Witness, str], set[int]] = defaultdict(set)
+
+    def has_heard(self, witness: Witness, service: str, seconds: range) -> bool:
+        periods = range(seconds.start // QUIET_PERIOD, seconds[-1] // QUIET_PERIOD + 1)
+        return not self._heard[witness, service].isdisjoint(periods)
 
     def raise_severity(self, service: str, start: int, seconds: int, severity: int) -> None:
         cell = service, start, seconds
@@ -30,18 +37,18 @@ class Lanes:
     def add_packets(self, heard: Iterable[Heard], directory: Directory) -> None:
         for agent, offset, report in heard:
             for evidence in report.packets:
-                view = any(not window.local for window in evidence.targets), agent
+                view = Vantage(all(window.local for window in evidence.targets), agent, evidence.view)
                 seconds = seconds_of(evidence.start + offset, evidence.end + offset)
                 suspect = any(map(is_suspect, evidence.targets))
                 for service, (packets, bits) in _rates_by_service(agent, evidence, directory).items():
-                    for cell in self._cells(service, seconds, suspect):
+                    for cell in self._cells("packets", service, seconds, suspect):
                         old_packets, old_bits = self._traffic[cell].get(view, (0, 0))
                         self._traffic[cell][view] = max(packets, old_packets), max(bits, old_bits)
 
     def add_logs(self, logs: AllLogs, directory: Directory) -> None:
         for entry in logs.entries:
             service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
-            for cell in self._cells(service, entry.seconds, rate > 0):
+            for cell in self._cells("logs", service, entry.seconds, rate > 0):
                 self._symptoms[cell][entry.host] = max(rate, self._symptoms[cell].get(entry.host, 0))
 
     def add_posts(self, publics: Mapping[str, Public]) -> None:
@@ -60,18 +67,20 @@ class Lanes:
                     start=cell[1],
                     seconds=cell[2],
                     severity=self._severity.get(cell, 0),
-                    packets_per_second=_total(traffic, 0) if traffic else None,
-                    bits_per_second=_total(traffic, 1) if traffic else None,
+                    packets_per_second=add_up((view, rates[0]) for view, rates in traffic.items()) if traffic else None,
+                    bits_per_second=add_up((view, rates[1]) for view, rates in traffic.items()) if traffic else None,
                     symptoms_per_second=sum(sorted(symptoms.values())) if symptoms else None,
                     reporters=self._reporters.get(cell),
                 )
             )
         return dict(points)
 
-    def _cells(self, service: str, seconds: range, fine: bool) -> Iterator[Cell]:
+    def _cells(self, witness: Witness, service: str, seconds: range, fine: bool) -> Iterator[Cell]:
         step = 1 if fine else QUIET_PERIOD
         first, stop = max(seconds.start, self._span.start), min(seconds.stop, self._span.stop)
-        return ((service, start, step) for start in range(first - first % step, stop, step) if first < stop)
+        for start in range(first - first % step, stop, step) if first < stop else ():
+            self._heard[witness, service].add(start // QUIET_PERIOD)
+            yield service, start, step
 
 
 def _rates_by_service(agent: str, evidence: PacketEvidence, directory: Directory) -> dict[str, tuple[float, float]]:
@@ -83,10 +92,3 @@ def _rates_by_service(agent: str, evidence: PacketEvidence, directory: Directory
         rates[service] = packets + window.packets_per_second, bits + window.bits_per_second
     home = directory.of_host(agent, (window.target for window in evidence.targets if window.local))
     return {**rates, home: (evidence.packets_per_second, evidence.bits_per_second)}
-
-
-def _total(views: Mapping[tuple[bool, str], tuple[float, float]], column: int) -> float:
-    """Routers add up and hosts add up, but the hosts are behind the routers."""
-    return max(
-        sum(sorted(rates[column] for (routes, _), rates in views.items() if routes == side)) for side in (True, False)
-    )

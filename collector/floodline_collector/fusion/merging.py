@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from floodline_collector.fusion.evidence import PUBLIC_LAG, alarm_rank
-from floodline_collector.fusion.findings import AgentVotes, Finding, Kind, SymptomLine, Traffic
+from floodline_collector.fusion.findings import AgentVotes, Finding, Kind, Rate, SymptomLine, Traffic, witnesses_among
 from floodline_collector.services import as_network
 from floodline_common.times import HOUR, MINUTE
 
@@ -18,6 +18,9 @@ LULLS: dict[Kind, float] = {"attack": 5 * MINUTE, "overload": 5 * MINUTE, "outag
 
 COMPLAINTS_LINGER = 2 * HOUR
 MAX_SYMPTOMS = 12
+LATEST_SECONDS = 5
+# A carpet's first and last seconds may show on a few of its addresses alone.
+CARPET_FRINGE = 10
 
 Subject = tuple[str, Kind, str, bool]
 T = TypeVar("T", float, bool)
@@ -41,13 +44,14 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def join(findings: Sequence[Finding]) -> Finding:
-    """Findings on one subject as one."""
+    """Findings on one target as one, in the service of the first."""
     if len(findings) == 1:
         return findings[0]
     peak = max(findings, key=lambda f: (f.severity, f.parts.flood, f.parts.link, f.parts.host))
     traffic = [finding.traffic for finding in findings if finding.traffic]
     return peak.model_copy(
         update={
+            "service": findings[0].service,
             "start": min(finding.start for finding in findings),
             "detected": min(finding.detected for finding in findings),
             "end": max(finding.end for finding in findings),
@@ -58,12 +62,23 @@ def join(findings: Sequence[Finding]) -> Finding:
             "symptoms": join_symptoms(line for finding in findings for line in finding.symptoms),
             "public": max((f.public for f in findings if f.public), key=alarm_rank, default=None),
             "watched": any(finding.watched for finding in findings),
+            "heard": witnesses_among(**{witness: True for finding in findings for witness in finding.heard}),
         }
     )
 
 
 def fullest_capture(captures: Iterable[bytes]) -> bytes:
     return max(captures, key=lambda capture: (len(capture), capture))
+
+
+def join_latest(rates: Iterable[Rate]) -> tuple[Rate, ...]:
+    """The seconds that became known last. A late exporter's stand beside a prompt one's."""
+    peaks: dict[int, Rate] = {}
+    for rate in rates:
+        known = peaks.get(rate.second)
+        peaks[rate.second] = Rate(rate.second, *map(max, known[1:], rate[1:])) if known else rate
+    newest = max((rate.second + rate.delay for rate in peaks.values()), default=0)
+    return tuple(sorted(rate for rate in peaks.values() if rate.second + rate.delay > newest - LATEST_SECONDS))
 
 
 def join_votes(all_votes: Iterable[AgentVotes]) -> tuple[AgentVotes, ...]:
@@ -95,13 +110,30 @@ def explains(cause: Finding, effect: Finding) -> bool:
         return False
     if effect.kind == "outage":
         return cause.start <= effect.detected <= cause.end + PUBLIC_LAG and effect.end <= cause.end + COMPLAINTS_LINGER
-    lull = LULLS[effect.kind]
-    if effect.start < cause.start - lull or effect.end > cause.end + lull:
-        return False
     if effect.kind == "overload":
-        return True
-    prefix, target = as_network(cause.target), as_network(effect.target)
-    return cause.outbound == effect.outbound and prefix.overlaps(target) and prefix.num_addresses > target.num_addresses
+        return _covers(cause, effect, LULLS["overload"])
+    return _is_carpet_over(cause, effect)
+
+
+def _covers(cause: Finding, effect: Finding, slack: float) -> bool:
+    return cause.start - slack <= effect.start and effect.end <= cause.end + slack
+
+
+def _is_carpet_over(wide: Finding, narrow: Finding) -> bool:
+    """Whether the attack on a prefix holds the other's time, target, vectors and peak."""
+    assert wide.traffic and narrow.traffic
+    prefix, target = as_network(wide.target), as_network(narrow.target)
+    return (
+        wide.start <= narrow.end
+        and narrow.start <= wide.end
+        and _covers(wide, narrow, CARPET_FRINGE)
+        and wide.outbound == narrow.outbound
+        and prefix.overlaps(target)
+        and prefix.num_addresses > target.num_addresses
+        and set(narrow.vectors) <= set(wide.vectors)
+        and narrow.traffic.packets_per_second <= wide.traffic.packets_per_second
+        and narrow.traffic.bits_per_second <= wide.traffic.bits_per_second
+    )
 
 
 def causes(findings: Sequence[Finding]) -> dict[int, int]:
@@ -148,10 +180,13 @@ def _join_traffic(all_traffic: Sequence[Traffic]) -> Traffic:
     peaks = (
         "packets_per_second",
         "bits_per_second",
+        "total_packets_per_second",
+        "total_bits_per_second",
         "usual_packets_per_second",
         "usual_bits_per_second",
         "link_share",
         "over_ceiling",
         "delay",
     )
-    return busiest.model_copy(update={name: max(getattr(t, name) for t in all_traffic) for name in peaks})
+    update = {name: max(getattr(t, name) for t in all_traffic) for name in peaks}
+    return busiest.model_copy(update={**update, "latest": join_latest(rate for t in all_traffic for rate in t.latest)})

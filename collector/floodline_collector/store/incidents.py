@@ -20,6 +20,8 @@ TABLES = (
             "joined_to": int,
             # Set while another incident explains this one, as an attack does its victim's overload.
             "explained_by": int,
+            # It was in the list before it was explained, and so stays there.
+            "was_listed": int,
             "acknowledged": float,
             "ruling": str,
             "ruled_severity": int,
@@ -28,7 +30,7 @@ TABLES = (
             "finding": str,
         },
         key=("id",),
-        indexes=(("end_time",), ("is_open",), ("changed",)),
+        indexes=(("end_time",), ("is_open",), ("explained_by",), ("changed",)),
         serial=True,
     ),
     Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
@@ -36,13 +38,15 @@ TABLES = (
 )
 
 _COLUMNS = (
-    "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until, ruled_severity"
+    "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until, ruled_severity,"
+    " CASE WHEN joined_to IS NULL THEN explained_by END"
 )
 _STANDING = "joined_to IS NULL AND explained_by IS NULL"
+_LISTED = "joined_to IS NULL AND (explained_by IS NULL OR was_listed = 1)"
 _LARGEST_ID = 2**63 - 1
 LOCK = "incidents"
 """Fusion rewrites what it has just read, so every change to an incident takes its turn."""
-_MOST_PARSED = 2048
+_MOST_PARSED = 20_000
 
 
 class Incidents:
@@ -55,11 +59,15 @@ class Incidents:
         return next(iter(self._select("id = ?", incident_id)), None) if 0 < incident_id <= _LARGEST_ID else None
 
     def resolve(self, incident_id: int) -> Incident | None:
-        """The incident that an id stands for now, through any merges."""
+        """The incident that an id stands for now, where two on one target turned out to be one."""
         incident = self.get(incident_id)
-        while incident and incident.merged_into is not None:
+        while incident and incident.merged_into is not None and incident.part_of is None:
             incident = self.get(incident.merged_into)
         return incident
+
+    def parts(self, incident_id: int) -> list[Incident]:
+        """The incidents that this one explains."""
+        return self._select("explained_by = ? AND joined_to IS NULL ORDER BY start_time, id", incident_id)
 
     def open_ones(self) -> list[Incident]:
         return self._select(f"is_open = 1 AND {_STANDING} ORDER BY start_time, id")
@@ -67,7 +75,7 @@ class Incidents:
     def between(self, start: float, end: float, service: str | None = None, limit: int = 100_000) -> list[Incident]:
         """The incidents that overlap the range, oldest first; past `limit`, the newest of them."""
         newest_first = self._select(
-            f"(end_time >= ? OR is_open = 1) AND start_time <= ? AND service = coalesce(?, service) AND {_STANDING}"
+            f"(end_time >= ? OR is_open = 1) AND start_time <= ? AND service = coalesce(?, service) AND {_LISTED}"
             " ORDER BY start_time DESC, id DESC LIMIT ?",
             *(start, end, service, limit),
         )
@@ -85,7 +93,7 @@ class Incidents:
         """Incidents of another kind on the same service at the same time."""
         finding = incident.finding
         near = self.between(finding.start - PUBLIC_LAG, finding.end + PUBLIC_LAG, finding.service, limit=200)
-        return [other for other in near if other.finding.kind != finding.kind]
+        return [other for other in near if other.finding.kind != finding.kind and other.merged_into is None]
 
     def unjoined(self, start: float, end: float) -> list[Incident]:
         """What fusion weighs new findings against: those that others explain too, since that can change."""
@@ -107,6 +115,7 @@ class Incidents:
         self._set(
             incident.id,
             changed=now,
+            service=finding.service,
             start_time=finding.start,
             end_time=finding.end,
             finding=finding.model_dump_json(),
@@ -123,6 +132,9 @@ class Incidents:
 
     def set_explained_by(self, incident_id: int, cause: int | None, now: float) -> None:
         self._set(incident_id, changed=now, explained_by=cause)
+
+    def keep_listed(self, incident_id: int) -> None:
+        self._set(incident_id, was_listed=True)
 
     def close(self, incident_id: int, now: float) -> None:
         self._set(incident_id, changed=now, is_open=False)

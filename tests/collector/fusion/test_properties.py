@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
@@ -12,28 +12,38 @@ from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_li
 
 times = st.one_of(st.integers(0, 90), st.integers(0, 1500), st.integers(0, 20_000)).map(lambda second: T0 + second)
 addresses = st.sampled_from([VICTIM, "192.0.2.8", "192.0.2.0/24"])
-reports = st.one_of(
-    st.builds(
+alarms = st.builds(alarm, times.map(lambda time: time // 60 * 60), strength=st.floats(0.01, 1))
+
+
+def evidence_with(targets, vectors, forest_a):
+    floods = st.builds(
         flood,
         times,
-        addresses,
+        targets,
         agent=st.sampled_from(["edge1", "edge2", "web1"]),
         rate=st.integers(100, 3_000_000),
-        a=st.booleans(),
+        a=forest_a,
         b=st.booleans(),
         link=st.sampled_from([0, 1e9]),
-        vector=st.sampled_from(["syn-flood", "udp-flood"]),
+        vector=st.sampled_from(vectors),
         local=st.booleans(),
-    ),
-    st.builds(symptoms, times, addresses, count=st.integers(1, 500), lasting=st.booleans()),
-    st.builds(ordinary_lines, times),
-    st.builds(calm, times, rate=st.integers(0, 1000)),
-)
-alarms = st.builds(alarm, times.map(lambda time: time // 60 * 60), strength=st.floats(0.01, 1))
-evidence = st.lists(
-    st.one_of(reports, alarms),
-    max_size=14,
-    unique_by=lambda item: item.time if isinstance(item, PublicSignal) else item.report.SerializeToString(),
+    )
+    others = (
+        st.builds(symptoms, times, addresses, count=st.integers(1, 500), lasting=st.booleans()),
+        st.builds(ordinary_lines, times),
+        st.builds(calm, times, rate=st.integers(0, 1000)),
+    )
+    return st.lists(
+        st.one_of(st.one_of(floods, *others), alarms),
+        max_size=14,
+        unique_by=lambda item: item.time if isinstance(item, PublicSignal) else item.report.SerializeToString(),
+    )
+
+
+# Where forest B alone votes and another flood may explain the symptoms, a vote rests on what was known at the time.
+evidence = st.one_of(
+    evidence_with(addresses, ["syn-flood", "udp-flood"], st.just(True)),
+    evidence_with(st.sampled_from([VICTIM, "192.0.2.0/24"]), ["syn-flood"], st.booleans()),
 )
 
 
@@ -45,11 +55,12 @@ def outcome(steps, *, at_once=False, vote=None):
             feeder.engine.catch_up(T0 + 10**6)
         for step in () if at_once else steps:
             feeder.feed(step)
-        findings = [incident.finding for incident in store.incidents.between(0, 2 * T0)]
+        findings = [one.finding for one in store.incidents.between(0, 2 * T0) if one.merged_into is None]
         lanes = [store.timeline.read("default", T0 - 60, T0 + span, 1600) for span in (1540, 21_000)]
     return sorted(findings, key=lambda finding: (finding.start, finding.kind, finding.target)), lanes
 
 
+@settings(max_examples=120)
 @given(evidence, st.randoms(use_true_random=False))
 def test_live_in_any_order_and_with_repeats_equals_analysis_of_the_whole(items, random):
     arriving = items + random.sample(items, len(items) // 2)

@@ -8,7 +8,7 @@ from floodline_collector.fusion.fuse import fuse
 from floodline_collector.fusion.merging import causes
 from floodline_collector.services import Directory, Service
 from floodline_collector.social.signal import PublicSignal
-from support.evidence import T0, VICTIM, alarm, flood, ordinary_lines, symptoms
+from support.evidence import T0, VICTIM, alarm, calm, flood, ordinary_lines, symptoms
 
 
 def judge(*evidence, services=None, **vote):
@@ -156,3 +156,79 @@ def test_floods_that_fill_a_link_together_are_both_critical():
     both.report.packets[0].targets.extend(flood(T0, "192.0.2.8", rate=1_000_000).report.packets[0].targets)
     both.report.packets[0].bits_per_second *= 2
     assert [finding.level for finding in judge(both)] == ["critical", "critical"]
+
+
+def test_severity_and_the_link_go_by_the_attacks_own_rate():
+    [alone] = judge(flood(T0, rate=300))
+    [beside] = judge(flood(T0, rate=80_300, link=4e7, attack_packets_per_second=300, attack_bits_per_second=144_000))
+    assert (beside.severity, beside.harm) == (alone.severity, "unknown")
+    assert (beside.traffic.packets_per_second, beside.traffic.total_packets_per_second) == (300, 80_300)
+
+
+def test_traffic_that_no_vote_convicts_adds_nothing_to_another_agents_flood():
+    [attack] = judge(flood(T0, rate=300), flood(T0, agent="edge2", rate=80_000, a=False, vector="udp-flood"))
+    assert (attack.traffic.packets_per_second, attack.vectors) == (300, ("syn-flood",))
+    [shared] = judge(flood(T0, rate=300), flood(T0, agent="edge2", rate=200, a=False))
+    assert shared.traffic.packets_per_second == 500
+
+
+def seen_in(view, heard, delay=0):
+    heard.report.packets[0].view, heard.report.delay = view, delay
+    return heard
+
+
+def test_an_agents_exporters_add_up_but_not_with_its_interface():
+    halves = [seen_in(view, flood(T0, rate=1_000_000, link=1e9)) for view in ("prompt", "late")]
+    [attack] = judge(*halves, flood(T0, rate=1_500_000, link=1e9))
+    assert (attack.traffic.packets_per_second, attack.harm) == (2_000_000, "link full")
+
+
+def test_the_latest_rates_follow_each_source_at_its_own_pace():
+    prompt = [flood(T0 + n, rate=900_000 if n < 10 else 100) for n in range(100)]
+    late = [seen_in("late", flood(T0 + n, agent="core", rate=7000), delay=60) for n in range(40)]
+    latest = judge(*prompt, *late)[0].traffic.latest
+    assert [(rate.second - T0, rate.packets_per_second, rate.delay) for rate in latest] == [
+        *((n, 7100, 60) for n in range(35, 40)),
+        *((n, 100, 0) for n in range(95, 100)),
+    ]
+
+
+@pytest.mark.parametrize("rule", ["default", "literal"])
+@pytest.mark.parametrize("flooded", ["192.0.2.8", VICTIM])
+@pytest.mark.parametrize(("forest_a", "after"), [(True, 0), (True, 45), (False, 45)])
+def test_symptoms_that_another_flood_explains_convict_nothing_else(rule, flooded, forest_a, after):
+    healthy = [flood(T0 + n, rate=1700, a=False, vector="http-flood") for n in range(20)]
+    syns = [flood(T0 + after + n, flooded, rate=1000, a=forest_a) for n in range(10)]
+    cookies = [symptoms(T0 + after + n, "192.0.2.0/24") for n in range(5, 15)]
+    [attack] = judge(*healthy, *syns, *cookies, rule=rule)
+    assert (attack.target, attack.vectors, attack.start) == (flooded, ("syn-flood",), T0 + after)
+    assert attack.traffic.packets_per_second == 1000
+
+
+def test_a_flood_on_another_host_explains_none_of_this_ones_symptoms():
+    found = judge(flood(T0, a=False), symptoms(T0), flood(T0, "192.0.2.8"))
+    assert [(f.kind, f.target) for f in found] == [("attack", VICTIM), ("attack", "192.0.2.8")]
+
+
+@pytest.mark.parametrize(
+    "carpet",
+    [
+        flood(T0 + 200, "192.0.2.0/24", rate=51_000),
+        flood(T0 - 200, "192.0.2.0/24", rate=51_000),
+        flood(T0, "192.0.2.0/24", rate=51_000, vector="udp-flood"),
+        flood(T0, "192.0.2.0/24", rate=49_000),
+    ],
+)
+def test_a_prefix_takes_in_only_an_attack_whose_time_vector_and_peak_it_holds(carpet):
+    assert len(judge(flood(T0), carpet)) == 2
+
+
+def test_a_finding_names_the_witnesses_that_had_data():
+    assert judge(flood(T0))[0].heard == ("packets",)
+    assert judge(flood(T0), ordinary_lines(T0))[0].heard == ("packets", "logs")
+    assert judge(symptoms(T0))[0].heard == ("logs",)
+    assert judge(symptoms(T0), calm(T0))[0].heard == ("packets", "logs")
+    assert judge(symptoms(T0, "192.0.2.99"), calm(T0))[0].heard == ("logs",)
+    assert judge(symptoms(T0, "192.0.2.99"), calm(T0, agent="web1"))[0].heard == ("packets", "logs")
+    assert judge(alarm(T0), calm(T0 - 600))[0].heard == ("posts",)
+    assert judge(alarm(T0), calm(T0), ordinary_lines(T0))[0].heard == ("packets", "logs", "posts")

@@ -1,0 +1,116 @@
+"""Suspect traffic as agents reported it, and which of it a host's symptoms speak against."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from floodline_agent.vote import Logs
+from floodline_collector.fusion.evidence import AllLogs, Heard, HostLogs, LogEntry, seconds_of
+from floodline_collector.fusion.vantage import Vantage
+from floodline_collector.services import as_network
+from floodline_proto.reports import attack_rates, is_suspect
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+
+NAMED_VECTOR_SHARE = 0.1
+LONGEST_DELAY = 7200
+# Traffic and symptoms that are no more seconds apart than this came together.
+_TOGETHER = 3
+_SYMPTOMS = Logs.STRAY_SYMPTOM, Logs.LASTING_SYMPTOMS
+
+
+class Flood(NamedTuple):
+    target: str
+    vectors: frozenset[str]
+
+    def is_same(self, other: "Flood") -> bool:
+        one_kind = self.vectors == other.vectors or not self.vectors.isdisjoint(other.vectors)
+        return one_kind and as_network(self.target).overlaps(as_network(other.target))
+
+
+@dataclass(slots=True, eq=False)
+class Sighting:
+    """One agent's suspect window on one target."""
+
+    vantage: Vantage
+    clock_offset: float
+    seconds: range
+    judged: float
+    delay: float
+    # What all the floods in its report take of the link.
+    link_share: float
+    flood: Flood
+    # The attack's own.
+    packets_per_second: float
+    bits_per_second: float
+    window: TargetWindow
+
+    @property
+    def needs_symptoms(self) -> bool:
+        """Forest B alone convicts nothing."""
+        return not (self.window.forest_a.attack or self.window.over_ceiling)
+
+
+def sightings_in(heard: Iterable[Heard]) -> Iterator[Sighting]:
+    for agent, offset, report in heard:
+        delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
+        for evidence in report.packets:
+            suspects = [window for window in evidence.targets if is_suspect(window)]
+            shares = {outbound: _link_share(evidence, suspects, outbound) for outbound in (False, True)}
+            judged = evidence.end + offset
+            seconds = seconds_of(evidence.start + offset, judged)
+            for window in suspects:
+                vantage = Vantage(window.local, agent, evidence.view)
+                vectors = frozenset(v.name for v in window.fingerprint.vectors if v.share >= NAMED_VECTOR_SHARE)
+                flood, share = Flood(window.target, vectors), shares[window.outbound]
+                yield Sighting(vantage, offset, seconds, judged, delay, share, flood, *attack_rates(window), window)
+
+
+def _link_share(evidence: PacketEvidence, suspects: Sequence[TargetWindow], outbound: bool) -> float:
+    if not evidence.link_bits_per_second:
+        return 0
+    rates = [attack_rates(window)[1] for window in suspects if window.outbound == outbound]
+    # A prefix and an address in it count the same packets, so the sum is held to the inbound total.
+    return max([*rates, 0 if outbound else min(sum(rates), evidence.bits_per_second)]) / evidence.link_bits_per_second
+
+
+class Blame:
+    """A symptom speaks against the traffic that explains it best, and convicts no other.
+
+    That is a flood which is an attack even without it; failing one, the suspect traffic that came nearest in time.
+    """
+
+    def __init__(self, sightings: Sequence[Sighting], logs: AllLogs, window: float) -> None:
+        self._sightings, self._logs, self._window = sightings, logs, window
+        self._against: dict[Flood, HostLogs] = {}
+
+    def logs_against(self, flood: Flood) -> HostLogs:
+        """The logs of its hosts, less the symptoms that other traffic explains."""
+        if flood not in self._against:
+            self._against[flood] = self._logs.speaking_for(flood.target).only(
+                lambda entry: entry not in self._blamed or any(map(flood.is_same, self._blamed[entry]))
+            )
+        return self._against[flood]
+
+    @cached_property
+    def _blamed(self) -> dict[LogEntry, list[Flood]]:
+        seen: dict[tuple[bool, Flood], set[int]] = defaultdict(set)
+        for sighting in self._sightings:
+            if not sighting.window.outbound:
+                seen[sighting.needs_symptoms, sighting.flood].update(sighting.seconds)
+        # For each entry, the floods by how poorly they explain it.
+        claims: dict[LogEntry, dict[int, list[Flood]]] = defaultdict(lambda: defaultdict(list))
+        for (needs_symptoms, flood), unsorted in seen.items():
+            seconds, logs = sorted(unsorted), self._logs.speaking_for(flood.target)
+            for heard in _SYMPTOMS:
+                for entry in logs.entries(heard, seconds, self._window):
+                    rank = max(_distance(seconds, entry.seconds.start), _TOGETHER) if needs_symptoms else 0
+                    claims[entry][rank].append(flood)
+        return {entry: floods[min(floods)] for entry, floods in claims.items()}
+
+
+def _distance(seconds: Sequence[int], second: int) -> int:
+    place = bisect_left(seconds, second)
+    return min(abs(other - second) for other in seconds[max(place - 1, 0) : place + 1])
