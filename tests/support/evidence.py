@@ -27,7 +27,7 @@ def flood(at, target=VICTIM, *, agent="edge", rate=50_000, a=True, b=True, link=
         features=[1, 2, 3],
         fingerprint=Fingerprint(
             vectors=[Share(name=vector, share=1)],
-            matches=[Match(protocol=6, tcp_flags=2, tcp_flags_mask=18, attack_share=1)],
+            matches=[Match(protocol=6, tcp_flags=2, tcp_flags_mask=18, max_length=40, attack_share=1)],
         ),
         **fields,
     )

@@ -6,15 +6,15 @@ An admin pastes these into a root shell, so they are built from parsed addresses
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
+from floodline_collector.forensics.safety import ICMP, ICMP6, UDP, objection
+from floodline_proto.matches import IP_HEADER, TCP, VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match
 
 Network = IPv4Network | IPv6Network
 
-_ICMP, _TCP, _UDP, _ICMP6 = 1, 6, 17, 58
-_NAMES = {_ICMP: "icmp", _TCP: "tcp", _UDP: "udp"}
+_NAMES = {ICMP: "icmp", TCP: "tcp", UDP: "udp"}
 _FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr")
 _FLAG_LETTERS = "FSRPAUEC"
-_IPV6_HEADER = 40
 _FRAGMENT_HEADER = 44
 
 
@@ -61,16 +61,44 @@ class _Rule:
 
 
 def suggest_filters(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter]:
-    """One for each rule that makes sense. The target of an outbound flood is its source."""
-    filters = []
+    """One for each rule that is safe to copy. The target of an outbound flood is its source."""
+    weighed = _weigh(target, outbound, fingerprint)
+    return list(dict.fromkeys(outcome for outcome in weighed if isinstance(outcome, Filter)))
+
+
+def why_no_filter(target: str, outbound: bool, fingerprint: Fingerprint) -> list[str]:
+    """A sentence for each vector that has no safe rule."""
+    weighed = _weigh(target, outbound, fingerprint)
+    names = [vector.name for vector in fingerprint.vectors]
+    if len(weighed) == min(len(names), VECTORS_WITH_RULES):
+        weighed += ["it is too small a part of the attack"] * (len(names) - len(weighed))
+    else:
+        # A rule was left out on its way here, so the rest cannot be told apart.
+        names = ["part of this attack"] * len(weighed)
+    sentences = (
+        f"There is no safe filter for {name}: {outcome}."
+        for name, outcome in zip(names, weighed, strict=True)
+        if isinstance(outcome, str)
+    )
+    return list(dict.fromkeys(sentences))
+
+
+def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter | str]:
+    """For each rule, its filter or the objection to it."""
+    vectors = {vector.name for vector in fingerprint.vectors}
+    weighed: list[Filter | str] = []
     for match in fingerprint.matches:
         try:
             rule = _rule(_network(target), outbound, match)
         except ValueError:
+            weighed.append("no packet could match the agent's rule")
             continue
         normal_share = match.normal_share if match.HasField("normal_share") else None
-        filters.append(Filter(_tcpdump(rule), _nftables(rule), _flowspec(rule), match.attack_share, normal_share))
-    return list(dict.fromkeys(filters))
+        weighed.append(
+            objection(rule.match, rule.version, outbound, vectors)
+            or Filter(_tcpdump(rule), _nftables(rule), _flowspec(rule), match.attack_share, normal_share)
+        )
+    return weighed
 
 
 def _network(text: str) -> Network:
@@ -85,10 +113,10 @@ def _rule(target: Network, outbound: bool, match: Match) -> _Rule:
         any(source.version != target.version for source in sources)
         or max(match.protocol, match.icmp_type, match.tcp_flags_mask) > 0xFF
         or max(match.source_port, match.destination_port, match.min_length, match.max_length) > 0xFFFF
-        or (rule.ports and match.protocol not in (_TCP, _UDP))
-        or (match.tcp_flags_mask and match.protocol != _TCP)
+        or (rule.ports and match.protocol not in (TCP, UDP))
+        or (match.tcp_flags_mask and match.protocol != TCP)
         or match.tcp_flags & ~match.tcp_flags_mask
-        or (match.HasField("icmp_type") and match.protocol not in (_ICMP, _ICMP6))
+        or (match.HasField("icmp_type") and match.protocol not in (ICMP, ICMP6))
     ):
         raise ValueError("no packet could match")
     if rule.later_fragments:
@@ -110,14 +138,14 @@ def _tcpdump(rule: _Rule) -> str:
     def transport_byte(offset: int) -> str:
         if four and match.protocol in _NAMES:
             return f"{_NAMES[match.protocol]}[{offset}]"
-        return f"ip[((ip[0] & 15) * 4) + {offset}]" if four else f"ip6[{_IPV6_HEADER + offset}]"
+        return f"ip[((ip[0] & 15) * 4) + {offset}]" if four else f"ip6[{IP_HEADER[6] + offset}]"
 
     terms = [address("dst", rule.destination)] if rule.destination else []
     if rule.sources:
         either = " or ".join(address("src", source) for source in rule.sources)
         terms.append(f"({either})" if len(rule.sources) > 1 else either)
     if match.HasField("protocol"):
-        terms.append(_NAMES[match.protocol] if match.protocol in (_TCP, _UDP) else f"{family} proto {match.protocol}")
+        terms.append(_NAMES[match.protocol] if match.protocol in (TCP, UDP) else f"{family} proto {match.protocol}")
     else:
         terms.append(family)
     terms += [f"{'src' if is_source else 'dst'} port {port}" for is_source, port in rule.ports]
@@ -130,7 +158,7 @@ def _tcpdump(rule: _Rule) -> str:
     if match.fragments:
         terms.append("ip[6:2] & 0x3fff != 0" if four else f"ip6[6] == {_FRAGMENT_HEADER}")
     length = "ip[2:2]" if four else "ip6[4:2]"
-    terms += [f"{length} {sign} {size}" for sign, size in rule.lengths(0 if four else _IPV6_HEADER)]
+    terms += [f"{length} {sign} {size}" for sign, size in rule.lengths(0 if four else IP_HEADER[6])]
     return " and ".join(terms)
 
 
@@ -153,8 +181,8 @@ def _nftables(rule: _Rule) -> str:
     if match.tcp_flags_mask:
         terms.append(f"tcp flags & ({flags(match.tcp_flags_mask)}) == {flags(match.tcp_flags)}")
     if match.HasField("icmp_type"):
-        terms.append(f"{'icmp' if match.protocol == _ICMP else 'icmpv6'} type {match.icmp_type}")
-    terms += [f"{family} length {sign} {size}" for sign, size in rule.lengths(0 if four else _IPV6_HEADER)]
+        terms.append(f"{'icmp' if match.protocol == ICMP else 'icmpv6'} type {match.icmp_type}")
+    terms += [f"{family} length {sign} {size}" for sign, size in rule.lengths(0 if four else IP_HEADER[6])]
     return " ".join([*terms, "counter drop"])
 
 

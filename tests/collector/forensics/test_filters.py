@@ -10,8 +10,8 @@ from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6, IPv6Ext
 from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
 
-from floodline_collector.forensics.filters import suggest_filters
-from floodline_proto.v1.packets_pb2 import Fingerprint, Match
+from floodline_collector.forensics.filters import suggest_filters, why_no_filter
+from floodline_proto.v1.packets_pb2 import Fingerprint, Match, Share
 from floodline_training.lab.namespaces import CLIENT, SERVER, SERVER_NETWORK, direct_network
 from support.fleet import wait_for
 from support.lab import needs_namespaces
@@ -41,9 +41,18 @@ def cases(version):
     fragments = [fragment(0, 1), fragment(8, 1), fragment(16, 0)]
     return {
         "syn": (
-            *(server, False, Match(protocol=6, destination_port=80, tcp_flags=2, tcp_flags_mask=0x17)),
+            *(
+                server,
+                False,
+                Match(protocol=6, destination_port=80, tcp_flags=2, tcp_flags_mask=0x17, max_length=header + 20),
+            ),
             [ip() / TCP(dport=80, flags=flags) for flags in ("S", "SEC")],
-            [ip() / TCP(dport=80, flags="SA"), ip() / TCP(dport=81), ip(dst=NEIGHBOUR[version]) / TCP(dport=80)],
+            [
+                ip() / TCP(dport=80, options=[("Timestamp", (1, 0))]),
+                ip() / TCP(dport=80, flags="SA"),
+                ip() / TCP(dport=81),
+                ip(dst=NEIGHBOUR[version]) / TCP(dport=80),
+            ],
         ),
         "no flags": (
             *(server, False, Match(protocol=6, tcp_flags=0, tcp_flags_mask=0x17)),
@@ -73,7 +82,13 @@ def cases(version):
             [udp(90, src=OTHER[version]), udp(90, src=THIRD[version])],
             [udp(90), udp(91, src=OTHER[version])],
         ),
-        "outbound": (OTHER[version], True, Match(protocol=17), [udp(90, src=OTHER[version])], [udp(90)]),
+        "outbound": (
+            OTHER[version],
+            True,
+            Match(protocol=17, source_port=123),
+            [udp(90, src=OTHER[version])],
+            [udp(90)],
+        ),
     }
 
 
@@ -150,5 +165,84 @@ def test_a_senseless_rule_gives_no_filter(match):
 
 
 def test_a_zone_cannot_smuggle_text_into_a_filter():
-    (suggested,) = suggest_filters("fe80::1%$(reboot)", False, Fingerprint(matches=[Match(protocol=17)]))
+    (suggested,) = suggest_filters(
+        "fe80::1%$(reboot)", False, Fingerprint(matches=[Match(protocol=17, source_port=19)])
+    )
     assert "reboot" not in repr(suggested)
+
+
+SYNS = {"protocol": 6, "tcp_flags": 2, "tcp_flags_mask": 0x17}
+ACKS = SYNS | {"tcp_flags": 16}
+PROXY = {"protocol": 6, "destination_port": 443, "sources": [OTHER[4]]}
+
+
+def sized(shortest, longest=None):
+    return {"min_length": shortest, "max_length": longest or shortest}
+
+
+def one_vector(vector, fields):
+    return Fingerprint(vectors=[Share(name=vector, share=1)], matches=[Match(**fields, attack_share=1)])
+
+
+@pytest.mark.parametrize(
+    ("vector", "fields", "reason"),
+    [
+        (
+            "http-flood",
+            PROXY | {"normal_share": 0.97},
+            "proxies or honest clients, and a rule for them would also stop 97%",
+        ),
+        ("http-flood", PROXY, "could cut off a proxy"),
+        ("syn-flood", PROXY | SYNS | {"normal_share": 0.01}, "all their new connections"),
+        ("slowloris", PROXY, "could cut off a proxy"),
+        ("dns-query-flood", PROXY | {"protocol": 17, "destination_port": 53}, "or a resolver"),
+        ("udp-flood", {"protocol": 17, **sized(1228), "normal_share": 0.3}, "30% of the normal traffic"),
+        ("udp-flood", {"protocol": 17}, "all UDP"),
+        ("udp-flood", {"protocol": 17, "normal_share": 0}, "all UDP"),
+        ("udp-flood", {"protocol": 17, "min_length": 400}, "could cut off the service"),
+        ("udp-flood", {"protocol": 17, "destination_port": 27015}, "could cut off the service"),
+        ("udp-flood", {"protocol": 17, "destination_port": 443, **sized(1278)}, "could cut off the service"),
+        ("dns-query-flood", {"protocol": 17, "destination_port": 53, **sized(60, 90)}, "could cut off the service"),
+        ("dns-amplification", {"protocol": 17, "source_port": 53}, "could cut off the service"),
+        ("gre-flood", {"protocol": 47}, "could cut off the service"),
+        ("ip-flood", {}, "all traffic"),
+        ("syn-flood", SYNS | {"destination_port": 443}, "every new connection to port 443; SYN cookies"),
+        ("syn-flood", SYNS | sized(60) | {"normal_share": 0.004}, "every new connection"),
+        ("ack-flood", ACKS | sized(52) | {"destination_port": 443}, "could cut off the service"),
+        ("ack-flood", SYNS | {"tcp_flags": 0, "normal_share": 0}, "do not give the TCP flags"),
+        ("ack-flood", SYNS | {"tcp_flags": 0x13, "normal_share": 0}, "do not give the TCP flags"),
+        ("ack-flood", {"protocol": 300}, "no packet could match"),
+    ],
+)
+def test_a_harmful_rule_is_withheld_with_its_reason(vector, fields, reason):
+    assert suggest_filters(SERVER[4], False, one_vector(vector, fields)) == []
+    (sentence,) = why_no_filter(SERVER[4], False, one_vector(vector, fields))
+    assert sentence.startswith(f"There is no safe filter for {vector}: ")
+    assert reason in sentence
+
+
+@pytest.mark.parametrize(
+    ("vector", "fields"),
+    [
+        ("http-flood", PROXY | {"normal_share": 0}),
+        ("syn-flood", SYNS | sized(40)),
+        ("syn-flood", SYNS | {"source_port": 6000}),
+        ("rst-flood", SYNS | {"tcp_flags": 4}),
+        ("tcp-flag-flood", SYNS | {"tcp_flags": 0}),
+        ("udp-flood", {"protocol": 17, **sized(1028)}),
+        ("udp-flood", {"protocol": 17, "destination_port": 80, "normal_share": 0}),
+        ("dns-amplification", {"protocol": 17, "source_port": 53, "min_length": 900}),
+        ("memcached-amplification", {"protocol": 17, "source_port": 11211}),
+    ],
+)
+def test_a_narrow_rule_is_offered(vector, fields):
+    assert len(suggest_filters(SERVER[4], False, one_vector(vector, fields))) == 1
+    assert why_no_filter(SERVER[4], False, one_vector(vector, fields)) == []
+
+
+def test_each_vector_is_weighed_apart_and_by_its_family():
+    fingerprint = one_vector("ntp-amplification", {"protocol": 17, "source_port": 123})
+    fingerprint.MergeFrom(one_vector("syn-flood", SYNS | sized(60)))
+    assert [len(suggest_filters(SERVER[version], False, fingerprint)) for version in (4, 6)] == [1, 2]
+    (sentence,) = why_no_filter(SERVER[4], False, fingerprint)
+    assert "syn-flood" in sentence

@@ -13,6 +13,7 @@ from floodline_agent.packets.witness.matches import suggest
 from floodline_agent.packets.witness.sample import Rows, join, select
 from floodline_agent.packets.witness.vectors import tally
 from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_proto.matches import VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
 
 _LISTED = 5
@@ -63,7 +64,7 @@ def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
         destination_ports=_top(ported["dst_port"], ported, total, lambda row: str(row["dst_port"])),
         sizes=_sizes(attack, total),
         top_sources=_top(attack["source"], attack, total, lambda row: address_text(row["src_hi"], row["src_lo"])),
-        matches=[suggest(name, vectors[name], attack, normal) for _, name in shares[:_LISTED]],
+        matches=[suggest(name, vectors[name], attack, normal) for _, name in shares[:VECTORS_WITH_RULES]],
     )
 
 
