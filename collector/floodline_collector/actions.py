@@ -14,7 +14,7 @@ LONGEST_EXCEPTION = LONGEST_SILENCE = 365 * DAY
 
 
 def find(store: Store, incident_id: int) -> Incident:
-    """The incident that an id stands for now."""
+    """The incident that an id stands for now. One that another only explains stands for itself."""
     if (incident := store.incidents.resolve(incident_id)) is None:
         raise FloodlineError(f"there is no incident {incident_id}")
     return incident

@@ -16,6 +16,9 @@ from floodline_common.times import format_time
 @dataclass(frozen=True)
 class Case:
     incident: Incident
+    # The incident that explains this one, and those that this one explains.
+    part_of: Incident | None
+    explains: list[Incident]
     linked: list[Incident]
     notes: list[Note]
     filters: list[Filter]
@@ -28,6 +31,7 @@ class Case:
             **finding_evidence(self.incident.finding),
             "filters": [asdict(rule) for rule in self.filters],
             "posts": [{"id": post.id, "time": format_time(post.time), "text": post.text} for post in self.posts],
+            "explains": [incident_summary(part, now) for part in self.explains],
             "linked": [other.id for other in self.linked],
             "exceptions": [exception_summary(held) for held in self.exceptions],
             "notes": [{"time": format_time(note.time), "text": note.text} for note in self.notes],
@@ -38,9 +42,12 @@ def gather(store: Store, incident: Incident) -> Case:
     finding = incident.finding
     public, traffic = finding.public, finding.traffic
     signals = store.signals.between(finding.service, public.time, public.time) if public else []
+    part_of = store.incidents.resolve(incident.part_of) if incident.part_of else None
     return Case(
         incident,
-        linked=store.incidents.linked(incident),
+        part_of=part_of,
+        explains=store.incidents.parts(incident.id),
+        linked=[other for other in store.incidents.linked(incident) if other != part_of],
         notes=store.incidents.notes(incident.id),
         filters=suggest_filters(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
         posts=[post for signal in signals for post in signal.examples],

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from floodline_collector.fusion.findings import FULL_LINK, Finding, Point, level_of
+from floodline_collector.fusion.findings import FULL_LINK, Finding, Point, Traffic, level_of
 from floodline_collector.incident import Incident
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
@@ -52,12 +52,12 @@ def headline(finding: Finding) -> str:
     opening, clauses = [title(finding)], []
     if traffic := finding.traffic:
         opening.append(f"{_roughly(traffic.packets_per_second)} packets a second")
-        if 0 < 2 * traffic.usual_packets_per_second <= traffic.packets_per_second:
-            opening.append(f"{_roughly(traffic.packets_per_second / traffic.usual_packets_per_second)} times the usual")
+        opening += _times_the_usual(traffic)
         if traffic.over_ceiling:
             opening.append("over a set ceiling")
         if traffic.link_share >= FULL_LINK:
-            clauses.append(f"the link is full at {format_bit_rate(traffic.bits_per_second)}")
+            # Other floods may take the rest of it.
+            clauses.append(f"the link is full, and this flood reached {format_bit_rate(traffic.bits_per_second)}")
         elif finding.parts.link:
             clauses.append(f"the link is {traffic.link_share:.0%} full")
     if hosts := sorted({line.host for line in finding.symptoms}):
@@ -66,14 +66,25 @@ def headline(finding: Finding) -> str:
     if finding.public:
         people = count_of(finding.public.reporters, "person reports", "people report")
         clauses.append(f"{people} trouble")
-    if not clauses:
-        clauses.append("absorbed, with no sign of harm" if finding.harm == "absorbed" else "harm unknown")
-    return "; ".join([", ".join(opening), *clauses])
+    return "; ".join([", ".join(opening), *(clauses or [_calm(finding)])])
+
+
+def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
+    """A label, then packets and bits a second. Each rate is a peak of its own."""
+    rows = {
+        "This attack": (traffic.packets_per_second, traffic.bits_per_second),
+        "All traffic then": _totals(traffic),
+        "Usual traffic": (traffic.usual_packets_per_second, traffic.usual_bits_per_second),
+    }
+    return [
+        (label, f"{packets:,.0f}", format_bit_rate(bits)) if packets or bits else (label, "not learnt yet", "")
+        for label, (packets, bits) in rows.items()
+    ]
 
 
 def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
     """`end` is the latest evidence so far; `state` says whether that is the end."""
-    finding = incident.finding
+    finding, traffic = incident.finding, incident.finding.traffic
     return {
         "id": incident.id,
         "service": finding.service,
@@ -86,23 +97,27 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "targets": [finding.target] if finding.target else [],
         "vectors": ranked_vectors(finding),
         "witnesses": finding.witnesses,
+        "heard": list(finding.heard or finding.witnesses),
         "direction": "outbound" if finding.outbound else "inbound",
         "state": incident.state(now),
         "harm": finding.harm,
         "headline": headline(finding),
         "parts": finding.parts.model_dump(),
-        "packets_per_second": finding.traffic and round(finding.traffic.packets_per_second),
-        "bits_per_second": finding.traffic and round(finding.traffic.bits_per_second),
+        "packets_per_second": traffic and round(traffic.packets_per_second),
+        "bits_per_second": traffic and round(traffic.bits_per_second),
+        "total_packets_per_second": traffic and round(_totals(traffic)[0]),
+        "total_bits_per_second": traffic and round(_totals(traffic)[1]),
         "acknowledged": incident.acknowledged and format_time(incident.acknowledged),
         "ruling": incident.ruling,
         "merged_into": incident.merged_into,
+        "part_of": incident.part_of,
     }
 
 
 def finding_evidence(finding: Finding) -> dict[str, Any]:
     traffic, public = finding.traffic, finding.public
     return {
-        "traffic": traffic and traffic.model_dump(exclude={"serialized_fingerprint", "window_packets_per_second"}),
+        "traffic": traffic and _traffic_summary(traffic),
         "fingerprint": traffic and MessageToDict(traffic.fingerprint, preserving_proto_field_name=True),
         "votes": [votes.model_dump() for votes in finding.votes],
         "symptoms": [line.model_dump() for line in finding.symptoms],
@@ -117,16 +132,12 @@ def exception_summary(held: VectorException) -> dict[str, Any]:
 
 def exception_scope(held: VectorException) -> str:
     """What the agents ignore."""
-    cap = rates(held.max_packets_per_second, held.max_bits_per_second)
+    cap = f"{held.max_packets_per_second:,.0f} packets a second and {format_bit_rate(held.max_bits_per_second)}"
     return f"{vector_name(held.vector)} on {held.target} up to {cap}"
 
 
 def exception_ended(held: VectorException) -> str:
     return f"Exception {held.id} has ended: the agents judge {vector_name(held.vector)} on {held.target} again."
-
-
-def rates(packets_per_second: float, bits_per_second: float) -> str:
-    return f"{packets_per_second:,.0f} packets a second and {format_bit_rate(bits_per_second)}"
 
 
 def point_summary(point: Point) -> dict[str, Any]:
@@ -138,6 +149,37 @@ def ranked_vectors(finding: Finding) -> list[str]:
     """The largest at the attack's peak first."""
     shares = {vector.name: vector.share for vector in finding.traffic.fingerprint.vectors} if finding.traffic else {}
     return sorted(finding.vectors, key=lambda vector: -shares.get(vector, 0))
+
+
+def _totals(traffic: Traffic) -> tuple[float, float]:
+    """An incident of the first release has one pair of rates, which counted all of the target's traffic."""
+    return (
+        max(traffic.total_packets_per_second, traffic.packets_per_second),
+        max(traffic.total_bits_per_second, traffic.bits_per_second),
+    )
+
+
+def _traffic_summary(traffic: Traffic) -> dict[str, Any]:
+    packets, bits = _totals(traffic)
+    fields = traffic.model_dump(exclude={"serialized_fingerprint", "window_packets_per_second", "latest"})
+    return fields | {"total_packets_per_second": packets, "total_bits_per_second": bits}
+
+
+def _times_the_usual(traffic: Traffic) -> list[str]:
+    """The usual is of all the target's traffic, so the total is set against it, less any honest surge."""
+    own, usual = traffic.packets_per_second, traffic.usual_packets_per_second
+    total = min(_totals(traffic)[0], usual + own)
+    if not 0 < 2 * usual <= total:
+        return []
+    times = f"{total / usual:.2g}" if total < 10 * usual else _roughly(total / usual)
+    return [f"{times} times the usual" if own >= 0.9 * total else f"raising its traffic to {times} times the usual"]
+
+
+def _calm(finding: Finding) -> str:
+    if finding.harm != "absorbed":
+        return "harm unknown"
+    heard = " or ".join(witness for witness in finding.heard if witness != "packets")
+    return f"absorbed, with no sign of harm in the {heard}" if heard else "absorbed, with no sign of harm"
 
 
 def _roughly(number: float) -> str:

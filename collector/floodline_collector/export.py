@@ -21,6 +21,7 @@ MEDIA_TYPES = {
 _CSV_COLUMNS = (
     *("id", "service", "kind", "severity", "level", "start", "detected", "end", "targets", "vectors", "witnesses"),
     *("direction", "state", "harm", "packets_per_second", "bits_per_second", "ruling", "headline"),
+    *("total_packets_per_second", "total_bits_per_second", "part_of"),
 )
 
 

@@ -72,6 +72,17 @@ def test_exceptions_are_listed_shown_with_their_incident_and_removed(run, store)
     assert run("exceptions", "list") == "No exceptions.\n"
 
 
+def test_an_attack_inside_a_flooded_prefix_is_shown_with_its_own_figures(run, store):
+    feeder = Feeder(store)
+    feeder.feed(flood(T0, rate=4000, vector="udp-flood"))
+    feeder.feed(flood(T0, "192.0.2.0/24", agent="router", rate=90_000, vector="udp-flood"))
+    shown = run("incidents", "show", "1", "--json")
+    assert (shown["targets"], shown["packets_per_second"], shown["part_of"]) == ([VICTIM], 4000, 2)
+    assert "incident 2: UDP flood on 192.0.2.0/24" in run("incidents", "show", "1")
+    for command in (["show", "2"], ["list"]):
+        assert re.search(f"part of 2 +UDP flood on {VICTIM}, 4,000 packets", run("incidents", *command))
+
+
 def test_the_timeline_of_an_old_store_shows_what_it_has(run, store):
     [attack] = Feeder(store).feed(flood(T0 - 10**8))
     [service] = run("timeline", "--json")["services"]

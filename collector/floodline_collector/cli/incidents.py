@@ -169,5 +169,5 @@ def _find(store: Store, incident_id: int) -> Incident:
 
     incident = find(store, incident_id)
     if incident.id != incident_id:
-        say(f"Incident {incident_id} is now part of incident {incident.id}.")
+        say(f"Incident {incident_id} was merged into incident {incident.id}.")
     return incident

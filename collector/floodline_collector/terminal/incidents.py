@@ -8,13 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from floodline_collector.case import Case
-from floodline_collector.describe import exception_scope, headline, title, vector_name
+from floodline_collector.describe import exception_scope, headline, title, traffic_rows, vector_name
 from floodline_collector.fusion.findings import Finding, Traffic
 from floodline_collector.incident import Incident
+from floodline_collector.reasons import log_vote, severity_reasons
 from floodline_collector.services import DEFAULT_SERVICE
 from floodline_collector.store.exceptions import VectorException
 from floodline_collector.terminal.style import ballot, plain, severity_label, table
-from floodline_common.text import format_bit_rate
 from floodline_common.times import format_duration, format_time
 from floodline_proto.v1.packets_pb2 import Share
 
@@ -31,7 +31,7 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
             severity_label(finding.severity),
             format_time(int(finding.start)),
             format_duration(finding.end - finding.start),
-            incident.ruling if incident.ruling == "false alarm" else incident.state(now),
+            incident.ruling if incident.ruling == "false alarm" else _state(incident, now),
             plain(f"{finding.service}: " * (finding.service != DEFAULT_SERVICE) + headline(finding)),
         )
     return rows
@@ -67,13 +67,18 @@ def show_case(out: Console, case: Case, now: float) -> None:
 def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
     finding = case.incident.finding
     yield f"Incident {case.incident.id}", _facts(_overview(case, now))
+    yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(case)))
+    if finding.traffic:
+        yield "Peaks", _grid(("", "packets a second", "bits a second"), traffic_rows(finding.traffic))
+    if case.explains:
+        yield "Part of this incident", incident_table(case.explains, now)
     if case.exceptions:
         yield "Exceptions", exception_table(case.exceptions)
     if finding.votes:
         votes = table("agent", "forest A", "forest B", "logs")
         for v in finding.votes:
             forests = ballot(v.forest_a_score, v.forest_a), ballot(v.forest_b_score, v.forest_b)
-            votes.add_row(plain(v.agent), *forests, "abstained" if v.logs is None else "symptoms" if v.logs else "no")
+            votes.add_row(plain(v.agent), *forests, log_vote(finding, v))
         yield "Votes", votes
     if finding.traffic:
         yield "Fingerprint", _facts(_fingerprint(finding.traffic))
@@ -87,9 +92,8 @@ def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
 
 def _overview(case: Case, now: float) -> Iterator[tuple[str, str | Text]]:
     incident, finding = case.incident, case.incident.finding
-    parts = " + ".join(f"{name} {points}" for name, points in finding.parts if points)
-    marks = [incident.state(now), "acknowledged" if incident.acknowledged else None, incident.ruling]
-    yield "severity", severity_label(finding.severity) + Text(f" = {parts}", "not bold default")
+    marks = [_state(incident, now), "acknowledged" if incident.acknowledged else None, incident.ruling]
+    yield "severity", severity_label(finding.severity)
     yield "kind", f"{finding.kind}, on service {finding.service}"
     yield "harm", finding.harm
     yield "witnesses", ", ".join(finding.witnesses)
@@ -97,20 +101,19 @@ def _overview(case: Case, now: float) -> Iterator[tuple[str, str | Text]]:
     yield "start", format_time(finding.start)
     yield "detected", f"{format_time(finding.detected)}, after {format_duration(finding.detected - finding.start)}"
     yield "last seen", format_time(finding.end)
+    if case.part_of:
+        yield "part of", f"incident {case.part_of.id}: {title(case.part_of.finding)}"
     for other in case.linked:
         yield "linked", f"incident {other.id}: {title(other.finding)}"
+
+
+def _state(incident: Incident, now: float) -> str:
+    return f"part of {incident.part_of}" if incident.part_of else incident.state(now)
 
 
 def _fingerprint(traffic: Traffic) -> Iterator[tuple[str, str]]:
     fingerprint = traffic.fingerprint
     yield "vectors", ", ".join(f"{vector_name(vector.name)} {vector.share:.0%}" for vector in fingerprint.vectors)
-    yield "peak", f"{traffic.packets_per_second:,.0f} packets a second, {format_bit_rate(traffic.bits_per_second)}"
-    usual = (
-        f"{traffic.usual_packets_per_second:,.0f} packets a second, {format_bit_rate(traffic.usual_bits_per_second)}"
-    )
-    yield "usual", usual if traffic.usual_packets_per_second else "not learnt yet"
-    if traffic.link_share:
-        yield "link", f"{traffic.link_share:.0%} full"
     yield "sources", f"about {fingerprint.sources:,}; {_shares(fingerprint.top_sources)}"
     yield "from ports", _shares(fingerprint.source_ports)
     yield "to ports", _shares(fingerprint.destination_ports)
@@ -131,8 +134,12 @@ def _shares(shares: Iterable[Share]) -> str:
 
 
 def _facts(facts: Iterable[tuple[str, str | Text]]) -> Table:
-    grid = table("", "")
-    grid.show_header = False
-    for name, value in facts:
-        grid.add_row(plain(name, "dim"), plain(value) if isinstance(value, str) else value)
+    return _grid(("", ""), facts)
+
+
+def _grid(headings: Sequence[str], rows: Iterable[tuple[str, *tuple[str | Text, ...]]]) -> Table:
+    grid = table(*headings)
+    grid.show_header = any(headings)
+    for name, *values in rows:
+        grid.add_row(plain(name, "dim"), *(plain(value) if isinstance(value, str) else value for value in values))
     return grid

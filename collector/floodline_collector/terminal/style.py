@@ -43,5 +43,5 @@ def severity_label(severity: int) -> Text:
 
 def ballot(score: float | None, attack: bool | None) -> str:
     if attack is None:
-        return "-"
+        return "no data"
     return ("attack" if attack else "no") + ("" if score is None else f" ({score:.2f})")

@@ -61,7 +61,6 @@ class Chart:
 def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POINTS) -> Chart:
     points = store.timeline.read(service, span.start, span.end, count)
     edges = [place(span, point.start) for point in points] + [100.0]
-    peak_bits = max(point.bits_per_second or 0 for point in points)
     marks = []
     for incident in store.incidents.between(span.start, span.end, service, MARKED_INCIDENTS):
         left, right = place(span, incident.finding.start), place(span, incident.finding.end)
@@ -75,7 +74,11 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
                 "Packets",
                 [point.packets_per_second for point in points],
                 edges,
-                lambda peak: f"peak {peak:,.0f} a second, {format_bit_rate(peak_bits)}",
+                lambda peak: f"peak {peak:,.0f} a second",
+            ),
+            # A lane of its own, since the most bits may come at another time than the most packets.
+            lane(
+                "Bits", [point.bits_per_second for point in points], edges, lambda peak: f"peak {format_bit_rate(peak)}"
             ),
             lane(
                 "Logs",
@@ -96,7 +99,12 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
         list(_ticks(span, zone)),
         json.dumps(
             [
-                [p.start, p.severity, *map(_whole, (p.packets_per_second, p.symptoms_per_second)), p.reporters]
+                [
+                    p.start,
+                    p.severity,
+                    *map(_whole, (p.packets_per_second, p.bits_per_second, p.symptoms_per_second)),
+                    p.reporters,
+                ]
                 for p in points
             ],
             separators=(",", ":"),

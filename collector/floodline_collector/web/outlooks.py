@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from floodline_collector.forecast.history import LaneDay
+from floodline_collector.store import Store
 from floodline_collector.web.chart import Lane, lane, place
 from floodline_collector.web.queries import Range
 from floodline_common.times import DAY
@@ -21,3 +22,14 @@ def outlook_lane(days: Sequence[LaneDay], span: Range) -> Lane | None:
         edges += [place(span, day.start), place(span, day.start + DAY)]
     what = "chance of an attack, as said the day before" if forecast else "of a day's posts negative"
     return lane("Outlook", [*values, None], [*edges, 100.0], lambda peak: f"peak {peak:.0%} {what}")
+
+
+def outcome(store: Store, service: str, day: LaneDay, now: float) -> str:
+    """What became of a day's outlook."""
+    if day.attacked:
+        return "an attack came"
+    if day.start > now:
+        return "still to come"
+    if store.timeline.read(service, day.start, day.start + DAY, 1)[0].packets_per_second is None:
+        return "no data on packets"
+    return "no attack was seen" if day.start + DAY <= now else "no attack seen so far"

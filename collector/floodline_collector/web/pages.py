@@ -19,7 +19,7 @@ from floodline_collector.status import HEARD_WITHIN, service_names, service_stat
 from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart
 from floodline_collector.web.guard import check_csrf
-from floodline_collector.web.outlooks import outlook_lane
+from floodline_collector.web.outlooks import outcome, outlook_lane
 from floodline_collector.web.queries import Range, incident_of, range_of, service_of
 from floodline_collector.web.rendering import page, zone_of
 from floodline_collector.web.report import case_values
@@ -63,6 +63,7 @@ def timeline(request: Request) -> Response:
     site, service = site_of(request), service_of(request)
     span, now = range_of(request, service), time.time()
     days = history.lane(site.store, service, span.start, span.end + DAY * span.live)
+    listed = [day for day in reversed(days) if day.outlook and day.outlook.trend.posts][:LISTED_OUTLOOKS]
     return page(
         request,
         "timeline.html",
@@ -72,7 +73,7 @@ def timeline(request: Request) -> Response:
         presets={label: Range(now - seconds, now, True) for label, seconds in PRESETS.items()},
         chart=chart.draw(site.store, service, span, zone_of(request)),
         outlook_lane=outlook_lane(days, span),
-        outlook_days=[day for day in reversed(days) if day.outlook and day.outlook.trend.posts][:LISTED_OUTLOOKS],
+        outlook_days=[(day, outcome(site.store, service, day, now)) for day in listed],
         describe_outlook=describe_outlook,
     )
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from floodline_collector import describe
+from floodline_collector import describe, reasons
 from floodline_collector.fusion.findings import level_of
 from floodline_collector.web.guard import csrf_token
 from floodline_collector.web.site import site_of
@@ -33,10 +33,13 @@ _templates.filters.update(
     exception_scope=describe.exception_scope,
     headline=describe.headline,
     level=level_of,
+    log_vote=reasons.log_vote,
     name_of=describe.title,
     number=lambda value: f"{value:,.0f}",
     percent=lambda share: f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}",
     rfc3339=format_time,
+    severity_reasons=reasons.severity_reasons,
+    traffic_rows=describe.traffic_rows,
     vector_name=describe.vector_name,
 )
 

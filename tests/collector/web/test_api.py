@@ -55,6 +55,14 @@ def test_exceptions_are_listed_shown_with_their_incident_and_removed(client):
     assert client.get("/api/v1/exceptions").json() == {"exceptions": []}
 
 
+def test_an_explained_incident_is_shown_as_itself(client):
+    [part] = [part for part in client.get("/api/v1/incidents/1").json()["explains"] if part["kind"] == "overload"]
+    shown = client.get(f"/api/v1/incidents/{part['id']}").json()
+    assert (shown["id"], shown["kind"], shown["part_of"]) == (part["id"], "overload", 1)
+    assert 'part of <a href="/incidents/1">' in client.get(f"/incidents/{part['id']}").text
+    assert f'href="/incidents/{part["id"]}"' in client.get("/incidents/1").text
+
+
 @pytest.mark.parametrize(
     ("request_line", "body", "status"),
     [

@@ -120,4 +120,17 @@ def test_a_forecast_is_a_lane_beside_what_happened(page, store, url):
     expect(page.get_by_role("listitem").filter(has_text="still to come")).to_contain_text(
         "Probability of an attack: 25%"
     )
-    expect(page.get_by_text("no attack came")).to_be_visible()
+    expect(page.get_by_text("no data on packets")).to_be_visible()
+    Feeder(store).feed(calm(now // DAY * DAY - DAY / 2))
+    expect(page.get_by_text("no attack was seen")).to_be_visible()
+
+
+def test_an_exception_is_made_and_removed_on_its_incident_s_page(page, store, url):
+    Feeder(store).feed(flood(time.time() - 2, rate=300), now=time.time())
+    page.goto(sign_in_link(store, url, then="/incidents/1"))
+    page.get_by_role("button", name="Close as a false alarm").click()
+    page.get_by_role("button", name="Ignore this vector").click()
+    expect(page.locator("#holds")).to_contain_text("up to 450 packets a second")
+    page.get_by_role("button", name="Remove the exception").click()
+    expect(page.locator("#holds")).to_be_empty()
+    assert store.exceptions.active(0) == []

@@ -3,6 +3,7 @@ const SHORTEST_DRAG_PX = 6;
 const READOUTS = {
   severity: (value) => `severity ${value}`,
   packets: (value) => `${value.toLocaleString("en")} a second`,
+  bits: (value) => `${(value / 1e6).toLocaleString("en", { maximumSignificantDigits: 3 })} Mbit/s`,
   logs: (value) => `${value.toLocaleString("en")} symptoms a second`,
   posts: (value) => `${value.toLocaleString("en")} reporting`,
 };
