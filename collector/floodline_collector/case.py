@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from floodline_collector.describe import exception_summary, finding_evidence, incident_summary
-from floodline_collector.forensics.filters import Filter, suggest_filters
+from floodline_collector.forensics.filters import Filter, suggest_filters, why_no_filter
 from floodline_collector.incident import Incident, Note
 from floodline_collector.social.signal import QuotedPost
 from floodline_collector.store import Store
@@ -22,6 +22,7 @@ class Case:
     linked: list[Incident]
     notes: list[Note]
     filters: list[Filter]
+    why_no_filter: list[str]
     posts: list[QuotedPost]
     exceptions: list[VectorException]
 
@@ -30,6 +31,7 @@ class Case:
             **incident_summary(self.incident, now),
             **finding_evidence(self.incident.finding),
             "filters": [asdict(rule) for rule in self.filters],
+            "why_no_filter": self.why_no_filter,
             "posts": [{"id": post.id, "time": format_time(post.time), "text": post.text} for post in self.posts],
             "explains": [incident_summary(part, now) for part in self.explains],
             "linked": [other.id for other in self.linked],
@@ -50,6 +52,7 @@ def gather(store: Store, incident: Incident) -> Case:
         linked=[other for other in store.incidents.linked(incident) if other != part_of],
         notes=store.incidents.notes(incident.id),
         filters=suggest_filters(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
+        why_no_filter=why_no_filter(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
         posts=[post for signal in signals for post in signal.examples],
         exceptions=store.exceptions.of_incident(incident.id, time.time()),
     )

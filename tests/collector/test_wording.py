@@ -133,6 +133,18 @@ def test_logs_that_nobody_read_did_not_abstain(store, shown):
     assert "abstained" not in shown(store, attack)
 
 
+@everywhere
+def test_where_no_filter_is_safe_it_says_so(store, shown):
+    like_the_honest_traffic = flood(T0)
+    like_the_honest_traffic.report.packets[0].targets[0].fingerprint.matches[0].normal_share = 0.9
+    [attack] = Feeder(store).feed(like_the_honest_traffic)
+    document = as_json(store, attack)
+    [sentence] = document["why_no_filter"]
+    assert document["filters"] == []
+    assert "no safe filter" in sentence
+    assert sentence in shown(store, attack)
+
+
 def test_no_lane_pairs_the_packet_peak_of_one_flood_with_the_bit_peak_of_another(store):
     large_packets = flood(T0 + 600, rate=10_000)
     large_packets.report.packets[0].bits_per_second = 120e6

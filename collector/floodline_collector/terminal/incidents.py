@@ -58,6 +58,8 @@ def show_case(out: Console, case: Case, now: float) -> None:
             # Never wrapped, so that it can be copied.
             for line in text.splitlines():
                 out.print(plain(f"  {form:<9} {line}"), soft_wrap=True)
+    for sentence in case.why_no_filter:
+        out.print("", plain(sentence), sep="\n")
     if finding.capture:
         out.print(
             Text(f"\nSave its headers: floodline incidents export {incident.id} --format pcap > evidence.pcap", "dim")
