@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ipaddress import ip_network
 
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
-from floodline_proto.reports import QUIET_PERIOD, is_suspect
+from floodline_proto.reports import QUIET_PERIOD, attack_rates, is_suspect
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Report
@@ -190,7 +190,7 @@ def _ballots(window: TargetWindow) -> tuple[bool, bool, bool]:
 
 
 def _rank(window: TargetWindow) -> tuple[bool, float]:
-    return is_suspect(window), window.packets_per_second
+    return is_suspect(window), attack_rates(window)[0]
 
 
 def _score(window: TargetWindow) -> tuple[float, float]:
@@ -210,5 +210,8 @@ def _peak_of(one: TargetWindow, other: TargetWindow) -> TargetWindow:
         merged.over_ceiling |= lesser.over_ceiling
         merged.first_packet = min(peak.first_packet, lesser.first_packet)
         merged.last_packet = max(peak.last_packet, lesser.last_packet)
+        if peak.HasField("attack_bits_per_second"):
+            merged.attack_bits_per_second = max(peak.attack_bits_per_second, lesser.attack_bits_per_second)
+            merged.bits_per_second = max(peak.bits_per_second, merged.attack_bits_per_second)
         merged.capture = peak.capture or lesser.capture
     return merged

@@ -33,6 +33,15 @@ def test_a_new_attack_goes_at_once_and_then_once_a_second():
     assert (window.attack, window.packets_per_second, window.first_packet) == (True, 1004, T0 + 0.25)
 
 
+def test_a_seconds_peak_is_the_attacks_own_and_not_the_downloads():
+    pacer = Pacer(VoteSettings())
+    pacer.add([tick(T0, rate=1)])
+    pacer.add([tick(T0 + 0.25, rate=80_000, attack_packets_per_second=300)])
+    pacer.add([tick(T0 + 0.5, rate=1000, attack_packets_per_second=900)])
+    [window] = pacer.flush()[0].packets[0].targets
+    assert (window.attack_packets_per_second, window.packets_per_second) == (900, 1000)
+
+
 def test_a_quiet_agent_sends_one_report_in_each_quiet_period():
     pacer, reports = Pacer(VoteSettings()), []
     for second in range(301):

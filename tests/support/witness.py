@@ -1,5 +1,8 @@
 """Runs the packet witness on simulated traffic, and picks its evidence apart."""
 
+import numpy as np
+
+from floodline_agent.packets.columns import concatenate
 from floodline_agent.packets.witness import PacketWitness
 from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_proto.reports import is_suspect
@@ -11,6 +14,11 @@ SYN, ACK, RST = 2, 16, 4
 def hear(packets, witness=None, **settings):
     witness = witness or PacketWitness(PacketSettings(**settings))
     return [*witness.feed(packets), *witness.finish()]
+
+
+def in_order(*parts):
+    packets = concatenate(parts)
+    return packets.take(np.argsort(packets.time, kind="stable"))
 
 
 def suspects(evidence):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_duration
+from floodline_proto.reports import attack_rates
 from floodline_proto.v1.packets_pb2 import TargetWindow
 from floodline_proto.v1.report_pb2 import Report
 
@@ -40,7 +41,7 @@ class AttackJournal:
                 continue
             attack = self._attacks.setdefault(key, _Attack(window.first_packet))
             attack.last_packet, attack.last_vote = window.last_packet, now
-            attack.peak = max(attack.peak, window.packets_per_second)
+            attack.peak = max(attack.peak, attack_rates(window)[0])
             if attack.last_line is None or now - attack.last_line >= REMINDER_PERIOD:
                 log.warning("%s%s: %s", _name(*key), "" if attack.last_line is None else " goes on", _describe(window))
                 attack.last_line = now
@@ -59,7 +60,8 @@ def _name(target: str, outbound: bool) -> str:
 def _describe(window: TargetWindow) -> str:
     vectors = " and ".join(vector.name for vector in window.fingerprint.vectors[:3]) or "flood"
     scores = f"forest A {window.forest_a.score:.2f}, forest B {window.forest_b.score:.2f}"
+    packets, bits = attack_rates(window)
     return (
-        f"{vectors}, {window.packets_per_second:,.0f} packets/s, {format_bit_rate(window.bits_per_second)}"
+        f"{vectors}, {packets:,.0f} packets/s, {format_bit_rate(bits)}"
         f" ({'over its ceiling, ' * window.over_ceiling}{scores})"
     )

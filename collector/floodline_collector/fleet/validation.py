@@ -114,6 +114,9 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
     for ballot in (window.forest_a, window.forest_b):
         if ballot.score > 1:
             ballot.score = 1
+    if window.HasField("attack_packets_per_second"):
+        window.packets_per_second = max(window.packets_per_second, window.attack_packets_per_second)
+        window.bits_per_second = max(window.bits_per_second, window.attack_bits_per_second)
     if is_suspect(window) or window.first_packet or window.last_packet:
         if not earliest <= window.first_packet <= packets.end:
             window.first_packet = packets.start
@@ -176,7 +179,8 @@ def _clean_fields(message: Message, faults: list[str]) -> None:
         elif ceiling := _CEILINGS.get(field.cpp_type):
             if not 0 <= value <= ceiling:
                 faults.append(f"{field.name} is {'out of range' if math.isfinite(value) else 'not a number'}")
-                message.ClearField(field.name)
+                # Not cleared: without its own rate, an attack would be taken for all of its target's traffic.
+                setattr(message, field.name, 0)
         elif isinstance(value, str):
             if len(value) > MAX_TEXT or "\0" in value:
                 faults.append(f"{field.name} is too long, or not text")

@@ -16,3 +16,13 @@ def test_an_attack_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
         "attack on 203.0.113.10 goes on: syn-flood, 50,000 packets/s, 24.0 Mbit/s (forest A 0.99, forest B 0.99)",
         "attack on 203.0.113.10 is over: 7 min, at most 50,000 packets/s",
     ]
+
+
+def test_the_log_gives_the_attacks_own_rate(caplog):
+    journal, report = AttackJournal(), attack_report(1000)
+    window = report.packets[0].targets[0]
+    window.attack_packets_per_second, window.attack_bits_per_second = 300, 96_000
+    journal.note(report, 0)
+    journal.expire(500)
+    assert "300 packets/s, 96.0 kbit/s" in caplog.messages[0]
+    assert "at most 300 packets/s" in caplog.messages[1]

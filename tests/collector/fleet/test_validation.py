@@ -23,7 +23,7 @@ from floodline_collector.fleet.validation import (
 from floodline_collector.services import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
-from floodline_proto.reports import MAX_SPAN, time_span
+from floodline_proto.reports import MAX_SPAN, attack_rates, time_span
 from floodline_proto.v1.report_pb2 import Health, Report
 from support.fleet import attack_report
 
@@ -66,6 +66,13 @@ def test_a_bad_target_costs_only_its_own_window(target):
     report.packets[0].targets.add(target=target, attack=True)
     assert clean(report)
     assert report == full_report()
+
+
+def test_an_own_rate_that_is_no_number_does_not_become_the_total():
+    report = full_report()
+    report.packets[0].targets[0].attack_packets_per_second = math.nan
+    assert clean(report)
+    assert attack_rates(report.packets[0].targets[0]) == (0, 0)
 
 
 def test_targets_get_one_spelling():

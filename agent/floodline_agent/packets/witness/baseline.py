@@ -100,11 +100,12 @@ class Baseline:
         )
 
     def lane_rates(self, subjects: Keys, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
-        """Usual packets a second; infinite where too little has been learnt to go by."""
-        entries = self._table.take(slots(subjects, SLOT_BITS))
-        trusted = (entries["key"] == subjects) & (entries["seconds"] >= TRUSTED_AFTER)
-        rates = entries["packets"][np.arange(len(lanes)), lanes] / np.maximum(entries["seconds"], 1)
-        return np.where(trusted, rates, np.inf)
+        """Usual packets a second; infinite where too little has been learnt to convict by."""
+        return self._lane_rates(subjects, lanes, TRUSTED_AFTER, np.inf)
+
+    def usual_in_lanes(self, subjects: Keys, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Usual packets a second; 0 where too little has been learnt to show."""
+        return self._lane_rates(subjects, lanes, SHOWN_AFTER, 0)
 
     def normal_rows(self, before: float) -> Rows:
         rows = self._normal[: self._normal_added]
@@ -121,6 +122,12 @@ class Baseline:
             raise FloodlineError("the saved baselines are damaged, or of another release's format")
         self._clock, saved = clock, np.frombuffer(entries, _ENTRY)
         self._table[slots(saved["key"], SLOT_BITS)] = saved
+
+    def _lane_rates(self, subjects: Keys, lanes: NDArray[np.intp], after: float, unknown: float) -> NDArray[np.float64]:
+        entries = self._table.take(slots(subjects, SLOT_BITS))
+        is_learnt = (entries["key"] == subjects) & (entries["seconds"] >= after)
+        rates = entries["packets"][np.arange(len(lanes)), lanes] / np.maximum(entries["seconds"], 1)
+        return np.where(is_learnt, rates, unknown)
 
     def _add(self, rows: Rows, subjects: Keys, seconds: float) -> None:
         keys, first, owner = np.unique(subjects, return_index=True, return_inverse=True)

@@ -2,51 +2,54 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from ipaddress import ip_network
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.witness.ballots import HOLD, Ballots
+from floodline_agent.packets.witness.ballots import HOLD, Ballots, onset
 from floodline_agent.packets.witness.baseline import Baseline, subject_keys
 from floodline_agent.packets.witness.excuses import are_connected, excused
+from floodline_agent.packets.witness.exemptions import Exemptions, Vectors, without
 from floodline_agent.packets.witness.forests import Forest
-from floodline_agent.packets.witness.groups import ADDRESS, Groups
+from floodline_agent.packets.witness.groups import ADDRESS, Groups, block_key
 from floodline_agent.packets.witness.lanes import Lane
 from floodline_agent.packets.witness.observer import Window
+from floodline_agent.packets.witness.own import OwnTraffic
 from floodline_agent.packets.witness.sample import Rows, join, select
-from floodline_agent.packets.witness.scope import Network, Scope, within
+from floodline_agent.packets.witness.scope import Scope
 from floodline_agent.packets.witness.targets import Target, fold, targets_of
 from floodline_agent.packets.witness.vectors import name_vectors
 from floodline_proto.v1.report_pb2 import Exemption
 
 # Traffic below its floor can get forest A's ballot if it is this many times the usual.
 UNUSUAL = 10
-_SMALLEST_VECTOR = 0.1
 
 
 @dataclass(slots=True)
 class Verdict:
     """On one suspect target. Pairs are for forests A and B."""
 
-    vectors: dict[str, Rows]
+    # The attack's own traffic, with weights per second.
+    vectors: Vectors
     first_packet: float
-    packets_per_second: float = 0
     scores: tuple[float, float] = (0, 0)
     ballots: tuple[bool, bool] = (False, False)
     over_ceiling: bool = False
     features: list[float] = field(default_factory=list)
-    groups: list[int] = field(default_factory=list)
+    # Its groups that hold next to nothing but the attack.
+    unmixed: list[int] = field(default_factory=list)
 
 
 class Judge:
     def __init__(self, forests: Sequence[Forest], scope: Scope, baseline: Baseline) -> None:
         self._forests, self._scope, self._baseline = forests, scope, baseline
         self._ballots = [Ballots(forest.manifest.threshold) for forest in forests]
-        self._exemptions: list[tuple[Network, str, float]] = []
+        self._exemptions = Exemptions()
+        # The targets whose floods an exemption covered in the last window.
+        self.excepted: dict[Target, set[str]] = {}
 
     def exempt(self, exemptions: Iterable[Exemption]) -> None:
-        self._exemptions = [(ip_network(item.target, strict=False), item.vector, item.expires) for item in exemptions]
+        self._exemptions = Exemptions(exemptions)
 
     def score(self, window: Window) -> NDArray[np.float32]:
         """A row for each forest, a column for each group."""
@@ -58,6 +61,7 @@ class Judge:
         return scores
 
     def verdicts(self, window: Window, scores: NDArray[np.float32], victims: list[Target]) -> dict[Target, Verdict]:
+        were_excepted, self.excepted = self.excepted, {}
         if (groups := window.groups) is None:
             return {}
         if all(
@@ -74,21 +78,39 @@ class Judge:
         # A's targets are folded among themselves: a prefix that only B suspects must not swallow them.
         by_a = self._gather(groups, a, victims)
         by_b = by_a if a.keys() == b.keys() else self._gather(groups, b, victims)
+        suspects = {
+            target: indices
+            for target, indices in (by_b | by_a).items()
+            if not self._scope.is_allowed_target(target.network)
+        }
+        if not suspects:
+            return {}
+        own = OwnTraffic(window, groups, self._baseline)
+        floods = {target: _vectors(groups, own, connected, target, indices) for target, indices in suspects.items()}
+        self.excepted = self._exemptions.covered(floods, window.end)
         verdicts = {}
-        for target in by_a | by_b:
-            indices = by_a.get(target) or by_b[target]
-            vectors = self._vectors(window, groups, target, indices)
-            if vectors and not self._scope.is_allowed_target(target.network):
-                leading = max(indices, key=lambda index: groups.rate[index])
-                verdicts[target] = Verdict(
-                    vectors,
-                    first_packet=min((a if target in by_a else b)[index] for index in indices),
-                    packets_per_second=_rate(groups, indices, target),
-                    scores=(float(scores[0, indices].max()), float(scores[1, indices].max())),
-                    ballots=(target in by_a, target in by_b),
-                    features=window.features[leading, self._forests[0].columns].tolist(),
-                    groups=indices,
-                )
+        for target, vectors in floods.items():
+            indices = suspects[target]
+            if exempt := self.excepted.get(target):
+                vectors = without(vectors, exempt)
+                lanes = {lane for rows in vectors.values() for lane in rows["lane"].tolist()}
+                indices = [index for index in indices if groups.lane[index] in lanes]
+            if not vectors:
+                continue
+            first_packet = min((a if target in by_a else b)[index] for index in indices)
+            if were_excepted.get(target, set()) & vectors.keys():
+                # The attack began when it outgrew its exemption, however long the excepted traffic had run.
+                first_packet = onset(join(list(vectors.values())))
+            leading = max(indices, key=lambda index: groups.packets[index] / groups.seconds[index])
+            score_a, score_b = scores[:, indices].max(axis=1).tolist()
+            verdicts[target] = Verdict(
+                vectors,
+                first_packet,
+                scores=(score_a, score_b),
+                ballots=(target in by_a, target in by_b),
+                features=window.features[leading, self._forests[0].columns].tolist(),
+                unmixed=[index for index in indices if own.is_unmixed[index]],
+            )
         return verdicts
 
     def _gather(self, groups: Groups, convicted: Iterable[int], victims: list[Target]) -> dict[Target, list[int]]:
@@ -96,39 +118,32 @@ class Judge:
         for index in convicted:
             for target in targets_of(groups, index, self._scope):
                 indices = by_target.setdefault(target, [])
-                # A block and the wide block around it can come to the same prefix.
-                if target.outbound or groups.lane[index] not in groups.lane[indices]:
-                    indices.append(index)
+                if groups.level[index] != ADDRESS:
+                    # The groups come narrowest first, and a wider one holds the same packets again.
+                    indices[:] = [other for other in indices if not _lies_in(groups, other, index)]
+                indices.append(index)
         return fold(by_target, groups, victims)
 
-    def _vectors(self, window: Window, groups: Groups, target: Target, indices: list[int]) -> dict[str, Rows]:
-        parts: dict[Lane, list[Rows]] = {}
-        connected = True
-        for index in indices:
-            rows, lane = groups.rows_of(index), Lane(int(groups.lane[index]))
-            if len(rows := select(rows, target.holds(rows))):
-                parts.setdefault(lane, []).append(rows)
-            if lane == Lane.WEB_REQUEST:
-                connected = bool(are_connected(window.features[index]))
-        vectors = name_vectors({lane: join(rows) for lane, rows in parts.items()}, connected)
-        exempt = {
-            vector
-            for network, vector, expires in self._exemptions
-            if expires > window.end and within(target.network, network)
-        }
-        if not exempt & vectors.keys():
-            return vectors
-        # What is left must be a vector in its own right, not the crumbs of the exempt one.
-        least = _SMALLEST_VECTOR * sum(rows["weight"].sum() for rows in vectors.values())
-        lanes = {lane for name in exempt & vectors.keys() for lane in vectors[name]["lane"].tolist()}
-        return {
-            name: rows
-            for name, rows in vectors.items()
-            if name not in exempt and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
-        }
+
+def _lies_in(groups: Groups, inner: int, outer: int) -> bool:
+    level = int(groups.level[outer])
+    if groups.lane[inner] != groups.lane[outer] or groups.level[inner] >= level:
+        return False
+    return bool(block_key(groups.rows_of(inner)[:1], level) == block_key(groups.rows_of(outer)[:1], level))
 
 
-def _rate(groups: Groups, indices: list[int], target: Target) -> float:
-    if target.outbound:
-        return 0
-    return float(sum(groups.rate[index] for index in indices if groups.lane[index] != Lane.HELD.value))
+def _vectors(
+    groups: Groups, own: OwnTraffic, connected: NDArray[np.bool_], target: Target, indices: list[int]
+) -> Vectors:
+    parts: dict[Lane, list[Rows]] = {}
+    over_connections = True
+    for index in indices:
+        rows = own.rows_of(index)
+        lane = Lane(int(rows["lane"][0]))
+        if target.outbound or not target.is_address:
+            rows = select(rows, target.holds(rows))
+        if len(rows):
+            parts.setdefault(lane, []).append(rows)
+        if lane == Lane.WEB_REQUEST:
+            over_connections = bool(connected[index])
+    return name_vectors({lane: join(rows) for lane, rows in parts.items()}, over_connections)

@@ -47,6 +47,7 @@ class Window:
     rows: Rows
     groups: Groups | None
     features: NDArray[np.float32]
+    conversations: Conversations
 
 
 class Observer:
@@ -120,7 +121,7 @@ class Observer:
         held = self._held.rows(step.end)
         judged = sample.join([rows, self._scope.keep_watched(held)]) if len(held) else rows
         if (groups := find_groups(judged, step.start, step.end)) is None:
-            return Window(step.start, step.end, fresh, rows, None, np.zeros((0, len(FEATURES)), np.float32))
-        return Window(
-            step.start, step.end, fresh, rows, groups, compute_features(groups, rows, self._conversations, step.end)
-        )
+            features = np.zeros((0, len(FEATURES)), np.float32)
+        else:
+            features = compute_features(groups, rows, self._conversations, step.end)
+        return Window(step.start, step.end, fresh, rows, groups, features, self._conversations)

@@ -96,7 +96,7 @@ def _cover(rows: Rows) -> Network:
 
 
 def fold(convicted: dict[Target, list[int]], groups: Groups, standing: list[Target]) -> dict[Target, list[int]]:
-    """Without the targets that lie inside a convicted prefix, or that only get the answers of another victim.
+    """Without the lanes that a convicted prefix around them holds, or that only get the answers of another victim.
 
     Of two that flood each other, the victim is the one that is `standing` from earlier windows, or else the harder hit.
     """
@@ -104,10 +104,10 @@ def fold(convicted: dict[Target, list[int]], groups: Groups, standing: list[Targ
     victims = [target for target in standing if not target.outbound]
     folded = {}
     for target in sorted(convicted, key=lambda target: -groups.packets[convicted[target]].sum()):
-        if not target.outbound and any(wider != target and within(target.network, wider.network) for wider in prefixes):
-            continue
+        around = [] if target.outbound else [p for p in prefixes if p != target and within(target.network, p.network)]
+        held = {groups.lane[index] for wider in around for index in convicted[wider]}
         others = victims[: victims.index(target)] if target in victims else victims
-        if kept := [index for index in convicted[target] if not _answers(groups, index, others)]:
+        if kept := [i for i in convicted[target] if groups.lane[i] not in held and not _answers(groups, i, others)]:
             folded[target] = kept
             if not target.outbound and target not in victims:
                 victims.append(target)

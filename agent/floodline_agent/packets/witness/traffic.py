@@ -1,6 +1,6 @@
 """The rates in a window: in all, for each address, and against the admin's ceilings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness.baseline import subject_keys
 from floodline_agent.packets.witness.groups import whole_seconds
-from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.sample import Rows, scale_up, select
 from floodline_agent.packets.witness.settings import Ceiling
 from floodline_agent.packets.witness.targets import Target, subject_of
 
@@ -20,7 +20,24 @@ def rates(rows: Rows, end: float) -> tuple[float, float]:
     if not len(rows):
         return 0, 0
     seconds = whole_seconds(rows["time"].min(), end)
-    return float(rows["weight"].sum()) / seconds, 8 * float(rows["bytes"].sum()) / seconds
+    packets, bits = totals([rows])
+    return packets / seconds, bits / seconds
+
+
+def totals(parts: Iterable[Rows]) -> tuple[float, float]:
+    """Packets and bits, which are rates where the rows' weights are per second."""
+    packets = bits = 0.0
+    for rows in parts:
+        packets += float(rows["weight"].sum())
+        bits += 8 * float(rows["bytes"].sum())
+    return packets, bits
+
+
+def per_second(rows: Rows, end: float) -> Rows:
+    rows = rows.copy()
+    if len(rows):
+        scale_up(rows, np.asarray(1 / whole_seconds(rows["time"].min(), end)))
+    return rows
 
 
 class AddressRates:

@@ -16,12 +16,13 @@ from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
 from floodline_agent.packets.witness.groups import ADDRESS
 from floodline_agent.packets.witness.judge import Judge, Verdict
 from floodline_agent.packets.witness.observer import Chunk, Observer, Window
-from floodline_agent.packets.witness.sample import Rows, select
+from floodline_agent.packets.witness.own import own_rates
+from floodline_agent.packets.witness.sample import NO_ROWS, Rows, join, select
 from floodline_agent.packets.witness.scope import Scope
 from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.packets.witness.steps import Step, Stepper
 from floodline_agent.packets.witness.targets import Target
-from floodline_agent.packets.witness.traffic import AddressRates, Ceilings, rates
+from floodline_agent.packets.witness.traffic import AddressRates, Ceilings, per_second, rates
 from floodline_agent.packets.witness.vectors import name_bulk
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Exemption
@@ -106,8 +107,11 @@ class PacketWitness:
         }
         scores = self._judge.score(window)
         verdicts = self._judge.verdicts(window, scores, list(self._attacks))
-        convicted = [index for verdict in verdicts.values() if verdict.ballots[0] for index in verdict.groups]
-        self._observer.condenser.set_floods(window.groups, convicted)
+        convicted = [verdict for verdict in verdicts.values() if verdict.ballots[0]]
+        # Thinning a lane that honest clients share would lose their handshakes, and they would then look forged.
+        self._observer.condenser.set_floods(
+            window.groups, [index for verdict in convicted for index in verdict.unmixed]
+        )
         self._stepper.flooded = bool(convicted)
         # A step with next to no traffic is longer than the window, and says more about the rate.
         rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
@@ -115,7 +119,7 @@ class PacketWitness:
         evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
         evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
         suspects = [self._suspect(target, verdict, rows, end) for target, verdict in verdicts.items()]
-        evidence.targets.extend(sorted(suspects, key=lambda suspect: -suspect.packets_per_second))
+        evidence.targets.extend(sorted(suspects, key=lambda suspect: -suspect.attack_packets_per_second))
         by_address = _scores_by_address(window, scores)
         evidence.targets.extend(self._quiet(AddressRates(rows, end), by_address, verdicts))
         self._learn(window, [key for key, pair in by_address.items() if pair.max() >= _DOUBTFUL])
@@ -124,19 +128,28 @@ class PacketWitness:
     def _add_ceilings(self, verdicts: dict[Target, Verdict], rows: Rows, end: float) -> None:
         for target in self._ceilings.passed(rows, end):
             if not self._scope.is_allowed_target(target.network):
-                mine = select(rows, target.holds(rows) & ~rows["allowed"])
-                verdicts.setdefault(target, Verdict(name_bulk(mine), onset(mine))).over_ceiling = True
+                mine = per_second(select(rows, target.holds(rows) & ~rows["allowed"]), end)
+                verdict = verdicts.setdefault(target, Verdict({}, onset(mine)))
+                verdict.over_ceiling = True
+                # All of it passed the ceiling, so what no forest convicted is a part of the attack too.
+                lanes = [rows["lane"] for rows in verdict.vectors.values()]
+                for name, rest in name_bulk(select(mine, ~np.isin(mine["lane"], np.concatenate([[], *lanes])))).items():
+                    verdict.vectors[name] = join([verdict.vectors.get(name, NO_ROWS), rest])
 
     def _suspect(self, target: Target, verdict: Verdict, rows: Rows, end: float) -> TargetWindow:
         mine = select(rows, target.holds(rows))
         packets, bits = rates(mine, end)
-        # In a long window, older honest traffic would spread the flood over seconds that it did not last.
-        boost = max(verdict.packets_per_second / packets, 1) if packets else 1
+        if verdict.over_ceiling:
+            own_packets, own_bits = rates(select(mine, ~mine["allowed"]), end)
+        else:
+            own_packets, own_bits = own_rates(verdict.vectors, mine, end)
         if not target.is_address:
             usual = self._baseline.usual_in(target.addresses)
         else:
             usual = self._baseline.usual(subject_keys(next(iter(verdict.vectors.values()))[:1])[0])
-        window = self._window(target, packets * boost, bits * boost, usual)
+        # In a long window, older honest traffic would spread the flood over seconds that it did not last.
+        window = self._window(target, max(packets, own_packets), max(bits, own_bits), usual)
+        window.attack_packets_per_second, window.attack_bits_per_second = own_packets, own_bits
         window.forest_a.score, window.forest_b.score = verdict.scores
         window.forest_a.attack, window.forest_b.attack = verdict.ballots
         window.over_ceiling = verdict.over_ceiling
@@ -177,7 +190,7 @@ class PacketWitness:
 
     def _learn(self, window: Window, doubtful: list[np.uint64]) -> None:
         frozen = frozen_rows(window.fresh, doubtful, self._frozen)
-        for target in self._attacks:
+        for target in (*self._attacks, *self._judge.excepted):
             frozen |= target.holds(window.fresh)
         self._baseline.learn(window.fresh, window.start, window.end, frozen)
 

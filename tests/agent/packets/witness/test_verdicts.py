@@ -132,11 +132,11 @@ def test_samples_and_flow_records_give_the_same_verdict_and_rate(sampling, flows
     rate = 3000 if sampling == 1 else 200 * sampling
     stage = Stage(1, 8, sampling=sampling)
     stage.play(reflection.amplification(123), 2, rate=rate, attack=True)
-    stage.play(honest_udp.quic_download, rate=rate / 20)
+    stage.play(honest_udp.quic_download, rate=rate / 2)
     traffic = views.as_flows(stage.traffic()) if flows else stage.traffic()
     window = attacks(hear(traffic.packets))[TARGET]
     assert vectors(window) == ["ntp-amplification"]
-    assert window.packets_per_second == pytest.approx(rate * 1.05, rel=0.15)
+    assert window.attack_packets_per_second == pytest.approx(rate, rel=0.15)
 
 
 def test_a_real_target_is_found_among_a_million_destinations():
