@@ -53,6 +53,8 @@ class Chart:
     severity: Lane
     witnesses: list[Lane]
     marks: list[Mark]
+    # Older incidents in the range have no mark.
+    marks_cut: bool
     ticks: list[tuple[float, str]]
     # For the readout under the pointer.
     data: str
@@ -62,7 +64,8 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
     points = store.timeline.read(service, span.start, span.end, count)
     edges = [place(span, point.start) for point in points] + [100.0]
     marks = []
-    for incident in store.incidents.between(span.start, span.end, service, MARKED_INCIDENTS):
+    incidents = store.incidents.between(span.start, span.end, service, MARKED_INCIDENTS + 1)
+    for incident in incidents[-MARKED_INCIDENTS:]:
         left, right = place(span, incident.finding.start), place(span, incident.finding.end)
         marks.append(Mark(incident, min(left, 99.2), max(right - left, 0.8)))
     return Chart(
@@ -96,6 +99,7 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
             ),
         ],
         marks,
+        len(incidents) > MARKED_INCIDENTS,
         list(_ticks(span, zone)),
         json.dumps(
             [
