@@ -63,8 +63,9 @@ def test_a_busy_servers_own_handshakes_are_no_part_of_a_syn_flood(sampling, star
 
     stage = send_syns(Stage(1, start + 6, sampling=sampling), 4000, start)
     stage.play(visitors)
-    own, _ = attack_rates(suspects(hear(stage.traffic().packets))[-1])
-    assert own == pytest.approx(4000, rel=0.05 if sampling == 1 else 0.15)
+    # One window's honest share comes from a sample of a few hundred rows.
+    own = [attack_rates(window)[0] for window in suspects(hear(stage.traffic().packets))[-4:]]
+    assert np.mean(own) == pytest.approx(4000, rel=0.08)
 
 
 def test_a_carpet_does_not_count_a_download_in_its_prefix():
