@@ -89,13 +89,18 @@ class LogClassifier:
 
     def recall(self, program: str, message: str) -> Verdict | None:
         """The verdict on an earlier message of the same shape."""
+        if self._ignore and self._is_ignored(program, message):
+            return NO_WORDS
         return self._by_shape.get(_shape(program, message))
 
     def classify(self, program: str, message: str) -> Verdict:
+        if self._ignore and self._is_ignored(program, message):
+            return NO_WORDS
         shape = _shape(program, message)
         verdict = self._by_shape.get(shape)
         if verdict is None:
-            template = self._template(program, message)
+            # Floodline's own reports of a flood must not come back to it as symptoms.
+            template = "" if program.startswith("floodline") else template_of(program, message)
             verdict = self._by_template.get(template) if template else NO_WORDS
             if verdict is None:
                 score = self.score(template)
@@ -104,11 +109,10 @@ class LogClassifier:
             self._by_shape.put(shape, verdict)
         return verdict
 
-    def _template(self, program: str, message: str) -> str:
-        # Floodline's own reports of a flood must not come back to it as symptoms.
-        if program.startswith("floodline") or any(text in f"{program}: {message}".lower() for text in self._ignore):
-            return ""
-        return template_of(program, message)
+    def _is_ignored(self, program: str, message: str) -> bool:
+        """Asked of each line and never remembered: the text may be just what a shape leaves out."""
+        line = f"{program}: {message}".lower()
+        return any(text in line for text in self._ignore)
 
 
 def _shape(program: str, message: str) -> int:

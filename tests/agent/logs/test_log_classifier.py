@@ -142,3 +142,25 @@ def test_secrets_are_removed_from_examples_and_templates(text):
     message = f"too many connections, {text}"
     assert "swordfish" not in without_secrets(message) + template_of("app", message)
     assert without_secrets(message).startswith("too many connections, ")
+
+
+FLOODED = "TCP: request_sock_TCP: Possible SYN flooding on port {}. Sending cookies."
+LIMITED = '[error] 1#1: *9 limiting requests, excess: 5.1 by zone "a", client: 192.0.2.1, server: {}'
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ignored first", "ignored last"])
+@pytest.mark.parametrize(
+    ("text", "program", "ignored", "heard"),
+    [
+        ("port 8080", "kernel", FLOODED.format(8080), FLOODED.format(443)),
+        ("server: staging", "nginx", LIMITED.format("staging"), LIMITED.format("shop")),
+        ("pool db:", "app", "pool db: too many open files", "pool cafe: too many open files"),
+    ],
+    ids=["a number", "what nginx appends", "letters that could be hexadecimal"],
+)
+def test_ignoring_a_line_says_nothing_of_others_of_its_shape(order, text, program, ignored, heard):
+    classifier = LogClassifier(ignore=[text])
+    for message in [ignored, heard][::order] * 2:
+        assert classifier.classify(program, message).symptom == (message == heard)
+    assert classifier.recall(program, heard).symptom
+    assert not classifier.recall(program, ignored).symptom
