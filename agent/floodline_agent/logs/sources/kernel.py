@@ -7,6 +7,7 @@ from floodline_proto.v1.logs_pb2 import Symptom
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 _NETSTAT = Path("/proc/thread-self/net/netstat")
+_SYNCOOKIES = Path("/proc/sys/net/ipv4/tcp_syncookies")
 _CONNTRACK = Path("/proc/sys/net/netfilter")
 
 
@@ -22,7 +23,15 @@ class KernelCounters:
             self.health.problem = f"cannot read the counters: {error}"
             return []
         self.health.problem, self.health.last_record = "", now
-        return self._signals.judge(now, counters, _conntrack())
+        return self._signals.judge(now, counters, _conntrack(), _always_cookies())
+
+
+def _always_cookies() -> bool:
+    """Read each time, since admins change it during a flood."""
+    try:
+        return _SYNCOOKIES.read_text().strip() == "2"
+    except OSError:  # The kernel was built without cookies.
+        return False
 
 
 def _conntrack() -> tuple[int, int] | None:
