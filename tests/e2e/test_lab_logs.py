@@ -16,7 +16,7 @@ from floodline_training.lab.sources import EVENT, spread_connections
 from support.agents import RunningAgent
 from support.fleet import Collector
 from support.lab import needs_namespaces
-from support.log_lines import syslog_line
+from support.log_lines import syslog_line, zoneless_line
 from support.needs import needs_programs
 from support.waiting import wait_for
 
@@ -134,3 +134,19 @@ def test_symptoms_on_another_host_do_not_count_for_the_attack(lab, tmp_path):
         findings = wait_for(both_are_open, "an attack and an overload")
     assert (findings["attack"].target, list(findings["attack"].witnesses)) == (SERVER[4], ["packets"])
     assert findings["overload"].target == "other"
+
+
+def test_a_log_in_a_zone_behind_the_agents_opens_an_overload_of_now(lab, tmp_path):
+    log, began = tmp_path / "kern.log", time.time()
+    log.touch()
+    lab.agent(
+        "web1", lab.network.server, f'[logs]\njournal = false\ntimezone = "UTC"\nfiles = ["{log}"]', "--no-packets"
+    )
+
+    def is_open():
+        with log.open("a") as file:
+            file.write(zoneless_line(time.time() - 5 * 3600))
+        time.sleep(0.5)
+        return [finding for finding in lab.findings() if finding.start >= began - 1]
+
+    assert [finding.kind for finding in wait_for(is_open, "an overload of now")] == ["overload"]

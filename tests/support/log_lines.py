@@ -15,6 +15,10 @@ def syslog_line(moment, message=SYMPTOM, program="kernel"):
     return f"{datetime.fromtimestamp(moment, UTC).isoformat()} web1 {program}: {message}\n"
 
 
+def zoneless_line(moment, message=SYMPTOM):
+    return f"{datetime.fromtimestamp(moment, UTC):%b %e %H:%M:%S} web1 kernel: {message}\n"
+
+
 def access_line(moment, status=200, path="/", agent="curl/8.0"):
     stamp = datetime.fromtimestamp(moment, UTC).strftime("%d/%b/%Y:%H:%M:%S +0000")
     return f'192.0.2.1 - - [{stamp}] "GET {path} HTTP/1.1" {status} 612 "-" "{agent}"\n'

@@ -1,11 +1,15 @@
 """What no single line of an access log shows: the request rate and the share of failures, against the usual."""
 
+from collections import OrderedDict
+
 from floodline_common.times import HOUR
 from floodline_proto.v1.logs_pb2 import Symptom
 
 FAILURES = frozenset({408, 429, 499, *range(500, 600)})
 
 _WINDOW = 10
+# Lines may come late, or from a backlog while another file is live. They are judged with the others of their time.
+_SECONDS_KEPT = 1000
 _MIN_FAILURES = 30
 _MIN_EXCESS_SHARE = 0.2
 _SURGE_FACTOR, _MIN_SURGE_RATE = 5, 20
@@ -16,10 +20,10 @@ _MEMORY, _ABNORMAL_MEMORY = HOUR, 6 * HOUR
 
 
 class AccessSignals:
-    """One host's access logs. Seconds may come twice, or a little out of order."""
+    """One host's access logs. Seconds may come twice, or out of order."""
 
     def __init__(self) -> None:
-        self._recent: dict[int, tuple[int, int]] = {}
+        self._recent: OrderedDict[int, tuple[int, int]] = OrderedDict()
         self._latest: int | None = None
         self._history = 0.0
         self._usual_rate = self._usual_failure_rate = 0.0
@@ -27,10 +31,12 @@ class AccessSignals:
 
     def judge(self, second: int, requests: int, failures: int) -> tuple[Symptom | None, Symptom | None]:
         """Failing requests, which are harm, and a surge, which alone is not."""
-        self._recent = {when: counts for when, counts in self._recent.items() if abs(when - second) < _WINDOW}
-        earlier = self._recent.get(second, (0, 0))
+        earlier = self._recent.pop(second, (0, 0))
         self._recent[second] = (earlier[0] + requests, earlier[1] + failures)
-        recent_requests, recent_failures = map(sum, zip(*self._recent.values(), strict=True))
+        if len(self._recent) > _SECONDS_KEPT:
+            self._recent.popitem(last=False)
+        window = filter(None, map(self._recent.get, range(second, second - _WINDOW, -1)))
+        recent_requests, recent_failures = map(sum, zip(*window, strict=True))
         rate, share = recent_requests / _WINDOW, recent_failures / recent_requests
 
         has_history = self._history >= _MIN_HISTORY

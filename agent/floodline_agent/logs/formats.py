@@ -64,12 +64,12 @@ def parse_line(line: str) -> Record:
     line = line.strip("\0\ufeff \t\r\n").replace("\xa0", " ")
     if "\x1b" in line or "#033" in line:
         line = _COLOUR.sub("", line)
-    if container := _CONTAINER.match(line):
+    if ("|" in line or " std" in line) and (container := _CONTAINER.match(line)):
         outer = STAMP.match(line)
         return _body(outer and outer[0], "", line[container.end() :])
     if header := _SYSLOG.match(line):
         return _body(header["stamp"], header["program"] or "", line[header.end() :])
-    if header := _RFC_5424.match(line):
+    if line.startswith(("<", "1 ")) and (header := _RFC_5424.match(line)):
         stamp, program, kind = (field if field != "-" else "" for field in header.groups())
         return _body(stamp or None, program, f"{kind} {_BOOKKEEPING.sub('', line[header.end() :])}".lstrip())
     return _body(None, "", line)

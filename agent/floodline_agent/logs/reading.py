@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from floodline_agent.logs.access import FAILURES
 from floodline_agent.logs.classifier import LogClassifier
+from floodline_agent.logs.clocks import RequestClock
 from floodline_agent.logs.formats import MAX_LINE, Record, parse_line
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.stamps import STAMP, Calendar
@@ -61,7 +63,7 @@ def _dated_times(tallies: Sequence[InputTally]) -> Iterator[float]:
 def _read_into(
     witness: LogWitness, classifier: LogClassifier, tally: InputTally, settings: LogSettings, near: float | None
 ) -> None:
-    previous = None
+    previous, requests = None, RequestClock()
     earliest, latest = float("inf"), float("-inf")
     borrowed = untimed_symptoms = 0
     for _, record, moment in read_records(tally, settings, near):
@@ -73,6 +75,8 @@ def _read_into(
             tally.skipped["no time"] += 1
             untimed_symptoms += classifier.classify(record.program, record.message).symptom
             continue
+        if record.status is not None:
+            moment = requests.time_of(moment, record.status in FAILURES)
         witness.add(record, moment)
         if moment != previous:
             previous, earliest, latest = moment, min(earliest, moment), max(latest, moment)
@@ -95,11 +99,15 @@ def read_records(
     # A file's date says in which year it was last written, unless an archive or a build has zeroed it.
     written = status.st_mtime if stat.S_ISREG(status.st_mode) and status.st_mtime > 1e9 else time.time()
     calendar = Calendar(settings.zone, settings.year, near, written)
+    stamp, moment = None, None
     for number, line in enumerate(_lines(tally, status.st_size), 1):
         if not line.isspace():
             tally.records += 1
             record = parse_line(line)
-            yield number, record, calendar.time_of(record.stamp) if record.stamp else None
+            if record.stamp != stamp:
+                stamp = record.stamp
+                moment = calendar.time_of(stamp) if stamp else None
+            yield number, record, moment
     if not tally.records:
         raise FloodlineError(f"{tally.path}: the file is empty")
     if calendar.assumed_years and settings.year is None:

@@ -33,6 +33,7 @@ STAMP = re.compile(
 _EPOCH = re.compile(r"[1-4]?\d{9}(?:\.\d+)?", re.ASCII)
 _SECONDS = re.compile(r":(?<=\d:\d\d:)([0-6]\d(?!:\d)(?:[.,]\d+)?)", re.ASCII)
 _TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d):00(?!:\d)(?: ([AP]M))? ?([+-][\d:]+|[A-Z]+)?", re.ASCII)
+_STATED_ZONE = re.compile(rf":\d\d(?:[.,]\d+)?(?: [AP]M)? ?(?:[+-]\d\d|(?:{'|'.join(_ZONES)})\b)|^[\d.]+$", re.ASCII)
 _REMEMBERED = 4096
 
 
@@ -50,15 +51,9 @@ class Calendar:
         self._zone, self._year, self._near = zone, year, near
         self._month = 0
         self._minutes: dict[str, float | None] = {}
-        self._last: tuple[str, float | None] = ("", None)
 
     def time_of(self, stamp: str) -> float | None:
         """None for a stamp that names no real moment."""
-        if stamp != self._last[0]:
-            self._last = stamp, self._time_of(stamp)
-        return self._last[1]
-
-    def _time_of(self, stamp: str) -> float | None:
         seconds = _SECONDS.search(stamp)
         if not seconds:
             return float(stamp) if _EPOCH.fullmatch(stamp) else None
@@ -114,6 +109,11 @@ class Calendar:
             return min(candidates, key=lambda moment: abs(moment.timestamp() - (near or 0)))
         # A day's grace, for a writer in a zone ahead of ours.
         return max(moment for moment in candidates if moment.timestamp() <= self.latest + DAY)
+
+
+def states_zone(stamp: str) -> bool:
+    """Seconds since the epoch count as stating one."""
+    return _STATED_ZONE.search(stamp) is not None
 
 
 def _date(text: str) -> tuple[int | None, int, int]:

@@ -60,3 +60,14 @@ def test_both_framings_survive_any_cut(shapes, cut):
     framer = Framer()
     framed = [message for start in range(0, len(stream), cut) for message in framer.feed(stream[start : start + cut])]
     assert framed == [message[:MAX_LINE] for message in messages]
+
+
+@pytest.mark.parametrize(
+    "stamp", ["1 1970-01-01T00:02:00Z gw kernel - - -", "1 2099-01-01T00:00:00+09:00 gw kernel - - -"]
+)
+def test_a_senders_clock_is_not_believed(watch, port, stamp):
+    watched = listen(watch, port)
+    began = watched.now
+    send(socket.SOCK_DGRAM, "127.0.0.2", port, f"<4>{stamp} {SYMPTOM}".encode())
+    watched.poll_until(lambda: watched.symptoms)
+    assert began <= watched.evidence[0].start <= watched.now

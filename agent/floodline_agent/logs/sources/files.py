@@ -5,14 +5,13 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator
-from datetime import UTC
 from pathlib import Path
 
 import msgspec
 
-from floodline_agent.logs.formats import Record, parse_line
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Entry
+from floodline_agent.logs.sources.follower import Follower
 from floodline_agent.logs.sources.tail import UNREADABLE, Bookmark, Identity, Tail, is_generation, rotated_from
 from floodline_agent.logs.stamps import Calendar
 
@@ -23,7 +22,6 @@ FIRST_BACKLOG = 1 << 20
 # A program goes on writing to a renamed log until it is told to open the new one.
 _LINGER = 60
 _PACKED = (".gz", ".xz", ".bz2", ".zst", ".zip")
-_SAME_MOMENT = 60
 
 
 class FileSource:
@@ -32,30 +30,32 @@ class FileSource:
     def __init__(self, pattern: str, settings: LogSettings, position: object) -> None:
         self.name = pattern
         self.problem = ""
-        self._zone_is_set = settings.timezone is not None
         self._calendar = Calendar(settings.zone, None, None, 0)
-        self._utc = Calendar(UTC, None, None, 0)
         self._is_first_start = position is None
         self._to_resume: list[Bookmark] | None = msgspec.convert(position or [], list[Bookmark])
         self._tails: dict[Identity, Tail] = {}
+        self._followers: dict[Tail, Follower] = {}
         self._named: set[Identity] = set()
         # A symlink may be swapped back to a file that was given up.
         self._given_up: deque[Bookmark] = deque(maxlen=MAX_FILES)
         self._scanned = -math.inf
 
     def read(self, now: float) -> Iterator[Entry]:
-        self._calendar.latest = self._utc.latest = now
+        self._calendar.latest = now
         for tail in [tail for tail in self._tails.values() if tail.was_truncated()]:
             self._tails.pop(tail.identity).close()
             self._adopt(rotated_from(tail.bookmark(), now), backlog=False)
             self._scanned = -math.inf
         if abs(now - self._scanned) >= 1:
             self._scan(now)
+        self._followers = {
+            tail: self._followers.get(tail) or Follower(tail, self._calendar, now) for tail in self._tails.values()
+        }
         # Rotated files come first, so that lines keep their order. The others take turns at being first.
         for tail in sorted(self._tails.values(), key=lambda tail: (tail.identity in self._named, tail.last_active)):
             is_done = tail.identity not in self._named and now - tail.last_active > _LINGER
             try:
-                yield from self._entries(tail, now, is_done)
+                yield from self._followers[tail].entries(now, is_done)
             except UNREADABLE:
                 if tail.identity in self._named:
                     raise
@@ -63,27 +63,6 @@ class FileSource:
             if is_done:
                 self._given_up.append(tail.bookmark())
                 self._tails.pop(tail.identity).close()
-
-    def _entries(self, tail: Tail, now: float, to_the_end: bool) -> Iterator[Entry]:
-        previous = None
-        for line in tail.lines(now, to_the_end):
-            if line and not line.isspace():
-                record = parse_line(line)
-                previous = self._time_of(record, now, tail.in_backlog, previous)
-                yield Entry(record, previous)
-
-    def _time_of(self, record: Record, now: float, in_backlog: bool, previous: float | None) -> float | None:
-        time = self._calendar.time_of(record.stamp) if record.stamp else None
-        if in_backlog:
-            return previous if time is None else time if time <= now + _SAME_MOMENT else None
-        if time is None or time > now:
-            return now
-        if record.stamp and time < now - _SAME_MOMENT and not self._zone_is_set:
-            # Programs in containers often write UTC, whatever the machine's zone.
-            as_utc = self._utc.time_of(record.stamp)
-            if as_utc is not None and abs(as_utc - now) < _SAME_MOMENT:
-                return min(as_utc, now)
-        return time
 
     def _scan(self, now: float) -> None:
         self._scanned = now

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import math
 import os
 import zlib
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from floodline_agent.logs.formats import MAX_LINE
 
 _HEAD = 1024
+_LAST_LINES = 8
 UNREADABLE = (OSError, EOFError, zlib.error)
 
 Identity = tuple[int, int]
@@ -42,32 +44,45 @@ class Tail:
         self._is_packed = path.suffix == ".gz"
         self._file = gzip.GzipFile(path) if self._is_packed else path.open("rb")
         self._mark = Bookmark(path=str(path.resolve()), inode=status.st_ino)
-        self._offset, self._mid_line = 0, False
+        self.offset, self._mid_line = 0, False
 
     @property
     def in_backlog(self) -> bool:
-        return self._offset <= self.backlog
+        return self.offset <= self.backlog
 
     def bookmark(self) -> Bookmark:
-        return replace(self._mark, offset=self._offset, mid_line=self._mid_line)
+        return replace(self._mark, offset=self.offset, mid_line=self._mid_line)
 
     def resume(self, mark: Bookmark) -> bool:
         """Moves to the bookmark, if it was made in this file."""
         if not self._holds(mark, mark.offset) or (not mark.head_length and mark.inode != self.identity[1]):
             return False
-        self._offset, self._mid_line = mark.offset, mark.mid_line
+        self.offset, self._mid_line = mark.offset, mark.mid_line
         self._mark = replace(mark, inode=self.identity[1])
         return True
 
     def skip_to(self, offset: int) -> None:
         if offset > 0:
-            self._offset, self._mid_line = offset - 1, True
+            self.offset, self._mid_line = offset - 1, True
+
+    def size(self) -> float:
+        """Infinite for a packed file, which would have to be read to tell."""
+        return math.inf if self._is_packed else os.fstat(self._file.fileno()).st_size
+
+    def last_lines(self, end: float) -> list[str]:
+        """A look ahead at the last few whole lines before `end` that are still unread."""
+        if self._is_packed:
+            return []
+        start = max(self.offset, int(end) - MAX_LINE)
+        lines = os.pread(self._file.fileno(), max(0, int(end) - start), start).split(b"\n")[:-1]
+        whole = lines if start == self.offset else lines[1:]
+        return [line.decode(errors="replace") for line in whole[-_LAST_LINES:]]
 
     def was_truncated(self) -> bool:
-        return not self._is_packed and not self._holds(self._mark, self._offset)
+        return not self._is_packed and not self._holds(self._mark, self.offset)
 
     def _holds(self, mark: Bookmark, offset: int) -> bool:
-        if not self._is_packed and os.fstat(self._file.fileno()).st_size < offset:
+        if self.size() < offset:
             return False
         return hashlib.sha256(self._head(mark.head_length)).hexdigest() == mark.head_digest
 
@@ -81,12 +96,12 @@ class Tail:
         """Whole lines. One that is still being written waits, unless the file is being given up."""
         if self._mark.head_length < _HEAD and len(head := self._head(_HEAD)) > self._mark.head_length:
             self._mark.head_length, self._mark.head_digest = len(head), hashlib.sha256(head).hexdigest()
-        self._file.seek(self._offset)
+        self._file.seek(self.offset)
         while line := self._file.readline(MAX_LINE):
             is_whole = line.endswith(b"\n")
             if not (is_whole or len(line) == MAX_LINE or to_the_end):
                 return
-            self._offset += len(line)
+            self.offset += len(line)
             self.last_active = now
             was_mid_line, self._mid_line = self._mid_line, not is_whole
             yield "" if was_mid_line else line.decode(errors="replace")
