@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
-from floodline_collector.alerts.jobs import alert_jobs
+from floodline_collector.alerts.hook_calls import HookCalls
+from floodline_collector.alerts.jobs import alert_job, ban_job
 from floodline_collector.engine import Engine
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
@@ -36,6 +37,7 @@ class Collector:
         self._store = store
         self._stored = Wakeup()
         self._tasks: list[asyncio.Task[None]] = []
+        self._hook_calls = HookCalls(store, settings.state_dir / "hook-calls")
         self.fleet = FleetServer(store, settings.fleet, settings.state_dir, lambda: self._stored.ring())
         self.site = Site(store, settings, lambda: self.fleet.problem, notice)
 
@@ -50,6 +52,7 @@ class Collector:
                 yield url
             finally:
                 await self._stop_jobs()
+                await self._hook_calls.finish()
 
     async def reconfigure(self, settings: CollectorSettings) -> None:
         """Raises, with the old settings still in force, if the new ones cannot be used."""
@@ -71,7 +74,8 @@ class Collector:
         self._stored, changed = Wakeup(), Wakeup()
         return [
             Engine(store, services, settings.vote).job(self._stored, changed),
-            *alert_jobs(store, settings.alerts, settings.bans, services, changed),
+            ban_job(store, settings.bans, self._hook_calls, changed),
+            alert_job(store, settings.alerts, services, changed),
             *social_jobs(store, settings.social, services),
             *forecast_jobs(store, services),
             retention_job(store, settings.retention),

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Annotated
 
 from floodline_agent.vote import VoteSettings
+from floodline_collector.alerts.hook_file import why_it_cannot_run
 from floodline_collector.alerts.settings import AlertSettings, BanSettings
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.services import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings
 from floodline_collector.web.settings import WebSettings
+from floodline_common.errors import FloodlineError
 from floodline_common.settings import Section, default_state_dir, load_settings
 
 SYSTEM_CONFIG = Path("/etc/floodline/collector.toml")
@@ -53,8 +55,11 @@ class CollectorSettings(Section):
         return self.db or str(self.state_dir / "floodline.db")
 
 
-def read_settings(config: Path | None, db: str | None = None) -> CollectorSettings:
+def read_settings(config: Path | None, db: str | None = None, *, to_serve: bool = False) -> CollectorSettings:
+    """Only a collector needs to be able to run the hook: a command may be another user's, or on another machine."""
     if config is None and os.access(SYSTEM_CONFIG, os.F_OK):
         config = SYSTEM_CONFIG
     settings = load_settings(CollectorSettings, config)
+    if to_serve and settings.bans.armed and settings.bans.hook and (fault := why_it_cannot_run(settings.bans.hook)):
+        raise FloodlineError(f"{config}: bans.hook: {fault}")
     return settings if db is None else replace(settings, db=db)

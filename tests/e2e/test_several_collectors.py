@@ -73,8 +73,11 @@ def assert_nothing_was_lost(site, ends):
 
     wait_for(has_no_gap, "a timeline with no gap")
     assert len(store.incidents.between(0, time.time())) == 1
-    wait_for(lambda: site.webhook.documents and not store.alerts.waiting(), "the alert")
-    assert [document["event"] for document in site.webhook.documents] == ["open"]
+    wait_for(lambda: len(site.webhook.documents) >= 2 and not store.alerts.waiting(), "the alerts")
+    assert sorted((alert["kind"], alert["event"]) for alert in site.webhook.documents) == [
+        ("attack", "open"),
+        ("ban", "open"),
+    ]
 
 
 def test_killing_either_collector_loses_no_evidence_alert_or_unban(site):
@@ -86,7 +89,7 @@ def test_killing_either_collector_loses_no_evidence_alert_or_unban(site):
         site.webhook.status = 200
         killed = time.time()
         wait_for(lambda: fused_past(site.store, killed + 1), "the second collector to take over")
-        wait_for(lambda: site.webhook.documents and not site.store.alerts.waiting(), "the alert")
+        wait_for(lambda: len(site.webhook.documents) == 2 and not site.store.alerts.waiting(), "the alerts")
         first.start()
         second.kill()
         killed = time.time()
@@ -99,7 +102,7 @@ def test_killing_either_collector_loses_no_evidence_alert_or_unban(site):
 
 def test_while_postgres_is_away_agents_spool_and_then_everything_resumes(site, own_postgres):
     with flood(site.uplink) as ends:
-        wait_for(lambda: site.webhook.documents and not site.store.alerts.waiting(), "the alert")
+        wait_for(lambda: len(site.webhook.documents) == 2 and not site.store.alerts.waiting(), "the alerts")
         own_postgres.stop()
         wait_for(lambda: site.uplink.spooled >= 3, "the agent to spool")
         wait_for(lambda: any("postgresql://" in c.log.read_text() for c in site.collectors), "a collector to say so")

@@ -1,19 +1,24 @@
 """Stand-ins for what alerts and bans reach, and incidents to set them off."""
 
 import json
+import math
 import shlex
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from floodline_collector.fusion.findings import Finding, Parts, Traffic
+from floodline_collector.fusion.findings import Finding, Parts, Rate, Traffic
+from support.waiting import wait_for
 
 VICTIM = "203.0.113.10"
 
 
-def finding(end, *, lasted=10, kind="attack", target=VICTIM, severity=30, rate=50_000, **more):
-    traffic = Traffic(packets_per_second=rate, bits_per_second=rate * 480) if kind == "attack" else None
+def finding(end, *, lasted=10, kind="attack", target=VICTIM, severity=30, rate=50_000, latest=None, delay=0, **more):
+    """`rate` is an attack's peak, and `latest` its rate in each of its last seconds."""
+    rates = enumerate(reversed([rate] if latest is None else latest), start=1)
+    seconds = sorted(Rate(math.ceil(end) - ago, packets, packets * 480, delay) for ago, packets in rates)
+    traffic = Traffic(packets_per_second=rate, bits_per_second=rate * 480, latest=seconds) if kind == "attack" else None
     fields = {"service": "default", "vectors": ("syn-flood",) if traffic else (), "traffic": traffic, **more}
     start = end - lasted
     return Finding(
@@ -64,14 +69,30 @@ class Hook:
 
     def __init__(self, folder):
         self.path, self.broken, self.input, self._calls = (folder / n for n in ("hook", "broken", "input", "calls"))
+        self.folder = folder
         self._calls.touch()
+        self.first_runs(":")
+
+    def first_runs(self, commands):
+        """In them, `hold` touches `held` and waits, for a minute at most, until `go` exists."""
         self.path.write_text(
-            f"#!/bin/sh\ncd {shlex.quote(str(folder))}\n"
+            f"#!/bin/sh\ncd {shlex.quote(str(self.folder))}\n"
+            "hold() { echo >> held; for _ in $(seq 1200); do [ -e go ] && break; sleep 0.05; done; }\n"
             "if [ -e broken ]; then echo 'no route to the router' >&2; exit 3; fi\n"
-            'cat >> input\necho "$@" >> calls\n'
+            f'{commands}\ncat >> input\necho "$@" >> calls\n'
         )
         self.path.chmod(0o755)
+
+    def wait_until_held(self):
+        wait_for((self.folder / "held").exists, "the hook to start")
+
+    def let_go(self):
+        (self.folder / "go").touch()
 
     @property
     def calls(self):
         return self._calls.read_text().splitlines()
+
+    @property
+    def actions(self):
+        return [call.split()[-1] for call in self.calls]

@@ -1,5 +1,6 @@
 """An alert, as it is stored and as a webhook gets it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -12,8 +13,20 @@ from floodline_common.text import printable
 Event = Literal["open", "escalation", "close", "reminder", "test"]
 
 _MAX_SUMMARY = 700
+_NAMES_SHOWN = 5
 # Look-alikes for what chat programs read as a mention, a link or markup.
 _HARMLESS = str.maketrans("@<>[]`", "\uff20\u2039\u203a()'")
+
+
+class BanFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    state: Literal["placed", "withheld", "lifted"]
+    # Several only where bans were withheld for one reason, the heaviest first.
+    addresses: tuple[str, ...]
+    # Why it was withheld or lifted.
+    reason: str | None = None
+    until: str | None = None
 
 
 class Concern(BaseModel):
@@ -31,6 +44,7 @@ class Concern(BaseModel):
     incident: dict[str, Any] | None = None
     # When each silent agent was last heard.
     agents: dict[str, str] | None = None
+    ban: BanFacts | None = None
 
     @field_validator("summary")
     @classmethod
@@ -56,4 +70,12 @@ class Alert(Concern):
         state = {"close": "Over", "escalation": f"Now {self.level}"}.get(self.event, self.level.title())
         if self.incident and self.incident["state"] == "merged":
             state = "Merged"
-        return f"Floodline: {state}: {self.kind.replace('-', ' ')}" + (f" on {self.service}" if self.service else "")
+        what = f"{state}: {self.kind.replace('-', ' ')}"
+        if self.ban and (self.event == "open" or self.ban.state == "lifted"):
+            what = f"Ban {self.ban.state}"
+        return f"Floodline: {what}" + (f" on {self.service}" if self.service else "")
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

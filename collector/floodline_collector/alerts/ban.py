@@ -26,6 +26,15 @@ class Ban:
     failures: int = 0
     problem: str | None = None
     next_attempt: float = 0
+    # Its incident's.
+    service: str | None = None
+    # Why it was cut short.
+    lifted: str | None = None
+    # The collector whose clock its times are on, and when that clock thought that its machine booted.
+    keeper: str | None = None
+    booted: float | None = None
+    # No alert on it has been queued yet.
+    unannounced: bool = True
     # Given by the store.
     id: int = 0
 
@@ -34,6 +43,10 @@ class Ban:
             return "withheld"
         if self.ended is not None:
             return "ended"
-        if self.removed or self.until <= now:
+        if self.removed or self.lifted or self.until <= now:
             return "unbanning"
         return "banned" if self.placed else "banning"
+
+    def is_stuck(self, now: float) -> bool:
+        """The hook fails to take its `unban`. It holds no slot, or a faulty script would soon stop all bans."""
+        return self.state(now) == "unbanning" and self.failures > 0

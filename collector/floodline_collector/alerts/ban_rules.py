@@ -1,72 +1,97 @@
 """Which addresses may be banned, and for which attacks."""
 
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
 
 from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.describe import ranked_vectors
+from floodline_collector.fusion.findings import Finding, Rate
 from floodline_collector.incident import Incident
 from floodline_common.text import printable
-from floodline_common.times import MINUTE, format_time
+from floodline_common.times import MINUTE, format_duration, format_time
 
-# Flow records come a minute or two late. An older attack is open only because nobody has seen it end.
-FRESH = 3 * MINUTE
+RECENT = 10
+"""Evidence speaks of now for this long, beyond its source's usual delay. Reports come each second, but may queue."""
+LONGEST_DELAY = 3 * MINUTE
+"""Flow records come a minute or two late. Later ones say too little of now."""
+# Agents report at different moments, so the sum for the newest second or two may lack some of them.
+_NEWEST_SECONDS = 3
+
+NEVER_BANNED = "it is on the never-ban list"
+NOT_ARMED = "the hook is not armed"
+TOO_LATE = "its evidence came too late to show that the flood goes on"
 
 Address = IPv4Address | IPv6Address
 
 
-def victim(incident: Incident, settings: BanSettings, now: float) -> Address | None:
-    """The one address that an inbound attack is hitting, if the attack is heavy and long enough to ban it."""
-    finding, traffic = incident.finding, incident.finding.traffic
-    if finding.kind != "attack" or finding.outbound or traffic is None or "/" in finding.target:
-        return None
-    if now - finding.end > FRESH or finding.end - finding.start < settings.min_duration:
-        return None
-    heavy = is_heavy(settings, traffic.packets_per_second, traffic.bits_per_second)
-    return ip_address(finding.target) if heavy else None
+def newest_rates(finding: Finding, settings: BanSettings) -> list[Rate]:
+    """The last word on an inbound attack on one address that has lasted long enough; of anything else, nothing."""
+    if finding.kind != "attack" or finding.outbound or finding.traffic is None or "/" in finding.target:
+        return []
+    if finding.end - finding.start < settings.min_duration:
+        return []
+    latest = finding.traffic.latest
+    newest = max(map(due_at, latest), default=0)
+    return [rate for rate in latest if due_at(rate) > newest - _NEWEST_SECONDS]
 
 
-def is_heavy(settings: BanSettings, packets_per_second: float, bits_per_second: float) -> bool:
-    rates = ((packets_per_second, settings.min_packets_per_second), (bits_per_second, settings.min_bits_per_second))
-    reached = [rate >= minimum for rate, minimum in rates if minimum is not None]
-    return any(reached) or not reached
+def due_at(rate: Rate) -> float:
+    """When its source would have reported it, at that source's usual pace."""
+    return rate.second + 1 + rate.delay
 
 
-def is_never_banned(address: Address, settings: BanSettings) -> bool:
-    return any(address in network for network in settings.never)
+def weight(rate: Rate, settings: BanSettings) -> float:
+    """How many times the minimum it is. With no minimum, one packet a second stands for it."""
+    pairs = (
+        (rate.packets_per_second, settings.min_packets_per_second),
+        (rate.bits_per_second, settings.min_bits_per_second),
+    )
+    return max((value / minimum for value, minimum in pairs if minimum), default=rate.packets_per_second)
 
 
-def reason_to_withhold(address: Address, settings: BanSettings, live_bans: int) -> str | None:
-    if is_never_banned(address, settings):
-        return "it is on the never-ban list"
+def why_not_now(rate: Rate, now: float) -> str | None:
+    """Why a rate cannot be taken for the present one."""
+    if rate.delay > LONGEST_DELAY:
+        return f"its flows are exported more than {format_duration(LONGEST_DELAY)} late"
+    if rate.second > now + RECENT:
+        return "its evidence is dated ahead of the collector's clock"
+    return TOO_LATE if now > due_at(rate) + RECENT else None
+
+
+def why_barred(address: Address, settings: BanSettings) -> str | None:
+    if any(address in network for network in settings.never):
+        return NEVER_BANNED
     if settings.networks and not any(address in network for network in settings.networks):
         return "it is outside the listed networks"
-    if not settings.armed:
-        return "the hook is not armed"
-    if live_bans >= settings.max_bans:
-        return f"max_bans ({settings.max_bans}) is reached"
     return None
 
 
-def ban_for(incident: Incident, address: Address, settings: BanSettings, now: float) -> Ban:
+def no_slot(settings: BanSettings) -> str:
+    return f"max_bans ({settings.max_bans}) is reached"
+
+
+def ban_for(incident: Incident, rate: Rate, settings: BanSettings, now: float) -> Ban:
     finding, traffic = incident.finding, incident.finding.traffic
     assert traffic
+    total_bits = max(traffic.total_bits_per_second, traffic.bits_per_second)
+    total_packets = max(traffic.total_packets_per_second, traffic.packets_per_second)
     # These names are FastNetMon's, for scripts that pick lines out.
     details = {
-        "IP": address,
+        "IP": finding.target,
         "Attack type": " ".join(ranked_vectors(finding)) or "unknown",
         "Peak attack power": f"{traffic.packets_per_second:.0f} packets per second",
         "Attack direction": "incoming",
-        "Total incoming traffic": f"{traffic.bits_per_second / 1e6:.0f} mbps",
-        "Total incoming pps": f"{traffic.packets_per_second:.0f} packets per second",
+        "Total incoming traffic": f"{total_bits / 1e6:.0f} mbps",
+        "Total incoming pps": f"{total_packets:.0f} packets per second",
         "Floodline incident": incident.id,
         "Start": format_time(finding.start),
     }
     return Ban(
-        str(address),
+        finding.target,
         start=now,
         until=now + settings.duration,
-        packets_per_second=round(min(traffic.packets_per_second, 1e15)),
+        packets_per_second=round(min(rate.packets_per_second, 1e15)),
         details="".join(f"{name}: {printable(str(value))}\n" for name, value in details.items()),
         incident=incident.id,
+        service=finding.service,
     )

@@ -1,123 +1,178 @@
-"""Keeps the stored bans in step with the incidents, and the hook in step with the stored bans."""
+"""Keeps the stored bans in step with the incidents."""
 
-import asyncio
 import logging
-import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
-from floodline_collector.alerts.attempts import retry_delay
+from floodline_collector.alerts.alert import some_of
 from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.ban_rules import (
-    FRESH,
+    NEVER_BANNED,
+    NOT_ARMED,
+    TOO_LATE,
     Address,
     ban_for,
-    is_heavy,
-    is_never_banned,
-    reason_to_withhold,
-    victim,
+    no_slot,
+    why_barred,
 )
-from floodline_collector.alerts.hook import Action, run_hook
+from floodline_collector.alerts.clock import Moment
+from floodline_collector.alerts.floods import Flood, Floods
 from floodline_collector.alerts.settings import BanSettings
+from floodline_collector.alerts.slots import Slots
 from floodline_collector.incident import Incident
 from floodline_collector.store import Store
 from floodline_collector.store.database import StoreUnavailable
 from floodline_common.errors import FloodlineError
-from floodline_common.times import format_duration
+from floodline_common.times import MINUTE, format_duration
 
 log = logging.getLogger(__name__)
 
-_LATEST_SECONDS = 5
 
+class Reviewer:
+    """What it remembers only saves work or adds caution: a new one carries on from the store."""
 
-def review(store: Store, settings: BanSettings, now: float) -> list[Ban]:
-    """Add and lift bans as the incidents ask. Returns those that the hook is due to hear of."""
-    live = store.bans.live()
-    if not live and settings.hook is None:
-        return []
-    incidents = store.incidents.open_ones()
-    for ban in live:
-        if ban.state(now) != "unbanning" and (reason := _reason_to_lift(store, settings, ban)):
-            log.info("lifting the ban on %s: %s", ban.address, reason)
-            store.bans.lift(ban.address, now)
-    banned = {ban.address for ban in live}
-    for incident in incidents:
-        address = victim(incident, settings, now) if settings.hook else None
-        if address and str(address) not in banned and _consider(store, settings, incident, address, len(banned), now):
-            banned.add(str(address))
-    live = store.bans.live()
-    _show_as_mitigated(store, incidents, live, now)
-    return [ban for ban in live if _is_due(ban, now)]
+    def __init__(self, store: Store, settings: BanSettings, keeper: str) -> None:
+        self._store, self._settings, self._keeper = store, settings, keeper
+        self._floods, self._slots = Floods(store, settings), Slots()
+        self._booted: float | None = None
 
+    def review(self, moment: Moment, calling: Collection[str] = ()) -> list[Ban]:
+        """Add and lift bans as the incidents ask. Returns those that the hook is due to hear of.
 
-async def carry_out(store: Store, settings: BanSettings, ban: Ban) -> None:
-    action: Action = "unban" if ban.state(time.time()) == "unbanning" else "ban"
-    problem = await run_hook(settings, ban, action)
-    if problem is None:
-        log.info("%sned %s", action, ban.address)
-    elif problem != ban.problem:
-        log.error("the ban hook failed for %s, and will be tried again: %s", ban.address, problem)
-    # Giving up here would run the hook again and again while the disk is full.
-    while True:
+        `calling` holds the addresses for which the hook is running.
+        """
         try:
-            return await asyncio.to_thread(_record, store, ban, action, problem, time.time())
+            live = self._revise(moment, calling)
         except StoreUnavailable:
-            await asyncio.sleep(1)
+            # A full disk must not keep an address cut off.
+            live = [ban for ban in self._store.bans.live() if self._is_on_our_clock(ban, moment)]
+            live = [ban for ban in live if ban.state(moment.now) == "unbanning"]
+            if not live:
+                raise
+        return [ban for ban in live if ban.address not in calling and self._is_due(ban, moment.now)]
+
+    def _revise(self, moment: Moment, calling: Collection[str]) -> list[Ban]:
+        store, now = self._store, moment.now
+        live = self._live_on_our_clock(moment)
+        if not live and self._settings.hook is None:
+            return []
+        incidents = store.incidents.open_ones()
+        floods = self._floods.among(incidents, moment) if self._settings.hook else {}
+        self._floods.forget_pasts({ban.address for ban in live})
+        open_ids = {incident.id for incident in incidents}
+        for ban in live:
+            if ban.state(now) != "unbanning" and (reason := self._why_lift(ban, open_ids, floods, calling)):
+                self._lift(ban.address, reason, now)
+        self._ban_or_withhold(floods, store.bans.live(), moment)
+        live = store.bans.live()
+        _show_as_mitigated(store, incidents, live, now)
+        return live
+
+    def _live_on_our_clock(self, moment: Moment) -> list[Ban]:
+        """So that a ban lasts as long as it was made to, whatever is done to the wall clock."""
+        bans = self._store.bans
+        astray = [ban for ban in bans.live() if not self._is_on_our_clock(ban, moment)]
+        was_set = self._booted is not None and moment.was_set_since(self._booted)
+        if was_set or any(ban.keeper == self._keeper for ban in astray):
+            bans.follow_clock(self._keeper, moment)
+            self._floods.forget_pasts()
+        if moment.was_set_since(self._booted):
+            self._booted = moment.booted
+        for ban in astray:
+            if ban.keeper != self._keeper:
+                # Its last keeper may have left a call running where this one cannot see it.
+                may_be_called = ban.keeper is not None and ban.state(moment.now) != "banned"
+                next_attempt = moment.now + self._settings.timeout if may_be_called else 0
+                bans.take_over(ban, self._keeper, moment, next_attempt)
+        return bans.live()
+
+    def _is_on_our_clock(self, ban: Ban, moment: Moment) -> bool:
+        return ban.keeper == self._keeper and not moment.was_set_since(ban.booted)
+
+    def _why_lift(
+        self, ban: Ban, open_ids: Collection[int], floods: Mapping[str, Flood], calling: Collection[str]
+    ) -> str | None:
+        barred = why_barred(ip_address(ban.address), self._settings)
+        if barred == NEVER_BANNED:
+            return barred
+        if ban.incident and ban.incident not in open_ids and self._was_false_alarm(ban.incident):
+            return "its incident was a false alarm"
+        # A script that is running may have cut the flood off already.
+        if ban.placed or ban.address in calling:
+            return None
+        if barred or not self._settings.armed:
+            return barred or NOT_ARMED
+        flood = floods.get(ban.address)
+        return "the flood is over" if ban.incident and (flood is None or flood.doubt) else None
+
+    def _was_false_alarm(self, incident_id: int) -> bool:
+        incidents = self._store.incidents.get(incident_id), self._store.incidents.resolve(incident_id)
+        return any(incident and incident.ruling == "false alarm" for incident in incidents)
+
+    def _ban_or_withhold(self, floods: Mapping[str, Flood], live: Sequence[Ban], moment: Moment) -> None:
+        settings, now = self._settings, moment.now
+        holders = {ban.address: ban for ban in live if not ban.is_stuck(now)}
+        asking: dict[str, float] = {}
+        withheld: dict[str, list[Flood]] = defaultdict(list)
+        for address, flood in floods.items():
+            if address in holders:
+                continue
+            past = self._floods.past_of(flood, now)
+            if past.removed or flood.rate.second < past.over:
+                continue
+            if (reason := flood.barred or flood.doubt or (None if settings.armed else NOT_ARMED)) is None:
+                asking[address] = flood.weight
+            # All evidence grows old when its flood ends, which is no news after another reason.
+            elif reason != TOO_LATE or not past.withheld:
+                withheld[reason].append(flood)
+        banned = {a: floods[a].weight if a in floods else 0 for a, b in holders.items() if b.state(now) != "unbanning"}
+        free = max(settings.max_bans - len(holders), 0)
+        freeing = max(settings.max_bans - len(banned), 0) - free
+        shares = self._slots.share(asking, banned, free, freeing, moment.steady)
+        for address in shares.granted:
+            self._store.bans.add_if_room(self._ban_for(floods[address], moment), settings.max_bans)
+        self._floods.forget_pasts(set(shares.granted))
+        for address in shares.displaced:
+            self._lift(address, "a heavier flood needs its slot", now)
+        withheld[no_slot(settings)] += [floods[address] for address in shares.refused]
+        for reason, group in withheld.items():
+            self._withhold(group, reason, moment)
+
+    def _withhold(self, floods: Sequence[Flood], reason: str, moment: Moment) -> None:
+        now = moment.now
+        if not (floods := [flood for flood in floods if reason not in self._floods.past_of(flood, now).withheld]):
+            return
+        self._store.bans.add(*(replace(self._ban_for(flood, moment), withheld=reason, ended=now) for flood in floods))
+        for flood in floods:
+            self._floods.past_of(flood, now).withheld.add(reason)
+        addresses = some_of([flood.address for flood in floods])
+        log.warning("would ban %s for %s, but %s", addresses, format_duration(self._settings.duration), reason)
+
+    def _ban_for(self, flood: Flood, moment: Moment) -> Ban:
+        ban = ban_for(flood.incident, flood.rate, self._settings, moment.now)
+        return replace(ban, keeper=self._keeper, booted=moment.booted)
+
+    def _lift(self, address: str, reason: str, now: float) -> None:
+        self._store.bans.lift(address, now, reason)
+        log.info("lifting the ban on %s: %s", address, reason)
+
+    def _is_due(self, ban: Ban, now: float) -> bool:
+        # A try that is further off than any wait was planned while the clock was being set.
+        is_waiting = 0 < ban.next_attempt - now <= 2 * MINUTE + self._settings.timeout
+        return ban.state(now) in ("banning", "unbanning") and not is_waiting
 
 
 def add_by_hand(store: Store, settings: BanSettings, address: Address, duration: float, now: float) -> None:
     """The collector runs the hook when it sees the ban."""
-    if reason := reason_to_withhold(address, settings, len(store.bans.live())):
+    if reason := why_barred(address, settings) or (None if settings.armed else NOT_ARMED):
         raise FloodlineError(f"{address} was not banned: {reason}")
     ban = Ban(str(address), now, now + duration, details=f"IP: {address}\nAttack type: manual\n")
     if not store.bans.add_if_room(ban, settings.max_bans):
-        raise FloodlineError(f"{address} has a ban already")
-
-
-def _consider(
-    store: Store, settings: BanSettings, incident: Incident, address: Address, live_bans: int, now: float
-) -> bool:
-    """Returns whether it banned the address."""
-    earlier = store.bans.on_address(str(address), since=incident.finding.start)
-    ended = [ban.ended for ban in earlier if ban.ended and not ban.withheld]
-    if any(ban.removed for ban in earlier) or incident.finding.end <= max(ended, default=0):
-        return False
-    reason = reason_to_withhold(address, settings, live_bans)
-    if reason and any(ban.withheld == reason for ban in earlier):
-        return False
-    # The incident's rates are its peaks, which may be long past in an old attack, or by the time of a second chance.
-    if (earlier or now - incident.finding.start > FRESH) and not _is_still_heavy(store, settings, incident):
-        return False
-    ban = ban_for(incident, address, settings, now)
-    if reason:
-        store.bans.add(replace(ban, withheld=reason, ended=now))
-        log.warning("would ban %s for %s, but %s", address, format_duration(settings.duration), reason)
-        return False
-    return store.bans.add_if_room(ban, settings.max_bans)
-
-
-def _is_still_heavy(store: Store, settings: BanSettings, incident: Incident) -> bool:
-    """Routers side by side add up, and so do hosts that share the address; a host behind them sees the same packets."""
-    finding = incident.finding
-    views: dict[bool, dict[str, tuple[float, float]]] = {True: {}, False: {}}
-    for heard in store.reports.notable(finding.end - _LATEST_SECONDS, finding.end + 1):
-        for window in (window for packets in heard.report.packets for window in packets.targets):
-            if window.target == finding.target and not window.outbound:
-                view, rates = views[window.local], (window.packets_per_second, window.bits_per_second)
-                view[heard.agent] = max(view.get(heard.agent, rates), rates)
-    return any(
-        is_heavy(settings, sum(rates[0] for rates in view.values()), sum(rates[1] for rates in view.values()))
-        for view in views.values()
-    )
-
-
-def _reason_to_lift(store: Store, settings: BanSettings, ban: Ban) -> str | None:
-    if is_never_banned(ip_address(ban.address), settings):
-        return "it is on the never-ban list"
-    if not ban.placed and not settings.armed:
-        return "the hook is no longer armed"
-    incident = store.incidents.resolve(ban.incident) if ban.incident else None
-    return "its incident was a false alarm" if incident and incident.ruling == "false alarm" else None
+        if any(other.address == ban.address and not other.is_stuck(now) for other in store.bans.live()):
+            raise FloodlineError(f"{address} has a ban already")
+        raise FloodlineError(f"{address} was not banned: {no_slot(settings)}")
 
 
 def _show_as_mitigated(store: Store, incidents: list[Incident], live: list[Ban], now: float) -> None:
@@ -129,16 +184,3 @@ def _show_as_mitigated(store: Store, incidents: list[Incident], live: list[Ban],
             until = now
         if until is not None and until != incident.mitigated_until:
             store.incidents.set_mitigated(incident.id, until)
-
-
-def _is_due(ban: Ban, now: float) -> bool:
-    return ban.state(now) in ("banning", "unbanning") and ban.next_attempt <= now
-
-
-def _record(store: Store, ban: Ban, action: Action, problem: str | None, now: float) -> None:
-    if problem is not None:
-        store.bans.mark_failed(ban, problem, now + retry_delay(ban.failures + 1))
-    elif action == "ban":
-        store.bans.mark_placed(ban)
-    else:
-        store.bans.mark_ended(ban, now)

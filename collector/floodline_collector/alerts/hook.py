@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import signal
 from contextlib import suppress
 from typing import IO, Literal
 
 from floodline_collector.alerts.ban import Ban
+from floodline_collector.alerts.hook_turns import Turn, kill_session
 from floodline_collector.alerts.settings import BanSettings
 from floodline_common.text import printable
 
@@ -17,7 +17,7 @@ _KEPT_BACK = ("FLOODLINE_DB", "PGPASSWORD", "NOTIFY_SOCKET")
 _OUTPUT_SHOWN = 200
 
 
-async def run_hook(settings: BanSettings, ban: Ban, action: Action) -> str | None:
+async def run_hook(settings: BanSettings, ban: Ban, action: Action, turn: Turn) -> str | None:
     """Returns what went wrong, or None."""
     if settings.hook is None:
         return f"{action} is due, but no hook is set"
@@ -33,7 +33,9 @@ async def run_hook(settings: BanSettings, ban: Ban, action: Action) -> str | Non
                 stderr=output,
                 env={name: value for name, value in os.environ.items() if name not in _KEPT_BACK},
                 start_new_session=True,
+                pass_fds=[turn.lock],
             )
+            turn.note(process.pid)
             status = await _wait(process, settings.timeout)
             if status is None:
                 return f"{action} did not finish in {settings.timeout:g} s"
@@ -55,8 +57,8 @@ async def _wait(process: asyncio.subprocess.Process, timeout: float) -> int | No
     finally:
         # Left running, a slow ban could land after its unban.
         if process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(PermissionError):
+                kill_session(process.pid)
                 await process.wait()
 
 

@@ -1,16 +1,18 @@
 """The collector's two jobs that act on incidents: alerts and bans."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
-from floodline_collector.alerts import bans
-from floodline_collector.alerts.attempts import finishing
+from floodline_collector.alerts.ban_rules import RECENT
+from floodline_collector.alerts.bans import Reviewer
+from floodline_collector.alerts.clock import read_clocks
+from floodline_collector.alerts.hook_calls import HookCalls
 from floodline_collector.alerts.outbox import Planner, deliver_due
 from floodline_collector.alerts.settings import AlertSettings, BanSettings, Destination
 from floodline_collector.jobs import Job, Listener, Wakeup
 from floodline_collector.services import Service
 from floodline_collector.store import Store
+from floodline_common.boot import steady_time
 
 # Another collector, or a command, may have changed the store, and neither can ring this collector's bell.
 POLL_PERIOD = 1.0
@@ -19,25 +21,28 @@ _BAN_POLL_PERIOD = 0.25
 _PLANNING_PAUSE = 0.2
 
 
-def alert_jobs(
-    store: Store, alerts: AlertSettings, ban_settings: BanSettings, services: Sequence[Service], changed: Wakeup
-) -> list[Job]:
+def alert_job(store: Store, settings: AlertSettings, services: Sequence[Service], changed: Wakeup) -> Job:
     """`changed` rings after each change to incidents."""
-    for_bans = changed.listener()
-    # Even with no hook, a ban from before may be owed its unban.
-    jobs = [Job("bans", lambda: _keep_bans(store, ban_settings, for_bans))]
-    if alerts.destination:
-        for_alerts = changed.listener()
-        jobs.append(Job("alerts", lambda: _keep_alerting(store, alerts, services, for_alerts)))
-    return jobs
+    news = changed.listener()
+    return Job("alerts", lambda: _keep_alerting(store, settings, services, news))
+
+
+def ban_job(store: Store, settings: BanSettings, calls: HookCalls, changed: Wakeup) -> Job:
+    """It runs even with no hook, since a ban from before may be owed its unban."""
+    news = changed.listener()
+    return Job("bans", lambda: _keep_bans(store, settings, calls, news))
 
 
 async def _keep_alerting(store: Store, settings: AlertSettings, services: Sequence[Service], news: Listener) -> None:
-    planner, queued = Planner(store, settings, services, time.time()), Wakeup()
+    queued = Wakeup()
 
     async def plan() -> None:
+        booted = None
         while True:
-            if await asyncio.to_thread(planner.queue_alerts, time.time()):
+            # A jump of the clock is not the agents' silence, so it counts as a new start.
+            if (moment := read_clocks()).was_set_since(booted):
+                planner, booted = Planner(store, settings, services, moment.now), moment.booted
+            if await asyncio.to_thread(planner.queue_alerts, moment.now):
                 queued.ring()
             await asyncio.sleep(_PLANNING_PAUSE)
             await news.wait(POLL_PERIOD - _PLANNING_PAUSE)
@@ -57,18 +62,14 @@ async def _keep_alerting(store: Store, settings: AlertSettings, services: Sequen
         raise errors.exceptions[0] from None
 
 
-async def _keep_bans(store: Store, settings: BanSettings, news: Listener) -> None:
-    running: dict[int, asyncio.Task[None]] = {}
-    try:
-        while True:
-            # Only a hook that was done before the review began has its result in what the review reads.
-            for number in [number for number, task in running.items() if task.done()]:
-                running.pop(number).result()
-            for ban in await asyncio.to_thread(bans.review, store, settings, time.time()):
-                if ban.id not in running:
-                    running[ban.id] = asyncio.create_task(finishing(bans.carry_out(store, settings, ban)))
-            await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)
-    finally:
-        for task in running.values():
-            task.cancel()
-        await asyncio.gather(*running.values(), return_exceptions=True)
+async def _keep_bans(store: Store, settings: BanSettings, calls: HookCalls, news: Listener) -> None:
+    reviewer = Reviewer(store, settings, calls.keeper)
+    while True:
+        # Only a call that was done before the review began has its result in what the review reads.
+        calling, moment = calls.under_way(), read_clocks()
+        due = await asyncio.to_thread(reviewer.review, moment, calling)
+        # The store can hold a review up for longer than its verdicts are good for.
+        if steady_time() - moment.steady > RECENT:
+            due = [ban for ban in due if ban.state(moment.now) == "unbanning"]
+        calls.start(settings, due, moment.now)
+        await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)

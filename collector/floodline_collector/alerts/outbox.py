@@ -3,11 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from floodline_collector.alerts.alert import Alert
 from floodline_collector.alerts.attempts import finishing, retry_delay
-from floodline_collector.alerts.planning import Plan, Situation, Unheard, incident_ids
+from floodline_collector.alerts.ban import Ban
+from floodline_collector.alerts.ban_news import Pacer
+from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.incident import Incident
@@ -21,32 +25,56 @@ _CLAIM = SEND_TIMEOUT + 2
 _AGENTS_PERIOD = 10
 
 
+class _Overtaken(Exception):
+    """Another collector has acted since the plan was made."""
+
+
 class Planner:
     def __init__(self, store: Store, settings: AlertSettings, services: Sequence[Service], now: float) -> None:
         self._store, self._settings, self._services = store, settings, services
         self._listening_since = now
         self._agents: list[Unheard] = []
         self._agents_read = -float("inf")
+        self._ban_pacer = Pacer()
 
     def queue_alerts(self, now: float) -> bool:
         """Returns whether it queued any."""
-        store, queued = self._store, False
-        open_alerts = {d.name: store.alerts.open_at(d.name) for d in self._settings.destination}
+        store, destinations = self._store, self._settings.destination
+        if not destinations:
+            # So that a destination which is added later is not paged for history.
+            store.bans.mark_announced(store.bans.unannounced())
+            return False
+        before = {destination.name: store.alerts.open_at(destination.name) for destination in destinations}
         with store.database.snapshot():
-            situation = Situation(
-                now,
-                incidents=self._incidents(number for told in open_alerts.values() for number in incident_ids(told)),
-                bans=store.bans.live(),
-                agents=self._unheard_agents(now),
-                listening_since=self._listening_since,
-                silences=store.alerts.silences(now),
-            )
-        for destination in self._settings.destination:
-            before = open_alerts[destination.name]
-            plan = Plan(self._settings, destination, before, situation)
-            if plan.open != before:
-                queued |= store.alerts.queue(destination.name, plan.alerts, before, plan.open, now)
-        return queued
+            news = self._ban_pacer.due(store.bans.unannounced(), now)
+            situation = self._situation(before.values(), news, now)
+        plans = {d.name: Plan(self._settings, d, before[d.name], situation) for d in destinations}
+        plans = {name: plan for name, plan in plans.items() if plan.alerts or plan.open != before[name]}
+        if not plans and not news:
+            return False
+        # All or nothing, so that each destination hears of each ban once.
+        with suppress(_Overtaken), store.database.transaction(lock="alerts"):
+            if not store.bans.mark_announced(news):
+                raise _Overtaken
+            if not all(store.alerts.queue(name, p.alerts, before[name], p.open, now) for name, p in plans.items()):
+                raise _Overtaken
+        return bool(plans)
+
+    def _situation(self, open_alerts: Collection[Mapping[str, Alert]], news: Sequence[Ban], now: float) -> Situation:
+        store = self._store
+        bans = {ban.id: ban for ban in (*store.bans.live(), *news) if ban.placed or ban.ended is None}
+        told = {number for alerts in open_alerts for number in ids_of("banned", alerts)}
+        bans |= {number: ban for number in told - bans.keys() if (ban := store.bans.get(number))}
+        incidents = [number for alerts in open_alerts for number in ids_of("incident", alerts)]
+        return Situation(
+            now,
+            incidents=self._incidents(incidents + [ban.incident for ban in bans.values() if ban.incident]),
+            bans=[bans[number] for number in sorted(bans)],
+            withheld=[ban for ban in news if not ban.placed],
+            agents=self._unheard_agents(now),
+            listening_since=self._listening_since,
+            silences=store.alerts.silences(now),
+        )
 
     def _incidents(self, told: Iterable[int]) -> dict[int, Incident]:
         incidents = {incident.id: incident for incident in self._store.incidents.open_ones()}

@@ -5,11 +5,14 @@ Nothing here follows events, so a restart or a takeover can neither miss one nor
 
 import hashlib
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
-from floodline_collector.alerts.alert import Alert, Concern, Event
+from floodline_collector.alerts import ban_news
+from floodline_collector.alerts.alert import Alert, Concern, Event, some_of
 from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.describe import headline, incident_summary
@@ -22,7 +25,6 @@ from floodline_proto.reports import QUIET_PERIOD
 REMINDER_PERIOD = MINUTE
 # Agents that are cut off at one moment were last heard up to this far apart.
 _TOGETHER = 1.5 * QUIET_PERIOD
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,10 @@ class Situation:
     now: float
     # The open ones, those that a destination believes open, and whatever those were merged into.
     incidents: Mapping[int, Incident] = field(default_factory=dict)
+    # The live ones, those that a destination believes in force, and those that ended before any alert told of them.
     bans: Sequence[Ban] = ()
+    # Those that it is time to tell of.
+    withheld: Sequence[Ban] = ()
     agents: Sequence[Unheard] = ()
     # Since when agents could have been heard: a collector's own downtime is not their silence.
     listening_since: float = 0
@@ -52,8 +57,8 @@ def new_alert(concern: Concern, event: Event, key: str, now: float, opened: str 
     return Alert(**facts, id=str(uuid.uuid4()), key=key, event=event, opened=opened or time, time=time)
 
 
-def incident_ids(open_alerts: Mapping[str, Alert]) -> list[int]:
-    return [int(subject.removeprefix("incident-")) for subject in open_alerts if subject.startswith("incident-")]
+def ids_of(kind: Literal["incident", "banned"], open_alerts: Mapping[str, Alert]) -> list[int]:
+    return [int(subject.removeprefix(f"{kind}-")) for subject in open_alerts if subject.startswith(f"{kind}-")]
 
 
 class Plan:
@@ -67,6 +72,9 @@ class Plan:
         self._settings, self._destination, self._situation = settings, destination, situation
         self._close_incidents()
         self._raise_incidents()
+        self._follow_bans()
+        self._close_withheld()
+        self._raise_withheld()
         self._follow_agents()
         self._follow_hook()
         if destination.channel == "alertmanager":
@@ -74,7 +82,7 @@ class Plan:
 
     def _close_incidents(self) -> None:
         incidents = self._situation.incidents
-        for number in incident_ids(self.open):
+        for number in ids_of("incident", self.open):
             subject, incident = f"incident-{number}", incidents.get(number)
             if incident is None:
                 self._close(subject, self.open[subject])
@@ -93,11 +101,8 @@ class Plan:
             self.open[f"incident-{heir.id}"] = self.open.pop(subject)
         elif not heir.is_open:
             self._close(subject, self._about(heir, "Ended: "))
-        elif self._destination.channel == "apprise" and not self._destination.key_parameter:
-            # Chat and mail hold nothing open that needs closing.
-            del self.open[subject]
         else:
-            self._close(subject, self._about(incident, f"Now part of incident {heir.id}: "))
+            self._close_quietly(subject, self._about(incident, f"Now part of incident {heir.id}: "))
 
     def _raise_incidents(self) -> None:
         destination = self._destination
@@ -106,7 +111,7 @@ class Plan:
             if not incident.is_open or incident.merged_into is not None or not self._wants([finding.service]):
                 continue
             if told := self.open.get(subject):
-                became_attack = finding.kind == "attack" != told.kind
+                became_attack = finding.kind == "attack" and told.kind != "attack"
                 if became_attack or LEVEL_FLOORS[finding.level] > LEVEL_FLOORS[told.level]:
                     self._tell(subject, self._about(incident), "escalation")
             elif (
@@ -115,6 +120,40 @@ class Plan:
                 and finding.end - finding.start >= destination.min_duration
             ):
                 self._tell(subject, self._about(incident), "open")
+
+    def _follow_bans(self) -> None:
+        """A ban is open from when the hook takes it until the hook takes its `unban`."""
+        bans = {ban.id: ban for ban in self._situation.bans if ban.placed}
+        for number in set(ids_of("banned", self.open)) - bans.keys():
+            self._close(f"banned-{number}", self.open[f"banned-{number}"])
+        for ban in bans.values():
+            subject = f"banned-{ban.id}"
+            if subject not in self.open and (ban.ended is None or ban.unannounced) and self._wants_ban(ban):
+                self._tell(subject, self._with_incident(ban_news.placed(ban), ban), "open")
+            if subject in self.open and ban.ended is not None:
+                self._close(subject, self._with_incident(ban_news.lifted(ban), ban))
+
+    def _close_withheld(self) -> None:
+        """It is open while any of its addresses is under attack with no ban."""
+        pages = {subject: alert for subject, alert in self.open.items() if subject.startswith("withheld-")}
+        if not pages:
+            return
+        findings = (incident.finding for incident in self._situation.incidents.values() if incident.is_open)
+        exposed = {finding.target for finding in findings if finding.kind == "attack" and not finding.outbound}
+        exposed -= {ban.address for ban in self._situation.bans if ban.placed and ban.ended is None}
+        for subject, alert in pages.items():
+            if alert.ban and exposed.isdisjoint(alert.ban.addresses):
+                self._close_quietly(subject, ban_news.settled(alert, alert.ban))
+
+    def _raise_withheld(self) -> None:
+        by_reason = defaultdict(list)
+        for ban in filter(self._wants_ban, self._situation.withheld):
+            by_reason[ban_news.why_withheld(ban)].append(ban)
+        for bans in by_reason.values():
+            concern = ban_news.withheld(bans)
+            if len(bans) == 1:
+                concern = self._with_incident(concern, bans[0])
+            self._tell(f"withheld-{bans[0].id}", concern, "open")
 
     def _follow_agents(self) -> None:
         now, limit = self._situation.now, self._settings.silent_after
@@ -139,21 +178,26 @@ class Plan:
 
     def _follow_hook(self) -> None:
         """One alert however many bans fail. No silence holds it back: an address may be left cut off."""
-        failing = [ban for ban in self._situation.bans if ban.problem]
+        failing = [ban for ban in self._situation.bans if ban.problem and ban.ended is None]
         if failing and "ban-hook" not in self.open and "ban-hook" in self._destination.kinds:
-            summary = f"The ban hook fails for {_some([ban.address for ban in failing])}: {failing[0].problem}"
+            summary = f"The ban hook fails for {some_of([ban.address for ban in failing])}: {failing[0].problem}"
             self._tell("ban-hook", Concern(kind="ban-hook", level="critical", summary=summary), "open")
         elif not failing and "ban-hook" in self.open:
             self._close("ban-hook", Concern(kind="ban-hook", level="critical", summary="The ban hook no longer fails"))
 
     def _remind(self) -> None:
         for subject, told in list(self.open.items()):
-            if self._situation.now - datetime.fromisoformat(told.time).timestamp() >= REMINDER_PERIOD:
+            if abs(self._situation.now - datetime.fromisoformat(told.time).timestamp()) >= REMINDER_PERIOD:
                 self._tell(subject, told, "reminder")
 
     def _wants(self, services: Sequence[str]) -> bool:
         only = self._destination.services
         return any(name not in self._situation.silences and (not only or name in only) for name in services)
+
+    def _wants_ban(self, ban: Ban) -> bool:
+        """Whatever the level, and through a silence. A ban made by hand has no service, and may concern any."""
+        only = self._destination.services
+        return "ban" in self._destination.kinds and (not only or ban.service is None or ban.service in only)
 
     def _tell(self, subject: str, concern: Concern, event: Event) -> None:
         now, told = self._situation.now, self.open.get(subject)
@@ -165,6 +209,19 @@ class Plan:
     def _close(self, subject: str, concern: Concern) -> None:
         self._tell(subject, concern, "close")
         del self.open[subject]
+
+    def _close_quietly(self, subject: str, concern: Concern) -> None:
+        if self._destination.channel == "apprise" and not self._destination.key_parameter:
+            # Chat and mail hold nothing open that needs closing.
+            del self.open[subject]
+        else:
+            self._close(subject, concern)
+
+    def _with_incident(self, concern: Concern, ban: Ban) -> Concern:
+        if (incident := self._situation.incidents.get(ban.incident or 0)) is None:
+            return concern
+        about = self._about(incident)
+        return concern.model_copy(update={"url": about.url, "incident": about.incident})
 
     def _about(self, incident: Incident, prefix: str = "") -> Concern:
         finding = incident.finding
@@ -183,10 +240,5 @@ class Plan:
 
 
 def _agents_concern(agents: dict[str, str], summary: str, url: str | None) -> Concern:
-    names = _some(sorted(agents))
+    names = some_of(sorted(agents))
     return Concern(kind="silent-agents", level="high", summary=summary.format(names=names), url=url, agents=agents)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

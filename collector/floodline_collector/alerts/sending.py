@@ -18,6 +18,7 @@ from floodline_common.times import format_time
 
 SEND_TIMEOUT = 10
 _ALERTMANAGER_PATH = "/api/v2/alerts"
+_ALERT_NAMES = {"silent-agents": "SilentAgents", "ban": "Ban", "ban-hook": "BanHookFails", "test": "Test"}
 # Long enough for a collector to be restarted or replaced before Alertmanager calls the alert resolved.
 _FIRES_FOR = 15 * REMINDER_PERIOD
 
@@ -62,7 +63,7 @@ def _system_trust() -> ssl.SSLContext:
 
 def _for_alertmanager(destination: Destination, alert: Alert, now: float) -> dict[str, Any]:
     # Labels are an alert's identity, so whatever may change while it is open is an annotation.
-    name = {"silent-agents": "SilentAgents", "ban-hook": "BanHookFails", "test": "Test"}.get(alert.kind, "Incident")
+    name = _ALERT_NAMES.get(alert.kind, "Incident")
     labels = {"alertname": f"Floodline{name}", "service": alert.service, **destination.labels, "key": alert.key}
     annotations = {"summary": alert.summary, "kind": alert.kind, "level": alert.level, "target": alert.target}
     fires_for = {"close": 0, "test": 2 * REMINDER_PERIOD}.get(alert.event, _FIRES_FOR)

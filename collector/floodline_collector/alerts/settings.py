@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from floodline_common.settings import Before, Duration, Name, Network, Section, above, at_least, at_most, matching
 from floodline_common.times import DAY, MINUTE
 
-AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban-hook"]
+AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban", "ban-hook"]
 Channel = Literal["webhook", "alertmanager", "apprise"]
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
@@ -38,7 +38,7 @@ class Destination(Section):
     min_level: _Level = "low"
     min_duration: Duration = 0
     # An outage rests on posts alone, so it is left out.
-    kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban-hook")
+    kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban", "ban-hook")
     # Empty for all.
     services: tuple[str, ...] = ()
     # Off for a phone that would ring again for an escalation or a close.
@@ -103,7 +103,7 @@ class BanSettings(Section):
     armed: bool = False
     networks: tuple[Network, ...] = ()
     never: tuple[Network, ...] = ()
-    # An attack must reach one of these.
+    # An attack's own traffic must be over one of these at the time of the ban.
     min_packets_per_second: Annotated[float, above(0)] | None = None
     min_bits_per_second: Annotated[float, above(0)] | None = None
     min_duration: Duration = 0

@@ -52,7 +52,7 @@ def list_bans(settings: CollectorSettings, store: Store, since: float, as_json: 
     width = max((len(ban["address"]) for ban in listed), default=0)
     for ban in listed:
         cause = f"incident {ban['incident']}" if ban["incident"] else "by hand"
-        note = f": {note}" if (note := ban["withheld"] or ban["problem"]) else ""
+        note = f": {note}" if (note := ban["withheld"] or ban["problem"] or ban["lifted"]) else ""
         click.echo(
             printable(f"{ban['address']:{width}}  {ban['state']:9}  {ban['start']} to {ban['until']}  {cause}{note}")
         )
@@ -120,5 +120,6 @@ def _summary(ban: Ban, now: float) -> dict[str, Any]:
         "incident": ban.incident,
         "packets_per_second": ban.packets_per_second,
         "withheld": ban.withheld,
+        "lifted": ban.lifted,
         "problem": ban.problem,
     }

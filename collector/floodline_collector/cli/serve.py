@@ -35,7 +35,7 @@ def serve(config: Path | None, db: str | None) -> None:
     # thorough pass of fusion keeps the urgent one waiting.
     gc.set_threshold(50_000, 20, 20)
     sys.setswitchinterval(0.001)
-    settings = read_settings(config, db)
+    settings = read_settings(config, db, to_serve=True)
     settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     async def run() -> None:
@@ -48,7 +48,7 @@ def serve(config: Path | None, db: str | None) -> None:
                 say(f"The page is at {url}; `floodline access link` prints a link that signs in.")
             else:
                 say(f"Sign in to the page, once, within a day: {sign_in_link(store, url)}")
-            await run_until_stopped(collector, lambda: read_settings(config, db))
+            await run_until_stopped(collector, lambda: read_settings(config, db, to_serve=True))
 
     with closing(open_store(settings.database)) as store:
         asyncio.run(run())

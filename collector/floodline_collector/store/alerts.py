@@ -6,9 +6,11 @@ from typing import Literal
 
 from floodline_collector.alerts.alert import Alert
 from floodline_collector.store.database import Database, Row, Table
-from floodline_common.times import DAY
+from floodline_common.times import DAY, MINUTE
 
 GIVE_UP_AFTER = DAY
+# A try that is further off than this was planned before the clock was set back.
+_LONGEST_WAIT = 2 * MINUTE
 _HISTORY = 30 * DAY
 
 TABLES = (
@@ -97,16 +99,18 @@ class Alerts:
     def claim(self, destination: str, now: float, until: float) -> Message | None:
         """The next message to send, which nobody else gets before `until`. A close never overtakes its open."""
         due = (
-            "SELECT id FROM outbox o WHERE state = 'waiting' AND destination = ? AND next_attempt <= ? AND NOT EXISTS"
+            "SELECT id FROM outbox o WHERE state = 'waiting' AND destination = ?"
+            " AND (next_attempt <= ? OR next_attempt > ?) AND NOT EXISTS"
             " (SELECT 1 FROM outbox e WHERE e.state = 'waiting' AND e.destination = o.destination"
             " AND e.alert_key = o.alert_key AND e.id < o.id) ORDER BY id LIMIT 1"
         )
-        if not self._database.query(due, (destination, now)):
+        values = destination, now, now + _LONGEST_WAIT
+        if not self._database.query(due, values):
             return None
         rows = self._database.query(
             "UPDATE outbox SET next_attempt = ?, attempts = attempts + 1"
             f" WHERE id = ({due} {self._database.skip_locked}) RETURNING {_COLUMNS}",
-            (until, destination, now),
+            (until, *values),
         )
         return _message(rows[0]) if rows else None
 

@@ -7,10 +7,12 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from floodline_collector.alerts.jobs import alert_jobs
+from floodline_collector.alerts.hook_calls import HookCalls
+from floodline_collector.alerts.jobs import ban_job
 from floodline_collector.cli import main
 from floodline_collector.jobs import Wakeup
 from floodline_collector.settings import read_settings
+from floodline_common.errors import FloodlineError
 from support.alerting import VICTIM, Hook, receiver
 from support.waiting import free_port
 
@@ -79,6 +81,30 @@ def test_a_silence_is_set_listed_and_ended(floodline, store):
     assert json.loads(floodline("alerts list --json").stdout) == {"messages": [], "silences": {}}
 
 
+@pytest.mark.parametrize(
+    ("content", "mode", "cause"),
+    [
+        (None, 0, "is not a file"),
+        ("#!/bin/sh\n", 0o644, "is not executable"),
+        ("exit 0\n", 0o755, "does not begin with"),
+        ("#!/bin/sh\r\nexit 0\r\n", 0o755, "names an interpreter that cannot be run"),
+    ],
+)
+def test_a_hook_that_cannot_run_stops_only_an_armed_collector(floodline, config, tmp_path, content, mode, cause):
+    hook = tmp_path / "hook"
+    if content is None:
+        hook.mkdir()
+    else:
+        hook.write_text(content)
+        hook.chmod(mode)
+    config.write_text(f'[bans]\nhook = "{hook}"\nnetworks = ["203.0.113.0/24"]\nmin_bits_per_second = 1e9\n')
+    assert read_settings(config, to_serve=True).bans.hook == hook
+    config.write_text(config.read_text() + "armed = true\n")
+    with pytest.raises(FloodlineError, match=f"{config}: bans.hook: {hook} {cause}"):
+        read_settings(config, to_serve=True)
+    assert floodline("bans list").exit_code == 0
+
+
 def test_bans_by_hand_are_guarded_and_carried_out_by_the_collector(floodline, config, store, tmp_path, monkeypatch):
     monkeypatch.setattr("floodline_collector.cli.bans._WAIT_FOR_HOOK", 60)
     hook = Hook(tmp_path)
@@ -102,7 +128,7 @@ def test_bans_by_hand_are_guarded_and_carried_out_by_the_collector(floodline, co
 
     async def beside_a_collector():
         settings = read_settings(config)
-        [job] = alert_jobs(store, settings.alerts, settings.bans, settings.services, Wakeup())
+        job = ban_job(store, settings.bans, HookCalls(store, tmp_path / "turns"), Wakeup())
         running = asyncio.create_task(job.run())
         await asyncio.to_thread(admin)
         running.cancel()

@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from floodline_collector.alerts.alert import Concern
+from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.outbox import Planner, deliver_due
 from floodline_collector.alerts.planning import new_alert
 from floodline_collector.alerts.sending import NotDelivered, apprise_url, send
@@ -37,6 +38,14 @@ def test_a_message_is_claimed_by_one_sender_and_a_close_waits_for_its_open(store
     store.alerts.mark_failed(first, "no", retry_at=time.time() + DAY)
     assert store.alerts.claim("ops", 0, until=10).alert.event == "close"
     assert store.alerts.latest(3)[0].state == "given up"
+
+
+def test_a_retry_is_not_held_up_by_a_clock_that_was_set_back(store):
+    queue(store, ("open", "a"))
+    now = time.time()
+    store.alerts.mark_failed(store.alerts.claim("ops", now, now + 12), "no", retry_at=now + 60)
+    assert store.alerts.claim("ops", now, now + 12) is None
+    assert store.alerts.claim("ops", now - 3600, now - 3588).alert.key == "a"
 
 
 def test_two_collectors_that_plan_at_once_queue_once(store):
@@ -139,5 +148,8 @@ def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmana
     assert escalated["generatorURL"] == f"https://floodline.example.net/incidents/{attack}"
     [reminded] = firing(start + 100)
     assert reminded["endsAt"] > escalated["endsAt"]
+    store.bans.add(Ban("203.0.113.10", start, start + 600, placed=True, service="default"))
+    assert {alert["labels"]["alertname"] for alert in firing(start + 105)} == {"FloodlineIncident", "FloodlineBan"}
+    store.bans.mark_ended(store.bans.live()[0], start)
     store.incidents.close(attack, start)
     assert firing(start + 110) == []

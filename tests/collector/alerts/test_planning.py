@@ -11,7 +11,7 @@ from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.fusion.findings import SymptomLine
 from floodline_collector.services import Service
 from floodline_collector.store.agents import Contact
-from support.alerting import finding
+from support.alerting import VICTIM, finding
 
 NOW = 1_800_000_000.0
 WEBHOOK = {"webhook": "http://127.0.0.1:9"}
@@ -154,10 +154,88 @@ def test_the_collectors_own_downtime_and_a_silenced_service_raise_no_silent_agen
 def test_a_failing_hook_alerts_through_a_silence(store, plan):
     store.alerts.silence("default", NOW + 60)
     store.bans.add(Ban("203.0.113.9", NOW, NOW + 60, problem="ban exited with status 3"))
-    [alert] = plan() + plan()
+    [alert] = plan(kinds=["ban-hook"]) + plan(kinds=["ban-hook"])
     assert alert.summary == "The ban hook fails for 203.0.113.9: ban exited with status 3"
     store.bans.mark_placed(store.bans.live()[0])
-    assert events(plan()) == ["close"]
+    assert events(plan(kinds=["ban-hook"])) == ["close"]
+
+
+def ban_states(alerts):
+    return [(alert.event, alert.ban.state) for alert in alerts if alert.kind == "ban"]
+
+
+def withhold(store, addresses, reason="max_bans (10) is reached", **fields):
+    store.bans.add(
+        *(Ban(a, NOW, NOW + 60, rate, withheld=reason, ended=NOW, **fields) for rate, a in enumerate(addresses))
+    )
+
+
+@pytest.mark.parametrize("planned_between", [True, False])
+def test_a_ban_is_told_once_as_placed_and_once_as_lifted_at_any_level(store, plan, planned_between):
+    store.alerts.silence("default", NOW + 60)
+    number = store.incidents.add(finding(NOW), True, NOW)
+    store.bans.add(Ban(VICTIM, NOW, NOW + 60, 50_000, incident=number, service="default"))
+    [ban] = store.bans.live()
+    assert plan(min_level="critical") == []
+    store.bans.mark_placed(ban)
+    alerts = plan(min_level="critical") + plan(min_level="critical") if planned_between else []
+    store.bans.lift(VICTIM, NOW, by_hand=True)
+    store.bans.mark_ended(ban, NOW)
+    placed, lifted = alerts + plan(min_level="critical") + plan(min_level="critical")
+    assert ban_states([placed, lifted]) == [("open", "placed"), ("close", "lifted")]
+    assert (placed.key, placed.target, placed.incident["id"]) == (lifted.key, VICTIM, number)
+    assert (placed.title, lifted.title) == ("Floodline: Ban placed on default", "Floodline: Ban lifted on default")
+    assert lifted.summary == f"Ban lifted from {VICTIM}: an admin removed it"
+
+
+@pytest.mark.parametrize(
+    ("channel", "closes"),
+    [(WEBHOOK, True), ({"apprise": "pagerduty://integration@key"}, True), ({"apprise": "json://127.0.0.1:9"}, False)],
+)
+def test_a_withheld_ban_gives_its_reason_and_is_closed_with_its_attack(store, plan, channel, closes):
+    options = {"channel": channel, "min_level": "critical"}
+    number = store.incidents.add(finding(NOW), True, NOW)
+    withhold(store, [VICTIM], "the hook is not armed")
+    [alert] = plan(**options) + plan(**options)
+    assert alert.summary == f"Ban withheld from {VICTIM}: the hook is not armed"
+    store.incidents.close(number, NOW)
+    assert [(a.event, a.key) for a in plan(**options)] == [("close", alert.key)] * closes
+    assert store.alerts.open_at("on call") == {}
+
+
+def test_a_ban_that_the_hook_never_took_is_told_as_withheld(store, plan):
+    store.bans.add(Ban(VICTIM, NOW, NOW, lifted="the flood is over", ended=NOW))
+    [alert] = plan()
+    assert (alert.ban.state, alert.ban.reason.partition(",")[0]) == ("withheld", "the flood is over")
+
+
+def test_thousands_of_withheld_bans_make_a_few_messages_that_name_them_all(store):
+    planner = Planner(store, AlertSettings(destination=[{"name": "on call", **WEBHOOK}]), SERVICES, 0)
+    for tick in range(100):
+        withhold(store, [f"2001:db8::{tick}:{host}" for host in range(20)], service=f"customer{tick}")
+        planner.queue_alerts(NOW + tick / 5)
+    planner.queue_alerts(NOW + 60)
+    opened = [message.alert for message in store.alerts.latest(1000) if message.alert.event == "open"]
+    assert len(opened) <= 6
+    assert len([address for alert in opened for address in alert.ban.addresses]) == 2000
+    assert opened[0].summary.startswith("20 bans withheld from 2001:db8::0:19, ")
+
+
+def test_bans_go_to_the_destinations_that_want_them_and_history_to_none(store):
+    def queue(*destinations):
+        settings = AlertSettings(destination=[{**WEBHOOK, **destination} for destination in destinations])
+        Planner(store, settings, SERVICES, 0).queue_alerts(NOW)
+
+    withhold(store, ["203.0.113.1"])
+    queue()
+    withhold(store, [VICTIM], service="shop")
+    queue(
+        {"name": "all"},
+        {"name": "shop", "services": ["shop"]},
+        {"name": "mail", "services": ["mail"]},
+        {"name": "attacks", "kinds": ["attack"]},
+    )
+    assert [(m.destination, m.alert.target) for m in store.alerts.latest(9)] == [("all", VICTIM), ("shop", VICTIM)]
 
 
 def test_alertmanager_is_reminded_without_a_pile_up(store, plan):

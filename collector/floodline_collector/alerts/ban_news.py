@@ -1,0 +1,76 @@
+"""What `ban` alerts say, and how often they tell of bans that were withheld."""
+
+from collections.abc import Sequence
+
+from floodline_collector.alerts.alert import BanFacts, Concern, some_of
+from floodline_collector.alerts.ban import Ban
+from floodline_common.text import count_of
+from floodline_common.times import MINUTE, format_time
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 5 * MINUTE
+
+
+class Pacer:
+    """The first ban that is withheld for a reason is told at once. The rest gather, for twice as long each time."""
+
+    def __init__(self) -> None:
+        # For each reason, when it was last told and how long the pause after that is.
+        self._told: dict[str, tuple[float, float]] = {}
+
+    def due(self, unannounced: Sequence[Ban], now: float) -> list[Ban]:
+        reasons = set()
+        for reason in {why_withheld(ban) for ban in unannounced if not ban.placed}:
+            told, pause = self._told.get(reason, (-float("inf"), 0))
+            if now - told >= pause:
+                reasons.add(reason)
+                was_quiet = now - told > pause + MINUTE
+                self._told[reason] = now, _FIRST_PAUSE if was_quiet else min(2 * pause, _LONGEST_PAUSE)
+        return [ban for ban in unannounced if ban.placed or why_withheld(ban) in reasons]
+
+
+def why_withheld(ban: Ban) -> str:
+    """Of a ban that is over without having been placed."""
+    return ban.withheld or f"{_why_over(ban)}, and the hook was not seen to take it"
+
+
+def placed(ban: Ban) -> Concern:
+    until = format_time(int(ban.until))
+    cause = f"for an attack of {ban.packets_per_second:,} packets a second" if ban.incident else "by hand"
+    facts = BanFacts(state="placed", addresses=(ban.address,), until=until)
+    return _concern(f"Ban placed on {ban.address} {cause}: it is cut off until {until}", facts, [ban])
+
+
+def lifted(ban: Ban) -> Concern:
+    facts = BanFacts(state="lifted", addresses=(ban.address,), reason=_why_over(ban))
+    return _concern(f"Ban lifted from {ban.address}: {facts.reason}", facts, [ban])
+
+
+def withheld(bans: Sequence[Ban]) -> Concern:
+    """Of bans that share a reason."""
+    heaviest_first = sorted(bans, key=lambda ban: -ban.packets_per_second)
+    addresses = tuple(dict.fromkeys(ban.address for ban in heaviest_first))
+    facts = BanFacts(state="withheld", addresses=addresses, reason=why_withheld(bans[0]))
+    what = "Ban" if len(addresses) == 1 else count_of(len(addresses), "ban")
+    return _concern(f"{what} withheld from {some_of(addresses)}: {facts.reason}", facts, bans)
+
+
+def settled(told: Concern, facts: BanFacts) -> Concern:
+    """Closes an alert on bans that were withheld."""
+    summary = f"The attack is over, or has had its ban, on {some_of(facts.addresses)}"
+    return told.model_copy(update={"summary": summary, "incident": None})
+
+
+def _why_over(ban: Ban) -> str:
+    return ban.lifted or "its time is over"
+
+
+def _concern(summary: str, facts: BanFacts, bans: Sequence[Ban]) -> Concern:
+    services = {ban.service for ban in bans}
+    return Concern(
+        kind="ban",
+        level="medium" if facts.state == "withheld" else "high",
+        summary=summary,
+        service=services.pop() if len(services) == 1 else None,
+        target=facts.addresses[0] if len(facts.addresses) == 1 else None,
+        ban=facts,
+    )

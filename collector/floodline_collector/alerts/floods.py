@@ -1,0 +1,94 @@
+"""Picks out the attacks that ask for a ban, and remembers what each has had so that thousands stay cheap."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from floodline_collector.alerts.ban_rules import RECENT, TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
+from floodline_collector.alerts.clock import STEP, Moment
+from floodline_collector.alerts.settings import BanSettings
+from floodline_collector.fusion.findings import Rate
+from floodline_collector.incident import Incident
+from floodline_collector.store import Store
+
+
+@dataclass
+class Past:
+    """The bans that an attack has had."""
+
+    removed: bool = False
+    # When the last of them was over.
+    over: float = 0
+    # The reasons for which one has been withheld since.
+    withheld: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Flood:
+    """An open attack on one address that was over the minimum when it was last heard of."""
+
+    incident: Incident
+    rate: Rate
+    weight: float
+    # Why its address may not be banned.
+    barred: str | None
+    # Why it is not known to be over the minimum now.
+    doubt: str | None
+    # When its newest evidence was due, and the steady time at which that came.
+    newest: float
+    heard: float
+    past: Past | None = None
+
+    @property
+    def address(self) -> str:
+        return self.incident.finding.target
+
+
+class Floods:
+    def __init__(self, store: Store, settings: BanSettings) -> None:
+        self._store, self._settings = store, settings
+        self._known: dict[int, Flood] = {}
+
+    def among(self, incidents: Sequence[Incident], moment: Moment) -> dict[str, Flood]:
+        """By address, with those that go on first, and then the heaviest."""
+        floods = filter(None, (self._flood(incident, moment) for incident in incidents))
+        self._known = {flood.incident.id: flood for flood in floods}
+        by_address: dict[str, Flood] = {}
+        for flood in sorted(self._known.values(), key=lambda flood: (flood.doubt is not None, -flood.weight)):
+            by_address.setdefault(flood.address, flood)
+        return by_address
+
+    def past_of(self, flood: Flood, now: float) -> Past:
+        if flood.past is None:
+            flood.past, start = Past(), flood.incident.finding.start
+            for ban in self._store.bans.on_address(flood.address, since=min(start, now)):
+                if ban.start > now + STEP:
+                    # It was made by a clock that has since been set back.
+                    continue
+                if not ban.withheld:
+                    over = ban.until if ban.ended is None else ban.ended
+                    flood.past = Past(flood.past.removed or ban.removed, over)
+                elif ban.incident == flood.incident.id or ban.start >= start:
+                    flood.past.withheld.add(ban.withheld)
+        return flood.past
+
+    def forget_pasts(self, addresses: Collection[str] | None = None) -> None:
+        for flood in self._known.values():
+            if addresses is None or flood.address in addresses:
+                flood.past = None
+
+    def _flood(self, incident: Incident, moment: Moment) -> Flood | None:
+        settings, known = self._settings, self._known.get(incident.id)
+        rates = newest_rates(incident.finding, settings)
+        if not (heavy := [rate for rate in rates if weight(rate, settings) >= 1]):
+            return None
+        current = [rate for rate in heavy if not why_not_now(rate, moment.now)]
+        rate = max(current or heavy, key=lambda rate: (weight(rate, settings), rate.second))
+        newest = max(map(due_at, rates))
+        heard = known.heard if known and known.newest == newest else moment.steady
+        # Evidence from long ago looks new when the wall clock comes to its date, by running on or by being set.
+        doubt = why_not_now(rate, moment.now) or (TOO_LATE if moment.steady - heard > RECENT else None)
+        barred = known.barred if known else why_barred(ip_address(incident.finding.target), settings)
+        return Flood(
+            incident, rate, weight(rate, settings), barred, doubt, newest, heard, known.past if known else None
+        )
