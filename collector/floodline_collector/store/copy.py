@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from floodline_collector.store import TABLES, Store, open_store
-from floodline_collector.store.database import batches_in_key_order
+from floodline_collector.store.database import batches_in_key_order, insert_statement
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import Progress, no_progress
 
@@ -22,10 +22,8 @@ def copy_store(source: Store, target: Store, progress: Progress = no_progress) -
             raise FloodlineError(f"{writer.name}: it is not empty, so nothing was copied")
         copied = 0
         for table in TABLES:
-            columns = list(table.columns)
-            insert = f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-            for rows in batches_in_key_order(reader, table, columns):
-                writer.execute_many(insert, rows)
+            for rows in batches_in_key_order(reader, table, list(table.columns)):
+                writer.execute_many(insert_statement(table), rows)
                 copied += len(rows)
                 progress(copied / total)
             if table.serial:

@@ -81,9 +81,21 @@ class Database(Protocol):
     def claim_for_serving(self) -> None:
         """Raises if the database takes only one collector and another has it. The claim lasts until `close`."""
 
+    def is_served(self) -> bool:
+        """Whether a collector is running on the store."""
+
     def table_names(self) -> set[str]: ...
 
     def create_table(self, table: Table) -> None: ...
+
+    def add_columns(self, table: Table) -> None:
+        """Add the declared columns that the stored table lacks. They are NULL in its rows."""
+
+    def reshape(self, table: Table) -> None:
+        """Give a stored table, which has every declared column, no others, and the declared types, key and indexes."""
+
+    def set_aside(self, name: str) -> str:
+        """Rename a table, with all that belongs to it, so that another can be made in its place. Returns the name."""
 
     def last_serial(self, table: Table) -> int:
         """The highest id ever given out in a serial table, or 0."""
@@ -99,6 +111,11 @@ def storable(values: Sequence[Any]) -> list[Any]:
         _UNSTORABLE.sub("\ufffd", value) if type(value) is str else int(value) if type(value) is bool else value
         for value in values
     ]
+
+
+def insert_statement(table: Table) -> str:
+    """For whole rows, in the order of the columns."""
+    return f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
 
 
 def batches_in_key_order(

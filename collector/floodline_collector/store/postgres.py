@@ -90,6 +90,10 @@ class PostgresDatabase:
     def claim_for_serving(self) -> None:
         """Any number of collectors may serve."""
 
+    def is_served(self) -> bool:
+        # One of any running collectors holds the lease on fusion.
+        return not self.query("SELECT pg_try_advisory_xact_lock(?)", (self._server.lock_key("lease/fusion"),))[0][0]
+
     def table_names(self) -> set[str]:
         rows = self.query(
             "SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
@@ -104,8 +108,39 @@ class PostgresDatabase:
         definitions = ", ".join(f"{name} {kind}" for name, kind in columns.items())
         partitioning = f"PARTITION BY RANGE ({table.partition_by})" if table.partition_by else ""
         self.execute(f"CREATE TABLE {table.name} ({definitions}, PRIMARY KEY ({', '.join(table.key)})) {partitioning}")
-        for index in table.indexes:
-            self.execute(f"CREATE INDEX ON {table.name} ({', '.join(index)})")
+        self._create_indexes(table)
+
+    def add_columns(self, table: Table) -> None:
+        stored = self._column_types(table.name)
+        for name, kind in table.columns.items():
+            if name not in stored:
+                self.execute(f"ALTER TABLE {table.name} ADD COLUMN {name} {_TYPES[kind]}")
+
+    def reshape(self, table: Table) -> None:
+        """It cannot change which column a table is partitioned by. For that, set the table aside."""
+        alter = f"ALTER TABLE {table.name}"
+        indexes, key = self._indexes(table.name), f"{table.name}_pkey"
+        if (old_key := indexes.pop(key)) != table.key:
+            self.execute(f"{alter} DROP CONSTRAINT {key}, ADD CONSTRAINT {key} PRIMARY KEY ({', '.join(table.key)})")
+            for name in set(old_key) - set(table.key):
+                self.execute(f"{alter} ALTER COLUMN {name} DROP NOT NULL")
+        for name, columns in indexes.items():
+            # One with another name is an admin's own.
+            if name == _index_name(table, columns) and columns not in table.indexes:
+                self.execute(f"DROP INDEX {name}")
+        for name, stored_type in self._column_types(table.name).items():
+            if name not in table.columns:
+                self.execute(f"{alter} DROP COLUMN {name}")
+            elif not (declared := _TYPES[table.columns[name]]).startswith(stored_type):
+                self.execute(f"{alter} ALTER COLUMN {name} TYPE {declared}")
+        self._create_indexes(table)
+
+    def set_aside(self, name: str) -> str:
+        for table in (*self._partitions(name), name):
+            for index in self._indexes(table):
+                self.execute(f'ALTER INDEX "{index}" RENAME TO "old_{index}"')
+            self.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        return f"old_{name}"
 
     def last_serial(self, table: Table) -> int:
         rows = self.query("SELECT pg_sequence_last_value(pg_get_serial_sequence(?, ?))", (table.name, table.key[0]))
@@ -139,6 +174,28 @@ class PostgresDatabase:
                         raise
                 tried.add(day)
                 self._add_partition(target[1], day)
+
+    def _create_indexes(self, table: Table) -> None:
+        for index in table.indexes:
+            self.execute(f"CREATE INDEX IF NOT EXISTS {_index_name(table, index)} ON {table.name} ({', '.join(index)})")
+
+    def _column_types(self, table: str) -> dict[str, str]:
+        return dict(
+            self.query(
+                "SELECT attname, upper(format_type(atttypid, NULL)) FROM pg_attribute"
+                " WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped",
+                (table,),
+            )
+        )
+
+    def _indexes(self, table: str) -> dict[str, tuple[str, ...]]:
+        """Each one's name and columns, the key's among them."""
+        rows = self.query(
+            "SELECT relname, ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indexrelid ORDER BY attnum)"
+            " FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = to_regclass(?)",
+            (table,),
+        )
+        return {name: tuple(columns) for name, columns in rows}
 
     def _add_partition(self, table: str, day: int) -> None:
         # This lock keeps out others who would add one. Unlike CREATE ... PARTITION OF, it lets reads and writes on.
@@ -201,6 +258,11 @@ def _has_hung_up(idle: Connection) -> bool:
     poller = select.poll()
     poller.register(idle, select.POLLIN)
     return bool(poller.poll(0))
+
+
+def _index_name(table: Table, columns: Sequence[str]) -> str:
+    """The name that PostgreSQL would choose."""
+    return "_".join([table.name, *columns, "idx"])
 
 
 def _day_of(partition: str) -> int:

@@ -1,17 +1,17 @@
 """Agents' reports, each stored once, with its raw times and the clock offset apart."""
 
-import struct
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from floodline_collector.fusion.evidence import Heard
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.database import BATCH_ROWS, Database, Row, Table, insert_statement
 from floodline_collector.store.timeline import Timeline
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span
 from floodline_proto.v1.report_pb2 import Report
 
-# `raw_end` is on the agent's clock, so a report that is sent again has the same key. `true_end` is on the collector's.
+# `true_end` is on the collector's clock, and all order and expiry go by it. `raw_end` is on the agent's, and serves
+# only to tell a report that is sent again, whose clock offset may have been worked out anew.
 _COLUMNS = {
     "agent": str,
     "raw_end": float,
@@ -20,14 +20,16 @@ _COLUMNS = {
     "clock_offset": float,
     "true_end": float,
     "symptoms": int,
+    "tag": int,
     "body": bytes,
 }
-_KEY = ("agent", "raw_end", "epoch", "sequence")
+_KEY = ("agent", "true_end", "epoch", "sequence")
+_INDEXES = (("true_end",), ("tag",))
 _RAW_DEFLATE = -15
 
 # Two tables, since they expire apart and the urgent reader wants only the first.
-NOTABLE = Table("notable_reports", _COLUMNS, _KEY, (("true_end",), ("symptoms", "true_end")), partition_by="raw_end")
-QUIET = Table("quiet_reports", _COLUMNS, _KEY, (("true_end",),), partition_by="raw_end")
+NOTABLE = Table("notable_reports", _COLUMNS, _KEY, (*_INDEXES, ("symptoms", "true_end")), partition_by="true_end")
+QUIET = Table("quiet_reports", _COLUMNS, _KEY, _INDEXES, partition_by="true_end")
 TABLES = (NOTABLE, QUIET)
 
 
@@ -39,6 +41,24 @@ class Delivery(NamedTuple):
     report: Report
 
 
+class Origin(NamedTuple):
+    """What is the same each time that a report is sent."""
+
+    agent: str
+    raw_end: float
+    epoch: str
+    sequence: int
+
+    @property
+    def tag(self) -> int:
+        """A number to find it by, which few others share. It begins with the time, so its index grows at one end."""
+        return int(self.raw_end) % 2**31 << 16 | zlib.crc32(f"{self.agent} {self.sequence}".encode()) % 2**16
+
+    def row(self, clock_offset: float, symptoms: bool, evidence: bytes) -> Row:
+        body = zlib.compress(evidence, wbits=_RAW_DEFLATE)
+        return *self, clock_offset, self.raw_end + clock_offset, symptoms, self.tag, body
+
+
 class Reports:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -46,25 +66,25 @@ class Reports:
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         """Store the evidence in one transaction, and mark its time for fusion. Repeats change nothing."""
-        rows: dict[bool, list[tuple[object, ...]]] = {True: [], False: []}
-        spans: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
+        found: dict[bool, dict[Origin, tuple[Row, tuple[float, float]]]] = {True: {}, False: {}}
         for agent, epoch, offset, report in deliveries:
             if (span := time_span(report)) is None:
                 continue
-            notable, symptoms = is_notable(report), any(logs.symptoms for logs in report.logs)
+            origin, symptoms = (
+                Origin(agent, span[1], epoch, report.sequence),
+                any(logs.symptoms for logs in report.logs),
+            )
             evidence = Report(packets=report.packets, logs=report.logs, delay=report.delay)
-            body = _packed(evidence, span[1])
-            rows[notable].append((agent, span[1], epoch, report.sequence, offset, span[1] + offset, symptoms, body))
-            spans[notable].append((span[0] + offset, span[1] + offset))
+            row = origin.row(offset, symptoms, evidence.SerializeToString())
+            found[is_notable(report)].setdefault(origin, (row, (span[0] + offset, span[1] + offset)))
         with self._database.transaction():
             for notable, table in ((True, NOTABLE), (False, QUIET)):
-                if rows[notable]:
-                    self._database.execute_many(
-                        f"INSERT INTO {table.name} ({', '.join(_COLUMNS)}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-                        " ON CONFLICT DO NOTHING",
-                        rows[notable],
-                    )
-                    self._timeline.mark_stale(spans[notable], urgent=notable)
+                stored = self._stored(table, [origin.tag for origin in found[notable]])
+                if new := [entry for origin, entry in found[notable].items() if origin not in stored]:
+                    rows, spans = zip(*new, strict=True)
+                    # Another collector may be storing the same report at this moment.
+                    self._database.execute_many(f"{insert_statement(table)} ON CONFLICT DO NOTHING", rows)
+                    self._timeline.mark_stale(spans, urgent=notable)
 
     def notable(self, start: float, end: float) -> list[Heard]:
         return self._near(NOTABLE, start, end)
@@ -86,7 +106,7 @@ class Reports:
         return [
             heard
             for table in TABLES
-            for heard in self._select(table, "agent = ? ORDER BY raw_end DESC LIMIT ?", agent, count)
+            for heard in self._select(table, "agent = ? ORDER BY true_end DESC LIMIT ?", agent, count)
         ]
 
     def end_of_batch(self, start: float, count: int) -> float | None:
@@ -106,28 +126,20 @@ class Reports:
         self._database.expire(QUIET, quiet_before)
         self._database.expire(NOTABLE, notable_before)
 
+    def _stored(self, table: Table, tags: Sequence[int]) -> set[Row]:
+        """The origins with these tags. The key cannot catch every repeat: on PostgreSQL it must hold `true_end`."""
+        origins: set[Row] = set()
+        for first in range(0, len(tags), BATCH_ROWS):
+            some = tags[first : first + BATCH_ROWS]
+            sql = f"SELECT {', '.join(Origin._fields)} FROM {table.name} WHERE tag IN ({', '.join('?' * len(some))})"
+            origins.update(self._database.query(sql, some))
+        return origins
+
     def _near(self, table: Table, start: float, end: float, condition: str = "") -> list[Heard]:
         return self._select(table, f"true_end >= ? AND true_end <= ? {condition}", start, end + MAX_SPAN)
 
     def _select(self, table: Table, condition: str, *values: object) -> list[Heard]:
-        rows = self._database.query(
-            f"SELECT agent, clock_offset, body, raw_end FROM {table.name} WHERE {condition}", values
-        )
-        return [Heard(agent, offset, _unpacked(body, end)) for agent, offset, body, end in rows]
-
-
-def _packed(report: Report, end: float) -> bytes:
-    packer = zlib.compressobj(wbits=_RAW_DEFLATE, zdict=_expected(end))
-    return packer.compress(report.SerializeToString()) + packer.flush()
-
-
-def _unpacked(body: bytes, end: float) -> Report:
-    return Report.FromString(zlib.decompressobj(_RAW_DEFLATE, _expected(end)).decompress(body))
-
-
-def _expected(end: float) -> bytes:
-    """Deflate's dictionary, and so part of the format: the tags of a quiet report, and the times that it spans.
-
-    Such a report is too short to teach deflate much, and this saves an eighth of it.
-    """
-    return b"\x18\x01%B\x05\r<J\x05\r-(knN2" + struct.pack("<cdcdc", b"\t", end - 30, b"\x11", end, b"\x1d")
+        rows = self._database.query(f"SELECT agent, clock_offset, body FROM {table.name} WHERE {condition}", values)
+        return [
+            Heard(agent, offset, Report.FromString(zlib.decompress(body, _RAW_DEFLATE))) for agent, offset, body in rows
+        ]

@@ -17,6 +17,7 @@ def expire(store: Store, settings: RetentionSettings, now: float) -> None:
         store.agents,
         store.alerts,
         store.bans,
+        store.exceptions,
         store.forecasts,
         store.posts,
         store.signals,

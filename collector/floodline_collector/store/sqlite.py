@@ -110,21 +110,17 @@ class SqliteDatabase:
     def claim_for_serving(self) -> None:
         if self._path is None:
             return
-        # A file of its own: closing any handle on the database itself would drop SQLite's locks.
-        handle = os.open(f"{self._path}-lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        self._claims.callback(os.close, handle)
-        if os.geteuid() == 0:
-            owner = self._path.stat()
-            os.fchown(handle, owner.st_uid, owner.st_gid)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not self._take_claim(self._path, self._claims):
             raise FloodlineError(
                 f"{self.name}: another collector is running on this file: stop it first"
                 " (several collectors need PostgreSQL)"
-            ) from None
+            )
         with self._plain_errors():
             self._idle_readers += [self._take_reader() for _ in range(_READERS)]
+
+    def is_served(self) -> bool:
+        with ExitStack() as claim:
+            return self._path is not None and not self._take_claim(self._path, claim)
 
     def table_names(self) -> set[str]:
         with self._reading() as connection:
@@ -132,16 +128,46 @@ class SqliteDatabase:
 
     def create_table(self, table: Table) -> None:
         with self._writing() as connection:
-            key = table.key if len(table.key) > 1 else table.key[0]
-            sql = connection.create_table_sql(table.name, dict(table.columns), pk=key).rstrip().removesuffix(";")
+            sql = (
+                connection.create_table_sql(table.name, dict(table.columns), pk=_key(table)).rstrip().removesuffix(";")
+            )
             if table.serial:
                 sql = sql.replace("PRIMARY KEY", "PRIMARY KEY AUTOINCREMENT")
-            elif bytes not in table.columns.values():
-                # Small rows then live in the key's own index, and are not stored twice.
+            elif not _has_rowid(table):
                 sql += " WITHOUT ROWID"
             connection.execute(sql)
             for columns in table.indexes:
                 connection.table(table.name).create_index(columns)
+
+    def add_columns(self, table: Table) -> None:
+        with self._writing() as connection:
+            stored = connection.table(table.name)
+            for name in [name for name in table.columns if name not in stored.columns_dict]:
+                stored.add_column(name, table.columns[name])
+
+    def reshape(self, table: Table) -> None:
+        with self._writing() as connection:
+            stored = connection.table(table.name)
+            self._drop_indexes(table.name, but=table.indexes)
+            had_rowid = "WITHOUT ROWID" not in stored.schema
+            if (stored.columns_dict, tuple(stored.pks), had_rowid) != (table.columns, table.key, _has_rowid(table)):
+                if had_rowid and _has_rowid(table):
+                    undeclared = stored.columns_dict.keys() - table.columns.keys()
+                    stored.transform(types=dict(table.columns), drop=undeclared, pk=_key(table))
+                else:
+                    # `transform` neither reads nor makes a table without a rowid.
+                    old, columns = self.set_aside(table.name), ", ".join(table.columns)
+                    self.create_table(table)
+                    connection.execute(f"INSERT INTO {table.name} ({columns}) SELECT {columns} FROM {old}")
+                    connection.table(old).drop()
+            for index in table.indexes:
+                stored.create_index(index, if_not_exists=True)
+
+    def set_aside(self, name: str) -> str:
+        with self._writing() as connection:
+            self._drop_indexes(name)
+            connection.rename_table(name, f"old_{name}")
+        return f"old_{name}"
 
     def last_serial(self, table: Table) -> int:
         return int(self.query("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))[0][0])
@@ -157,6 +183,26 @@ class SqliteDatabase:
                 self._idle_readers.pop().close()
             self._writer.close()
             self._claims.close()
+
+    @staticmethod
+    def _take_claim(path: Path, kept_by: ExitStack) -> bool:
+        # A file of its own: closing any handle on the database itself would drop SQLite's locks.
+        handle = os.open(f"{path}-lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        kept_by.callback(os.close, handle)
+        if os.geteuid() == 0:
+            owner = path.stat()
+            os.fchown(handle, owner.st_uid, owner.st_gid)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _drop_indexes(self, name: str, but: Sequence[tuple[str, ...]] = ()) -> None:
+        """Only those that `create_index` named: any other is an admin's own."""
+        for index in self._writer.table(name).indexes:
+            if index.name == "_".join(["idx", name, *map(str, index.columns)]) and tuple(index.columns) not in but:
+                self._writer.execute(f"DROP INDEX {index.name}")
 
     def _connect(self) -> sqlite_utils.Database:
         target = f"{self._path.as_uri()}?mode=rw" if self._path else IN_MEMORY
@@ -252,6 +298,15 @@ class _ProcessLease:
     def release(self) -> None:
         if self.holders.get(self.name) is self:
             del self.holders[self.name]
+
+
+def _key(table: Table) -> str | tuple[str, ...]:
+    return table.key if len(table.key) > 1 else table.key[0]
+
+
+def _has_rowid(table: Table) -> bool:
+    """Without one, small rows live in the key's own index, and are not stored twice."""
+    return table.serial or bytes in table.columns.values()
 
 
 def _private_file(path: Path, create: bool) -> Path:

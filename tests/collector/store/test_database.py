@@ -19,10 +19,10 @@ TABLES = (NOTES, SAMPLES, SECONDS)
 ADD_SAMPLE = "INSERT INTO samples (name, time) VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
-def opened(location, migrations=(), create=True):
-    database = connect(location, TABLES, create=create)
+def opened(location, migrations=(), create=True, tables=TABLES):
+    database = connect(location, tables, create=create)
     try:
-        migrate(database, TABLES, create=create, migrations=migrations)
+        migrate(database, tables, create=create, migrations=migrations)
     except Exception:
         database.close()
         raise
@@ -128,8 +128,8 @@ def test_a_lease_has_one_holder_until_released(database):
     assert (second.held(), first.held()) == (True, False)
 
 
-def add_colour(database):
-    database.execute("ALTER TABLE notes ADD COLUMN colour TEXT")
+def raise_flags(database):
+    database.execute("UPDATE notes SET flag = coalesce(flag, 0) + 1")
 
 
 def test_many_may_make_and_migrate_a_store_at_once(store_location):
@@ -138,20 +138,33 @@ def test_many_may_make_and_migrate_a_store_at_once(store_location):
             add_note(database)
 
     together(lambda _: open_and_write(()))
-    together(lambda _: open_and_write((add_colour,)))
-    with opened(store_location, (add_colour,)) as database:
-        assert database.query("SELECT colour FROM notes") == [(None,)] * 8
+    together(lambda _: open_and_write((raise_flags,)))
+    with opened(store_location, (raise_flags,)) as database:
+        assert database.query("SELECT flag FROM notes ORDER BY id") == [(1,)] * 4 + [(None,)] * 4
 
 
 def test_a_failed_migration_changes_nothing(database, store_location):
-    with pytest.raises(FloodlineError, match="colour"):
-        opened(store_location, (add_colour, add_colour))
-    with opened(store_location, (add_colour,)) as migrated:
-        assert migrated.query("SELECT version FROM floodline_schema") == [(2,)]
+    add_note(database)
+    database.execute(ADD_SAMPLE, ("a", 5.0))
+    steps = raise_flags, lambda old: old.set_aside("samples"), lambda old: old.execute("DELETE FROM missing")
+    with pytest.raises(FloodlineError, match="missing"):
+        opened(store_location, steps, tables=(*TABLES, Table("colours", {"name": str}, ("name",))))
+    assert database.table_names() == {"floodline_schema", "notes", "samples", "seconds"}
+    assert (database.query("SELECT flag, version FROM notes, floodline_schema"), count(database, "samples")) == (
+        [(None, 1)],
+        1,
+    )
+
+
+def test_a_store_is_not_migrated_under_a_running_collector(database, store_location):
+    database.claim_for_serving()
+    assert database.lease("fusion").held()
+    with pytest.raises(FloodlineError, match="earlier release is running"):
+        opened(store_location, (raise_flags,))
 
 
 def test_a_newer_store_is_refused(store_location):
-    with opened(store_location, (add_colour,)), pytest.raises(FloodlineError, match="newer Floodline"):
+    with opened(store_location, (raise_flags,)), pytest.raises(FloodlineError, match="newer Floodline"):
         opened(store_location)
 
 

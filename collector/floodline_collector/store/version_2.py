@@ -1,0 +1,79 @@
+"""Takes the contents of a store from version 1 to version 2."""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from floodline_collector.store import reports
+from floodline_collector.store.database import Database, Row, Table, batches_in_key_order, insert_statement
+from floodline_collector.store.exceptions import Exceptions
+from floodline_common.systemd import notify
+
+_WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"}
+
+
+def to_version_2(database: Database) -> None:
+    _complete_findings(database)
+    _cap_exceptions(database)
+    for table in reports.TABLES:
+        _file_reports_by_true_time(database, table)
+
+
+def _complete_findings(database: Database) -> None:
+    """Version 1 has only the rates of all traffic to a target, and does not say which witnesses had data."""
+    for rows in _batches(database, "incidents", ["id"], ["finding"]):
+        completed = [(_completed(json.loads(finding)), incident) for incident, finding in rows]
+        database.execute_many("UPDATE incidents SET finding = ? WHERE id = ?", completed)
+
+
+def _completed(finding: dict[str, Any]) -> str:
+    if traffic := finding["traffic"]:
+        traffic["total_packets_per_second"] = traffic["packets_per_second"]
+        traffic["total_bits_per_second"] = traffic["bits_per_second"]
+    finding["heard"] = [witness for witness, evidence in _WITNESS_EVIDENCE.items() if finding[evidence]]
+    return json.dumps(finding, ensure_ascii=False, separators=(",", ":"))
+
+
+def _cap_exceptions(database: Database) -> None:
+    """Version 1 keeps neither an exception's incident nor its rate. It is the latest false alarm that fits."""
+    exempt = {(row[0], row[1]): row[2] for row in database.query("SELECT target, vector, expires FROM exemptions")}
+    candidates: dict[tuple[str, str], list[tuple[bool, float, int, str | None, float, float]]] = {k: [] for k in exempt}
+    columns = ["ruling", "changed", "joined_to", "finding"]
+    for rows in _batches(database, "incidents", ["id"], columns) if exempt else ():
+        for incident, ruling, changed, joined_to, text in rows:
+            finding = json.loads(text)
+            for subject in candidates.keys() & {(finding["target"], vector) for vector in finding["vectors"]}:
+                if joined_to is None and (traffic := finding["traffic"]):
+                    rates = traffic["packets_per_second"], traffic["bits_per_second"]
+                    candidates[subject].append((ruling == "false alarm", changed, incident, ruling, *rates))
+    for (target, vector), expires in sorted(exempt.items()):
+        *_, incident, ruling, packets, bits = max(candidates[target, vector], default=(0, None, 0, 0))
+        # Marking an incident as real ends its exceptions.
+        if ruling != "real":
+            Exceptions(database).grant(incident, target, vector, expires, packets, bits)
+    database.execute("DROP TABLE exemptions")
+
+
+def _file_reports_by_true_time(database: Database, table: Table) -> None:
+    old = database.set_aside(table.name)
+    database.create_table(table)
+    insert = insert_statement(table)
+    for rows in _batches(database, old, reports.Origin._fields, ["clock_offset", "symptoms", "body"]):
+        database.execute_many(insert, (_report_row(reports.Origin(*row[:4]), *row[4:]) for row in rows))
+    database.execute(f"DROP TABLE {old}")
+
+
+def _report_row(origin: reports.Origin, clock_offset: float, symptoms: bool, body: bytes) -> Row:
+    """Version 1 deflates with a dictionary: the tags of a quiet report, and the times that it spans."""
+    times = struct.pack("<cdcdc", b"\t", origin.raw_end - 30, b"\x11", origin.raw_end, b"\x1d")
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS, b"\x18\x01%B\x05\r<J\x05\r-(knN2" + times)
+    return origin.row(clock_offset, symptoms, inflater.decompress(body))
+
+
+def _batches(database: Database, name: str, key: Sequence[str], others: Sequence[str]) -> Iterator[list[Row]]:
+    for rows in batches_in_key_order(database, Table(name, {}, tuple(key)), [*key, *others]):
+        # A large store takes longer than systemd waits for a service to start, and would be begun again for ever.
+        notify("EXTEND_TIMEOUT_USEC=600000000")
+        yield rows
