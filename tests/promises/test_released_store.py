@@ -1,0 +1,64 @@
+"""A database that the first release wrote opens whole."""
+
+import pickle
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from floodline_collector.store import open_store
+from support.released import python
+
+SCRIPTS = Path(__file__).with_name("scripts")
+# These are worked out from the figures each time that they are shown.
+WORDING = {"headline", "filters"}
+# A migration may encode these anew. What they say is compared as reports, and as the commands show it.
+ENCODED = {"incidents": {"finding"}, "notable_reports": {"body"}, "quiet_reports": {"body"}}
+# Its rows are compared as exceptions.
+REPLACED = "exemptions"
+
+
+def cut_to(today, then):
+    """Today's JSON without the fields that it has gained, and with the wording that it had."""
+    if isinstance(today, dict) and isinstance(then, dict):
+        return {key: then[key] if key in WORDING else cut_to(today[key], then[key]) for key in then if key in today}
+    if isinstance(today, list) and isinstance(then, list) and len(today) == len(then):
+        return list(map(cut_to, today, then))
+    return today
+
+
+def values(rows, columns):
+    return Counter(tuple(row[column] for column in columns) for row in rows)
+
+
+def test_every_row_is_kept_and_the_commands_show_the_same(released, store_location):
+    now = int(time.time())
+    with released.installed():
+        python(SCRIPTS / "released_fill_store.py", store_location, now)
+        then = pickle.loads(python(SCRIPTS / "read_store.py", store_location, now))
+    today = pickle.loads(python(SCRIPTS / "read_store.py", store_location, now))
+
+    assert len(then["commands"]["incidents list"]["incidents"]) == 6
+    assert all(any(row[link] for row in then["tables"]["incidents"]) for link in ("joined_to", "explained_by"))
+    for command, shown in then["commands"].items():
+        assert cut_to(today["commands"][command], shown) == shown, command
+    exemptions = then["tables"].pop(REPLACED)
+    for table, rows in then["tables"].items():
+        columns = sorted(set(rows[0]) - ENCODED.get(table, set()))
+        assert values(today["tables"][table], columns) == values(rows, columns), table
+    assert today["reports"] == then["reports"]
+    assert then["last ids"].items() <= today["last ids"].items()
+
+    for incident in (shown for command, shown in today["commands"].items() if command.startswith("incidents show")):
+        if traffic := incident["traffic"]:
+            assert traffic["total_packets_per_second"] == traffic["packets_per_second"] > 0
+            assert traffic["total_bits_per_second"] == traffic["bits_per_second"] > 0
+    with closing(open_store(store_location)) as store:
+        incidents = store.incidents.between(0, now)
+        [exception] = store.exceptions.active(now)
+    assert {incident.finding.heard for incident in incidents} == {("packets", "logs", "posts"), ("packets",), ("logs",)}
+    [mistaken] = [incident for incident in incidents if incident.ruling == "false alarm"]
+    assert (exception.incident, exception.max_packets_per_second) == (mistaken.id, 450)
+    # The other was made for an incident that has since been marked as real.
+    assert [row["target"] for row in exemptions if not row.items() <= exception._asdict().items()] == ["2001:db8::7"]
+    assert len(exemptions) == 2
