@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from floodline_agent.uplink.clock import Offset, boot_id, boot_time, measure
+from floodline_agent.uplink.clock import Offset, WallClock, boot_id, boot_time, guess_offset, measure, steady_time
 from floodline_agent.uplink.segment import Record
 from floodline_agent.uplink.spool import Batch, Spool
 from floodline_common.durable import sync_to_disk
 from floodline_common.text import printable
 from floodline_proto.link import MAX_REPORT_BYTES, MAX_UPLOAD_REPORTS, in_ranges
-from floodline_proto.reports import is_notable
+from floodline_proto.reports import is_notable, time_span
 from floodline_proto.v1.report_pb2 import Health, Report
 from floodline_proto.v1.uplink_pb2 import Receipt, Upload
 
@@ -35,7 +35,10 @@ class Outbox:
         self._boot_id = boot_id()
         self.spool = Spool(folder, limit, self._boot_id)
         self._sequence = 0
+        self._started, self._wall_clock = steady_time(), WallClock()
         self._offset: Offset | None = None
+        # For reports that were made with no offset known, by their epoch and their clock's boot time.
+        self._late_offsets: dict[tuple[str, int], float] = {}
         self._health: Health | None = None
         self._health_is_news = False
         # The last health that was sent told of a backlog, so its end is news too.
@@ -43,8 +46,9 @@ class Outbox:
         self._last_fault = ""
 
     @property
-    def clock_offset(self) -> float:
-        return self._offset.seconds if self._offset else 0.0
+    def clock_offset(self) -> float | None:
+        """As of now, even if the clock has been set since it was measured. None until it has been."""
+        return self._offset.carried_to(boot_time()) if self._offset else None
 
     def counts(self) -> tuple[int, int]:
         """Reports waiting, and reports lost."""
@@ -56,7 +60,7 @@ class Outbox:
             if report.HasField("health"):
                 self._health, self._health_is_news = Health(), True
                 self._health.CopyFrom(report.health)
-            if not (report.packets or report.logs):
+            if (span := time_span(report)) is None:
                 return
             self._sequence += 1
             evidence = Report()
@@ -67,7 +71,7 @@ class Outbox:
                 log.warning("dropped a report of %d bytes, which no collector would take", evidence.ByteSize())
                 self.spool.dropped += 1
                 return
-            booted = boot_time()
+            booted = self._wall_clock.boot_time_behind(span[1] + report.delay)
             offset = self._offset.seconds if self._offset and self._offset.holds_at(booted) else None
             self.spool.add(Record(self._sequence, offset, booted, evidence.SerializeToString()), is_notable(report))
 
@@ -85,11 +89,10 @@ class Outbox:
             upload.clock_offset = self._offset.seconds
             if batch := self.spool.newest(MAX_UPLOAD_REPORTS, _BATCH_BYTES):
                 upload.epoch = batch.epoch
-                same_boot = batch.epoch == self.spool.epoch or batch.boot_id == self._boot_id != ""
                 for record in batch.records:
                     offset = record.clock_offset
                     if offset is None:
-                        offset = self._offset.carried_to(record.boot_time) if same_boot else self._offset.seconds
+                        offset = self._late_offset(batch, record, self._offset)
                     upload.reports.add(clock_offset=offset).report.ParseFromString(record.report)
             health = self._health if self._health_is_news else None
             if health is not None:
@@ -129,6 +132,23 @@ class Outbox:
         for path in paths:
             with suppress(OSError):
                 sync_to_disk(path)
+
+    def _late_offset(self, batch: Batch, record: Record, present: Offset) -> float:
+        """It is worked out once, so that two collectors which both get a report store it under one key."""
+        key = batch.epoch, round(record.boot_time)
+        if key not in self._late_offsets:
+            self._late_offsets[key] = self._offset_in_boot(batch, present).carried_to(record.boot_time)
+        return self._late_offsets[key]
+
+    def _offset_in_boot(self, batch: Batch, present: Offset) -> Offset:
+        if batch.epoch == self.spool.epoch or batch.boot_id == self._boot_id != "":
+            return present
+        last = self.spool.last_of_boot(batch)
+        if last.clock_offset is not None:
+            return Offset(last.clock_offset, last.boot_time)
+        _, last_stamp = time_span(Report.FromString(last.report)) or (0, 0)
+        started = present.boot_time + self._started + present.seconds
+        return Offset(guess_offset(last_stamp, present.seconds, started), last.boot_time)
 
 
 def _shrink(report: Report) -> bool:

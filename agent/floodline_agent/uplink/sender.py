@@ -1,10 +1,12 @@
 """The agent's end of the link: it spools each report, and a thread delivers them to whichever collector answers."""
 
 import logging
+import math
 import random
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,7 +55,9 @@ class Uplink:
         self._receipts = 0
         self._patience = 1
         self._synced = 0.0
+        # On the collector's clock, and the offset with which they were last passed on.
         self._exemptions: list[Exemption] | None = None
+        self._exemptions_offset = math.inf
         # The address of the collector that is taking reports now.
         self.collector: str | None = None
 
@@ -111,6 +115,7 @@ class Uplink:
             until = steady_time() + random.uniform(pause / 2, pause)
             while (left := until - steady_time()) > 0 and not self._closing.wait(min(left, _SYNC_PERIOD)):
                 self._sync()
+            self._pass_on_exemptions()
 
     def _try_each_collector(self, patience: int) -> None:
         try:
@@ -195,16 +200,20 @@ class Uplink:
             if notice.HasField("receipt"):
                 return notice.receipt, returned
             if notice.HasField("exemptions"):
-                self._exemptions = list(notice.exemptions.exemptions)
+                self._exemptions, self._exemptions_offset = list(notice.exemptions.exemptions), math.inf
             elif notice.HasField("renewal"):
                 self._keep(stream.identity, notice.renewal)
         return None
 
     def _pass_on_exemptions(self) -> None:
-        exemptions, self._exemptions = self._exemptions, None
-        if exemptions is not None and self._on_exemptions:
-            for exemption in exemptions:
-                exemption.expires -= self._outbox.clock_offset
+        """When they are new, and again when this machine's clock has been set."""
+        offset = self._outbox.clock_offset
+        if self._exemptions is None or offset is None or abs(offset - self._exemptions_offset) < 1:
+            return
+        exemptions, self._exemptions_offset = deepcopy(self._exemptions), offset
+        for exemption in exemptions:
+            exemption.expires -= offset
+        if self._on_exemptions:
             self._on_exemptions(exemptions)
 
     def _keep(self, identity: Identity, renewal: Certificate) -> None:

@@ -73,6 +73,7 @@ class Spool:
         self.limit = limit
         self.dropped = 0
         self._folder, self._boot_id = folder, boot_id
+        self._last_records: dict[str, tuple[tuple[bool, int, int], Record]] = {}
         # Ordered by their newest waiting report.
         self._segments = sorted(filter(None, map(self._recover, folder.iterdir())), key=_age)
         self._run = 1 + max((segment.run for segment in self._segments), default=0)
@@ -127,6 +128,10 @@ class Spool:
         records = [record for record, _ in reversed(found)]
         return Batch(found[0][1].epoch, found[0][1].boot_id, records, {r.sequence: segment for r, segment in found})
 
+    def last_of_boot(self, batch: Batch) -> Record:
+        """For a batch of an earlier run: its boot's last record with a measured offset, or else the last of all."""
+        return self._last_records[batch.boot_id or batch.epoch][1]
+
     def acknowledge(self, batch: Batch, sequences: Iterable[int]) -> None:
         for sequence in sequences:
             segment = batch.segments[sequence]
@@ -161,7 +166,11 @@ class Spool:
         if not sequences:
             path.unlink()
             return None
-        origin = int(name["run"]), name["epoch"], name["lane"] == "notable", decode_boot_id(content)
+        run, epoch, boot_id = int(name["run"]), name["epoch"], decode_boot_id(content)
+        ranked = [((one.clock_offset is not None, run, one.sequence), one) for one in records if one]
+        known = self._last_records.get(boot_id or epoch, ranked[0])
+        self._last_records[boot_id or epoch] = max(known, *ranked, key=lambda pair: pair[0])
+        origin = run, epoch, name["lane"] == "notable", boot_id
         return _Segment(path, *origin, size=len(content), waiting=len(sequences), newest=max(sequences))
 
     def _read(self, segment: _Segment) -> bytes:
