@@ -11,6 +11,7 @@ from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 
+_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest"}
 _PLAIN_WORDS = {
     "amplification",
     "chargen",
@@ -73,7 +74,7 @@ def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
     """A label, then packets and bits a second. Each rate is a peak of its own."""
     rows = {
         "This attack": (traffic.packets_per_second, traffic.bits_per_second),
-        "All traffic then": _totals(traffic),
+        "All traffic then": (traffic.total_packets_per_second, traffic.total_bits_per_second),
         "Usual traffic": (traffic.usual_packets_per_second, traffic.usual_bits_per_second),
     }
     return [
@@ -97,7 +98,7 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "targets": [finding.target] if finding.target else [],
         "vectors": ranked_vectors(finding),
         "witnesses": finding.witnesses,
-        "heard": list(finding.heard or finding.witnesses),
+        "heard": list(finding.heard),
         "direction": "outbound" if finding.outbound else "inbound",
         "state": incident.state(now),
         "harm": finding.harm,
@@ -105,8 +106,8 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "parts": finding.parts.model_dump(),
         "packets_per_second": traffic and round(traffic.packets_per_second),
         "bits_per_second": traffic and round(traffic.bits_per_second),
-        "total_packets_per_second": traffic and round(_totals(traffic)[0]),
-        "total_bits_per_second": traffic and round(_totals(traffic)[1]),
+        "total_packets_per_second": traffic and round(traffic.total_packets_per_second),
+        "total_bits_per_second": traffic and round(traffic.total_bits_per_second),
         "acknowledged": incident.acknowledged and format_time(incident.acknowledged),
         "ruling": incident.ruling,
         "merged_into": incident.merged_into,
@@ -117,7 +118,7 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
 def finding_evidence(finding: Finding) -> dict[str, Any]:
     traffic, public = finding.traffic, finding.public
     return {
-        "traffic": traffic and _traffic_summary(traffic),
+        "traffic": traffic and traffic.model_dump(exclude=_INNER_FIELDS),
         "fingerprint": traffic and MessageToDict(traffic.fingerprint, preserving_proto_field_name=True),
         "votes": [votes.model_dump() for votes in finding.votes],
         "symptoms": [line.model_dump() for line in finding.symptoms],
@@ -151,24 +152,10 @@ def ranked_vectors(finding: Finding) -> list[str]:
     return sorted(finding.vectors, key=lambda vector: -shares.get(vector, 0))
 
 
-def _totals(traffic: Traffic) -> tuple[float, float]:
-    """An incident of the first release has one pair of rates, which counted all of the target's traffic."""
-    return (
-        max(traffic.total_packets_per_second, traffic.packets_per_second),
-        max(traffic.total_bits_per_second, traffic.bits_per_second),
-    )
-
-
-def _traffic_summary(traffic: Traffic) -> dict[str, Any]:
-    packets, bits = _totals(traffic)
-    fields = traffic.model_dump(exclude={"serialized_fingerprint", "window_packets_per_second", "latest"})
-    return fields | {"total_packets_per_second": packets, "total_bits_per_second": bits}
-
-
 def _times_the_usual(traffic: Traffic) -> list[str]:
     """The usual is of all the target's traffic, so the total is set against it, less any honest surge."""
     own, usual = traffic.packets_per_second, traffic.usual_packets_per_second
-    total = min(_totals(traffic)[0], usual + own)
+    total = min(traffic.total_packets_per_second, usual + own)
     if not 0 < 2 * usual <= total:
         return []
     times = f"{total / usual:.2g}" if total < 10 * usual else _roughly(total / usual)

@@ -50,4 +50,4 @@ def _without_evidence(case: Case, witness: Witness, calm: str) -> str:
 
 def _unheard(finding: Finding) -> str:
     """The first release stored only whether logs or posts were heard, and not which."""
-    return "not recorded" if finding.watched and not finding.heard else "no data"
+    return "not recorded" if finding.watched and finding.heard == ("packets",) else "no data"

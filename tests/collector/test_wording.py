@@ -5,6 +5,7 @@ import html
 import io
 import json
 import re
+from dataclasses import replace
 from datetime import UTC
 
 import pytest
@@ -125,6 +126,13 @@ def test_absorbed_names_the_witness_that_says_so(store, evidence, witness):
     [attack] = Feeder(store).feed(flood(T0), evidence)
     assert headline(attack.finding).endswith(f"absorbed, with no sign of harm in the {witness}")
     assert as_json(store, attack)["heard"] == ["packets", witness]
+
+
+@everywhere
+def test_an_upgraded_incident_does_not_guess_which_witness_was_calm(store, shown):
+    [attack] = Feeder(store).feed(flood(T0), ordinary_lines(T0))
+    upgraded = replace(attack, finding=attack.finding.model_copy(update={"heard": ("packets",)}))
+    assert "Host not recorded +0 Users not recorded" in shown(store, upgraded)
 
 
 @everywhere
