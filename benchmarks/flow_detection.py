@@ -18,8 +18,8 @@ import click
 import numpy as np
 
 from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.playout import Playout
 from floodline_agent.flows.records import Datagram
+from floodline_agent.flows.views import Views
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.witness import TICK, PacketWitness
 from floodline_agent.packets.witness.settings import PacketSettings
@@ -58,15 +58,17 @@ class Outcome:
 
 def _verdicts(datagrams: list[Datagram], settings: FlowSettings) -> Iterator[tuple[float, TargetWindow]]:
     """Each window that forest A calls an attack, with the time on a clock that runs as the exports arrive."""
-    decoder, playout, witness = FlowDecoder(settings), Playout(settings.max_delay), PacketWitness(PacketSettings())
+    decoder, views, witness = FlowDecoder(settings), Views(settings.max_delay), PacketWitness(PacketSettings())
     arrivals = [(time, list(batch)) for time, batch in groupby(datagrams, key=lambda datagram: datagram[0])]
     for (time, batch), (following, _) in zip(arrivals, [*arrivals[1:], (math.inf, [])], strict=False):
         for decoded in decoder.decode(batch):
-            playout.add(decoded, time)
+            views.add(decoded, time)
         for now in np.arange(time, min(following, time + 3 * ACTIVE_TIMEOUT), TICK).tolist():
-            evidence = [each for rows in playout.advance(now) for each in witness.feed(rows)]
-            for each in evidence + witness.advance(playout.watermark):
-                yield from ((now, window) for window in each.targets if window.forest_a.attack)
+            # One exporter has one view, once it has sent a flow.
+            for played in views.advance(now):
+                evidence = [each for rows in played.batches for each in witness.feed(rows)]
+                for each in evidence + witness.advance(played.watermark):
+                    yield from ((now, window) for window in each.targets if window.forest_a.attack)
 
 
 def _outcome(

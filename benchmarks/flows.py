@@ -26,6 +26,7 @@ import numpy as np
 
 from benchmarks.agent.processes import cpu_seconds
 from floodline_agent.flows import FlowListener, FlowSettings
+from floodline_agent.flows.views import MOST_VIEWS
 from floodline_agent.packets.witness import PacketWitness
 from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.runtime.tuning import tune_process
@@ -144,7 +145,7 @@ def _sending(load: Load) -> Iterator[multiprocessing.Process]:
 
 def _floodline(scratch: Path, load: Load) -> tuple[float, float, float]:
     """The share of the records that was taken in, and CPU seconds without and with judging."""
-    witness = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/20"),)))
+    witnesses = [PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/20"),))) for _ in range(MOST_VIEWS)]
     settings = FlowSettings(listen=(f"127.0.0.1:{PORT}",), exporters=(ip_network("127.0.0.0/24"),))
     judging, epoch = 0.0, time.time()
 
@@ -153,14 +154,15 @@ def _floodline(scratch: Path, load: Load) -> tuple[float, float, float]:
 
     def step(now: float) -> None:
         nonlocal judging
-        batches = listener.poll(now)
+        views = listener.poll(now)
         before = time.thread_time()
-        for batch in batches:
-            witness.feed(batch)
-        witness.advance(listener.watermark(now))
+        for played in views:
+            for batch in played.batches:
+                witnesses[played.view].feed(batch)
+            witnesses[played.view].advance(played.watermark)
         judging += time.thread_time() - before
 
-    with closing(FlowListener(settings, scratch, clock)) as listener, _sending(load) as sender:
+    with closing(FlowListener(settings, scratch, clock=clock)) as listener, _sending(load) as sender:
         began = time.process_time()
         while sender.is_alive():
             step(now := clock())

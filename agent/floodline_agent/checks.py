@@ -48,6 +48,7 @@ def run_checks(settings: AgentSettings) -> Iterator[Result]:
         ("capture", capturing, _capture),
         ("networks", capturing, _networks),
         ("offloads", capturing, _offloads),
+        ("flows", bool(settings.flows.listen), _flows),
         ("models", True, _forests),
         ("logs", reading_logs, _logs),
         ("clock", True, _clock),
@@ -115,6 +116,13 @@ def _offloads(settings: AgentSettings) -> Results:
             yield "ok", f"{link.name} has {', '.join(merging)} on; merged frames are counted {counted} in them"
         else:
             yield "ok", f"{link.name} merges no packets"
+
+
+def _flows(settings: AgentSettings) -> Results:
+    if megabits := settings.flow_link_megabits:
+        yield "ok", f"the exporters' link carries {format_bit_rate(megabits * 1e6)}"
+    else:
+        yield "ok", "exports state no link speed; to have a full link noticed, set [flows] link_megabits"
 
 
 def _forests(settings: AgentSettings) -> Results:

@@ -42,6 +42,10 @@ class AgentSettings(Section):
     vote: VoteSettings = VoteSettings()
     uplink: UplinkSettings = UplinkSettings()
 
+    @property
+    def flow_link_megabits(self) -> float | None:
+        return self.flows.link_megabits or self.capture.link_megabits
+
 
 def load_agent_settings(config: Path | None) -> AgentSettings:
     """From `config`, or else the system's file if there is one. The networks in the files that it names are added."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from floodline_agent.flows import FlowDecoder, FlowSettings
 from floodline_agent.flows.memory import Memory
-from floodline_agent.flows.playout import Playout
+from floodline_agent.flows.views import Views
 from support import flows
 
 _FRAME = bytes.fromhex("0200000000020200000000010800450005780001000040110000c6120001cb00710a003503e705640000")
@@ -38,14 +38,14 @@ SEEDS = (
 
 
 def check(payload):
-    decoder, playout = FlowDecoder(FlowSettings()), Playout(max_delay=60)
+    decoder, views = FlowDecoder(FlowSettings()), Views(max_delay=60)
     with warnings.catch_warnings(action="error"):
         (export,) = decoder.decode([(flows.NOW, flows.ROUTER, payload)] * 2)
         assert export.counts.datagrams or export.counts.skipped
         assert len(export.flows) + len(export.samples) <= 2 * export.counts.records <= 4 * len(payload)
         assert (export.flows["start"] <= export.flows["end"]).all()
-        playout.add(export, flows.NOW)
-        for rows in playout.advance(flows.NOW + 30):
+        views.add(export, flows.NOW)
+        for rows in (rows for played in views.advance(flows.NOW + 30) for rows in played.batches):
             assert (np.diff(rows.time) >= 0).all()
             assert (np.isfinite(rows.weight) & (rows.weight > 0)).all()
     saved = decoder.memory.dump()

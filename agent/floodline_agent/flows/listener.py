@@ -1,4 +1,4 @@
-"""The running agent's source of flows: receives, decodes, plays out, and keeps templates across restarts."""
+"""The running agent's source of flows: receives, decodes, plays out, and keeps templates and views across restarts."""
 
 import logging
 import math
@@ -7,19 +7,24 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
 
 from floodline_agent.flows.decoder import FlowDecoder
 from floodline_agent.flows.memory import MOST_EXPORTERS, Memory, put_capped
-from floodline_agent.flows.playout import TOO_LATE, Playout
+from floodline_agent.flows.playout import TOO_LATE
 from floodline_agent.flows.receiver import Receiver
 from floodline_agent.flows.records import NO_TEMPLATE, NOT_STATED, UNSENT, Counts, Export, Malformed
 from floodline_agent.flows.settings import FlowSettings
-from floodline_agent.packets.columns import Packets
+from floodline_agent.flows.views import MOST_VIEWS, Played, Views
+from floodline_agent.packets.columns import NetworkSet
 from floodline_common.durable import write_secret
 from floodline_common.times import format_duration
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 STATE_FILE = "flow-templates.json"
+VIEWS_FILE = "flow-views.json"
 SILENT_AFTER = 180.0
 _SAVE_PERIOD = 10.0
 _RATE_PERIOD = 30.0
@@ -28,7 +33,16 @@ _BATCH_BYTES, _LARGEST_BATCH = 1 << 20, 8 << 20
 _GATHERING_TIME, _LONGEST_GATHERING = 0.01, 1.0
 _LONGEST_POLL = 0.5
 
+Saved = TypeVar("Saved")
+
 log = logging.getLogger(__name__)
+
+
+class _SavedViews(msgspec.Struct):
+    version: Literal[1]
+    exporters: Annotated[
+        dict[str, Annotated[int, msgspec.Meta(ge=0, lt=MOST_VIEWS)]], msgspec.Meta(max_length=MOST_EXPORTERS)
+    ]
 
 
 @dataclass
@@ -48,11 +62,20 @@ class _Status:
 
 
 class FlowListener:
-    def __init__(self, settings: FlowSettings, state_dir: Path, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        settings: FlowSettings,
+        state_dir: Path,
+        protected: NetworkSet | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         """`clock` stamps datagrams as they arrive. It must be the one that `now` is read from."""
-        self._settings, self._state_file = settings, state_dir / STATE_FILE
-        self._decoder = FlowDecoder(settings, self._load())
-        self._playout = Playout(settings.max_delay)
+        self._settings, self._state_dir, self._protected = settings, state_dir, protected
+        memory = self._load(STATE_FILE, Memory.load, "waiting for the exporters to send their templates again")
+        self._decoder = FlowDecoder(settings, memory)
+        saved = self._load(VIEWS_FILE, msgspec.json.Decoder(_SavedViews).decode, "the exporters are sorted anew")
+        self._saved_places = saved.exporters if saved else {}
+        self._views = Views(settings.max_delay, protected, self._saved_places)
         self._statuses: OrderedDict[str, _Status] = OrderedDict()
         self._saved = self._polled = self._decoded = -math.inf
         self._receiver = Receiver(settings, clock)
@@ -61,24 +84,19 @@ class FlowListener:
     def ports(self) -> list[int]:
         return self._receiver.ports
 
-    def poll(self, now: float) -> list[Packets]:
-        """The rows up to the new watermark, in time order."""
+    def poll(self, now: float) -> list[Played]:
         if now < self._polled - 60:
             # The clock was set back. What is waiting would otherwise block everything until it caught up.
-            self._playout = Playout(self._settings.max_delay)
+            self._views = Views(self._settings.max_delay, self._protected, self._views.places)
         self._polled = now
         others = max(len(self._statuses) - 1, 0)
         if abs(now - self._decoded) >= min(others * _GATHERING_TIME, _LONGEST_GATHERING):
             self._decoded = now
             self._decode(now, min((1 + others // 4) * _BATCH_BYTES, _LARGEST_BATCH))
-        if abs(now - self._saved) >= _SAVE_PERIOD and self._decoder.memory.changed:
+        if abs(now - self._saved) >= _SAVE_PERIOD:
             self._saved = now
             self._save()
-        return self._playout.advance(min(now, self._receiver.oldest_waiting or now))
-
-    def watermark(self, now: float) -> float:
-        """No later poll gives a row before this time."""
-        return self._playout.watermark if self._playout.watermark > -math.inf else now - self._settings.max_delay
+        return self._views.advance(min(now, self._receiver.oldest_waiting or now))
 
     def health(self, now: float) -> list[SourceHealth]:
         sources = [self._health_of(exporter, status, now) for exporter, status in sorted(self._statuses.items())]
@@ -102,14 +120,13 @@ class FlowListener:
 
     def close(self) -> None:
         self._receiver.close()
-        if self._decoder.memory.changed:
-            self._save()
+        self._save()
 
     def _decode(self, now: float, batch_bytes: int) -> None:
         deadline = time.monotonic() + _LONGEST_POLL
         while time.monotonic() < deadline and (batch := self._receiver.take(batch_bytes)):
             for export in self._decoder.decode(batch):
-                self._playout.add(export, now)
+                self._views.add(export, now)
                 self._account(export, now)
             if (oldest := self._receiver.oldest_waiting) is None or oldest > now:
                 return
@@ -142,24 +159,32 @@ class FlowListener:
             dropped=max(round(status.counts.lost), 0),
             sampling=status.sampling,
             sampling_origin=status.origin,
-            delay=self._playout.delay(exporter),
+            delay=self._views.delay(exporter),
             skipped=status.counts.skipped + Counter({UNSENT: status.counts.unsent}),
             problem=f"silent for {format_duration(silence)}" if silence > SILENT_AFTER else status.problem,
         )
 
-    def _load(self) -> Memory | None:
+    def _load(self, name: str, parse: Callable[[bytes], Saved], remedy: str) -> Saved | None:
         try:
-            return Memory.load(self._state_file.read_bytes())
+            return parse((self._state_dir / name).read_bytes())
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, Malformed):
-            log.warning("%s: unreadable; waiting for the exporters to send their templates again", self._state_file)
+        except (OSError, ValueError, Malformed, msgspec.DecodeError):
+            log.warning("%s: unreadable; %s", self._state_dir / name, remedy)
             return None
 
     def _save(self) -> None:
+        memory, places = self._decoder.memory, dict(self._views.places)
+        if memory.changed and self._write(STATE_FILE, memory.dump()):
+            memory.changed = False
+        if places != self._saved_places and self._write(VIEWS_FILE, msgspec.json.encode(_SavedViews(1, places))):
+            self._saved_places = places
+
+    def _write(self, name: str, content: bytes) -> bool:
         try:
-            self._state_file.parent.mkdir(parents=True, exist_ok=True)
-            write_secret(self._state_file, self._decoder.memory.dump(), replace=True)
-            self._decoder.memory.changed = False
+            self._state_dir.mkdir(parents=True, exist_ok=True)
+            write_secret(self._state_dir / name, content, replace=True)
         except OSError as error:
-            log.warning("%s: cannot save the templates: %s", self._state_file, error.strerror)
+            log.warning("%s: cannot be saved: %s", self._state_dir / name, error.strerror)
+            return False
+        return True

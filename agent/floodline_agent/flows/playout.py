@@ -6,14 +6,11 @@ minute, so it is played from the watermark on instead, at its true rate, and its
 """
 
 import math
-from collections import OrderedDict
-from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.memory import MOST_EXPORTERS, put_capped
-from floodline_agent.flows.records import Export, Flows, flow_keys
+from floodline_agent.flows.records import Export, Flows, flow_keys, no_flows
 from floodline_agent.flows.spreading import SLICE, Spreader
 from floodline_agent.packets.columns import Packets
 
@@ -23,31 +20,11 @@ LONGEST_PLAY = 300.0
 """Of a flow that began before the watermark. It may have ended since, so it is not played for longer than this."""
 TOO_LATE = "flow that came too late"
 
-_AGE_STEP = 0.5
-_WAITED_FOR = 0.99
-_HALF_LIFE = 60.0
-_SHORT_FLOW = 2.0
 # Long enough for the witness to judge the last rows.
 _LAST_WINDOW = 1.5
 
 
-@dataclass
-class _Lateness:
-    """A fading histogram of how old one exporter's flows are when they arrive."""
-
-    heard: float
-    ages: NDArray[np.float32] = field(default_factory=lambda: np.zeros(1, np.float32))
-    delay: float = 0.0
-
-    def add(self, now: float, ages: NDArray[np.float64]) -> None:
-        fresh = np.bincount(np.ceil(ages / _AGE_STEP).astype(np.intp), minlength=len(self.ages)).astype(np.float32)
-        fresh[: len(self.ages)] += self.ages * 0.5 ** (max(now - self.heard, 0) / _HALF_LIFE)
-        self.ages, self.heard = fresh, now
-        running = fresh.cumsum()
-        self.delay = float(np.searchsorted(running, running[-1] * _WAITED_FOR) + 1) * _AGE_STEP
-
-
-class _Mover:
+class Mover:
     """Moves flows that began before a floor up to it, and each one's next part up to its new end."""
 
     def __init__(self) -> None:
@@ -57,11 +34,7 @@ class _Mover:
         self._recent: list[tuple[NDArray[np.uint64], NDArray[np.float64]]] = []
         self._indexed = -math.inf
 
-    def move(self, flows: Flows, floor: float, now: float) -> None:
-        # A flow's parts come at least a second apart, so the index need not be any fresher.
-        if now - self._indexed >= 0.9:
-            self._index(floor)
-            self._indexed = now
+    def move(self, flows: Flows, floor: float) -> None:
         if not len(rows := np.flatnonzero(flows["end"] > flows["start"])):
             return
         lasting = flows.take(rows)
@@ -81,7 +54,11 @@ class _Mover:
         if (moved := shift > 0).any():
             self._recent.append((keys[moved], np.column_stack((end[moved], shift[moved]))))
 
-    def _index(self, floor: float) -> None:
+    def forget_before(self, floor: float, now: float) -> None:
+        """Also indexes the latest moves. A flow's parts come a second apart, so the index need not be any fresher."""
+        if now - self._indexed < 0.9:
+            return
+        self._indexed = now
         playing = self._moves[:, 0] + self._moves[:, 1] > floor
         parts = [(self._keys[playing], self._moves.compress(playing, axis=0)), *self._recent]
         keys, moves = (np.concatenate(column)[-MOST_FLOWS:] for column in zip(*parts, strict=True))
@@ -90,46 +67,35 @@ class _Mover:
 
 
 class Playout:
-    def __init__(self, max_delay: float) -> None:
-        self._max_delay = max_delay
+    """Of one view."""
+
+    def __init__(self, max_delay: float, mover: Mover) -> None:
+        self._max_delay, self._mover = max_delay, mover
         self._spreader = Spreader(MOST_FLOWS)
-        self._lateness: OrderedDict[str, _Lateness] = OrderedDict()
-        self._mover = _Mover()
         self._known_until = -math.inf
 
     @property
     def watermark(self) -> float:
         return self._spreader.released
 
-    def delay(self, exporter: str) -> float:
-        return lateness.delay if (lateness := self._lateness.get(exporter)) else 0.0
-
     def add(self, export: Export, now: float) -> None:
-        """Changes the export's times to those at which it will be played."""
         flows, samples = export.flows, export.samples
-        if not len(flows) and not len(samples):
-            return
-        # No flow ends after it is reported, whatever the exporter's clock says.
-        ahead = np.maximum(flows["end"] - flows["received"], 0)
-        flows["start"] -= ahead
-        flows["end"] -= ahead
-        ages = flows["received"] - np.maximum(flows["start"], flows["end"] - _SHORT_FLOW)
-        lateness = self._lateness.get(export.exporter) or _Lateness(now)
-        # Waiting cannot help a flow that is older than the longest wait.
-        lateness.add(now, np.r_[ages[ages <= self._max_delay], np.zeros(len(samples))])
-        put_capped(self._lateness, export.exporter, lateness, MOST_EXPORTERS)
-
         floor = max(self.watermark, now - self._max_delay)
         if late := int(np.count_nonzero(flows["end"] < floor)):
             export.counts.skipped[TOO_LATE] += late
             flows = flows.compress(flows["end"] >= floor)
-        self._mover.move(flows, floor, now)
+        self._mover.move(flows, floor)
         samples.time = np.maximum(np.minimum(samples.time, now), floor)
         self._spreader.add(flows, samples)
         self._known_until = max(self._known_until, flows["end"].max(initial=0), samples.time.max(initial=0))
 
-    def advance(self, now: float) -> list[Packets]:
-        delay = max((each.delay for each in self._lateness.values() if now - each.heard < self._max_delay), default=0)
+    def add_rows(self, rows: Packets) -> None:
+        """Those that a faster view has played."""
+        rows.time, rows.headers = np.maximum(rows.time, self.watermark), None
+        self._spreader.add(no_flows(), rows)
+        self._known_until = max(self._known_until, rows.time.max())
+
+    def advance(self, now: float, delay: float) -> list[Packets]:
         # While exporters are silent nothing is known, and what they send next may be about this very time.
         until = max(min(now - delay, self._known_until + _LAST_WINDOW), now - self._max_delay)
         # The witness judges whole ticks, and each release looks at every flow that is held.

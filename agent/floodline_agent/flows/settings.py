@@ -4,7 +4,7 @@ from dataclasses import field
 from ipaddress import ip_address
 from typing import Annotated
 
-from floodline_common.settings import Before, Duration, Network, Section, at_least, at_most
+from floodline_common.settings import Before, Duration, Network, Section, above, at_least, at_most
 
 HIGHEST_SAMPLING = 1 << 24
 
@@ -39,6 +39,8 @@ class FlowSettings(Section):
     sampling_rate: Rate | None = None
     # The same for single exporters, by address or network. This wins over sampling_rate.
     sampling_rates: dict[Network, Rate] = field(default_factory=dict)
+    # The capacity of the link that the exported traffic comes in by. Unset, it is that under [capture].
+    link_megabits: Annotated[float, above(0)] | None = None
     # The longest that a verdict waits for a slow exporter.
     max_delay: Annotated[Duration, at_least(1), at_most(3600)] = 600
 

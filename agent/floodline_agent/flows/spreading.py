@@ -108,7 +108,7 @@ class Spreader:
         if len(flows):
             self._append(_schedule(flows))
         rows = np.argsort(samples.time, kind="stable")
-        # Samples pile up only behind another exporter's delay. The fuller the pile, the fewer join it.
+        # Samples pile up only behind a slower exporter's delay. The fuller the pile, the fewer join it.
         one_in = 2 ** min(4 * self._sample_rows // self._most_flows, 20) if self._most_flows else 1
         samples = samples.take(rows[self._rng.integers(one_in) :: one_in])
         if one_in > 1:

@@ -153,4 +153,4 @@ def _sources(settings: AgentSettings) -> Iterator[tuple[str, object]]:
     if settings.capture.enabled:
         yield "interface", (settings.capture, settings.packets, settings.models)
     if settings.flows.listen:
-        yield "exporter", (settings.flows, settings.packets, settings.models)
+        yield "exporter", (settings.flows, settings.flow_link_megabits, settings.packets, settings.models)

@@ -40,6 +40,7 @@ class Playback:
             if not path.is_fifo():
                 next(read_capture(InputTally(path, "packets")), None)
         self._witness = PacketWitness(settings.packets, models=settings.models)
+        self._witness.link_bits_per_second = (settings.capture.link_megabits or 0) * 1e6
         self._upkeep = Upkeep(self._witness, reporter, None)
         self._packets_end: float | None = None
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from floodline_agent.pacing import Pacer
@@ -18,6 +19,21 @@ from floodline_proto.v1.report_pb2 import Exemption, Health, Report
 _HEALTH_WITH_EVIDENCE_PERIOD = 5
 
 
+@dataclass
+class _FlowView:
+    name: str
+    pacer: Pacer
+    delay: float = 0.0
+
+    def stamped(self, reports: list[Report]) -> list[Report]:
+        """With the delay, the collector pages for them and does not take them for a backlog."""
+        for report in reports:
+            report.delay = self.delay
+            for evidence in report.packets:
+                evidence.view = self.name
+        return reports
+
+
 class Reporter:
     def __init__(self, uplink: UplinkSettings, vote: VoteSettings, state_dir: Path) -> None:
         self.uplink = Uplink(uplink, state_dir, self._exempt)
@@ -26,8 +42,8 @@ class Reporter:
         self.attacked: list[str] = []
         self._lock = threading.Lock()
         self._vote = vote
-        self._pacer, self._flow_pacer = Pacer(vote), Pacer(vote)
-        self._flow_delay = 0.0
+        self._pacer = Pacer(vote)
+        self._flow_views: dict[str, _FlowView] = {}
         self._journal = AttackJournal()
         self._health: Health | None = None
         self._health_sent = 0.0
@@ -37,10 +53,11 @@ class Reporter:
         with self._lock:
             self._send(self._pacer.add(packets=packets, logs=logs, now=now))
 
-    def add_flows(self, watermark: float, packets: Sequence[PacketEvidence]) -> None:
+    def add_flows(self, name: str, watermark: float, packets: Sequence[PacketEvidence]) -> None:
         with self._lock:
-            self._flow_delay = max(0.0, time.time() - watermark)
-            self._send(self._as_late(self._flow_pacer.add(packets=packets, now=watermark)))
+            view = self._flow_views[name] = self._flow_views.get(name) or _FlowView(name, Pacer(self._vote))
+            view.delay = max(0.0, time.time() - watermark)
+            self._send(view.stamped(view.pacer.add(packets=packets, now=watermark)))
 
     def set_health(self, health: Health) -> None:
         """It goes along with the next evidence, or alone if it is news or nothing else has gone for long."""
@@ -57,20 +74,16 @@ class Reporter:
         with self._lock:
             if vote != self._vote:
                 self._flush()
-                self._vote, self._pacer, self._flow_pacer = vote, Pacer(vote), Pacer(vote)
+                self._vote, self._pacer, self._flow_views = vote, Pacer(vote), {}
 
     def flush(self) -> None:
         with self._lock:
             self._flush()
 
     def _flush(self) -> None:
-        self._send(self._pacer.flush() + self._as_late(self._flow_pacer.flush()))
-
-    def _as_late(self, reports: list[Report]) -> list[Report]:
-        """So that the collector pages for them, and does not take them for a backlog."""
-        for report in reports:
-            report.delay = self._flow_delay
-        return reports
+        self._send(self._pacer.flush())
+        for view in self._flow_views.values():
+            self._send(view.stamped(view.pacer.flush()))
 
     def _exempt(self, exemptions: list[Exemption]) -> None:
         self.exemptions = exemptions

@@ -1,8 +1,9 @@
-"""Flow exports. They come late, so they have a witness and a clock of their own."""
+"""Flow exports. They come late, so each view of them has a witness and a clock of its own."""
 
 import time
 
 from floodline_agent.flows import FlowListener
+from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness import PacketWitness
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
@@ -14,23 +15,43 @@ POLL_PERIOD = 0.1
 
 class FlowWatch:
     def __init__(self, settings: AgentSettings, reporter: Reporter) -> None:
-        self._reporter = reporter
-        self._witness = PacketWitness(settings.packets, models=settings.models)
-        self._upkeep = Upkeep(self._witness, reporter, settings.state_dir / "usual-flows")
-        self._listener = FlowListener(settings.flows, settings.state_dir)
+        self._settings, self._reporter = settings, reporter
+        self._witnesses: dict[int, PacketWitness] = {}
+        self._upkeeps: list[Upkeep] = []
+        # A model that cannot be loaded should stop the start, not the first export.
+        self._witness(0)
+        self._listener = FlowListener(settings.flows, settings.state_dir, NetworkSet(settings.packets.protect))
 
     def step(self) -> float:
         now = time.time()
-        evidence = [evidence for packets in self._listener.poll(now) for evidence in self._witness.feed(packets)]
-        watermark = self._listener.watermark(now)
-        evidence += self._witness.advance(watermark)
-        self._reporter.add_flows(watermark, evidence)
-        self._upkeep.step()
+        for played in self._listener.poll(now):
+            witness = self._witness(played.view)
+            evidence = [evidence for packets in played.batches for evidence in witness.feed(packets)]
+            evidence += witness.advance(played.watermark)
+            self._reporter.add_flows(_view_name(played.view), played.watermark, evidence)
+        for upkeep in self._upkeeps:
+            upkeep.step()
         return max(0.0, min(POLL_PERIOD, now + POLL_PERIOD - time.time()))
 
     def status(self) -> Status:
-        return Status(self._listener.health(time.time()), self._witness.model_versions, self._witness.unmatched_share)
+        unmatched_share = max(witness.unmatched_share for witness in self._witnesses.values())
+        return Status(self._listener.health(time.time()), self._witnesses[0].model_versions, unmatched_share)
 
     def close(self) -> None:
         self._listener.close()
-        self._upkeep.save()
+        for upkeep in self._upkeeps:
+            upkeep.save()
+
+    def _witness(self, view: int) -> PacketWitness:
+        if view not in self._witnesses:
+            settings = self._settings
+            witness = self._witnesses[view] = PacketWitness(settings.packets, models=settings.models)
+            witness.link_bits_per_second = (settings.flow_link_megabits or 0) * 1e6
+            state_file = settings.state_dir / f"usual-{_view_name(view) or 'flows'}"
+            self._upkeeps.append(Upkeep(witness, self._reporter, state_file))
+        return self._witnesses[view]
+
+
+def _view_name(view: int) -> str:
+    """The first has none, like the interfaces: an exporter on this machine reports the packets that they capture."""
+    return f"flows-{view + 1}" if view else ""

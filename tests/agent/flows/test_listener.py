@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from floodline_agent.flows import FlowListener, FlowSettings
-from floodline_agent.flows.listener import STATE_FILE
+from floodline_agent.flows.listener import STATE_FILE, VIEWS_FILE
 from floodline_agent.flows.records import HEADER, NOT_STATED
 from floodline_common.errors import FloodlineError
 from floodline_common.settings import load_settings
@@ -60,9 +60,9 @@ def test_rows_come_out_behind_the_watermark(tmp_path):
     with listening(tmp_path) as listener:
         send(listener, netflow5(sampling=100))
         rows = []
-        wait_for(lambda: rows.extend(listener.poll(time.time() + 10)) or rows)
-        assert sum(batch.weight.sum() for batch in rows) == 1000
-        assert rows[-1].time[-1] < listener.watermark(time.time())
+        wait_for(lambda: rows.extend(each for each in listener.poll(time.time() + 10) if each.batches) or rows)
+        assert sum(batch.weight.sum() for batch in rows[0].batches) == 1000
+        assert rows[0].batches[-1].time[-1] < rows[0].watermark
 
 
 def test_a_stranger_is_refused_and_named(tmp_path):
@@ -94,10 +94,11 @@ def test_an_exporter_of_nothing_but_old_flows_is_not_called_healthy(tmp_path):
         assert health_when(listener, lambda source: source.skipped).problem == "nothing usable: flow that came too late"
 
 
-def test_a_damaged_state_file_does_not_stop_the_agent(tmp_path, caplog):
-    (tmp_path / STATE_FILE).write_text('{"version": 1, "exporters": {"a": ')
+@pytest.mark.parametrize("name", [STATE_FILE, VIEWS_FILE])
+def test_a_damaged_state_file_does_not_stop_the_agent(tmp_path, caplog, name):
+    (tmp_path / name).write_text('{"version": 1, "exporters": {"a": ')
     with listening(tmp_path):
-        assert f"{STATE_FILE}: unreadable" in caplog.text
+        assert f"{name}: unreadable" in caplog.text
 
 
 def test_a_port_in_use_is_named(tmp_path):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.playout import LONGEST_PLAY, TOO_LATE, Playout
+from floodline_agent.flows.playout import LONGEST_PLAY, TOO_LATE
 from floodline_agent.flows.spreading import Spreader
+from floodline_agent.flows.views import Views
 from floodline_agent.packets.columns import Packets, concatenate
 from support.flows import FRAME, NOW, ROUTER, data, flow, ipfix, raw_header, sflow, template
 
@@ -19,18 +20,20 @@ def export_of(now, records):
 
 
 def play(records_at, seconds):
-    """Packets to port 80 from port 4000 in each second, the second at which the first came out, and the playout."""
-    playout, rows, first = Playout(max_delay=600), [], None
+    """Packets to port 80 from port 4000 in each second, the second at which the first came out, and the views."""
+    views, rows, first, before = Views(max_delay=600), [], None, 0
     for second in range(seconds):
-        now, before = NOW + second, playout.watermark
+        now = NOW + second
         if records := records_at(second, now):
-            playout.add(export_of(now, records), now)
-        for batch in playout.advance(now):
-            assert before <= batch.time[0] <= batch.time[-1] < playout.watermark <= now
-            rows.append(batch.take(batch.src_port == 4000))
-            first = second if first is None and len(rows[-1]) else first
+            views.add(export_of(now, records), now)
+        for played in views.advance(now):
+            for batch in played.batches:
+                assert before <= batch.time[0] <= batch.time[-1] < played.watermark <= now
+                rows.append(batch.take(batch.src_port == 4000))
+                first = second if first is None and len(rows[-1]) else first
+            before = played.watermark
     rows = concatenate(rows)
-    return np.bincount((rows.time - NOW).astype(int), rows.weight), first, playout
+    return np.bincount((rows.time - NOW).astype(int), rows.weight), first, views
 
 
 def chatter(now):
@@ -42,10 +45,10 @@ def test_short_flows_keep_their_times_and_the_delay_is_learnt():
     def records(second, now):
         return chatter(now) + [flow(now - 15, now - 15, packets=1)] * 50 * (40 <= second < 60)
 
-    rates, first, playout = play(records, 100)
+    rates, first, views = play(records, 100)
     assert rates.tolist() == [0] * 25 + [50] * 20
     assert first <= 41
-    assert playout.delay(ROUTER) == pytest.approx(15, abs=1)
+    assert views.delay(ROUTER) == pytest.approx(15, abs=1)
 
 
 def test_a_running_flow_shows_at_its_first_export_and_never_at_twice_its_rate():
@@ -77,16 +80,16 @@ def test_an_exporter_that_was_silent_loses_nothing():
 
 
 def test_what_is_too_late_is_counted_and_makes_no_spike():
-    *_, playout = play(lambda second, now: chatter(now), 60)
+    *_, views = play(lambda second, now: chatter(now), 60)
     late = export_of(NOW + 60, [flow(NOW + n, NOW + n, packets=1) for n in range(30)])
-    playout.add(late, NOW + 60)
+    views.add(late, NOW + 60)
     assert late.counts.skipped == {TOO_LATE: 30}
 
 
 def test_sflow_alone_is_not_kept_waiting():
-    playout = Playout(max_delay=600)
-    playout.add(decoded(NOW, sflow(raw_header(FRAME, 1418))), NOW)
-    assert [len(batch) for batch in playout.advance(NOW + 1)] == [1]
+    views = Views(max_delay=600)
+    views.add(decoded(NOW, sflow(raw_header(FRAME, 1418))), NOW)
+    assert [len(batch) for batch in views.advance(NOW + 1)[0].batches] == [1]
 
 
 def test_many_sparse_flows_add_up_to_the_steady_rate_that_they_sample():

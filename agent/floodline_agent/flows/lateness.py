@@ -1,0 +1,37 @@
+"""Learns an exporter's delay: the time that it takes to report a flow that has ended."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.flows.records import Export
+
+_AGE_STEP = 0.5
+_WAITED_FOR = 0.99
+_HALF_LIFE = 60.0
+_SHORT_FLOW = 2.0
+
+
+@dataclass
+class Lateness:
+    """A fading histogram of how old one exporter's flows are when they arrive."""
+
+    heard: float
+    ages: NDArray[np.float32] = field(default_factory=lambda: np.zeros(1, np.float32))
+    delay: float = 0.0
+
+    def measure(self, export: Export, now: float, max_delay: float) -> None:
+        """No flow ends after it is reported, whatever the exporter's clock says: one that does is moved back."""
+        flows = export.flows
+        ahead = np.maximum(flows["end"] - flows["received"], 0)
+        flows["start"] -= ahead
+        flows["end"] -= ahead
+        ages = flows["received"] - np.maximum(flows["start"], flows["end"] - _SHORT_FLOW)
+        # Waiting cannot help a flow that is older than the longest wait.
+        ages = np.r_[ages[ages <= max_delay], np.zeros(len(export.samples))]
+        fresh = np.bincount(np.ceil(ages / _AGE_STEP).astype(np.intp), minlength=len(self.ages)).astype(np.float32)
+        fresh[: len(self.ages)] += self.ages * 0.5 ** (max(now - self.heard, 0) / _HALF_LIFE)
+        self.ages, self.heard = fresh, now
+        running = fresh.cumsum()
+        self.delay = float(np.searchsorted(running, running[-1] * _WAITED_FOR) + 1) * _AGE_STEP

@@ -1,0 +1,153 @@
+"""Replies whose requests another view saw. On their own they would look like reflection.
+
+Where the requests come later, the replies are handed to that view, which then sees both. Where they came sooner, a
+reply from the very server that was asked is left out, within a bound that the number of requests sets.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.flows.records import Export
+from floodline_agent.packets.columns import LATER_FRAGMENT, NetworkSet, Packets, address_hash
+from floodline_agent.packets.witness.keys import Keys, address_key, slots
+from floodline_agent.packets.witness.lanes import ACK, ICMP, ICMPV6, IS_REFLECTOR, PSH, SYN, TCP, UDP
+
+Column = Callable[[str], NDArray[Any]]
+
+_SLOT_BITS, _SERVER_BITS = 16, 20
+# Long enough for a poller that runs every hour.
+_SERVERS_KEPT_FOR = 7200
+_SHORTEST_MEMORY = 120.0
+_REPLIES_PER_REQUEST = 4
+# A download acknowledges only some of its packets.
+_QUIC_PORT, _PACKETS_PER_ACKNOWLEDGEMENT = 443, 5
+_ECHO, _ECHO_REPLY = {ICMP: 8, ICMPV6: 128}, {ICMP: 0, ICMPV6: 129}
+
+
+class _Tally:
+    """Fading sums by key, in a table of a fixed size. A slot goes to the larger sum."""
+
+    def __init__(self) -> None:
+        self._keys = np.zeros(1 << _SLOT_BITS, np.uint64)
+        self._sums, self._times = np.zeros((2, 1 << _SLOT_BITS))
+
+    def add(self, keys: Keys, amounts: NDArray[Any], now: float, memory: float) -> None:
+        keys, owner = np.unique(keys, return_inverse=True)
+        slot, added = slots(keys, _SLOT_BITS), np.bincount(owner, amounts)
+        held, same = self._faded(slot, now, memory), self._keys[slot] == keys
+        wins = same | (added >= held)
+        slot = slot[wins]
+        self._keys[slot], self._sums[slot], self._times[slot] = keys[wins], (added + held * same)[wins], now
+
+    def of(self, keys: Keys, now: float, memory: float) -> NDArray[np.float64]:
+        slot = slots(keys, _SLOT_BITS)
+        return np.where(self._keys[slot] == keys, self._faded(slot, now, memory), 0)
+
+    def _faded(self, slot: NDArray[np.int64], now: float, memory: float) -> NDArray[np.float64]:
+        faded: NDArray[np.float64] = self._sums[slot] * np.exp(-np.abs(now - self._times[slot]) / memory)
+        return faded
+
+
+class _Servers:
+    """Keys that were seen lately, each marked in two places. It errs towards "seen", so that no reply is lost."""
+
+    def __init__(self) -> None:
+        self._expires = np.zeros(1 << _SERVER_BITS, np.uint32)
+
+    def add(self, keys: Keys, now: float) -> None:
+        self._expires[self._places(keys)] = int(now) + _SERVERS_KEPT_FOR
+
+    def has(self, keys: Keys, now: float) -> NDArray[np.bool_]:
+        return np.asarray(self._expires[self._places(keys)].min(axis=0) > now)
+
+    def _places(self, keys: Keys) -> NDArray[np.int64]:
+        return np.array([slots(keys, _SERVER_BITS), slots(keys << np.uint64(_SERVER_BITS), _SERVER_BITS)])
+
+
+class Replies:
+    """`delays` holds the delay of each view that has exporters."""
+
+    def __init__(self, protected: NetworkSet) -> None:
+        self._protected = protected
+        # By view: packets for each client and service, and the servers that it asked.
+        self._asked: defaultdict[int, _Tally] = defaultdict(_Tally)
+        self._asked_of: defaultdict[int, _Servers] = defaultdict(_Servers)
+        self._answered: defaultdict[int, _Tally] = defaultdict(_Tally)
+
+    def note_requests(self, view: int, export: Export, delays: Mapping[int, float], now: float) -> None:
+        flows, samples = export.flows, export.samples
+        if len(flows):
+            self._note(view, lambda name: flows[name], flows["packets"] * flows["sampling"], now, _memory(delays))
+        if len(samples):
+            self._note(view, lambda name: getattr(samples, name), samples.weight, now, _memory(delays))
+
+    def sort(
+        self, view: int, batch: Packets, delays: Mapping[int, float], now: float
+    ) -> tuple[Packets, dict[int, Packets]]:
+        """The rows that stay in the view, and those for each slower one."""
+        others = sorted((other for other in delays if other != view and other in self._asked), key=delays.__getitem__)
+        if not others or not len(rows := np.flatnonzero(_are_replies(batch))):
+            return batch, {}
+        replies, memory = batch.take(rows), _memory(delays)
+        port = replies.src_port * ((replies.protocol == TCP) | (replies.protocol == UDP))
+        service, server = _keys(lambda name: getattr(replies, name), "dst", "src", port)
+        self._answered[view].add(service, replies.weight, now, memory)
+        answered = self._answered[view].of(service, now, memory)
+        stays, handed = np.ones(len(batch), bool), {}
+        unasked_here = ~self._asked_of[view].has(server, now)
+        for other in others:
+            was_asked = self._asked_of[other].has(server, now)
+            in_proportion = answered <= _REPLIES_PER_REQUEST * self._asked[other].of(service, now, memory)
+            is_slower = delays[other] > delays[view]
+            # A slower view has not yet heard of the servers that were asked last.
+            explained = was_asked | in_proportion if is_slower else was_asked & in_proportion
+            leaving = rows[explained & unasked_here & stays[rows]]
+            stays[leaving] = False
+            if is_slower and len(leaving):
+                handed[other] = batch.take(leaving)
+        return batch if stays.all() else batch.take(stays), handed
+
+    def _note(self, view: int, column: Column, packets: NDArray[Any], now: float, memory: float) -> None:
+        protocol, port = column("protocol"), column("dst_port")
+        asks = (protocol == UDP) & (IS_REFLECTOR.take(port) | (port == _QUIC_PORT))
+        asks |= ((protocol == TCP) & (column("tcp_flags") & SYN > 0)) | _are_icmp(column, _ECHO)
+        if self._protected:
+            asks &= self._protected.contains(column("src_hi"), column("src_lo"))
+        if not len(rows := np.flatnonzero(asks)):
+            return
+        protocol, port = protocol[rows], port[rows]
+        packets = packets[rows] * np.where((protocol == UDP) & (port == _QUIC_PORT), _PACKETS_PER_ACKNOWLEDGEMENT, 1)
+        # The later fragments of a reply have the port 0, as has the code of a ping.
+        in_pieces = np.flatnonzero(protocol == UDP)
+        rows, packets = np.r_[rows, rows[in_pieces]], np.r_[packets, packets[in_pieces]]
+        port = np.r_[port, np.zeros_like(port[in_pieces])]
+        service, server = _keys(lambda name: column(name)[rows], "src", "dst", port)
+        self._asked[view].add(service, packets, now, memory)
+        self._asked_of[view].add(server, now)
+
+
+def _memory(delays: Mapping[int, float]) -> float:
+    return max(_SHORTEST_MEMORY, *delays.values())
+
+
+def _keys(column: Column, client: str, server: str, port: NDArray[Any]) -> tuple[Keys, Keys]:
+    """Of each row's client and service, and of those with its server."""
+    kind = port.astype(np.uint64) << np.uint64(8) | column("protocol")
+    service = address_key(address_hash(column(f"{client}_hi"), column(f"{client}_lo")), kind)
+    return service, address_key(service, address_hash(column(f"{server}_hi"), column(f"{server}_lo")))
+
+
+def _are_icmp(column: Column, types: Mapping[int, int]) -> NDArray[np.bool_]:
+    protocol, kind = column("protocol"), column("src_port")
+    return np.asarray(((protocol == ICMP) & (kind == types[ICMP])) | ((protocol == ICMPV6) & (kind == types[ICMPV6])))
+
+
+def _are_replies(rows: Packets) -> NDArray[np.bool_]:
+    from_service = IS_REFLECTOR.take(rows.src_port) | (rows.src_port == _QUIC_PORT) | (rows.fragment == LATER_FRAGMENT)
+    handshakes = (rows.protocol == TCP) & (rows.tcp_flags & (SYN | ACK | PSH) == SYN | ACK)
+    pings = _are_icmp(lambda name: getattr(rows, name), _ECHO_REPLY)
+    return np.asarray(((rows.protocol == UDP) & from_service) | handshakes | pings)
