@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import pytest
 
 from floodline_training.lab.exporter import export
-from floodline_training.lab.namespaces import SERVER, SERVER_NETWORK, routed_network
+from floodline_training.lab.namespaces import SERVER, SERVER_NETWORK, Host, routed_network
 from floodline_training.lab.simulated.scenarios import View, simulate
 from floodline_training.lab.sources import FORGER, forge_sources
 from support.agents import RunningAgent
 from support.fleet import FLOODLINE, Collector, wait_for
-from support.flows import write_exports
+from support.flows import USUAL_FIELDS, flow, message, write_exports
 from support.lab import needs_namespaces
 from support.needs import needs_programs
 
@@ -87,6 +87,30 @@ def test_a_download_raises_nothing_and_a_flood_is_measured(tmp_path):
     # hping3 is not steady, so the true peak depends on which of the four ticks a second is counted from.
     peaks = [max(windows[tick::4]) for tick in range(4)]
     assert 0.9 * min(peaks) <= incident.finding.traffic.packets_per_second <= 1.1 * max(peaks)
+
+
+@needs_namespaces
+def test_a_flood_that_fills_the_link_is_critical_at_once_beside_a_late_exporter(tmp_path):
+    config = CONFIG.replace('"127.0.0.1"', '"127.0.0.0/24"') + "[capture]\nlink_megabits = 100"
+    with Host() as host, host.entered(), Collector(tmp_path / "collector") as collector:
+        agent = RunningAgent(host, tmp_path / "agent", config, "--no-packets", "--no-logs")
+        collector.enrol("edge", agent.state_dir)
+
+        def send(exporter, *records):
+            with socket.socket(type=socket.SOCK_DGRAM) as channel:
+                channel.bind((exporter, 0))
+                channel.sendto(message(USUAL_FIELDS, *records, exported=time.time()), ("127.0.0.1", 2055))
+
+        def levels():
+            with collector.store() as store:
+                return [incident.finding.level for incident in store.incidents.between(0, time.time() + 60)]
+
+        with agent:
+            now = time.time()
+            send("127.0.0.2", flow(now - 241, now - 240))
+            # Ten seconds of 112 Mbit/s from 200 time servers.
+            send("127.0.0.1", *(flow(now - 10, now, 1500, f"198.18.0.{n}", 123, 468) for n in range(200)))
+            wait_for(lambda: levels() == ["critical"], "a critical incident")
 
 
 @needs_programs("softflowd")

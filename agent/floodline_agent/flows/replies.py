@@ -2,10 +2,13 @@
 
 Where the requests come later, the replies are handed to that view, which then sees both. Where they came sooner, a
 reply from the very server that was asked is left out, within a bound that the number of requests sets.
+The same goes for datagrams that leave in a conversation whose other half another view saw.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,13 @@ from floodline_agent.packets.witness.keys import Keys, address_key, slots
 from floodline_agent.packets.witness.lanes import ACK, ICMP, ICMPV6, IS_REFLECTOR, PSH, SYN, TCP, UDP
 
 Column = Callable[[str], NDArray[Any]]
+Explained = Iterator[tuple[int, NDArray[np.intp]]]
+"""Other views, each with the rows of a batch whose other half it saw."""
 
-_SLOT_BITS, _SERVER_BITS = 16, 20
+_SLOT_BITS, _SEEN_BITS = 16, 20
 # Long enough for a poller that runs every hour.
 _SERVERS_KEPT_FOR = 7200
+_CONVERSATIONS_KEPT_FOR = 600
 _SHORTEST_MEMORY = 120.0
 _REPLIES_PER_REQUEST = 4
 # A download acknowledges only some of its packets.
@@ -52,20 +58,20 @@ class _Tally:
         return faded
 
 
-class _Servers:
+class _Seen:
     """Keys that were seen lately, each marked in two places. It errs towards "seen", so that no reply is lost."""
 
-    def __init__(self) -> None:
-        self._expires = np.zeros(1 << _SERVER_BITS, np.uint32)
+    def __init__(self, seconds: int) -> None:
+        self._seconds, self._expires = seconds, np.zeros(1 << _SEEN_BITS, np.uint32)
 
     def add(self, keys: Keys, now: float) -> None:
-        self._expires[self._places(keys)] = int(now) + _SERVERS_KEPT_FOR
+        self._expires[self._places(keys)] = int(now) + self._seconds
 
     def has(self, keys: Keys, now: float) -> NDArray[np.bool_]:
         return np.asarray(self._expires[self._places(keys)].min(axis=0) > now)
 
     def _places(self, keys: Keys) -> NDArray[np.int64]:
-        return np.array([slots(keys, _SERVER_BITS), slots(keys << np.uint64(_SERVER_BITS), _SERVER_BITS)])
+        return np.array([slots(keys, _SEEN_BITS), slots(keys << np.uint64(_SEEN_BITS), _SEEN_BITS)])
 
 
 class Replies:
@@ -75,45 +81,71 @@ class Replies:
         self._protected = protected
         # By view: packets for each client and service, and the servers that it asked.
         self._asked: defaultdict[int, _Tally] = defaultdict(_Tally)
-        self._asked_of: defaultdict[int, _Servers] = defaultdict(_Servers)
+        self._asked_of: defaultdict[int, _Seen] = defaultdict(lambda: _Seen(_SERVERS_KEPT_FOR))
         self._answered: defaultdict[int, _Tally] = defaultdict(_Tally)
+        self._came_in: defaultdict[int, _Seen] = defaultdict(lambda: _Seen(_CONVERSATIONS_KEPT_FOR))
 
-    def note_requests(self, view: int, export: Export, delays: Mapping[int, float], now: float) -> None:
+    def note(self, view: int, export: Export, delays: Mapping[int, float], now: float) -> None:
         flows, samples = export.flows, export.samples
         if len(flows):
             self._note(view, lambda name: flows[name], flows["packets"] * flows["sampling"], now, _memory(delays))
         if len(samples):
-            self._note(view, lambda name: getattr(samples, name), samples.weight, now, _memory(delays))
+            self._note(view, partial(getattr, samples), samples.weight, now, _memory(delays))
 
     def sort(
         self, view: int, batch: Packets, delays: Mapping[int, float], now: float
-    ) -> tuple[Packets, dict[int, Packets]]:
+    ) -> tuple[Packets, list[tuple[int, Packets]]]:
         """The rows that stay in the view, and those for each slower one."""
-        others = sorted((other for other in delays if other != view and other in self._asked), key=delays.__getitem__)
+        others = sorted((other for other in delays if other != view), key=delays.__getitem__)
+        stays, handed = np.ones(len(batch), bool), []
+        for other, rows in chain(
+            self._inbound(view, others, batch, delays, now), self._outbound(view, others, batch, now)
+        ):
+            leaving = rows[stays[rows]]
+            stays[leaving] = False
+            if delays[other] > delays[view] and len(leaving):
+                handed.append((other, batch.take(leaving)))
+        return batch if stays.all() else batch.take(stays), handed
+
+    def _inbound(
+        self, view: int, others: list[int], batch: Packets, delays: Mapping[int, float], now: float
+    ) -> Explained:
+        others = [other for other in others if other in self._asked]
         if not others or not len(rows := np.flatnonzero(_are_replies(batch))):
-            return batch, {}
+            return
         replies, memory = batch.take(rows), _memory(delays)
         port = replies.src_port * ((replies.protocol == TCP) | (replies.protocol == UDP))
-        service, server = _keys(lambda name: getattr(replies, name), "dst", "src", port)
+        service, server = _keys(partial(getattr, replies), "dst", "src", port)
         self._answered[view].add(service, replies.weight, now, memory)
         answered = self._answered[view].of(service, now, memory)
-        stays, handed = np.ones(len(batch), bool), {}
         unasked_here = ~self._asked_of[view].has(server, now)
         for other in others:
             was_asked = self._asked_of[other].has(server, now)
             in_proportion = answered <= _REPLIES_PER_REQUEST * self._asked[other].of(service, now, memory)
-            is_slower = delays[other] > delays[view]
             # A slower view has not yet heard of the servers that were asked last.
-            explained = was_asked | in_proportion if is_slower else was_asked & in_proportion
-            leaving = rows[explained & unasked_here & stays[rows]]
-            stays[leaving] = False
-            if is_slower and len(leaving):
-                handed[other] = batch.take(leaving)
-        return batch if stays.all() else batch.take(stays), handed
+            explained = was_asked | in_proportion if delays[other] > delays[view] else was_asked & in_proportion
+            yield other, rows[explained & unasked_here]
+
+    def _outbound(self, view: int, others: list[int], batch: Packets, now: float) -> Explained:
+        if len(rows := np.flatnonzero(self._cross_the_edge(partial(getattr, batch), "src", "dst"))):
+            conversation = _conversations(partial(getattr, batch.take(rows)), "src", "dst")
+            unheard_here = ~self._came_in[view].has(conversation, now)
+            yield from ((other, rows[unheard_here & self._came_in[other].has(conversation, now)]) for other in others)
+
+    def _cross_the_edge(self, column: Column, inside: str, outside: str) -> NDArray[np.bool_]:
+        """Which rows are datagrams whose one end alone is protected."""
+        is_in, is_too = (
+            self._protected.contains(column(f"{end}_hi"), column(f"{end}_lo")) for end in (inside, outside)
+        )
+        return np.asarray((column("protocol") == UDP) & is_in & ~is_too)
 
     def _note(self, view: int, column: Column, packets: NDArray[Any], now: float, memory: float) -> None:
+        # A request must stay where it is, since its replies may be handed to it.
+        from_peers = self._cross_the_edge(column, "dst", "src") & ~_is_service(column("src_port"))
+        if len(inbound := np.flatnonzero(from_peers)):
+            self._came_in[view].add(_conversations(lambda name: column(name)[inbound], "dst", "src"), now)
         protocol, port = column("protocol"), column("dst_port")
-        asks = (protocol == UDP) & (IS_REFLECTOR.take(port) | (port == _QUIC_PORT))
+        asks = (protocol == UDP) & _is_service(port)
         asks |= ((protocol == TCP) & (column("tcp_flags") & SYN > 0)) | _are_icmp(column, _ECHO)
         if self._protected:
             asks &= self._protected.contains(column("src_hi"), column("src_lo"))
@@ -141,13 +173,22 @@ def _keys(column: Column, client: str, server: str, port: NDArray[Any]) -> tuple
     return service, address_key(service, address_hash(column(f"{server}_hi"), column(f"{server}_lo")))
 
 
+def _conversations(column: Column, inside: str, outside: str) -> Keys:
+    _, ends = _keys(column, inside, outside, column(f"{inside}_port"))
+    return address_key(ends, column(f"{outside}_port").astype(np.uint64))
+
+
+def _is_service(udp_port: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(IS_REFLECTOR.take(udp_port) | (udp_port == _QUIC_PORT))
+
+
 def _are_icmp(column: Column, types: Mapping[int, int]) -> NDArray[np.bool_]:
     protocol, kind = column("protocol"), column("src_port")
     return np.asarray(((protocol == ICMP) & (kind == types[ICMP])) | ((protocol == ICMPV6) & (kind == types[ICMPV6])))
 
 
 def _are_replies(rows: Packets) -> NDArray[np.bool_]:
-    from_service = IS_REFLECTOR.take(rows.src_port) | (rows.src_port == _QUIC_PORT) | (rows.fragment == LATER_FRAGMENT)
+    from_service = _is_service(rows.src_port) | (rows.fragment == LATER_FRAGMENT)
     handshakes = (rows.protocol == TCP) & (rows.tcp_flags & (SYN | ACK | PSH) == SYN | ACK)
-    pings = _are_icmp(lambda name: getattr(rows, name), _ECHO_REPLY)
+    pings = _are_icmp(partial(getattr, rows), _ECHO_REPLY)
     return np.asarray(((rows.protocol == UDP) & from_service) | handshakes | pings)

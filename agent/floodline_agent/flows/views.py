@@ -87,7 +87,7 @@ class Views:
             self._withdraw(oldest)
             self._lateness.pop(oldest, None)
         if len(delays := self._delays()) > 1:
-            self._replies.note_requests(view.number, export, delays, now)
+            self._replies.note(view.number, export, delays, now)
         view.playout.add(export, now)
 
     def advance(self, now: float) -> list[Played]:
@@ -111,7 +111,7 @@ class Views:
         if len(delays) < 2 or view.number not in delays:
             return batch
         kept, handed = self._replies.sort(view.number, batch, delays, now)
-        for number, rows in handed.items():
+        for number, rows in handed:
             self._views[number].playout.add_rows(rows)
         return kept
 

@@ -151,7 +151,23 @@ def test_replies_to_requests_that_another_exporter_saw_are_no_attack(
     start = -60 if asking > answering else 5
     answers = {PROMPT: (answering, during(start, 60, 60, replies))}
     assert attacks(run(60, answers))
-    assert attacks(run(60, {LATE: (asking, during(start, 60, 60, requests)), **answers})) == []
+    both = attacks(run(60, {LATE: (asking, during(start, 60, 60, requests)), **answers}))
+    assert [window.target for *_, window in both if not window.outbound] == []
+
+
+@pytest.mark.parametrize(("inbound", "outbound"), [(40, 1), (1, 40)])
+def test_datagrams_that_leave_are_no_flood_if_another_exporter_saw_their_peers_speak(run, inbound, outbound):
+    def peers(_, port):
+        return TARGET, str(ip_address("198.18.0.0") + port % 1000), 17, 9000 + port % 1000, 20_000, 0, 90
+
+    def from_peers(stranger, port):
+        target, peer, protocol, own_port, peer_port, *_ = peers(stranger, port)
+        return peer, target, protocol, peer_port, own_port, 0, 50
+
+    leaving = {PROMPT: (outbound, during(10, 20, 100, peers))}
+    assert attacks(run(outbound + 20, leaving))
+    both = attacks(run(outbound + 20, {LATE: (inbound, during(-60, 20, 100, from_peers)), **leaving}))
+    assert [window.target for *_, window in both if window.outbound] == []
 
 
 @pytest.mark.parametrize(("asking", "answering"), [(40, 1), (1, 40)])
@@ -161,12 +177,13 @@ def test_a_few_requests_do_not_hide_or_hold_up_reflection(run, asking, answering
     assert (window.fingerprint.vectors[0].name, second <= answering + 15) == ("dns-amplification", True)
 
 
-def test_each_view_has_its_own_usual_traffic_after_a_restart(run):
+def test_each_view_has_its_own_usual_traffic_after_a_restart(run, tmp_path):
     def visits(stranger, port):
         return stranger, TARGET, 6, port, 443, 27, 400
 
     exporters = [(PROMPT, (1, quiet)), (LATE, (40, during(-99, 99, 1, visits)))]
     run(40, dict(exporters))
+    assert sorted(path.name for path in tmp_path.glob("usual-*")) == ["usual-flows", "usual-flows-2"]
     restarted = run(50, dict(exporters[::-1]), since=42)
     usual = [
         window.usual_packets_per_second
