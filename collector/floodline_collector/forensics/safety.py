@@ -58,8 +58,8 @@ def _always_needed(match: Match, version: int, outbound: bool) -> str:
         return f"every new connection{port}" + "; SYN cookies are the remedy" * (not outbound)
     if match.protocol == ICMP6 and not match.HasField("icmp_type") and not _has_narrow_lengths(match):
         return "all ICMPv6, which IPv6 needs to find its neighbours"
-    fields = ("destination_port", "min_length", "max_length")
-    if match.protocol in (0, TCP, UDP) and not match.tcp_flags_mask and not any(map(match.HasField, fields)):
+    is_narrowed = match.HasField("destination_port") or match.HasField("max_length") or match.min_length
+    if match.protocol in (0, TCP, UDP) and not match.tcp_flags_mask and not is_narrowed:
         return {TCP: "all TCP", UDP: "all UDP, with the answers to DNS lookups"}.get(match.protocol, "all traffic")
     return ""
 
