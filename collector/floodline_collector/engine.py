@@ -9,19 +9,21 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector import ledger
-from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard
+from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard, seconds_of
 from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.jobs import Job, Wakeup
 from floodline_collector.services import Directory, Service
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce
+from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time
-from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.reports import QUIET_PERIOD, time_span
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,14 @@ BATCH_REPORTS = 10_000
 THOROUGH_PERIOD = 2.0
 # Another collector may have stored the report, and it cannot ring this one's bell.
 POLL_PERIOD = 0.25
+
+
+class _Outcome(NamedTuple):
+    # Whether an incident changed.
+    changed: bool
+    # The starts of the quiet periods whose evidence was not all fused, and why.
+    failed: Collection[int] = ()
+    error: Exception | None = None
 
 
 class Engine:
@@ -50,7 +60,8 @@ class Engine:
         for start, end in reversed(coalesce((mark.start, mark.end) for mark in marks)):
             # A long backlog would hold up the present; the thorough pass takes the rest of it.
             span = range(math.floor(max(start, end - QUIET_PERIOD)), math.floor(end) + 1)
-            changed |= self._revise(span, self._urgent_evidence(span), now)
+            # What fails here is met again by the thorough pass, which keeps the count.
+            changed |= self._revise(span, self._urgent_evidence(span), now).changed
             if now - end > PUBLIC_LAG:
                 break
         self._hand_to_thorough_pass(marks)
@@ -58,10 +69,13 @@ class Engine:
 
     def thorough_pass(self, now: float) -> bool:
         marks = self._store.timeline.stale(urgent=False)
+        retries = [(period.start, period.start) for period in self._store.unfused.due(now)]
         changed = False
-        for start, end in coalesce(((mark.start, mark.end) for mark in marks), gap=2 * QUIET_PERIOD):
+        for start, end in coalesce([*((mark.start, mark.end) for mark in marks), *retries], gap=2 * QUIET_PERIOD):
             for span in self._batches(start, end):
-                changed |= self._revise(span, self._all_evidence(span), now)
+                outcome = self._revise(span, self._all_evidence(span), now)
+                self._count_failures(span, outcome, now)
+                changed |= outcome.changed
         self._store.timeline.unmark(marks)
         return ledger.close_ended(self._store, now) or changed
 
@@ -92,6 +106,8 @@ class Engine:
                 await asyncio.sleep(min(max(THOROUGH_PERIOD, 10 * (time.monotonic() - began)), QUIET_PERIOD / 2))
 
         async def run() -> None:
+            # An upgrade or a new config may have mended what failed.
+            await asyncio.to_thread(self._store.unfused.try_all_again)
             passes = [asyncio.ensure_future(urgent()), asyncio.ensure_future(thorough())]
             try:
                 await asyncio.gather(*passes)
@@ -145,25 +161,63 @@ class Engine:
         """Some come twice, which changes nothing."""
         return self._store.reports.with_symptoms(span.start - self._vote.window, span.stop + self._vote.window)
 
-    def _fuse(self, span: range, heard: list[Heard], now: float) -> Fused:
-        signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
-        directory = self._directory_at(now)
-        fused = fuse(heard, signals, span, directory, self._vote)
-        if fused.leans_on_symptoms:
-            reach = 2 * (self._vote.window + 1)
-            around = self._store.reports.notable(span.start - reach, span.stop + reach)
-            fused = fuse(heard + around, signals, span, directory, self._vote)
-        return fused
-
-    def _revise(self, span: range, heard: list[Heard], now: float) -> bool:
+    def _revise(self, span: range, heard: list[Heard], now: float) -> _Outcome:
+        """One report that fusion fails on must not hide the attacks in the others."""
         try:
-            fused = self._fuse(span, heard, now)
-        except Exception:
+            return _Outcome(self._record(self._fuse(span, heard, now), now))
+        except FloodlineError:
+            # The store's: the marks stay, and the whole pass is tried again.
+            raise
+        except Exception as error:
             if not self._live:
                 raise
-            # The same evidence would fail for ever, and hold up all that comes after it.
-            log.exception("the evidence from %s could not be fused, and is passed over", format_time(span.start))
-            return False
+            return self._salvage(span, heard, now)._replace(error=error)
+
+    def _salvage(self, span: range, heard: list[Heard], now: float) -> _Outcome:
+        periods = range(_period_of(span.start), span.stop, QUIET_PERIOD)
+        try:
+            self._fuse(span, [], now)
+            faulty = list(self._faulty(span, heard, now))
+            changed = self._record(self._fuse(span, heard, now, without=faulty), now)
+        except Exception:
+            return _Outcome(False, periods)
+        covered = (
+            seconds_of(times[0] + offset, times[1] + offset)
+            for _, offset, report in faulty
+            if (times := time_span(report))
+        )
+        return _Outcome(changed, {_period_of(second) for seconds in covered for second in seconds if second in span})
+
+    def _faulty(self, span: range, heard: list[Heard], now: float) -> Iterator[Heard]:
+        """The reports that fail by themselves, found by halving."""
+        try:
+            fuse(heard, {}, span, self._directory_at(now), self._vote)
+        except Exception:
+            if len(heard) <= 1:
+                yield from heard
+            else:
+                yield from self._faulty(span, heard[: len(heard) // 2], now)
+                yield from self._faulty(span, heard[len(heard) // 2 :], now)
+
+    def _count_failures(self, span: range, outcome: _Outcome, now: float) -> None:
+        if news := self._store.unfused.replace(span, outcome.failed, repr(outcome.error), now):
+            fate = "is given up until the next start" if news[0].next_try is None else "will be tried again"
+            when = format_time(news[0].start)
+            log.error("evidence from %s could not be fused, and %s", when, fate, exc_info=outcome.error)
+
+    def _fuse(self, span: range, heard: list[Heard], now: float, without: Sequence[Heard] = ()) -> Fused:
+        signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
+
+        def of(reports: list[Heard]) -> Fused:
+            usable = [one for one in reports if one not in without]
+            return fuse(usable, signals, span, self._directory_at(now), self._vote)
+
+        if not (fused := of(heard)).leans_on_symptoms:
+            return fused
+        reach = 2 * (self._vote.window + 1)
+        return of(heard + self._store.reports.notable(span.start - reach, span.stop + reach))
+
+    def _record(self, fused: Fused, now: float) -> bool:
         with self._store.database.transaction(lock=LOCK):
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)

@@ -15,13 +15,14 @@ from floodline_collector.store import (
     reports,
     signals,
     timeline,
+    unfused,
 )
 from floodline_collector.store.database import Database, Table
 from floodline_collector.store.migrations import migrate
 from floodline_collector.store.sqlite import SqliteDatabase
 from floodline_common.errors import FloodlineError
 
-_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, timeline)
+_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, timeline, unfused)
 TABLES = tuple(table for area in _AREAS for table in area.TABLES)
 
 
@@ -39,6 +40,7 @@ class Store:
         self.reports = reports.Reports(database)
         self.signals = signals.Signals(database)
         self.timeline = timeline.Timeline(database)
+        self.unfused = unfused.Unfused(database)
 
     def is_empty(self) -> bool:
         return not any(self.database.query(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES)

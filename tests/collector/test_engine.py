@@ -1,0 +1,47 @@
+"""Fusion that fails."""
+
+import pytest
+
+from floodline_collector import engine
+from floodline_collector.fusion.fuse import fuse
+from support.evidence import T0, VICTIM, Feeder, flood
+
+
+@pytest.fixture
+def fails_on(monkeypatch):
+    """The agents whose reports make fusion raise; "*" for any evidence, or none."""
+    agents = set()
+
+    def failing(heard, *rest):
+        if agents & {"*", *(one.agent for one in heard)}:
+            raise MemoryError
+        return fuse(heard, *rest)
+
+    monkeypatch.setattr(engine, "fuse", failing)
+    return agents
+
+
+def test_a_span_that_failed_is_fused_at_the_next_pass_and_still_pages(store, fails_on):
+    feeder = Feeder(store)
+    fails_on.add("*")
+    assert feeder.feed(flood(T0), now=T0 + 1) == []
+    fails_on.clear()
+    assert [incident.is_open for incident in feeder.feed(now=T0 + 3)] == [True]
+    assert store.unfused.between() == []
+
+
+def test_one_report_that_fails_hides_no_other_attack_and_is_counted_when_given_up(store, fails_on, caplog):
+    feeder = Feeder(store)
+    fails_on.add("odd")
+    found = feeder.feed(flood(T0), flood(T0, "192.0.2.8", agent="odd"), flood(T0 + 40), now=T0 + 41)
+    assert [(incident.finding.target, incident.is_open) for incident in found] == [(VICTIM, True)]
+    tries = 0
+    while (next_try := store.unfused.between()[0].next_try) is not None:
+        feeder.feed(now=next_try + 2)
+        tries += 1
+    assert 5 < tries < 15
+    assert [(period.start, period.problem) for period in store.unfused.between()] == [(T0, "MemoryError()")]
+    assert ["given up" in record.message for record in caplog.records] == [False, True]
+    fails_on.clear()
+    store.unfused.try_all_again()
+    assert (len(feeder.feed(now=T0 + 10**5)), store.unfused.between()) == (2, [])
