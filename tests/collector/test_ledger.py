@@ -75,8 +75,8 @@ def test_a_false_alarm_stays_closed_but_hides_no_other_attack(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0), now=T0 + 1)
     actions.mark_false_alarm(store, attack, T0 + 2, except_for=60)
-    assert [(e.target, e.vector) for e in store.incidents.exemptions(T0 + 61)] == [(attack.finding.target, "syn-flood")]
-    assert store.incidents.exemptions(T0 + 63) == []
+    assert [(e.target, e.vector) for e in store.exceptions.active(T0 + 61)] == [(attack.finding.target, "syn-flood")]
+    assert store.exceptions.active(T0 + 63) == []
     [dismissed] = feeder.feed(flood(T0 + 3), now=T0 + 4)
     assert (dismissed.is_open, dismissed.finding.traffic.features) == (False, (1, 2, 3))
     [reopened] = feeder.feed(flood(T0 + 5, vector="udp-flood"), now=T0 + 6)

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from floodline_collector.store import open_store
+from support.evidence import T0
 from support.released import python
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -62,3 +63,20 @@ def test_every_row_is_kept_and_the_commands_show_the_same(released, store_locati
     # The other was made for an incident that has since been marked as real.
     assert [row["target"] for row in exemptions if not row.items() <= exception._asdict().items()] == ["2001:db8::7"]
     assert len(exemptions) == 2
+
+
+HIDDEN_FLOOD = """
+import sys
+from floodline_collector.store import open_store
+from support.evidence import T0, Feeder, flood
+
+[carpet] = Feeder(open_store(sys.argv[1])).feed(flood(T0, vector="udp-flood"), flood(T0 + 60, "192.0.2.0/24"))
+"""
+
+
+def test_an_attack_that_was_hidden_under_a_later_carpet_is_listed_again(released, store_location):
+    with released.installed():
+        python("-c", HIDDEN_FLOOD, store_location)
+    with closing(open_store(store_location)) as store:
+        listed = [(one.finding.vectors, one.merged_into) for one in store.incidents.between(0, 2 * T0)]
+    assert listed == [(("udp-flood",), None), (("syn-flood",), None)]

@@ -41,7 +41,7 @@ def backup(settings: CollectorSettings, store: Store, file: Path) -> None:
 def copy(source: str, target: str) -> None:
     """Move an install to an empty database. FROM and TO are SQLite files or postgresql:// URLs.
 
-    Stop the collector first; agents spool meanwhile. FROM is left as it is.
+    Stop the collector first; agents spool meanwhile. FROM is left as it is, unless it must be migrated.
     """
     from floodline_collector.store import open_store
     from floodline_collector.store.copy import copy_store

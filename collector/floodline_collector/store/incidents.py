@@ -4,7 +4,6 @@ from floodline_collector.fusion.evidence import PUBLIC_LAG
 from floodline_collector.fusion.findings import Finding
 from floodline_collector.incident import Incident, Note, Ruling
 from floodline_collector.store.database import Database, Table
-from floodline_proto.v1.report_pb2 import Exemption
 
 TABLES = (
     Table(
@@ -34,7 +33,6 @@ TABLES = (
         serial=True,
     ),
     Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
-    Table("exemptions", {"target": str, "vector": str, "expires": float}, key=("target", "vector")),
 )
 
 _COLUMNS = (
@@ -163,19 +161,6 @@ class Incidents:
             (incident_id, incident_id),
         )
         return [Note(*row) for row in rows]
-
-    def exempt(self, exemption: Exemption) -> None:
-        self._database.execute(
-            "INSERT INTO exemptions (target, vector, expires) VALUES (?, ?, ?)"
-            " ON CONFLICT (target, vector) DO UPDATE SET expires = excluded.expires",
-            (exemption.target, exemption.vector, exemption.expires),
-        )
-
-    def exemptions(self, now: float) -> list[Exemption]:
-        rows = self._database.query(
-            "SELECT target, vector, expires FROM exemptions WHERE expires > ? ORDER BY target, vector", (now,)
-        )
-        return [Exemption(target=target, vector=vector, expires=expires) for target, vector, expires in rows]
 
     def _set(self, incident_id: int, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)

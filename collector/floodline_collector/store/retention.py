@@ -22,6 +22,7 @@ def expire(store: Store, settings: RetentionSettings, now: float) -> None:
         store.posts,
         store.signals,
         store.timeline,
+        store.unfused,
     ):
         area.expire(now)
     store.database.compact()

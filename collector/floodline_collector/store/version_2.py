@@ -8,7 +8,7 @@ from typing import Any
 
 from floodline_collector.store import reports
 from floodline_collector.store.database import Database, Row, Table, batches_in_key_order, insert_statement
-from floodline_collector.store.exceptions import Exceptions
+from floodline_collector.store.exceptions_upgrade import cap_exceptions
 from floodline_common.systemd import notify
 
 _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"}
@@ -16,7 +16,9 @@ _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"
 
 def to_version_2(database: Database) -> None:
     _complete_findings(database)
-    _cap_exceptions(database)
+    # Version 1 hid attacks under a prefix that need not hold their time, vector or peak. A live one is weighed anew.
+    database.execute("""UPDATE incidents SET explained_by = NULL WHERE finding LIKE '%"kind":"attack"%'""")
+    cap_exceptions(database)
     for table in reports.TABLES:
         _file_reports_by_true_time(database, table)
 
@@ -34,26 +36,6 @@ def _completed(finding: dict[str, Any]) -> str:
         traffic["total_bits_per_second"] = traffic["bits_per_second"]
     finding["heard"] = [witness for witness, evidence in _WITNESS_EVIDENCE.items() if finding[evidence]]
     return json.dumps(finding, ensure_ascii=False, separators=(",", ":"))
-
-
-def _cap_exceptions(database: Database) -> None:
-    """Version 1 keeps neither an exception's incident nor its rate. It is the latest false alarm that fits."""
-    exempt = {(row[0], row[1]): row[2] for row in database.query("SELECT target, vector, expires FROM exemptions")}
-    candidates: dict[tuple[str, str], list[tuple[bool, float, int, str | None, float, float]]] = {k: [] for k in exempt}
-    columns = ["ruling", "changed", "joined_to", "finding"]
-    for rows in _batches(database, "incidents", ["id"], columns) if exempt else ():
-        for incident, ruling, changed, joined_to, text in rows:
-            finding = json.loads(text)
-            for subject in candidates.keys() & {(finding["target"], vector) for vector in finding["vectors"]}:
-                if joined_to is None and (traffic := finding["traffic"]):
-                    rates = traffic["packets_per_second"], traffic["bits_per_second"]
-                    candidates[subject].append((ruling == "false alarm", changed, incident, ruling, *rates))
-    for (target, vector), expires in sorted(exempt.items()):
-        *_, incident, ruling, packets, bits = max(candidates[target, vector], default=(0, None, 0, 0))
-        # Marking an incident as real ends its exceptions.
-        if ruling != "real":
-            Exceptions(database).grant(incident, target, vector, expires, packets, bits)
-    database.execute("DROP TABLE exemptions")
 
 
 def _file_reports_by_true_time(database: Database, table: Table) -> None:

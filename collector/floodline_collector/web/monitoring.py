@@ -14,6 +14,7 @@ from floodline_collector.fusion.merging import LULLS
 from floodline_collector.status import HEARD_WITHIN, service_statuses
 from floodline_collector.store.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
+from floodline_proto.reports import QUIET_PERIOD
 
 Samples = Iterable[tuple[Sequence[str], float | None]]
 _PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
@@ -69,6 +70,14 @@ class _StoreMetrics(Collector):
             "Packets, datagrams and lines that it lost.",
             ["agent"],
             (([a.name], sum(source.dropped for source in a.health.sources)) for a in agents),
+        )
+        unfused = store.unfused.between()
+        given_up = sum(period.next_try is None for period in unfused)
+        yield _family(
+            "unfused_seconds",
+            "Time with evidence that fusion failed on.",
+            ["state"],
+            [(["retrying"], QUIET_PERIOD * (len(unfused) - given_up)), (["given_up"], QUIET_PERIOD * given_up)],
         )
         feeds = (([feed.feed, feed.service], feed.alive(now)) for feed in store.posts.feed_health())
         yield _family("feed_up", "1 while the feed answers.", ["feed", "service"], feeds)

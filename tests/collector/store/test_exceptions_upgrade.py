@@ -2,8 +2,7 @@
 
 from contextlib import closing
 
-from floodline_collector.store import connect, exceptions
-from floodline_collector.store.exceptions_upgrade import cap_exceptions
+from floodline_collector.store import open_store
 from floodline_common.times import DAY
 from support.evidence import T0
 from support.released import python, released
@@ -49,12 +48,8 @@ store.close()
 def test_each_gets_its_incident_and_a_cap_and_ends_where_the_ruling_did_not_stand(released, store_location, caplog):
     with released.installed():
         python("-c", RULINGS, store_location)
-    with closing(connect(store_location, exceptions.TABLES, create=False)) as database:
-        with database.transaction():
-            database.create_table(*exceptions.TABLES)
-            cap_exceptions(database)
-        assert "exemptions" not in database.table_names()
-        active = exceptions.Exceptions(database).active(T0)
+    with closing(open_store(store_location)) as store:
+        active = store.exceptions.active(T0)
     assert [held[1:] for held in active] == [
         (2, "192.0.2.1", "syn-flood", T0 + DAY, 450, 450 * 480),
         (3, "192.0.2.2", "syn-flood", T0 + 2 * DAY, 3000, 3000 * 480),
