@@ -85,7 +85,7 @@ class Playout:
             export.counts.skipped[TOO_LATE] += late
             flows = flows.compress(flows["end"] >= floor)
         self._mover.move(flows, floor)
-        samples.time = np.maximum(np.minimum(samples.time, now), floor)
+        samples.time = np.maximum(samples.time, floor)
         self._spreader.add(flows, samples)
         self._known_until = max(self._known_until, flows["end"].max(initial=0), samples.time.max(initial=0))
 

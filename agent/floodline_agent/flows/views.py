@@ -78,7 +78,9 @@ class Views:
             return
         lateness = self._lateness.setdefault(export.exporter, Lateness(now))
         lateness.measure(export, now, self._max_delay)
-        view = self._choose(self._withdraw(export.exporter), lateness.delay, now)
+        own = self._withdraw(export.exporter)
+        view = self._choose(own, lateness.delay, now)
+        lateness.leave_gap(export, changed_view=view is not own)
         view.admit(export.exporter, lateness)
         self._used.add(view.number)
         self.places[export.exporter] = view.number

@@ -47,11 +47,10 @@ class FlowWatch:
             settings = self._settings
             witness = self._witnesses[view] = PacketWitness(settings.packets, models=settings.models)
             witness.link_bits_per_second = (settings.flow_link_megabits or 0) * 1e6
-            state_file = settings.state_dir / f"usual-{_view_name(view) or 'flows'}"
+            state_file = settings.state_dir / f"usual-{_view_name(view)}"
             self._upkeeps.append(Upkeep(witness, self._reporter, state_file))
         return self._witnesses[view]
 
 
 def _view_name(view: int) -> str:
-    """The first has none, like the interfaces: an exporter on this machine reports the packets that they capture."""
-    return f"flows-{view + 1}" if view else ""
+    return f"flows-{view + 1}" if view else "flows"

@@ -54,7 +54,9 @@ def test_a_running_flow_does_not_overlap_itself_when_its_exporter_changes_view()
     assert all(concatenate(batches).weight.sum() for batches in (rows[0], rows[1]))
     both = concatenate(rows[0] + rows[1])
     rates = np.bincount((both.time - NOW).astype(int), both.weight)
-    assert (rates.max(), rates.sum()) == pytest.approx((1000, 90_000))
+    assert rates.sum() == pytest.approx(90_000)
+    # A second may hold a fifth slice, while the gap is made up.
+    assert rates.max() < 1300
 
 
 def test_an_exporter_that_falls_behind_holds_nobody_up_and_comes_back():

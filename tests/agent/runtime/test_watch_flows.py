@@ -1,7 +1,8 @@
 """Exporters of different paces, from their datagrams to the agent's reports, on a clock that the test turns."""
 
+import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from ipaddress import ip_address
 
 import pytest
@@ -52,7 +53,9 @@ def run(tmp_path, monkeypatch):
         watch = FlowWatch(settings, reporter)
         for second in range(since, seconds):
             for exporter, (delay, records_of) in exporters.items():
-                records = [*chatter(second - delay), *records_of(second - delay)]
+                if (late := delay(second) if callable(delay) else delay) is None:
+                    continue
+                records = [*chatter(second - late), *records_of(second - late)]
                 mailbox.datagrams.append((time.time(), exporter, message(USUAL_FIELDS, *records, exported=time.time())))
             watch.step()
         watch.close()
@@ -131,6 +134,8 @@ def test_a_flood_through_the_late_exporter_is_found_at_its_own_time(run):
 def test_a_flood_through_two_exporters_adds_up(run, other, views):
     flood = {PROMPT: (1, during(5, 15, 100, syns)), LATE: (other, during(5, 15, 60, syns))}
     peaks = peak_by_view(run(other + 20, flood))
+    # With no name, the collector would take a view for the agent's own interfaces.
+    assert "" not in peaks
     assert (len(peaks), peaks.total()) == (views, pytest.approx(160 * SAMPLING, rel=0.1))
 
 
@@ -175,6 +180,18 @@ def test_a_few_requests_do_not_hide_or_hold_up_reflection(run, asking, answering
     exporters = {LATE: (asking, during(-60, 60, 1, requests)), PROMPT: (answering, during(10, 20, 200, replies))}
     second, *_, window = attacks(run(answering + 20, exporters))[0]
     assert (window.fingerprint.vectors[0].name, second <= answering + 15) == ("dns-amplification", True)
+
+
+def test_a_flood_is_not_doubled_when_its_exporter_falls_behind(run):
+    def delay(second):
+        return 1 if second < 15 else None if second < 54 else 40
+
+    seconds = defaultdict(Counter)
+    for _, _, evidence, window in attacks(run(75, {PROMPT: (1, quiet), LATE: (delay, during(5, 30, 100, syns))})):
+        for second in range(math.floor(evidence.start), math.ceil(evidence.end)):
+            seconds[second] |= Counter({evidence.view: window.packets_per_second})
+    assert len(set().union(*seconds.values())) == 2
+    assert max(views.total() for views in seconds.values()) == pytest.approx(100 * SAMPLING, rel=0.1)
 
 
 def test_each_view_has_its_own_usual_traffic_after_a_restart(run, tmp_path):
