@@ -73,7 +73,8 @@ class Reviewer:
     def _live_on_our_clock(self, moment: Moment) -> list[Ban]:
         """So that a ban lasts as long as it was made to, whatever is done to the wall clock."""
         bans = self._store.bans
-        astray = [ban for ban in bans.live() if not self._is_on_our_clock(ban, moment)]
+        live = bans.live()
+        astray = [ban for ban in live if not self._is_on_our_clock(ban, moment)]
         was_set = self._booted is not None and moment.was_set_since(self._booted)
         if was_set or any(ban.keeper == self._keeper for ban in astray):
             bans.follow_clock(self._keeper, moment)
@@ -86,7 +87,7 @@ class Reviewer:
                 may_be_called = ban.keeper is not None and ban.state(moment.now) != "banned"
                 next_attempt = moment.now + self._settings.timeout if may_be_called else 0
                 bans.take_over(ban, self._keeper, moment, next_attempt)
-        return bans.live()
+        return bans.live() if astray else live
 
     def _is_on_our_clock(self, ban: Ban, moment: Moment) -> bool:
         return ban.keeper == self._keeper and not moment.was_set_since(ban.booted)

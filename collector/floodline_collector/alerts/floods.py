@@ -4,12 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from floodline_collector.alerts.ban_rules import RECENT, TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
+from floodline_collector.alerts.ban_rules import TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
 from floodline_collector.alerts.clock import STEP, Moment
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.fusion.findings import Rate
 from floodline_collector.incident import Incident
 from floodline_collector.store import Store
+
+# A flood that goes on is heard of each second. This is steady time, so old evidence does not pass for new when the wall
+# clock comes to its date.
+_LULL = 4
 
 
 @dataclass
@@ -86,8 +90,7 @@ class Floods:
         rate = max(current or heavy, key=lambda rate: (weight(rate, settings), rate.second))
         newest = max(map(due_at, rates))
         heard = known.heard if known and known.newest == newest else moment.steady
-        # Evidence from long ago looks new when the wall clock comes to its date, by running on or by being set.
-        doubt = why_not_now(rate, moment.now) or (TOO_LATE if moment.steady - heard > RECENT else None)
+        doubt = why_not_now(rate, moment.now) or (TOO_LATE if moment.steady - heard > _LULL else None)
         barred = known.barred if known else why_barred(ip_address(incident.finding.target), settings)
         return Flood(
             incident, rate, weight(rate, settings), barred, doubt, newest, heard, known.past if known else None

@@ -54,7 +54,7 @@ class HookCalls:
 
     async def _call(self, settings: BanSettings, ban: Ban, action: Action) -> None:
         try:
-            turn = await asyncio.to_thread(take_turn, self._folder / ban.address, settings.timeout)
+            turn = take_turn(self._folder / ban.address, settings.timeout)
         except OSError as error:
             cause = error.filename or "an earlier call is still running, and killing it failed"
             return await self._record(ban, action, f"{action} is due, but {cause}: {error.strerror}")
@@ -64,7 +64,7 @@ class HookCalls:
         with closing(turn):
             problem = await run_hook(settings, ban, action, turn)
         if action == "unban" and problem is None:
-            await asyncio.to_thread(turn.forget)
+            turn.forget()
         return await self._record(ban, action, problem)
 
     async def _record(self, ban: Ban, action: Action, problem: str | None) -> None:

@@ -250,6 +250,14 @@ def test_a_slot_that_comes_free_goes_to_the_heaviest_flood_that_goes_on(store, c
     assert in_force(store) == {"203.0.113.2"}
 
 
+def test_a_slot_that_comes_free_just_after_a_flood_has_ended_stays_free(store, hook, clock, step):
+    add_by_hand(store, armed(hook), ip_address("203.0.113.1"), 5, clock.now)
+    store.incidents.add(finding(clock.now), True, clock.now)
+    for later in (0, 5, 1):
+        step(later, max_bans=1)
+    assert (hook.actions, withheld(store)) == (["ban", "unban"], ["max_bans (1) is reached"])
+
+
 def test_a_review_of_thousands_of_floods_asks_the_store_little(store, hook, clock, monkeypatch):
     with store.database.transaction():
         for host in range(2000):
