@@ -2,21 +2,36 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from ipaddress import ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
-from floodline_proto.reports import QUIET_PERIOD, attack_rates, is_suspect
+from floodline_proto.link import MAX_REPORT_BYTES
+from floodline_proto.reports import (
+    MAX_TARGETS,
+    MOST_DESCRIBED,
+    MOST_SUSPECTS,
+    QUIET_PERIOD,
+    attack_rates,
+    is_suspect,
+    report_rank,
+)
 from floodline_proto.v1.logs_pb2 import LogEvidence
-from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from floodline_proto.v1.packets_pb2 import Fingerprint, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Report
 
 ACTIVE_PERIOD = 1.0
 QUIET_TARGETS = 3
-# With these two, no flood can make an agent send more than about 50 kB a second.
-SUSPECT_TARGETS = 48
+# Up to this many suspects, a report has every detail of each.
+SUSPECT_TARGETS = MOST_DESCRIBED
+# With these, no flood can make an agent send more than about 350 kB a second.
+WIDE_PERIOD, WIDE_TARGETS = 2.0, 1000
+DETAILED_TARGETS = 2 * MOST_DESCRIBED
 CAPTURE_BYTES_PER_REPORT = 16_000
 # Traffic that grows this much, to this rate, is reported without waiting out the quiet period.
 SURGE_FACTOR, SURGE_PACKETS_PER_SECOND, SURGE_PERIOD = 4, 1000, 2.0
+
+# The rest of a report is for logs and health.
+_PACKET_BYTES = MAX_REPORT_BYTES // 2
 
 TargetKey = tuple[str, bool]
 
@@ -55,11 +70,16 @@ class Pacer:
         self._symptom_logs, self._quiet_logs = [], {}
         return _bundled(self._take_packets(), logs)
 
+    @property
+    def _active_period(self) -> float:
+        """Once a wide attack has been told, its next report can wait a little longer."""
+        return WIDE_PERIOD if len(self._ballots_sent) > WIDE_TARGETS else ACTIVE_PERIOD
+
     def _is_due(self, now: float) -> bool:
         if self._last_sent is None or self._symptom_logs:
             return True
         # Suspect packets pace themselves while they come; this sends the last of them when they stop.
-        period = 2 * ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD
+        period = self._active_period + ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD
         return not 0 <= now - self._last_sent < period
 
     def _add_logs(self, evidence: LogEvidence) -> list[Report]:
@@ -93,7 +113,7 @@ class Pacer:
         assert self._packets is not None
         span = self._packets.end - self._packets.start
         if self._packets_are_suspect:
-            due = span >= ACTIVE_PERIOD or self._is_news(suspects)
+            due = span >= self._active_period or self._is_news(suspects)
         else:
             surge = evidence.packets_per_second > max(SURGE_FACTOR * self._rate_sent, SURGE_PACKETS_PER_SECOND)
             due = surge and span >= SURGE_PERIOD
@@ -119,7 +139,8 @@ class Pacer:
         held.start, held.end = min(held.start, evidence.start), max(held.end, evidence.end)
         held.packets_per_second = max(held.packets_per_second, evidence.packets_per_second)
         held.bits_per_second = max(held.bits_per_second, evidence.bits_per_second)
-        held.link_bits_per_second = evidence.link_bits_per_second
+        held.link_bits_per_second, held.view = evidence.link_bits_per_second, evidence.view
+        held.targets_cut = max(held.targets_cut, evidence.targets_cut)
         for window in evidence.targets:
             earlier = self._windows.get(_key(window))
             self._windows[_key(window)] = window if earlier is None else _peak_of(earlier, window)
@@ -129,40 +150,66 @@ class Pacer:
         self._packets, self._windows, self._packets_are_suspect = None, {}, False
         if evidence is None:
             return []
-        convicted_first = sorted(windows, key=lambda window: not (window.forest_a.attack or window.over_ceiling))
-        suspects = [window for window in convicted_first if is_suspect(window)][:SUSPECT_TARGETS]
+        suspects = sorted(filter(is_suspect, windows), key=report_rank, reverse=True)
+        evidence.targets_cut += len(suspects[MOST_SUSPECTS:])
+        del suspects[MOST_SUSPECTS:]
         others = [window for window in windows if not is_suspect(window)]
         near_miss = sorted(others, key=_score)[-1:]
         busiest = [window for window in others if window not in near_miss][: QUIET_TARGETS - 1]
         evidence.targets.extend([*suspects, *sorted([*near_miss, *busiest], key=_rank, reverse=True)])
         for window in evidence.targets[len(suspects) :]:
             window.ClearField("usual_bits_per_second")
-        capture_bytes = 0
+        capture_bytes = detailed = 0
+        speakers = self._speakers(evidence.start)
         for window in evidence.targets[: len(suspects)]:
-            logs = self._logs_near(window, evidence.start)
+            logs = _logs_near(window, speakers)
             window.attack = window.over_ceiling or vote(
                 window.forest_a.attack, window.forest_b.attack, logs, self._settings.rule
             )
+            detailed += bool(window.features or window.fingerprint.sizes)
+            if detailed > DETAILED_TARGETS:
+                _outline(window)
             if capture_bytes + len(window.capture) > CAPTURE_BYTES_PER_REPORT and capture_bytes:
                 window.ClearField("capture")
             capture_bytes += len(window.capture)
         self._ballots_sent = {_key(window): _ballots(window) for window in suspects}
         self._rate_sent = evidence.packets_per_second
-        return [evidence]
+        return _in_parts(evidence)
 
-    def _logs_near(self, window: TargetWindow, start: float) -> Logs:
-        if window.outbound:
-            return Logs.NOTHING
-        target = ip_network(window.target)
-        return max(
-            (
-                heard
-                for (_, heard), evidence in self._latest_logs.items()
-                if evidence.end > math.floor(start) - self._settings.window
-                and any(target.overlaps(ip_network(network, strict=False)) for network in evidence.speaks_for)
-            ),
-            default=Logs.NOTHING,
-        )
+    def _speakers(self, start: float) -> list[tuple[Logs, IPv4Network | IPv6Network]]:
+        """What the logs near a time held, for each network that they speak for."""
+        return [
+            (heard, ip_network(network, strict=False))
+            for (_, heard), evidence in self._latest_logs.items()
+            if evidence.end > math.floor(start) - self._settings.window
+            for network in evidence.speaks_for
+        ]
+
+
+def _logs_near(window: TargetWindow, speakers: Sequence[tuple[Logs, IPv4Network | IPv6Network]]) -> Logs:
+    if window.outbound or not speakers:
+        return Logs.NOTHING
+    target = ip_network(window.target)
+    return max((heard for heard, network in speakers if target.overlaps(network)), default=Logs.NOTHING)
+
+
+def _outline(window: TargetWindow) -> None:
+    """Leaves its rates, ballots, times and vectors."""
+    window.fingerprint.CopyFrom(Fingerprint(vectors=window.fingerprint.vectors))
+    window.ClearField("features")
+    window.ClearField("capture")
+
+
+def _in_parts(evidence: PacketEvidence) -> list[PacketEvidence]:
+    """Each fits a report. The first has the heaviest targets, and the count of those that were cut."""
+    if len(evidence.targets) <= MAX_TARGETS and evidence.ByteSize() <= _PACKET_BYTES:
+        return [evidence]
+    first, second, half = PacketEvidence(), PacketEvidence(), (len(evidence.targets) + 1) // 2
+    first.CopyFrom(evidence)
+    second.CopyFrom(evidence)
+    del first.targets[half:], second.targets[:half]
+    second.targets_cut = 0
+    return [*_in_parts(first), *_in_parts(second)] if second.targets else [evidence]
 
 
 def _bundled(packets: Sequence[PacketEvidence], logs: Sequence[LogEvidence]) -> list[Report]:
@@ -171,7 +218,12 @@ def _bundled(packets: Sequence[PacketEvidence], logs: Sequence[LogEvidence]) -> 
     began = -math.inf
     parts: list[PacketEvidence | LogEvidence] = [*packets, *logs]
     for part in sorted(parts, key=lambda part: part.start):
-        if part.end - began > 1.5 * QUIET_PERIOD or len(reports[-1].logs) >= SUSPECT_TARGETS:
+        is_packets = isinstance(part, PacketEvidence)
+        if (
+            part.end - began > 1.5 * QUIET_PERIOD
+            or len(reports[-1].logs) >= SUSPECT_TARGETS
+            or (is_packets and reports[-1].packets)
+        ):
             reports.append(Report())
             began = part.start
         if isinstance(part, PacketEvidence):
@@ -214,4 +266,8 @@ def _peak_of(one: TargetWindow, other: TargetWindow) -> TargetWindow:
             merged.attack_bits_per_second = max(peak.attack_bits_per_second, lesser.attack_bits_per_second)
             merged.bits_per_second = max(peak.bits_per_second, merged.attack_bits_per_second)
         merged.capture = peak.capture or lesser.capture
+        if lesser.fingerprint.sizes and not peak.fingerprint.sizes:
+            # It was the lesser's turn to be described.
+            merged.fingerprint.CopyFrom(lesser.fingerprint)
+            merged.features[:] = lesser.features
     return merged

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from floodline_agent.pipeline import FileOptions, judge_files
@@ -15,8 +15,10 @@ from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
+from floodline_common.text import count_of
 from floodline_common.times import HOUR, MINUTE, format_time
 from floodline_common.zones import parse_zone
+from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
 
 _BATCH = 500
@@ -31,7 +33,8 @@ def analyze_files(
     with store.database.transaction():
         if post_files := [tally for tally in tallies if tally.kind == "posts"]:
             _judge_posts(store, post_files, options.timezone, service, social)
-        deliveries = (Delivery(name, _identity(report), 0, report) for name, report in judge_files(tallies, options))
+        reports = _noting_cuts(judge_files(tallies, options), tallies)
+        deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
     Engine(store, [service], options.vote, live=False).catch_up(time.time())
@@ -60,6 +63,21 @@ def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
                 " so it was judged on its own"
             )
     return warnings
+
+
+def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputTally]) -> Iterator[tuple[str, Report]]:
+    """Passes the reports on, and then leaves a note of the most targets that a cap cut from one."""
+    worst = PacketEvidence()
+    for name, report in reports:
+        worst = max([worst, *report.packets], key=lambda evidence: evidence.targets_cut)
+        yield name, report
+    if worst.targets_cut:
+        traffic = [tally for tally in tallies if tally.kind in ("packets", "flows")]
+        tally = next((t for t in traffic if (t.first or 0) <= worst.end and worst.start <= (t.last or 0)), traffic[0])
+        tally.notes.append(
+            f"a cap cut about {count_of(worst.targets_cut, 'suspect target')} at {format_time(int(worst.end))},"
+            " so victims may be missing: analyse the networks in parts with --protect"
+        )
 
 
 def _judge_posts(

@@ -5,16 +5,19 @@ from dataclasses import asdict, dataclass
 from ipaddress import IPv4Network, IPv6Network
 from typing import Any
 
-from floodline_agent.vote import Logs, VoteSettings, vote
+from floodline_agent.vote import VoteSettings, vote
 from floodline_collector.describe import incident_summary
 from floodline_collector.fusion.evidence import AllLogs, Heard
+from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incident import Incident
 from floodline_collector.services import as_network
 from floodline_collector.status import exporter_delays
 from floodline_collector.store import Store
-from floodline_common.text import count_of
+from floodline_collector.store.exceptions import VectorException
+from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
-from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.reports import QUIET_PERIOD, attack_rates, is_suspect
+from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,14 @@ class Reading:
     agent: str
     target: str
     outbound: bool
+    view: str
     start: float
     end: float
     packets_per_second: float
     bits_per_second: float
+    # None where nothing was suspect.
+    attack_packets_per_second: float | None
+    attack_bits_per_second: float | None
     usual_packets_per_second: float
     forest_a_score: float
     forest_a: bool
@@ -46,6 +53,7 @@ class Explanation:
     readings: list[Reading]
     logs: str
     incidents: list[Incident]
+    targets_cut: int
 
     def document(self, now: float) -> dict[str, Any]:
         return {
@@ -53,6 +61,7 @@ class Explanation:
             "verdict": self.verdict,
             "readings": [reading.document() for reading in self.readings],
             "logs": self.logs,
+            "targets_cut": self.targets_cut,
             "incidents": [incident_summary(incident, now) for incident in self.incidents],
         }
 
@@ -60,10 +69,10 @@ class Explanation:
 def busiest(store: Store, now: float, count: int) -> list[Reading]:
     """From each agent's latest report, if that is recent."""
     readings = _recent(store, now)
-    latest: dict[str, float] = {}
+    latest: dict[tuple[str, str], float] = {}
     for reading in readings:
-        latest[reading.agent] = max(reading.end, latest.get(reading.agent, 0))
-    current = (reading for reading in readings if reading.end == latest[reading.agent])
+        latest[reading.agent, reading.view] = max(reading.end, latest.get((reading.agent, reading.view), 0))
+    current = (reading for reading in readings if reading.end == latest[reading.agent, reading.view])
     return sorted(current, key=lambda reading: -reading.packets_per_second)[:count]
 
 
@@ -75,11 +84,13 @@ def latest_time(store: Store, network: IPv4Network | IPv6Network, now: float) ->
 
 def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, settings: VoteSettings) -> Explanation:
     heard = store.reports.between(moment - settings.window - 1, moment + settings.window + 1)
-    readings = [
-        reading
-        for reading in _readings(heard)
-        if reading.start - 1 <= moment <= reading.end + 1 and as_network(reading.target).overlaps(network)
+    then = [
+        (agent, offset, packets)
+        for agent, offset, report in heard
+        for packets in report.packets
+        if packets.start - 1 <= moment - offset <= packets.end + 1
     ]
+    readings = [r for evidence in then for r in _readings_of(*evidence) if as_network(r.target).overlaps(network)]
     target = str(network.network_address if network.num_addresses == 1 else network)
     logs = AllLogs(heard).speaking_for(target).heard(int(moment), settings.window)
     incidents = [
@@ -87,35 +98,46 @@ def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, set
         for incident in store.incidents.between(moment - 1, moment + 1)
         if incident.finding.kind == "attack" and as_network(incident.finding.target).overlaps(network)
     ]
-    totals = [
-        packets.packets_per_second
-        for _, offset, report in heard
-        for packets in report.packets
-        if packets.start - 1 <= moment - offset <= packets.end + 1
-    ]
-    verdict = _verdict(readings, logs, incidents, totals, settings)
-    if not incidents:
-        for held in store.incidents.exemptions(moment):
-            if as_network(held.target).overlaps(network):
-                verdict += f" The agents ignore {held.vector} on {held.target} until {format_time(int(held.expires))}."
-    return Explanation(moment, verdict, readings, logs.name.lower().replace("_", " "), incidents)
+    cut = max((packets.targets_cut for _, _, packets in then), default=0)
+    exceptions = [held for held in store.exceptions.active(moment) if as_network(held.target).overlaps(network)]
+    if voted := [r for r in readings if r.over_ceiling or vote(r.forest_a, r.forest_b, logs, settings.rule)]:
+        verdict = "The vote was for an attack" + (f": incident {incidents[0].id}." if incidents else ".")
+        if not any(r.over_ceiling or r.forest_a for r in voted) and not _is_blamed(heard, network, moment, settings):
+            verdict = "Nothing fired: only forest B voted for an attack, and other traffic explains the symptoms."
+    elif cut and not any(reading.forest_a or reading.forest_b for reading in readings):
+        verdict = (
+            f"It is not known whether it was attacked: a cap cut about {count_of(cut, 'suspect target')} from the"
+            " reports then, and it may be one of them."
+        )
+    elif incidents:
+        verdict = f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
+    else:
+        totals = [packets.packets_per_second for _, _, packets in then]
+        verdict = _why_not(readings, totals, is_excepted=bool(exceptions))
+    verdict = " ".join([verdict, *map(_exception, exceptions)])
+    return Explanation(moment, verdict, readings, logs.name.lower().replace("_", " "), incidents, cut)
 
 
-def _verdict(
-    readings: list[Reading], logs: Logs, incidents: list[Incident], totals: list[float], settings: VoteSettings
-) -> str:
-    if any(r.over_ceiling or vote(r.forest_a, r.forest_b, logs, settings.rule) for r in readings):
-        return "The vote was for an attack" + (f": incident {incidents[0].id}." if incidents else ".")
-    if incidents:
-        return f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
+def _is_blamed(heard: list[Heard], network: IPv4Network | IPv6Network, moment: float, settings: VoteSettings) -> bool:
+    """Whether the symptoms speak against its traffic, as fusion weighs them."""
+    sightings = list(sightings_in(heard))
+    blame = Blame(sightings, AllLogs(heard), settings.window)
+    return any(
+        vote(False, True, blame.logs_against(flood).heard(int(moment), settings.window), settings.rule)
+        for flood in {sighting.flood for sighting in sightings}
+        if as_network(flood.target).overlaps(network)
+    )
+
+
+def _why_not(readings: list[Reading], totals: list[float], is_excepted: bool) -> str:
     if not totals:
         return (
             "Nothing fired because there is no data: no agent reported packets for then, or the reports have expired."
         )
     if not readings:
         return (
-            "Nothing fired: it was neither suspect nor among the busiest targets, which are the ones that are kept."
-            f" No agent saw more than {count_of(round(max(totals)), 'packet')} a second in all."
+            "Nothing fired: no agent reported it as suspect, nor among the busiest targets, which are the ones that are"
+            f" kept. No agent saw more than {count_of(round(max(totals)), 'packet')} a second in all."
             " If it had traffic, check that an agent protects it, and that no allow-list covers it."
         )
     if any(reading.forest_a for reading in readings):
@@ -123,7 +145,19 @@ def _verdict(
     if any(reading.forest_b for reading in readings):
         return "Nothing fired: only forest B voted for an attack, and no lasting symptoms in the logs made a majority."
     score = max(max(reading.forest_a_score, reading.forest_b_score) for reading in readings)
+    if is_excepted:
+        return f"Nothing fired: no forest convicted traffic beyond its exception. The highest score was {score:.2f}."
     return f"Nothing fired: neither forest was sure enough for long enough. The highest score was {score:.2f}."
+
+
+def _exception(held: VectorException) -> str:
+    caps = [f"{count_of(round(held.max_packets_per_second), 'packet')} a second"] * bool(held.max_packets_per_second)
+    caps += [format_bit_rate(held.max_bits_per_second)] * bool(held.max_bits_per_second)
+    return (
+        f"Exception {held.id} has the agents ignore {held.vector} on {held.target}"
+        + (f" while it stays within {' and '.join(caps)}," if caps else "")
+        + f" until {format_time(int(held.expires))}."
+    )
 
 
 def _recent(store: Store, now: float) -> list[Reading]:
@@ -137,19 +171,26 @@ def _recent(store: Store, now: float) -> list[Reading]:
 def _readings(heard: list[Heard]) -> Iterator[Reading]:
     for agent, offset, report in heard:
         for packets in report.packets:
-            for window in packets.targets:
-                yield Reading(
-                    agent,
-                    window.target,
-                    window.outbound,
-                    packets.start + offset,
-                    packets.end + offset,
-                    window.packets_per_second,
-                    window.bits_per_second,
-                    window.usual_packets_per_second,
-                    window.forest_a.score,
-                    window.forest_a.attack,
-                    window.forest_b.score,
-                    window.forest_b.attack,
-                    window.over_ceiling,
-                )
+            yield from _readings_of(agent, offset, packets)
+
+
+def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[Reading]:
+    for window in packets.targets:
+        own = attack_rates(window) if is_suspect(window) else (None, None)
+        yield Reading(
+            agent,
+            window.target,
+            window.outbound,
+            packets.view,
+            packets.start + offset,
+            packets.end + offset,
+            window.packets_per_second,
+            window.bits_per_second,
+            *own,
+            window.usual_packets_per_second,
+            window.forest_a.score,
+            window.forest_a.attack,
+            window.forest_b.score,
+            window.forest_b.attack,
+            window.over_ceiling,
+        )

@@ -10,6 +10,15 @@ QUIET_PERIOD = 30
 MAX_SPAN = 2 * QUIET_PERIOD
 """No report covers more seconds than this, which lets the store find reports by their start alone."""
 
+MOST_SUSPECTS = 4096
+"""An agent reports this many suspect targets at a time, and counts the rest as cut."""
+
+MOST_DESCRIBED = 48
+"""Of those, this many at a time come with a whole fingerprint, and the others with their rates and vectors."""
+
+MAX_TARGETS = 1024
+"""No report holds more targets than this. Evidence that has more is sent in parts, with the same times."""
+
 
 def is_suspect(window: TargetWindow) -> bool:
     return window.forest_a.attack or window.forest_b.attack or window.over_ceiling
@@ -20,6 +29,11 @@ def attack_rates(window: TargetWindow) -> tuple[float, float]:
     if window.HasField("attack_packets_per_second"):
         return window.attack_packets_per_second, window.attack_bits_per_second
     return window.packets_per_second, window.bits_per_second
+
+
+def report_rank(window: TargetWindow) -> tuple[bool, float]:
+    """Where there is no room for all suspects, the highest go: those that need no symptoms, then the heaviest."""
+    return window.forest_a.attack or window.over_ceiling, attack_rates(window)[0]
 
 
 def is_notable(report: Report) -> bool:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from floodline_agent.pacing import Pacer
 from floodline_agent.vote import Logs, VoteSettings, vote
+from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span
 from support.evidence import T0, calm, flood, ordinary_lines, symptoms
 
@@ -40,6 +41,24 @@ def test_a_seconds_peak_is_the_attacks_own_and_not_the_downloads():
     pacer.add([tick(T0 + 0.5, rate=1000, attack_packets_per_second=900)])
     [window] = pacer.flush()[0].packets[0].targets
     assert (window.attack_packets_per_second, window.packets_per_second) == (900, 1000)
+
+
+def test_the_widest_attack_is_sent_in_reports_that_fit_and_what_is_cut_is_counted():
+    evidence = tick(T0, rate=1)
+    evidence.view, [model] = "late", evidence.targets
+    model.fingerprint.matches[0].sources.extend(f"2001:db8:ffff::{number:x}" for number in range(64))
+    for number in range(2, 5001):
+        window = evidence.targets.add()
+        window.CopyFrom(model)
+        window.target, window.attack_packets_per_second = f"2001:db8:1111:2222:3333:4444:5555:{number:x}", number
+    reports = Pacer(VoteSettings()).add([evidence])
+    parts = [part for report in reports for part in report.packets]
+    windows = [window for part in parts for window in part.targets]
+    assert [window.attack_packets_per_second for window in windows] == list(range(5000, 904, -1))
+    assert all(window.attack and window.fingerprint.vectors for window in windows)
+    assert (sum(part.targets_cut for part in parts), {part.view for part in parts}) == (904, {"late"})
+    assert max(report.ByteSize() for report in reports) < MAX_REPORT_BYTES
+    assert sum(report.ByteSize() for report in reports) < 700_000
 
 
 def test_a_quiet_agent_sends_one_report_in_each_quiet_period():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from floodline_agent.packets.columns import concatenate
+from floodline_agent.packets.columns import Packets, address_parts, address_text, concatenate
 from floodline_agent.packets.witness import PacketWitness
 from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_proto.reports import is_suspect
@@ -55,6 +55,21 @@ def send_syns(stage, rate, start=0, end=None, sources=None, answer=0):
 
     stage.play(scene, start, end, attack=True)
     return stage
+
+
+def scattered_floods(rates, seconds, *, apart=20_011, protocol=6, flags=SYN, sampling=1):
+    """Forged packets to one address for each rate. Returns the packets, and the rates by address."""
+    rng = np.random.default_rng(0)
+    victims = np.uint64(address_parts("11.0.0.7")[1]) + np.arange(len(rates), dtype=np.uint64) * np.uint64(apart)
+    targets = rng.permutation(np.repeat(victims, (np.asarray(rates) * seconds / sampling).astype(int)))
+    count, payload = len(targets), 0 if protocol == 6 else 600
+    packets = Packets.zeros(count)
+    packets.time[:], packets.dst_lo[:] = EPOCH + np.arange(count) * seconds / count, targets
+    packets.src_lo[:] = np.uint64(address_parts("198.18.0.0")[1]) + rng.integers(1, 1 << 17, count, np.uint64)
+    packets.src_port[:], packets.dst_port[:] = rng.integers(1024, 65536, count), 80
+    packets.protocol[:], packets.tcp_flags[:], packets.weight[:] = protocol, flags * (protocol == 6), sampling
+    packets.payload[:], packets.length[:] = payload, payload + (40 if protocol == 6 else 28)
+    return packets, {address_text(0, victim): rate for victim, rate in zip(victims, rates, strict=True)}
 
 
 def syn_flood(rate, seconds, **stage):

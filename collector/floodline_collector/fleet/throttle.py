@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 
 from floodline_collector.fleet.settings import FleetSettings
+from floodline_proto.reports import MOST_SUSPECTS
 
 # An agent may use this many seconds' worth of its share at once.
 _BURST = 20
-_SHARE_OF_A_CORE = 0.05
-# Each of these may become an incident. An honest agent names at most 48 in a second.
-_NEW_TARGETS_PER_SECOND = 50
-_REMEMBERED_TARGETS = 4096
+# Checking the reports of the widest attack takes about half of this.
+_SHARE_OF_A_CORE = 0.2
+# Each of these may become an incident. The burst has room for all the victims that an agent can name at once.
+_NEW_TARGETS_PER_SECOND = 250
+_REMEMBERED_TARGETS = 4 * MOST_SUSPECTS
 
 
 class Throttle:
@@ -22,7 +24,9 @@ class Throttle:
     ) -> float:
         """Charge for an upload and its suspect targets. Returns how long it must wait."""
         known = len(self._targets)
-        self._targets.update(dict.fromkeys(targets))
+        for target in targets:
+            # Moved to the end, so that those still under attack are the last to be forgotten.
+            self._targets[target] = self._targets.pop(target, None)
         cost = max(
             max(reports, 1) / settings.reports_per_second,
             size / 1000 / settings.kilobytes_per_second,

@@ -13,16 +13,16 @@ from google.protobuf.message import Message
 
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
-from floodline_proto.reports import MAX_SPAN, is_suspect, time_span
+from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, is_suspect, report_rank, time_span
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.packets_pb2 import Match, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report
 
 MAX_FUTURE = MINUTE
-MAX_TARGETS = 1024
 MAX_HEALTH_BYTES = 64 * 1024
 MAX_CAPTURE_BYTES = 64 * 1024
 MAX_TEXT = 2048
+MAX_VIEW = 128
 MAX_LIST = 1024
 MAX_CLOCK_OFFSET = 2**32
 
@@ -50,6 +50,7 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
     if not abs(clock_offset) < MAX_CLOCK_OFFSET:
         raise Unusable("its clock offset is out of range")
     faults: list[str] = []
+    _cap_targets(report, faults)
     _clean_fields(report, faults)
     earliest, latest = now - max_age - clock_offset, now + MAX_FUTURE - clock_offset
     _keep(report.packets, [_on_time(part, earliest, latest, faults) for part in report.packets])
@@ -59,12 +60,10 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
     if span[1] - span[0] > MAX_SPAN:
         faults.append(f"it covers more than {MAX_SPAN} s")
         _cut_to(report, span[1] - MAX_SPAN)
-    room = MAX_TARGETS
-    for packets in reversed(report.packets):
-        if len(packets.targets) > room:
-            faults.append(f"it has more than {MAX_TARGETS} targets")
-            del packets.targets[room:]
-        room -= len(packets.targets)
+    for packets in report.packets:
+        if len(packets.view) > MAX_VIEW:
+            faults.append("a view's name is too long")
+            packets.view = packets.view[:MAX_VIEW]
         _keep(packets.targets, [_clean_window(window, packets, earliest, faults) for window in packets.targets])
     for logs in report.logs:
         _keep_networks(logs.speaks_for, faults)
@@ -85,6 +84,18 @@ def clean_health(health: Health) -> list[str]:
         if health.ByteSize() > MAX_HEALTH_BYTES:
             health.Clear()
     return faults
+
+
+def _cap_targets(report: Report, faults: list[str]) -> None:
+    room = MAX_TARGETS
+    for packets in reversed(report.packets):
+        if len(packets.targets) > room:
+            faults.append(f"it has more than {MAX_TARGETS} targets")
+            ranked = sorted(packets.targets, key=lambda window: (is_suspect(window), report_rank(window)), reverse=True)
+            packets.targets_cut = min(packets.targets_cut + sum(map(is_suspect, ranked[room:])), 2**32 - 1)
+            del packets.targets[:]
+            packets.targets.extend(ranked[:room])
+        room -= len(packets.targets)
 
 
 def _on_time(part: PacketEvidence | LogEvidence, earliest: float, latest: float, faults: list[str]) -> bool:

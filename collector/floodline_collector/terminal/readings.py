@@ -11,12 +11,13 @@ from floodline_common.times import format_time
 
 
 def reading_table(readings: Iterable[Reading]) -> Table:
-    numbers = ("packets/s", "usual", "traffic")
+    numbers = ("packets/s", "attack", "usual", "traffic")
     rows = table("target", *numbers, "forest A", "forest B", "agent", "as of", right=numbers)
     for reading in readings:
         rows.add_row(
             plain(reading.target + " (outbound)" * reading.outbound),
             f"{reading.packets_per_second:,.0f}",
+            "-" if reading.attack_packets_per_second is None else f"{reading.attack_packets_per_second:,.0f}",
             f"{reading.usual_packets_per_second:,.0f}" if reading.usual_packets_per_second else "-",
             format_bit_rate(reading.bits_per_second),
             ballot(reading.forest_a_score, reading.forest_a),

@@ -18,6 +18,17 @@ def test_an_attack_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
     ]
 
 
+def test_victims_past_the_logs_limit_and_past_a_cap_are_counted(caplog):
+    journal, report = AttackJournal(), attack_report(1000)
+    report.packets[0].targets_cut = 70
+    for number in range(299):
+        report.packets[0].targets.add(target=f"2001:db8::{number:x}", attack=True)
+    journal.note(report, 0)
+    journal.note(report, 1)
+    unnamed, cut = caplog.messages[256:]
+    assert "44 more targets" in unnamed and "70 suspect targets" in cut
+
+
 def test_the_log_gives_the_attacks_own_rate(caplog):
     journal, report = AttackJournal(), attack_report(1000)
     window = report.packets[0].targets[0]

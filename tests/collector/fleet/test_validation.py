@@ -14,8 +14,8 @@ from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.fleet.validation import (
     MAX_HEALTH_BYTES,
-    MAX_TARGETS,
     MAX_TEXT,
+    MAX_VIEW,
     Unusable,
     clean_health,
     clean_report,
@@ -23,7 +23,7 @@ from floodline_collector.fleet.validation import (
 from floodline_collector.services import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
-from floodline_proto.reports import MAX_SPAN, attack_rates, time_span
+from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, attack_rates, time_span
 from floodline_proto.v1.report_pb2 import Health, Report
 from support.fleet import attack_report
 
@@ -89,11 +89,24 @@ def test_sizes_counts_and_spans_are_cut_to_their_limits():
     report.packets[0].targets[0].fingerprint.matches.add(source_port=70_000)
     for number in range(2 * MAX_TARGETS):
         report.packets[0].targets.add(target=f"2001:db8::{number:x}")
-    assert len(clean(report)) == 4
+    report.packets[0].view = "x" * 1000
+    assert len(clean(report)) == 5
+    assert len(report.packets[0].view) == MAX_VIEW
     assert time_span(report) == (NOW - MAX_SPAN, NOW)
     assert len(report.packets[0].targets) == MAX_TARGETS
     assert len(report.packets[0].targets[0].fingerprint.matches) == 1
     assert len(report.logs[0].symptoms[0].example) == MAX_TEXT
+
+
+def test_of_too_many_targets_the_heaviest_attacks_stay_and_the_rest_are_counted():
+    report = attack_report(NOW)
+    report.sequence = 1
+    for number in range(1, MAX_TARGETS + 100):
+        window = report.packets[0].targets.add(target=f"2001:db8::{number:x}", over_ceiling=True)
+        window.packets_per_second, window.attack_packets_per_second = 10**6 - number, number
+    assert clean(report)
+    assert report.packets[0].targets_cut == 100
+    assert min(attack_rates(window)[0] for window in report.packets[0].targets) == 101
 
 
 def test_health_is_bounded():
@@ -140,6 +153,6 @@ def test_whatever_is_let_in_can_be_fused(data):
 
 
 def test_new_targets_are_paced_and_known_ones_are_free():
-    throttle, targets = Throttle(), [f"2001:db8::{number:x}" for number in range(1500)]
+    throttle, targets = Throttle(), [f"2001:db8::{number:x}" for number in range(7500)]
     assert throttle.delay(FleetSettings(), 0, 1, 0, 0, targets) == pytest.approx(10)
     assert throttle.delay(FleetSettings(), 11, 1, 0, 0, targets) == 0

@@ -67,10 +67,10 @@ class Ballots:
                 if run and not run.convicted:
                     del self._runs[key]
                 continue
-            rows, lane = groups.rows_of(index), int(groups.lane[index])
-            if score >= self.threshold:
-                run = self._runs[key] = run or _begin(rows, lane, end)
-                run.convicted |= _convicts(run, groups, index, score, bool(may_be_faint[index]), bool(connected[index]))
+            lane = int(groups.lane[index])
+            if score >= self.threshold and not (run and run.convicted):
+                run = self._runs[key] = run or _begin(groups.rows_of(index), lane, end)
+                run.convicted = _convicts(run, groups, index, score, bool(may_be_faint[index]), bool(connected[index]))
             if run:
                 run.last, run.expires = end, end + (_LONGEST_HELD_PAUSE if lane == Lane.HELD else LONGEST_PAUSE)
                 if run.convicted:
@@ -83,8 +83,6 @@ def _begin(rows: Rows, lane: int, end: float) -> _Run:
 
 
 def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint: bool, connected: bool) -> bool:
-    if run.convicted:
-        return True
     rows, lane, floor = groups.rows_of(index), int(groups.lane[index]), groups.floor[index]
     faint = groups.rate[index] < floor
     records = rows["records"].sum()

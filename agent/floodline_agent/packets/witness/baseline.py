@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import NetworkSet
-from floodline_agent.packets.witness.keys import Keys, slots
+from floodline_agent.packets.witness.keys import Keys, address_key, slots
 from floodline_agent.packets.witness.lanes import LANES, is_any
 from floodline_agent.packets.witness.sample import ROW, Rows, select
 from floodline_common.errors import FloodlineError
@@ -53,6 +53,11 @@ class Usual:
 def subject_keys(rows: Rows) -> Keys:
     """The protected address of each row, hashed with the direction."""
     return np.where(rows["outbound"], rows["source"] ^ _OUTBOUND_SALT, rows["destination"])
+
+
+def subject_key(hi: int, lo: int, outbound: bool) -> np.uint64:
+    key = np.uint64(address_key(np.array([hi], np.uint64), np.array([lo], np.uint64))[0])
+    return key ^ _OUTBOUND_SALT if outbound else key
 
 
 def subject_addresses(rows: Rows) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
@@ -161,5 +166,5 @@ class Baseline:
 def frozen_rows(rows: Rows, subjects: Sequence[np.uint64], networks: NetworkSet) -> NDArray[np.bool_]:
     frozen: NDArray[np.bool_] = np.zeros(len(rows), bool)
     if subjects:
-        frozen = is_any(subject_keys(rows), tuple(map(int, subjects)))
+        frozen = is_any(subject_keys(rows), tuple(set(map(int, subjects))))
     return frozen | networks.contains(*subject_addresses(rows)) if networks else frozen

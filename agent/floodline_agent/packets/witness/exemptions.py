@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 
 from floodline_agent.packets.witness.sample import Rows
-from floodline_agent.packets.witness.scope import Network, within
-from floodline_agent.packets.witness.targets import Target
+from floodline_agent.packets.witness.scope import Network
+from floodline_agent.packets.witness.targets import Prefixes, Target
 from floodline_agent.packets.witness.traffic import totals
 from floodline_proto.v1.report_pb2 import Exemption
 
@@ -52,7 +52,10 @@ class Exemptions:
             if flooded and ruling.expires > now:
                 for outbound in (False, True):
                     targets = [target for target in flooded if target.outbound == outbound]
-                    packets, bits = totals(floods[target][ruling.vector] for target in _widest(targets))
+                    # One forest may suspect a prefix and the other an address in it, whose packets must count once.
+                    prefixes = Prefixes(targets)
+                    widest = [target for target in targets if not any(prefixes.around(target))]
+                    packets, bits = totals(floods[target][ruling.vector] for target in widest)
                     if packets <= ruling.packets_per_second and bits <= ruling.bits_per_second:
                         for target in targets:
                             covered.setdefault(target, set()).add(ruling.vector)
@@ -68,13 +71,3 @@ def without(vectors: Vectors, exempt: set[str]) -> Vectors:
         for name, rows in vectors.items()
         if name not in exempt and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
     }
-
-
-def _widest(targets: list[Target]) -> list[Target]:
-    """One forest may suspect a prefix and the other an address in it, whose packets must count once."""
-    prefixes = [target for target in targets if not target.is_address]
-    return [
-        target
-        for target in targets
-        if not any(wider != target and within(target.network, wider.network) for wider in prefixes)
-    ]

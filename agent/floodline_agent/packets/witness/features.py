@@ -133,7 +133,7 @@ _SPREADS = (
     "leads",
     "lead_prefixes",
 )
-_GROUP_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(54), np.uint64(18), np.uint64((1 << 18) - 1)
+_GROUP_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(50), np.uint64(19), np.uint64((1 << 19) - 1)
 
 
 def compute_features(groups: Groups, window: Rows, conversations: Conversations, now: float) -> NDArray[np.float32]:
@@ -321,7 +321,7 @@ def _spreads(groups: Groups, weight: NDArray[np.float64]) -> Columns:
     group = np.repeat(np.arange(len(groups), dtype=np.uint64), np.diff(groups.starts))
     # From the top: the group, the hashed value, the row.
     packed = (
-        mix(values) >> np.uint64(28) << _VALUE_SHIFT | group << _GROUP_SHIFT | np.arange(len(rows), dtype=np.uint64)
+        mix(values) >> np.uint64(33) << _VALUE_SHIFT | group << _GROUP_SHIFT | np.arange(len(rows), dtype=np.uint64)
     )
     packed.sort(axis=1)
     value = packed >> _VALUE_SHIFT

@@ -1,10 +1,12 @@
 """Finds what is worth judging in a window: the lanes of addresses and of prefixes that carry enough traffic."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from floodline_agent.packets.witness.breadth import MOST_GROUPS
 from floodline_agent.packets.witness.keys import Keys, address_key
 from floodline_agent.packets.witness.lanes import FLOORS, LANES, Lane, is_any
 from floodline_agent.packets.witness.sample import Rows, join, scale_up
@@ -20,7 +22,6 @@ _FLOOR = np.array([FLOORS[lane] for lane in Lane])
 LOWEST_JUDGED = 1 / 3
 """The share of its floor from which a lane is scored."""
 
-MOST_GROUPS = 96
 MOST_ROWS = 512
 # Fewer rows of input than this say too little, unless they are flow records of this many packets.
 _FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
@@ -28,7 +29,7 @@ _FEWEST_ROWS = 8
 _LANE_BITS = np.uint64(LANES - 1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Groups:
     """Group i is one lane of one address or prefix. Its rows are rows[starts[i]:starts[i + 1]]."""
 
@@ -46,11 +47,11 @@ class Groups:
     def __len__(self) -> int:
         return len(self.key)
 
-    @property
+    @cached_property
     def lane(self) -> NDArray[np.intp]:
         return (self.key & _LANE_BITS).astype(np.intp)
 
-    @property
+    @cached_property
     def rate(self) -> NDArray[np.float64]:
         return self.packets / self.seconds
 
@@ -58,15 +59,13 @@ class Groups:
         return self.rows[self.starts[index] : self.starts[index + 1]]
 
 
-@dataclass(frozen=True, slots=True)
-class _Group:
-    rows: Rows
-    level: int
-    key: np.uint64
-    packets: float
-    seconds: float
-    floor: float
-    lane_packets: NDArray[np.float64]
+@dataclass(slots=True)
+class Census:
+    """Of the addresses' lanes in a window."""
+
+    busy: int = 0
+    # Those that the cap on groups left unjudged.
+    cut: int = 0
 
 
 def block_key(rows: Rows, level: int) -> Keys:
@@ -83,70 +82,94 @@ def floor_of(lane: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[n
     return floors
 
 
-def whole_seconds(first: float, end: float) -> float:
+def whole_seconds(first: ArrayLike, end: float) -> NDArray[np.float64]:
     """The time that a rate is taken over. Never under a second, and whole, as flow records come by the second."""
-    return max(float(np.ceil(end - first - 0.05)), 1)
+    return np.asarray(np.maximum(np.ceil(end - np.asarray(first) - 0.05), 1))
 
 
-def find_groups(rows: Rows, start: float, end: float) -> Groups | None:
-    """The groups with traffic since `start`, the most pressing first."""
+def find_groups(rows: Rows, start: float, end: float, most: int) -> tuple[Groups | None, Census]:
+    """The groups with traffic since `start`: at each level, the `most` that are most pressing."""
     per_lane = np.bincount(rows["lane"], rows["weight"], LANES)
-    found: list[_Group] = []
+    found: list[Groups] = []
+    census = Census()
     for level in (ADDRESS, BLOCK, WIDE_BLOCK):
         if not (per_lane >= _FLOOR * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
             break
         if level == BLOCK and (rows["destination"] == rows["destination"][0]).all():
             break
-        found += _groups_at(level, rows, start, end)
-    if not found:
-        return None
+        if groups := _groups_at(level, rows, start, end, most, census if level == ADDRESS else Census()):
+            found.append(groups)
+    if len(found) < 2:
+        return next(iter(found), None), census
+    columns = ("level", "key", "packets", "seconds", "floor", "lane_packets")
     return Groups(
-        join([group.rows for group in found]),
-        np.cumsum([0] + [len(group.rows) for group in found]),
-        *(
-            np.array([getattr(group, name) for group in found])
-            for name in ("level", "key", "packets", "seconds", "floor", "lane_packets")
-        ),
-    )
+        join([groups.rows for groups in found]),
+        _starts(np.concatenate([np.diff(groups.starts) for groups in found])),
+        *(np.concatenate([getattr(groups, name) for groups in found]) for name in columns),
+    ), census
 
 
-def _groups_at(level: int, rows: Rows, start: float, end: float) -> list[_Group]:
+def _groups_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Groups | None:
     blocks, block = np.unique(block_key(rows, level), return_inverse=True)
     cell = block * LANES + rows["lane"]
     packets = np.bincount(cell, rows["weight"], len(blocks) * LANES).reshape(-1, LANES)
     floors = _FLOOR * _FLOOR_FACTOR[level]
     pressure = (packets / floors).ravel()
-    busy = np.flatnonzero(pressure >= LOWEST_JUDGED)
+    if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):
+        return None
+    census.busy = len(busy)
+    count = np.bincount(cell)
     if len(busy) > MOST_GROUPS:
         # Among very many destinations the sample is thin, and one lucky row can stand for hundreds of packets.
-        busy = busy[np.bincount(cell)[busy] >= _FEWEST_ROWS]
+        busy = busy[count[busy] >= _FEWEST_ROWS]
+    if census.busy > most and len(busy) > most / 2:
+        census.cut = census.busy - min(len(busy), most)
+    if len(busy) > most:
         # These are nearly always honest, and on a router so many that they would crowd out a small flood.
         is_stream = is_any(busy % LANES, (Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
-        busy = busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:MOST_GROUPS]]
-    groups = []
-    for index in busy.tolist():
-        owner, lane = divmod(index, LANES)
-        mine = rows.take(np.flatnonzero(cell == index))
-        times = mine["time"]
-        seconds = 1.0 if lane == Lane.HELD else whole_seconds(times.min(), end)
-        fewest = 1 if mine["from_flows"][0] and mine["weight"].max() >= _HEAVY_FLOWS else _FEWEST_RECORDS
-        if (
-            (lane == Lane.HELD or times.max() >= start - 2)
-            and pressure[index] / seconds >= LOWEST_JUDGED
-            and mine["records"].sum() >= fewest
-            and len(mine) >= min(fewest, _FEWEST_ROWS)
-            and (level == ADDRESS or _evenly_to(block_key(mine, level - 1), mine["weight"]) >= _SPREAD[level])
-        ):
-            key = blocks[owner] & ~_LANE_BITS | np.uint64(lane)
-            total = packets[owner, lane]
-            groups.append(_Group(_at_most(mine), level, key, total, seconds, floors[lane], packets[owner]))
-    return groups
+        busy = np.sort(busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:most]])
+    if not len(busy):
+        return None
+    is_busy = np.zeros(len(count), bool)
+    is_busy[busy] = True
+    order = np.flatnonzero(is_busy[cell])
+    rows = rows.take(order[np.argsort(cell[order], kind="stable")] if len(busy) > 1 else order)
+    starts = _starts(count[busy])
+    first, (owner, lane) = starts[:-1], np.divmod(busy, LANES)
+    is_held = lane == Lane.HELD.value
+    seconds = np.where(is_held, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
+    is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= _HEAVY_FLOWS)
+    judged = (is_held | (np.maximum.reduceat(rows["time"], first) >= start - 2)) & (
+        pressure[busy] / seconds >= LOWEST_JUDGED
+    )
+    judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= _FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
+    if level != ADDRESS:
+        judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
+    if not len(kept := np.flatnonzero(judged)):
+        return None
+    parts = [_at_most(rows[starts[index] : starts[index + 1]]) for index in kept.tolist()]
+    owner, lane = owner[kept], lane[kept]
+    return Groups(
+        join(parts),
+        _starts(np.array([len(part) for part in parts])),
+        np.full(len(kept), level),
+        blocks[owner] & ~_LANE_BITS | lane.astype(np.uint64),
+        packets[owner, lane],
+        seconds[kept],
+        floors[lane],
+        packets[owner],
+    )
 
 
-def _evenly_to(keys: Keys, weight: NDArray[np.float32]) -> float:
-    """How many equally busy destinations would be as spread as these."""
-    totals = np.bincount(np.unique(keys, return_inverse=True)[1], weight)
-    return float(totals.sum() ** 2 / (totals**2).sum())
+def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    return np.concatenate(([0], np.cumsum(sizes)))
+
+
+def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
+    """For each group, how many equally busy destinations would be as spread as its own."""
+    weight, place = rows["weight"].astype(np.float64), np.unique(keys + rows["lane"], return_inverse=True)[1]
+    squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
+    return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
 
 
 def _at_most(rows: Rows) -> Rows:

@@ -35,7 +35,7 @@ class Verdict:
     scores: tuple[float, float] = (0, 0)
     ballots: tuple[bool, bool] = (False, False)
     over_ceiling: bool = False
-    features: list[float] = field(default_factory=list)
+    features: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
     # Its groups that hold next to nothing but the attack.
     unmixed: list[int] = field(default_factory=list)
 
@@ -47,6 +47,8 @@ class Judge:
         self._exemptions = Exemptions()
         # The targets whose floods an exemption covered in the last window.
         self.excepted: dict[Target, set[str]] = {}
+        # The last window's suspect targets, and the lanes that were on their way to a ballot.
+        self.suspected = 0
 
     def exempt(self, exemptions: Iterable[Exemption]) -> None:
         self._exemptions = Exemptions(exemptions)
@@ -62,6 +64,7 @@ class Judge:
 
     def verdicts(self, window: Window, scores: NDArray[np.float32], victims: list[Target]) -> dict[Target, Verdict]:
         were_excepted, self.excepted = self.excepted, {}
+        self.suspected = 0
         if (groups := window.groups) is None:
             return {}
         if all(
@@ -76,18 +79,23 @@ class Judge:
         a = self._ballots[0].cast(groups, scores[0], unusual, connected, window.end)
         b = self._ballots[1].cast(groups, scores[1], np.ones(len(groups), bool), connected, window.end)
         # A's targets are folded among themselves: a prefix that only B suspects must not swallow them.
-        by_a = self._gather(groups, a, victims)
-        by_b = by_a if a.keys() == b.keys() else self._gather(groups, b, victims)
+        targets = {index: targets_of(groups, index, self._scope) for index in a | b}
+        by_a = _gather(groups, {index: targets[index] for index in a}, victims)
+        by_b = by_a if a.keys() == b.keys() else _gather(groups, {index: targets[index] for index in b}, victims)
         suspects = {
             target: indices
             for target, indices in (by_b | by_a).items()
             if not self._scope.is_allowed_target(target.network)
         }
+        is_pending = (scores[0] >= self._ballots[0].threshold) & (groups.level == ADDRESS)
+        is_pending[list(a)] = False
+        self.suspected = len(by_a | by_b) + int(np.count_nonzero(is_pending))
         if not suspects:
             return {}
-        own = OwnTraffic(window, groups, self._baseline)
+        own = OwnTraffic(window, groups, connected, self._baseline)
         floods = {target: _vectors(groups, own, connected, target, indices) for target, indices in suspects.items()}
         self.excepted = self._exemptions.covered(floods, window.end)
+        features, pairs = window.features[:, self._forests[0].columns], scores.T.tolist()
         verdicts = {}
         for target, vectors in floods.items():
             indices = suspects[target]
@@ -101,28 +109,28 @@ class Judge:
             if were_excepted.get(target, set()) & vectors.keys():
                 # The attack began when it outgrew its exemption, however long the excepted traffic had run.
                 first_packet = onset(join(list(vectors.values())))
-            leading = max(indices, key=lambda index: groups.packets[index] / groups.seconds[index])
-            score_a, score_b = scores[:, indices].max(axis=1).tolist()
+            leading = max(indices, key=lambda index: groups.rate[index])
             verdicts[target] = Verdict(
                 vectors,
                 first_packet,
-                scores=(score_a, score_b),
+                scores=(max(pairs[index][0] for index in indices), max(pairs[index][1] for index in indices)),
                 ballots=(target in by_a, target in by_b),
-                features=window.features[leading, self._forests[0].columns].tolist(),
+                features=features[leading],
                 unmixed=[index for index in indices if own.is_unmixed[index]],
             )
         return verdicts
 
-    def _gather(self, groups: Groups, convicted: Iterable[int], victims: list[Target]) -> dict[Target, list[int]]:
-        by_target: dict[Target, list[int]] = {}
-        for index in convicted:
-            for target in targets_of(groups, index, self._scope):
-                indices = by_target.setdefault(target, [])
-                if groups.level[index] != ADDRESS:
-                    # The groups come narrowest first, and a wider one holds the same packets again.
-                    indices[:] = [other for other in indices if not _lies_in(groups, other, index)]
-                indices.append(index)
-        return fold(by_target, groups, victims)
+
+def _gather(groups: Groups, convicted: dict[int, list[Target]], victims: list[Target]) -> dict[Target, list[int]]:
+    by_target: dict[Target, list[int]] = {}
+    for index, targets in convicted.items():
+        for target in targets:
+            indices = by_target.setdefault(target, [])
+            if groups.level[index] != ADDRESS:
+                # The groups come narrowest first, and a wider one holds the same packets again.
+                indices[:] = [other for other in indices if not _lies_in(groups, other, index)]
+            indices.append(index)
+    return fold(by_target, groups, victims)
 
 
 def _lies_in(groups: Groups, inner: int, outer: int) -> bool:

@@ -117,6 +117,7 @@ IPSEC_PORT = 4500
 _NTP_PORT, _NTP_REQUEST = 123, 48
 _IPV4_MULTICAST, _IPV6_MULTICAST = np.uint64(0xFFFF_E000_0000), np.uint64(0xFF << 56)
 LARGEST_REQUEST = 1200
+_FEW_VALUES = 32
 
 
 def port_table(ports: Iterable[int]) -> NDArray[np.bool_]:
@@ -130,6 +131,8 @@ IS_REFLECTOR, IS_WEB = port_table(REFLECTOR_PORTS), port_table(WEB_PORTS)
 
 def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.bool_]:
     """As np.isin, and many times quicker for a few wanted values."""
+    if len(wanted) > _FEW_VALUES:
+        return np.isin(values, np.array(wanted, values.dtype))
     found: NDArray[np.bool_] = values == wanted[0]
     for value in wanted[1:]:
         found |= values == value

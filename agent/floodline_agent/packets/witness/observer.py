@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets, concatenate
 from floodline_agent.packets.witness import sample
+from floodline_agent.packets.witness.breadth import Breadth
 from floodline_agent.packets.witness.condense import Condenser
 from floodline_agent.packets.witness.conversations import Conversations
 from floodline_agent.packets.witness.features import FEATURES, compute_features
-from floodline_agent.packets.witness.groups import Groups, find_groups
+from floodline_agent.packets.witness.groups import Census, Groups, find_groups
 from floodline_agent.packets.witness.held import HeldConnections
 from floodline_agent.packets.witness.keys import row_keys
 from floodline_agent.packets.witness.lanes import Lane, lanes_of
@@ -23,6 +24,8 @@ from floodline_agent.packets.witness.steps import SPARSE_WEIGHT, Step
 WINDOW = 1.0
 # Samples and flow records say little in one second.
 SPARSE_WINDOW = 4.0
+# Shared among thousands of addresses, even a fine sample leaves each of them little.
+_WIDE_SPARSE_WEIGHT = 8
 _NEXT_TO_NOTHING = 4
 _CONDENSED_ROWS = 4096
 _RECENT_CHUNKS, _RECENT_ROWS = 6, sample.CHUNK_ROWS * 2
@@ -48,6 +51,7 @@ class Window:
     groups: Groups | None
     features: NDArray[np.float32]
     conversations: Conversations
+    census: Census
 
 
 class Observer:
@@ -60,6 +64,7 @@ class Observer:
         self._condensed: list[tuple[Packets, NDArray[np.uint8], NDArray[np.float32]]] = []
         self._sparse = False
         self.condenser = Condenser()
+        self.breadth = Breadth()
         self.recent: deque[Chunk] = deque()
 
     def observe(self, events: Iterator[Packets | Step]) -> Iterator[Chunk | Window]:
@@ -81,7 +86,8 @@ class Observer:
             if sum(len(part[0]) for part in self._condensed) + len(rest) > _CONDENSED_ROWS:
                 self._add_condensed()
             self._condensed.append((rest, lanes, scale))
-        self._sparse = packets.from_flows or bool(packets.weight[0] >= SPARSE_WEIGHT <= packets.weight.min())
+        sparse_weight = _WIDE_SPARSE_WEIGHT if self.breadth.is_wide else SPARSE_WEIGHT
+        self._sparse = packets.from_flows or bool(packets.weight[0] >= sparse_weight <= packets.weight.min())
         self.recent.append(chunk)
         while len(self.recent) > _RECENT_CHUNKS or sum(len(old.packets) for old in self.recent) > _RECENT_ROWS:
             self.recent.popleft()
@@ -101,7 +107,7 @@ class Observer:
             if place.allowed is not None:
                 lanes[place.allowed] = Lane.UNJUDGED
             self._held.update(packets, keys, lanes, self._conversations)
-        rows, chosen = sample.draw(packets, keys, lanes, place.watched)
+        rows, chosen = sample.draw(packets, keys, lanes, place.watched, whole=self.breadth.is_wide)
         if scale is not None:
             sample.scale_up(rows, scale[chosen])
         if place.outbound is not None:
@@ -109,19 +115,23 @@ class Observer:
         if place.allowed is not None:
             rows["allowed"] = place.allowed[chosen]
         self._fresh.append(rows)
-        if sum(map(len, self._fresh)) > sample.WINDOW_ROWS:
-            self._fresh = [sample.thin(sample.join(self._fresh))]
+        if sum(map(len, self._fresh)) > self.breadth.most_rows:
+            self._fresh = [sample.thin(sample.join(self._fresh), self.breadth.most_rows)]
 
     def _window(self, step: Step) -> Window:
         self._add_condensed()
-        since = step.end - (SPARSE_WINDOW if self._sparse else WINDOW)
+        seconds = SPARSE_WINDOW if self._sparse else WINDOW
         fresh, self._fresh = sample.join(self._fresh), []
-        rows = sample.join([self._rows, fresh])
-        self._rows = rows = sample.thin(sample.select(rows, (rows["time"] >= since) & (rows["time"] <= step.end)))
+        parts = (self._rows, fresh)
+        rows = sample.join(
+            [sample.select(p, (p["time"] >= step.end - seconds) & (p["time"] <= step.end)) for p in parts]
+        )
+        self._rows = rows = sample.thin(rows, self.breadth.most_rows)
         held = self._held.rows(step.end)
         judged = sample.join([rows, self._scope.keep_watched(held)]) if len(held) else rows
-        if (groups := find_groups(judged, step.start, step.end)) is None:
+        groups, census = find_groups(judged, step.start, step.end, self.breadth.most_groups)
+        if groups is None:
             features = np.zeros((0, len(FEATURES)), np.float32)
         else:
             features = compute_features(groups, rows, self._conversations, step.end)
-        return Window(step.start, step.end, fresh, rows, groups, features, self._conversations)
+        return Window(step.start, step.end, fresh, rows, groups, features, self._conversations, census)

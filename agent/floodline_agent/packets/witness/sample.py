@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.witness import TICK
-from floodline_agent.packets.witness.keys import RowKeys, draws, slots
+from floodline_agent.packets.witness.keys import Keys, RowKeys, draws, slots
+from floodline_agent.packets.witness.lanes import FLOORS, Lane
 
 Rows = NDArray[np.void]
 
@@ -60,6 +61,9 @@ _BUCKET_BITS = 12
 _ROWS_PER_BUCKET = 192
 _BUSY_BUCKET = 12
 _FEWEST_KEPT = 3
+_ROWS_TO_JUDGE_BY = 24
+# A lane that is never judged has little need of rows.
+_CLAIM = np.array([1 if np.isfinite(FLOORS[lane]) else 0.01 for lane in Lane])
 _BUSIEST_KEPT_WHOLE = 8
 _ROWS_IN_BUSY_BUCKETS = 1536
 _ROWS_IN_OTHER_BUCKETS = 512
@@ -68,8 +72,14 @@ _LANE_SALT = np.uint64(0x9E3779B97F4A7C15)
 
 
 def join(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
     # As plain bytes, since numpy would otherwise copy field by field.
     return np.concatenate([part.view(np.uint8) for part in parts] or [NO_ROWS.view(np.uint8)]).view(ROW)
+
+
+def copy(rows: Rows) -> Rows:
+    return rows.view(np.uint8).copy().view(ROW)
 
 
 def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
@@ -89,10 +99,17 @@ def rows_of(packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], chosen: N
 
 
 def draw(
-    packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], counted: NDArray[np.bool_] | None = None
+    packets: Packets,
+    keys: RowKeys,
+    lanes: NDArray[np.uint8],
+    counted: NDArray[np.bool_] | None = None,
+    whole: bool = False,
 ) -> tuple[Rows, NDArray[np.intp]]:
-    """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from."""
-    if len(packets) <= _ROWS_PER_BUCKET:
+    """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from.
+
+    `whole` keeps them all: a chunk has too few packets of each of thousands of addresses to sample them by.
+    """
+    if whole or len(packets) <= _ROWS_PER_BUCKET:
         chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
         return rows_of(packets, keys, lanes, chosen), chosen
     bucket = slots(keys.destination + lanes * _LANE_SALT, _BUCKET_BITS)
@@ -134,23 +151,48 @@ def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.minimum(np.where(busy, quota / records, _ROWS_IN_OTHER_BUCKETS / max(records[~busy].sum(), 1)), 1)
 
 
-def thin(rows: Rows) -> Rows:
-    """About half of WINDOW_ROWS rows, if there are more than that. A busy lane keeps its totals for each tick."""
-    if len(rows) <= WINDOW_ROWS:
+def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
+    """About half of `most` rows, if there are more than that. A busy lane keeps its totals for each tick."""
+    if len(rows) <= most:
         return rows
-    lane_and_tick = rows["destination"] + rows["lane"] * _LANE_SALT + (rows["time"] / TICK).astype(np.uint64)
-    _, first, cell, count = np.unique(lane_and_tick, return_index=True, return_inverse=True, return_counts=True)
-    busy = count >= _FEWEST_KEPT
-    quota = np.clip(WINDOW_ROWS * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
-    chance = np.minimum(np.where(busy, quota / count, WINDOW_ROWS * 0.1 / max(count[~busy].sum(), 1)), 1)
+    lane = rows["destination"] + rows["lane"] * _LANE_SALT
+    lane_and_tick = lane + (rows["time"] / TICK).astype(np.uint64)
+    cells, first, cell, count = np.unique(lane_and_tick, return_index=True, return_inverse=True, return_counts=True)
+    if most > WINDOW_ROWS:
+        busy, chance = _wide_chances(rows, lane[first], cell, count, most)
+    else:
+        busy = count >= _FEWEST_KEPT
+        quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
+        chance = np.minimum(np.where(busy, quota / count, most * 0.1 / max(count[~busy].sum(), 1)), 1)[cell]
     # Drawn anew for each size, or the rows that stayed last time would always stay.
-    stays = draws(len(rows), salt=len(rows)) < chance[cell]
+    stays = draws(len(rows), salt=len(rows)) < chance
     stays[first[busy]] = True
-    thinned, owner = select(rows, stays).copy(), cell[stays]
+    kept = np.flatnonzero(stays)
+    thinned, owner = rows.take(kept), cell[kept]
     for name in ("records", "weight", "bytes"):
-        exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(count)), 1e-9)
-        thinned[name] *= np.where(busy, exact, 1 / chance)[owner]
+        exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
+        thinned[name] *= np.where(busy[owner], exact[owner], 1 / np.maximum(chance[kept], 1e-9))
     return thinned
+
+
+def _wide_chances(
+    rows: Rows, lanes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
+) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Which cells keep their totals, and each row's chance to stay, where thousands of lanes are to be judged."""
+    keys, lane = np.unique(lanes, return_inverse=True)
+    weight = rows["weight"].astype(np.float64)
+    room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (np.ptp(rows["time"]) // TICK + 1)))
+    has_room = np.bincount(lane, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)
+    if has_room.sum() > room:
+        # Enough rows of some beat a few of each. Among equals it goes by address, so each thinning favours the same.
+        priority = np.bincount(lane[cell], weight * _CLAIM[rows["lane"]]) * has_room / (1 + slots(keys, _BUCKET_BITS))
+        has_room = priority > np.partition(priority, -room - 1)[-room - 1]
+    busy = has_room[lane]
+    # Beside each cell's first row, which always stays.
+    quota = min(most * 0.55 / max(busy.sum(), 1) - 1, _ROWS_PER_BUCKET)
+    # The others stay by their weight, or a row that was lucky several times would come to stand for a flood.
+    others = weight * most * 0.1 / max(weight[~busy[cell]].sum(), 1)
+    return busy, np.minimum(np.where(busy[cell], (quota / count)[cell], others), 1)
 
 
 def scale_up(rows: Rows, factor: NDArray[np.floating]) -> None:

@@ -41,6 +41,8 @@ class Stepper:
     def __init__(self) -> None:
         # A flood that is already convicted is steady traffic: only a surge on top of it is judged at once.
         self.flooded = False
+        # Judging thousands of victims takes too long to do at every tick, even for a surge.
+        self.steady = False
         self._pending: list[Packets] = []
         self._pending_rows = 0
         self._rows = 0
@@ -90,7 +92,8 @@ class Stepper:
         expected = self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
         elapsed = self._tick + 1 - self._first_tick
         busy = self._rows >= _BUSY_ROWS and not self._from_flows and self._packets < SPARSE_WEIGHT * self._rows
-        if (busy and not self.flooded) or self._packets >= expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS:
+        surges = self._packets >= expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS
+        if (busy and not self.flooded) or (surges and not self.steady):
             return self._tick + 1
         length = _SPARSE_TICKS if self._packets < _SPARSE_PACKETS else _STEADY_TICKS
         end = max(self._first_tick + length, self._tick + 1)

@@ -1,6 +1,7 @@
 """The rates in a window: in all, for each address, and against the admin's ceilings."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,18 +9,16 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.witness.baseline import subject_keys
 from floodline_agent.packets.witness.groups import whole_seconds
-from floodline_agent.packets.witness.sample import Rows, scale_up, select
+from floodline_agent.packets.witness.sample import NO_ROWS, Rows, copy, scale_up, select
 from floodline_agent.packets.witness.settings import Ceiling
 from floodline_agent.packets.witness.targets import Target, subject_of
-
-_MOST_OVER_CEILING = 48
 
 
 def rates(rows: Rows, end: float) -> tuple[float, float]:
     """Packets and bits a second."""
     if not len(rows):
         return 0, 0
-    seconds = whole_seconds(rows["time"].min(), end)
+    seconds = float(whole_seconds(rows["time"].min(), end))
     packets, bits = totals([rows])
     return packets / seconds, bits / seconds
 
@@ -34,9 +33,9 @@ def totals(parts: Iterable[Rows]) -> tuple[float, float]:
 
 
 def per_second(rows: Rows, end: float) -> Rows:
-    rows = rows.copy()
+    rows = copy(rows)
     if len(rows):
-        scale_up(rows, np.asarray(1 / whole_seconds(rows["time"].min(), end)))
+        scale_up(rows, 1 / whole_seconds(rows["time"].min(), end))
     return rows
 
 
@@ -49,10 +48,24 @@ class AddressRates:
         seconds = whole_seconds(rows["time"].min(), end) if len(rows) else 1
         self.packets = np.bincount(which, rows["weight"]) / seconds
         self.bits = 8 * np.bincount(which, rows["bytes"]) / seconds
+        self._which = which
         self.inbound: NDArray[np.bool_] = ~rows["outbound"][self._example]
 
     def target(self, index: int) -> Target:
         return subject_of(self._rows[self._example[index]])
+
+    def rows_of(self, target: Target) -> Rows:
+        if not target.is_address:
+            return select(self._rows, target.holds(self._rows))
+        place = int(np.searchsorted(self.keys, target.key))
+        if place == len(self.keys) or self.keys[place] != target.key:
+            return NO_ROWS
+        order, starts = self._by_address
+        return self._rows.take(order[starts[place] : starts[place + 1]])
+
+    @cached_property
+    def _by_address(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        return np.argsort(self._which, kind="stable"), np.concatenate(([0], np.cumsum(np.bincount(self._which))))
 
     def busiest(self, count: int) -> list[int]:
         return [index for index in np.argsort(-self.packets * self.inbound)[:count].tolist() if self.inbound[index]]
@@ -66,6 +79,7 @@ class Ceilings:
         self._ceilings = [(ceiling, NetworkSet(ceiling.networks)) for ceiling in ceilings]
 
     def passed(self, rows: Rows, end: float) -> list[Target]:
+        """The worst first."""
         if not self._ceilings:
             return []
         addresses = AddressRates(select(rows, ~rows["allowed"] & ~rows["outbound"]), end)
@@ -75,4 +89,4 @@ class Ceilings:
             above |= addresses.bits > (ceiling.bits_per_second or np.inf)
             over |= above & addresses.inside(networks) if networks else above
         worst = np.flatnonzero(over)[np.argsort(-addresses.packets[over])]
-        return [addresses.target(index) for index in worst[:_MOST_OVER_CEILING].tolist()]
+        return [addresses.target(index) for index in worst.tolist()]

@@ -36,6 +36,7 @@ _BY_LANE = {
 _FEWEST_REFLECTORS = 5
 _SMALLEST_AMPLIFIED = 60
 _MOSTLY = 0.7
+_SMALLEST_VECTOR = 0.02
 _GAME_PORTS = range(27015, 27051)
 
 
@@ -45,6 +46,13 @@ def tally(values: NDArray[np.generic], weight: NDArray[np.float32]) -> tuple[NDA
     shares = np.bincount(which, weight) / weight.sum(dtype=np.float64)
     order = np.argsort(-shares, kind="stable")
     return example[order], shares[order]
+
+
+def vector_shares(vectors: Mapping[str, Rows]) -> list[tuple[float, str]]:
+    """The largest first, and without the crumbs."""
+    packets = {name: float(rows["weight"].sum()) for name, rows in vectors.items()}
+    shares = sorted(((count / sum(packets.values()), name) for name, count in packets.items()), reverse=True)
+    return [(share, name) for share, name in shares if share >= min(_SMALLEST_VECTOR, shares[0][0])]
 
 
 def is_no_dns_reply(rows: Rows) -> NDArray[np.bool_]:
@@ -91,7 +99,7 @@ def _name_lane(lane: Lane, rows: Rows, connected: bool, beside_syn_acks: bool) -
 
 
 def _split(rows: Rows, mask: NDArray[np.bool_], name: str, other: str) -> dict[str, Rows]:
-    return {name: select(rows, mask), other: select(rows, ~mask)}
+    return {name: select(rows, mask), other: select(rows, ~mask)} if mask.any() else {other: rows}
 
 
 def _name_fragments(rows: Rows) -> dict[str, Rows]:
@@ -124,5 +132,7 @@ def _name_udp(rows: Rows) -> dict[str, Rows]:
             reflected |= mask & (rows["payload"][mask].mean() >= _SMALLEST_AMPLIFIED) & (port != 0)
     # Flow records have no payload to tell a query by.
     to_game = (rows["dst_port"] >= _GAME_PORTS.start) & (rows["dst_port"] < _GAME_PORTS.stop)
-    is_query = (rows["from_flows"] & to_game & (rows["payload"] > 0) & (rows["payload"] < 40)).mean() > 0.5
+    is_query = (
+        to_game.any() and (rows["from_flows"] & to_game & (rows["payload"] > 0) & (rows["payload"] < 40)).mean() > 0.5
+    )
     return _split(rows, reflected, "udp-amplification", "game-query-flood" if is_query else "udp-flood")

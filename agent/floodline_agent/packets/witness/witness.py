@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from ipaddress import ip_network
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_agent.packets.witness.attacks import FORGET_AFTER, Attack
 from floodline_agent.packets.witness.ballots import onset
 from floodline_agent.packets.witness.baseline import Baseline, Usual, frozen_rows, subject_keys
 from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
@@ -21,16 +19,15 @@ from floodline_agent.packets.witness.sample import NO_ROWS, Rows, join, select
 from floodline_agent.packets.witness.scope import Scope
 from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.packets.witness.steps import Step, Stepper
+from floodline_agent.packets.witness.suspects import Suspects
 from floodline_agent.packets.witness.targets import Target
 from floodline_agent.packets.witness.traffic import AddressRates, Ceilings, per_second, rates
 from floodline_agent.packets.witness.vectors import name_bulk
+from floodline_proto.reports import MOST_SUSPECTS, report_rank
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Exemption
 
 QUIET_TARGETS = 3
-MOST_ATTACKS = 128
-# Beyond these, sources are counted in the sample alone.
-_ATTACKS_COUNTED_IN_FULL = 4
 # A baseline learns nothing from an address while either forest scores it this high.
 _DOUBTFUL = 0.5
 
@@ -48,7 +45,7 @@ class PacketWitness:
         self._observer = Observer(self._scope)
         self._baseline = Baseline()
         self._judge = Judge(forests, self._scope, self._baseline)
-        self._attacks: dict[Target, Attack] = {}
+        self._suspects = Suspects(self._baseline)
         self._frozen = NetworkSet()
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
@@ -94,88 +91,78 @@ class PacketWitness:
         evidence = []
         for seen in self._observer.observe(events):
             if isinstance(seen, Chunk):
-                for attack in islice(self._attacks.values(), _ATTACKS_COUNTED_IN_FULL):
-                    attack.count_sources(seen)
+                self._suspects.count_sources(seen)
             else:
                 evidence.append(self._evidence(seen))
         return evidence
 
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
-        self._attacks = {
-            target: attack for target, attack in self._attacks.items() if abs(end - attack.last_seen) <= FORGET_AFTER
-        }
+        self._suspects.forget(end)
         scores = self._judge.score(window)
-        verdicts = self._judge.verdicts(window, scores, list(self._attacks))
+        verdicts = self._judge.verdicts(window, scores, self._suspects.targets)
         convicted = [verdict for verdict in verdicts.values() if verdict.ballots[0]]
         # Thinning a lane that honest clients share would lose their handshakes, and they would then look forged.
         self._observer.condenser.set_floods(
             window.groups, [index for verdict in convicted for index in verdict.unmixed]
         )
-        self._stepper.flooded = bool(convicted)
         # A step with next to no traffic is longer than the window, and says more about the rate.
         rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
-        self._add_ceilings(verdicts, rows, end)
+        addresses = AddressRates(rows, end)
+        over_ceiling = [t for t in self._ceilings.passed(rows, end) if not self._scope.is_allowed_target(t.network)]
+        for target in over_ceiling[:MOST_SUSPECTS]:
+            _add_ceiling(verdicts, target, addresses.rows_of(target), end)
+        breadth = self._observer.breadth
+        was_wide = breadth.is_wide
+        breadth.follow(max(window.census.busy, len(over_ceiling)), self._judge.suspected + len(over_ceiling), end)
+        self._stepper.flooded = bool(convicted) or breadth.is_wide
+        self._stepper.steady = breadth.is_wide and breadth.is_wide_attack
         evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
         evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
-        suspects = [self._suspect(target, verdict, rows, end) for target, verdict in verdicts.items()]
-        evidence.targets.extend(sorted(suspects, key=lambda suspect: -suspect.attack_packets_per_second))
+        suspects = [(t, self._suspect(t, verdict, addresses.rows_of(t), end)) for t, verdict in verdicts.items()]
+        suspects.sort(key=lambda suspect: report_rank(suspect[1]), reverse=True)
+        reported = dict(suspects[:MOST_SUSPECTS])
+        self._suspects.describe(reported, verdicts, self._observer.recent, end)
+        evidence.targets.extend(reported.values())
+        evidence.targets_cut = len(suspects[MOST_SUSPECTS:]) + len(over_ceiling[MOST_SUSPECTS:])
+        if was_wide and breadth.is_wide_attack:
+            # Among so many victims, a busy lane that found no room is likely one more.
+            evidence.targets_cut += window.census.cut
         by_address = _scores_by_address(window, scores)
-        evidence.targets.extend(self._quiet(AddressRates(rows, end), by_address, verdicts))
-        self._learn(window, [key for key, pair in by_address.items() if pair.max() >= _DOUBTFUL])
+        evidence.targets.extend(self._quiet(addresses, by_address, verdicts))
+        self._learn(window, [key for key, pair in by_address.items() if max(pair) >= _DOUBTFUL])
         return evidence
 
-    def _add_ceilings(self, verdicts: dict[Target, Verdict], rows: Rows, end: float) -> None:
-        for target in self._ceilings.passed(rows, end):
-            if not self._scope.is_allowed_target(target.network):
-                mine = per_second(select(rows, target.holds(rows) & ~rows["allowed"]), end)
-                verdict = verdicts.setdefault(target, Verdict({}, onset(mine)))
-                verdict.over_ceiling = True
-                # All of it passed the ceiling, so what no forest convicted is a part of the attack too.
-                lanes = [rows["lane"] for rows in verdict.vectors.values()]
-                for name, rest in name_bulk(select(mine, ~np.isin(mine["lane"], np.concatenate([[], *lanes])))).items():
-                    verdict.vectors[name] = join([verdict.vectors.get(name, NO_ROWS), rest])
-
-    def _suspect(self, target: Target, verdict: Verdict, rows: Rows, end: float) -> TargetWindow:
-        mine = select(rows, target.holds(rows))
+    def _suspect(self, target: Target, verdict: Verdict, mine: Rows, end: float) -> TargetWindow:
         packets, bits = rates(mine, end)
         if verdict.over_ceiling:
             own_packets, own_bits = rates(select(mine, ~mine["allowed"]), end)
         else:
             own_packets, own_bits = own_rates(verdict.vectors, mine, end)
-        if not target.is_address:
-            usual = self._baseline.usual_in(target.addresses)
-        else:
-            usual = self._baseline.usual(subject_keys(next(iter(verdict.vectors.values()))[:1])[0])
+        usual = self._baseline.usual(target.key) if target.is_address else self._baseline.usual_in(target.addresses)
         # In a long window, older honest traffic would spread the flood over seconds that it did not last.
         window = self._window(target, max(packets, own_packets), max(bits, own_bits), usual)
         window.attack_packets_per_second, window.attack_bits_per_second = own_packets, own_bits
         window.forest_a.score, window.forest_b.score = verdict.scores
         window.forest_a.attack, window.forest_b.attack = verdict.ballots
         window.over_ceiling = verdict.over_ceiling
-        window.features.extend(verdict.features)
-        attack = self._attacks.get(target) or Attack(target, verdict.first_packet, self._baseline)
-        if len(self._attacks) < MOST_ATTACKS:
-            self._attacks[target] = attack
-        attack.describe(window, verdict.vectors, self._observer.recent, end)
         return window
 
     def _quiet(
-        self, addresses: AddressRates, scores: dict[np.uint64, NDArray[np.float32]], suspects: dict[Target, Verdict]
+        self, addresses: AddressRates, scores: dict[np.uint64, tuple[float, float]], suspects: dict[Target, Verdict]
     ) -> Iterator[TargetWindow]:
         """The busiest other addresses, and the nearest miss."""
-        listed = addresses.busiest(QUIET_TARGETS + len(suspects))
-        nearest = sorted(scores, key=lambda key: -scores[key].max())[: 1 + len(suspects)]
-        listed += [index for key in nearest for index in np.flatnonzero(addresses.keys == key).tolist()]
+        taken = {target.key for target in suspects if target.is_address}
+        busiest = addresses.busiest(QUIET_TARGETS + len(suspects))
+        listed = [index for index in busiest if addresses.keys[index] not in taken][:QUIET_TARGETS]
+        if others := scores.keys() - taken:
+            listed += np.flatnonzero(addresses.keys == max(others, key=lambda key: max(scores[key]))).tolist()
         for index in dict.fromkeys(listed):
             target, key = addresses.target(index), addresses.keys[index]
-            if target not in suspects:
-                window = self._window(
-                    target, addresses.packets[index], addresses.bits[index], self._baseline.usual(key)
-                )
-                if key in scores:
-                    window.forest_a.score, window.forest_b.score = scores[key]
-                yield window
+            window = self._window(target, addresses.packets[index], addresses.bits[index], self._baseline.usual(key))
+            if key in scores:
+                window.forest_a.score, window.forest_b.score = scores[key]
+            yield window
 
     def _window(self, target: Target, packets: float, bits: float, usual: Usual) -> TargetWindow:
         return TargetWindow(
@@ -189,17 +176,31 @@ class PacketWitness:
         )
 
     def _learn(self, window: Window, doubtful: list[np.uint64]) -> None:
-        frozen = frozen_rows(window.fresh, doubtful, self._frozen)
-        for target in (*self._attacks, *self._judge.excepted):
-            frozen |= target.holds(window.fresh)
+        suspects = [*self._suspects.targets, *self._judge.excepted]
+        frozen = frozen_rows(window.fresh, doubtful + [t.key for t in suspects if t.is_address], self._frozen)
+        if prefixes := [target.network for target in suspects if not target.is_address]:
+            frozen |= NetworkSet(prefixes).contains(window.fresh["dst_hi"], window.fresh["dst_lo"])
         self._baseline.learn(window.fresh, window.start, window.end, frozen)
 
 
-def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, NDArray[np.float32]]:
+def _add_ceiling(verdicts: dict[Target, Verdict], target: Target, traffic: Rows, end: float) -> None:
+    passed = per_second(select(traffic, ~traffic["allowed"]), end)
+    verdict = verdicts.setdefault(target, Verdict({}, onset(passed)))
+    verdict.over_ceiling = True
+    if verdict.vectors:
+        # All of it passed the ceiling, so what no forest convicted is a part of the attack too.
+        passed = select(passed, ~np.isin(passed["lane"], join(list(verdict.vectors.values()))["lane"]))
+    for name, rest in name_bulk(passed).items():
+        verdict.vectors[name] = join([verdict.vectors.get(name, NO_ROWS), rest])
+
+
+def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, tuple[float, float]]:
     """Each forest's highest score among an address's lanes."""
-    best: dict[np.uint64, NDArray[np.float32]] = {}
+    best: dict[np.uint64, tuple[float, float]] = {}
     if (groups := window.groups) is not None:
-        keys = subject_keys(groups.rows.take(groups.starts[:-1]))
-        for index in np.flatnonzero(groups.level == ADDRESS):
-            best[keys[index]] = np.maximum(best.get(keys[index], 0), scores[:, index])
+        of_addresses = groups.level == ADDRESS
+        keys = subject_keys(groups.rows.take(groups.starts[:-1][of_addresses]))
+        for key, (a, b) in zip(keys, scores.T[of_addresses].tolist(), strict=True):
+            best_a, best_b = best.get(key, (0, 0))
+            best[key] = max(a, best_a), max(b, best_b)
     return best
