@@ -19,10 +19,11 @@ from pathlib import Path
 
 import click
 
-from floodline_collector.alerts.jobs import alert_jobs
-from floodline_collector.alerts.settings import AlertSettings, BanSettings
+from floodline_collector.alerts.hook_calls import HookCalls
+from floodline_collector.alerts.jobs import ban_job
+from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.engine import Engine
-from floodline_collector.fusion.findings import Finding, Parts, Traffic
+from floodline_collector.fusion.findings import Finding, Parts, Rate, Traffic
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
@@ -91,13 +92,13 @@ async def measure_hook(store: Store, folder: Path) -> None:
         "bans",
     )
     changed, delays = Wakeup(), []
-    [job] = alert_jobs(store, AlertSettings(), settings, [], changed)
+    job = ban_job(store, settings, HookCalls(store, folder / "hook-calls"), changed)
     running = asyncio.ensure_future(job.run())
     for number in range(15):
         await asyncio.sleep(0.1)
         now = time.time()
         times = {"start": now, "detected": now, "end": now}
-        traffic = Traffic(packets_per_second=1e5, bits_per_second=1e8)
+        traffic = Traffic(packets_per_second=1e5, bits_per_second=1e8, latest=(Rate(int(now), 1e5, 1e8),))
         facts = {"service": "default", "kind": "attack", "severity": 30, "parts": Parts(), "traffic": traffic}
         store.incidents.add(Finding.model_validate({"target": f"203.0.113.{number}", **times, **facts}), True, now)
         stored = time.time()
