@@ -46,6 +46,8 @@ class Engine:
         """Evidence that is not `live` is history, however recent: it opens no incident, and so pages nobody."""
         self._live = live
         self._store = store
+        # Nobody sees the steps by which history is fused, only what was there before it.
+        self._newest_before = 0 if live else store.incidents.newest_id()
         self._names = [service.name for service in services]
         self._services = services
         self._directory, self._directory_made = Directory(services), -math.inf
@@ -221,7 +223,8 @@ class Engine:
         with self._store.database.transaction(lock=LOCK):
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)
-            return ledger.record(self._store, fused.findings, now, may_open=self._live)
+            newest_listed = self._store.incidents.newest_id() if self._live else self._newest_before
+            return ledger.record(self._store, fused.findings, now, newest_listed, may_open=self._live)
 
 
 def _period_of(moment: float) -> int:

@@ -19,8 +19,10 @@ class Incident:
     ruling: Ruling | None = None
     # While a ban on the target lasts the incident stays open, and reads "mitigated".
     mitigated_until: float | None = None
-    # Its severity when the ruling was made.
+    # Its severity and peaks when the ruling was made.
     ruled_severity: int | None = None
+    ruled_packets_per_second: float | None = None
+    ruled_bits_per_second: float | None = None
     # The incident that explains this one, as an attack does its victim's overload. It keeps its own figures.
     part_of: int | None = None
 

@@ -1,7 +1,7 @@
 """Gives findings their lasting ids, and decides when an incident is open."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -10,20 +10,24 @@ from floodline_collector.fusion.findings import Finding, Kind
 from floodline_collector.fusion.merging import LULLS, causes, explains, join
 from floodline_collector.incident import Incident
 from floodline_collector.store import Store
+from floodline_collector.store.exceptions import HEADROOM
 from floodline_collector.store.incidents import LOCK
 from floodline_common.times import DAY
 
 SILENCE_LIMIT = DAY
 """An attack whose agents have all fallen silent stays open for this long."""
 
-OUTGROWN = 5
-"""A false alarm opens again when it gets this much severer, as a flood alone does at ten times the rate."""
+OUTGROWN_POINTS, OUTGROWN_TIMES = 5, 10
+"""A false alarm opens again when it gets this much severer, or its rate grows this many times."""
 
 Span = tuple[float, float]
 
 
-def record(store: Store, findings: Sequence[Finding], now: float, *, may_open: bool = True) -> bool:
-    """Join findings, as `merging.merge` gives them, to the stored incidents. Returns whether anything changed."""
+def record(store: Store, findings: Sequence[Finding], now: float, newest_listed: int, *, may_open: bool) -> bool:
+    """Join findings, as `merging.merge` gives them, to the stored incidents. Returns whether anything changed.
+
+    An admin may have seen the incidents up to the id `newest_listed`, so none of those leaves the list.
+    """
     if not findings:
         return False
     reach = max(max(LULLS[finding.kind], PUBLIC_LAG if finding.public else 0) for finding in findings)
@@ -40,8 +44,7 @@ def record(store: Store, findings: Sequence[Finding], now: float, *, may_open: b
             if (span := _record_one(store, findings[place], by_target[_target_of(findings[place])], now, may_open))
         ]
         if changed:
-            listed = {incident.id for incident in stored if incident.merged_into is None} if may_open else set()
-            _explain(store, _near(store, changed, reach), now, may_open, listed)
+            _explain(store, _near(store, changed, reach), now, may_open, newest_listed)
         return bool(changed)
 
 
@@ -51,8 +54,7 @@ def dismiss(store: Store, incident: Incident, now: float) -> None:
         store.incidents.set_ruling(incident.id, "false alarm", now)
         store.incidents.close(incident.id, now)
         span = incident.finding.start, incident.finding.end
-        near = _near(store, [span], PUBLIC_LAG)
-        _explain(store, near, now, may_open=False, listed={other.id for other in near if other.merged_into is None})
+        _explain(store, _near(store, [span], PUBLIC_LAG), now, False, store.incidents.newest_id())
 
 
 def close_ended(store: Store, now: float) -> bool:
@@ -84,17 +86,22 @@ def _sensors(finding: Finding) -> set[str]:
     return {votes.agent for votes in finding.votes if votes.forest_a is not None}
 
 
-def _continues(finding: Finding, incident: Incident) -> bool:
-    """An attack changes service with the config or its address's owner. Two sites may share a private address."""
+def _continues(store: Store, finding: Finding, incident: Incident) -> bool:
+    """A target changes service with the config or its address's owner. Two sites may share a private address."""
     known, lull = incident.finding, LULLS[finding.kind]
     if known.start > finding.end + lull or finding.start > _last_sign(incident) + lull:
         return False
-    return known.service == finding.service or not _sensors(known).isdisjoint(_sensors(finding))
+    if known.service == finding.service:
+        return True
+    if finding.kind == "overload":
+        # No two agents share a name, but two senders of syslog may.
+        return store.agents.get(finding.target) is not None
+    return not _sensors(known).isdisjoint(_sensors(finding))
 
 
 def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> Span | None:
     """`known` holds the incidents on the finding's target, and is kept up to date. Returns the time that changed."""
-    touching = [incident for incident in known if _continues(finding, incident)]
+    touching = [incident for incident in known if _continues(store, finding, incident)]
     if not touching:
         is_open = may_open and _is_recent(Incident(0, finding, False), now)
         known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
@@ -107,9 +114,11 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
         acknowledged=max((i.acknowledged for i in touching if i.acknowledged), default=None),
         ruling=ruled.ruling,
         ruled_severity=ruled.ruled_severity,
+        ruled_packets_per_second=ruled.ruled_packets_per_second,
+        ruled_bits_per_second=ruled.ruled_bits_per_second,
         mitigated_until=max((i.mitigated_until for i in touching if i.mitigated_until), default=None),
     )
-    if ruled.ruling == "false alarm" and _is_something_else(joined.finding, ruled):
+    if ruled.ruling == "false alarm" and _is_something_else(store, joined.finding, ruled, now):
         joined = replace(joined, ruling=None, ruled_severity=None, acknowledged=None)
     if len(touching) == 1 and joined == survivor:
         return None
@@ -126,8 +135,7 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
     return changed.start, changed.end
 
 
-def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool, listed: Collection[int]) -> None:
-    """Those that are `listed` have been in the list as incidents of their own, and stay in it."""
+def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool, newest_listed: int) -> None:
     candidates = [incident for incident in incidents if incident.ruling != "false alarm"]
     found = causes([incident.finding for incident in candidates])
     loaded = {incident.id for incident in incidents}
@@ -140,7 +148,7 @@ def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: 
             cause = old.id if old and old.ruling != "false alarm" and explains(old.finding, incident.finding) else None
         if cause != incident.merged_into:
             store.incidents.set_explained_by(incident.id, cause, now)
-            if incident.id in listed:
+            if incident.merged_into is None and incident.id <= newest_listed:
                 store.incidents.keep_listed(incident.id)
         weighed.append(replace(incident, merged_into=cause))
     upheld = _upheld(weighed, now) if may_open else set()
@@ -160,9 +168,14 @@ def _upheld(incidents: Sequence[Incident], now: float) -> set[int]:
     }
 
 
-def _is_something_else(joined: Finding, dismissed: Incident) -> bool:
+def _is_something_else(store: Store, joined: Finding, dismissed: Incident, now: float) -> bool:
     """A ruling on one kind of traffic must not hide a real attack that follows it closely."""
-    outgrown = joined.severity >= (dismissed.ruled_severity or 0) + OUTGROWN
+    outgrown = joined.severity >= (dismissed.ruled_severity or 0) + OUTGROWN_POINTS
+    if traffic := joined.traffic:
+        # Severity alone would miss it, where what was ruled on came with symptoms or complaints.
+        times = HEADROOM if store.exceptions.of_incident(dismissed.id, now) else OUTGROWN_TIMES
+        outgrown |= traffic.packets_per_second > times * (dismissed.ruled_packets_per_second or 0)
+        outgrown |= traffic.bits_per_second > times * (dismissed.ruled_bits_per_second or 0)
     return outgrown or not set(joined.vectors) <= set(dismissed.finding.vectors)
 
 

@@ -1,6 +1,8 @@
 """Incidents over time: their ids, their opening and their end."""
 
+from floodline_agent.vote import VoteSettings
 from floodline_collector import actions
+from floodline_collector.engine import Engine
 from floodline_collector.services import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.agents import Contact
@@ -182,3 +184,46 @@ def test_symptoms_that_outlast_a_flood_convict_no_other_address_of_its_host(stor
     feeder.feed(symptoms(T0 + 55, "192.0.2.0/24"), now=T0 + 56)
     found = feeder.feed(flood(T0 + 110, a=False, vector="http-flood"), now=T0 + 111)
     assert [one.finding.target for one in found] == ["192.0.2.8"]
+
+
+def test_a_carpet_that_grows_leaves_a_flood_of_long_ago_in_the_list(store):
+    feeder = Feeder(store)
+    for second in range(0, 1500, 250):
+        feeder.feed(flood(T0 + second, "192.0.2.0/24", rate=500), now=T0 + second + 1)
+        if not second:
+            feeder.feed(flood(T0, rate=6000), now=T0 + 1)
+        feeder.feed(calm(T0 + second + 100), now=T0 + second + 131)
+    feeder.feed(flood(T0 + 1500, "192.0.2.0/24", rate=90_000), now=T0 + 1501)
+    assert VICTIM in [one.finding.target for one in store.incidents.between(0, 2 * T0)]
+
+
+def test_an_analysis_that_is_added_to_the_store_takes_nothing_out_of_the_list(store):
+    [first] = Feeder(store).feed(flood(T0, rate=1000), now=T0 + 1)
+    analysis = Feeder(store)
+    analysis.engine = Engine(store, [Service()], VoteSettings(), live=False)
+    analysis.feed(flood(T0, "192.0.2.8", rate=1000))
+    [carpet] = analysis.feed(flood(T0, "192.0.2.0/24"))
+    assert [one.id for one in store.incidents.between(0, 2 * T0)] == [first.id, carpet.id]
+
+
+def test_a_flood_that_passes_its_exception_opens_the_false_alarm_again(store):
+    feeder = Feeder(store)
+    [attack] = feeder.feed(flood(T0, rate=30_000), now=T0 + 1)
+    actions.mark_false_alarm(store, attack, T0 + 2, except_for=3600)
+    assert not feeder.feed(flood(T0 + 2, rate=40_000), now=T0 + 3)[0].is_open
+    assert feeder.feed(flood(T0 + 60, rate=50_000), now=T0 + 61)[0].is_open
+
+
+def test_a_false_alarm_that_came_with_symptoms_hides_no_heavier_flood(store):
+    feeder = Feeder(store)
+    [attack] = feeder.feed(flood(T0, rate=300), symptoms(T0), now=T0 + 1)
+    actions.mark_false_alarm(store, attack, T0 + 2)
+    feeder.feed(flood(T0 + 200, rate=300_000), now=T0 + 201)
+    assert store.incidents.get(attack.id).is_open
+
+
+def test_an_overload_keeps_its_id_when_its_agent_moves_to_another_service(store):
+    enrol_victim(store)
+    [before] = Feeder(store).feed(symptoms(T0), now=T0 + 1)
+    [after] = Feeder(store, SHOP).feed(symptoms(T0 + 5), now=T0 + 6)
+    assert (after.id, after.finding.service) == (before.id, "shop")

@@ -60,6 +60,7 @@ def test_every_row_is_kept_and_the_commands_show_the_same(released, store_locati
     assert {incident.finding.heard for incident in incidents} == {("packets", "logs", "posts"), ("packets",), ("logs",)}
     [mistaken] = [incident for incident in incidents if incident.ruling == "false alarm"]
     assert (exception.incident, exception.max_packets_per_second) == (mistaken.id, 450)
+    assert (mistaken.ruled_packets_per_second, mistaken.ruled_bits_per_second) == (300, 300 * 480)
     # The other was made for an incident that has since been marked as real.
     assert [row["target"] for row in exemptions if not row.items() <= exception._asdict().items()] == ["2001:db8::7"]
     assert len(exemptions) == 2

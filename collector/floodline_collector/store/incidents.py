@@ -24,6 +24,8 @@ TABLES = (
             "acknowledged": float,
             "ruling": str,
             "ruled_severity": int,
+            "ruled_packets_per_second": float,
+            "ruled_bits_per_second": float,
             "mitigated_until": float,
             "changed": float,
             "finding": str,
@@ -37,7 +39,7 @@ TABLES = (
 
 _COLUMNS = (
     "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until, ruled_severity,"
-    " CASE WHEN joined_to IS NULL THEN explained_by END"
+    " ruled_packets_per_second, ruled_bits_per_second, CASE WHEN joined_to IS NULL THEN explained_by END"
 )
 _STANDING = "joined_to IS NULL AND explained_by IS NULL"
 _LISTED = "joined_to IS NULL AND (explained_by IS NULL OR was_listed = 1)"
@@ -62,6 +64,9 @@ class Incidents:
         while incident and incident.merged_into is not None and incident.part_of is None:
             incident = self.get(incident.merged_into)
         return incident
+
+    def newest_id(self) -> int:
+        return self._database.query("SELECT max(id) FROM incidents")[0][0] or 0
 
     def parts(self, incident_id: int) -> list[Incident]:
         """The incidents that this one explains."""
@@ -121,6 +126,8 @@ class Incidents:
             acknowledged=incident.acknowledged,
             ruling=incident.ruling,
             ruled_severity=incident.ruled_severity,
+            ruled_packets_per_second=incident.ruled_packets_per_second,
+            ruled_bits_per_second=incident.ruled_bits_per_second,
             mitigated_until=incident.mitigated_until,
         )
 
@@ -143,7 +150,15 @@ class Incidents:
 
     def set_ruling(self, incident_id: int, ruling: Ruling, now: float) -> None:
         if incident := self.get(incident_id):
-            self._set(incident_id, changed=now, ruling=ruling, ruled_severity=incident.finding.severity)
+            traffic = incident.finding.traffic
+            self._set(
+                incident_id,
+                changed=now,
+                ruling=ruling,
+                ruled_severity=incident.finding.severity,
+                ruled_packets_per_second=traffic.packets_per_second if traffic else None,
+                ruled_bits_per_second=traffic.bits_per_second if traffic else None,
+            )
 
     def set_mitigated(self, incident_id: int, until: float | None) -> None:
         self._set(incident_id, mitigated_until=until)

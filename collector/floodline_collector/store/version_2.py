@@ -16,6 +16,7 @@ _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"
 
 def to_version_2(database: Database) -> None:
     _complete_findings(database)
+    _complete_rulings(database)
     # Version 1 hid attacks under a prefix that need not hold their time, vector or peak. A live one is weighed anew.
     database.execute("""UPDATE incidents SET explained_by = NULL WHERE finding LIKE '%"kind":"attack"%'""")
     cap_exceptions(database)
@@ -36,6 +37,16 @@ def _completed(finding: dict[str, Any]) -> str:
         traffic["total_bits_per_second"] = traffic["bits_per_second"]
     finding["heard"] = [witness for witness, evidence in _WITNESS_EVIDENCE.items() if finding[evidence]]
     return json.dumps(finding, ensure_ascii=False, separators=(",", ":"))
+
+
+def _complete_rulings(database: Database) -> None:
+    """Version 1 does not keep the rates that were ruled on. The incident's peaks stand for them."""
+    for incident, finding in database.query("SELECT id, finding FROM incidents WHERE ruling IS NOT NULL"):
+        if traffic := json.loads(finding)["traffic"]:
+            database.execute(
+                "UPDATE incidents SET ruled_packets_per_second = ?, ruled_bits_per_second = ? WHERE id = ?",
+                (traffic["packets_per_second"], traffic["bits_per_second"], incident),
+            )
 
 
 def _file_reports_by_true_time(database: Database, table: Table) -> None:
