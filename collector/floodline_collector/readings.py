@@ -176,7 +176,7 @@ def _readings(heard: list[Heard]) -> Iterator[Reading]:
 
 def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[Reading]:
     for window in packets.targets:
-        own = attack_rates(window) if is_suspect(window) else (None, None)
+        own_packets, own_bits = attack_rates(window) if is_suspect(window) else (None, None)
         yield Reading(
             agent,
             window.target,
@@ -186,7 +186,8 @@ def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator
             packets.end + offset,
             window.packets_per_second,
             window.bits_per_second,
-            *own,
+            own_packets,
+            own_bits,
             window.usual_packets_per_second,
             window.forest_a.score,
             window.forest_a.attack,

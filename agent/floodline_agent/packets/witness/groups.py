@@ -112,7 +112,7 @@ def find_groups(rows: Rows, start: float, end: float, most: int) -> tuple[Groups
 def _groups_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Groups | None:
     blocks, block = np.unique(block_key(rows, level), return_inverse=True)
     cell = block * LANES + rows["lane"]
-    packets = np.bincount(cell, rows["weight"], len(blocks) * LANES).reshape(-1, LANES)
+    packets = np.bincount(cell, rows["weight"], len(blocks) * LANES).astype(np.float64, copy=False).reshape(-1, LANES)
     floors = _FLOOR * _FLOOR_FACTOR[level]
     pressure = (packets / floors).ravel()
     if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):

@@ -101,7 +101,7 @@ class OwnTraffic:
         """Each group's usual packets a second. What leaves has a baseline by its source, and a group by its victim."""
         groups = self._groups
         usual = baseline.usual_in_lanes(first["destination"], groups.lane)
-        for index in np.flatnonzero(groups.level != ADDRESS):
+        for index in np.flatnonzero(groups.level != ADDRESS).tolist():
             addresses = np.unique(groups.rows_of(index)["destination"])
             usual[index] = baseline.usual_in_lanes(addresses, np.full(len(addresses), groups.lane[index])).sum()
         return usual

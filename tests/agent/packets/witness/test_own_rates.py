@@ -102,7 +102,9 @@ def test_a_flood_over_connections_counts_all_of_its_bots_segments_and_no_downloa
     stage.play(honest_tcp.download, rate=6000)
     traffic = stage.traffic()
     seconds = np.bincount((traffic.packets.time[traffic.attack] - stage.epoch).astype(int))
-    assert 0.5 * np.median(seconds) < attack_rates(peak(hear(traffic.packets)))[0] < 1.3 * seconds.max()
+    window = peak(hear(traffic.packets))
+    assert 0.5 * np.median(seconds) < attack_rates(window)[0] < 1.3 * seconds.max()
+    assert window.packets_per_second - attack_rates(window)[0] > 3000
 
 
 def test_over_a_ceiling_the_own_rate_is_what_passed_it_and_the_vectors_say_what_that_was():
