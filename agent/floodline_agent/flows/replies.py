@@ -3,6 +3,8 @@
 Where the requests come later, the replies are handed to that view, which then sees both. Where they came sooner, a
 reply from the very server that was asked is left out, within a bound that the number of requests sets.
 The same goes for datagrams that leave in a conversation whose other half another view saw.
+
+A UDP service that hears in one view and answers in another would look flooded. The faster hands its half to the slower.
 """
 
 from collections import defaultdict
@@ -15,15 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.flows.records import Export
+from floodline_agent.flows.tables import Seen, Tally
 from floodline_agent.packets.columns import LATER_FRAGMENT, NetworkSet, Packets, address_hash
-from floodline_agent.packets.witness.keys import Keys, address_key, slots
+from floodline_agent.packets.witness.keys import Keys, address_key
 from floodline_agent.packets.witness.lanes import ACK, ICMP, ICMPV6, IS_REFLECTOR, PSH, SYN, TCP, UDP
 
 Column = Callable[[str], NDArray[Any]]
 Explained = Iterator[tuple[int, NDArray[np.intp]]]
 """Other views, each with the rows of a batch whose other half it saw."""
 
-_SLOT_BITS, _SEEN_BITS = 16, 20
 # Long enough for a poller that runs every hour.
 _SERVERS_KEPT_FOR = 7200
 _CONVERSATIONS_KEPT_FOR = 600
@@ -31,47 +33,11 @@ _SHORTEST_MEMORY = 120.0
 _REPLIES_PER_REQUEST = 4
 # A download acknowledges only some of its packets.
 _QUIC_PORT, _PACKETS_PER_ACKNOWLEDGEMENT = 443, 5
+# A direction of a service goes by another view if that sees so many times as much of it.
+_LOPSIDED = 4
+# What is left of a packet in a fading sum after about an hour.
+_TRACE = 1e-12
 _ECHO, _ECHO_REPLY = {ICMP: 8, ICMPV6: 128}, {ICMP: 0, ICMPV6: 129}
-
-
-class _Tally:
-    """Fading sums by key, in a table of a fixed size. A slot goes to the larger sum."""
-
-    def __init__(self) -> None:
-        self._keys = np.zeros(1 << _SLOT_BITS, np.uint64)
-        self._sums, self._times = np.zeros((2, 1 << _SLOT_BITS))
-
-    def add(self, keys: Keys, amounts: NDArray[Any], now: float, memory: float) -> None:
-        keys, owner = np.unique(keys, return_inverse=True)
-        slot, added = slots(keys, _SLOT_BITS), np.bincount(owner, amounts)
-        held, same = self._faded(slot, now, memory), self._keys[slot] == keys
-        wins = same | (added >= held)
-        slot = slot[wins]
-        self._keys[slot], self._sums[slot], self._times[slot] = keys[wins], (added + held * same)[wins], now
-
-    def of(self, keys: Keys, now: float, memory: float) -> NDArray[np.float64]:
-        slot = slots(keys, _SLOT_BITS)
-        return np.where(self._keys[slot] == keys, self._faded(slot, now, memory), 0)
-
-    def _faded(self, slot: NDArray[np.int64], now: float, memory: float) -> NDArray[np.float64]:
-        faded: NDArray[np.float64] = self._sums[slot] * np.exp(-np.abs(now - self._times[slot]) / memory)
-        return faded
-
-
-class _Seen:
-    """Keys that were seen lately, each marked in two places. It errs towards "seen", so that no reply is lost."""
-
-    def __init__(self, seconds: int) -> None:
-        self._seconds, self._expires = seconds, np.zeros(1 << _SEEN_BITS, np.uint32)
-
-    def add(self, keys: Keys, now: float) -> None:
-        self._expires[self._places(keys)] = int(now) + self._seconds
-
-    def has(self, keys: Keys, now: float) -> NDArray[np.bool_]:
-        return np.asarray(self._expires[self._places(keys)].min(axis=0) > now)
-
-    def _places(self, keys: Keys) -> NDArray[np.int64]:
-        return np.array([slots(keys, _SEEN_BITS), slots(keys << np.uint64(_SEEN_BITS), _SEEN_BITS)])
 
 
 class Replies:
@@ -80,10 +46,13 @@ class Replies:
     def __init__(self, protected: NetworkSet) -> None:
         self._protected = protected
         # By view: packets for each client and service, and the servers that it asked.
-        self._asked: defaultdict[int, _Tally] = defaultdict(_Tally)
-        self._asked_of: defaultdict[int, _Seen] = defaultdict(lambda: _Seen(_SERVERS_KEPT_FOR))
-        self._answered: defaultdict[int, _Tally] = defaultdict(_Tally)
-        self._came_in: defaultdict[int, _Seen] = defaultdict(lambda: _Seen(_CONVERSATIONS_KEPT_FOR))
+        self._asked: defaultdict[int, Tally] = defaultdict(Tally)
+        self._asked_of: defaultdict[int, Seen] = defaultdict(lambda: Seen(_SERVERS_KEPT_FOR))
+        self._answered: defaultdict[int, Tally] = defaultdict(Tally)
+        self._came_in: defaultdict[int, Seen] = defaultdict(lambda: Seen(_CONVERSATIONS_KEPT_FOR))
+        # By view: datagrams to and from each protected service.
+        self._heard: defaultdict[int, Tally] = defaultdict(Tally)
+        self._said: defaultdict[int, Tally] = defaultdict(Tally)
 
     def note(self, view: int, export: Export, delays: Mapping[int, float], now: float) -> None:
         flows, samples = export.flows, export.samples
@@ -99,7 +68,9 @@ class Replies:
         others = sorted((other for other in delays if other != view), key=delays.__getitem__)
         stays, handed = np.ones(len(batch), bool), []
         for other, rows in chain(
-            self._inbound(view, others, batch, delays, now), self._outbound(view, others, batch, now)
+            self._inbound(view, others, batch, delays, now),
+            self._halves(view, [other for other in others if delays[other] > delays[view]], batch, delays, now),
+            self._outbound(view, others, batch, now),
         ):
             leaving = rows[stays[rows]]
             stays[leaving] = False
@@ -126,6 +97,35 @@ class Replies:
             explained = was_asked | in_proportion if delays[other] > delays[view] else was_asked & in_proportion
             yield other, rows[explained & unasked_here]
 
+    def _halves(
+        self, view: int, slower: list[int], batch: Packets, delays: Mapping[int, float], now: float
+    ) -> Explained:
+        """The datagrams of each service whose other direction a slower view sees."""
+        if not slower:
+            return
+        column, memory = partial(getattr, batch), _memory(delays)
+        inbound, hearing = self._services(column, "dst", "src")
+        outbound, saying = self._services(column, "src", "dst")
+
+        def is_in(other: int, tallies: Mapping[int, Tally], services: Keys) -> NDArray[np.bool_]:
+            here, there = (tallies[one].of(services, now, memory) for one in (view, other))
+            return there > _LOPSIDED * here + _TRACE
+
+        for other in slower:
+            rows = inbound[is_in(other, self._said, hearing)]
+            # Their answers must then stay in that view.
+            self._came_in[other].add(_conversations(partial(getattr, batch.take(rows)), "dst", "src"), now)
+            yield other, rows
+            yield other, outbound[is_in(other, self._heard, saying)]
+
+    def _services(self, column: Column, inside: str, outside: str) -> tuple[NDArray[np.intp], Keys]:
+        """The datagrams between a protected service and its clients that go this way, and the service of each."""
+        port = column(f"{inside}_port")
+        # A later fragment has no ports.
+        with_clients = (port > 0) & ~_is_service(column(f"{outside}_port"))
+        rows = np.flatnonzero(with_clients & self._cross_the_edge(column, inside, outside))
+        return rows, _keys(lambda name: column(name)[rows], inside, outside, port[rows])[0]
+
     def _outbound(self, view: int, others: list[int], batch: Packets, now: float) -> Explained:
         if len(rows := np.flatnonzero(self._cross_the_edge(partial(getattr, batch), "src", "dst"))):
             conversation = _conversations(partial(getattr, batch.take(rows)), "src", "dst")
@@ -140,6 +140,9 @@ class Replies:
         return np.asarray((column("protocol") == UDP) & is_in & ~is_too)
 
     def _note(self, view: int, column: Column, packets: NDArray[Any], now: float, memory: float) -> None:
+        for tallies, ends in ((self._heard, ("dst", "src")), (self._said, ("src", "dst"))):
+            rows, services = self._services(column, *ends)
+            tallies[view].add(services, packets[rows], now, memory)
         # A request must stay where it is, since its replies may be handed to it.
         from_peers = self._cross_the_edge(column, "dst", "src") & ~_is_service(column("src_port"))
         if len(inbound := np.flatnonzero(from_peers)):

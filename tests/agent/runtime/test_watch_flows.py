@@ -216,3 +216,43 @@ def test_each_view_has_its_own_usual_traffic_after_a_restart(run, tmp_path):
 def test_evidence_from_flows_carries_the_link(run, config):
     found = attacks(run(20, {PROMPT: (1, during(5, 15, 100, replies))}, config))
     assert {evidence.link_bits_per_second for _, _, evidence, _ in found} == {50e6}
+
+
+def served(port):
+    """What clients send to a UDP service, and what it answers."""
+    return (
+        lambda client, own: (client, TARGET, 17, own, port, 0, 90),
+        lambda client, own: (TARGET, client, 17, port, own, 0, 900),
+    )
+
+
+def surge(ends, lag=0):
+    """A few packets, then many. `lag` is in milliseconds."""
+
+    def records(second):
+        for *fields, start, end in packets(second, 60 if second >= 5 else 2, ends):
+            yield *fields, start + lag, end + lag
+
+    return records
+
+
+@pytest.mark.parametrize(("coming", "leaving"), [(20, 1), (1, 20)])
+@pytest.mark.parametrize("port", [443, 30120])
+def test_a_busy_service_that_answers_by_another_exporter_is_no_attack(run, coming, leaving, port):
+    inbound, outbound = served(port)
+    assert attacks(run(32, {PROMPT: (coming, surge(inbound)), LATE: (leaving, surge(outbound, lag=2))})) == []
+
+
+@pytest.mark.parametrize(
+    ("flood", "answering", "by"),
+    [(syns, LATE, 15), (served(9999)[0], LATE, 15), (served(443)[0], LATE, 35), (served(443)[0], PROMPT, 15)],
+    ids=["SYNs", "on another port", "on its own port", "that answers by both"],
+)
+def test_a_flood_is_found_beside_a_service_that_answers_by_a_late_exporter(run, flood, answering, by):
+    inbound, outbound = served(443)
+
+    def prompt(second):
+        answers = packets(second, 2 * (answering == PROMPT), outbound)
+        return [*packets(second, 2, inbound), *answers, *during(10, 20, 100, flood)(second)]
+
+    assert attacks(run(by, {PROMPT: (1, prompt), LATE: (20, during(-99, 99, 2, outbound))}))
