@@ -45,3 +45,11 @@ def test_one_report_that_fails_hides_no_other_attack_and_is_counted_when_given_u
     fails_on.clear()
     store.unfused.try_all_again()
     assert (len(feeder.feed(now=T0 + 10**5)), store.unfused.between()) == (2, [])
+
+
+def test_a_damaged_report_holds_up_no_other(store, caplog):
+    feeder = Feeder(store)
+    feeder.add(flood(T0, "192.0.2.8", agent="odd"))
+    store.database.execute("UPDATE notable_reports SET body = ?", (b"damaged",))
+    assert [incident.finding.target for incident in feeder.feed(flood(T0 + 1), now=T0 + 2)] == [VICTIM]
+    assert ["odd" in record.message for record in caplog.records] == [True]

@@ -227,3 +227,24 @@ def test_an_overload_keeps_its_id_when_its_agent_moves_to_another_service(store)
     [before] = Feeder(store).feed(symptoms(T0), now=T0 + 1)
     [after] = Feeder(store, SHOP).feed(symptoms(T0 + 5), now=T0 + 6)
     assert (after.id, after.finding.service) == (before.id, "shop")
+
+
+def late(heard):
+    heard.report.delay = 60
+    return heard
+
+
+def test_symptoms_convict_no_ended_traffic_while_late_flows_have_yet_to_show_their_cause(store):
+    feeder = Feeder(store)
+    feeder.feed(symptoms(T0 + 45, "192.0.2.0/24"), now=T0 + 46)
+    feeder.feed(late(flood(T0, a=False, vector="http-flood")), now=T0 + 61)
+    found = feeder.feed(late(flood(T0 + 45, "192.0.2.8")), now=T0 + 106)
+    assert [one.finding.target for one in found] == ["192.0.2.8"]
+
+
+def test_symptoms_convict_late_flows_that_last_until_them(store):
+    feeder = Feeder(store)
+    feeder.feed(symptoms(T0 + 45), now=T0 + 46)
+    for second in (0, 45):
+        found = feeder.feed(late(flood(T0 + second, a=False)), now=T0 + second + 61)
+    assert [(one.finding.kind, one.finding.start) for one in found] == [("attack", T0)]

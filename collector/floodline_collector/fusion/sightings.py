@@ -1,5 +1,6 @@
 """Suspect traffic as agents reported it, and which of it a host's symptoms speak against."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -87,12 +88,25 @@ class Blame:
         self._against: dict[Flood, HostLogs] = {}
 
     def logs_against(self, flood: Flood) -> HostLogs:
-        """The logs of its hosts, less the symptoms that other traffic explains."""
+        """The logs of its hosts, less the symptoms that other traffic explains, or may yet explain."""
         if flood not in self._against:
+            until = self._seen_late_until.get(flood, math.inf) + _TOGETHER
             self._against[flood] = self._logs.speaking_for(flood.target).only(
-                lambda entry: entry not in self._blamed or any(map(flood.is_same, self._blamed[entry]))
+                lambda entry: (
+                    entry not in self._blamed
+                    or (entry.seconds.start <= until and any(map(flood.is_same, self._blamed[entry])))
+                )
             )
         return self._against[flood]
+
+    @cached_property
+    def _seen_late_until(self) -> dict[Flood, float]:
+        """Logs run ahead of late flows, so what caused a symptom after this time may be still to come."""
+        until: dict[Flood, float] = {}
+        for sighting in self._sightings:
+            seen = sighting.judged if sighting.delay > _TOGETHER else math.inf
+            until[sighting.flood] = max(seen, until.get(sighting.flood, seen))
+        return until
 
     @cached_property
     def _blamed(self) -> dict[LogEntry, list[Flood]]:

@@ -1,14 +1,20 @@
 """Agents' reports, each stored once, with its raw times and the clock offset apart."""
 
+import logging
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from floodline_collector.fusion.evidence import Heard
 from floodline_collector.store.database import BATCH_ROWS, Database, Row, Table, insert_statement
 from floodline_collector.store.timeline import Timeline
+from floodline_common.times import format_time
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span
 from floodline_proto.v1.report_pb2 import Report
+
+log = logging.getLogger(__name__)
 
 # `true_end` is on the collector's clock, and all order and expiry go by it. `raw_end` is on the agent's, and serves
 # only to tell a report that is sent again, whose clock offset may have been worked out anew.
@@ -63,6 +69,7 @@ class Reports:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._timeline = Timeline(database)
+        self._damaged: set[tuple[str, float]] = set()
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         """Store the evidence in one transaction, and mark its time for fusion. Repeats change nothing."""
@@ -139,7 +146,17 @@ class Reports:
         return self._select(table, f"true_end >= ? AND true_end <= ? {condition}", start, end + MAX_SPAN)
 
     def _select(self, table: Table, condition: str, *values: object) -> list[Heard]:
-        rows = self._database.query(f"SELECT agent, clock_offset, body FROM {table.name} WHERE {condition}", values)
-        return [
-            Heard(agent, offset, Report.FromString(zlib.decompress(body, _RAW_DEFLATE))) for agent, offset, body in rows
-        ]
+        sql = f"SELECT agent, clock_offset, true_end, body FROM {table.name} WHERE {condition}"
+        heard = []
+        for agent, offset, end, body in self._database.query(sql, values):
+            try:
+                heard.append(Heard(agent, offset, Report.FromString(zlib.decompress(body, _RAW_DEFLATE))))
+            except (zlib.error, DecodeError):
+                self._tell_of_damage(agent, end)
+        return heard
+
+    def _tell_of_damage(self, agent: str, end: float) -> None:
+        if (agent, end) not in self._damaged:
+            self._damaged.add((agent, end))
+            when, count = format_time(end), len(self._damaged)
+            log.error("skipped the stored report of %s from %s, which is damaged (%d so far)", agent, when, count)
