@@ -42,7 +42,7 @@ def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: f
         if except_for and traffic:
             rates = traffic.packets_per_second, traffic.bits_per_second
             for vector in finding.vectors:
-                store.exceptions.grant(incident.id, finding.target, vector, now + except_for, *rates)
+                store.exceptions.grant(incident.id, finding.target, vector, now + except_for, *rates, finding.outbound)
 
 
 def mark_real(store: Store, incident: Incident, now: float) -> list[VectorException]:

@@ -134,11 +134,15 @@ def exception_summary(held: VectorException) -> dict[str, Any]:
 def exception_scope(held: VectorException) -> str:
     """What the agents ignore."""
     cap = f"{held.max_packets_per_second:,.0f} packets a second and {format_bit_rate(held.max_bits_per_second)}"
-    return f"{vector_name(held.vector)} on {held.target} up to {cap}"
+    return f"{_excepted(held)} up to {cap}"
 
 
 def exception_ended(held: VectorException) -> str:
-    return f"Exception {held.id} has ended: the agents judge {vector_name(held.vector)} on {held.target} again."
+    return f"Exception {held.id} has ended: the agents judge {_excepted(held)} again."
+
+
+def _excepted(held: VectorException) -> str:
+    return f"{vector_name(held.vector)} {'from' if held.outbound else 'on'} {held.target}"
 
 
 def point_summary(point: Point) -> dict[str, Any]:

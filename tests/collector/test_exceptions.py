@@ -71,3 +71,12 @@ def test_expired_exceptions_are_deleted(store):
 def test_removing_what_is_not_there_is_refused(store, exception_id):
     with pytest.raises(FloodlineError, match=f"there is no exception {exception_id}"):
         actions.remove_exception(store, exception_id)
+
+
+def test_each_direction_has_its_own_exception(store):
+    for incident in Feeder(store).feed(flood(T0, rate=2000), flood(T0 + 1, rate=300, outbound=True)):
+        except_for_a_day(store, incident)
+    assert [(held.outbound, held.max_packets_per_second) for held in store.exceptions.active(T0)] == [
+        (False, 3000),
+        (True, 450),
+    ]

@@ -51,7 +51,9 @@ def list_incidents(
 
     service_names(settings, store, service)
     now = time.time()
-    found = [i for i in store.incidents.between(since or 0, math.inf, service) if i.is_open or not only_open]
+    found = store.incidents.between(since or 0, math.inf, service)
+    if only_open:
+        found = [incident for incident in found if incident.is_open and incident.part_of is None]
     if as_json:
         print_json({"incidents": [incident_summary(incident, now) for incident in found]})
     elif as_csv:

@@ -192,6 +192,7 @@ class FleetServer(UplinkServicer):
 
 def _exemption(held: VectorException) -> Exemption:
     return Exemption(
+        outbound=held.outbound,
         target=held.target,
         vector=held.vector,
         expires=held.expires,

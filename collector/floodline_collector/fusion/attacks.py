@@ -160,10 +160,12 @@ def _finding(
     service: str, target: str, outbound: bool, run: _Run, logs: HostLogs, public: Public, settings: VoteSettings
 ) -> Finding:
     windows = [sighting.window for sighting in run.sightings]
-    top_rate = max(sighting.packets_per_second for sighting in run.sightings)
+    # In a wide attack most windows name only their vectors.
+    described = [sighting for sighting in run.sightings if sighting.window.fingerprint.sizes] or run.sightings
+    top_rate = max(sighting.packets_per_second for sighting in described)
     fingerprint, features = max(
         (sighting.window.fingerprint.SerializeToString(), tuple(sighting.window.features))
-        for sighting in run.sightings
+        for sighting in described
         if sighting.packets_per_second == top_rate
     )
     log_votes = {

@@ -176,7 +176,8 @@ def _surest(one: T | None, other: T | None) -> T | None:
 
 
 def _join_traffic(all_traffic: Sequence[Traffic]) -> Traffic:
-    busiest = max(all_traffic, key=lambda t: (t.window_packets_per_second, t.serialized_fingerprint, t.features))
+    described = [traffic for traffic in all_traffic if traffic.fingerprint.sizes] or all_traffic
+    busiest = max(described, key=lambda t: (t.window_packets_per_second, t.serialized_fingerprint, t.features))
     peaks = (
         "packets_per_second",
         "bits_per_second",

@@ -55,26 +55,43 @@ class Sighting:
 
 
 def sightings_in(heard: Iterable[Heard]) -> Iterator[Sighting]:
+    # Evidence on very many targets comes in parts, which have the same times.
+    wholes: dict[tuple[str, float, str, float, float], list[tuple[PacketEvidence, float]]] = defaultdict(list)
     for agent, offset, report in heard:
         delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
         for evidence in report.packets:
-            suspects = [window for window in evidence.targets if is_suspect(window)]
-            shares = {outbound: _link_share(evidence, suspects, outbound) for outbound in (False, True)}
-            judged = evidence.end + offset
-            seconds = seconds_of(evidence.start + offset, judged)
-            for window in suspects:
-                vantage = Vantage(window.local, agent, evidence.view)
+            wholes[agent, offset, evidence.view, evidence.start, evidence.end].append((evidence, delay))
+    for (agent, offset, view, start, end), parts in wholes.items():
+        seconds = seconds_of(start + offset, end + offset)
+        suspects = [(evidence, delay, list(filter(is_suspect, evidence.targets))) for evidence, delay in parts]
+        windows = [window for _, _, some in suspects for window in some]
+        for evidence, delay, some in suspects:
+            shares = {outbound: _link_share(evidence, windows, outbound) for outbound in (False, True)}
+            for window in some:
                 vectors = frozenset(v.name for v in window.fingerprint.vectors if v.share >= NAMED_VECTOR_SHARE)
-                flood, share = Flood(window.target, vectors), shares[window.outbound]
-                yield Sighting(vantage, offset, seconds, judged, delay, share, flood, *attack_rates(window), window)
+                yield Sighting(
+                    Vantage(window.local, agent, view),
+                    offset,
+                    seconds,
+                    end + offset,
+                    delay,
+                    shares[window.outbound],
+                    Flood(window.target, vectors),
+                    *attack_rates(window),
+                    window,
+                )
 
 
 def _link_share(evidence: PacketEvidence, suspects: Sequence[TargetWindow], outbound: bool) -> float:
     if not evidence.link_bits_per_second:
         return 0
-    rates = [attack_rates(window)[1] for window in suspects if window.outbound == outbound]
+    rates: dict[str, float] = {}
+    for window in suspects:
+        if window.outbound == outbound:
+            rates[window.target] = max(attack_rates(window)[1], rates.get(window.target, 0))
     # A prefix and an address in it count the same packets, so the sum is held to the inbound total.
-    return max([*rates, 0 if outbound else min(sum(rates), evidence.bits_per_second)]) / evidence.link_bits_per_second
+    together = 0 if outbound else min(math.fsum(rates.values()), evidence.bits_per_second)
+    return max([*rates.values(), together]) / evidence.link_bits_per_second
 
 
 class Blame:

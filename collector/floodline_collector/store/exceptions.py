@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.database import Database, Row, Table
 
 TABLES = (
     Table(
@@ -16,6 +16,7 @@ TABLES = (
             "expires": float,
             "max_packets_per_second": float,
             "max_bits_per_second": float,
+            "outbound": int,
         },
         key=("id",),
         serial=True,
@@ -44,6 +45,7 @@ class VectorException(NamedTuple):
     expires: float
     max_packets_per_second: float
     max_bits_per_second: float
+    outbound: bool = False
 
 
 _COLUMNS = ", ".join(VectorException._fields)
@@ -54,18 +56,27 @@ class Exceptions:
         self._database = database
 
     def grant(
-        self, incident: int, target: str, vector: str, expires: float, packets_per_second: float, bits_per_second: float
+        self,
+        incident: int,
+        target: str,
+        vector: str,
+        expires: float,
+        packets_per_second: float,
+        bits_per_second: float,
+        outbound: bool = False,
     ) -> None:
-        """The rates are those that were ruled on. It replaces any earlier exception for that target and vector."""
+        """The rates are those that were ruled on. It replaces any earlier exception for the same traffic."""
         # To an agent a cap of 0 is no cap.
         caps = [max(1, math.ceil(HEADROOM * rate)) for rate in (packets_per_second, bits_per_second)]
         with self._database.transaction(lock="exceptions"):
-            self._database.execute("DELETE FROM exceptions WHERE target = ? AND vector = ?", (target, vector))
+            self._database.execute(
+                "DELETE FROM exceptions WHERE target = ? AND vector = ? AND outbound = ?", (target, vector, outbound)
+            )
             self._database.execute(
                 "INSERT INTO exceptions"
-                " (incident, target, vector, expires, max_packets_per_second, max_bits_per_second)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (incident, target, vector, expires, *map(float, caps)),
+                " (incident, target, vector, expires, max_packets_per_second, max_bits_per_second, outbound)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (incident, target, vector, expires, *map(float, caps), outbound),
             )
 
     def active(self, now: float) -> list[VectorException]:
@@ -86,8 +97,12 @@ class Exceptions:
 
     def _select(self, condition: str, *values: object) -> list[VectorException]:
         rows = self._database.query(f"SELECT {_COLUMNS} FROM exceptions WHERE {condition} ORDER BY id", values)
-        return [VectorException(*row) for row in rows]
+        return list(map(_exception, rows))
 
     def _delete(self, condition: str, *values: object) -> list[VectorException]:
         rows = self._database.query(f"DELETE FROM exceptions WHERE {condition} RETURNING {_COLUMNS}", values)
-        return sorted(VectorException(*row) for row in rows)
+        return sorted(map(_exception, rows))
+
+
+def _exception(row: Row) -> VectorException:
+    return VectorException(*row)._replace(outbound=bool(row[-1]))

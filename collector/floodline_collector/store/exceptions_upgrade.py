@@ -15,9 +15,10 @@ def cap_exceptions(database: Database) -> None:
     false_alarms = _latest_false_alarms(database)
     for target, vector, expires in database.query("SELECT target, vector, expires FROM exemptions ORDER BY 3, 1, 2"):
         if found := false_alarms.get((target, vector)):
-            incident, traffic = found
+            incident, finding = found
+            traffic = finding["traffic"]
             rates = traffic["packets_per_second"], traffic["bits_per_second"]
-            Exceptions(database).grant(incident, target, vector, expires, *rates)
+            Exceptions(database).grant(incident, target, vector, expires, *rates, finding["outbound"])
         else:
             # Its peak may be that of a real flood, so no rate is safe to ignore.
             log.warning(
@@ -35,7 +36,7 @@ def _latest_false_alarms(database: Database) -> dict[tuple[str, str], tuple[int,
         finding = json.loads(text)
         if finding["traffic"] and _final_ruling(database, incident) != "real":
             for vector in finding["vectors"]:
-                latest[finding["target"], vector] = incident, finding["traffic"]
+                latest[finding["target"], vector] = incident, finding
     return latest
 
 

@@ -216,12 +216,15 @@ class Exemption(_message.Message):
     EXPIRES_FIELD_NUMBER: _builtins.int
     MAX_PACKETS_PER_SECOND_FIELD_NUMBER: _builtins.int
     MAX_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    OUTBOUND_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     vector: _builtins.str
     expires: _builtins.float
     max_packets_per_second: _builtins.float
     """It covers the vector's own traffic up to these rates, and none of a flood that passes either."""
     max_bits_per_second: _builtins.float
+    outbound: _builtins.bool
+    """It covers floods from the target, not those against it."""
     def __init__(
         self,
         *,
@@ -230,10 +233,11 @@ class Exemption(_message.Message):
         expires: _builtins.float = ...,
         max_packets_per_second: _builtins.float = ...,
         max_bits_per_second: _builtins.float = ...,
+        outbound: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "max_bits_per_second", b"max_bits_per_second", "max_packets_per_second", b"max_packets_per_second", "target", b"target", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "max_bits_per_second", b"max_bits_per_second", "max_packets_per_second", b"max_packets_per_second", "outbound", b"outbound", "target", b"target", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

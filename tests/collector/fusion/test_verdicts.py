@@ -232,3 +232,19 @@ def test_a_finding_names_the_witnesses_that_had_data():
     assert judge(symptoms(T0, "192.0.2.99"), calm(T0, agent="web1"))[0].heard == ("packets", "logs")
     assert judge(alarm(T0), calm(T0 - 600))[0].heard == ("posts",)
     assert judge(alarm(T0), calm(T0), ordinary_lines(T0))[0].heard == ("packets", "logs", "posts")
+
+
+def test_floods_that_are_reported_in_parts_fill_their_link_together():
+    parts = [flood(T0, target, rate=1_000_000, link=1e9) for target in (VICTIM, "192.0.2.8")]
+    for part in parts:
+        part.report.packets[0].bits_per_second *= 2
+    assert [finding.harm for finding in judge(*parts, parts[0])] == ["link full", "link full"]
+
+
+@pytest.mark.parametrize("later", [1, 200])
+def test_a_busier_window_that_names_only_its_vectors_does_not_replace_a_whole_fingerprint(later):
+    whole, brief = flood(T0, rate=1000), flood(T0 + later, rate=1100)
+    whole.report.packets[0].targets[0].fingerprint.sizes.add(name="40", share=1)
+    brief.report.packets[0].targets[0].fingerprint.ClearField("matches")
+    [attack] = judge(whole, brief)
+    assert (attack.traffic.packets_per_second, len(attack.traffic.fingerprint.matches)) == (1100, 1)

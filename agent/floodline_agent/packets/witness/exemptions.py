@@ -19,6 +19,7 @@ Vectors = dict[str, Rows]
 @dataclass(frozen=True, slots=True)
 class _Ruling:
     network: Network
+    outbound: bool
     vector: str
     expires: float
     packets_per_second: float
@@ -30,6 +31,7 @@ class Exemptions:
         self._rulings = [
             _Ruling(
                 ip_network(item.target, strict=False),
+                item.outbound,
                 item.vector,
                 item.expires,
                 item.max_packets_per_second or math.inf,
@@ -48,17 +50,19 @@ class Exemptions:
                     inside.setdefault(target.network.supernet(new_prefix=length), []).append(target)
         covered: dict[Target, set[str]] = {}
         for ruling in self._rulings:
-            flooded = [target for target in inside.get(ruling.network, ()) if ruling.vector in floods[target]]
-            if flooded and ruling.expires > now:
-                for outbound in (False, True):
-                    targets = [target for target in flooded if target.outbound == outbound]
-                    # One forest may suspect a prefix and the other an address in it, whose packets must count once.
-                    prefixes = Prefixes(targets)
-                    widest = [target for target in targets if not any(prefixes.around(target))]
-                    packets, bits = totals(floods[target][ruling.vector] for target in widest)
-                    if packets <= ruling.packets_per_second and bits <= ruling.bits_per_second:
-                        for target in targets:
-                            covered.setdefault(target, set()).add(ruling.vector)
+            targets = [
+                target
+                for target in inside.get(ruling.network, ())
+                if target.outbound == ruling.outbound and ruling.vector in floods[target]
+            ]
+            if targets and ruling.expires > now:
+                # One forest may suspect a prefix and the other an address in it, whose packets must count once.
+                prefixes = Prefixes(targets)
+                widest = [target for target in targets if not any(prefixes.around(target))]
+                packets, bits = totals(floods[target][ruling.vector] for target in widest)
+                if packets <= ruling.packets_per_second and bits <= ruling.bits_per_second:
+                    for target in targets:
+                        covered.setdefault(target, set()).add(ruling.vector)
         return covered
 
 

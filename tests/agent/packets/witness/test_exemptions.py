@@ -43,3 +43,8 @@ def test_an_excepted_carpet_is_not_learnt_as_the_usual_traffic():
     assert not suspects(hear(syn_flood(3000, 15, spread=200), witness))
     window = attacks(hear(syn_flood(9000, 2, spread=200, epoch=EPOCH + 15), witness))[PREFIXES[4]]
     assert window.usual_packets_per_second < 500
+
+
+def test_a_ruling_on_outbound_traffic_hides_no_inbound_flood():
+    assert not suspects(hear(syn_flood(3000, 2), excepting(max_packets_per_second=9000)))
+    assert TARGET in attacks(hear(syn_flood(3000, 2), excepting(max_packets_per_second=9000, outbound=True)))
