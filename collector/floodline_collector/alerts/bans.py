@@ -116,28 +116,33 @@ class Reviewer:
         settings, now = self._settings, moment.now
         holders = {ban.address: ban for ban in live if not ban.is_stuck(now)}
         asking: dict[str, float] = {}
+        unproven: set[str] = set()
         withheld: dict[str, list[Flood]] = defaultdict(list)
         for address, flood in floods.items():
             if address in holders:
                 continue
             past = self._floods.past_of(flood, now)
-            if past.removed or flood.rate.second < past.over:
+            if past.removed:
                 continue
+            if flood.rate.second < past.over:
+                # It keeps its place in the queue while evidence from after its last ban is on the way.
+                unproven.add(address)
             if (reason := flood.barred or flood.doubt or (None if settings.armed else NOT_ARMED)) is None:
                 asking[address] = flood.weight
             # All evidence grows old when its flood ends, which is no news after another reason.
-            elif reason != TOO_LATE or not past.withheld:
+            elif address not in unproven and (reason != TOO_LATE or not past.withheld):
                 withheld[reason].append(flood)
         banned = {a: floods[a].weight if a in floods else 0 for a, b in holders.items() if b.state(now) != "unbanning"}
         free = max(settings.max_bans - len(holders), 0)
         freeing = max(settings.max_bans - len(banned), 0) - free
         shares = self._slots.share(asking, banned, free, freeing, moment.steady)
         for address in shares.granted:
-            self._store.bans.add_if_room(self._ban_for(floods[address], moment), settings.max_bans)
+            if address not in unproven:
+                self._store.bans.add_if_room(self._ban_for(floods[address], moment), settings.max_bans)
         self._floods.forget_pasts(set(shares.granted))
         for address in shares.displaced:
             self._lift(address, "a heavier flood needs its slot", now)
-        withheld[no_slot(settings)] += [floods[address] for address in shares.refused]
+        withheld[no_slot(settings)] += [floods[address] for address in shares.refused if address not in unproven]
         for reason, group in withheld.items():
             self._withhold(group, reason, moment)
 

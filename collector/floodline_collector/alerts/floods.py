@@ -89,7 +89,11 @@ class Floods:
         current = [rate for rate in heavy if not why_not_now(rate, moment.now)]
         rate = max(current or heavy, key=lambda rate: (weight(rate, settings), rate.second))
         newest = max(map(due_at, rates))
-        heard = known.heard if known and known.newest == newest else moment.steady
+        if known is None:
+            # It may be the last word on a flood that ended while the collector was away or reloading.
+            heard = moment.steady - max(moment.now - newest, 0)
+        else:
+            heard = known.heard if known.newest == newest else moment.steady
         doubt = why_not_now(rate, moment.now) or (TOO_LATE if moment.steady - heard > _LULL else None)
         barred = known.barred if known else why_barred(ip_address(incident.finding.target), settings)
         return Flood(

@@ -37,15 +37,21 @@ class Slots:
     def __init__(self) -> None:
         self._wave: _Wave | None = None
         self._asked: set[str] = set()
+        self._free = 0
+        # The floods for which the last wave lifted bans. They have waited once already.
+        self._heirs: set[str] = set()
 
     def share(
         self, asking: Mapping[str, float], banned: Mapping[str, float], free: int, freeing: int, steady: float
     ) -> Shares:
         """`asking` and `banned` give weights, `asking` from the heaviest down. `freeing` slots await their unban."""
-        newcomers, self._asked = asking.keys() - self._asked, set(asking)
-        if newcomers and self._wave is None:
-            self._wave = _Wave(steady, few=max(1, free // 2))
         queue = list(asking)
+        # When a slot comes free, all are weighed anew: its ban hid a flood, which may come back and be the heaviest.
+        newcomers = asking.keys() - (set() if free > self._free else self._asked)
+        self._asked, self._free = set(asking), free
+        self._heirs &= set(queue[: free + freeing])
+        if newcomers and self._wave is None and not self._heirs:
+            self._wave = _Wave(steady, few=max(1, free // 2))
         granted, unserved = queue[:free], queue[free + freeing :]
         if (wave := self._wave) is None:
             return Shares(granted, unserved, [])
@@ -59,4 +65,5 @@ class Slots:
         self._wave = None
         rivals = zip(sorted(early, key=early.__getitem__), unserved, strict=False)
         displaced = [light for light, heavy in rivals if asking[heavy] >= _CLEARLY_HEAVIER * early[light]]
+        self._heirs = set(unserved[: len(displaced)])
         return Shares(granted, unserved[len(displaced) :], displaced)

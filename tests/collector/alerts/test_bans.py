@@ -250,6 +250,40 @@ def test_a_slot_that_comes_free_goes_to_the_heaviest_flood_that_goes_on(store, c
     assert in_force(store) == {"203.0.113.2"}
 
 
+@pytest.mark.parametrize("hidden_by_its_ban", [False, True])
+@pytest.mark.parametrize("others", [1, 3])
+def test_a_flood_that_outlasts_its_ban_does_not_lose_the_slot_to_a_lighter_one(
+    store, clock, step, hidden_by_its_ban, others
+):
+    heavy = store.incidents.add(finding(clock.now), True, clock.now)
+    step(max_bans=1)
+    step(WAVE, max_bans=1)
+    light = [store.incidents.add(finding(clock.now, target=f"203.0.113.{n}"), True, clock.now) for n in range(others)]
+    clock.read(590)
+    for age in range(593, 608):
+        for number in light:
+            attack_goes_on(store, number, clock.now + 1, 11_000)
+        if age > 601 or not hidden_by_its_ban:
+            attack_goes_on(store, heavy, clock.now + 1)
+        calls = step(1, max_bans=1)
+    assert in_force(store) == {VICTIM}
+    # Only a flood that waits alone, with no heavier one in sight, gets the slot meanwhile.
+    assert len(calls) == (5 if hidden_by_its_ban and others == 1 else 3)
+
+
+def test_a_reload_does_not_make_the_last_report_of_a_flood_new(store, clock, step):
+    store.incidents.add(finding(clock.now), True, clock.now)
+    step(armed=False)
+    assert step(8) == []
+
+
+def test_a_first_report_that_was_held_up_bans_only_when_another_follows(store, clock, step):
+    number = store.incidents.add(finding(clock.now - 8), True, clock.now)
+    assert (step(), withheld(store)) == ([], [TOO_LATE])
+    attack_goes_on(store, number, clock.now - 7)
+    assert step(1) == [BAN]
+
+
 def test_a_slot_that_comes_free_just_after_a_flood_has_ended_stays_free(store, hook, clock, step):
     add_by_hand(store, armed(hook), ip_address("203.0.113.1"), 5, clock.now)
     store.incidents.add(finding(clock.now), True, clock.now)
