@@ -251,7 +251,10 @@ def _score(window: TargetWindow) -> tuple[float, float]:
 
 def _peak_of(one: TargetWindow, other: TargetWindow) -> TargetWindow:
     """The busier of two windows on one target, with the surest ballots of both."""
-    lesser, peak = sorted((one, other), key=_rank)
+    lesser, peak = sorted((one, other), key=lambda window: (is_suspect(window), report_rank(window)))
+    if report_rank(peak)[0] and not report_rank(lesser)[0]:
+        # What only forest B suspects may be other traffic, which must not borrow this window's conviction.
+        return peak
     if not is_suspect(lesser) and _score(lesser)[0] <= _score(peak)[0]:
         return peak
     merged = TargetWindow()

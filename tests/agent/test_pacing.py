@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from floodline_agent.pacing import Pacer
 from floodline_agent.vote import Logs, VoteSettings, vote
 from floodline_proto.link import MAX_REPORT_BYTES
-from floodline_proto.reports import MAX_SPAN, is_notable, time_span
+from floodline_proto.reports import MAX_SPAN, attack_rates, is_notable, time_span
 from support.evidence import T0, calm, flood, ordinary_lines, symptoms
 
 
@@ -41,6 +41,15 @@ def test_a_seconds_peak_is_the_attacks_own_and_not_the_downloads():
     pacer.add([tick(T0 + 0.5, rate=1000, attack_packets_per_second=900)])
     [window] = pacer.flush()[0].packets[0].targets
     assert (window.attack_packets_per_second, window.packets_per_second) == (900, 1000)
+
+
+def test_traffic_that_only_forest_b_suspects_does_not_take_the_ballot_of_a_small_flood():
+    pacer = Pacer(VoteSettings())
+    pacer.add([tick(T0, rate=300)])
+    pacer.add([tick(T0 + 0.25, rate=300, attack_packets_per_second=300, attack_bits_per_second=300 * 480)])
+    pacer.add([tick(T0 + 0.5, rate=80_000, attack_packets_per_second=80_000, attack_bits_per_second=9e8, a=False)])
+    [window] = pacer.flush()[0].packets[0].targets
+    assert (window.forest_a.attack, attack_rates(window)) == (True, (300, 300 * 480))
 
 
 def test_the_widest_attack_is_sent_in_reports_that_fit_and_what_is_cut_is_counted():

@@ -101,7 +101,11 @@ def _convict(
         run.detected = min(run.detected, *convicted.values())
         run.leans_on_symptoms |= any(sighting.needs_symptoms for sighting in convicted)
         # Another agent's share of the same flood counts, though it was too little to convict.
-        sightings = [s for s in suspects if s in convicted or any(s.flood.is_same(other.flood) for other in convicted)]
+        sightings = [
+            s
+            for s in suspects
+            if s in convicted or any(s.vantage != other.vantage and s.flood.is_same(other.flood) for other in convicted)
+        ]
         rates = _rates(sightings)
         run.seconds.append(second)
         run.sightings.update(sightings)

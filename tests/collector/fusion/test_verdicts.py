@@ -248,3 +248,8 @@ def test_a_busier_window_that_names_only_its_vectors_does_not_replace_a_whole_fi
     brief.report.packets[0].targets[0].fingerprint.ClearField("matches")
     [attack] = judge(whole, brief)
     assert (attack.traffic.packets_per_second, len(attack.traffic.fingerprint.matches)) == (1100, 1)
+
+
+def test_a_stream_that_only_forest_b_suspects_adds_nothing_to_a_flood_that_the_same_agent_saw():
+    [found] = judge(flood(T0 + 0.5, rate=300), flood(T0 + 1.5, rate=80_000, a=False))
+    assert found.traffic.packets_per_second == 300

@@ -22,6 +22,8 @@ _COUNTED_IN_FULL = 4
 class _Suspect:
     first_packet: float
     last_seen: float
+    needs_symptoms: bool
+    vectors: set[str]
     described: float = -math.inf
     attack: Attack | None = None
 
@@ -59,7 +61,7 @@ class Suspects:
         now: float,
     ) -> None:
         """The windows come heaviest first. All get times and vectors, and those whose turn it is a fingerprint."""
-        suspects = [self._suspects.setdefault(t, _Suspect(verdicts[t].first_packet, now)) for t in windows]
+        suspects = [self._suspect(target, verdicts[target], now) for target in windows]
         turns = _turns(suspects)
         for place, ((target, window), suspect) in enumerate(zip(windows.items(), suspects, strict=True)):
             verdict, suspect.last_seen = verdicts[target], now
@@ -71,6 +73,14 @@ class Suspects:
             else:
                 _outline(window, verdict, now)
                 window.first_packet = suspect.first_packet
+
+    def _suspect(self, target: Target, verdict: Verdict, now: float) -> _Suspect:
+        """A convicted flood shares no start or fingerprint with other traffic that only forest B suspects."""
+        known, needs_symptoms = self._suspects.get(target), not (verdict.ballots[0] or verdict.over_ceiling)
+        if known is None or (known.needs_symptoms != needs_symptoms and known.vectors.isdisjoint(verdict.vectors)):
+            known = self._suspects[target] = _Suspect(verdict.first_packet, now, needs_symptoms, set())
+        known.needs_symptoms, known.vectors = needs_symptoms, set(verdict.vectors)
+        return known
 
 
 def _turns(suspects: Sequence[_Suspect]) -> set[int]:

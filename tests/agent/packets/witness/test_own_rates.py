@@ -68,6 +68,17 @@ def test_a_busy_servers_own_handshakes_are_no_part_of_a_syn_flood(sampling, star
     assert np.mean(own) == pytest.approx(4000, rel=0.08)
 
 
+def test_a_load_test_that_forest_b_suspects_shares_no_name_or_start_with_a_small_flood():
+    stage = Stage(1, 34)
+    stage.play(HONEST["website"], rate=30)
+    stage.play(HONEST["load-test"], 18, rate=4000)
+    stage.play(FLOODS["ntp-amplification"], 26, 30, rate=400)
+    windows = suspects(hear(stage.traffic().packets))
+    named = {(window.forest_a.attack, *vectors(window)) for window in windows}
+    assert named == {(False, "http-flood"), (True, "ntp-amplification")}
+    assert min(window.first_packet for window in windows if window.forest_a.attack) > stage.epoch + 25
+
+
 def test_a_carpet_does_not_count_a_download_in_its_prefix():
     download = Stage(2, 3)
     download.play(honest_tcp.download, rate=20_000)
