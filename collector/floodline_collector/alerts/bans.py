@@ -58,7 +58,8 @@ class Reviewer:
         live = self._live_on_our_clock(moment)
         if not live and self._settings.hook is None:
             return []
-        incidents = store.incidents.open_ones()
+        # An address may bear most of a flood on its prefix.
+        incidents = store.incidents.open_ones(with_parts=True)
         floods = self._floods.among(incidents, moment) if self._settings.hook else {}
         self._floods.forget_pasts({ban.address for ban in live})
         open_ids = {incident.id for incident in incidents}

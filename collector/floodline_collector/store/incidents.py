@@ -72,8 +72,9 @@ class Incidents:
         """The incidents that this one explains."""
         return self._select("explained_by = ? AND joined_to IS NULL ORDER BY start_time, id", incident_id)
 
-    def open_ones(self) -> list[Incident]:
-        return self._select(f"is_open = 1 AND {_STANDING} ORDER BY start_time, id")
+    def open_ones(self, *, with_parts: bool = False) -> list[Incident]:
+        wanted = "joined_to IS NULL" if with_parts else _STANDING
+        return self._select(f"is_open = 1 AND {wanted} ORDER BY start_time, id")
 
     def between(self, start: float, end: float, service: str | None = None, limit: int = 100_000) -> list[Incident]:
         """The incidents that overlap the range, oldest first; past `limit`, the newest of them."""

@@ -413,3 +413,9 @@ def test_the_jobs_ban_and_tell_of_a_hook_that_fails(store, hook):
         asyncio.run(scenario(webhook))
     told = [(document["kind"], document["event"]) for document in webhook.documents]
     assert (told, hook.actions) == ([("ban-hook", "open"), ("ban", "open"), ("ban-hook", "close")], ["ban"])
+
+
+def test_an_address_that_bears_most_of_a_carpet_is_banned_though_it_is_part_of_it(store, clock, step):
+    carpet = store.incidents.add(finding(clock.now, target="203.0.113.0/24"), True, clock.now)
+    store.incidents.set_explained_by(store.incidents.add(finding(clock.now), True, clock.now), carpet, clock.now)
+    assert step() == [BAN]
