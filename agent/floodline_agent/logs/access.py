@@ -1,6 +1,7 @@
 """What no single line of an access log shows: the request rate and the share of failures, against the usual."""
 
 from collections import OrderedDict
+from math import isclose
 
 from floodline_common.times import HOUR
 from floodline_proto.v1.logs_pb2 import Symptom
@@ -57,6 +58,10 @@ class AccessSignals:
         return failure, surge
 
     def _learn(self, second: int, requests: int, failures: int, abnormal: bool) -> None:
+        if failures < requests and self._history < _MIN_HISTORY and isclose(self._usual_failure_rate, self._usual_rate):
+            # Only failures so far. They may be timeouts, stamped long before the first lines were written.
+            self._latest = None
+            self._history = self._usual_rate = self._usual_failure_rate = 0.0
         if self._latest is not None and second <= self._latest - _WINDOW:
             return
         requests, failures = requests + self._unlearnt[0], failures + self._unlearnt[1]

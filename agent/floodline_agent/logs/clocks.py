@@ -29,19 +29,22 @@ class RequestClock:
 
     Many servers stamp a request with its start and write it at its end. By their stamps, timeouts would be counted
     apart from the requests that were served meanwhile. Served requests are believed only while most agree, so a file
-    that is out of order keeps its stamps.
+    that is out of order keeps its stamps, except for failures older than all that it has served.
     """
 
     def __init__(self) -> None:
-        self._served = -math.inf
+        self._served, self._oldest_served = -math.inf, math.inf
         self._trust = self._failures = 0
 
     def time_of(self, stamp: float, failed: bool) -> float:
         if failed:
             self._failures += 1
-            is_trusted = self._trust >= _MIN_TRUST and self._failures <= _MAX_FAILURES_IN_A_ROW
+            is_trusted = self._trust >= _MIN_TRUST or stamp < self._oldest_served - _SLOP
+            is_trusted &= self._failures <= _MAX_FAILURES_IN_A_ROW
             return self._served if is_trusted and _SLOP < self._served - stamp <= LONGEST_REQUEST else stamp
         self._failures = 0
+        if stamp < self._oldest_served:
+            self._oldest_served = stamp
         if -_SLOP <= stamp - self._served <= _SLOP:
             self._served = stamp
             if self._trust < _MAX_TRUST:

@@ -89,6 +89,14 @@ def test_timeouts_are_a_symptom_when_they_happen(follow, log, line, timeout, clo
 
 
 @SERVERS
+def test_timeouts_are_a_symptom_to_an_agent_that_starts_among_them(follow, log, line, timeout, clock):
+    watched = follow()
+    append(log, [line(watched.now + clock - timeout, 504)])
+    write_for(10, watched, log, traffic(0.67, timeout, line, clock))
+    assert any(one.lasting and one.start > watched.now - 3 for one in watched.evidence)
+
+
+@SERVERS
 def test_a_few_timeouts_are_no_symptom(follow, log, line, timeout, clock):
     watched = follow()
     write_for(12, watched, log, traffic(0.065, timeout, line, clock, rate=600))
@@ -129,6 +137,17 @@ def served(seconds, *arguments):
 @pytest.mark.parametrize("line", [access_line, haproxy_line, envoy_line])
 def test_a_file_does_not_begin_in_trouble_because_its_oldest_stamps_are_of_timeouts(log, line):
     assert symptom_times(read(log, served(range(60), 0.065, 30, line))) == []
+
+
+@pytest.mark.parametrize("timeout", [30, 300])
+def test_a_slow_server_does_not_begin_in_trouble_either(log, timeout):
+    chance = random.Random(0)
+    ends = (START + n / 200 for n in range(12_000))
+    lines = (
+        haproxy_line(end - timeout, 504) if chance.random() < 0.065 else haproxy_line(end - chance.uniform(0, 12), 200)
+        for end in ends
+    )
+    assert not any(one.lasting for one in read(log, lines))
 
 
 def test_timeouts_in_a_file_come_when_they_did_to_a_running_agent(log):
