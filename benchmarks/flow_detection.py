@@ -17,12 +17,12 @@ from statistics import median
 import click
 import numpy as np
 
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import TICK, PacketSettings
 from floodline_agent.flows import FlowDecoder, FlowSettings
 from floodline_agent.flows.records import Datagram
 from floodline_agent.flows.views import Views
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.witness import TICK, PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_common.commands import say
 from floodline_proto.v1.packets_pb2 import TargetWindow
 from floodline_training.lab.exporter import export

@@ -25,10 +25,10 @@ import click
 import numpy as np
 
 from benchmarks.agent.processes import cpu_seconds
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows import FlowListener, FlowSettings
 from floodline_agent.flows.views import MOST_VIEWS
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.runtime.tuning import tune_process
 from floodline_agent.runtime.watch_flows import POLL_PERIOD
 from floodline_common.heap import keep_freed_memory

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.packets.live.interfaces import capacity, choose, describe_protected, own_addresses, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets, read_links
 from floodline_agent.packets.live.offloads import merging_offloads
 from floodline_agent.packets.live.ring import Ring, kernel_tells_segment_sizes
-from floodline_agent.packets.witness import PacketWitness
 from floodline_agent.settings import AgentSettings
 from floodline_agent.uplink.probe import probe_collectors
 from floodline_common.errors import FloodlineError

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.pacing import Pacer
 from floodline_agent.packets.capture import read_capture
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.vote import VoteSettings
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
@@ -82,7 +82,7 @@ def _survey(tally: InputTally) -> tuple[float, float]:
 
 
 def _judge_packets(name: str, batches: Iterable[Packets], options: FileOptions) -> Iterator[tuple[str, Report]]:
-    from floodline_agent.packets.witness import PacketWitness
+    from floodline_agent.detect.detector import PacketWitness
 
     witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
     reports = chain.from_iterable(pacer.add(packets=witness.feed(batch)) for batch in batches)

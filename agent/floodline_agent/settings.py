@@ -5,11 +5,11 @@ from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.networks_list import read_networks
 from floodline_agent.packets.live.settings import CaptureSettings
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError

@@ -14,9 +14,9 @@ from benchmarks.agent.processes import cpu_seconds, megabytes
 from benchmarks.agent.results import Results, Row
 from benchmarks.agent.traffic import browse, flooding, received, write_syn_flood
 from benchmarks.fleet.disk import bytes_per_agent_day
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets, address_parts
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_training.lab.namespaces import SERVER
 
 IDLE_SECONDS = 32

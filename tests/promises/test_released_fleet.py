@@ -12,8 +12,8 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.utils import RawPcapWriter
 
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
 from floodline_collector.store import connect
 from floodline_common.times import format_time
 from support import flows

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets, address_parts, address_text, concatenate
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_proto.reports import is_suspect
 from floodline_training.lab.simulated.stage import EPOCH, Peers, Stage
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.witness.keys import Keys, slots
+from floodline_agent.detect.measure.hashing import Keys, slots
 
 _SLOT_BITS, _SEEN_BITS = 16, 20
 

@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.runtime.reporter import Reporter
 from floodline_common.durable import write_secret
 from floodline_common.errors import FloodlineError

@@ -3,11 +3,12 @@
 import logging
 import time
 
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.live.interfaces import describe_protected, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets
 from floodline_agent.packets.live.source import LiveCapture
-from floodline_agent.packets.witness import TICK, PacketWitness
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status

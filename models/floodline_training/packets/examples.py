@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.hashing import row_keys
+from floodline_agent.detect.measure.sample import Rows
+from floodline_agent.detect.measure.scope import Scope
+from floodline_agent.detect.measure.ticks import Stepper
+from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.windows import Observer, Window
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_agent.packets.witness.features import FEATURES
-from floodline_agent.packets.witness.keys import row_keys
-from floodline_agent.packets.witness.lanes import Lane
-from floodline_agent.packets.witness.observer import Observer, Window
-from floodline_agent.packets.witness.sample import Rows
-from floodline_agent.packets.witness.scope import Scope
-from floodline_agent.packets.witness.settings import PacketSettings
-from floodline_agent.packets.witness.steps import Stepper
 from floodline_training.lab.simulated.scenarios import NEED_EVERY_PACKET
 from floodline_training.lab.simulated.stage import Traffic
 from floodline_training.packets.captures import Capture, lanes_of_vectors

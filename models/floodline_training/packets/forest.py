@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 
-from floodline_agent.packets.witness.lanes import FLOORS, Lane
+from floodline_agent.detect.measure.traffic_class import FLOORS, Lane
 
 JUDGED_LANES = [lane for lane in Lane if np.isfinite(FLOORS[lane])]
 _FEWEST_FLOODS = 10

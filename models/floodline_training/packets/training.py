@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline_agent.packets.witness.features import FEATURES
-from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
-from floodline_agent.packets.witness.lanes import Lane
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
+from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.traffic_class import Lane
 from floodline_common.inputs import Progress, no_progress
 from floodline_models.loader import Manifest
 from floodline_training.packets.captures import Capture

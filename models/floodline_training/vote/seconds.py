@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.logs.classifier import LogClassifier
 from floodline_agent.logs.counters import CounterSignals, parse_netstat
 from floodline_agent.logs.reading import read_records
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.witness import LogWitness
 from floodline_agent.packets.capture import read_capture
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_agent.vote import Logs, logs_heard
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from floodline_agent.packets.witness.features import FEATURES
-from floodline_agent.packets.witness.forests import Forest
-from floodline_agent.packets.witness.lanes import Lane
+from floodline_agent.detect.decide.forests import Forest
+from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.traffic_class import Lane
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.export import export_forest
 from floodline_training.packets.fitting import Recipe

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from floodline_agent.detect.decide.forests import Forest
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import COLUMNS
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.features import FEATURES
-from floodline_agent.packets.witness.forests import Forest
-from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import no_progress
 from floodline_training.lab.simulated.pcap import write_pcap

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
-from floodline_agent.packets.witness.lanes import (
+from floodline_agent.detect.measure.traffic_class import (
     ACK,
     FIN,
     GRE,
@@ -18,6 +17,7 @@ from floodline_agent.packets.witness.lanes import (
     TCP,
     UDP,
 )
+from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
 from floodline_training.lab.simulated.honest_udp import DNS_QUERY_FLAGS, ESP, dns_leads, rebuff
 from floodline_training.lab.simulated.sessions import Sizes, steady, varied
 from floodline_training.lab.simulated.stage import Hosts, Numbers, Peers, Stage

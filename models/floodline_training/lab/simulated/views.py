@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from floodline_agent.detect.measure.hashing import Keys, row_keys
 from floodline_agent.flows.conversion import set_sizes
 from floodline_agent.flows.records import FLOW, SHARED_COLUMNS
 from floodline_agent.flows.spreading import Spreader
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, concatenate
-from floodline_agent.packets.witness.keys import Keys, row_keys
 from floodline_training.lab.simulated.stage import Traffic
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
+from floodline_agent.detect.decide.overrides import excused
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.witness.excuses import excused
-from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
 from floodline_common.inputs import Progress
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, NEED_EVERY_PACKET, Scenario, View, simulate
 from floodline_training.packets.captures import Capture

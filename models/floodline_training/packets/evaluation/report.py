@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline_agent.packets.witness.forests import FOREST_NAMES, Forest
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_common.inputs import Progress
 from floodline_training.packets.captures import Capture
 from floodline_training.packets.evaluation import experiments, rate_rule

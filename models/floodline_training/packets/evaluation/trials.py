@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
 
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.measure.scope import within
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.witness import PacketWitness
-from floodline_agent.packets.witness.scope import within
-from floodline_agent.packets.witness.settings import PacketSettings
 
 _SMALLEST_LISTED_VECTOR = 0.1
 

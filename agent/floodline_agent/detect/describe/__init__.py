@@ -1,0 +1,1 @@
+"""Says what an attack is: its target, vectors, rate, fingerprint and filter."""

@@ -1,0 +1,114 @@
+"""Describes an attack: its vectors, ports, sizes and sources, and a few of its headers as evidence."""
+
+import struct
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.detect.describe.filter_rule import suggest
+from floodline_agent.detect.describe.vectors import tally
+from floodline_agent.detect.measure.hashing import Keys
+from floodline_agent.detect.measure.sample import Rows, join, select
+from floodline_agent.detect.measure.traffic_class import TCP, UDP
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_text
+from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_proto.matches import VECTORS_WITH_RULES
+from floodline_proto.v1.packets_pb2 import Fingerprint, Share
+
+_LISTED = 5
+_SMALLEST_SHARE = 0.02
+_SIZE_EDGES = np.array([0, 64, 128, 256, 512, 1024, 1400, 1501, 65536])
+_SKETCH_SIZE = 1024
+CAPTURED_PACKETS = 48
+_CAPTURED_BYTES = 128
+
+
+class SourceCount:
+    """Counts distinct sources by their smallest hashes: exact up to 1,024, and to about 3% beyond."""
+
+    def __init__(self) -> None:
+        self._smallest = np.zeros(0, np.uint64)
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self._smallest) < _SKETCH_SIZE
+
+    @property
+    def bound(self) -> np.uint64:
+        """Hashes above this change nothing."""
+        return np.uint64(np.iinfo(np.uint64).max if self.is_exact else self._smallest[-1])
+
+    def add(self, sources: Keys) -> None:
+        if len(sources):
+            merged = np.sort(np.concatenate((self._smallest, sources)))
+            self._smallest = merged[np.concatenate(([True], merged[1:] != merged[:-1]))][:_SKETCH_SIZE]
+
+    def estimate(self) -> int:
+        if self.is_exact:
+            return len(self._smallest)
+        return min(round((_SKETCH_SIZE - 1) * 2.0**64 / float(self.bound)), 2**32 - 1)
+
+
+def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
+    """Everything but the count of sources, which takes more than one window's sample."""
+    attack = join(list(vectors.values()))
+    total = float(attack["weight"].sum())
+    shares = sorted(((float(rows["weight"].sum()) / total, name) for name, rows in vectors.items()), reverse=True)
+    shares = [(share, name) for share, name in shares if share >= min(_SMALLEST_SHARE, shares[0][0])]
+    protocol = attack["protocol"]
+    ported = select(attack, ((protocol == TCP) | (protocol == UDP)) & (attack["fragment"] != LATER_FRAGMENT))
+    return Fingerprint(
+        vectors=[Share(name=name, share=share) for share, name in shares],
+        source_ports=_top(ported["src_port"], ported, total, lambda row: str(row["src_port"])),
+        destination_ports=_top(ported["dst_port"], ported, total, lambda row: str(row["dst_port"])),
+        sizes=_sizes(attack, total),
+        top_sources=_top(attack["source"], attack, total, lambda row: address_text(row["src_hi"], row["src_lo"])),
+        matches=[suggest(name, vectors[name], attack, normal) for _, name in shares[:VECTORS_WITH_RULES]],
+    )
+
+
+def _top(values: NDArray[np.generic], rows: Rows, total: float, name: Callable[[np.void], str]) -> list[Share]:
+    """The commonest values. One that the sample holds only once is no commoner than the many that it missed."""
+    if not len(rows):
+        return []
+    examples, shares = tally(values, rows["weight"])
+    scale = float(rows["weight"].sum()) / total
+    return [
+        Share(name=name(rows[row]), share=share * scale)
+        for row, share in zip(examples[:_LISTED], shares, strict=False)
+        if share >= _SMALLEST_SHARE or np.count_nonzero(values == values[row]) > 1
+    ]
+
+
+def _sizes(rows: Rows, total: float) -> list[Share]:
+    """Exact lengths where a few make up the attack, and ranges otherwise."""
+    exact = _top(rows["length"], rows, total, lambda row: str(row["length"]))
+    if sum(size.share for size in exact) >= 0.8:
+        return exact
+    shares = np.bincount(np.searchsorted(_SIZE_EDGES, rows["length"], side="right") - 1, rows["weight"]) / total
+    return [
+        Share(name=f"{_SIZE_EDGES[index]}-{_SIZE_EDGES[index + 1] - 1}", share=shares[index])
+        for index in np.argsort(-shares, kind="stable")[:_LISTED]
+        if shares[index] > 0
+    ]
+
+
+def capture(finds: Iterable[tuple[Packets, NDArray[np.intp]]]) -> bytes:
+    """A pcap file of headers, spread evenly over the given rows; empty where the source has no raw headers."""
+    finds = list(finds)
+    # In a flood a live source keeps the headers of only some packets, so ask for more than are needed.
+    stride = max(sum(len(rows) for _, rows in finds) // (16 * CAPTURED_PACKETS), 1) | 1
+    found = [
+        (packets.time[row], packets.length[row], header[: min(_CAPTURED_BYTES, packets.length[row])])
+        for packets, rows in finds
+        if packets.headers and len(rows)
+        for row, header in zip(rows[::stride], packets.headers(rows[::stride]), strict=True)
+        if header
+    ]
+    records = []
+    for time, length, header in found[:: len(found) // CAPTURED_PACKETS + 1]:
+        seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
+        records.append(struct.pack("<4I", seconds % 2**32, microseconds, len(header), length) + header)
+    file_header = pcap_header(_CAPTURED_BYTES, RAW_IP)
+    return file_header + b"".join(records) if records else b""

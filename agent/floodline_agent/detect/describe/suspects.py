@@ -1,0 +1,97 @@
+"""The targets that were suspect of late. Thousands of them cannot all be described each second, so they take turns."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from floodline_agent.detect.decide.judge import Verdict
+from floodline_agent.detect.describe.attack_state import FORGET_AFTER, Attack
+from floodline_agent.detect.describe.targets import Target
+from floodline_agent.detect.describe.vectors import vector_shares
+from floodline_agent.detect.measure.baseline import Baseline
+from floodline_agent.detect.measure.windows import Chunk
+from floodline_proto.reports import MOST_DESCRIBED, MOST_SUSPECTS
+from floodline_proto.v1.packets_pb2 import TargetWindow
+
+# Beyond these, sources are counted in the sample alone.
+_COUNTED_IN_FULL = 4
+
+
+@dataclass(slots=True)
+class _Suspect:
+    first_packet: float
+    last_seen: float
+    needs_symptoms: bool
+    vectors: set[str]
+    described: float = -math.inf
+    attack: Attack | None = None
+
+
+class Suspects:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._suspects: dict[Target, _Suspect] = {}
+
+    @property
+    def targets(self) -> list[Target]:
+        """The longest standing first."""
+        return list(self._suspects)
+
+    def forget(self, now: float) -> None:
+        self._suspects = {
+            target: suspect
+            for target, suspect in self._suspects.items()
+            if abs(now - suspect.last_seen) <= FORGET_AFTER
+        }
+        if (excess := len(self._suspects) - MOST_SUSPECTS) > 0:
+            for target in sorted(self._suspects, key=lambda target: self._suspects[target].last_seen)[:excess]:
+                del self._suspects[target]
+
+    def count_sources(self, chunk: Chunk) -> None:
+        for suspect in islice(self._suspects.values(), _COUNTED_IN_FULL):
+            if suspect.attack:
+                suspect.attack.count_sources(chunk)
+
+    def describe(
+        self,
+        windows: Mapping[Target, TargetWindow],
+        verdicts: Mapping[Target, Verdict],
+        recent: Iterable[Chunk],
+        now: float,
+    ) -> None:
+        """The windows come heaviest first. All get times and vectors, and those whose turn it is a fingerprint."""
+        suspects = [self._suspect(target, verdicts[target], now) for target in windows]
+        turns = _turns(suspects)
+        for place, ((target, window), suspect) in enumerate(zip(windows.items(), suspects, strict=True)):
+            verdict, suspect.last_seen = verdicts[target], now
+            if place in turns:
+                suspect.attack = suspect.attack or Attack(target, suspect.first_packet, self._baseline)
+                suspect.attack.describe(window, verdict.vectors, recent, now)
+                suspect.described = now
+                window.features.extend(verdict.features.tolist())
+            else:
+                _outline(window, verdict, now)
+                window.first_packet = suspect.first_packet
+
+    def _suspect(self, target: Target, verdict: Verdict, now: float) -> _Suspect:
+        """A convicted flood shares no start or fingerprint with other traffic that only forest B suspects."""
+        known, needs_symptoms = self._suspects.get(target), not (verdict.ballots[0] or verdict.over_ceiling)
+        if known is None or (known.needs_symptoms != needs_symptoms and known.vectors.isdisjoint(verdict.vectors)):
+            known = self._suspects[target] = _Suspect(verdict.first_packet, now, needs_symptoms, set())
+        known.needs_symptoms, known.vectors = needs_symptoms, set(verdict.vectors)
+        return known
+
+
+def _turns(suspects: Sequence[_Suspect]) -> set[int]:
+    """Half go to the heaviest, and half to those that have waited longest."""
+    heaviest = MOST_DESCRIBED // 2
+    waiting = sorted(range(heaviest, len(suspects)), key=lambda place: suspects[place].described)
+    return {*range(heaviest), *waiting[: MOST_DESCRIBED - heaviest]}
+
+
+def _outline(window: TargetWindow, verdict: Verdict, now: float) -> None:
+    for share, name in vector_shares(verdict.vectors):
+        window.fingerprint.vectors.add(name=name, share=share)
+    is_held = "slowloris" in verdict.vectors
+    window.last_packet = now if is_held else max(float(rows["time"].max()) for rows in verdict.vectors.values())

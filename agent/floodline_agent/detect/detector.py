@@ -1,0 +1,206 @@
+"""The packet witness as the agent and file analysis use it. It does no I/O after loading, and reads no clock."""
+
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_network
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
+from floodline_agent.detect.decide.judge import Judge, Verdict
+from floodline_agent.detect.decide.thresholds import AddressRates, Ceilings, per_second, rates
+from floodline_agent.detect.decide.verdicts import onset
+from floodline_agent.detect.describe.own_rate import own_rates
+from floodline_agent.detect.describe.suspects import Suspects
+from floodline_agent.detect.describe.targets import Target
+from floodline_agent.detect.describe.vectors import name_bulk
+from floodline_agent.detect.measure.baseline import Baseline, Usual, frozen_rows, subject_keys
+from floodline_agent.detect.measure.candidates import ADDRESS
+from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
+from floodline_agent.detect.measure.scope import Scope
+from floodline_agent.detect.measure.ticks import Step, Stepper
+from floodline_agent.detect.measure.windows import Chunk, Observer, Window
+from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_proto.reports import MOST_SUSPECTS, report_rank
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from floodline_proto.v1.report_pb2 import Exemption
+
+QUIET_TARGETS = 3
+# A baseline learns nothing from an address while either forest scores it this high.
+_DOUBTFUL = 0.5
+
+
+class PacketWitness:
+    def __init__(
+        self, settings: PacketSettings, *, own_addresses: Iterable[object] = (), models: Path | None = None
+    ) -> None:
+        forests = [Forest(name, models) for name in FOREST_NAMES]
+        self.model_versions = {forest.manifest.name: forest.manifest.version for forest in forests}
+        self.link_bits_per_second = 0.0
+        self._scope = Scope(settings, own_addresses)
+        self._ceilings = Ceilings(settings.ceilings)
+        self._stepper = Stepper()
+        self._observer = Observer(self._scope)
+        self._baseline = Baseline()
+        self._judge = Judge(forests, self._scope, self._baseline)
+        self._suspects = Suspects(self._baseline)
+        self._frozen = NetworkSet()
+
+    def feed(self, packets: Packets) -> list[PacketEvidence]:
+        """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
+        return self._run(self._stepper.feed(packets))
+
+    def advance(self, now: float) -> list[PacketEvidence]:
+        """Evidence for the step that has ended by `now`, where no later packet came to end it."""
+        return self._run(self._stepper.advance(now))
+
+    def finish(self) -> list[PacketEvidence]:
+        """Evidence for a file's last, partial window."""
+        return self._run(self._stepper.finish())
+
+    def exempt(self, exemptions: Iterable[Exemption]) -> None:
+        """Replace the rulings that a vector on a target is a false alarm."""
+        self._judge.exempt(exemptions)
+
+    def freeze(self, targets: Iterable[str]) -> None:
+        """Replace the targets whose baselines learn nothing. Those that are suspect here are frozen anyway."""
+        self._frozen = NetworkSet(ip_network(target, strict=False) for target in targets)
+
+    def set_own_addresses(self, addresses: Iterable[object]) -> None:
+        self._scope.set_own_addresses(addresses)
+
+    def dump_state(self) -> bytes:
+        return self._baseline.dump()
+
+    def load_state(self, state: bytes) -> None:
+        """Raises FloodlineError, and changes nothing, if the state is damaged or of another format."""
+        self._baseline.load(state)
+
+    @property
+    def rows_to_next_chunk(self) -> int:
+        """A batch that ends a chunk lets the next batch be a chunk by itself, which is then not copied."""
+        return self._stepper.rows_to_next_chunk
+
+    @property
+    def unmatched_share(self) -> float:
+        return self._scope.unmatched_share
+
+    def _run(self, events: Iterator[Packets | Step]) -> list[PacketEvidence]:
+        evidence = []
+        for seen in self._observer.observe(events):
+            if isinstance(seen, Chunk):
+                self._suspects.count_sources(seen)
+            else:
+                evidence.append(self._evidence(seen))
+        return evidence
+
+    def _evidence(self, window: Window) -> PacketEvidence:
+        end = window.end
+        self._suspects.forget(end)
+        scores = self._judge.score(window)
+        verdicts = self._judge.verdicts(window, scores, self._suspects.targets)
+        convicted = [verdict for verdict in verdicts.values() if verdict.ballots[0]]
+        # Thinning a lane that honest clients share would lose their handshakes, and they would then look forged.
+        self._observer.condenser.set_floods(
+            window.groups, [index for verdict in convicted for index in verdict.unmixed]
+        )
+        # A step with next to no traffic is longer than the window, and says more about the rate.
+        rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
+        addresses = AddressRates(rows, end)
+        over_ceiling = [t for t in self._ceilings.passed(rows, end) if not self._scope.is_allowed_target(t.network)]
+        for target in over_ceiling[:MOST_SUSPECTS]:
+            _add_ceiling(verdicts, target, addresses.rows_of(target), end)
+        breadth = self._observer.breadth
+        was_wide = breadth.is_wide
+        breadth.follow(max(window.census.busy, len(over_ceiling)), self._judge.suspected + len(over_ceiling), end)
+        self._stepper.flooded = bool(convicted) or breadth.is_wide
+        self._stepper.steady = breadth.is_wide and breadth.is_wide_attack
+        evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
+        evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
+        suspects = [(t, self._suspect(t, verdict, addresses.rows_of(t), end)) for t, verdict in verdicts.items()]
+        suspects.sort(key=lambda suspect: report_rank(suspect[1]), reverse=True)
+        reported = dict(suspects[:MOST_SUSPECTS])
+        self._suspects.describe(reported, verdicts, self._observer.recent, end)
+        evidence.targets.extend(reported.values())
+        evidence.targets_cut = len(suspects[MOST_SUSPECTS:]) + len(over_ceiling[MOST_SUSPECTS:])
+        if was_wide and breadth.is_wide_attack:
+            # Among so many victims, a busy lane that found no room is likely one more.
+            evidence.targets_cut += window.census.cut
+        by_address = _scores_by_address(window, scores)
+        evidence.targets.extend(self._quiet(addresses, by_address, verdicts))
+        self._learn(window, [key for key, pair in by_address.items() if max(pair) >= _DOUBTFUL])
+        return evidence
+
+    def _suspect(self, target: Target, verdict: Verdict, mine: Rows, end: float) -> TargetWindow:
+        packets, bits = rates(mine, end)
+        if verdict.over_ceiling:
+            own_packets, own_bits = rates(select(mine, ~mine["allowed"]), end)
+        else:
+            own_packets, own_bits = own_rates(verdict.vectors, mine, end)
+        usual = self._baseline.usual(target.key) if target.is_address else self._baseline.usual_in(target.addresses)
+        # In a long window, older honest traffic would spread the flood over seconds that it did not last.
+        window = self._window(target, max(packets, own_packets), max(bits, own_bits), usual)
+        window.attack_packets_per_second, window.attack_bits_per_second = own_packets, own_bits
+        window.forest_a.score, window.forest_b.score = verdict.scores
+        window.forest_a.attack, window.forest_b.attack = verdict.ballots
+        window.over_ceiling = verdict.over_ceiling
+        return window
+
+    def _quiet(
+        self, addresses: AddressRates, scores: dict[np.uint64, tuple[float, float]], suspects: dict[Target, Verdict]
+    ) -> Iterator[TargetWindow]:
+        """The busiest other addresses, and the nearest miss."""
+        taken = {target.key for target in suspects if target.is_address}
+        busiest = addresses.busiest(QUIET_TARGETS + len(suspects))
+        listed = [index for index in busiest if addresses.keys[index] not in taken][:QUIET_TARGETS]
+        if others := scores.keys() - taken:
+            listed += np.flatnonzero(addresses.keys == max(others, key=lambda key: max(scores[key]))).tolist()
+        for index in dict.fromkeys(listed):
+            target, key = addresses.target(index), addresses.keys[index]
+            window = self._window(target, addresses.packets[index], addresses.bits[index], self._baseline.usual(key))
+            if key in scores:
+                window.forest_a.score, window.forest_b.score = scores[key]
+            yield window
+
+    def _window(self, target: Target, packets: float, bits: float, usual: Usual) -> TargetWindow:
+        return TargetWindow(
+            target=target.name,
+            outbound=target.outbound,
+            local=self._scope.is_local(target.network),
+            packets_per_second=packets,
+            bits_per_second=bits,
+            usual_packets_per_second=usual.packets_per_second,
+            usual_bits_per_second=usual.bits_per_second,
+        )
+
+    def _learn(self, window: Window, doubtful: list[np.uint64]) -> None:
+        suspects = [*self._suspects.targets, *self._judge.excepted]
+        frozen = frozen_rows(window.fresh, doubtful + [t.key for t in suspects if t.is_address], self._frozen)
+        if prefixes := [target.network for target in suspects if not target.is_address]:
+            frozen |= NetworkSet(prefixes).contains(window.fresh["dst_hi"], window.fresh["dst_lo"])
+        self._baseline.learn(window.fresh, window.start, window.end, frozen)
+
+
+def _add_ceiling(verdicts: dict[Target, Verdict], target: Target, traffic: Rows, end: float) -> None:
+    passed = per_second(select(traffic, ~traffic["allowed"]), end)
+    verdict = verdicts.setdefault(target, Verdict({}, onset(passed)))
+    verdict.over_ceiling = True
+    if verdict.vectors:
+        # All of it passed the ceiling, so what no forest convicted is a part of the attack too.
+        passed = select(passed, ~np.isin(passed["lane"], join(list(verdict.vectors.values()))["lane"]))
+    for name, rest in name_bulk(passed).items():
+        verdict.vectors[name] = join([verdict.vectors.get(name, NO_ROWS), rest])
+
+
+def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, tuple[float, float]]:
+    """Each forest's highest score among an address's lanes."""
+    best: dict[np.uint64, tuple[float, float]] = {}
+    if (groups := window.groups) is not None:
+        of_addresses = groups.level == ADDRESS
+        keys = subject_keys(groups.rows.take(groups.starts[:-1][of_addresses]))
+        for key, (a, b) in zip(keys, scores.T[of_addresses].tolist(), strict=True):
+            best_a, best_b = best.get(key, (0, 0))
+            best[key] = max(a, best_a), max(b, best_b)
+    return best

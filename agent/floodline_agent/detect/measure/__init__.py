@@ -1,0 +1,1 @@
+"""Turns packets into windows, candidates and features."""

@@ -1,0 +1,184 @@
+"""Finds what is worth judging in a window: the lanes of addresses and of prefixes that carry enough traffic."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from floodline_agent.detect.measure.breadth import MOST_GROUPS
+from floodline_agent.detect.measure.hashing import Keys, address_key
+from floodline_agent.detect.measure.sample import Rows, join, scale_up
+from floodline_agent.detect.measure.traffic_class import FLOORS, LANES, Lane, is_any
+
+ADDRESS, BLOCK, WIDE_BLOCK = range(3)
+PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
+# A prefix is many hosts, so it takes more to flood one.
+_FLOOR_FACTOR = np.array([1, 4, 16])
+# Traffic is spread once it goes evenly to this many addresses, or for a wide block this many blocks.
+_SPREAD = (0, 6, 1.5)
+_FLOOR = np.array([FLOORS[lane] for lane in Lane])
+
+LOWEST_JUDGED = 1 / 3
+"""The share of its floor from which a lane is scored."""
+
+MOST_ROWS = 512
+# Fewer rows of input than this say too little, unless they are flow records of this many packets.
+_FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
+_FEWEST_ROWS = 8
+_LANE_BITS = np.uint64(LANES - 1)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Group i is one lane of one address or prefix. Its rows are rows[starts[i]:starts[i + 1]]."""
+
+    rows: Rows
+    starts: NDArray[np.intp]
+    level: NDArray[np.intp]
+    # The address or prefix, hashed, with the lane in the lowest bits.
+    key: Keys
+    packets: NDArray[np.float64]
+    seconds: NDArray[np.float64]
+    floor: NDArray[np.float64]
+    # The packets in each lane of the same address or prefix.
+    lane_packets: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @cached_property
+    def lane(self) -> NDArray[np.intp]:
+        return (self.key & _LANE_BITS).astype(np.intp)
+
+    @cached_property
+    def rate(self) -> NDArray[np.float64]:
+        return self.packets / self.seconds
+
+    def rows_of(self, index: int) -> Rows:
+        return self.rows[self.starts[index] : self.starts[index + 1]]
+
+
+@dataclass(slots=True)
+class Census:
+    """Of the addresses' lanes in a window."""
+
+    busy: int = 0
+    # Those that the cap on groups left unjudged.
+    cut: int = 0
+
+
+def block_key(rows: Rows, level: int) -> Keys:
+    """Each row's destination address, or the prefix around it, hashed."""
+    if level == ADDRESS:
+        return rows["destination"]
+    hi, lo = rows["dst_hi"], rows["dst_lo"]
+    ipv4_shift, ipv6_shift = (np.uint64(32 - PREFIX_LENGTHS[4][level]), np.uint64(64 - PREFIX_LENGTHS[6][level]))
+    return address_key(hi >> ipv6_shift, (lo >> ipv4_shift) * (hi == 0) + np.uint64(level << 60))
+
+
+def floor_of(lane: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[np.float64]:
+    floors: NDArray[np.float64] = _FLOOR[lane] * _FLOOR_FACTOR[level]
+    return floors
+
+
+def whole_seconds(first: ArrayLike, end: float) -> NDArray[np.float64]:
+    """The time that a rate is taken over. Never under a second, and whole, as flow records come by the second."""
+    return np.asarray(np.maximum(np.ceil(end - np.asarray(first) - 0.05), 1))
+
+
+def find_groups(rows: Rows, start: float, end: float, most: int) -> tuple[Groups | None, Census]:
+    """The groups with traffic since `start`: at each level, the `most` that are most pressing."""
+    per_lane = np.bincount(rows["lane"], rows["weight"], LANES)
+    found: list[Groups] = []
+    census = Census()
+    for level in (ADDRESS, BLOCK, WIDE_BLOCK):
+        if not (per_lane >= _FLOOR * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
+            break
+        if level == BLOCK and (rows["destination"] == rows["destination"][0]).all():
+            break
+        if groups := _groups_at(level, rows, start, end, most, census if level == ADDRESS else Census()):
+            found.append(groups)
+    if len(found) < 2:
+        return next(iter(found), None), census
+    columns = ("level", "key", "packets", "seconds", "floor", "lane_packets")
+    return Groups(
+        join([groups.rows for groups in found]),
+        _starts(np.concatenate([np.diff(groups.starts) for groups in found])),
+        *(np.concatenate([getattr(groups, name) for groups in found]) for name in columns),
+    ), census
+
+
+def _groups_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Groups | None:
+    blocks, block = np.unique(block_key(rows, level), return_inverse=True)
+    cell = block * LANES + rows["lane"]
+    packets = np.bincount(cell, rows["weight"], len(blocks) * LANES).astype(np.float64, copy=False).reshape(-1, LANES)
+    floors = _FLOOR * _FLOOR_FACTOR[level]
+    pressure = (packets / floors).ravel()
+    if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):
+        return None
+    census.busy = len(busy)
+    count = np.bincount(cell)
+    if len(busy) > MOST_GROUPS:
+        # Among very many destinations the sample is thin, and one lucky row can stand for hundreds of packets.
+        busy = busy[count[busy] >= _FEWEST_ROWS]
+    if census.busy > most and len(busy) > most / 2:
+        census.cut = census.busy - min(len(busy), most)
+    if len(busy) > most:
+        # These are nearly always honest, and on a router so many that they would crowd out a small flood.
+        is_stream = is_any(busy % LANES, (Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
+        busy = np.sort(busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:most]])
+    if not len(busy):
+        return None
+    is_busy = np.zeros(len(count), bool)
+    is_busy[busy] = True
+    order = np.flatnonzero(is_busy[cell])
+    rows = rows.take(order[np.argsort(cell[order], kind="stable")] if len(busy) > 1 else order)
+    starts = _starts(count[busy])
+    first, (owner, lane) = starts[:-1], np.divmod(busy, LANES)
+    is_held = lane == Lane.HELD.value
+    seconds = np.where(is_held, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
+    is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= _HEAVY_FLOWS)
+    judged = (is_held | (np.maximum.reduceat(rows["time"], first) >= start - 2)) & (
+        pressure[busy] / seconds >= LOWEST_JUDGED
+    )
+    judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= _FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
+    if level != ADDRESS:
+        judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
+    if not len(kept := np.flatnonzero(judged)):
+        return None
+    parts = [_at_most(rows[starts[index] : starts[index + 1]]) for index in kept.tolist()]
+    owner, lane = owner[kept], lane[kept]
+    return Groups(
+        join(parts),
+        _starts(np.array([len(part) for part in parts])),
+        np.full(len(kept), level),
+        blocks[owner] & ~_LANE_BITS | lane.astype(np.uint64),
+        packets[owner, lane],
+        seconds[kept],
+        floors[lane],
+        packets[owner],
+    )
+
+
+def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    return np.concatenate(([0], np.cumsum(sizes)))
+
+
+def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
+    """For each group, how many equally busy destinations would be as spread as its own."""
+    weight, place = rows["weight"].astype(np.float64), np.unique(keys + rows["lane"], return_inverse=True)[1]
+    squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
+    return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
+
+
+def _at_most(rows: Rows) -> Rows:
+    if len(rows) <= MOST_ROWS:
+        return rows
+    # Evenly along the running weight, so that a heavy row is never left out.
+    running = np.cumsum(rows["weight"], dtype=np.float64)
+    stride = running[-1] / MOST_ROWS
+    chosen, times = np.unique(np.searchsorted(running, (np.arange(MOST_ROWS) + 0.01) * stride), return_counts=True)
+    rows = rows.take(chosen)
+    scale_up(rows, times * stride / rows["weight"])
+    return rows

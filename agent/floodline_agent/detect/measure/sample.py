@@ -1,0 +1,200 @@
+"""A capped sample of packets that still adds up to the exact totals.
+
+Every packet is counted under its destination and lane. Only some are kept, with their weights scaled up to that count,
+so the costly work that follows is the same at any rate.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, slots
+from floodline_agent.detect.measure.traffic_class import FLOORS, Lane
+from floodline_agent.detect.settings import TICK
+from floodline_agent.packets.columns import Packets
+
+Rows = NDArray[np.void]
+
+_COPIED = [
+    ("time", "f8"),
+    ("src_hi", "u8"),
+    ("src_lo", "u8"),
+    ("dst_hi", "u8"),
+    ("dst_lo", "u8"),
+    ("lead", "u4"),
+    ("length", "u2"),
+    ("payload", "u2"),
+    ("src_port", "u2"),
+    ("dst_port", "u2"),
+    ("protocol", "u1"),
+    ("tcp_flags", "u1"),
+    ("fragment", "u1"),
+]
+ROW = np.dtype(
+    [
+        ("source", "u8"),
+        ("destination", "u8"),
+        ("conversation", "u8"),
+        *_COPIED,
+        ("lane", "u1"),
+        # The packets and bytes on the wire, and the rows of input, that this row stands for.
+        ("weight", "f4"),
+        ("bytes", "f4"),
+        ("records", "f4"),
+        # Only for held connections: seconds waited, and the small pieces sent meanwhile.
+        ("waited", "f4"),
+        ("trickles", "u2"),
+        ("side", "?"),
+        ("from_flows", "?"),
+        ("outbound", "?"),
+        ("allowed", "?"),
+    ],
+    align=True,
+)
+NO_ROWS = np.zeros(0, ROW)
+
+CHUNK_ROWS = 1 << 14
+WINDOW_ROWS = 1 << 13
+_BUCKET_BITS = 12
+_ROWS_PER_BUCKET = 192
+_BUSY_BUCKET = 12
+_FEWEST_KEPT = 3
+_ROWS_TO_JUDGE_BY = 24
+# A lane that is never judged has little need of rows.
+_CLAIM = np.array([1 if np.isfinite(FLOORS[lane]) else 0.01 for lane in Lane])
+_BUSIEST_KEPT_WHOLE = 8
+_ROWS_IN_BUSY_BUCKETS = 1536
+_ROWS_IN_OTHER_BUCKETS = 512
+_DRAWS = draws(CHUNK_ROWS, salt=0)
+_LANE_SALT = np.uint64(0x9E3779B97F4A7C15)
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    # As plain bytes, since numpy would otherwise copy field by field.
+    return np.concatenate([part.view(np.uint8) for part in parts] or [NO_ROWS.view(np.uint8)]).view(ROW)
+
+
+def copy(rows: Rows) -> Rows:
+    return rows.view(np.uint8).copy().view(ROW)
+
+
+def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
+    return rows if mask.all() else rows.take(np.flatnonzero(mask))
+
+
+def rows_of(packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
+    rows = np.zeros(len(chosen), ROW)
+    for name, _ in _COPIED:
+        rows[name] = getattr(packets, name)[chosen]
+    rows["source"], rows["destination"] = keys.source[chosen], keys.destination[chosen]
+    rows["conversation"], rows["side"] = keys.conversation[chosen], keys.side[chosen]
+    rows["lane"], rows["from_flows"] = lanes[chosen], packets.from_flows
+    rows["weight"], rows["records"] = packets.weight[chosen], 1
+    rows["bytes"] = rows["weight"] * rows["length"]
+    return rows
+
+
+def draw(
+    packets: Packets,
+    keys: RowKeys,
+    lanes: NDArray[np.uint8],
+    counted: NDArray[np.bool_] | None = None,
+    whole: bool = False,
+) -> tuple[Rows, NDArray[np.intp]]:
+    """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from.
+
+    `whole` keeps them all: a chunk has too few packets of each of thousands of addresses to sample them by.
+    """
+    if whole or len(packets) <= _ROWS_PER_BUCKET:
+        chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
+        return rows_of(packets, keys, lanes, chosen), chosen
+    bucket = slots(keys.destination + lanes * _LANE_SALT, _BUCKET_BITS)
+    size = 1 << _BUCKET_BITS
+    if counted is not None:
+        bucket[~counted] = size
+    records = np.bincount(bucket, minlength=size + 1)
+    chance = np.zeros(size + 1, np.float32)
+    used = np.flatnonzero(records[:size] > 0)
+    chance[used] = _chances(records[used])
+    weight = packets.weight
+    lightest, heaviest = weight.min(), weight.max()
+    packet_totals: NDArray[Any]
+    if lightest == heaviest:
+        row_chance, packet_totals = chance.take(bucket), records * float(lightest)
+    else:
+        # A row that stands for many packets is the more likely to be kept.
+        packet_totals = np.bincount(bucket, weight, size + 1)
+        mean_weight = packet_totals / np.maximum(records, 1)
+        row_chance = chance.take(bucket) * np.maximum(weight / np.maximum(mean_weight, 1e-9).take(bucket), 1)
+    byte_totals = np.bincount(bucket, weight * packets.length, size + 1)
+
+    chosen = np.flatnonzero(_DRAWS[: len(packets)] < row_chance)
+    rows, bucket = rows_of(packets, keys, lanes, chosen), bucket[chosen]
+    scale = 1 / np.minimum(row_chance[chosen], 1)
+    busy = records[bucket] >= _BUSY_BUCKET
+    for name, totals in (("records", records), ("weight", packet_totals), ("bytes", byte_totals)):
+        estimate = rows[name] * scale
+        correction = totals[bucket] / np.maximum(np.bincount(bucket, estimate)[bucket], 1e-9)
+        rows[name] = np.where(busy, estimate * correction, estimate)
+    return rows, chosen
+
+
+def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
+    busy = records >= _BUSY_BUCKET
+    quota = np.full(len(records), min(_ROWS_PER_BUCKET, _ROWS_IN_BUSY_BUCKETS / max(busy.sum(), 1)))
+    if len(records) > _BUSIEST_KEPT_WHOLE:
+        quota[np.argpartition(records, -_BUSIEST_KEPT_WHOLE)[-_BUSIEST_KEPT_WHOLE:]] = _ROWS_PER_BUCKET
+    return np.minimum(np.where(busy, quota / records, _ROWS_IN_OTHER_BUCKETS / max(records[~busy].sum(), 1)), 1)
+
+
+def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
+    """About half of `most` rows, if there are more than that. A busy lane keeps its totals for each tick."""
+    if len(rows) <= most:
+        return rows
+    lane = rows["destination"] + rows["lane"] * _LANE_SALT
+    lane_and_tick = lane + (rows["time"] / TICK).astype(np.uint64)
+    cells, first, cell, count = np.unique(lane_and_tick, return_index=True, return_inverse=True, return_counts=True)
+    if most > WINDOW_ROWS:
+        busy, chance = _wide_chances(rows, lane[first], cell, count, most)
+    else:
+        busy = count >= _FEWEST_KEPT
+        quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
+        chance = np.minimum(np.where(busy, quota / count, most * 0.1 / max(count[~busy].sum(), 1)), 1)[cell]
+    # Drawn anew for each size, or the rows that stayed last time would always stay.
+    stays = draws(len(rows), salt=len(rows)) < chance
+    stays[first[busy]] = True
+    kept = np.flatnonzero(stays)
+    thinned, owner = rows.take(kept), cell[kept]
+    for name in ("records", "weight", "bytes"):
+        exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
+        thinned[name] *= np.where(busy[owner], exact[owner], 1 / np.maximum(chance[kept], 1e-9))
+    return thinned
+
+
+def _wide_chances(
+    rows: Rows, lanes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
+) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Which cells keep their totals, and each row's chance to stay, where thousands of lanes are to be judged."""
+    keys, lane = np.unique(lanes, return_inverse=True)
+    weight = rows["weight"].astype(np.float64)
+    room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (np.ptp(rows["time"]) // TICK + 1)))
+    has_room = np.bincount(lane, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)
+    if has_room.sum() > room:
+        # Enough rows of some beat a few of each. Among equals it goes by address, so each thinning favours the same.
+        priority = np.bincount(lane[cell], weight * _CLAIM[rows["lane"]]) * has_room / (1 + slots(keys, _BUCKET_BITS))
+        has_room = priority > np.partition(priority, -room - 1)[-room - 1]
+    busy = has_room[lane]
+    # Beside each cell's first row, which always stays.
+    quota = min(most * 0.55 / max(busy.sum(), 1) - 1, _ROWS_PER_BUCKET)
+    # The others stay by their weight, or a row that was lucky several times would come to stand for a flood.
+    others = weight * most * 0.1 / max(weight[~busy[cell]].sum(), 1)
+    return busy, np.minimum(np.where(busy[cell], (quota / count)[cell], others), 1)
+
+
+def scale_up(rows: Rows, factor: NDArray[np.floating]) -> None:
+    for name in ("records", "weight", "bytes"):
+        rows[name] *= factor

@@ -1,0 +1,27 @@
+"""What an admin may tell the packet witness. Nothing here is needed: there is no threshold to tune."""
+
+from typing import Annotated
+
+from floodline_common.settings import Network, Section, above
+
+TICK = 0.25
+"""Verdicts fall on multiples of this many seconds since the epoch."""
+
+
+class Ceiling(Section):
+    """Inbound traffic to one address above this opens an incident, whatever the vote says."""
+
+    # The addresses that the ceiling applies to, each on its own. Empty means every protected address.
+    networks: tuple[Network, ...] = ()
+    packets_per_second: Annotated[float, above(0)] | None = None
+    bits_per_second: Annotated[float, above(0)] | None = None
+
+
+class PacketSettings(Section):
+    # Empty means the machine's own addresses, or every destination where those are not known, as in a file.
+    protect: tuple[Network, ...] = ()
+    # Traffic from these is never judged: a backup server, a load generator, a scanner of one's own.
+    allow_sources: tuple[Network, ...] = ()
+    # These are never reported as targets.
+    allow_targets: tuple[Network, ...] = ()
+    ceilings: tuple[Ceiling, ...] = ()
