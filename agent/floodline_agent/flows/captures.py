@@ -9,10 +9,10 @@ import numpy as np
 
 from floodline_agent.flows.decoder import MAGICS
 from floodline_agent.flows.records import Datagram
-from floodline_agent.packets.capture.files import past_link_header, usable_records
 from floodline_agent.packets.columns import FIRST_FRAGMENT, WHOLE, address_text
 from floodline_agent.packets.decode.batch import decode_layers
 from floodline_agent.packets.decode.ip import UDP, USABLE
+from floodline_agent.packets.files.reader import past_link_header, usable_records
 from floodline_common.inputs import InputTally
 
 CUT_OFF = "datagram cut off by the capture's snap length"

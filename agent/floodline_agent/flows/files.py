@@ -17,8 +17,8 @@ from floodline_agent.flows.netflow import IPFIX, export_time
 from floodline_agent.flows.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.spreading import Spreader, kept_start
-from floodline_agent.packets.capture import read_capture
 from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.files import read_capture
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.pacing import SUSPECT_TARGETS
-from floodline_agent.packets.capture import read_capture
 from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.packets.files import read_capture
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status

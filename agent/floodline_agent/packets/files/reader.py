@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from floodline_agent.packets.capture.pcap import FILE_HEADER, PCAP_MAGICS, read_pcap
-from floodline_agent.packets.capture.pcapng import PCAPNG_MAGIC, read_pcapng
-from floodline_agent.packets.capture.stream import Damaged, Records, Stream, open_stream
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish, unknown_link, usable_rows
 from floodline_agent.packets.decode.link import LINK_TYPES, Located
+from floodline_agent.packets.files.pcap import FILE_HEADER, PCAP_MAGICS, read_pcap
+from floodline_agent.packets.files.pcapng import PCAPNG_MAGIC, read_pcapng
+from floodline_agent.packets.files.stream import Damaged, Records, Stream, open_stream
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from floodline_agent.packets.capture.chain import follow_chain
-from floodline_agent.packets.capture.stream import MAX_RECORD_BYTES, Damaged, Records, Stream
 from floodline_agent.packets.decode.frames import Frames, Offsets, gather, layout
+from floodline_agent.packets.files.chain import follow_chain
+from floodline_agent.packets.files.stream import MAX_RECORD_BYTES, Damaged, Records, Stream
 
 FILE_HEADER = 24
 
