@@ -19,9 +19,10 @@ import numpy as np
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import TICK, PacketSettings
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.records import Datagram
-from floodline_agent.flows.views import Views
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.records import Datagram
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.timing.views import Views
 from floodline_agent.packets.columns import Packets
 from floodline_common.commands import say
 from floodline_proto.v1.packets_pb2 import TargetWindow

@@ -27,8 +27,9 @@ import numpy as np
 from benchmarks.agent.processes import cpu_seconds
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
-from floodline_agent.flows import FlowListener, FlowSettings
-from floodline_agent.flows.views import MOST_VIEWS
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.sources.listener import FlowListener
+from floodline_agent.flows.timing.views import MOST_VIEWS
 from floodline_agent.runtime.tuning import tune_process
 from floodline_agent.runtime.watch_flows import POLL_PERIOD
 from floodline_common.heap import keep_freed_memory

@@ -91,7 +91,8 @@ def _judge_packets(name: str, batches: Iterable[Packets], options: FileOptions) 
 
 
 def _judge_flows(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
-    from floodline_agent.flows import FlowSettings, read_flows
+    from floodline_agent.flows.settings import FlowSettings
+    from floodline_agent.flows.sources.files import read_flows
 
     yield from _judge_packets(
         "the flows", read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate)), options

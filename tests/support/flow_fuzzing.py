@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.memory import Memory
-from floodline_agent.flows.views import Views
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import Memory
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.timing.views import Views
 from support import flows
 
 _FRAME = bytes.fromhex("0200000000020200000000010800450005780001000040110000c6120001cb00710a003503e705640000")

@@ -7,7 +7,8 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.settings import FlowSettings
 
 NOW = 1_800_000_000
 ROUTER = "192.0.2.1"

@@ -3,7 +3,7 @@
 import time
 
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.flows import FlowListener
+from floodline_agent.flows.sources.listener import FlowListener
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.records import Datagram
-from floodline_agent.flows.spreading import Spreader
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.records import Datagram
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.timing.spreading import Spreader
 from floodline_agent.packets.columns import Packets, concatenate
 from floodline_common.errors import FloodlineError
 from floodline_training.lab.namespaces import require_programs

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from floodline_agent.flows import listener
+from floodline_agent.flows.sources import listener
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.watch_flows import FlowWatch
 from floodline_agent.settings import load_agent_settings

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from floodline_agent.detect.measure.hashing import Keys, row_keys
-from floodline_agent.flows.conversion import set_sizes
-from floodline_agent.flows.records import FLOW, SHARED_COLUMNS
-from floodline_agent.flows.spreading import Spreader
+from floodline_agent.flows.decode.conversion import set_sizes
+from floodline_agent.flows.decode.records import FLOW, SHARED_COLUMNS
+from floodline_agent.flows.timing.spreading import Spreader
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, concatenate
 from floodline_training.lab.simulated.stage import Traffic
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from floodline_agent.flows.decoder import MAGICS
-from floodline_agent.flows.records import Datagram
+from floodline_agent.flows.decode.decoder import MAGICS
+from floodline_agent.flows.decode.records import Datagram
 from floodline_agent.packets.columns import FIRST_FRAGMENT, WHOLE, address_text
 from floodline_agent.packets.decode.batch import decode_layers
 from floodline_agent.packets.decode.ip import UDP, USABLE

@@ -6,12 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from floodline_agent.flows.elements import UNUSED, Element
-from floodline_agent.flows.flow_times import Headers
-from floodline_agent.flows.memory import DomainKey, Exporter, Memory, RateTable
-from floodline_agent.flows.records import NO_TEMPLATE, Counts, Malformed
-from floodline_agent.flows.sampling import learn_options
-from floodline_agent.flows.templates import FIRST_DATA_SET, DataSet, Table, Template, parse_templates
+from floodline_agent.flows.decode.elements import UNUSED, Element
+from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, Memory, RateTable
+from floodline_agent.flows.decode.flow_times import Headers
+from floodline_agent.flows.decode.records import NO_TEMPLATE, Counts, Malformed
+from floodline_agent.flows.decode.sampling import learn_options
+from floodline_agent.flows.decode.templates import FIRST_DATA_SET, DataSet, Table, Template, parse_templates
 
 IPFIX = 10
 NO_UPTIME = -1

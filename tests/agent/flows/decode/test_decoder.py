@@ -2,10 +2,11 @@ import struct
 
 import pytest
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.memory import MOST_ENTRIES, MOST_EXPORTERS, MOST_TEMPLATES, Memory
-from floodline_agent.flows.netflow import TOO_VARIED
-from floodline_agent.flows.records import HEADER, NO_TEMPLATE, NOT_STATED, OPTIONS, OVERRIDE, RECORD
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import MOST_ENTRIES, MOST_EXPORTERS, MOST_TEMPLATES, Memory
+from floodline_agent.flows.decode.netflow import TOO_VARIED
+from floodline_agent.flows.decode.records import HEADER, NO_TEMPLATE, NOT_STATED, OPTIONS, OVERRIDE, RECORD
+from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.packets.columns import LATER_FRAGMENT, address_text
 from support.flows import (
     FIVE_TUPLE,
@@ -220,7 +221,7 @@ def test_saved_v9_messages_may_stand_end_to_end():
 
 
 def test_ever_new_templates_cannot_stall_a_batch(monkeypatch):
-    monkeypatch.setattr("floodline_agent.flows.netflow.MOST_TABLES", 5)
+    monkeypatch.setattr("floodline_agent.flows.decode.netflow.MOST_TABLES", 5)
     export = decode(*(message((*FIVE_TUPLE, (900, size)), (*flow()[:8], 0)) for size in range(8)))
     assert (export.counts.records, export.counts.skipped) == (5, {TOO_VARIED: 3})
 

@@ -7,8 +7,16 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.elements import ADDRESS_SIZES, KNOWN, REVERSE, REVERSE_ENTERPRISE, SECTIONS, UNUSED, Element
-from floodline_agent.flows.records import Malformed
+from floodline_agent.flows.decode.elements import (
+    ADDRESS_SIZES,
+    KNOWN,
+    REVERSE,
+    REVERSE_ENTERPRISE,
+    SECTIONS,
+    UNUSED,
+    Element,
+)
+from floodline_agent.flows.decode.records import Malformed
 from floodline_agent.packets.decode.frames import gather
 
 VARIABLE = 0xFFFF

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from functools import lru_cache
 from itertools import compress, repeat
 
-from floodline_agent.flows.batch_reader import SLOTS, BatchReader, sender_address
-from floodline_agent.flows.records import Datagram
+from floodline_agent.flows.decode.records import Datagram
 from floodline_agent.flows.settings import FlowSettings, split_endpoint
+from floodline_agent.flows.sources.recvmmsg import SLOTS, BatchReader, sender_address
 from floodline_common.errors import FloodlineError
 
 MOST_WAITING_BYTES = 32 << 20

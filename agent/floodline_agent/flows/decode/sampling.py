@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.elements import Element
-from floodline_agent.flows.memory import DomainKey, Exporter, Memory, RateKey, RateTable, Scope
-from floodline_agent.flows.records import HEADER, NOT_STATED, OPTIONS, OVERRIDE, RECORD, Export
+from floodline_agent.flows.decode.elements import Element
+from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, Memory, RateKey, RateTable, Scope
+from floodline_agent.flows.decode.records import HEADER, NOT_STATED, OPTIONS, OVERRIDE, RECORD, Export
+from floodline_agent.flows.decode.templates import Table
 from floodline_agent.flows.settings import HIGHEST_SAMPLING
-from floodline_agent.flows.templates import Table
 
 Rates = NDArray[np.float64]
 """0 where no rate is known."""

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from floodline_agent.flows.decode.templates import Fields, Template
 from floodline_agent.flows.settings import HIGHEST_SAMPLING
-from floodline_agent.flows.templates import Fields, Template
 
 MOST_EXPORTERS = 1024
 MOST_DOMAINS = 256

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.continuations import Continuations, new_part
-from floodline_agent.flows.elements import Element
-from floodline_agent.flows.flow_times import START_ELEMENTS, Headers, flow_times, widened_start
-from floodline_agent.flows.memory import Domain
-from floodline_agent.flows.records import FLOW, Counts, Flows, flow_keys, join_flows, no_flows
-from floodline_agent.flows.templates import Table
+from floodline_agent.flows.decode.elements import Element
+from floodline_agent.flows.decode.exporter_cache import Domain
+from floodline_agent.flows.decode.flow_times import START_ELEMENTS, Headers, flow_times, widened_start
+from floodline_agent.flows.decode.records import FLOW, Counts, Flows, flow_keys, join_flows, no_flows
+from floodline_agent.flows.decode.templates import Table
+from floodline_agent.flows.timing.continuations import Continuations, new_part
 from floodline_agent.packets.columns import IPV4_MAPPED, LATER_FRAGMENT, address_hash, is_ipv4
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58

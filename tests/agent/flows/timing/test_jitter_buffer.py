@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.playout import LONGEST_PLAY, TOO_LATE
-from floodline_agent.flows.spreading import Spreader
-from floodline_agent.flows.views import Views
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.timing.jitter_buffer import LONGEST_PLAY, TOO_LATE
+from floodline_agent.flows.timing.spreading import Spreader
+from floodline_agent.flows.timing.views import Views
 from floodline_agent.packets.columns import Packets, concatenate
 from support.flows import FRAME, NOW, ROUTER, data, flow, ipfix, raw_header, sflow, template
 

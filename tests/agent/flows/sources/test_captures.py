@@ -6,8 +6,9 @@ from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
 from scapy.layers.l2 import GRE, CookedLinux, CookedLinuxV2, Dot1Q, Ether
 from scapy.utils import wrpcap
 
-from floodline_agent.flows import FlowSettings, read_flows
-from floodline_agent.flows.captures import CUT_OFF, INCOMPLETE, read_datagrams
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.sources.captures import CUT_OFF, INCOMPLETE, read_datagrams
+from floodline_agent.flows.sources.files import read_flows
 from floodline_common.inputs import InputTally
 from support.flows import NOW, ROUTER, netflow5
 

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, address_key
 from floodline_agent.detect.measure.traffic_class import ACK, ICMP, ICMPV6, IS_REFLECTOR, PSH, SYN, TCP, UDP
-from floodline_agent.flows.records import Export
-from floodline_agent.flows.tables import Seen, Tally
+from floodline_agent.flows.decode.records import Export
+from floodline_agent.flows.timing.tables import Seen, Tally
 from floodline_agent.packets.columns import LATER_FRAGMENT, NetworkSet, Packets, address_hash
 
 Column = Callable[[str], NDArray[Any]]

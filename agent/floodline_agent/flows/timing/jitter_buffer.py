@@ -10,8 +10,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.records import Export, Flows, flow_keys, no_flows
-from floodline_agent.flows.spreading import SLICE, Spreader
+from floodline_agent.flows.decode.records import Export, Flows, flow_keys, no_flows
+from floodline_agent.flows.timing.spreading import SLICE, Spreader
 from floodline_agent.packets.columns import Packets
 
 MOST_FLOWS = 400_000

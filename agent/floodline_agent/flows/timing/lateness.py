@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.records import Export
+from floodline_agent.flows.decode.records import Export
 
 _AGE_STEP = 0.5
 _WAITED_FOR = 0.99

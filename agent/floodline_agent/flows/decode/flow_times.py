@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.elements import Element
-from floodline_agent.flows.memory import Domain
-from floodline_agent.flows.templates import Table
+from floodline_agent.flows.decode.elements import Element
+from floodline_agent.flows.decode.exporter_cache import Domain
+from floodline_agent.flows.decode.templates import Table
 
 Times = NDArray[np.float64]
 

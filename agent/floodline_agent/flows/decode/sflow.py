@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.elements import UNUSED, Element
-from floodline_agent.flows.memory import Exporter
-from floodline_agent.flows.records import ETHERNET, PPP, RAW_IP, Counts, Malformed
-from floodline_agent.flows.templates import Table, Template
+from floodline_agent.flows.decode.elements import UNUSED, Element
+from floodline_agent.flows.decode.exporter_cache import Exporter
+from floodline_agent.flows.decode.records import ETHERNET, PPP, RAW_IP, Counts, Malformed
+from floodline_agent.flows.decode.templates import Table, Template
 from floodline_agent.packets.decode.frames import U32, Offsets, gather
 
 Floats = NDArray[np.float64]

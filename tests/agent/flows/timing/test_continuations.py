@@ -2,7 +2,8 @@
 
 import pytest
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.settings import FlowSettings
 from support.flows import FIVE_TUPLE, NOW, USUAL_FIELDS, decode, flow, message
 
 TOTALS = (*FIVE_TUPLE[:6], (86, 8), (85, 8), (152, 8), (153, 8))

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from floodline_agent.flows import FlowListener, FlowSettings
-from floodline_agent.flows.listener import STATE_FILE, VIEWS_FILE
-from floodline_agent.flows.records import HEADER, NOT_STATED
+from floodline_agent.flows.decode.records import HEADER, NOT_STATED
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.sources.listener import STATE_FILE, VIEWS_FILE, FlowListener
 from floodline_common.errors import FloodlineError
 from floodline_common.settings import load_settings
 from floodline_training.lab.namespaces import Host

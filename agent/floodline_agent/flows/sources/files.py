@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from floodline_agent.flows.captures import read_datagrams
-from floodline_agent.flows.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
-from floodline_agent.flows.memory import MOST_EXPORTERS, Memory
-from floodline_agent.flows.netflow import IPFIX, export_time
-from floodline_agent.flows.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
+from floodline_agent.flows.decode.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, Memory
+from floodline_agent.flows.decode.netflow import IPFIX, export_time
+from floodline_agent.flows.decode.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
 from floodline_agent.flows.settings import FlowSettings
-from floodline_agent.flows.spreading import Spreader, kept_start
+from floodline_agent.flows.sources.captures import read_datagrams
+from floodline_agent.flows.timing.spreading import Spreader, kept_start
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.files import read_capture
 from floodline_common.errors import FloodlineError

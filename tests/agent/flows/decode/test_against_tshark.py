@@ -5,8 +5,9 @@ import subprocess
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from floodline_agent.flows import FlowSettings, read_flows
-from floodline_agent.flows.captures import read_datagrams
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.sources.captures import read_datagrams
+from floodline_agent.flows.sources.files import read_flows
 from floodline_common.inputs import InputTally
 from support.flows import NOW, write_exports
 from support.needs import needs_programs

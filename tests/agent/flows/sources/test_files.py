@@ -5,8 +5,9 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.utils import wrpcap
 
-from floodline_agent.flows import FlowSettings, read_flows
-from floodline_agent.flows.records import NO_TEMPLATE
+from floodline_agent.flows.decode.records import NO_TEMPLATE
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.sources.files import read_flows
 from floodline_agent.packets.columns import concatenate
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
@@ -60,7 +61,7 @@ def test_the_template_and_rate_may_come_later_and_in_another_file(tmp_path):
 
 
 def test_rows_are_in_order_however_late_a_flow_is_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr("floodline_agent.flows.files._BATCH_BYTES", 500)
+    monkeypatch.setattr("floodline_agent.flows.sources.files._BATCH_BYTES", 500)
     rng = np.random.default_rng(1)
     paths = []
     for name in "ab":

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.flow_times import scatter
-from floodline_agent.flows.records import SHARED_COLUMNS, SHARED_FIELDS, Flows
+from floodline_agent.flows.decode.flow_times import scatter
+from floodline_agent.flows.decode.records import SHARED_COLUMNS, SHARED_FIELDS, Flows
 from floodline_agent.packets.columns import Packets, concatenate
 
 SLICE = 0.25

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.flows.continuations import Continuations
-from floodline_agent.flows.conversion import Origin, to_flows
-from floodline_agent.flows.elements import Element
-from floodline_agent.flows.flow_times import Headers, sample_times
-from floodline_agent.flows.memory import Domain, Exporter, Memory
-from floodline_agent.flows.netflow import NO_UPTIME, Group, NetflowBatch
-from floodline_agent.flows.records import (
+from floodline_agent.flows.decode.conversion import Origin, to_flows
+from floodline_agent.flows.decode.elements import Element
+from floodline_agent.flows.decode.exporter_cache import Domain, Exporter, Memory
+from floodline_agent.flows.decode.flow_times import Headers, sample_times
+from floodline_agent.flows.decode.netflow import NO_UPTIME, Group, NetflowBatch
+from floodline_agent.flows.decode.records import (
     ETHERNET,
     NOT_AN_EXPORT,
     RAW_IP,
@@ -24,9 +23,10 @@ from floodline_agent.flows.records import (
     Malformed,
     join_flows,
 )
-from floodline_agent.flows.sampling import choose_rates, record_rates
+from floodline_agent.flows.decode.sampling import choose_rates, record_rates
+from floodline_agent.flows.decode.sflow import Samples, SflowBatch
 from floodline_agent.flows.settings import FlowSettings
-from floodline_agent.flows.sflow import Samples, SflowBatch
+from floodline_agent.flows.timing.continuations import Continuations
 from floodline_agent.packets.columns import Packets, concatenate
 from floodline_agent.packets.decode import decode_frames
 

@@ -11,13 +11,13 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
-from floodline_agent.flows.decoder import FlowDecoder
-from floodline_agent.flows.memory import MOST_EXPORTERS, Memory, put_capped
-from floodline_agent.flows.playout import TOO_LATE
-from floodline_agent.flows.receiver import Receiver
-from floodline_agent.flows.records import NO_TEMPLATE, NOT_STATED, UNSENT, Counts, Export, Malformed
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, Memory, put_capped
+from floodline_agent.flows.decode.records import NO_TEMPLATE, NOT_STATED, UNSENT, Counts, Export, Malformed
 from floodline_agent.flows.settings import FlowSettings
-from floodline_agent.flows.views import MOST_VIEWS, Played, Views
+from floodline_agent.flows.sources.receiver import Receiver
+from floodline_agent.flows.timing.jitter_buffer import TOO_LATE
+from floodline_agent.flows.timing.views import MOST_VIEWS, Played, Views
 from floodline_agent.packets.columns import NetworkSet
 from floodline_common.durable import write_secret
 from floodline_common.times import format_duration

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.memory import MOST_EXPORTERS
-from floodline_agent.flows.playout import TOO_LATE
-from floodline_agent.flows.views import MOST_VIEWS, Views
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS
+from floodline_agent.flows.settings import FlowSettings
+from floodline_agent.flows.timing.jitter_buffer import TOO_LATE
+from floodline_agent.flows.timing.views import MOST_VIEWS, Views
 from floodline_agent.packets.columns import concatenate
 from support.flows import NOW, USUAL_FIELDS, flow, message
 

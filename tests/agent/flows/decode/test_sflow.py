@@ -2,8 +2,9 @@ import struct
 
 import pytest
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.records import RECORD
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.records import RECORD
+from floodline_agent.flows.settings import FlowSettings
 from support.flows import FRAME, TARGET, decode, raw_header, sflow, summary, tagged
 
 SAMPLE = raw_header(FRAME, 1418)

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from floodline_agent.flows import FlowDecoder, FlowSettings
-from floodline_agent.flows.elements import REVERSE, Element
+from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.elements import REVERSE, Element
+from floodline_agent.flows.settings import FlowSettings
 from support.flow_fuzzing import SEEDS, check
 from support.flows import FIVE_TUPLE, NOW, ROUTER, VARIABLE, data, flow, ipfix, one_set, template
 

@@ -8,11 +8,11 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from floodline_agent.flows.lateness import Lateness
-from floodline_agent.flows.memory import MOST_EXPORTERS
-from floodline_agent.flows.playout import Mover, Playout
-from floodline_agent.flows.records import Export
-from floodline_agent.flows.replies import Replies
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS
+from floodline_agent.flows.decode.records import Export
+from floodline_agent.flows.timing.jitter_buffer import Mover, Playout
+from floodline_agent.flows.timing.lateness import Lateness
+from floodline_agent.flows.timing.replies import Replies
 from floodline_agent.packets.columns import NetworkSet, Packets
 
 MOST_VIEWS = 4

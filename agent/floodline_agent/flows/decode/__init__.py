@@ -1,0 +1,1 @@
+"""Turns export datagrams into flow records."""

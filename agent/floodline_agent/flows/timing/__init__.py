@@ -1,0 +1,1 @@
+"""Puts flow records back at the time of their traffic."""
