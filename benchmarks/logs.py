@@ -15,9 +15,9 @@ from pathlib import Path
 import click
 
 from benchmarks.agent.processes import megabytes
-from floodline_agent.logs.classifier import LogClassifier
-from floodline_agent.logs.reading import EVERY_ADDRESS, read_records
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.offline import EVERY_ADDRESS, read_records
+from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_agent.logs.watcher import LogWatcher
 from floodline_agent.logs.witness import LogWitness
 from floodline_common.inputs import InputTally

@@ -131,7 +131,7 @@ def _forests(settings: AgentSettings) -> Results:
 
 
 def _logs(settings: AgentSettings) -> Results:
-    from floodline_agent.logs import LogWatcher
+    from floodline_agent.logs.watcher import LogWatcher
 
     # A running agent holds the syslog port, and its cursors must not move.
     local = replace(settings.logs, syslog=None)

@@ -102,8 +102,8 @@ def _judge_flows(tallies: Sequence[InputTally], options: FileOptions) -> Iterato
 def _judge_logs(
     tallies: Sequence[InputTally], near: float | None, options: FileOptions
 ) -> Iterator[tuple[str, Report]]:
-    from floodline_agent.logs import read_logs
     from floodline_agent.logs.settings import LogSettings
+    from floodline_agent.logs.sources.offline import read_logs
 
     settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
     pacer = Pacer(options.vote)

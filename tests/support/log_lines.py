@@ -3,8 +3,8 @@
 import time
 from datetime import UTC, datetime
 
-from floodline_agent.logs import LogWatcher
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.watcher import LogWatcher
 
 SYMPTOM = "nf_conntrack: table full, dropping packet"
 ORDINARY = "Started Daily apt download activities."

@@ -23,9 +23,9 @@ def logs(
     file: Path, as_json: bool, symptoms: bool, timezone: str | None, year: int | None, models: Path | None
 ) -> None:
     """Show what the classifier makes of each line of FILE, which may be gzipped, or - for standard input."""
-    from floodline_agent.logs.classifier import LogClassifier
-    from floodline_agent.logs.reading import read_records
     from floodline_agent.logs.settings import LogSettings
+    from floodline_agent.logs.sources.offline import read_records
+    from floodline_agent.logs.symptoms.classifier import LogClassifier
     from floodline_common.settings import checked
 
     settings = checked(LogSettings, {"timezone": timezone, "year": year}, "logs")

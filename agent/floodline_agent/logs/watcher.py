@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
 
-from floodline_agent.logs.budget import CpuBudget
-from floodline_agent.logs.classifier import MODEL_NAME, LogClassifier
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Entry, Source
 from floodline_agent.logs.sources.files import FileSource
@@ -18,7 +16,9 @@ from floodline_agent.logs.sources.journal import JournalSource
 from floodline_agent.logs.sources.kernel import KernelCounters
 from floodline_agent.logs.sources.syslog import SyslogSource
 from floodline_agent.logs.state import StateFile
-from floodline_agent.logs.usual import UsualSymptoms
+from floodline_agent.logs.symptoms.baseline import UsualSymptoms
+from floodline_agent.logs.symptoms.budget import CpuBudget
+from floodline_agent.logs.symptoms.classifier import MODEL_NAME, LogClassifier
 from floodline_agent.logs.witness import LogWitness
 from floodline_common.text import printable
 from floodline_common.times import DAY

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from floodline_agent.logs.access import FAILURES, AccessSignals
-from floodline_agent.logs.classifier import LogClassifier, Verdict
-from floodline_agent.logs.formats import Record
-from floodline_agent.logs.redaction import without_secrets
-from floodline_agent.logs.runs import SymptomRuns
+from floodline_agent.logs.parse.formats import Record
+from floodline_agent.logs.parse.redaction import without_secrets
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.usual import UsualSymptoms
+from floodline_agent.logs.symptoms.access import FAILURES, AccessSignals
+from floodline_agent.logs.symptoms.baseline import UsualSymptoms
+from floodline_agent.logs.symptoms.classifier import LogClassifier, Verdict
+from floodline_agent.logs.symptoms.persistence import SymptomRuns
 from floodline_common.text import printable
 from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
 

@@ -78,7 +78,7 @@ class Playback:
             return iter(())
         streams: list[Iterator[Evidence]] = [chain([first], packets)]
         if self._logs:
-            from floodline_agent.logs import read_logs
+            from floodline_agent.logs.sources.offline import read_logs
 
             lines = read_logs(self._logs, self._settings.logs, near=first.start, models=self._settings.models)
             streams.append(one for one in lines if one.start >= first.start - LONGEST_SILENCE)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from floodline_agent.logs import LogWatcher
+from floodline_agent.logs.watcher import LogWatcher
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.worker import Status
 from floodline_agent.settings import AgentSettings

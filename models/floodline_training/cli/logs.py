@@ -43,7 +43,7 @@ def logs(
     lines: Path | None,
 ) -> None:
     """Fine-tune DistilBERT to tell symptoms from other log lines, and export it as int8 ONNX."""
-    from floodline_agent.logs.classifier import MODEL_NAME, LogClassifier
+    from floodline_agent.logs.symptoms.classifier import MODEL_NAME, LogClassifier
     from floodline_training.lab.recorded.recordings import ERROR_LOG, load_recordings
     from floodline_training.logs.corpus import labelled_lines, training_corpus
 

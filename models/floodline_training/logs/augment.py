@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from floodline_agent.logs.templates import MAX_WORDS, template_of
+from floodline_agent.logs.parse.templates import MAX_WORDS, template_of
 from floodline_training.logs.composed import compose
 from floodline_training.logs.corpus import Corpus, Example
 

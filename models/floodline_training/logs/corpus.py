@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from floodline_agent.logs.formats import parse_line
-from floodline_agent.logs.templates import template_of
+from floodline_agent.logs.parse.formats import parse_line
+from floodline_agent.logs.parse.templates import template_of
 from floodline_common.errors import FloodlineError
 
 CATALOGUE = Path(__file__).parent / "catalogue"

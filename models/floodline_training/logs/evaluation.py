@@ -8,8 +8,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from floodline_agent.logs.classifier import LogClassifier
-from floodline_agent.logs.formats import parse_line
+from floodline_agent.logs.parse.formats import parse_line
+from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_training.logs.corpus import Corpus, Example, Wordings, log_examples, training_corpus, whole_logs
 from floodline_training.logs.keywords import KEYWORDS
 from floodline_training.tables import table

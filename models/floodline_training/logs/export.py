@@ -9,7 +9,7 @@ import onnx
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from floodline_agent.logs.classifier import FEATURES, make_tokenizer
+from floodline_agent.logs.symptoms.classifier import FEATURES, make_tokenizer
 from floodline_models.loader import Manifest, write_manifest
 from floodline_training.logs.corpus import Corpus, catalogue
 from floodline_training.logs.network import LAYERS, PRETRAINED, LogNetwork

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from floodline_agent.logs.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.classifier import make_tokenizer
 from floodline_training.logs.augment import Sampler
 from floodline_training.logs.corpus import Corpus
 from floodline_training.logs.network import LogNetwork, choose_vocabulary

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, logging
 
-from floodline_agent.logs.classifier import MAX_TOKENS
+from floodline_agent.logs.symptoms.classifier import MAX_TOKENS
 
 PRETRAINED = "distilbert/distilbert-base-uncased"
 LAYERS = 3

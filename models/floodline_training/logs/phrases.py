@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from floodline_agent.logs.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.classifier import make_tokenizer
 from floodline_training.logs.corpus import Example
 
 # A prime, as pairs are hashed into these.

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
-from floodline_agent.logs.classifier import LogClassifier
-from floodline_agent.logs.counters import CounterSignals, parse_netstat
-from floodline_agent.logs.reading import read_records
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.offline import read_records
+from floodline_agent.logs.symptoms.classifier import LogClassifier
+from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
 from floodline_agent.logs.witness import LogWitness
 from floodline_agent.packets.files import read_capture
 from floodline_agent.vote import Logs, logs_heard

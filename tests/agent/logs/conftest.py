@@ -1,6 +1,6 @@
 import pytest
 
-from floodline_agent.logs.classifier import LogClassifier
+from floodline_agent.logs.symptoms.classifier import LogClassifier
 from support.log_lines import Watched
 
 

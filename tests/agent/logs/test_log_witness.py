@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from floodline_agent.logs import LogWitness
-from floodline_agent.logs.counters import CounterSignals, parse_netstat
-from floodline_agent.logs.formats import Record
+from floodline_agent.logs.parse.formats import Record
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
+from floodline_agent.logs.witness import LogWitness
 from support.log_lines import ORDINARY, SYMPTOM
 
 START = 1_800_000_000

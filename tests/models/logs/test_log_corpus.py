@@ -1,6 +1,6 @@
 import pytest
 
-from floodline_agent.logs.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.classifier import make_tokenizer
 from floodline_common.errors import FloodlineError
 from floodline_training.logs.corpus import (
     Example,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from floodline_agent.logs.formats import Record
+from floodline_agent.logs.parse.formats import Record
 
 
 class Entry(NamedTuple):

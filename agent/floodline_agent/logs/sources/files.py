@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Entry
 from floodline_agent.logs.sources.follower import Follower
 from floodline_agent.logs.sources.tail import UNREADABLE, Bookmark, Identity, Tail, is_generation, rotated_from
-from floodline_agent.logs.stamps import Calendar
 
 MAX_FILES = 256
 FIRST_BACKLOG = 1 << 20

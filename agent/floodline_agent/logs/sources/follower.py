@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from floodline_agent.logs.access import FAILURES
-from floodline_agent.logs.clocks import RequestClock, WriterClock
-from floodline_agent.logs.formats import parse_line
+from floodline_agent.logs.parse.clocks import RequestClock, WriterClock
+from floodline_agent.logs.parse.formats import parse_line
+from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.sources import Entry
 from floodline_agent.logs.sources.tail import Tail
-from floodline_agent.logs.stamps import Calendar
+from floodline_agent.logs.symptoms.access import FAILURES
 
 # A backlog's line that is further in the future than this has no known time.
 _SAME_MOMENT = 60

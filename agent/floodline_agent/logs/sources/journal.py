@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from floodline_agent.logs.formats import journal_record
+from floodline_agent.logs.parse.formats import journal_record
 from floodline_agent.logs.sources import Entry
 
 _CHUNK = 1 << 16

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from floodline_agent.logs.counters import CounterSignals, parse_netstat
+from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
 from floodline_proto.v1.logs_pb2 import Symptom
 from floodline_proto.v1.report_pb2 import SourceHealth
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from floodline_agent.logs.formats import MAX_LINE, parse_line
+from floodline_agent.logs.parse.formats import MAX_LINE, parse_line
 from floodline_agent.logs.settings import SyslogSettings
 from floodline_agent.logs.sources import Entry
 

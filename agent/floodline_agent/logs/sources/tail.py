@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from floodline_agent.logs.formats import MAX_LINE
+from floodline_agent.logs.parse.formats import MAX_LINE
 
 _HEAD = 1024
 _LAST_LINES = 8

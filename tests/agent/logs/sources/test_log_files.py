@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from floodline_agent.logs import budget
-from floodline_agent.logs.formats import MAX_LINE
+from floodline_agent.logs.parse.formats import MAX_LINE
+from floodline_agent.logs.symptoms import budget
 from support.log_lines import ORDINARY, SYMPTOM, syslog_line
 from support.needs import needs_programs
 

@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from floodline_agent.logs.client_text import without_nginx_context
-from floodline_agent.logs.templates import template_of
+from floodline_agent.logs.parse.client_text import without_nginx_context
+from floodline_agent.logs.parse.templates import template_of
 from floodline_models.loader import load_model
 
 MODEL_NAME = "logs"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
-from floodline_agent.logs.stamps import ISO_STAMP, STAMP, SYSLOG_STAMP
+from floodline_agent.logs.parse.timestamps import ISO_STAMP, STAMP, SYSLOG_STAMP
 
 MAX_LINE = 65536
 """Bytes of a line that are read; the rest is passed over."""

@@ -2,9 +2,9 @@
 
 import re
 
-from floodline_agent.logs.client_text import own_words
-from floodline_agent.logs.redaction import without_secrets
-from floodline_agent.logs.stamps import STAMP
+from floodline_agent.logs.parse.client_text import own_words
+from floodline_agent.logs.parse.redaction import without_secrets
+from floodline_agent.logs.parse.timestamps import STAMP
 
 MAX_WORDS = 56
 _MANY_FIELDS = 5

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from floodline_agent.logs import read_logs
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.offline import read_logs
 from floodline_common.inputs import InputTally
 from floodline_common.times import DAY, HOUR
 from support.log_lines import ORDINARY, access_line, syslog_line, zoneless_line

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from floodline_agent.logs.counters import CounterSignals
+from floodline_agent.logs.symptoms.counters import CounterSignals
 from floodline_training.lab.namespaces import SERVER, direct_network
 from support.lab import needs_namespaces
 

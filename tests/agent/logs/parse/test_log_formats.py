@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from floodline_agent.logs.formats import parse_line
-from floodline_agent.logs.redaction import without_secrets
-from floodline_agent.logs.stamps import STAMP, Calendar
-from floodline_agent.logs.templates import MAX_WORDS, template_of
+from floodline_agent.logs.parse.formats import parse_line
+from floodline_agent.logs.parse.redaction import without_secrets
+from floodline_agent.logs.parse.templates import MAX_WORDS, template_of
+from floodline_agent.logs.parse.timestamps import STAMP, Calendar
 from floodline_common.times import format_time, parse_time
 
 

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from floodline_agent.cli import main
-from floodline_agent.logs import read_logs
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.offline import read_logs
 from floodline_common.inputs import InputTally
 from support.log_lines import ORDINARY, SYMPTOM, access_line, syslog_line
 
@@ -111,7 +111,7 @@ def test_a_wrong_file_gets_one_line(tmp_path, content, cause):
 
 
 def test_no_public_ordinary_log_has_lasting_symptoms(shared_data, classifier, monkeypatch):
-    monkeypatch.setattr("floodline_agent.logs.reading.LogClassifier", lambda *_: classifier)
+    monkeypatch.setattr("floodline_agent.logs.sources.offline.LogClassifier", lambda *_: classifier)
     for path in sorted((shared_data / "logs" / "ordinary").glob("*/*")):
         evidence, _ = read(path)
         assert not any(one.lasting for one in evidence), path

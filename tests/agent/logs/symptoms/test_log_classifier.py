@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from floodline_agent.logs.classifier import LogClassifier
-from floodline_agent.logs.formats import parse_line
-from floodline_agent.logs.redaction import without_secrets
-from floodline_agent.logs.templates import template_of
+from floodline_agent.logs.parse.formats import parse_line
+from floodline_agent.logs.parse.redaction import without_secrets
+from floodline_agent.logs.parse.templates import template_of
+from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_common.errors import FloodlineError
 from floodline_models.loader import SHIPPED
 from support.log_lines import SYMPTOM

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from floodline_agent.logs.stamps import states_zone
+from floodline_agent.logs.parse.timestamps import states_zone
 from floodline_common.times import HOUR
 
 LONGEST_REQUEST = 900

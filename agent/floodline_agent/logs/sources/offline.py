@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from floodline_agent.logs.access import FAILURES
-from floodline_agent.logs.classifier import LogClassifier
-from floodline_agent.logs.clocks import RequestClock
-from floodline_agent.logs.formats import MAX_LINE, Record, parse_line
+from floodline_agent.logs.parse.clocks import RequestClock
+from floodline_agent.logs.parse.formats import MAX_LINE, Record, parse_line
+from floodline_agent.logs.parse.timestamps import STAMP, Calendar
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.stamps import STAMP, Calendar
+from floodline_agent.logs.symptoms.access import FAILURES
+from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_agent.logs.witness import LogWitness
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally

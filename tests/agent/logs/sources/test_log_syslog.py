@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from floodline_agent.logs.formats import MAX_LINE
+from floodline_agent.logs.parse.formats import MAX_LINE
 from floodline_agent.logs.sources.syslog import Framer
 from support.log_lines import SYMPTOM
 

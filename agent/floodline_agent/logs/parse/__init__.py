@@ -1,0 +1,1 @@
+"""Takes a line apart: its time, host, program and template."""

@@ -1,0 +1,1 @@
+"""Decides which lines and counters are symptoms, and which of those last."""
