@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.fleet.reports import name_of, quiet_report
-from floodline_agent.pacing import Pacer
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.engine import Engine
 from floodline_collector.services import Service

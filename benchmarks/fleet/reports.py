@@ -3,7 +3,7 @@
 import random
 from ipaddress import IPv4Address, IPv6Address
 
-from floodline_agent.pacing import QUIET_TARGETS
+from floodline_agent.uplink.pacing import QUIET_TARGETS
 from floodline_proto.reports import QUIET_PERIOD
 from floodline_proto.v1.packets_pb2 import Ballot, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from floodline_agent.pipeline import FileOptions, judge_files
+from floodline_agent.offline import FileOptions, judge_files
 from floodline_collector.engine import Engine
 from floodline_collector.fusion.evidence import COMPLAINT_LAG
 from floodline_collector.incident import Incident

@@ -8,13 +8,13 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.pacing import SUSPECT_TARGETS
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.files import read_capture
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status
 from floodline_agent.settings import AgentSettings
+from floodline_agent.uplink.pacing import SUSPECT_TARGETS
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 from floodline_proto.reports import MAX_SPAN

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from floodline_agent.pacing import Pacer
-from floodline_agent.runtime.journal import AttackJournal
+from floodline_agent.runtime.attack_log import AttackJournal
 from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_proto.reports import QUIET_PERIOD

@@ -68,7 +68,7 @@ def analyze(
     The files are treated as one service. Nothing is kept unless --db is given.
     """
     _tune_process()
-    from floodline_agent.pipeline import FileOptions
+    from floodline_agent.offline import FileOptions
     from floodline_agent.vote import VoteSettings
     from floodline_collector.analysis import analyze_files, overlap_warnings
     from floodline_collector.describe import incident_summary

@@ -96,7 +96,13 @@ class _Demo:
         pipe = asyncio.subprocess.PIPE
         # A session of its own, so that Ctrl-C reaches the demo alone, which then ends its agents.
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "floodline_agent.rehearsal", stdin=pipe, stdout=pipe, start_new_session=True
+            sys.executable,
+            "-P",
+            "-m",
+            "floodline_agent.runtime.demo_agent",
+            stdin=pipe,
+            stdout=pipe,
+            start_new_session=True,
         )
         try:
             assert process.stdin

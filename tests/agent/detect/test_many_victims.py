@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from floodline_agent.pacing import Pacer
 from floodline_agent.packets.columns import address_parts
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle

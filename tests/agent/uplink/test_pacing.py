@@ -3,7 +3,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from floodline_agent.pacing import Pacer
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import Logs, VoteSettings, vote
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import MAX_SPAN, attack_rates, is_notable, time_span

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from floodline_agent.detect.settings import PacketSettings
-from floodline_agent.pacing import Pacer
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.files import read_capture
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked

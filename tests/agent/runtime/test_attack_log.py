@@ -1,4 +1,4 @@
-from floodline_agent.runtime.journal import AttackJournal
+from floodline_agent.runtime.attack_log import AttackJournal
 from support.fleet import attack_report, quiet_report
 
 

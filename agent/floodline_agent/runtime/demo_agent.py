@@ -1,6 +1,6 @@
 """An agent for `floodline demo`: it enrols and streams as any other, from a simulated file, faster than life.
 
-The demo starts it as `python -m floodline_agent.rehearsal`, and writes a `Part` to its standard input as one line of
+The demo starts it as `python -m floodline_agent.runtime.demo_agent`, and writes a `Part` to its standard input as one line of
 JSON. Each further line is a time: the agent plays up to it, and answers with a line once the collector has everything.
 It ends when its input does.
 """
@@ -14,7 +14,7 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
 
-from floodline_agent.pipeline import FileOptions, judge_files
+from floodline_agent.offline import FileOptions, judge_files
 from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.enrolment import enrol
 from floodline_agent.uplink.settings import UplinkSettings
