@@ -23,8 +23,8 @@ from floodline_collector.alerts.hook_calls import HookCalls
 from floodline_collector.alerts.jobs import ban_job
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.engine import Engine
-from floodline_collector.fusion.findings import Finding, Parts, Rate, Traffic
 from floodline_collector.jobs import Job, Wakeup, keep_running
+from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.store.reports import Delivery

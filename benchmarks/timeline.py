@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from floodline_collector.fusion.findings import Finding, Parts, Point, Traffic
+from floodline_collector.model.finding import Finding, Parts, Point, Traffic
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.store.reports import Delivery

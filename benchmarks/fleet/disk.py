@@ -8,7 +8,7 @@ from benchmarks.fleet.reports import name_of, quiet_report
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.engine import Engine
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
 from floodline_common.times import DAY

@@ -8,8 +8,8 @@ from itertools import islice
 from floodline_agent.offline import FileOptions, judge_files
 from floodline_collector.engine import Engine
 from floodline_collector.fusion.evidence import COMPLAINT_LAG
-from floodline_collector.incident import Incident
-from floodline_collector.services import Service
+from floodline_collector.model.incident import Incident
+from floodline_collector.model.service import Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
@@ -83,8 +83,8 @@ def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputT
 def _judge_posts(
     store: Store, tallies: Sequence[InputTally], timezone: str | None, service: Service, settings: SocialSettings
 ) -> None:
+    from floodline_collector.model.post import mark_company
     from floodline_collector.social.files import read_posts
-    from floodline_collector.social.post import mark_company
     from floodline_collector.social.replay import replay
 
     try:

@@ -6,8 +6,8 @@ from typing import Any
 
 from floodline_collector.describe import exception_summary, finding_evidence, incident_summary
 from floodline_collector.forensics.filters import Filter, suggest_filters, why_no_filter
-from floodline_collector.incident import Incident, Note
-from floodline_collector.social.signal import QuotedPost
+from floodline_collector.model.incident import Incident, Note
+from floodline_collector.model.signal import QuotedPost
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.times import format_time

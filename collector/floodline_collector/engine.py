@@ -17,7 +17,7 @@ from floodline_collector import ledger
 from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard, seconds_of
 from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.jobs import Job, Wakeup
-from floodline_collector.services import Directory, Service
+from floodline_collector.model.service import Directory, Service
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from floodline_collector.case import gather
 from floodline_collector.describe import incident_summary
-from floodline_collector.incident import Incident
+from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable

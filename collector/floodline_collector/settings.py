@@ -9,7 +9,7 @@ from floodline_agent.vote import VoteSettings
 from floodline_collector.alerts.hook_file import why_it_cannot_run
 from floodline_collector.alerts.settings import AlertSettings, BanSettings
 from floodline_collector.fleet.settings import FleetSettings
-from floodline_collector.services import DEFAULT_SERVICE, Service
+from floodline_collector.model.service import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings
 from floodline_collector.web.settings import WebSettings

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from floodline_collector.alerts.ban import Ban
+from floodline_collector.model.ban import Ban
 from floodline_collector.store.reports import Delivery
 from support.alerting import VICTIM, Hook, receiver
 from support.fleet import FLOODLINE, Collector, attack_report

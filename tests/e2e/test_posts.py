@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from floodline_collector.cli import main
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.files import read_posts
 from floodline_collector.social.filter import ReportFilter
 from floodline_collector.social.settings import SocialSettings

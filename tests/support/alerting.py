@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from floodline_collector.fusion.findings import Finding, Parts, Rate, Traffic
+from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
 from support.waiting import wait_for
 
 VICTIM = "203.0.113.10"

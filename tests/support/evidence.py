@@ -3,8 +3,8 @@
 from floodline_agent.vote import VoteSettings
 from floodline_collector.engine import Engine
 from floodline_collector.fusion.evidence import Heard
-from floodline_collector.services import Service
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.model.service import Service
+from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store.reports import Delivery
 from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
 from floodline_proto.v1.packets_pb2 import Ballot, Fingerprint, Match, PacketEvidence, Share, TargetWindow

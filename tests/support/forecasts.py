@@ -5,9 +5,9 @@ import hashlib
 from onnx import TensorProto, helper
 
 from floodline_collector.forecast.inputs import Inputs
-from floodline_collector.forecast.records import ModelCard, PassedModel, Skill
-from floodline_collector.fusion.findings import Finding, Parts
-from floodline_collector.social.post import Post
+from floodline_collector.model.finding import Finding, Parts
+from floodline_collector.model.outlook import ModelCard, PassedModel, Skill
+from floodline_collector.model.post import Post
 from floodline_common.times import DAY
 
 

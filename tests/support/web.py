@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, contextmanager
 
 import httpx
 
+from floodline_collector.model.signal import QuotedPost, Topic
 from floodline_collector.settings import CollectorSettings
-from floodline_collector.social.signal import QuotedPost, Topic
 from floodline_collector.web.server import serving, sign_in_link
 from floodline_collector.web.settings import WebSettings
 from floodline_collector.web.site import Site

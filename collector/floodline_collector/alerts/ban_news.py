@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from floodline_collector.alerts.alert import BanFacts, Concern, some_of
-from floodline_collector.alerts.ban import Ban
+from floodline_collector.model.alert import BanFacts, Concern, some_of
+from floodline_collector.model.ban import Ban
 from floodline_common.text import count_of
 from floodline_common.times import MINUTE, format_time
 

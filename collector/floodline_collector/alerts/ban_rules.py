@@ -2,11 +2,11 @@
 
 from ipaddress import IPv4Address, IPv6Address
 
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.describe import ranked_vectors
-from floodline_collector.fusion.findings import Finding, Rate
-from floodline_collector.incident import Incident
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.finding import Finding, Rate
+from floodline_collector.model.incident import Incident
 from floodline_common.text import printable
 from floodline_common.times import MINUTE, format_duration, format_time
 

@@ -6,8 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
-from floodline_collector.alerts.alert import some_of
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.ban_rules import (
     NEVER_BANNED,
     NOT_ARMED,
@@ -17,11 +15,13 @@ from floodline_collector.alerts.ban_rules import (
     no_slot,
     why_barred,
 )
-from floodline_collector.alerts.clock import Moment
 from floodline_collector.alerts.floods import Flood, Floods
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.alerts.slots import Slots
-from floodline_collector.incident import Incident
+from floodline_collector.model.alert import some_of
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.clock import Moment
+from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_collector.store.database import StoreUnavailable
 from floodline_common.errors import FloodlineError

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from floodline_collector.alerts.ban_rules import TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
-from floodline_collector.alerts.clock import STEP, Moment
 from floodline_collector.alerts.settings import BanSettings
-from floodline_collector.fusion.findings import Rate
-from floodline_collector.incident import Incident
+from floodline_collector.model.clock import STEP, Moment
+from floodline_collector.model.finding import Rate
+from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 
 # A flood that goes on is heard of each second. This is steady time, so old evidence does not pass for new when the wall

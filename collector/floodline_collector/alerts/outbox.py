@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from floodline_collector.alerts.alert import Alert
 from floodline_collector.alerts.attempts import finishing, retry_delay
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.ban_news import Pacer
 from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.incident import Incident
-from floodline_collector.services import Service
+from floodline_collector.model.alert import Alert
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.incident import Incident
+from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 
 log = logging.getLogger(__name__)

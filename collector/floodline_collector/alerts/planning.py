@@ -12,12 +12,12 @@ from datetime import datetime
 from typing import Literal
 
 from floodline_collector.alerts import ban_news
-from floodline_collector.alerts.alert import Alert, Concern, Event, some_of
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.describe import headline, incident_summary
-from floodline_collector.fusion.findings import LEVEL_FLOORS
-from floodline_collector.incident import Incident
+from floodline_collector.model.alert import Alert, Concern, Event, some_of
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.finding import LEVEL_FLOORS
+from floodline_collector.model.incident import Incident
 from floodline_common.text import count_of
 from floodline_common.times import MINUTE, format_time
 from floodline_proto.reports import QUIET_PERIOD

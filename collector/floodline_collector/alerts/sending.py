@@ -9,9 +9,9 @@ from urllib.parse import parse_qs, urlencode
 
 import httpx
 
-from floodline_collector.alerts.alert import Alert
 from floodline_collector.alerts.planning import REMINDER_PERIOD
 from floodline_collector.alerts.settings import Destination
+from floodline_collector.model.alert import Alert
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
 from floodline_common.times import format_time

@@ -32,9 +32,9 @@ def send_trial(settings: CollectorSettings, names: tuple[str, ...]) -> None:
     """Send a trial alert to each destination, or to those named."""
     import asyncio
 
-    from floodline_collector.alerts.alert import Concern
     from floodline_collector.alerts.planning import new_alert
     from floodline_collector.alerts.sending import NotDelivered, send
+    from floodline_collector.model.alert import Concern
 
     destinations = {destination.name: destination for destination in settings.alerts.destination}
     if not destinations:

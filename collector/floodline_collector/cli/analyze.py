@@ -21,7 +21,7 @@ from floodline_common.text import count_of
 from floodline_common.times import format_time
 
 if TYPE_CHECKING:
-    from floodline_collector.incident import Incident
+    from floodline_collector.model.incident import Incident
     from floodline_collector.store import Store
 
 
@@ -72,7 +72,7 @@ def analyze(
     from floodline_agent.vote import VoteSettings
     from floodline_collector.analysis import analyze_files, overlap_warnings
     from floodline_collector.describe import incident_summary
-    from floodline_collector.services import Service
+    from floodline_collector.model.service import Service
     from floodline_collector.social.settings import SocialSettings
     from floodline_collector.store import open_store
     from floodline_common.settings import checked
@@ -141,7 +141,7 @@ def _summary(tally: InputTally) -> dict[str, Any]:
 
 def _draw(store: Store, tallies: Sequence[InputTally], found: Sequence[Incident]) -> None:
     from floodline_collector.case import gather
-    from floodline_collector.services import DEFAULT_SERVICE
+    from floodline_collector.model.service import DEFAULT_SERVICE
     from floodline_collector.terminal.chart import chart, columns_for
     from floodline_collector.terminal.incidents import incident_table, show_case
     from floodline_collector.terminal.style import console

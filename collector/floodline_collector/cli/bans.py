@@ -15,7 +15,7 @@ from floodline_common.text import printable
 from floodline_common.times import DAY, format_time
 
 if TYPE_CHECKING:
-    from floodline_collector.alerts.ban import Ban
+    from floodline_collector.model.ban import Ban
     from floodline_collector.settings import CollectorSettings
     from floodline_collector.store import Store
 

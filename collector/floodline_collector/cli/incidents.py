@@ -15,7 +15,7 @@ from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time
 
 if TYPE_CHECKING:
-    from floodline_collector.incident import Incident
+    from floodline_collector.model.incident import Incident
     from floodline_collector.settings import CollectorSettings
     from floodline_collector.store import Store
 

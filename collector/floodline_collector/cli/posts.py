@@ -20,8 +20,8 @@ from floodline_common.times import format_time
 from floodline_common.zones import parse_zone
 
 if TYPE_CHECKING:
+    from floodline_collector.model.post import Post
     from floodline_collector.settings import CollectorSettings
-    from floodline_collector.social.post import Post
     from floodline_collector.store import Store
 
 _TOPICS_SHOWN, _POSTS_SHOWN = 10, 40
@@ -81,7 +81,7 @@ def import_posts(
 
     Posts that are already stored are passed over.
     """
-    from floodline_collector.social.post import mark_company
+    from floodline_collector.model.post import mark_company
 
     services = {service.name: service for service in settings.services}
     if name is None and len(settings.service) <= 1:
@@ -150,8 +150,8 @@ def rank(
 
     Floodline's filter says which posts are reports, unless --top, --threshold or --tree is given.
     """
+    from floodline_collector.model.post import in_order
     from floodline_collector.social import ranking
-    from floodline_collector.social.post import in_order
     from floodline_collector.social.words import likely_names, own_words
 
     if followers is None and beta not in (None, 1):

@@ -15,10 +15,10 @@ from floodline_collector.demo import script, texts, traffic
 from floodline_collector.describe import headline, incident_summary
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.model.post import Post
+from floodline_collector.model.service import Service
 from floodline_collector.service import Collector, run_until_stopped
-from floodline_collector.services import Service
 from floodline_collector.settings import CollectorSettings
-from floodline_collector.social.post import Post
 from floodline_collector.store import Store, open_store
 from floodline_collector.terminal.overview import overview
 from floodline_collector.terminal.style import console

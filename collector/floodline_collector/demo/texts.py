@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from floodline_collector.demo import script
-from floodline_collector.social.post import Post
+from floodline_collector.model.post import Post
 from floodline_common.times import DAY, HOUR, format_time
 
 _ORDINARY_LINES = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from floodline_collector.forecast.days import HISTORY_DAYS, Day, day_number, digest
 from floodline_collector.forecast.outlook import make_outlook
-from floodline_collector.forecast.records import Outlook
+from floodline_collector.model.outlook import Outlook
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_common.times import DAY

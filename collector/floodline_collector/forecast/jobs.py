@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from floodline_collector.forecast.history import store_outlooks
 from floodline_collector.jobs import Job
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_common.times import HOUR
 

@@ -1,6 +1,6 @@
 """An outlook in plain sentences."""
 
-from floodline_collector.forecast.records import Outlook, Skill, Trend
+from floodline_collector.model.outlook import Outlook, Skill, Trend
 from floodline_common.text import count_of
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from floodline_agent.vote import Logs, logs_heard
-from floodline_collector.services import as_network
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.model.service import as_network
+from floodline_collector.model.signal import PublicSignal
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.report_pb2 import Report
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_collector.fusion.evidence import AllLogs, Heard, Public, seconds_of
-from floodline_collector.fusion.findings import Point, Witness
 from floodline_collector.fusion.vantage import Vantage, add_up
-from floodline_collector.services import Directory
+from floodline_collector.model.finding import Point, Witness
+from floodline_collector.model.service import Directory
 from floodline_proto.reports import QUIET_PERIOD, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 

@@ -6,7 +6,7 @@ evidence always adds something, and nothing passes 100.
 
 import math
 
-from floodline_collector.fusion.findings import FULL_LINK, LEVEL_FLOORS, Kind, Parts
+from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Kind, Parts
 
 CAPS: dict[Kind, int] = {
     "attack": 100,

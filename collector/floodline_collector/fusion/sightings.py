@@ -11,7 +11,7 @@ from typing import NamedTuple
 from floodline_agent.vote import Logs
 from floodline_collector.fusion.evidence import AllLogs, Heard, HostLogs, LogEntry, seconds_of
 from floodline_collector.fusion.vantage import Vantage
-from floodline_collector.services import as_network
+from floodline_collector.model.service import as_network
 from floodline_proto.reports import attack_rates, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 

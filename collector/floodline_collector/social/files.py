@@ -2,8 +2,8 @@
 
 from datetime import UTC, tzinfo
 
+from floodline_collector.model.post import Post
 from floodline_collector.social.dates import depends_on_zone, is_day_first, parse_stamp
-from floodline_collector.social.post import Post
 from floodline_collector.social.records import TEXT_FIELDS, TIME_FIELDS, Record, to_record
 from floodline_collector.social.rows import read_rows
 from floodline_common.errors import FloodlineError

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
+from floodline_collector.model.signal import PublicSignal, without_overlap
 from floodline_collector.social.baseline import MEMORY
 from floodline_collector.social.novelty import WINDOW
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.signal import PublicSignal, without_overlap
 from floodline_collector.social.witness import REWIND, Classifier, PublicWitness
 from floodline_collector.store import Store
 from floodline_collector.store.posts import PostChange

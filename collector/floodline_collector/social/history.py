@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable
 from enum import IntEnum
 
-from floodline_collector.social.post import Post
+from floodline_collector.model.post import Post
 from floodline_common.times import HOUR, MINUTE
 
 # No window is longer, so nobody counts twice in one.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from floodline_collector.jobs import Job
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.bluesky import BlueskyFeed
 from floodline_collector.social.feeds.inbox import Inbox
 from floodline_collector.social.feeds.mastodon import MastodonFeed

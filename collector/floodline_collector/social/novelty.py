@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from floodline_collector.model.post import Post
+from floodline_collector.model.signal import Topic
 from floodline_collector.social.history import History, Kind
-from floodline_collector.social.post import Post
-from floodline_collector.social.signal import Topic
 from floodline_collector.social.topics import TopicModel, compare, fit_topics
 from floodline_collector.social.words import topic_words
 from floodline_common.times import DAY, HOUR

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from floodline_collector.model.post import Post
+from floodline_collector.model.signal import Topic
 from floodline_collector.social.phrasing import plain_wording
-from floodline_collector.social.post import Post
-from floodline_collector.social.signal import Topic
 from floodline_collector.social.topics import ALPHA, compare, fit_topics
 from floodline_collector.social.words import topic_words
 from floodline_common.inputs import Progress, no_progress

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from floodline_collector.social.post import MAX_TEXT, Post, account_name
+from floodline_collector.model.post import MAX_TEXT, Post, account_name
 
 # Names without case or punctuation, the likeliest first.
 TIME_FIELDS = (

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.social.signal import Topic
+from floodline_collector.model.signal import Topic
 
 ALPHA = 10.0
 # The prior count of each word in each topic. It is the same in both models, so that they can be compared.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from floodline_collector.alerts.alert import Alert
+from floodline_collector.model.alert import Alert
 from floodline_collector.store.database import Database, Row, Table
 from floodline_common.times import DAY, MINUTE
 

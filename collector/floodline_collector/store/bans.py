@@ -5,8 +5,8 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from floodline_collector.alerts.ban import Ban
-from floodline_collector.alerts.clock import STEP, Moment
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.clock import STEP, Moment
 from floodline_collector.store.database import BATCH_ROWS, Database, Row, Table
 from floodline_common.times import DAY
 

@@ -9,10 +9,10 @@ from rich.text import Text
 
 from floodline_collector.case import Case
 from floodline_collector.describe import exception_scope, headline, title, traffic_rows, vector_name
-from floodline_collector.fusion.findings import Finding, Traffic
-from floodline_collector.incident import Incident
+from floodline_collector.model.finding import Finding, Traffic
+from floodline_collector.model.incident import Incident
+from floodline_collector.model.service import DEFAULT_SERVICE
 from floodline_collector.reasons import log_vote, severity_reasons
-from floodline_collector.services import DEFAULT_SERVICE
 from floodline_collector.store.exceptions import VectorException
 from floodline_collector.terminal.style import ballot, plain, severity_label, table
 from floodline_common.times import format_duration, format_time

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from floodline_collector.fusion.findings import Level, level_of
+from floodline_collector.model.finding import Level, level_of
 from floodline_common.text import printable
 
 LEVEL_STYLES: dict[Level, str] = {

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from floodline_collector import actions, readings
 from floodline_collector.case import gather
 from floodline_collector.describe import exception_summary, incident_summary, point_summary
-from floodline_collector.services import as_network
+from floodline_collector.model.service import as_network
 from floodline_collector.status import service_statuses
 from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.queries import incident_of, parameter, range_of, service_of, time_parameter

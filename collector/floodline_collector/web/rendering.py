@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from floodline_collector import describe, reasons
-from floodline_collector.fusion.findings import level_of
+from floodline_collector.model.finding import level_of
 from floodline_collector.web.guard import csrf_token
 from floodline_collector.web.site import site_of
 from floodline_common.text import count_of, format_bit_rate, printable

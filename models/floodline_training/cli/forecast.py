@@ -13,7 +13,7 @@ from floodline_collector.cli.options import with_settings
 from floodline_common.commands import json_option, print_json, say
 
 if TYPE_CHECKING:
-    from floodline_collector.forecast.records import PassedModel
+    from floodline_collector.model.outlook import PassedModel
     from floodline_collector.settings import CollectorSettings
     from floodline_collector.store import Store
     from floodline_training.forecast.gate import Verdict

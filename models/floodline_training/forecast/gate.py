@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import poisson
 
 from floodline_collector.forecast.days import day_text
-from floodline_collector.forecast.records import Skill
+from floodline_collector.model.outlook import Skill
 from floodline_training.forecast.examples import Example, Scores, labels_of, weights_of
 from floodline_training.forecast.scoring import Judge, interval
 

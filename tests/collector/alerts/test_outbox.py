@@ -9,13 +9,13 @@ import apprise
 import httpx
 import pytest
 
-from floodline_collector.alerts.alert import Concern
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.outbox import Planner, deliver_due
 from floodline_collector.alerts.planning import new_alert
 from floodline_collector.alerts.sending import NotDelivered, apprise_url, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.services import Service
+from floodline_collector.model.alert import Concern
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.service import Service
 from floodline_common.times import DAY
 from support.alerting import finding, receiver
 from support.needs import needs_programs

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from floodline_collector import actions
-from floodline_collector.alerts.ban import Ban
 from floodline_collector.alerts.outbox import Planner
 from floodline_collector.alerts.settings import AlertSettings
-from floodline_collector.fusion.findings import SymptomLine
-from floodline_collector.services import Service
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.finding import SymptomLine
+from floodline_collector.model.service import Service
 from floodline_collector.store.agents import Contact
 from support.alerting import VICTIM, finding
 

@@ -20,7 +20,7 @@ from floodline_collector.fleet.validation import (
     clean_health,
     clean_report,
 )
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, attack_rates, time_span

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store import open_store
 from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.bluesky import Batch, BlueskyFeed
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
 from floodline_collector.social.feeds.mastodon import MastodonFeed

@@ -3,7 +3,7 @@
 import random
 import time
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import Inbox
 from floodline_collector.social.follower import Follower
 from floodline_collector.social.replay import replay

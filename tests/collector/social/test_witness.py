@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from scipy.stats import nbinom
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.bursts import surprise
 from floodline_collector.social.history import Kind
 from floodline_collector.social.replay import replay

@@ -12,10 +12,10 @@ from urllib.parse import urlencode
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from floodline_collector.services import Service
+from floodline_collector.model.post import Post, account_name
+from floodline_collector.model.service import Service
 from floodline_collector.social.dates import parse_stamp
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
-from floodline_collector.social.post import Post, account_name
 from floodline_collector.social.records import digest, to_record
 from floodline_collector.social.settings import BlueskySettings
 from floodline_common.times import DAY, HOUR, MINUTE

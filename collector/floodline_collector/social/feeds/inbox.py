@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from floodline_collector.services import Service
-from floodline_collector.social.post import Post, mark_company
+from floodline_collector.model.post import Post, mark_company
+from floodline_collector.model.service import Service
 from floodline_collector.social.witness import REWIND
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError

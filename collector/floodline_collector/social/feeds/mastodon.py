@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
-from floodline_collector.services import Service
+from floodline_collector.model.post import Post, mark_company
+from floodline_collector.model.service import Service
 from floodline_collector.social.baseline import MEMORY
 from floodline_collector.social.dates import parse_stamp
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
 from floodline_collector.social.feeds.polling import Api, id_order, keep_polling
-from floodline_collector.social.post import Post, mark_company
 from floodline_collector.social.records import to_record
 from floodline_collector.social.settings import MastodonSettings
 

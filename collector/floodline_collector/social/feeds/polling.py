@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 from floodline_collector.social.dates import parse_stamp
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
 from floodline_common.times import HOUR, MINUTE

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_curve
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
+from floodline_collector.model.post import Post
 from floodline_collector.social.history import Kind
-from floodline_collector.social.post import Post
 from floodline_collector.social.ranking import day_and_week, rank
 from floodline_collector.social.topics import ALPHA, fit_topics
 from floodline_collector.social.words import own_words, topic_words

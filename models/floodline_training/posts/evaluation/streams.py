@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from floodline_collector.services import Service
+from floodline_collector.model.post import Post, in_order
+from floodline_collector.model.service import Service
 from floodline_collector.social.history import Kind
-from floodline_collector.social.post import Post, in_order
 from floodline_collector.social.ranking import day_and_week
 from floodline_collector.social.replay import replay
 from floodline_collector.social.settings import SocialSettings

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from floodline_collector.social.signal import PublicSignal
+from floodline_collector.model.signal import PublicSignal
 from floodline_proto.v1.packets_pb2 import Fingerprint
 
 Kind = Literal["attack", "overload", "outage"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from floodline_collector.services import Service
+from floodline_collector.model.service import Service
 
 # Longer than any network's ordinary post. The rest is cut off.
 MAX_TEXT = 5000

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from floodline_collector.fusion.findings import Finding
+from floodline_collector.model.finding import Finding
 
 Ruling = Literal["real", "false alarm"]
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from floodline_collector.alerts.settings import AlertKind
-from floodline_collector.fusion.findings import Level
+from floodline_collector.model.finding import Level
 from floodline_common.text import printable
 
 # A "reminder" goes to Alertmanager alone, which forgets an alert that is not repeated.
