@@ -23,7 +23,7 @@ from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_common.errors import FloodlineError
 from floodline_common.times import MINUTE, format_duration
 

@@ -14,7 +14,7 @@ from floodline_collector.alerts.hook_turns import take_turn
 from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_collector.store import Store
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_common.boot import boot_id
 
 log = logging.getLogger(__name__)

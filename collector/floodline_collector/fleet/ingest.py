@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from floodline_collector.store import Store
 from floodline_collector.store.agents import Contact
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.reports import Delivery
 
 log = logging.getLogger(__name__)

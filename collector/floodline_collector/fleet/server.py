@@ -21,7 +21,7 @@ from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.store import Store
 from floodline_collector.store.agents import COLLECTOR_TIMEOUT, Collector
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.times import HOUR
 from floodline_proto.v1.report_pb2 import Exemption

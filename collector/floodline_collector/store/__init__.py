@@ -17,9 +17,9 @@ from floodline_collector.store import (
     timeline,
     unfused,
 )
-from floodline_collector.store.database import Database, Table
-from floodline_collector.store.migrations import migrate
-from floodline_collector.store.sqlite import SqliteDatabase
+from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.sqlite import SqliteDatabase
+from floodline_collector.store.migrations.steps import migrate
 from floodline_common.errors import FloodlineError
 
 _AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, timeline, unfused)
@@ -69,7 +69,7 @@ def connect(location: str, tables: Sequence[Table], *, create: bool) -> Database
     scheme, _, rest = location.strip().partition("://")
     if rest and scheme.lower() in ("postgresql", "postgres"):
         # Only the `postgres` extra brings its driver.
-        from floodline_collector.store.postgres import PostgresDatabase
+        from floodline_collector.store.backends.postgres import PostgresDatabase
 
         return PostgresDatabase(f"postgresql://{rest}", tables)
     # A mistyped URL may hold a password, so it is neither repeated nor made into a file's name.

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from typing import Literal, NamedTuple
 
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 
 TABLES = (Table("access", {"digest": str, "kind": str, "name": str, "made": float, "expires": float}, ("digest",)),)
 

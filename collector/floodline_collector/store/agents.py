@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY, MINUTE
 from floodline_proto.link import MAX_SILENCE
 from floodline_proto.v1.report_pb2 import Health

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from floodline_collector.model.alert import Alert
-from floodline_collector.store.database import Database, Row, Table
+from floodline_collector.store.backends.database import Database, Row, Table
 from floodline_common.times import DAY, MINUTE
 
 GIVE_UP_AFTER = DAY

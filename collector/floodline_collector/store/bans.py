@@ -7,7 +7,7 @@ from typing import Any
 
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import STEP, Moment
-from floodline_collector.store.database import BATCH_ROWS, Database, Row, Table
+from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table
 from floodline_common.times import DAY
 
 _HISTORY = 365 * DAY

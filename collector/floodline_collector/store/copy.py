@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from floodline_collector.store import TABLES, Store, open_store
-from floodline_collector.store.database import batches_in_key_order, insert_statement
+from floodline_collector.store.backends.database import batches_in_key_order, insert_statement
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import Progress, no_progress
 

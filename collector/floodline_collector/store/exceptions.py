@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from floodline_collector.store.database import Database, Row, Table
+from floodline_collector.store.backends.database import Database, Row, Table
 
 TABLES = (
     Table(

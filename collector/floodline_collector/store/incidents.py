@@ -3,7 +3,7 @@
 from floodline_collector.fusion.evidence import PUBLIC_LAG
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Note, Ruling
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 
 TABLES = (
     Table(

@@ -10,7 +10,7 @@ from typing import Any
 
 from floodline_collector.model.post import Post
 from floodline_collector.social.settings import DEFAULT_KEEP
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 from floodline_common.inputs import Progress, no_progress
 
 TABLES: tuple[Table, ...] = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from floodline_collector.fusion.evidence import Heard
-from floodline_collector.store.database import BATCH_ROWS, Database, Row, Table, insert_statement
+from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table, insert_statement
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import format_time
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span

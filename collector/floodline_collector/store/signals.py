@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from floodline_collector.fusion.evidence import PUBLIC_LAG
 from floodline_collector.model.signal import PublicSignal, without_overlap
 from floodline_collector.social.settings import DEFAULT_KEEP
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import DAY, HOUR
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from floodline_collector.model.finding import Point
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY, HOUR
 
 _LANES = {

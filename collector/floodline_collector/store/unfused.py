@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from floodline_collector.store.database import Database, Table
+from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY, HOUR
 
 TRIED_FOR = HOUR

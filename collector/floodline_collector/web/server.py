@@ -18,7 +18,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from floodline_collector.store import Store
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web import api, monitoring, pages, signin
 from floodline_collector.web.guard import guard, is_for_programs
 from floodline_collector.web.rendering import page

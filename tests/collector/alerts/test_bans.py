@@ -16,7 +16,7 @@ from floodline_collector.alerts.slots import WAVE
 from floodline_collector.jobs import Wakeup, keep_running
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.service import Service
-from floodline_collector.store.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_common.errors import FloodlineError
 from support.alerting import VICTIM, Hook, finding, receiver
 from support.waiting import wait_for

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from floodline_collector.cli import main
 from floodline_collector.store import TABLES, open_store
+from floodline_collector.store.backends.database import BATCH_ROWS
 from floodline_collector.store.copy import back_up, copy_store
-from floodline_collector.store.database import BATCH_ROWS
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 from support.postgres import PASSWORD

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from floodline_collector.store import TABLES, connect
-from floodline_collector.store.database import Table, insert_statement
-from floodline_collector.store.migrations import MIGRATIONS, migrate
+from floodline_collector.store.backends.database import Table, insert_statement
+from floodline_collector.store.migrations.steps import MIGRATIONS, migrate
 
 TYPES = {kind.__name__: kind for kind in (int, float, str, bytes)}
 SQLITE_SHAPE = [

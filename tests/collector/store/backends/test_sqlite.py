@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from floodline_collector.store import open_store
-from floodline_collector.store.database import StoreUnavailable, Table
+from floodline_collector.store.backends.database import StoreUnavailable, Table
 from floodline_common.errors import FloodlineError
 
 BLOBS = Table("blobs", {"time": int, "data": bytes}, key=("time",), partition_by="time")

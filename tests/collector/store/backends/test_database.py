@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from floodline_collector.store import connect
-from floodline_collector.store.database import BATCH_ROWS, Table
-from floodline_collector.store.migrations import migrate
+from floodline_collector.store.backends.database import BATCH_ROWS, Table
+from floodline_collector.store.migrations.steps import migrate
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 

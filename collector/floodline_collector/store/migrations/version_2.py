@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from floodline_collector.store import reports
-from floodline_collector.store.database import Database, Row, Table, batches_in_key_order, insert_statement
-from floodline_collector.store.exceptions_upgrade import cap_exceptions
+from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
+from floodline_collector.store.migrations.exception_caps import cap_exceptions
 from floodline_common.systemd import notify
 
 _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"}

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 import pytest
 
 from floodline_collector.store import connect, open_store
-from floodline_collector.store.database import StoreUnavailable, Table
+from floodline_collector.store.backends.database import StoreUnavailable, Table
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 from support.postgres import PASSWORD
@@ -44,7 +44,7 @@ def test_a_lease_passes_on_when_its_collector_goes(store, store_location):
 def test_a_frozen_collector_loses_its_leases_and_learns_of_it(store, store_location, monkeypatch):
     with closing(open_store(store_location)) as other:
         with monkeypatch.context() as patch:
-            patch.setattr("floodline_collector.store.postgres_leases.LAPSE_SECONDS", 1)
+            patch.setattr("floodline_collector.store.backends.postgres_leases.LAPSE_SECONDS", 1)
             frozen = other.database.lease("job")
             assert frozen.held()
         successor = store.database.lease("job")

@@ -4,7 +4,7 @@ import json
 import logging
 from typing import Any
 
-from floodline_collector.store.database import Database
+from floodline_collector.store.backends.database import Database
 from floodline_collector.store.exceptions import Exceptions
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,15 @@ from typing import Any
 
 import sqlite_utils
 
-from floodline_collector.store.database import Lease, Row, StoreUnavailable, Table, batches_in_key_order, storable
-from floodline_collector.store.migrations import refuse_foreign
+from floodline_collector.store.backends.database import (
+    Lease,
+    Row,
+    StoreUnavailable,
+    Table,
+    batches_in_key_order,
+    storable,
+)
+from floodline_collector.store.migrations.steps import refuse_foreign
 from floodline_common.errors import FloodlineError
 
 IN_MEMORY = ":memory:"

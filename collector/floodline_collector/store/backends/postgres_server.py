@@ -12,7 +12,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 
-from floodline_collector.store.database import Row, StoreUnavailable
+from floodline_collector.store.backends.database import Row, StoreUnavailable
 from floodline_common.errors import FloodlineError
 
 Connection = psycopg.Connection[Row]

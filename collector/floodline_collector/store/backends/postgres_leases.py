@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from floodline_collector.store.postgres_server import Connection, Server
+from floodline_collector.store.backends.postgres_server import Connection, Server
 
 # The server ends a session that says nothing for this long: its collector is frozen or cut off.
 LAPSE_SECONDS = 6

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from floodline_collector.store.database import Database, Table
-from floodline_collector.store.version_2 import to_version_2
+from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.migrations.version_2 import to_version_2
 from floodline_common.errors import FloodlineError
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from floodline_collector.store.database import BATCH_ROWS, Lease, Row, Table, storable
-from floodline_collector.store.postgres_leases import AdvisoryLease, LeaseSession
-from floodline_collector.store.postgres_server import Connection, Server
+from floodline_collector.store.backends.database import BATCH_ROWS, Lease, Row, Table, storable
+from floodline_collector.store.backends.postgres_leases import AdvisoryLease, LeaseSession
+from floodline_collector.store.backends.postgres_server import Connection, Server
 from floodline_common.times import DAY
 
 Result = TypeVar("Result")

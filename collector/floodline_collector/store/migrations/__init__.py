@@ -1,0 +1,1 @@
+"""Brings a store from an earlier release up to date."""
