@@ -22,7 +22,7 @@ import click
 from floodline_collector.alerts.hook_calls import HookCalls
 from floodline_collector.alerts.jobs import ban_job
 from floodline_collector.alerts.settings import BanSettings
-from floodline_collector.engine import Engine
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
 from floodline_collector.settings import CollectorSettings

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.fleet.reports import name_of, quiet_report
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
-from floodline_collector.engine import Engine
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery

@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager, suppress
 
 from floodline_collector.alerts.hook_calls import HookCalls
 from floodline_collector.alerts.jobs import alert_job, ban_job
-from floodline_collector.engine import Engine
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.jobs import social_jobs

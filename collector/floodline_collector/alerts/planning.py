@@ -13,7 +13,7 @@ from typing import Literal
 
 from floodline_collector.alerts import ban_news
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.describe import headline, incident_summary
+from floodline_collector.incidents.describe import headline, incident_summary
 from floodline_collector.model.alert import Alert, Concern, Event, some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import LEVEL_FLOORS

@@ -71,7 +71,7 @@ def analyze(
     from floodline_agent.offline import FileOptions
     from floodline_agent.vote import VoteSettings
     from floodline_collector.analysis import analyze_files, overlap_warnings
-    from floodline_collector.describe import incident_summary
+    from floodline_collector.incidents.describe import incident_summary
     from floodline_collector.model.service import Service
     from floodline_collector.social.settings import SocialSettings
     from floodline_collector.store import open_store
@@ -140,7 +140,7 @@ def _summary(tally: InputTally) -> dict[str, Any]:
 
 
 def _draw(store: Store, tallies: Sequence[InputTally], found: Sequence[Incident]) -> None:
-    from floodline_collector.case import gather
+    from floodline_collector.incidents.detail import gather
     from floodline_collector.model.service import DEFAULT_SERVICE
     from floodline_collector.terminal.chart import chart, columns_for
     from floodline_collector.terminal.incidents import incident_table, show_case

@@ -25,7 +25,7 @@ def exceptions() -> None:
 @with_store
 def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) -> None:
     """Show what the agents ignore, up to what rate, and for which incident."""
-    from floodline_collector.describe import exception_summary
+    from floodline_collector.incidents.describe import exception_summary
     from floodline_collector.terminal.incidents import exception_table
     from floodline_collector.terminal.style import console
 
@@ -44,8 +44,8 @@ def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) ->
 @with_store
 def remove(settings: CollectorSettings, store: Store, exception_id: int, as_json: bool) -> None:
     """End an exception now. Its incident stays a false alarm."""
-    from floodline_collector.actions import remove_exception
-    from floodline_collector.describe import exception_ended, exception_summary
+    from floodline_collector.incidents.actions import remove_exception
+    from floodline_collector.incidents.describe import exception_ended, exception_summary
 
     removed = remove_exception(store, exception_id)
     if as_json:

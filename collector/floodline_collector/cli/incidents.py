@@ -44,7 +44,7 @@ def list_incidents(
     as_json: bool,
 ) -> None:
     """List incidents, oldest first."""
-    from floodline_collector.describe import incident_summary
+    from floodline_collector.incidents.describe import incident_summary
     from floodline_collector.status import service_names
     from floodline_collector.terminal.incidents import incident_table
     from floodline_collector.terminal.style import console
@@ -57,7 +57,7 @@ def list_incidents(
     if as_json:
         print_json({"incidents": [incident_summary(incident, now) for incident in found]})
     elif as_csv:
-        from floodline_collector.export import as_csv_text
+        from floodline_collector.incidents.export import as_csv_text
 
         click.echo(as_csv_text(found, now), nl=False)
     elif found:
@@ -73,13 +73,13 @@ def list_incidents(
 @with_store
 def show(settings: CollectorSettings, store: Store, incident_id: int, packets: bool, as_json: bool) -> None:
     """Show an incident with its severity's parts, votes, fingerprint, filters, log lines and posts."""
-    from floodline_collector.case import gather
+    from floodline_collector.incidents.detail import gather
     from floodline_collector.terminal.incidents import show_case
     from floodline_collector.terminal.style import console, plain
 
     case, dissected = gather(store, _find(store, incident_id)), []
     if packets and case.incident.finding.capture:
-        from floodline_collector.forensics.dissect import dissect
+        from floodline_collector.incidents.dissect import dissect
 
         dissected = dissect(case.incident.finding.capture)
     if as_json:
@@ -99,7 +99,7 @@ def show(settings: CollectorSettings, store: Store, incident_id: int, packets: b
 @with_store
 def export(settings: CollectorSettings, store: Store, incident_id: int, form: str) -> None:
     """Print an incident as JSON, CSV or a one-file HTML report, or its evidence capture as pcap."""
-    from floodline_collector.export import export_incident
+    from floodline_collector.incidents.export import export_incident
 
     if form == "pcap" and sys.stdout.isatty():
         raise FloodlineError("a capture is not for a terminal: send it to a file with > evidence.pcap")
@@ -122,7 +122,7 @@ def ack(settings: CollectorSettings, store: Store, incident_id: int) -> None:
 @with_store
 def note(settings: CollectorSettings, store: Store, incident_id: int, text: str) -> None:
     """Add a note to an incident."""
-    from floodline_collector.actions import add_note
+    from floodline_collector.incidents.actions import add_note
 
     add_note(store, incident := _find(store, incident_id), text, time.time())
     say(f"Noted on incident {incident.id}.")
@@ -133,8 +133,8 @@ def note(settings: CollectorSettings, store: Store, incident_id: int, text: str)
 @with_store
 def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
     """Mark an incident as real, so that the forecaster may learn from it. Its exceptions end."""
-    from floodline_collector.actions import mark_real
-    from floodline_collector.describe import exception_ended
+    from floodline_collector.incidents.actions import mark_real
+    from floodline_collector.incidents.describe import exception_ended
 
     ended = mark_real(store, incident := _find(store, incident_id), time.time())
     say(f"Incident {incident.id} is marked as real.")
@@ -152,8 +152,8 @@ def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
 @with_store
 def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, except_for: float | None) -> None:
     """Close an incident as a false alarm, lift its ban, and keep its features for retraining."""
-    from floodline_collector.actions import mark_false_alarm
-    from floodline_collector.describe import exception_scope
+    from floodline_collector.incidents.actions import mark_false_alarm
+    from floodline_collector.incidents.describe import exception_scope
 
     now = time.time()
     mark_false_alarm(store, incident := _find(store, incident_id), now, except_for)
@@ -167,7 +167,7 @@ def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, exc
 
 
 def _find(store: Store, incident_id: int) -> Incident:
-    from floodline_collector.actions import find
+    from floodline_collector.incidents.actions import find
 
     incident = find(store, incident_id)
     if incident.id != incident_id:

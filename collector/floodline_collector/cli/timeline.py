@@ -32,7 +32,7 @@ class _View:
     end: float
 
     def document(self) -> dict[str, Any]:
-        from floodline_collector.describe import incident_summary, point_summary
+        from floodline_collector.incidents.describe import incident_summary, point_summary
 
         def of_service(name: str) -> dict[str, Any]:
             points = self.store.timeline.read(name, self.start, self.end, JSON_POINTS)

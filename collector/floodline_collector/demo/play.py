@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from floodline_collector.demo import script, texts, traffic
-from floodline_collector.describe import headline, incident_summary
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.incidents.describe import headline, incident_summary
 from floodline_collector.model.post import Post
 from floodline_collector.model.service import Service
 from floodline_collector.service import Collector, run_until_stopped

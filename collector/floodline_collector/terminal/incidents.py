@@ -7,12 +7,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from floodline_collector.case import Case
-from floodline_collector.describe import exception_scope, headline, title, traffic_rows, vector_name
+from floodline_collector.incidents.describe import exception_scope, headline, title, traffic_rows, vector_name
+from floodline_collector.incidents.detail import Case
+from floodline_collector.incidents.reasons import log_vote, severity_reasons
 from floodline_collector.model.finding import Finding, Traffic
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import DEFAULT_SERVICE
-from floodline_collector.reasons import log_vote, severity_reasons
 from floodline_collector.store.exceptions import VectorException
 from floodline_collector.terminal.style import ballot, plain, severity_label, table
 from floodline_common.times import format_duration, format_time

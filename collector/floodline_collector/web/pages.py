@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from floodline_collector import actions
-from floodline_collector.case import gather
-from floodline_collector.export import MEDIA_TYPES, export_incident
 from floodline_collector.forecast import history
 from floodline_collector.forecast.wording import describe_outlook
+from floodline_collector.incidents import actions
+from floodline_collector.incidents.detail import gather
+from floodline_collector.incidents.export import MEDIA_TYPES, export_incident
 from floodline_collector.status import HEARD_WITHIN, service_names, service_statuses
 from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart

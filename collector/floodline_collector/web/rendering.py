@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from floodline_collector import describe, reasons
+from floodline_collector.incidents import describe, reasons
 from floodline_collector.model.finding import level_of
 from floodline_collector.web.guard import csrf_token
 from floodline_collector.web.site import site_of

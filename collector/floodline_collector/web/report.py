@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from floodline_collector.case import Case
+from floodline_collector.incidents.detail import Case
 from floodline_collector.store import Store
 from floodline_collector.web import chart
 from floodline_collector.web.queries import Range
@@ -52,6 +52,6 @@ def _dissected(capture: bytes) -> list[str]:
     if not capture:
         return []
     # scapy takes half a second to import.
-    from floodline_collector.forensics.dissect import dissect
+    from floodline_collector.incidents.dissect import dissect
 
     return dissect(capture)[:DISSECTED_PACKETS]

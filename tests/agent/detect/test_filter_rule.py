@@ -10,7 +10,7 @@ from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import NO_ROWS, join, rows_of
 from floodline_agent.detect.measure.traffic_class import lanes_of
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_parts, address_text
-from floodline_collector.forensics.filters import suggest_filters
+from floodline_collector.incidents.filter_rules import suggest_filters
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
 from support.flows import TARGET
 from support.witness import ACK, RST, SYN, attacks, hear, syn_flood

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from floodline_collector import actions
 from floodline_collector.alerts.outbox import Planner
 from floodline_collector.alerts.settings import AlertSettings
+from floodline_collector.incidents import actions
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import SymptomLine
 from floodline_collector.model.service import Service

@@ -8,8 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.describe import headline
-from floodline_collector.engine import Engine
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.fleet.validation import (
@@ -20,6 +18,8 @@ from floodline_collector.fleet.validation import (
     clean_health,
     clean_report,
 )
+from floodline_collector.incidents.describe import headline
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery

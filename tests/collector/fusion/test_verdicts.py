@@ -3,9 +3,9 @@
 import pytest
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.describe import headline
 from floodline_collector.fusion.fuse import fuse
 from floodline_collector.fusion.merging import causes
+from floodline_collector.incidents.describe import headline
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.model.signal import PublicSignal
 from support.evidence import T0, VICTIM, alarm, calm, flood, ordinary_lines, symptoms

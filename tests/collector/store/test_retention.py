@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from floodline_collector.engine import Engine
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery

@@ -4,8 +4,8 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from floodline_collector.describe import exception_summary, finding_evidence, incident_summary
-from floodline_collector.forensics.filters import Filter, suggest_filters, why_no_filter
+from floodline_collector.incidents.describe import exception_summary, finding_evidence, incident_summary
+from floodline_collector.incidents.filter_rules import Filter, suggest_filters, why_no_filter
 from floodline_collector.model.incident import Incident, Note
 from floodline_collector.model.signal import QuotedPost
 from floodline_collector.store import Store

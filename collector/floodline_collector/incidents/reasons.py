@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from floodline_collector.case import Case
+from floodline_collector.incidents.detail import Case
 from floodline_collector.model.finding import AgentVotes, Finding, Witness
 from floodline_common.text import count_of
 

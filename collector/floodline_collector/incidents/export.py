@@ -5,8 +5,8 @@ import io
 import json
 from collections.abc import Iterable
 
-from floodline_collector.case import gather
-from floodline_collector.describe import incident_summary
+from floodline_collector.incidents.describe import incident_summary
+from floodline_collector.incidents.detail import gather
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError

@@ -1,8 +1,8 @@
 """Incidents over time: their ids, their opening and their end."""
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector import actions
-from floodline_collector.engine import Engine
+from floodline_collector.incidents import actions
+from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.agents import Contact

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from floodline_collector import actions
+from floodline_collector.incidents import actions
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 from support.evidence import T0, VICTIM, Feeder, flood

@@ -10,7 +10,7 @@ from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6, IPv6Ext
 from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
 
-from floodline_collector.forensics.filters import suggest_filters, why_no_filter
+from floodline_collector.incidents.filter_rules import suggest_filters, why_no_filter
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match, Share
 from floodline_training.lab.namespaces import CLIENT, SERVER, SERVER_NETWORK, direct_network
 from support.fleet import wait_for

@@ -6,7 +6,7 @@ An admin pastes these into a root shell, so they are built from parsed addresses
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from floodline_collector.forensics.safety import ICMP, ICMP6, UDP, objection
+from floodline_collector.incidents.filter_safety import ICMP, ICMP6, UDP, objection
 from floodline_proto.matches import IP_HEADER, TCP, VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match
 

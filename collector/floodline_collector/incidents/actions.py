@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from floodline_collector import ledger
+from floodline_collector.incidents import lifecycle as ledger
 from floodline_collector.model.incident import Incident, Note
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException

@@ -11,9 +11,9 @@ from datetime import UTC
 import pytest
 from rich.console import Console
 
-from floodline_collector.case import gather
-from floodline_collector.describe import headline
-from floodline_collector.export import export_incident
+from floodline_collector.incidents.describe import headline
+from floodline_collector.incidents.detail import gather
+from floodline_collector.incidents.export import export_incident
 from floodline_collector.terminal.chart import chart
 from floodline_collector.terminal.incidents import show_case
 from floodline_collector.web.chart import draw

@@ -2,8 +2,8 @@
 
 import pytest
 
-from floodline_collector import engine
 from floodline_collector.fusion.fuse import fuse
+from floodline_collector.incidents import engine
 from support.evidence import T0, VICTIM, Feeder, flood
 
 

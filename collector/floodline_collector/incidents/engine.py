@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector import ledger
 from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard, seconds_of
 from floodline_collector.fusion.fuse import Fused, fuse
+from floodline_collector.incidents import lifecycle as ledger
 from floodline_collector.jobs import Job, Wakeup
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.store import Store

@@ -6,7 +6,7 @@ from scapy.layers.dns import DNS, DNSQR
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
 
-from floodline_collector.forensics.dissect import dissect
+from floodline_collector.incidents.dissect import dissect
 from floodline_common.pcap import RAW_IP, pcap_header
 
 

@@ -1,1 +1,0 @@
-"""What an admin does with the evidence of an attack: read its packets, and filter it."""
