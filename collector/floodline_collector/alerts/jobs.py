@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from floodline_collector.alerts.ban_rules import RECENT
-from floodline_collector.alerts.bans import Reviewer
-from floodline_collector.alerts.hook_calls import HookCalls
 from floodline_collector.alerts.outbox import Planner, deliver_due
 from floodline_collector.alerts.settings import AlertSettings, BanSettings, Destination
 from floodline_collector.jobs import Job, Listener, Wakeup
+from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.policy import RECENT
+from floodline_collector.mitigation.reconcile import Reviewer
 from floodline_collector.model.clock import read_clocks
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store

@@ -66,7 +66,7 @@ def list_bans(settings: CollectorSettings, store: Store, since: float, as_json: 
 @with_store
 def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Address, duration: float | None) -> None:
     """Ban one of your own addresses. A blackhole cuts it off."""
-    from floodline_collector.alerts.bans import add_by_hand
+    from floodline_collector.mitigation.reconcile import add_by_hand
 
     if duration is not None and not 0 < duration <= _LONGEST_BAN:
         raise FloodlineError("--for: a ban lasts from a second to a year")

@@ -1,0 +1,1 @@
+"""Acting on an attack: which addresses are banned, and the script that does it."""
