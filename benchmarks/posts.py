@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.history import Kind
 from floodline_common.times import DAY, HOUR, format_time, parse_time
 from floodline_training.posts.catalogue import catalogue
 

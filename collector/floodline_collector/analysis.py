@@ -84,7 +84,7 @@ def _judge_posts(
     store: Store, tallies: Sequence[InputTally], timezone: str | None, service: Service, settings: SocialSettings
 ) -> None:
     from floodline_collector.model.post import mark_company
-    from floodline_collector.social.files import read_posts
+    from floodline_collector.social.imports.files import read_posts
     from floodline_collector.social.replay import replay
 
     try:

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from floodline_collector.cli import main
 from floodline_collector.model.service import Service
-from floodline_collector.social.files import read_posts
-from floodline_collector.social.filter import ReportFilter
+from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.detector import PublicWitness
+from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.witness import PublicWitness
 from floodline_common.inputs import InputTally
 from floodline_common.times import DAY, HOUR, MINUTE, format_time
 from support.feeds import commit, jetstream

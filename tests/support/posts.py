@@ -5,7 +5,7 @@ import random
 from itertools import count
 
 from floodline_collector.model.post import Post
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.history import Kind
 from floodline_common.times import DAY, HOUR, format_time, parse_time
 
 START = parse_time("2026-03-02T00:00:00Z", 0)

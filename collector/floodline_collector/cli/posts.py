@@ -46,7 +46,7 @@ def _date_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _read(path: Path, zone: tzinfo | None, day_first: bool | None, progress: Progress) -> tuple[InputTally, list[Post]]:
-    from floodline_collector.social.files import read_posts
+    from floodline_collector.social.imports.files import read_posts
 
     tally = InputTally(path, "posts", progress=progress)
     found = read_posts(tally, zone, day_first)
@@ -151,8 +151,8 @@ def rank(
     Floodline's filter says which posts are reports, unless --top, --threshold or --tree is given.
     """
     from floodline_collector.model.post import in_order
-    from floodline_collector.social import ranking
-    from floodline_collector.social.words import likely_names, own_words
+    from floodline_collector.social.topics import ranking
+    from floodline_collector.social.topics.words import likely_names, own_words
 
     if followers is None and beta not in (None, 1):
         raise FloodlineError("a --beta below 1 needs --followers")
@@ -187,10 +187,10 @@ def rank(
 def _choose_reports(
     ranked: list[tuple[Post, float]], top: int | None, threshold: float | None, tree: Path | None, models: Path | None
 ) -> list[bool]:
-    from floodline_collector.social.filter import ReportFilter
-    from floodline_collector.social.history import Kind
-    from floodline_collector.social.labelled import read_labelled
-    from floodline_collector.social.ranking import fit_tree
+    from floodline_collector.social.detect.classifier import ReportFilter
+    from floodline_collector.social.detect.history import Kind
+    from floodline_collector.social.imports.labelled import read_labelled
+    from floodline_collector.social.topics.ranking import fit_tree
 
     texts = [post.text for post, _ in ranked]
     if top is None and threshold is None and tree is None:

@@ -6,10 +6,10 @@ from itertools import zip_longest
 
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal, without_overlap
-from floodline_collector.social.baseline import MEMORY
-from floodline_collector.social.novelty import WINDOW
+from floodline_collector.social.detect.baseline import MEMORY
+from floodline_collector.social.detect.detector import REWIND, Classifier, PublicWitness
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.witness import REWIND, Classifier, PublicWitness
+from floodline_collector.social.topics.novelty import WINDOW
 from floodline_collector.store import Store
 from floodline_collector.store.posts import PostChange
 from floodline_common.times import DAY, MINUTE

@@ -6,9 +6,9 @@ from itertools import groupby
 from floodline_collector.model.post import Post, in_order
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal, without_overlap
-from floodline_collector.social.filter import ReportFilter
+from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.detector import Classifier, PublicWitness
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.witness import Classifier, PublicWitness
 from floodline_common.inputs import Progress, no_progress
 from floodline_common.times import DAY, MINUTE
 

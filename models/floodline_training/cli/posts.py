@@ -38,8 +38,8 @@ def posts(labels: Path | None, data: Path | None, out: Path, embeddings: str, pl
 
 
 def _adapt(labels: Path, out: Path) -> None:
-    from floodline_collector.social.history import Kind
-    from floodline_collector.social.labelled import read_labelled
+    from floodline_collector.social.detect.history import Kind
+    from floodline_collector.social.imports.labelled import read_labelled
 
     tally = InputTally(labels, "posts")
     examples = list(dict.fromkeys(read_labelled(tally)))

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from floodline_collector.social.history import Kind
-from floodline_collector.social.labelled import Example
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.labelled import Example
 
 _FOLDER = Path(__file__).parent / "catalogue"
 _CHOICE = re.compile(r"\{([^{}]*)\}")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from floodline_collector.social.filter import word_pieces
+from floodline_collector.social.detect.classifier import word_pieces
 from floodline_common.errors import FloodlineError
 
 _COMMONEST = 70_000

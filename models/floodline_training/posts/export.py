@@ -8,7 +8,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from floodline_collector.social.filter import FEATURES, MODEL_NAME, TOKENIZER_FILE, read_tokenizer
+from floodline_collector.social.detect.classifier import FEATURES, MODEL_NAME, TOKENIZER_FILE, read_tokenizer
 from floodline_models.loader import Manifest, load_model, write_manifest
 from floodline_training.posts.embeddings import Embeddings
 from floodline_training.posts.network import WIDTH, Network

@@ -10,9 +10,9 @@ import json
 from pathlib import Path
 
 from floodline_collector.model.post import Post
-from floodline_collector.social.files import read_posts
-from floodline_collector.social.history import Kind
-from floodline_collector.social.labelled import Example
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.files import read_posts
+from floodline_collector.social.imports.labelled import Example
 from floodline_common.inputs import InputTally
 
 _FOLDER = Path(__file__).parent / "labels"

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from floodline_collector.social.filter import word_pieces
-from floodline_collector.social.history import Kind
-from floodline_collector.social.labelled import Example
+from floodline_collector.social.detect.classifier import word_pieces
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.labelled import Example
 from floodline_common.inputs import Progress, no_progress
 from floodline_training.posts.embeddings import Embeddings
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from floodline_collector.social.labelled import Example
+from floodline_collector.social.imports.labelled import Example
 from floodline_common.inputs import Progress, no_progress
 from floodline_training.posts.catalogue import catalogue
 from floodline_training.posts.embeddings import Embeddings

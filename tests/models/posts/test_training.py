@@ -1,8 +1,8 @@
 import pytest
 from click.testing import CliRunner
 
-from floodline_collector.social.filter import ReportFilter
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.history import Kind
 from floodline_training.cli import main
 from floodline_training.posts.catalogue import catalogue
 from floodline_training.posts.labels import LABELLED_STREAMS, public_examples, stream_labels

@@ -9,7 +9,7 @@ from typing import Any
 
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
-from floodline_collector.social.witness import REWIND
+from floodline_collector.social.detect.detector import REWIND
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
 from floodline_common.times import HOUR, MINUTE

@@ -9,11 +9,11 @@ from urllib.parse import quote, urlsplit
 
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
-from floodline_collector.social.baseline import MEMORY
-from floodline_collector.social.dates import parse_stamp
+from floodline_collector.social.detect.baseline import MEMORY
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
 from floodline_collector.social.feeds.polling import Api, id_order, keep_polling
-from floodline_collector.social.records import to_record
+from floodline_collector.social.imports.dates import parse_stamp
+from floodline_collector.social.imports.records import to_record
 from floodline_collector.social.settings import MastodonSettings
 
 _PAGE = 40

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 
 from floodline_collector.model.service import Service
-from floodline_collector.social.dates import parse_stamp
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
+from floodline_collector.social.imports.dates import parse_stamp
 from floodline_common.times import HOUR, MINUTE
 
 _MAX_REPLY = 8_000_000

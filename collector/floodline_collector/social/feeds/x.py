@@ -8,10 +8,10 @@ from typing import Any
 
 from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
-from floodline_collector.social.dates import parse_stamp
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
 from floodline_collector.social.feeds.polling import Api, keep_polling
-from floodline_collector.social.records import to_record, unwrap
+from floodline_collector.social.imports.dates import parse_stamp
+from floodline_collector.social.imports.records import to_record, unwrap
 from floodline_collector.social.settings import XSettings
 from floodline_common.times import DAY, HOUR, MINUTE, format_time
 

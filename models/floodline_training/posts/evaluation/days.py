@@ -11,10 +11,10 @@ from sklearn.metrics import average_precision_score, roc_curve
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from floodline_collector.model.post import Post
-from floodline_collector.social.history import Kind
-from floodline_collector.social.ranking import day_and_week, rank
-from floodline_collector.social.topics import ALPHA, fit_topics
-from floodline_collector.social.words import own_words, topic_words
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.topics.lda import ALPHA, fit_topics
+from floodline_collector.social.topics.ranking import day_and_week, rank
+from floodline_collector.social.topics.words import own_words, topic_words
 from floodline_common.times import parse_time
 from floodline_training.posts.evaluation.filters import Scorer
 from floodline_training.posts.evaluation.report import Filters, precision_and_recall

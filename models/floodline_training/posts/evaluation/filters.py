@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline, make_union
 
-from floodline_collector.social.history import Kind
-from floodline_collector.social.labelled import Example
-from floodline_collector.social.phrasing import plain_wording
-from floodline_collector.social.ranking import fit_tree
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.detect.phrasing import plain_wording
+from floodline_collector.social.imports.labelled import Example
+from floodline_collector.social.topics.ranking import fit_tree
 from floodline_training.posts.catalogue import catalogue
 from floodline_training.posts.evaluation.report import FOLDS, KEYWORDS, Filters, precision_and_recall
 from floodline_training.posts.labels import public_examples

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from floodline_collector.social.filter import MODEL_NAME, ReportFilter
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.classifier import MODEL_NAME, ReportFilter
+from floodline_collector.social.detect.history import Kind
 from floodline_common.commands import say
 from floodline_training.posts.catalogue import catalogue
 from floodline_training.posts.embeddings import pretrained_embeddings

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from floodline_collector.model.post import Post, in_order
 from floodline_collector.model.service import Service
-from floodline_collector.social.history import Kind
-from floodline_collector.social.ranking import day_and_week
+from floodline_collector.social.detect.detector import Classifier, PublicWitness
+from floodline_collector.social.detect.history import Kind
 from floodline_collector.social.replay import replay
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.topics import compare, fit_topics
-from floodline_collector.social.witness import Classifier, PublicWitness
-from floodline_collector.social.words import own_words, topic_words
+from floodline_collector.social.topics.lda import compare, fit_topics
+from floodline_collector.social.topics.ranking import day_and_week
+from floodline_collector.social.topics.words import own_words, topic_words
 from floodline_common.commands import say
 from floodline_common.times import DAY, HOUR, MINUTE, format_duration, format_time, parse_time
 from floodline_training.posts.evaluation.report import KEYWORDS, Filters

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, TextIO
 
-from floodline_collector.social.records import field_name, unwrap
+from floodline_collector.social.imports.records import field_name, unwrap
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 

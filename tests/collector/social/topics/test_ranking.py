@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from floodline_collector.social.history import Kind
-from floodline_collector.social.ranking import day_and_week, fit_tree, rank, severity_level
-from floodline_collector.social.topics import symmetric_kl, topic_count
-from floodline_collector.social.words import likely_names, own_words, topic_words
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.topics.lda import symmetric_kl, topic_count
+from floodline_collector.social.topics.ranking import day_and_week, fit_tree, rank, severity_level
+from floodline_collector.social.topics.words import likely_names, own_words, topic_words
 from floodline_common.times import DAY
 from support.posts import START, ordinary, posts_of
 

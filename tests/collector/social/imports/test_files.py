@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from floodline_collector.model.post import in_order
-from floodline_collector.social.dates import parse_stamp
-from floodline_collector.social.files import read_posts
-from floodline_collector.social.records import to_record
+from floodline_collector.social.imports.dates import parse_stamp
+from floodline_collector.social.imports.files import read_posts
+from floodline_collector.social.imports.records import to_record
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.times import parse_time

@@ -6,9 +6,9 @@ from statistics import fmean
 
 from floodline_collector.model.post import Post
 from floodline_collector.model.signal import Topic
-from floodline_collector.social.history import History, Kind
-from floodline_collector.social.topics import TopicModel, compare, fit_topics
-from floodline_collector.social.words import topic_words
+from floodline_collector.social.detect.history import History, Kind
+from floodline_collector.social.topics.lda import TopicModel, compare, fit_topics
+from floodline_collector.social.topics.words import topic_words
 from floodline_common.times import DAY, HOUR
 
 WINDOW = 12 * HOUR

@@ -3,9 +3,9 @@
 from datetime import UTC, tzinfo
 
 from floodline_collector.model.post import Post
-from floodline_collector.social.dates import depends_on_zone, is_day_first, parse_stamp
-from floodline_collector.social.records import TEXT_FIELDS, TIME_FIELDS, Record, to_record
-from floodline_collector.social.rows import read_rows
+from floodline_collector.social.imports.dates import depends_on_zone, is_day_first, parse_stamp
+from floodline_collector.social.imports.records import TEXT_FIELDS, TIME_FIELDS, Record, to_record
+from floodline_collector.social.imports.rows import read_rows
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of

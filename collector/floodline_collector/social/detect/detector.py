@@ -9,12 +9,12 @@ from typing import Protocol
 from floodline_collector.model.post import Post, in_order, mark_company
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal, QuotedPost
-from floodline_collector.social import bursts
-from floodline_collector.social.baseline import MEMORY, Baseline, learn_baseline
-from floodline_collector.social.history import ONCE_PER, History, Kind
-from floodline_collector.social.novelty import WINDOW, TopicView, TopicWatch
+from floodline_collector.social.detect import bursts
+from floodline_collector.social.detect.baseline import MEMORY, Baseline, learn_baseline
+from floodline_collector.social.detect.history import ONCE_PER, History, Kind
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.words import own_words
+from floodline_collector.social.topics.novelty import WINDOW, TopicView, TopicWatch
+from floodline_collector.social.topics.words import own_words
 from floodline_common.times import DAY, HOUR, MINUTE
 
 # How far back `rewind` can go.

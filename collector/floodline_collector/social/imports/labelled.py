@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from floodline_collector.social.history import Kind
-from floodline_collector.social.records import TEXT_FIELDS, field_name, is_yes, to_record
-from floodline_collector.social.rows import read_rows
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.records import TEXT_FIELDS, field_name, is_yes, to_record
+from floodline_collector.social.imports.rows import read_rows
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from floodline_collector.model.post import Post
 from floodline_collector.model.signal import Topic
-from floodline_collector.social.phrasing import plain_wording
-from floodline_collector.social.topics import ALPHA, compare, fit_topics
-from floodline_collector.social.words import topic_words
+from floodline_collector.social.detect.phrasing import plain_wording
+from floodline_collector.social.topics.lda import ALPHA, compare, fit_topics
+from floodline_collector.social.topics.words import topic_words
 from floodline_common.inputs import Progress, no_progress
 from floodline_common.times import DAY
 

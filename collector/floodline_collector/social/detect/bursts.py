@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from floodline_collector.social.baseline import Baseline
-from floodline_collector.social.history import History, Kind
+from floodline_collector.social.detect.baseline import Baseline
+from floodline_collector.social.detect.history import History, Kind
 from floodline_common.times import HOUR, MINUTE
 
 # How much talk there was in this time before a window sets the level that the window is expected to keep.

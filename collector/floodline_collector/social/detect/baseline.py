@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.social.history import History, Kind
+from floodline_collector.social.detect.history import History, Kind
 from floodline_common.times import DAY, HOUR
 
 MEMORY = 14 * DAY

@@ -7,11 +7,11 @@ import pytest
 from scipy.stats import nbinom
 
 from floodline_collector.model.service import Service
-from floodline_collector.social.bursts import surprise
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.bursts import surprise
+from floodline_collector.social.detect.detector import PublicWitness
+from floodline_collector.social.detect.history import Kind
 from floodline_collector.social.replay import replay
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.witness import PublicWitness
 from floodline_common.times import DAY, HOUR, MINUTE
 from support.posts import START, KnownTexts, ordinary, outage, posts_of
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from floodline_collector.social.filter import ReportFilter
-from floodline_collector.social.history import Kind
+from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.history import Kind
 
 
 @pytest.fixture(scope="module")

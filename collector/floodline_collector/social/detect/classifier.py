@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from floodline_collector.social.history import Kind
-from floodline_collector.social.phrasing import plain_wording
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.detect.phrasing import plain_wording
 from floodline_models.loader import load_model
 
 MODEL_NAME = "posts"

@@ -1,0 +1,1 @@
+"""Decides whether users are reporting trouble."""

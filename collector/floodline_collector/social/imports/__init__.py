@@ -1,0 +1,1 @@
+"""Reads posts from the files that people export."""

@@ -1,0 +1,1 @@
+"""Finds the topics that are new against the week before."""
