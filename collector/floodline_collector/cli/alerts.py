@@ -89,7 +89,7 @@ def silence(settings: CollectorSettings, store: Store, service: str | None, dura
     """Hold back a SERVICE's alerts for a time. Incidents and bans go on."""
     if duration > _LONGEST_SILENCE:
         raise FloodlineError("--for: a silence lasts a year at most")
-    from floodline_collector.status import service_names
+    from floodline_collector.status.services import service_names
 
     [name, *others] = service_names(settings, store, service)
     if others:

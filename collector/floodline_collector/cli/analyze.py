@@ -70,9 +70,9 @@ def analyze(
     _tune_process()
     from floodline_agent.offline import FileOptions
     from floodline_agent.vote import VoteSettings
-    from floodline_collector.analysis import analyze_files, overlap_warnings
     from floodline_collector.incidents.describe import incident_summary
     from floodline_collector.model.service import Service
+    from floodline_collector.runtime.offline import analyze_files, overlap_warnings
     from floodline_collector.social.settings import SocialSettings
     from floodline_collector.store import open_store
     from floodline_common.settings import checked

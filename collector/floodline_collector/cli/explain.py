@@ -27,8 +27,8 @@ def explain(
     settings: CollectorSettings, store: Store, address: IPv4Network | IPv6Network, at: float | None, as_json: bool
 ) -> None:
     """Show the rates and votes kept for ADDRESS at a time, and why an incident did or did not open."""
-    from floodline_collector import readings
-    from floodline_collector.terminal.readings import reading_table
+    from floodline_collector.status import explain as readings
+    from floodline_collector.terminal.explain import reading_table
     from floodline_collector.terminal.style import console
     from floodline_common.times import format_time
 

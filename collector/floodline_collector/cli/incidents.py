@@ -45,7 +45,7 @@ def list_incidents(
 ) -> None:
     """List incidents, oldest first."""
     from floodline_collector.incidents.describe import incident_summary
-    from floodline_collector.status import service_names
+    from floodline_collector.status.services import service_names
     from floodline_collector.terminal.incidents import incident_table
     from floodline_collector.terminal.style import console
 

@@ -23,7 +23,7 @@ def serve(config: Path | None, db: str | None) -> None:
     import asyncio
     import time
 
-    from floodline_collector.service import Collector, run_until_stopped
+    from floodline_collector.runtime.collector import Collector, run_until_stopped
     from floodline_collector.settings import read_settings
     from floodline_collector.store import open_store
     from floodline_collector.web.server import sign_in_link

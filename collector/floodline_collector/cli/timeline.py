@@ -72,7 +72,7 @@ def timeline(
     as_json: bool,
 ) -> None:
     """Draw severity over time, with a lane each for packets, logs and posts."""
-    from floodline_collector.status import service_names
+    from floodline_collector.status.services import service_names
     from floodline_collector.terminal.style import console
 
     if follow and until is not None:
@@ -96,7 +96,7 @@ def timeline(
 def _follow(settings: CollectorSettings, store: Store, service: str | None, span: float, as_json: bool) -> None:
     from rich.live import Live
 
-    from floodline_collector.status import service_names
+    from floodline_collector.status.services import service_names
     from floodline_collector.terminal.style import console
 
     def present() -> _View:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 @with_store
 def top(settings: CollectorSettings, store: Store, count: int, as_json: bool) -> None:
     """Show the busiest targets now, from each agent's latest report."""
-    from floodline_collector.readings import busiest
-    from floodline_collector.terminal.readings import reading_table
+    from floodline_collector.status.explain import busiest
+    from floodline_collector.terminal.explain import reading_table
     from floodline_collector.terminal.style import console
 
     readings = busiest(store, time.time(), count)

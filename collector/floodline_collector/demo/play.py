@@ -17,7 +17,7 @@ from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.incidents.describe import headline, incident_summary
 from floodline_collector.model.post import Post
 from floodline_collector.model.service import Service
-from floodline_collector.service import Collector, run_until_stopped
+from floodline_collector.runtime.collector import Collector, run_until_stopped
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.terminal.overview import overview

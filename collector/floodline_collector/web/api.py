@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from floodline_collector import readings
 from floodline_collector.incidents import actions
 from floodline_collector.incidents.describe import exception_summary, incident_summary, point_summary
 from floodline_collector.incidents.detail import gather
 from floodline_collector.model.service import as_network
-from floodline_collector.status import service_statuses
+from floodline_collector.status import explain as readings
+from floodline_collector.status.services import service_statuses
 from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.queries import incident_of, parameter, range_of, service_of, time_parameter
 from floodline_collector.web.site import site_of

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from floodline_collector.fusion.merging import LULLS
-from floodline_collector.status import HEARD_WITHIN, service_statuses
+from floodline_collector.status.services import HEARD_WITHIN, service_statuses
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
 from floodline_proto.reports import QUIET_PERIOD

@@ -15,7 +15,7 @@ from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.incidents import actions
 from floodline_collector.incidents.detail import gather
 from floodline_collector.incidents.export import MEDIA_TYPES, export_incident
-from floodline_collector.status import HEARD_WITHIN, service_names, service_statuses
+from floodline_collector.status.services import HEARD_WITHIN, service_names, service_statuses
 from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart
 from floodline_collector.web.guard import check_csrf

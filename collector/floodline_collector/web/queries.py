@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from floodline_collector.model.incident import Incident
-from floodline_collector.status import service_names
+from floodline_collector.status.services import service_names
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, HOUR, format_time, parse_duration, parse_time
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from floodline_collector.runtime.retention import expire
 from floodline_collector.store.reports import Delivery
-from floodline_collector.store.retention import expire
 from floodline_collector.store.settings import RetentionSettings
 from floodline_common.times import DAY, HOUR
 from support.evidence import T0, Feeder, calm, flood

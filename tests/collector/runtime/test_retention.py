@@ -1,10 +1,10 @@
 from contextlib import closing
 
 from floodline_collector.incidents.engine import Engine
+from floodline_collector.runtime.retention import expire
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
-from floodline_collector.store.retention import expire
 from floodline_collector.store.settings import RetentionSettings
 from floodline_common.times import DAY, HOUR
 from support.fleet import attack_report, quiet_report

@@ -11,7 +11,7 @@ from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import incident_summary
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import as_network
-from floodline_collector.status import exporter_delays
+from floodline_collector.status.services import exporter_delays
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate

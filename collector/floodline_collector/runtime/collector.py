@@ -14,10 +14,10 @@ from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.runtime.retention import retention_job
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.jobs import social_jobs
 from floodline_collector.store import Store
-from floodline_collector.store.retention import retention_job
 from floodline_collector.web.server import serving
 from floodline_collector.web.site import Site
 from floodline_common import systemd

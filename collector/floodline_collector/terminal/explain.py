@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rich.table import Table
 
-from floodline_collector.readings import Reading
+from floodline_collector.status.explain import Reading
 from floodline_collector.terminal.style import ballot, plain, table
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_time

@@ -1,0 +1,1 @@
+"""Wires the parts together, to run live or on files."""
