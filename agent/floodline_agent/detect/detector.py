@@ -25,7 +25,7 @@ from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_proto.reports import MOST_SUSPECTS, report_rank
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 
 QUIET_TARGETS = 3
 # A baseline learns nothing from an address while either forest scores it this high.
@@ -60,9 +60,9 @@ class PacketWitness:
         """Evidence for a file's last, partial window."""
         return self._run(self._stepper.finish())
 
-    def exempt(self, exemptions: Iterable[Exemption]) -> None:
+    def set_exceptions(self, exceptions: Iterable[TrafficException]) -> None:
         """Replace the rulings that a vector on a target is a false alarm."""
-        self._judge.exempt(exemptions)
+        self._judge.set_exceptions(exceptions)
 
     def freeze(self, targets: Iterable[str]) -> None:
         """Replace the targets whose baselines learn nothing. Those that are suspect here are frozen anyway."""

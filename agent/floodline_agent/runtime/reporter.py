@@ -14,7 +14,7 @@ from floodline_agent.vote import VoteSettings
 from floodline_proto.reports import QUIET_PERIOD
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.packets_pb2 import PacketEvidence
-from floodline_proto.v1.report_pb2 import Exemption, Health, Report
+from floodline_proto.v1.report_pb2 import Health, Report, TrafficException
 
 _HEALTH_WITH_EVIDENCE_PERIOD = 5
 
@@ -36,9 +36,9 @@ class _FlowView:
 
 class Reporter:
     def __init__(self, uplink: UplinkSettings, vote: VoteSettings, state_dir: Path) -> None:
-        self.uplink = Uplink(uplink, state_dir, self._exempt)
+        self.uplink = Uplink(uplink, state_dir, self._set_exceptions)
         # Both are replaced whole, never changed, so other threads may read them.
-        self.exemptions: list[Exemption] = []
+        self.exceptions: list[TrafficException] = []
         self.attacked: list[str] = []
         self._lock = threading.Lock()
         self._vote = vote
@@ -85,8 +85,8 @@ class Reporter:
         for view in self._flow_views.values():
             self._send(view.stamped(view.pacer.flush()))
 
-    def _exempt(self, exemptions: list[Exemption]) -> None:
-        self.exemptions = exemptions
+    def _set_exceptions(self, exceptions: list[TrafficException]) -> None:
+        self.exceptions = exceptions
 
     def _send(self, reports: list[Report]) -> None:
         for report in reports:

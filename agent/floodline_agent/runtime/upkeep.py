@@ -8,7 +8,7 @@ from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.runtime.reporter import Reporter
 from floodline_common.durable import write_secret
 from floodline_common.errors import FloodlineError
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 
 SAVE_PERIOD = 300
 
@@ -20,7 +20,7 @@ class Upkeep:
 
     def __init__(self, witness: PacketWitness, reporter: Reporter, state_file: Path | None) -> None:
         self._witness, self._reporter, self._state_file = witness, reporter, state_file
-        self._exemptions: list[Exemption] = []
+        self._exceptions: list[TrafficException] = []
         self._attacked: list[str] = []
         self._saved = time.monotonic()
         try:
@@ -30,12 +30,12 @@ class Upkeep:
             log.warning("%s: %s; the usual traffic will be learnt anew", state_file, error)
 
     def step(self) -> None:
-        exemptions, attacked = self._reporter.exemptions, self._reporter.attacked
-        if exemptions != self._exemptions:
-            self._witness.exempt(exemptions)
+        exceptions, attacked = self._reporter.exceptions, self._reporter.attacked
+        if exceptions != self._exceptions:
+            self._witness.set_exceptions(exceptions)
         if attacked != self._attacked:
             self._witness.freeze(attacked)
-        self._exemptions, self._attacked = exemptions, attacked
+        self._exceptions, self._attacked = exceptions, attacked
         if time.monotonic() - self._saved >= SAVE_PERIOD:
             self.save()
 

@@ -19,7 +19,7 @@ from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
 from floodline_common.times import format_duration, format_time
 from floodline_proto.link import PING_PERIOD
-from floodline_proto.v1.report_pb2 import Exemption, Report
+from floodline_proto.v1.report_pb2 import Report, TrafficException
 from floodline_proto.v1.uplink_pb2 import Certificate, Receipt, Upload
 
 if TYPE_CHECKING:
@@ -39,15 +39,15 @@ _MAX_GREETING_PATIENCE = 4
 
 
 class Uplink:
-    """`on_exemptions` is called from the uplink's thread with the whole list, its times on this machine's clock."""
+    """`on_exceptions` is called from the uplink's thread with the whole list, its times on this machine's clock."""
 
     def __init__(
         self,
         settings: UplinkSettings,
         state_dir: Path,
-        on_exemptions: Callable[[list[Exemption]], None] | None = None,
+        on_exceptions: Callable[[list[TrafficException]], None] | None = None,
     ) -> None:
-        self._settings, self._state_dir, self._on_exemptions = settings, state_dir, on_exemptions
+        self._settings, self._state_dir, self._on_exceptions = settings, state_dir, on_exceptions
         self._outbox = Outbox(state_dir / "spool", _spool_bytes(settings))
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="uplink", daemon=True)
@@ -56,8 +56,8 @@ class Uplink:
         self._patience = 1
         self._synced = 0.0
         # On the collector's clock, and the offset with which they were last passed on.
-        self._exemptions: list[Exemption] | None = None
-        self._exemptions_offset = math.inf
+        self._exceptions: list[TrafficException] | None = None
+        self._exceptions_offset = math.inf
         # The address of the collector that is taking reports now.
         self.collector: str | None = None
 
@@ -115,7 +115,7 @@ class Uplink:
             until = steady_time() + random.uniform(pause / 2, pause)
             while (left := until - steady_time()) > 0 and not self._closing.wait(min(left, _SYNC_PERIOD)):
                 self._sync()
-            self._pass_on_exemptions()
+            self._pass_on_exceptions()
 
     def _try_each_collector(self, patience: int) -> None:
         try:
@@ -159,7 +159,7 @@ class Uplink:
                     spoke = steady_time()
                     self._deliver(stream, parcel)
                 # The clock's offset is known by now. On a flooded link there may be no idle moment to wait for.
-                self._pass_on_exemptions()
+                self._pass_on_exceptions()
                 if parcel:
                     continue
                 if load_identity(self._state_dir).key != identity.key:
@@ -199,22 +199,22 @@ class Uplink:
         for notice, returned in stream.received():
             if notice.HasField("receipt"):
                 return notice.receipt, returned
-            if notice.HasField("exemptions"):
-                self._exemptions, self._exemptions_offset = list(notice.exemptions.exemptions), math.inf
+            if notice.HasField("exceptions"):
+                self._exceptions, self._exceptions_offset = list(notice.exceptions.exceptions), math.inf
             elif notice.HasField("renewal"):
                 self._keep(stream.identity, notice.renewal)
         return None
 
-    def _pass_on_exemptions(self) -> None:
+    def _pass_on_exceptions(self) -> None:
         """When they are new, and again when this machine's clock has been set."""
         offset = self._outbox.clock_offset
-        if self._exemptions is None or offset is None or abs(offset - self._exemptions_offset) < 1:
+        if self._exceptions is None or offset is None or abs(offset - self._exceptions_offset) < 1:
             return
-        exemptions, self._exemptions_offset = deepcopy(self._exemptions), offset
-        for exemption in exemptions:
-            exemption.expires -= offset
-        if self._on_exemptions:
-            self._on_exemptions(exemptions)
+        exceptions, self._exceptions_offset = deepcopy(self._exceptions), offset
+        for exception in exceptions:
+            exception.expires -= offset
+        if self._on_exceptions:
+            self._on_exceptions(exceptions)
 
     def _keep(self, identity: Identity, renewal: Certificate) -> None:
         try:

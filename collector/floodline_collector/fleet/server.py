@@ -24,13 +24,13 @@ from floodline_collector.store.agents import COLLECTOR_TIMEOUT, Collector
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.times import HOUR
-from floodline_proto.v1.report_pb2 import Exemption
-from floodline_proto.v1.uplink_pb2 import Certificate, EnrollRequest, Exemptions, ProbeRequest, Timing
+from floodline_proto.v1.report_pb2 import TrafficException
+from floodline_proto.v1.uplink_pb2 import Certificate, EnrollRequest, ProbeRequest, Timing, TrafficExceptions
 from floodline_proto.v1.uplink_pb2_grpc import UplinkServicer, add_UplinkServicer_to_server
 
 log = logging.getLogger(__name__)
 
-# How soon a revocation or an exemption reaches the streams of every collector.
+# How soon a revocation or an exception reaches the streams of every collector.
 _POLL_PERIOD = 1.0
 _MAX_STREAMS_PER_AGENT = 4
 # A call is charged as this many reports.
@@ -156,15 +156,15 @@ class FleetServer(UplinkServicer):
                 with suppress(StoreUnavailable):
                     await self._poll()
             except Exception:
-                log.exception("could not read revocations and exemptions")
+                log.exception("could not read revocations and exceptions")
 
     async def _poll(self) -> None:
         departures = list(self._departures)
-        revoked, exemptions = await asyncio.to_thread(self._consult_store, departures, time.time())
+        revoked, exceptions = await asyncio.to_thread(self._consult_store, departures, time.time())
         del self._departures[: len(departures)]
-        changed = exemptions != self._fleet.exemptions
+        changed = exceptions != self._fleet.exceptions
         if changed:
-            self._fleet.exemptions = exemptions
+            self._fleet.exceptions = exceptions
         if not (changed or revoked):
             return
         for name, sessions in self._sessions.items():
@@ -172,12 +172,12 @@ class FleetServer(UplinkServicer):
                 if session.holder.id in revoked:
                     session.dismiss(enrolment.Refusal(f"the certificate of {name} was revoked"))
                 elif changed:
-                    session.announce_exemptions()
+                    session.announce_exceptions()
 
-    def _consult_store(self, departures: list[tuple[str, float]], now: float) -> tuple[set[str], Exemptions]:
+    def _consult_store(self, departures: list[tuple[str, float]], now: float) -> tuple[set[str], TrafficExceptions]:
         # The margin allows for the clock of the machine that revoked.
         revoked = self._store.agents.revoked_since(self._polled - HOUR)
-        exemptions = Exemptions(exemptions=map(_exemption, self._store.exceptions.active(now)))
+        exceptions = TrafficExceptions(exceptions=map(_exception, self._store.exceptions.active(now)))
         # A full disk must not keep a revocation from taking effect.
         with suppress(StoreUnavailable):
             if departures:
@@ -187,11 +187,11 @@ class FleetServer(UplinkServicer):
                 self._store.agents.sign_in(me)
                 self._signed_in = now
         self._polled = now
-        return revoked, exemptions
+        return revoked, exceptions
 
 
-def _exemption(held: VectorException) -> Exemption:
-    return Exemption(
+def _exception(held: VectorException) -> TrafficException:
+    return TrafficException(
         outbound=held.outbound,
         target=held.target,
         vector=held.vector,

@@ -21,7 +21,7 @@ from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
 from floodline_proto.link import MAX_SILENCE, MAX_UPLOAD_REPORTS, to_ranges
 from floodline_proto.reports import is_notable, is_suspect
-from floodline_proto.v1.uplink_pb2 import Certificate, Exemptions, Notice, Receipt, Upload
+from floodline_proto.v1.uplink_pb2 import Certificate, Notice, Receipt, TrafficExceptions, Upload
 
 _EPOCH = re.compile(r"[0-9a-f]{1,32}")
 
@@ -38,7 +38,7 @@ class Fleet:
     settings: FleetSettings
     ingest: Ingest
     renew: Callable[[Holder], Awaitable[Certificate]]
-    exemptions: Exemptions = field(default_factory=Exemptions)
+    exceptions: TrafficExceptions = field(default_factory=TrafficExceptions)
 
 
 class Session:
@@ -67,7 +67,7 @@ class Session:
         if not self._dismissed.done():
             self._dismissed.set_exception(cause)
 
-    def announce_exemptions(self) -> None:
+    def announce_exceptions(self) -> None:
         self._news.set()
 
     async def _listen(self) -> None:
@@ -138,13 +138,13 @@ class Session:
         )
 
     async def _announce(self) -> None:
-        """Tell the agent of new exemptions, and renew its certificate when half its life is gone."""
+        """Tell the agent of new exceptions, and renew its certificate when half its life is gone."""
         announced, expires = None, self.holder.expires
         while True:
             self._news.clear()
-            if announced is not self._fleet.exemptions:
-                announced = self._fleet.exemptions
-                await self._write(Notice(exemptions=announced))
+            if announced is not self._fleet.exceptions:
+                announced = self._fleet.exceptions
+                await self._write(Notice(exceptions=announced))
             half_life = self._fleet.settings.certificate_lifetime / 2
             if expires - time.time() < half_life:
                 renewal = await self._fleet.renew(self.holder)

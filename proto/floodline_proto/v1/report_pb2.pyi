@@ -206,7 +206,7 @@ class SourceHealth(_message.Message):
 Global___SourceHealth: _TypeAlias = SourceHealth  # noqa: Y015
 
 @_typing.final
-class Exemption(_message.Message):
+class TrafficException(_message.Message):
     """An admin's ruling that one vector on one target is a false alarm."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -241,4 +241,4 @@ class Exemption(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Exemption: _TypeAlias = Exemption  # noqa: Y015
+Global___TrafficException: _TypeAlias = TrafficException  # noqa: Y015

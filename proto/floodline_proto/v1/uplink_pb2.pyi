@@ -178,12 +178,12 @@ class Notice(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RECEIPT_FIELD_NUMBER: _builtins.int
-    EXEMPTIONS_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_FIELD_NUMBER: _builtins.int
     RENEWAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> Global___Receipt: ...
     @_builtins.property
-    def exemptions(self) -> Global___Exemptions:
+    def exceptions(self) -> Global___TrafficExceptions:
         """Replaces the last list. Times are on the collector's clock."""
 
     @_builtins.property
@@ -194,14 +194,14 @@ class Notice(_message.Message):
         self,
         *,
         receipt: Global___Receipt | None = ...,
-        exemptions: Global___Exemptions | None = ...,
+        exceptions: Global___TrafficExceptions | None = ...,
         renewal: Global___Certificate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exemptions", b"exemptions", "kind", b"kind", "receipt", b"receipt", "renewal", b"renewal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exceptions", b"exceptions", "kind", b"kind", "receipt", b"receipt", "renewal", b"renewal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exemptions", b"exemptions", "kind", b"kind", "receipt", b"receipt", "renewal", b"renewal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exceptions", b"exceptions", "kind", b"kind", "receipt", b"receipt", "renewal", b"renewal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["receipt", "exemptions", "renewal"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["receipt", "exceptions", "renewal"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -271,24 +271,24 @@ class SequenceRange(_message.Message):
 Global___SequenceRange: _TypeAlias = SequenceRange  # noqa: Y015
 
 @_typing.final
-class Exemptions(_message.Message):
+class TrafficExceptions(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    EXEMPTIONS_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def exemptions(self) -> _containers.RepeatedCompositeFieldContainer[_report_pb2.Exemption]: ...
+    def exceptions(self) -> _containers.RepeatedCompositeFieldContainer[_report_pb2.TrafficException]: ...
     def __init__(
         self,
         *,
-        exemptions: _abc.Iterable[_report_pb2.Exemption] | None = ...,
+        exceptions: _abc.Iterable[_report_pb2.TrafficException] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exemptions", b"exemptions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exceptions", b"exceptions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Exemptions: _TypeAlias = Exemptions  # noqa: Y015
+Global___TrafficExceptions: _TypeAlias = TrafficExceptions  # noqa: Y015
 
 @_typing.final
 class Token(_message.Message):

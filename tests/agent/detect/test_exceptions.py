@@ -1,4 +1,4 @@
-"""An exemption covers a vector only up to its rates."""
+"""An exception covers a vector only up to its rates."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_proto.reports import attack_rates
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 from floodline_training.lab.simulated import honest_tcp
 from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Stage
 from support.witness import attacks, first_verdict, hear, send_syns, suspects, syn_flood
@@ -16,12 +16,12 @@ TARGET = TARGETS[4]
 
 def excepting(target=TARGET, **caps):
     witness = PacketWitness(PacketSettings())
-    witness.exempt([Exemption(target=target, vector="syn-flood", expires=EPOCH + 600, **caps)])
+    witness.set_exceptions([TrafficException(target=target, vector="syn-flood", expires=EPOCH + 600, **caps)])
     return witness
 
 
 @pytest.mark.parametrize("cap", [{"max_packets_per_second": 600}, {"max_bits_per_second": 600 * 320}])
-def test_a_flood_that_outgrows_its_exemption_is_reported_whole_and_at_once(cap):
+def test_a_flood_that_outgrows_its_exception_is_reported_whole_and_at_once(cap):
     stage = send_syns(send_syns(Stage(1, 10), 300), 30_000, 8)
     stage.play(honest_tcp.download, rate=5000)
     evidence = hear(stage.traffic().packets, excepting(**cap))

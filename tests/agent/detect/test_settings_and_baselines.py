@@ -6,7 +6,7 @@ from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import concatenate
 from floodline_common.errors import FloodlineError
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 from floodline_training.lab.simulated import honest_tcp, honest_udp, reflection
 from floodline_training.lab.simulated.stage import EPOCH, TARGETS, Stage
 from support.witness import attacks, hear, send_syns, suspects, syn_flood, vectors
@@ -61,10 +61,12 @@ def test_a_ceiling_makes_a_suspect_whatever_the_forests_say(ceiling, passed):
     assert all(window.over_ceiling and not window.forest_a.attack and vectors(window) for window in found)
 
 
-def test_an_exemption_covers_one_vector_on_one_target_until_it_expires():
-    def heard(packets, **exemption):
+def test_an_exception_covers_one_vector_on_one_target_until_it_expires():
+    def heard(packets, **exception):
         witness = PacketWitness(PacketSettings())
-        witness.exempt([Exemption(**{"target": TARGET, "vector": "syn-flood", "expires": EPOCH + 60, **exemption})])
+        witness.set_exceptions(
+            [TrafficException(**{"target": TARGET, "vector": "syn-flood", "expires": EPOCH + 60, **exception})]
+        )
         return suspects(hear(packets, witness))
 
     flood = syn_flood(5000, 2)

@@ -125,7 +125,7 @@ def test_an_exception_ends_on_time_after_the_clock_is_set(tmp_path, monkeypatch,
 
     def ends_at(moment):
         uplink.reconfigure(UplinkSettings())  # Wakes its thread.
-        return heard and [exemption.expires for exemption in heard[-1]] == [pytest.approx(moment, abs=60)]
+        return heard and [exception.expires for exception in heard[-1]] == [pytest.approx(moment, abs=60)]
 
     with closing(open_store(":memory:")) as store, closing(Uplink(UplinkSettings(), tmp_path, heard.append)) as uplink:
         store.exceptions.grant(1, "192.0.2.7", "udp-flood", expires, 300, 2e6)

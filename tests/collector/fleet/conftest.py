@@ -17,8 +17,8 @@ def collector(store, tmp_path):
 def start_uplink():
     with ExitStack() as stack:
 
-        def start(state_dir, on_exemptions=None, **settings):
-            uplink = Uplink(UplinkSettings(**{"timeout": 60, **settings}), state_dir, on_exemptions)
+        def start(state_dir, on_exceptions=None, **settings):
+            uplink = Uplink(UplinkSettings(**{"timeout": 60, **settings}), state_dir, on_exceptions)
             stack.callback(uplink.close)
             uplink.start()
             return uplink

@@ -12,7 +12,7 @@ from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.fleet import throttle
 from floodline_collector.store import agents
 from floodline_proto.link import MAX_UPLOAD_BYTES
-from floodline_proto.v1.report_pb2 import Exemption, Health, Report
+from floodline_proto.v1.report_pb2 import Health, Report, TrafficException
 from floodline_proto.v1.uplink_pb2 import TimedReport, Upload
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
 from support.fleet import ServerThread, attack_report, quiet_report
@@ -111,19 +111,19 @@ def test_a_fast_sender_is_slowed_and_loses_nothing(store, tmp_path, start_uplink
     assert len(store.reports.sequences("web1")) == 440
 
 
-def test_exemptions_reach_the_agent_with_their_caps_until_they_are_removed(collector, tmp_path, start_uplink):
+def test_exceptions_reach_the_agent_with_their_caps_until_they_are_removed(collector, tmp_path, start_uplink):
     collector.enrol("web1", tmp_path / "a")
-    heard, exemption = [], Exemption(target="203.0.113.10", vector="udp-flood", expires=time.time() + 600)
-    exemption.max_packets_per_second, exemption.max_bits_per_second = 450, 3_000_000
+    heard, exception = [], TrafficException(target="203.0.113.10", vector="udp-flood", expires=time.time() + 600)
+    exception.max_packets_per_second, exception.max_bits_per_second = 450, 3_000_000
     start_uplink(tmp_path / "a", heard.append)
     wait_for(lambda: heard == [[]])
-    collector.store.exceptions.grant(1, exemption.target, exemption.vector, exemption.expires, 300, 2_000_000)
-    wait_for(lambda: heard == [[], [exemption]])
+    collector.store.exceptions.grant(1, exception.target, exception.vector, exception.expires, 300, 2_000_000)
+    wait_for(lambda: heard == [[], [exception]])
     collector.store.exceptions.remove(1)
-    wait_for(lambda: heard == [[], [exemption], []])
+    wait_for(lambda: heard == [[], [exception], []])
 
 
-def test_exemptions_reach_an_agent_that_always_has_a_report_waiting(collector, tmp_path, monkeypatch):
+def test_exceptions_reach_an_agent_that_always_has_a_report_waiting(collector, tmp_path, monkeypatch):
     """As on a flooded link, where a round trip outlasts the time between reports."""
     collector.enrol("web1", tmp_path / "a")
     spooled_when_heard, add, more = [], collector.store.reports.add, iter(range(5))

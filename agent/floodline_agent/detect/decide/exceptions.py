@@ -9,7 +9,7 @@ from floodline_agent.detect.decide.thresholds import totals
 from floodline_agent.detect.describe.targets import Prefixes, Target
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Network
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 
 _SMALLEST_VECTOR = 0.1
 
@@ -26,8 +26,8 @@ class _Ruling:
     bits_per_second: float
 
 
-class Exemptions:
-    def __init__(self, exemptions: Iterable[Exemption] = ()) -> None:
+class Exceptions:
+    def __init__(self, exceptions: Iterable[TrafficException] = ()) -> None:
         self._rulings = [
             _Ruling(
                 ip_network(item.target, strict=False),
@@ -37,7 +37,7 @@ class Exemptions:
                 item.max_packets_per_second or math.inf,
                 item.max_bits_per_second or math.inf,
             )
-            for item in exemptions
+            for item in exceptions
         ]
         self._lengths = {(ruling.network.version, ruling.network.prefixlen) for ruling in self._rulings}
 
@@ -66,12 +66,12 @@ class Exemptions:
         return covered
 
 
-def without(vectors: Vectors, exempt: set[str]) -> Vectors:
-    """What is left must be a vector in its own right, not the crumbs of an exempt one."""
-    lanes = {lane for name in exempt for lane in vectors[name]["lane"].tolist()}
+def without(vectors: Vectors, excepted: set[str]) -> Vectors:
+    """What is left must be a vector in its own right, not the crumbs of an excepted one."""
+    lanes = {lane for name in excepted for lane in vectors[name]["lane"].tolist()}
     least = _SMALLEST_VECTOR * totals(rows for rows in vectors.values() if rows["lane"][0] in lanes)[0]
     return {
         name: rows
         for name, rows in vectors.items()
-        if name not in exempt and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
+        if name not in excepted and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
     }

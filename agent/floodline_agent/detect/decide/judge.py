@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.decide.exceptions import Exemptions, Vectors, without
+from floodline_agent.detect.decide.exceptions import Exceptions, Vectors, without
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.decide.overrides import are_connected, excused
 from floodline_agent.detect.decide.verdicts import HOLD, Ballots, onset
@@ -19,7 +19,7 @@ from floodline_agent.detect.measure.sample import Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.traffic_class import Lane
 from floodline_agent.detect.measure.windows import Window
-from floodline_proto.v1.report_pb2 import Exemption
+from floodline_proto.v1.report_pb2 import TrafficException
 
 # Traffic below its floor can get forest A's ballot if it is this many times the usual.
 UNUSUAL = 10
@@ -44,14 +44,14 @@ class Judge:
     def __init__(self, forests: Sequence[Forest], scope: Scope, baseline: Baseline) -> None:
         self._forests, self._scope, self._baseline = forests, scope, baseline
         self._ballots = [Ballots(forest.manifest.threshold) for forest in forests]
-        self._exemptions = Exemptions()
-        # The targets whose floods an exemption covered in the last window.
+        self._exceptions = Exceptions()
+        # The targets whose floods an exception covered in the last window.
         self.excepted: dict[Target, set[str]] = {}
         # The last window's suspect targets, and the lanes that were on their way to a ballot.
         self.suspected = 0
 
-    def exempt(self, exemptions: Iterable[Exemption]) -> None:
-        self._exemptions = Exemptions(exemptions)
+    def set_exceptions(self, exceptions: Iterable[TrafficException]) -> None:
+        self._exceptions = Exceptions(exceptions)
 
     def score(self, window: Window) -> NDArray[np.float32]:
         """A row for each forest, a column for each group."""
@@ -94,20 +94,20 @@ class Judge:
             return {}
         own = OwnTraffic(window, groups, connected, self._baseline)
         floods = {target: _vectors(groups, own, connected, target, indices) for target, indices in suspects.items()}
-        self.excepted = self._exemptions.covered(floods, window.end)
+        self.excepted = self._exceptions.covered(floods, window.end)
         features, pairs = window.features[:, self._forests[0].columns], scores.T.tolist()
         verdicts = {}
         for target, vectors in floods.items():
             indices = suspects[target]
-            if exempt := self.excepted.get(target):
-                vectors = without(vectors, exempt)
+            if excepted := self.excepted.get(target):
+                vectors = without(vectors, excepted)
                 lanes = {lane for rows in vectors.values() for lane in rows["lane"].tolist()}
                 indices = [index for index in indices if groups.lane[index] in lanes]
             if not vectors:
                 continue
             first_packet = min((a if target in by_a else b)[index] for index in indices)
             if were_excepted.get(target, set()) & vectors.keys():
-                # The attack began when it outgrew its exemption, however long the excepted traffic had run.
+                # The attack began when it outgrew its exception, however long the excepted traffic had run.
                 first_packet = onset(join(list(vectors.values())))
             leading = max(indices, key=lambda index: groups.rate[index])
             verdicts[target] = Verdict(
