@@ -28,7 +28,7 @@ class _Attack:
     last_line: float | None = None
 
 
-class AttackJournal:
+class AttackLog:
     def __init__(self) -> None:
         self._attacks: dict[tuple[str, bool], _Attack] = {}
         self._summarised: dict[str, float] = {}

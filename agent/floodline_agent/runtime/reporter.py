@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from floodline_agent.runtime.attack_log import AttackJournal
+from floodline_agent.runtime.attack_log import AttackLog
 from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.uplink.settings import UplinkSettings
@@ -44,7 +44,7 @@ class Reporter:
         self._vote = vote
         self._pacer = Pacer(vote)
         self._flow_views: dict[str, _FlowView] = {}
-        self._journal = AttackJournal()
+        self._attack_log = AttackLog()
         self._health: Health | None = None
         self._health_sent = 0.0
 
@@ -63,8 +63,8 @@ class Reporter:
         """It goes along with the next evidence, or alone if it is news or nothing else has gone for long."""
         with self._lock:
             earlier, self._health, now = self._health, health, time.monotonic()
-            self._journal.expire(now)
-            self.attacked = self._journal.targets
+            self._attack_log.expire(now)
+            self.attacked = self._attack_log.targets
             if earlier is None or _gist(earlier) != _gist(health) or now - self._health_sent > QUIET_PERIOD + 2:
                 self._health_sent = now
                 self.uplink.send(Report(health=health))
@@ -95,8 +95,8 @@ class Reporter:
                 self._health_sent = now
                 report.health.CopyFrom(self._health)
             self.uplink.send(report)
-            self._journal.note(report, now)
-            self.attacked = self._journal.targets
+            self._attack_log.note(report, now)
+            self.attacked = self._attack_log.targets
 
 
 def _gist(health: Health) -> object:

@@ -143,7 +143,7 @@ def _draw(store: Store, tallies: Sequence[InputTally], found: Sequence[Incident]
     from floodline_collector.incidents.detail import gather
     from floodline_collector.model.service import DEFAULT_SERVICE
     from floodline_collector.terminal.chart import chart, columns_for
-    from floodline_collector.terminal.incidents import incident_table, show_case
+    from floodline_collector.terminal.incidents import incident_table, show_detail
     from floodline_collector.terminal.style import console
 
     out = console()
@@ -155,4 +155,4 @@ def _draw(store: Store, tallies: Sequence[InputTally], found: Sequence[Incident]
     margin = max((end - start) / 4, 10)
     points = store.timeline.read(DEFAULT_SERVICE, start - margin, end + margin, columns_for(out.width))
     out.print(chart(DEFAULT_SERVICE, points), "", incident_table(found, time.time()), "")
-    show_case(out, gather(store, max(found, key=lambda incident: incident.finding.severity)), time.time())
+    show_detail(out, gather(store, max(found, key=lambda incident: incident.finding.severity)), time.time())

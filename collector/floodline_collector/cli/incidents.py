@@ -74,19 +74,19 @@ def list_incidents(
 def show(settings: CollectorSettings, store: Store, incident_id: int, packets: bool, as_json: bool) -> None:
     """Show an incident with its severity's parts, votes, fingerprint, filters, log lines and posts."""
     from floodline_collector.incidents.detail import gather
-    from floodline_collector.terminal.incidents import show_case
+    from floodline_collector.terminal.incidents import show_detail
     from floodline_collector.terminal.style import console, plain
 
-    case, dissected = gather(store, _find(store, incident_id)), []
-    if packets and case.incident.finding.capture:
+    detail, dissected = gather(store, _find(store, incident_id)), []
+    if packets and detail.incident.finding.capture:
         from floodline_collector.incidents.dissect import dissect
 
-        dissected = dissect(case.incident.finding.capture)
+        dissected = dissect(detail.incident.finding.capture)
     if as_json:
-        print_json(case.document(time.time()) | ({"packets": dissected} if packets else {}))
+        print_json(detail.document(time.time()) | ({"packets": dissected} if packets else {}))
         return
     out = console()
-    show_case(out, case, time.time())
+    show_detail(out, detail, time.time())
     for line in dissected:
         out.print(plain(f"  {line}"), soft_wrap=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from floodline_collector.incidents import lifecycle as ledger
+from floodline_collector.incidents import lifecycle
 from floodline_collector.model.incident import Incident, Note
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
@@ -38,7 +38,7 @@ def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: f
     if except_for is not None and not 0 < except_for <= LONGEST_EXCEPTION:
         raise FloodlineError("an exception lasts from a second to a year")
     with store.database.transaction():
-        ledger.dismiss(store, incident, now)
+        lifecycle.dismiss(store, incident, now)
         if except_for and traffic:
             rates = traffic.packets_per_second, traffic.bits_per_second
             for vector in finding.vectors:

@@ -14,7 +14,7 @@ from floodline_common.times import format_time
 
 
 @dataclass(frozen=True)
-class Case:
+class Detail:
     incident: Incident
     # The incident that explains this one, and those that this one explains.
     part_of: Incident | None
@@ -40,12 +40,12 @@ class Case:
         }
 
 
-def gather(store: Store, incident: Incident) -> Case:
+def gather(store: Store, incident: Incident) -> Detail:
     finding = incident.finding
     public, traffic = finding.public, finding.traffic
     signals = store.signals.between(finding.service, public.time, public.time) if public else []
     part_of = store.incidents.resolve(incident.part_of) if incident.part_of else None
-    return Case(
+    return Detail(
         incident,
         part_of=part_of,
         explains=store.incidents.parts(incident.id),

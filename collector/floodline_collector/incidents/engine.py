@@ -15,7 +15,7 @@ from typing import NamedTuple
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard, seconds_of
 from floodline_collector.fusion.fuse import Fused, fuse
-from floodline_collector.incidents import lifecycle as ledger
+from floodline_collector.incidents import lifecycle
 from floodline_collector.jobs import Job, Wakeup
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.store import Store
@@ -79,7 +79,7 @@ class Engine:
                 self._count_failures(span, outcome, now)
                 changed |= outcome.changed
         self._store.timeline.unmark(marks)
-        return ledger.close_ended(self._store, now) or changed
+        return lifecycle.close_ended(self._store, now) or changed
 
     def catch_up(self, now: float) -> None:
         """Fuse everything that has been stored."""
@@ -224,7 +224,7 @@ class Engine:
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)
             newest_listed = self._store.incidents.newest_id() if self._live else self._newest_before
-            return ledger.record(self._store, fused.findings, now, newest_listed, may_open=self._live)
+            return lifecycle.record(self._store, fused.findings, now, newest_listed, may_open=self._live)
 
 
 def _period_of(moment: float) -> int:

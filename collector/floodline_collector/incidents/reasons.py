@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from floodline_collector.incidents.detail import Case
+from floodline_collector.incidents.detail import Detail
 from floodline_collector.model.finding import AgentVotes, Finding, Witness
 from floodline_common.text import count_of
 
@@ -13,16 +13,16 @@ class Reason(NamedTuple):
     points: int
 
 
-def severity_reasons(case: Case) -> list[Reason]:
-    finding = case.incident.finding
+def severity_reasons(detail: Detail) -> list[Reason]:
+    finding = detail.incident.finding
     traffic, public = finding.traffic, finding.public
     if traffic:
         flood = f"{traffic.packets_per_second:,.0f} packets/s"
         link = f"{traffic.link_share:.0%} full" if traffic.link_share else "capacity unknown"
     else:
-        flood, link = _without_evidence(case, "packets", "none in the packets"), "counts only in an attack"
-    host = "lasting symptoms" if finding.symptoms else _without_evidence(case, "logs", "no sign of it")
-    users = count_of(public.reporters, "reporter") if public else _without_evidence(case, "posts", "no sign of it")
+        flood, link = _without_evidence(detail, "packets", "none in the packets"), "counts only in an attack"
+    host = "lasting symptoms" if finding.symptoms else _without_evidence(detail, "logs", "no sign of it")
+    users = count_of(public.reporters, "reporter") if public else _without_evidence(detail, "posts", "no sign of it")
     return [
         Reason("Flood", flood, finding.parts.flood),
         Reason("Link", link, finding.parts.link),
@@ -37,12 +37,12 @@ def log_vote(finding: Finding, votes: AgentVotes) -> str:
     return "abstained" if "logs" in finding.heard else _unheard(finding)
 
 
-def _without_evidence(case: Case, witness: Witness, calm: str) -> str:
-    finding = case.incident.finding
+def _without_evidence(detail: Detail, witness: Witness, calm: str) -> str:
+    finding = detail.incident.finding
     # An attack holds all that its witnesses said of its target. An overload or an outage holds only its own side.
     if finding.kind != "attack":
-        linked = case.linked if witness in finding.heard else []
-        for other in filter(None, (case.part_of, *linked)):
+        linked = detail.linked if witness in finding.heard else []
+        for other in filter(None, (detail.part_of, *linked)):
             if witness in other.finding.witnesses:
                 return f"see incident {other.id}"
     return calm if witness in finding.heard else _unheard(finding)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from floodline_collector.incidents.describe import exception_scope, headline, title, traffic_rows, vector_name
-from floodline_collector.incidents.detail import Case
+from floodline_collector.incidents.detail import Detail
 from floodline_collector.incidents.reasons import log_vote, severity_reasons
 from floodline_collector.model.finding import Finding, Traffic
 from floodline_collector.model.incident import Incident
@@ -44,12 +44,12 @@ def exception_table(exceptions: Sequence[VectorException]) -> Table:
     return rows
 
 
-def show_case(out: Console, case: Case, now: float) -> None:
-    incident, finding = case.incident, case.incident.finding
+def show_detail(out: Console, detail: Detail, now: float) -> None:
+    incident, finding = detail.incident, detail.incident.finding
     out.print(plain(headline(finding), "bold"))
-    for heading, body in _sections(case, now):
+    for heading, body in _sections(detail, now):
         out.print(Text(f"\n{heading}", "bold"), Padding(body, (0, 0, 0, 2), expand=False))
-    for rule in case.filters:
+    for rule in detail.filters:
         normal = (
             "no normal traffic was seen" if rule.normal_share is None else f"{rule.normal_share:.1%} of normal traffic"
         )
@@ -58,7 +58,7 @@ def show_case(out: Console, case: Case, now: float) -> None:
             # Never wrapped, so that it can be copied.
             for line in text.splitlines():
                 out.print(plain(f"  {form:<9} {line}"), soft_wrap=True)
-    for sentence in case.why_no_filter:
+    for sentence in detail.why_no_filter:
         out.print("", plain(sentence), sep="\n")
     if finding.capture:
         out.print(
@@ -66,16 +66,16 @@ def show_case(out: Console, case: Case, now: float) -> None:
         )
 
 
-def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
-    finding = case.incident.finding
-    yield f"Incident {case.incident.id}", _facts(_overview(case, now))
-    yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(case)))
+def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]]:
+    finding = detail.incident.finding
+    yield f"Incident {detail.incident.id}", _facts(_overview(detail, now))
+    yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(detail)))
     if finding.traffic:
         yield "Peaks", _grid(("", "packets a second", "bits a second"), traffic_rows(finding.traffic))
-    if case.explains:
-        yield "Part of this incident", incident_table(case.explains, now)
-    if case.exceptions:
-        yield "Exceptions", exception_table(case.exceptions)
+    if detail.explains:
+        yield "Part of this incident", incident_table(detail.explains, now)
+    if detail.exceptions:
+        yield "Exceptions", exception_table(detail.exceptions)
     if finding.votes:
         votes = table("agent", "forest A", "forest B", "logs")
         for v in finding.votes:
@@ -87,13 +87,13 @@ def _sections(case: Case, now: float) -> Iterator[tuple[str, RenderableType]]:
     if finding.symptoms:
         yield "Log lines", _facts((f"{line.host} {line.program}", line.example) for line in finding.symptoms)
     if finding.public:
-        yield "Posts", _facts(_public(finding, case))
-    if case.notes:
-        yield "Notes", _facts((format_time(int(note.time)), note.text) for note in case.notes)
+        yield "Posts", _facts(_public(finding, detail))
+    if detail.notes:
+        yield "Notes", _facts((format_time(int(note.time)), note.text) for note in detail.notes)
 
 
-def _overview(case: Case, now: float) -> Iterator[tuple[str, str | Text]]:
-    incident, finding = case.incident, case.incident.finding
+def _overview(detail: Detail, now: float) -> Iterator[tuple[str, str | Text]]:
+    incident, finding = detail.incident, detail.incident.finding
     marks = [_state(incident, now), "acknowledged" if incident.acknowledged else None, incident.ruling]
     yield "severity", severity_label(finding.severity)
     yield "kind", f"{finding.kind}, on service {finding.service}"
@@ -103,9 +103,9 @@ def _overview(case: Case, now: float) -> Iterator[tuple[str, str | Text]]:
     yield "start", format_time(finding.start)
     yield "detected", f"{format_time(finding.detected)}, after {format_duration(finding.detected - finding.start)}"
     yield "last seen", format_time(finding.end)
-    if case.part_of:
-        yield "part of", f"incident {case.part_of.id}: {title(case.part_of.finding)}"
-    for other in case.linked:
+    if detail.part_of:
+        yield "part of", f"incident {detail.part_of.id}: {title(detail.part_of.finding)}"
+    for other in detail.linked:
         yield "linked", f"incident {other.id}: {title(other.finding)}"
 
 
@@ -122,12 +122,12 @@ def _fingerprint(traffic: Traffic) -> Iterator[tuple[str, str]]:
     yield "sizes", _shares(fingerprint.sizes)
 
 
-def _public(finding: Finding, case: Case) -> Iterator[tuple[str, str]]:
+def _public(finding: Finding, detail: Detail) -> Iterator[tuple[str, str]]:
     assert finding.public is not None
     yield "reporters", f"{finding.public.reporters:,}, where {finding.public.usual_reporters:.1f} are usual"
     for topic in finding.public.topics:
         yield "new topic", f"{' '.join(topic.words)} (SKL {topic.skl:.1f})"
-    for post in case.posts:
+    for post in detail.posts:
         yield format_time(int(post.time)), post.text
 
 

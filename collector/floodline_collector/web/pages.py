@@ -22,7 +22,7 @@ from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.outlooks import outcome, outlook_lane
 from floodline_collector.web.queries import Range, incident_of, range_of, service_of
 from floodline_collector.web.rendering import page, zone_of
-from floodline_collector.web.report import case_values
+from floodline_collector.web.report import detail_values
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, HOUR, MINUTE
 
@@ -87,7 +87,7 @@ def incident(request: Request) -> Response:
         request,
         "incident.html",
         silenced_until=store.alerts.silences(now).get(found.finding.service),
-        **case_values(store, gather(store, found), zone_of(request), now),
+        **detail_values(store, gather(store, found), zone_of(request), now),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from floodline_collector.incidents.detail import Case
+from floodline_collector.incidents.detail import Detail
 from floodline_collector.store import Store
 from floodline_collector.web import chart
 from floodline_collector.web.queries import Range
@@ -19,21 +19,21 @@ DISSECTED_PACKETS = 12
 SIMULATED = "Simulated: these packets, log lines and posts were made up for the demo."
 
 
-def case_values(store: Store, case: Case, zone: tzinfo, now: float) -> dict[str, Any]:
-    finding = case.incident.finding
+def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dict[str, Any]:
+    finding = detail.incident.finding
     margin = max(60, (finding.end - finding.start) / 3)
     end = max(finding.end, finding.public.time if finding.public else 0) + margin
     span = Range(int(finding.start - margin), int(max(min(end, now), finding.end) + 1))
     return {
-        "case": case,
-        "incident": case.incident,
+        "detail": detail,
+        "incident": detail.incident,
         "finding": finding,
         "chart": chart.draw(store, finding.service, span, zone),
         "packets": _dissected(finding.capture),
     }
 
 
-def html_report(store: Store, case: Case, now: float) -> str:
+def html_report(store: Store, detail: Detail, now: float) -> str:
     style = files("floodline_collector.web").joinpath("static", "style.css").read_text(encoding="utf-8")
     return render(
         "report.html",
@@ -42,8 +42,8 @@ def html_report(store: Store, case: Case, now: float) -> str:
         notice=SIMULATED if any(agent.health.simulated for agent in store.agents.all(now)) else "",
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        capture=base64.b64encode(case.incident.finding.capture).decode(),
-        **case_values(store, case, UTC, now),
+        capture=base64.b64encode(detail.incident.finding.capture).decode(),
+        **detail_values(store, detail, UTC, now),
     )
 
 

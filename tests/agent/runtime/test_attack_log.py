@@ -1,9 +1,9 @@
-from floodline_agent.runtime.attack_log import AttackJournal
+from floodline_agent.runtime.attack_log import AttackLog
 from support.fleet import attack_report, quiet_report
 
 
 def test_an_attack_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
-    journal = AttackJournal()
+    journal = AttackLog()
     journal.note(quiet_report(1000), 0)
     for second in range(400):
         journal.note(attack_report(1000 + second), second)
@@ -19,7 +19,7 @@ def test_an_attack_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
 
 
 def test_victims_past_the_logs_limit_and_past_a_cap_are_counted(caplog):
-    journal, report = AttackJournal(), attack_report(1000)
+    journal, report = AttackLog(), attack_report(1000)
     report.packets[0].targets_cut = 70
     for number in range(299):
         report.packets[0].targets.add(target=f"2001:db8::{number:x}", attack=True)
@@ -30,7 +30,7 @@ def test_victims_past_the_logs_limit_and_past_a_cap_are_counted(caplog):
 
 
 def test_the_log_gives_the_attacks_own_rate(caplog):
-    journal, report = AttackJournal(), attack_report(1000)
+    journal, report = AttackLog(), attack_report(1000)
     window = report.packets[0].targets[0]
     window.attack_packets_per_second, window.attack_bits_per_second = 300, 96_000
     journal.note(report, 0)

@@ -15,7 +15,7 @@ from floodline_collector.incidents.describe import headline
 from floodline_collector.incidents.detail import gather
 from floodline_collector.incidents.export import export_incident
 from floodline_collector.terminal.chart import chart
-from floodline_collector.terminal.incidents import show_case
+from floodline_collector.terminal.incidents import show_detail
 from floodline_collector.web.chart import draw
 from floodline_collector.web.queries import Range
 from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
@@ -35,7 +35,7 @@ def printed(show):
 
 
 def in_the_terminal(store, incident):
-    return " ".join(printed(lambda out: show_case(out, gather(store, incident), NOW)).split())
+    return " ".join(printed(lambda out: show_detail(out, gather(store, incident), NOW)).split())
 
 
 def in_the_report(store, incident):

@@ -66,7 +66,7 @@ class Mover:
         self._keys, self._moves, self._recent = keys[order], moves.take(order, axis=0), []
 
 
-class Playout:
+class JitterBuffer:
     """Of one view."""
 
     def __init__(self, max_delay: float, mover: Mover) -> None:

@@ -1,6 +1,6 @@
 """Sorts exporters into views by their pace, so that no verdict waits for an exporter that is far slower than its own.
 
-Each view has a playout and a watermark of its own. A flow is played in exactly one, so that views add up.
+Each view has a jitter_buffer and a watermark of its own. A flow is played in exactly one, so that views add up.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS
 from floodline_agent.flows.decode.records import Export
-from floodline_agent.flows.timing.jitter_buffer import Mover, Playout
+from floodline_agent.flows.timing.jitter_buffer import JitterBuffer, Mover
 from floodline_agent.flows.timing.lateness import Lateness
 from floodline_agent.flows.timing.replies import Replies
 from floodline_agent.packets.columns import NetworkSet, Packets
@@ -26,7 +26,7 @@ _TO_JOIN, _TO_STAY = (1.5, 4.0), (2.0, 8.0)
 @dataclass
 class _View:
     number: int
-    playout: Playout
+    jitter_buffer: JitterBuffer
     # Those that have been heard lately.
     exporters: dict[str, Lateness] = field(default_factory=dict)
     fastest: float = 0.0
@@ -63,7 +63,7 @@ class Views:
         self._max_delay = max_delay
         # Shared, so that a running flow's next part follows without overlap in another view too.
         self._mover = Mover()
-        self._views = [_View(number, Playout(max_delay, self._mover)) for number in range(MOST_VIEWS)]
+        self._views = [_View(number, JitterBuffer(max_delay, self._mover)) for number in range(MOST_VIEWS)]
         self._used: set[int] = set()
         self._replies = Replies(protected or NetworkSet())
         self._lateness: dict[str, Lateness] = {}
@@ -90,7 +90,7 @@ class Views:
             self._lateness.pop(oldest, None)
         if len(delays := self._delays()) > 1:
             self._replies.note(view.number, export, delays, now)
-        view.playout.add(export, now)
+        view.jitter_buffer.add(export, now)
 
     def advance(self, now: float) -> list[Played]:
         """One for each view that has had an exporter."""
@@ -100,9 +100,11 @@ class Views:
         delays, played = self._delays(), []
         # The fastest first, since it may hand rows on to the slower.
         for view in sorted(views, key=lambda view: view.slowest):
-            batches = [self._keep_own(view, batch, delays, now) for batch in view.playout.advance(now, view.slowest)]
-            played.append(Played(view.number, view.playout.watermark, list(filter(len, batches))))
-        watermarks = (view.playout.watermark for view in views if view.exporters)
+            batches = [
+                self._keep_own(view, batch, delays, now) for batch in view.jitter_buffer.advance(now, view.slowest)
+            ]
+            played.append(Played(view.number, view.jitter_buffer.watermark, list(filter(len, batches))))
+        watermarks = (view.jitter_buffer.watermark for view in views if view.exporters)
         self._mover.forget_before(min(watermarks, default=math.inf), now)
         return played
 
@@ -114,7 +116,7 @@ class Views:
             return batch
         kept, handed = self._replies.sort(view.number, batch, delays, now)
         for number, rows in handed:
-            self._views[number].playout.add_rows(rows)
+            self._views[number].jitter_buffer.add_rows(rows)
         return kept
 
     def _withdraw(self, exporter: str) -> _View | None:
@@ -132,7 +134,7 @@ class Views:
             return alike if alike and alike.number < own.number else own
         if alike:
             return alike
-        free = [view for view in self._views if not view.exporters and view.playout.watermark <= now - delay]
+        free = [view for view in self._views if not view.exporters and view.jitter_buffer.watermark <= now - delay]
         if not busy or (free and (len(busy) < MOST_VIEWS - 1 or delay <= _PROMPT)):
             return (free or self._views)[0]
         # The next slower view, where it holds nobody up, or else the slowest.
