@@ -19,11 +19,11 @@ from pathlib import Path
 
 import click
 
-from floodline_collector.alerts.jobs import ban_job
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.jobs import ban_job
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store

@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from floodline_collector.model.finding import Finding, Parts, Point, Traffic
+from floodline_collector.model.finding import Finding, Parts, Traffic
+from floodline_collector.model.series import Point
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.store.reports import Delivery

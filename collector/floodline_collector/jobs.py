@@ -3,12 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
+
+Result = TypeVar("Result")
+_GRACE = 3
+
+# Another collector, or a command, may have changed the store, and neither can ring this collector's bell.
+POLL_PERIOD = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -83,3 +90,13 @@ async def _run_while_owned(job: Job, store: Store) -> None:
             running.result()
     finally:
         await asyncio.to_thread(lease.release)
+
+
+async def finishing(attempt: Coroutine[Any, Any, Result]) -> Result:
+    """A stop or a reload lets the attempt finish and be recorded, if that is quick. Cut short, it would be repeated."""
+    task = asyncio.create_task(attempt)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(asyncio.wait_for(task, _GRACE), return_exceptions=True)
+        raise

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.alerts.settings import AlertSettings, BanSettings
+from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.mitigation.script_check import why_it_cannot_run
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.service import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from floodline_collector.forecast.days import day_number, day_text
+from floodline_collector.forecast.days import day_text
 from floodline_collector.forecast.history import lane
 from floodline_collector.forecast.wording import describe_outlook
+from floodline_collector.model.outlook import day_number
 from floodline_collector.store import open_store
 from floodline_common.times import DAY
 from floodline_training.forecast.simulated import simulate

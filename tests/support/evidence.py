@@ -1,8 +1,8 @@
 """Evidence as agents and feeds give it, for tests of fusion and of what shows it."""
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.fusion.evidence import Heard
 from floodline_collector.incidents.engine import Engine
+from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store.reports import Delivery

@@ -1,8 +1,8 @@
 """An agent for `floodline demo`: it enrols and streams as any other, from a simulated file, faster than life.
 
-The demo starts it as `python -m floodline_agent.runtime.demo_agent`, and writes a `Part` to its standard input as one line of
-JSON. Each further line is a time: the agent plays up to it, and answers with a line once the collector has everything.
-It ends when its input does.
+The demo starts it as `python -m floodline_agent.runtime.demo_agent`, and writes a `Part` to its standard input as
+one line of JSON. Each further line is a time: the agent plays up to it, and answers with a line once the collector has
+everything. It ends when its input does.
 """
 
 import json

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from floodline_collector.alerts.attempts import finishing, retry_delay
+from floodline_collector.alerts.attempts import retry_delay
 from floodline_collector.alerts.ban_news import Pacer
 from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
+from floodline_collector.jobs import finishing
 from floodline_collector.model.alert import Alert
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.incident import Incident

@@ -57,7 +57,7 @@ def list_incidents(
     if as_json:
         print_json({"incidents": [incident_summary(incident, now) for incident in found]})
     elif as_csv:
-        from floodline_collector.incidents.export import as_csv_text
+        from floodline_collector.web.export import as_csv_text
 
         click.echo(as_csv_text(found, now), nl=False)
     elif found:
@@ -99,7 +99,7 @@ def show(settings: CollectorSettings, store: Store, incident_id: int, packets: b
 @with_store
 def export(settings: CollectorSettings, store: Store, incident_id: int, form: str) -> None:
     """Print an incident as JSON, CSV or a one-file HTML report, or its evidence capture as pcap."""
-    from floodline_collector.incidents.export import export_incident
+    from floodline_collector.web.export import export_incident
 
     if form == "pcap" and sys.stdout.isatty():
         raise FloodlineError("a capture is not for a terminal: send it to a file with > evidence.pcap")

@@ -3,11 +3,11 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
 
+from floodline_collector.model.outlook import Day, Words
 from floodline_common.times import DAY
 
 HISTORY_DAYS = 30
@@ -23,25 +23,11 @@ _NEGATIVE = -0.05
 _LINK_OR_HANDLE = re.compile(r"(?:https?://|pic\.twitter\.com/|@)\S+")
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
 
-Words = tuple[int, ...]
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Day:
-    """It outlives the posts, so it holds no author, link or text: only counts, and codes for a sample's words."""
-
-    posts: int = 0
-    negative: int = 0
-    sample: tuple[Words, ...] = ()
 
 
 NO_POSTS = Day()
 History = tuple[Day, ...]
-
-
-def day_number(time: float) -> int:
-    return int(time // DAY)
 
 
 def day_text(day: int) -> str:

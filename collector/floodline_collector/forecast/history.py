@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from floodline_collector.forecast.days import HISTORY_DAYS, Day, day_number, digest
+from floodline_collector.forecast.days import HISTORY_DAYS, digest
 from floodline_collector.forecast.outlook import make_outlook
-from floodline_collector.model.outlook import Outlook
+from floodline_collector.model.outlook import Day, Outlook, day_number
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_common.times import DAY

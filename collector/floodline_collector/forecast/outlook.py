@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.forecast.days import Day, History, day_number, day_text, history_before, lack_of_posts
+from floodline_collector.forecast.days import History, day_text, history_before, lack_of_posts
 from floodline_collector.forecast.inputs import encode
-from floodline_collector.model.outlook import Outlook, PassedModel, Trend
+from floodline_collector.model.outlook import Day, Outlook, PassedModel, Trend, day_number
 from floodline_models.loader import onnx_session
 
 NO_MODEL = "no model has passed the gate"

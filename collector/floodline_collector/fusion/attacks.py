@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from floodline_agent.vote import Logs, VoteSettings, log_ballot, vote
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, Heard, HostLogs, Public, alarm_rank
+from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public, alarm_rank
 from floodline_collector.fusion.harm import symptom_lines
 from floodline_collector.fusion.merging import LULLS, fullest_capture, join_latest, join_votes
 from floodline_collector.fusion.series import Lanes
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
 from floodline_collector.fusion.vantage import add_up
+from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import AgentVotes, Finding, Rate, Traffic, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal

@@ -1,37 +1,16 @@
 """Evidence on the collector's clock, indexed for the questions that fusion asks of it."""
 
-import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from floodline_agent.vote import Logs, logs_heard
+from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import as_network
-from floodline_collector.model.signal import PublicSignal
+from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
 from floodline_proto.v1.logs_pb2 import LogEvidence
-from floodline_proto.v1.report_pb2 import Report
-
-# Complaints count for a flood or an overload if the first of them comes within COMPLAINT_LAG seconds of it, and they
-# have grown into an alarm within PUBLIC_LAG.
-COMPLAINT_LAG = 900
-PUBLIC_LAG = 1800
-
-
-class Heard(NamedTuple):
-    """A report, and the seconds to add to its times."""
-
-    agent: str
-    clock_offset: float
-    report: Report
-
-
-def seconds_of(start: float, end: float) -> range:
-    """The whole seconds that a span touches."""
-    first = math.floor(start)
-    return range(first, max(math.ceil(end), first + 1))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.attacks import find_attacks
-from floodline_collector.fusion.evidence import AllLogs, Heard, Public
+from floodline_collector.fusion.evidence import AllLogs, Public
 from floodline_collector.fusion.harm import find_outages, find_overloads
 from floodline_collector.fusion.merging import merge
 from floodline_collector.fusion.series import Lanes
-from floodline_collector.model.finding import Finding, Point
+from floodline_collector.model.evidence import Heard
+from floodline_collector.model.finding import Finding
+from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_agent.vote import Logs
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, Heard, LogEntry, Public, seconds_of
+from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
 from floodline_collector.fusion.merging import join_symptoms
 from floodline_collector.fusion.series import Lanes
+from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, SymptomLine, witnesses_among
 from floodline_collector.model.service import Directory
 

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from floodline_collector.fusion.evidence import PUBLIC_LAG, alarm_rank
+from floodline_collector.fusion.evidence import alarm_rank
 from floodline_collector.model.finding import AgentVotes, Finding, Kind, Rate, SymptomLine, Traffic, witnesses_among
 from floodline_collector.model.service import as_network
+from floodline_collector.model.signal import PUBLIC_LAG
 from floodline_common.times import HOUR, MINUTE
 
 LULLS: dict[Kind, float] = {"attack": 5 * MINUTE, "overload": 5 * MINUTE, "outage": 2.5 * HOUR}

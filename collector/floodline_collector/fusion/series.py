@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from floodline_collector.fusion.evidence import AllLogs, Heard, Public, seconds_of
+from floodline_collector.fusion.evidence import AllLogs, Public
 from floodline_collector.fusion.vantage import Vantage, add_up
-from floodline_collector.model.finding import Point, Witness
+from floodline_collector.model.evidence import Heard, seconds_of
+from floodline_collector.model.finding import Witness
+from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
 from floodline_proto.reports import QUIET_PERIOD, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from floodline_agent.vote import Logs
-from floodline_collector.fusion.evidence import AllLogs, Heard, HostLogs, LogEntry, seconds_of
+from floodline_collector.fusion.evidence import AllLogs, HostLogs, LogEntry
 from floodline_collector.fusion.vantage import Vantage
+from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import as_network
 from floodline_proto.reports import attack_rates, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow

@@ -5,8 +5,9 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from floodline_collector.model.finding import FULL_LINK, Finding, Point, Traffic, level_of
+from floodline_collector.model.finding import FULL_LINK, Finding, Traffic, level_of
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.series import Point
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time

@@ -13,11 +13,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.fusion.evidence import PUBLIC_LAG, Heard, seconds_of
 from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.incidents import lifecycle
 from floodline_collector.jobs import Job, Wakeup
+from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import Directory, Service
+from floodline_collector.model.signal import PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce

@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 from floodline_collector.alerts.attempts import retry_delay
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.mitigation.script import Action, run_hook
 from floodline_collector.mitigation.script_turns import take_turn
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.mitigation.policy import TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.clock import STEP, Moment
 from floodline_collector.model.finding import Rate
 from floodline_collector.model.incident import Incident

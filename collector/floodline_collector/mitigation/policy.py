@@ -2,8 +2,8 @@
 
 from ipaddress import IPv4Address, IPv6Address
 
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.incidents.describe import ranked_vectors
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import Finding, Rate
 from floodline_collector.model.incident import Incident

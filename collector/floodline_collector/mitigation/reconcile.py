@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.mitigation.candidates import Flood, Floods
 from floodline_collector.mitigation.policy import (
     NEVER_BANNED,
@@ -17,6 +16,7 @@ from floodline_collector.mitigation.policy import (
     no_slot,
     why_barred,
 )
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.mitigation.slots import Slots
 from floodline_collector.model.alert import some_of
 from floodline_collector.model.ban import Ban

@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from typing import IO, Literal
 
-from floodline_collector.alerts.settings import BanSettings
 from floodline_collector.mitigation.script_turns import Turn, kill_session
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_common.text import printable
 

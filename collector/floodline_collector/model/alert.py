@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from floodline_collector.alerts.settings import AlertKind
 from floodline_collector.model.finding import Level
 from floodline_common.text import printable
+
+AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban", "ban-hook"]
 
 # A "reminder" goes to Alertmanager alone, which forgets an alert that is not repeated.
 Event = Literal["open", "escalation", "close", "reminder", "test"]

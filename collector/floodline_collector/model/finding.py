@@ -1,6 +1,5 @@
 """What fusion concludes: findings, and points on the timeline."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
@@ -143,16 +142,3 @@ class Finding(Record):
         if self.parts.link:
             return "link filling"
         return "absorbed" if self.watched else "unknown"
-
-
-@dataclass(frozen=True, slots=True)
-class Point:
-    """The peaks of `seconds` seconds of a service. None is "no data", never zero."""
-
-    start: int
-    seconds: int
-    severity: int | None = None
-    packets_per_second: float | None = None
-    bits_per_second: float | None = None
-    symptoms_per_second: float | None = None
-    reporters: int | None = None

@@ -1,8 +1,13 @@
 """What is kept of forecasting: a model that passed the gate, and each day's outlook."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
+
+from floodline_common.times import DAY
+
+Words = tuple[int, ...]
 
 
 class Skill(BaseModel, frozen=True):
@@ -65,3 +70,16 @@ class Outlook(BaseModel, frozen=True):
     model: str | None = None
     skill: Skill | None = None
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Day:
+    """It outlives the posts, so it holds no author, link or text: only counts, and codes for a sample's words."""
+
+    posts: int = 0
+    negative: int = 0
+    sample: tuple[Words, ...] = ()
+
+
+def day_number(time: float) -> int:
+    return int(time // DAY)

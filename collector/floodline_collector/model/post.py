@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from floodline_collector.model.service import Service
+from floodline_common.times import DAY
+
+DEFAULT_KEEP = 40.0 * DAY
 
 # Longer than any network's ordinary post. The rest is cut off.
 MAX_TEXT = 5000

@@ -6,6 +6,11 @@ from itertools import chain, pairwise
 
 from pydantic import BaseModel
 
+# Complaints count for a flood or an overload if the first of them comes within COMPLAINT_LAG seconds of it, and they
+# have grown into an alarm within PUBLIC_LAG.
+COMPLAINT_LAG = 900
+PUBLIC_LAG = 1800
+
 
 class Topic(BaseModel, frozen=True):
     words: tuple[str, ...]

@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
-from floodline_collector.alerts.jobs import alert_job, ban_job
+from floodline_collector.alerts.jobs import alert_job
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
 from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.runtime.retention import retention_job
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.jobs import social_jobs

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from floodline_agent.offline import FileOptions, judge_files
-from floodline_collector.fusion.evidence import COMPLAINT_LAG
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import Service
+from floodline_collector.model.signal import COMPLAINT_LAG
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery

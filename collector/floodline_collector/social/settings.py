@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
+from floodline_collector.model.post import DEFAULT_KEEP
 from floodline_common.settings import Duration, Section, above, at_least, matching
 from floodline_common.times import DAY, MINUTE
-
-DEFAULT_KEEP = 40.0 * DAY
 
 _SocketUrl = Annotated[str, matching(r"wss?://[^\s?#@]+", "a ws:// or wss:// URL with no query or password")]
 _WebUrl = Annotated[str, matching(r"https?://[^\s?#@]+", "an http:// or https:// URL with no query or password")]

@@ -6,9 +6,10 @@ from ipaddress import IPv4Network, IPv6Network
 from typing import Any
 
 from floodline_agent.vote import VoteSettings, vote
-from floodline_collector.fusion.evidence import AllLogs, Heard
+from floodline_collector.fusion.evidence import AllLogs
 from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import incident_summary
+from floodline_collector.model.evidence import Heard
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import as_network
 from floodline_collector.status.services import exporter_delays

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from floodline_collector.model.finding import Point
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.series import Point
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError

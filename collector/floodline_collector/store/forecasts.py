@@ -2,8 +2,7 @@
 
 import json
 
-from floodline_collector.forecast.days import Day, day_number
-from floodline_collector.model.outlook import ModelCard, Outlook, PassedModel
+from floodline_collector.model.outlook import Day, ModelCard, Outlook, PassedModel, day_number
 from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY
 

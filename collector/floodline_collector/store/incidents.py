@@ -1,8 +1,8 @@
 """Incidents, and what admins said of them. They outlive their evidence."""
 
-from floodline_collector.fusion.evidence import PUBLIC_LAG
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Note, Ruling
+from floodline_collector.model.signal import PUBLIC_LAG
 from floodline_collector.store.backends.database import Database, Table
 
 TABLES = (

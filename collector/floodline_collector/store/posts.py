@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from floodline_collector.model.post import Post
-from floodline_collector.social.settings import DEFAULT_KEEP
+from floodline_collector.model.post import DEFAULT_KEEP, Post
 from floodline_collector.store.backends.database import Database, Table
 from floodline_common.inputs import Progress, no_progress
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from floodline_collector.fusion.evidence import Heard
+from floodline_collector.model.evidence import Heard
 from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table, insert_statement
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import format_time

@@ -4,9 +4,8 @@ import json
 import time
 from collections.abc import Iterable
 
-from floodline_collector.fusion.evidence import PUBLIC_LAG
-from floodline_collector.model.signal import PublicSignal, without_overlap
-from floodline_collector.social.settings import DEFAULT_KEEP
+from floodline_collector.model.post import DEFAULT_KEEP
+from floodline_collector.model.signal import PUBLIC_LAG, PublicSignal, without_overlap
 from floodline_collector.store.backends.database import Database, Table
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import DAY, HOUR

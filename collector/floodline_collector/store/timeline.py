@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from floodline_collector.model.finding import Point
+from floodline_collector.model.series import Point
 from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY, HOUR
 

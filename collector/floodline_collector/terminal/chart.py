@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from rich.console import Group
 from rich.text import Text
 
-from floodline_collector.model.finding import Point, level_of
+from floodline_collector.model.finding import level_of
+from floodline_collector.model.series import Point
 from floodline_collector.terminal.style import LEVEL_STYLES, plain, severity_label
 from floodline_common.text import count_of
 from floodline_common.times import DAY, MINUTE, format_duration

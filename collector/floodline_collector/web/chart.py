@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from itertools import groupby
 
-from floodline_collector.model.finding import LEVEL_FLOORS, Point, level_of
+from floodline_collector.model.finding import LEVEL_FLOORS, level_of
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.series import Point
 from floodline_collector.store import Store
 from floodline_collector.web.queries import Range
 from floodline_common.text import count_of, format_bit_rate

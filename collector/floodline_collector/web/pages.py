@@ -14,10 +14,10 @@ from floodline_collector.forecast import history
 from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.incidents import actions
 from floodline_collector.incidents.detail import gather
-from floodline_collector.incidents.export import MEDIA_TYPES, export_incident
 from floodline_collector.status.services import HEARD_WITHIN, service_names, service_statuses
 from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart
+from floodline_collector.web.export import MEDIA_TYPES, export_incident
 from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.outlooks import outcome, outlook_lane
 from floodline_collector.web.queries import Range, incident_of, range_of, service_of

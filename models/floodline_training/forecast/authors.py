@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from floodline_collector.forecast.days import HISTORY_DAYS, Day, Words, day_number, digest, history_before, words_of
+from floodline_collector.forecast.days import HISTORY_DAYS, digest, history_before, words_of
+from floodline_collector.model.outlook import Day, Words, day_number
 from floodline_common.errors import FloodlineError
 from floodline_training.forecast.examples import Example, Split, posts_in, split_by_group
 

@@ -8,8 +8,9 @@ import numpy as np
 from gensim.models import Word2Vec
 from numpy.typing import NDArray
 
-from floodline_collector.forecast.days import Words, vader, word_code
+from floodline_collector.forecast.days import vader, word_code
 from floodline_collector.forecast.inputs import FIRST_WORD
+from floodline_collector.model.outlook import Words
 
 COMMON_SIZE = 24
 _MAX_COMMON_WORDS = 10_000

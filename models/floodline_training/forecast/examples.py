@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.forecast.days import LEAD_DAYS, Day, History, Words, history_before, lack_of_posts
+from floodline_collector.forecast.days import LEAD_DAYS, History, history_before, lack_of_posts
+from floodline_collector.model.outlook import Day, Words
 
 Scores = NDArray[np.float64]
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from floodline_collector.forecast.days import day_number
 from floodline_collector.forecast.history import attack_days, read_days
 from floodline_collector.forecast.outlook import probabilities
-from floodline_collector.model.outlook import ModelCard, PassedModel
+from floodline_collector.model.outlook import ModelCard, PassedModel, day_number
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of

@@ -7,10 +7,10 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from floodline_collector.alerts.jobs import ban_job
 from floodline_collector.cli import main
 from floodline_collector.jobs import Wakeup
 from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.settings import read_settings
 from floodline_common.errors import FloodlineError
 from support.alerting import VICTIM, Hook, receiver

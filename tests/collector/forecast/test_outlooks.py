@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from floodline_collector.forecast.days import day_number
 from floodline_collector.forecast.history import attack_days, current_outlooks, lane, read_days, store_outlooks
 from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.forecast.wording import describe_outlook
+from floodline_collector.model.outlook import day_number
 from floodline_collector.model.service import Service
 from floodline_collector.store.forecasts import KEEP_DAYS
 from floodline_common.times import DAY

@@ -5,14 +5,16 @@ from ipaddress import ip_address
 
 import pytest
 
-from floodline_collector.alerts.jobs import alert_job, ban_job
-from floodline_collector.alerts.settings import AlertSettings, BanSettings
+from floodline_collector.alerts.jobs import alert_job
+from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.incidents import actions
 from floodline_collector.jobs import Wakeup, keep_running
 from floodline_collector.mitigation import calls as hook_calls
 from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.mitigation.policy import TOO_LATE
 from floodline_collector.mitigation.reconcile import Reviewer, add_by_hand
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.mitigation.slots import WAVE
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.service import Service

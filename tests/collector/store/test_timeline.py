@@ -1,4 +1,4 @@
-from floodline_collector.model.finding import Point
+from floodline_collector.model.series import Point
 from floodline_common.times import DAY
 from support.evidence import T0
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from floodline_collector.forecast.history import store_outlooks
-from floodline_collector.incidents.export import export_incident
+from floodline_collector.web.export import export_incident
 from floodline_collector.web.server import sign_in_link
 from floodline_common.times import DAY
 from support.evidence import VICTIM, Feeder, calm, flood

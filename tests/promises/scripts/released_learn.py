@@ -7,13 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from floodline_agent.packets.witness.settings import PacketSettings
-
 from floodline_agent.flows import FlowDecoder, FlowSettings
 from floodline_agent.flows.listener import STATE_FILE
 from floodline_agent.logs import LogWatcher
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.packets.witness import PacketWitness
+from floodline_agent.packets.witness.settings import PacketSettings
 from floodline_common.times import format_time
 from floodline_training.lab.simulated import honest_udp
 from floodline_training.lab.simulated.stage import Stage

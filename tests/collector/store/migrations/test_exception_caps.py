@@ -11,7 +11,7 @@ __all__ = ["released"]
 
 RULINGS = """
 import sys
-from floodline_collector.incidents import actions
+from floodline_collector import actions
 from floodline_collector.store import open_store
 from support.evidence import T0, Feeder, flood
 

@@ -1,0 +1,33 @@
+"""The job that keeps bans in step with the incidents."""
+
+import asyncio
+
+from floodline_collector.jobs import POLL_PERIOD, Job, Listener, Wakeup
+from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.policy import RECENT
+from floodline_collector.mitigation.reconcile import Reviewer
+from floodline_collector.mitigation.settings import BanSettings
+from floodline_collector.model.clock import read_clocks
+from floodline_collector.store import Store
+from floodline_common.boot import steady_time
+
+_BAN_POLL_PERIOD = 0.25
+
+
+def ban_job(store: Store, settings: BanSettings, calls: HookCalls, changed: Wakeup) -> Job:
+    """It runs even with no hook, since a ban from before may be owed its unban."""
+    news = changed.listener()
+    return Job("bans", lambda: _keep_bans(store, settings, calls, news))
+
+
+async def _keep_bans(store: Store, settings: BanSettings, calls: HookCalls, news: Listener) -> None:
+    reviewer = Reviewer(store, settings, calls.keeper)
+    while True:
+        # Only a call that was done before the review began has its result in what the review reads.
+        calling, moment = calls.under_way(), read_clocks()
+        due = await asyncio.to_thread(reviewer.review, moment, calling)
+        # The store can hold a review up for longer than its verdicts are good for.
+        if steady_time() - moment.steady > RECENT:
+            due = [ban for ban in due if ban.state(moment.now) == "unbanning"]
+        calls.start(settings, due, moment.now)
+        await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)
