@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from floodline_collector.store import Store
+from floodline_common.backoff import Backoff
 from floodline_common.errors import FloodlineError
 
 Result = TypeVar("Result")
@@ -20,7 +21,9 @@ POLL_PERIOD = 1.0
 log = logging.getLogger(__name__)
 
 LEASE_CHECK_PERIOD = 1.0
-FIRST_RETRY, LAST_RETRY = 0.5, 5.0
+_RESTART = Backoff(0.5, 5.0)
+RETRY = Backoff(1, 60)
+"""For acts that reach outside the store: deliveries and hook runs."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Wakeup:
 
 async def keep_running(job: Job, store: Store) -> None:
     """Run a job until cancelled, and start it again whenever it fails. A lasting fault is logged once a minute."""
-    pause, last_logged = FIRST_RETRY, -float("inf")
+    pause, last_logged = _RESTART.first, -float("inf")
     while True:
         began = time.monotonic()
         try:
@@ -70,7 +73,7 @@ async def keep_running(job: Job, store: Store) -> None:
             if began - last_logged > 60:
                 last_logged = began
                 log.error("%s will be tried again: %s", job.name, error, exc_info=not isinstance(error, FloodlineError))
-        pause = FIRST_RETRY if time.monotonic() - began > LAST_RETRY else min(2 * pause, LAST_RETRY)
+        pause = _RESTART.following(pause, time.monotonic() - began)
         await asyncio.sleep(pause)
 
 

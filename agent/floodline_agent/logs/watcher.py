@@ -20,6 +20,7 @@ from floodline_agent.logs.symptoms.baseline import UsualSymptoms
 from floodline_agent.logs.symptoms.budget import CpuBudget
 from floodline_agent.logs.symptoms.classifier import MODEL_NAME, LogClassifier
 from floodline_agent.logs.witness import LogWitness
+from floodline_common.backoff import Backoff
 from floodline_common.text import printable
 from floodline_common.times import DAY
 from floodline_proto.reports import QUIET_PERIOD
@@ -29,7 +30,7 @@ from floodline_proto.v1.report_pb2 import SourceHealth
 MAX_AGE = 28 * DAY
 # CPU seconds that one poll may take. What is left unread waits in its file or pipe.
 _SLICE = 0.08
-_MAX_RETRY_DELAY = 60
+_REOPEN = Backoff(1, 60)
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ class LogWatcher:
         """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
         self._budget.refill(now)
         for followed in self._followed:
-            if not 0 < followed.retry_at - now <= _MAX_RETRY_DELAY:
+            if not 0 < followed.retry_at - now <= _REOPEN.longest:
                 self._read(followed, now, _SLICE / len(self._followed))
         if self._judged is not None and int(now) == int(self._judged):
             return []
@@ -111,8 +112,8 @@ class LogWatcher:
         except OSError as error:
             source.close()
             source.problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-            followed.retry_at = now + min(_MAX_RETRY_DELAY, 2 ** min(followed.failures, 10))
             followed.failures += 1
+            followed.retry_at = now + _REOPEN.after(followed.failures)
         if source.problem and source.problem != problem and followed.failures <= 1:
             _log.warning("no data from %s %s: %s", source.kind, source.name, printable(source.problem))
 

@@ -15,6 +15,7 @@ from floodline_agent.uplink.clock import steady_time
 from floodline_agent.uplink.identity import Identity, load_identity
 from floodline_agent.uplink.outbox import Outbox, Parcel
 from floodline_agent.uplink.settings import UplinkSettings
+from floodline_common.backoff import Backoff
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
 from floodline_common.times import format_duration, format_time
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 5.0
+_RECONNECT = Backoff(0.25, 5.0)
 # A report that is acknowledged sooner than this never has to be forced to the disk.
 _SYNC_PERIOD = 1.0
 # How far the timeout is stretched for a link that is slow and not dead.
@@ -103,14 +103,14 @@ class Uplink:
         self._outbox.spool.close()
 
     def _run(self) -> None:
-        pause, patience = _FIRST_PAUSE, 1
+        pause, patience = _RECONNECT.first, 1
         while not self._closing.is_set():
             receipts = self._receipts
             self._try_each_collector(patience)
             if self._receipts > receipts:
-                pause, patience = _FIRST_PAUSE, 1
+                pause, patience = _RECONNECT.first, 1
             else:
-                pause, patience = min(2 * pause, _LONGEST_PAUSE), min(2 * patience, _MAX_GREETING_PATIENCE)
+                pause, patience = _RECONNECT.following(pause), min(2 * patience, _MAX_GREETING_PATIENCE)
             # At random, so that a fleet does not come back all at once.
             until = steady_time() + random.uniform(pause / 2, pause)
             while (left := until - steady_time()) > 0 and not self._closing.wait(min(left, _SYNC_PERIOD)):
@@ -164,7 +164,7 @@ class Uplink:
                     continue
                 if load_identity(self._state_dir).key != identity.key:
                     return
-                self._wake.wait(_LONGEST_PAUSE)
+                self._wake.wait(_RECONNECT.longest)
 
     def _deliver(self, stream: "Stream", parcel: Parcel) -> None:
         sent, timeout = steady_time(), self._settings.timeout

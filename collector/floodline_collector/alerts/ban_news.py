@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from floodline_collector.model.alert import BanFacts, Concern, some_of
 from floodline_collector.model.ban import Ban
+from floodline_common.backoff import Backoff
 from floodline_common.text import count_of
 from floodline_common.times import MINUTE, format_time
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 5 * MINUTE
+_PAUSES = Backoff(1.0, 5 * MINUTE)
 
 
 class Pacer:
@@ -24,7 +25,7 @@ class Pacer:
             if now - told >= pause:
                 reasons.add(reason)
                 was_quiet = now - told > pause + MINUTE
-                self._told[reason] = now, _FIRST_PAUSE if was_quiet else min(2 * pause, _LONGEST_PAUSE)
+                self._told[reason] = now, _PAUSES.first if was_quiet else _PAUSES.following(pause)
         return [ban for ban in unannounced if ban.placed or why_withheld(ban) in reasons]
 
 

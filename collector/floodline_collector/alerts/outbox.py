@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from floodline_collector.alerts.attempts import retry_delay
 from floodline_collector.alerts.ban_news import Pacer
 from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.jobs import finishing
+from floodline_collector.jobs import RETRY, finishing
 from floodline_collector.model.alert import Alert
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.incident import Incident
@@ -120,7 +119,7 @@ async def _deliver_next(store: Store, destination: Destination) -> bool:
     except NotDelivered as error:
         if str(error) != message.problem:
             log.warning("an alert to %s was not delivered, and will be tried again: %s", destination.name, error)
-        retry_at = time.time() + retry_delay(message.attempts)
+        retry_at = time.time() + RETRY.after(message.attempts)
         await asyncio.to_thread(store.alerts.mark_failed, message, str(error), retry_at)
         return False
     await asyncio.to_thread(store.alerts.mark_sent, message)

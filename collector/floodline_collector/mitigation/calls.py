@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from floodline_collector.alerts.attempts import retry_delay
+from floodline_collector.jobs import RETRY
 from floodline_collector.mitigation.script import Action, run_hook
 from floodline_collector.mitigation.script_turns import take_turn
 from floodline_collector.mitigation.settings import BanSettings
@@ -81,7 +81,7 @@ class HookCalls:
 
     def _store_outcome(self, ban: Ban, action: Action, problem: str | None, now: float) -> None:
         if problem is not None:
-            self._store.bans.mark_failed(ban, problem, now + retry_delay(ban.failures + 1))
+            self._store.bans.mark_failed(ban, problem, now + RETRY.after(ban.failures + 1))
         elif action == "ban":
             self._store.bans.mark_placed(ban)
         else:

@@ -16,6 +16,7 @@ from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.model.alert import Concern
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.service import Service
+from floodline_common.backoff import Backoff
 from floodline_common.times import DAY
 from support.alerting import finding, receiver
 from support.needs import needs_programs
@@ -55,7 +56,7 @@ def test_two_collectors_that_plan_at_once_queue_once(store):
 
 
 def test_a_webhook_that_was_down_gets_everything_in_order(store, monkeypatch):
-    monkeypatch.setattr("floodline_collector.alerts.outbox.retry_delay", lambda failures: 0)
+    monkeypatch.setattr("floodline_collector.alerts.outbox.RETRY", Backoff(0, 0))
     queue(store, ("open", "a"), ("close", "a"))
     with receiver() as webhook:
         destination = Destination(name="ops", webhook=webhook.url, headers={"Authorization": "Bearer t"})

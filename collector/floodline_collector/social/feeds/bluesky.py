@@ -18,6 +18,7 @@ from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_p
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import digest, to_record
 from floodline_collector.social.settings import BlueskySettings
+from floodline_common.backoff import Backoff
 from floodline_common.times import DAY, HOUR, MINUTE
 
 _COLLECTION = "app.bsky.feed.post"
@@ -26,7 +27,7 @@ _BATCH_SECONDS = 2.0
 _BATCH_FRAMES = 5000
 # The network is never this quiet, so the connection is dead.
 _SILENCE = MINUTE
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 2.0 * MINUTE
+_RECONNECT = Backoff(1, 2 * MINUTE)
 # Hosts differ a little in when they saw an event. What is heard twice is stored once.
 _OVERLAP = 5
 
@@ -48,7 +49,7 @@ class BlueskyFeed:
         self._keywords = [(service, keyword_pattern(service)) for service in services]
 
     async def run(self) -> None:
-        pause = _FIRST_PAUSE
+        pause = _RECONNECT.first
         while True:
             began = time.monotonic()
             try:
@@ -61,7 +62,7 @@ class BlueskyFeed:
             except (OSError, ValueError, WebSocketException) as error:
                 cause = f"{self._url} does not answer ({type(error).__name__})"
             await asyncio.to_thread(self._inbox.failed, self._services, cause)
-            pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+            pause = _RECONNECT.following(pause, time.monotonic() - began)
             await asyncio.sleep(pause)
 
     async def _address(self) -> str:

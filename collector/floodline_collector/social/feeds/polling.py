@@ -12,6 +12,7 @@ import httpx
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
 from floodline_collector.social.imports.dates import parse_stamp
+from floodline_common.backoff import Backoff
 from floodline_common.times import HOUR, MINUTE
 
 _MAX_REPLY = 8_000_000
@@ -107,7 +108,7 @@ async def keep_polling(
             elif min(retries):
                 pause = max(interval, min(retries) - time.time())
             else:
-                pause = max(interval, min(2 * pause, _LONGEST_PAUSE))
+                pause = Backoff(interval, max(interval, _LONGEST_PAUSE)).following(pause)
             await asyncio.sleep(pause)
 
 
