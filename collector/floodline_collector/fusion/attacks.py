@@ -11,7 +11,7 @@ from floodline_collector.fusion import severity
 from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public, alarm_rank
 from floodline_collector.fusion.harm import symptom_lines
 from floodline_collector.fusion.merging import LULLS, fullest_capture, join_latest, join_votes
-from floodline_collector.fusion.series import Lanes
+from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
 from floodline_collector.fusion.vantage import add_up
 from floodline_collector.model.evidence import Heard
@@ -58,7 +58,7 @@ def find_attacks(
     directory: Directory,
     settings: VoteSettings,
     span: range,
-    lanes: Lanes,
+    timeline: Timeline,
 ) -> Attacks:
     sightings = list(sightings_in(heard))
     blame = Blame(sightings, logs, settings.window)
@@ -76,7 +76,7 @@ def find_attacks(
         public = _NO_POSTS if outbound else publics.get(service, _NO_POSTS)
         for run in _convict(by_second, host_logs, blame, public, settings):
             for second, points in zip(run.seconds, run.points, strict=True):
-                lanes.raise_severity(service, second, 1, points[0])
+                timeline.raise_severity(service, second, 1, points[0])
             findings.append(_finding(service, target, outbound, run, host_logs, public, settings))
             lean_on_symptoms |= run.leans_on_symptoms
     return Attacks(findings, lean_on_symptoms)

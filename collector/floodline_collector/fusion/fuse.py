@@ -8,7 +8,7 @@ from floodline_collector.fusion.attacks import find_attacks
 from floodline_collector.fusion.evidence import AllLogs, Public
 from floodline_collector.fusion.harm import find_outages, find_overloads
 from floodline_collector.fusion.merging import merge
-from floodline_collector.fusion.series import Lanes
+from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.series import Point
@@ -37,12 +37,12 @@ def fuse(
     The answer is complete given the logs within the vote's window of the span, and the signals up to PUBLIC_LAG after
     it. Given less it is a lower bound, which `merging.join` raises when the rest comes.
     """
-    logs, lanes = AllLogs(heard), Lanes(span)
+    logs, timeline = AllLogs(heard), Timeline(span)
     publics = {service: Public(own) for service, own in signals.items()}
-    lanes.add_packets(heard, directory)
-    lanes.add_logs(logs, directory)
-    lanes.add_posts(publics)
-    attacks = find_attacks(heard, logs, publics, directory, settings, span, lanes)
-    overloads = find_overloads(heard, logs, publics, directory, span, lanes)
-    findings = merge([*attacks.findings, *overloads, *find_outages(publics, span, lanes)])
-    return Fused(findings, lanes.points(), attacks.lean_on_symptoms)
+    timeline.add_packets(heard, directory)
+    timeline.add_logs(logs, directory)
+    timeline.add_posts(publics)
+    attacks = find_attacks(heard, logs, publics, directory, settings, span, timeline)
+    overloads = find_overloads(heard, logs, publics, directory, span, timeline)
+    findings = merge([*attacks.findings, *overloads, *find_outages(publics, span, timeline)])
+    return Fused(findings, timeline.points(), attacks.lean_on_symptoms)

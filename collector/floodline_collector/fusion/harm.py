@@ -7,7 +7,7 @@ from floodline_agent.vote import Logs
 from floodline_collector.fusion import severity
 from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
 from floodline_collector.fusion.merging import join_symptoms
-from floodline_collector.fusion.series import Lanes
+from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, SymptomLine, witnesses_among
 from floodline_collector.model.service import Directory
@@ -21,7 +21,7 @@ def find_overloads(
     publics: Mapping[str, Public],
     directory: Directory,
     span: range,
-    lanes: Lanes,
+    timeline: Timeline,
 ) -> Iterator[Finding]:
     lasting = [entry for entry in logs.entries if entry.heard is Logs.LASTING_SYMPTOMS]
     with_packets = _with_packets(lasting, heard, logs, span) if lasting else set()
@@ -38,7 +38,7 @@ def find_overloads(
             public=severity.public_harm(alarm.strength) if alarm else 0,
         )
         for second in seconds:
-            lanes.raise_severity(service, second, 1, points[0])
+            timeline.raise_severity(service, second, 1, points[0])
         yield Finding(
             service=service,
             kind="overload",
@@ -72,14 +72,14 @@ def _with_packets(entries: Iterable[LogEntry], heard: Iterable[Heard], logs: All
     return found
 
 
-def find_outages(publics: Mapping[str, Public], span: range, lanes: Lanes) -> Iterator[Finding]:
+def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline) -> Iterator[Finding]:
     for service, public in publics.items():
         for alarm in public.alarms:
             if alarm.until <= span.start or alarm.time >= span.stop:
                 continue
             points = severity.points("outage", public=severity.public_harm(alarm.strength))
             seconds = range(int(alarm.time), max(int(alarm.until), int(alarm.time) + 1))
-            lanes.raise_severity(service, seconds.start, len(seconds), points[0])
+            timeline.raise_severity(service, seconds.start, len(seconds), points[0])
             yield Finding(
                 service=service,
                 kind="outage",
@@ -92,8 +92,8 @@ def find_outages(publics: Mapping[str, Public], span: range, lanes: Lanes) -> It
                 public=alarm,
                 watched=True,
                 heard=witnesses_among(
-                    packets=lanes.has_heard("packets", service, seconds),
-                    logs=lanes.has_heard("logs", service, seconds),
+                    packets=timeline.has_heard("packets", service, seconds),
+                    logs=timeline.has_heard("logs", service, seconds),
                     posts=True,
                 ),
             )

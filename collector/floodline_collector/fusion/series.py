@@ -1,4 +1,4 @@
-"""The timeline's lanes: severity, packets, logs and posts."""
+"""Feeds the timeline's series: severity, packets, logs and posts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ Cell = tuple[str, int, int]
 """A service, a start and a length in seconds."""
 
 
-class Lanes:
+class Timeline:
     """Suspect traffic and symptoms are kept by the second; everything else by the quiet period."""
 
     def __init__(self, span: range) -> None:

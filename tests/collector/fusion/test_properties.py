@@ -56,8 +56,8 @@ def outcome(steps, *, at_once=False, vote=None):
         for step in () if at_once else steps:
             feeder.feed(step)
         findings = [one.finding for one in store.incidents.between(0, 2 * T0) if one.merged_into is None]
-        lanes = [store.timeline.read("default", T0 - 60, T0 + span, 1600) for span in (1540, 21_000)]
-    return sorted(findings, key=lambda finding: (finding.start, finding.kind, finding.target)), lanes
+        timelines = [store.timeline.read("default", T0 - 60, T0 + span, 1600) for span in (1540, 21_000)]
+    return sorted(findings, key=lambda finding: (finding.start, finding.kind, finding.target)), timelines
 
 
 @settings(max_examples=120)
