@@ -30,7 +30,7 @@ from floodline_collector.store import Store, open_store
 from floodline_collector.store.reports import Delivery
 from floodline_common.settings import checked
 from floodline_proto.reports import QUIET_PERIOD
-from floodline_proto.v1.packets_pb2 import Ballot, PacketEvidence, TargetWindow
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
 
 AGENTS = 5000
@@ -41,9 +41,11 @@ BATCH = 250
 def quiet_round(number: int, now: float) -> list[Delivery]:
     """One quiet report from each agent, in no order."""
     end = now + (number - ROUNDS) * QUIET_PERIOD
-    ballot = Ballot(score=0.02)
+    verdict = Verdict(score=0.02)
     targets = [
-        TargetWindow(target=f"203.0.113.{n}", packets_per_second=9, bits_per_second=9, forest_a=ballot, forest_b=ballot)
+        TargetWindow(
+            target=f"203.0.113.{n}", packets_per_second=9, bits_per_second=9, forest_a=verdict, forest_b=verdict
+        )
         for n in range(3)
     ]
     report = Report(sequence=number, packets=[PacketEvidence(start=end - QUIET_PERIOD, end=end, targets=targets)])

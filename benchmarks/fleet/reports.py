@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv6Address
 
 from floodline_agent.uplink.pacing import QUIET_TARGETS
 from floodline_proto.reports import QUIET_PERIOD
-from floodline_proto.v1.packets_pb2 import Ballot, TargetWindow
+from floodline_proto.v1.packets_pb2 import TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Health, Report
 
 _FEATURES = 48
@@ -70,8 +70,8 @@ def _window(address: str, packets_per_second: float, score: float) -> TargetWind
         bits_per_second=_about(500 * packets_per_second),
         usual_packets_per_second=_about(250),
         usual_bits_per_second=_about(125_000),
-        forest_a=Ballot(score=_about(score)),
-        forest_b=Ballot(score=_about(score)),
+        forest_a=Verdict(score=_about(score)),
+        forest_b=Verdict(score=_about(score)),
     )
 
 

@@ -7,7 +7,7 @@ from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store.reports import Delivery
 from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
-from floodline_proto.v1.packets_pb2 import Ballot, Fingerprint, Match, PacketEvidence, Share, TargetWindow
+from floodline_proto.v1.packets_pb2 import Fingerprint, Match, PacketEvidence, Share, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
 
 T0 = 1_800_000_000
@@ -20,8 +20,8 @@ def flood(at, target=VICTIM, *, agent="edge", rate=50_000, a=True, b=True, link=
         target=target,
         packets_per_second=rate,
         bits_per_second=rate * 480,
-        forest_a=Ballot(score=0.9 if a else 0.1, attack=a),
-        forest_b=Ballot(score=0.9 if b else 0.1, attack=b),
+        forest_a=Verdict(score=0.9 if a else 0.1, attack=a),
+        forest_b=Verdict(score=0.9 if b else 0.1, attack=b),
         first_packet=at,
         last_packet=at + 0.9,
         features=[1, 2, 3],
@@ -39,7 +39,7 @@ def flood(at, target=VICTIM, *, agent="edge", rate=50_000, a=True, b=True, link=
 
 
 def calm(at, *, agent="edge", rate=100):
-    window = TargetWindow(target=VICTIM, packets_per_second=rate, forest_a=Ballot(score=0.2))
+    window = TargetWindow(target=VICTIM, packets_per_second=rate, forest_a=Verdict(score=0.2))
     packets = PacketEvidence(start=at, end=at + 30, packets_per_second=rate, targets=[window])
     return Heard(agent, 0, Report(packets=[packets]))
 

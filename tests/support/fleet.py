@@ -17,7 +17,7 @@ from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.store import open_store
-from floodline_proto.v1.packets_pb2 import Ballot, PacketEvidence, TargetWindow
+from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
 from support.waiting import free_port, wait_for
 
@@ -33,10 +33,10 @@ def quiet_report(end=None, target="203.0.113.10"):
 
 def attack_report(end=None, target="203.0.113.10"):
     report = quiet_report(end, target)
-    packets, ballot = report.packets[0], Ballot(score=0.99, attack=True)
+    packets, verdict = report.packets[0], Verdict(score=0.99, attack=True)
     packets.packets_per_second, packets.bits_per_second = 50_000, 24e6
     packets.targets[0].MergeFrom(
-        TargetWindow(packets_per_second=50_000, bits_per_second=24e6, forest_a=ballot, forest_b=ballot, attack=True)
+        TargetWindow(packets_per_second=50_000, bits_per_second=24e6, forest_a=verdict, forest_b=verdict, attack=True)
     )
     packets.targets[0].first_packet, packets.targets[0].last_packet = packets.start, packets.end
     packets.targets[0].fingerprint.vectors.add(name="syn-flood", share=1)

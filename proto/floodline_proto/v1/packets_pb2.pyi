@@ -105,7 +105,7 @@ class TargetWindow(_message.Message):
     attack: _builtins.bool
     """The agent's own vote. The collector votes again, with the logs of other agents."""
     first_packet: _builtins.float
-    """The rest is set only for a suspect target: one with a ballot for attack, or over a ceiling.
+    """The rest is set only for a suspect target: one with a verdict of attack, or over a ceiling.
     The first packet of this run of suspect traffic, which may lie before the evidence's start.
     """
     last_packet: _builtins.float
@@ -115,9 +115,9 @@ class TargetWindow(_message.Message):
     """The suspect traffic alone. Read these through `reports.attack_rates`."""
     attack_bits_per_second: _builtins.float
     @_builtins.property
-    def forest_a(self) -> Global___Ballot: ...
+    def forest_a(self) -> Global___Verdict: ...
     @_builtins.property
-    def forest_b(self) -> Global___Ballot: ...
+    def forest_b(self) -> Global___Verdict: ...
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The forests' input, in the order of the model manifest."""
@@ -134,8 +134,8 @@ class TargetWindow(_message.Message):
         bits_per_second: _builtins.float = ...,
         usual_packets_per_second: _builtins.float = ...,
         usual_bits_per_second: _builtins.float = ...,
-        forest_a: Global___Ballot | None = ...,
-        forest_b: Global___Ballot | None = ...,
+        forest_a: Global___Verdict | None = ...,
+        forest_b: Global___Verdict | None = ...,
         over_ceiling: _builtins.bool = ...,
         attack: _builtins.bool = ...,
         first_packet: _builtins.float = ...,
@@ -162,7 +162,7 @@ class TargetWindow(_message.Message):
 Global___TargetWindow: _TypeAlias = TargetWindow  # noqa: Y015
 
 @_typing.final
-class Ballot(_message.Message):
+class Verdict(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCORE_FIELD_NUMBER: _builtins.int
@@ -182,7 +182,7 @@ class Ballot(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Ballot: _TypeAlias = Ballot  # noqa: Y015
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
 class Fingerprint(_message.Message):
