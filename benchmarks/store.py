@@ -102,7 +102,7 @@ async def measure_hook(store: Store, folder: Path) -> None:
         times = {"start": now, "detected": now, "end": now}
         traffic = Traffic(packets_per_second=1e5, bits_per_second=1e8, latest=(Rate(int(now), 1e5, 1e8),))
         facts = {"service": "default", "kind": "attack", "severity": 30, "parts": Parts(), "traffic": traffic}
-        store.incidents.add(Finding.model_validate({"target": f"203.0.113.{number}", **times, **facts}), True, now)
+        store.incidents.add(Finding.model_validate({"target": f"203.0.113.{number}", **times, **facts}), True)
         stored = time.time()
         changed.ring()
         while len(lines := stamps.read_text().split()) <= number:

@@ -40,7 +40,7 @@ def fill(store: Store, now: int, chance: random.Random) -> None:
         points = [Point(t, QUIET_PERIOD, 0, chance.uniform(1e4, 9e4), chance.uniform(1e8, 9e8), 0, 1) for t in quiet]
         for start in range(day + HOUR, day + DAY, 8 * HOUR):
             points += [Point(start + t, 1, 60, chance.uniform(4e5, 9e5), 3e9, 20) for t in range(10 * MINUTE)]
-            store.incidents.add(_attack(start), False, now)
+            store.incidents.add(_attack(start), False)
         store.timeline.raise_to("default", points)
         for hour in range(0, len(quiet), 120) if day >= now - REPORT_DAYS * DAY else ():
             reports = [(start, _quiet_report(start)) for start in quiet[hour : hour + 120]]

@@ -35,9 +35,9 @@ def add_incident(store, day, ruling="real", kind="attack", service="default", ou
         severity=30,
         parts=Parts(flood=30),
     )
-    incident = store.incidents.add(finding, is_open=False, now=finding.end)
+    incident = store.incidents.add(finding, is_open=False)
     if ruling:
-        store.incidents.set_ruling(incident, ruling, finding.end)
+        store.incidents.set_ruling(incident, ruling)
 
 
 def constant_model(probability, services=("default",)):

@@ -136,7 +136,7 @@ def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
     from floodline_collector.incidents.actions import mark_real
     from floodline_collector.incidents.describe import exception_ended
 
-    ended = mark_real(store, incident := _find(store, incident_id), time.time())
+    ended = mark_real(store, incident := _find(store, incident_id))
     say(f"Incident {incident.id} is marked as real.")
     for held in ended:
         say(exception_ended(held))

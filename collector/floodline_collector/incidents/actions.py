@@ -45,10 +45,10 @@ def mark_false_alarm(store: Store, incident: Incident, now: float, except_for: f
                 store.exceptions.grant(incident.id, finding.target, vector, now + except_for, *rates, finding.outbound)
 
 
-def mark_real(store: Store, incident: Incident, now: float) -> list[VectorException]:
+def mark_real(store: Store, incident: Incident) -> list[VectorException]:
     """Returns the exceptions that this ends."""
     with store.database.transaction():
-        store.incidents.set_ruling(incident.id, "real", now)
+        store.incidents.set_ruling(incident.id, "real")
         return store.exceptions.end_for_incident(incident.id)
 
 
@@ -66,7 +66,7 @@ def perform(store: Store, incident: Incident, action: str, fields: Mapping[str, 
         case "note":
             add_note(store, incident, fields.get("text", ""), now)
         case "real":
-            mark_real(store, incident, now)
+            mark_real(store, incident)
         case "false-alarm":
             mark_false_alarm(
                 store, incident, now, _duration(fields, "except_for") if fields.get("except_for") else None

@@ -51,8 +51,8 @@ def record(store: Store, findings: Sequence[Finding], now: float, newest_listed:
 def dismiss(store: Store, incident: Incident, now: float) -> None:
     """Close a false alarm. What it seemed to explain is still real, and stands on its own again."""
     with store.database.transaction(lock=LOCK):
-        store.incidents.set_ruling(incident.id, "false alarm", now)
-        store.incidents.close(incident.id, now)
+        store.incidents.set_ruling(incident.id, "false alarm")
+        store.incidents.close(incident.id)
         span = incident.finding.start, incident.finding.end
         _explain(store, _near(store, [span], PUBLIC_LAG), now, False, store.incidents.newest_id())
 
@@ -69,7 +69,7 @@ def close_ended(store: Store, now: float) -> bool:
             if incident.id not in upheld and not _is_recent(incident, now) and _has_ended(incident, heard_until, now)
         ]
         for incident in ended:
-            store.incidents.close(incident.id, now)
+            store.incidents.close(incident.id)
     return bool(ended)
 
 
@@ -104,7 +104,7 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
     touching = [incident for incident in known if _continues(store, finding, incident)]
     if not touching:
         is_open = may_open and _is_recent(Incident(0, finding, False), now)
-        known.append(Incident(store.incidents.add(finding, is_open, now), finding, is_open))
+        known.append(Incident(store.incidents.add(finding, is_open), finding, is_open))
         return finding.start, finding.end
     survivor = min(touching, key=lambda incident: incident.id)
     ruled = next((incident for incident in touching if incident.ruling), survivor)
@@ -124,11 +124,11 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
         return None
     goes_on = any(incident.is_open for incident in touching) or (may_open and _is_recent(joined, now))
     joined = replace(joined, is_open=goes_on and joined.ruling != "false alarm")
-    store.incidents.revise(joined, now)
+    store.incidents.revise(joined)
     for incident in touching:
         known.remove(incident)
         if incident is not survivor:
-            store.incidents.join(incident.id, survivor.id, now)
+            store.incidents.join(incident.id, survivor.id)
     known.append(joined)
     # Once it is severer, it may explain things anywhere along its length.
     changed = joined.finding if len(touching) > 1 or joined.finding.severity > survivor.finding.severity else finding
@@ -147,14 +147,14 @@ def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: 
             old = store.incidents.get(incident.merged_into)
             cause = old.id if old and old.ruling != "false alarm" and explains(old.finding, incident.finding) else None
         if cause != incident.merged_into:
-            store.incidents.set_explained_by(incident.id, cause, now)
+            store.incidents.set_explained_by(incident.id, cause)
             if incident.merged_into is None and incident.id <= newest_listed:
                 store.incidents.keep_listed(incident.id)
         weighed.append(replace(incident, merged_into=cause))
     upheld = _upheld(weighed, now) if may_open else set()
     for incident in candidates:
         if incident.id in upheld and not incident.is_open:
-            store.incidents.revise(replace(incident, is_open=True), now)
+            store.incidents.revise(replace(incident, is_open=True))
 
 
 def _upheld(incidents: Sequence[Incident], now: float) -> set[int]:

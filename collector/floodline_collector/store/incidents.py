@@ -27,11 +27,10 @@ TABLES = (
             "ruled_packets_per_second": float,
             "ruled_bits_per_second": float,
             "mitigated_until": float,
-            "changed": float,
             "finding": str,
         },
         key=("id",),
-        indexes=(("end_time",), ("is_open",), ("explained_by",), ("changed",)),
+        indexes=(("end_time",), ("is_open",), ("explained_by",)),
         serial=True,
     ),
     Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
@@ -105,20 +104,19 @@ class Incidents:
             "(end_time >= ? OR is_open = 1) AND start_time <= ? AND joined_to IS NULL ORDER BY id", start, end
         )
 
-    def add(self, finding: Finding, is_open: bool, now: float) -> int:
+    def add(self, finding: Finding, is_open: bool) -> int:
         is_inbound_attack = finding.kind == "attack" and not finding.outbound
         new_id: int = self._database.query(
-            "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, changed, finding)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            (finding.service, finding.start, finding.end, is_open, is_inbound_attack, now, finding.model_dump_json()),
+            "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, finding)"
+            " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
+            (finding.service, finding.start, finding.end, is_open, is_inbound_attack, finding.model_dump_json()),
         )[0][0]
         return new_id
 
-    def revise(self, incident: Incident, now: float) -> None:
+    def revise(self, incident: Incident) -> None:
         finding = incident.finding
         self._set(
             incident.id,
-            changed=now,
             service=finding.service,
             start_time=finding.start,
             end_time=finding.end,
@@ -132,29 +130,28 @@ class Incidents:
             mitigated_until=incident.mitigated_until,
         )
 
-    def join(self, incident_id: int, survivor: int, now: float) -> None:
-        self._set(incident_id, changed=now, joined_to=survivor, is_open=False)
+    def join(self, incident_id: int, survivor: int) -> None:
+        self._set(incident_id, joined_to=survivor, is_open=False)
         self._database.execute("UPDATE notes SET incident = ? WHERE incident = ?", (survivor, incident_id))
 
-    def set_explained_by(self, incident_id: int, cause: int | None, now: float) -> None:
-        self._set(incident_id, changed=now, explained_by=cause)
+    def set_explained_by(self, incident_id: int, cause: int | None) -> None:
+        self._set(incident_id, explained_by=cause)
 
     def keep_listed(self, incident_id: int) -> None:
         self._set(incident_id, was_listed=True)
 
-    def close(self, incident_id: int, now: float) -> None:
-        self._set(incident_id, changed=now, is_open=False)
+    def close(self, incident_id: int) -> None:
+        self._set(incident_id, is_open=False)
         self._parsed.pop(incident_id, None)
 
     def acknowledge(self, incident_id: int, now: float) -> None:
-        self._set(incident_id, changed=now, acknowledged=now)
+        self._set(incident_id, acknowledged=now)
 
-    def set_ruling(self, incident_id: int, ruling: Ruling, now: float) -> None:
+    def set_ruling(self, incident_id: int, ruling: Ruling) -> None:
         if incident := self.get(incident_id):
             traffic = incident.finding.traffic
             self._set(
                 incident_id,
-                changed=now,
                 ruling=ruling,
                 ruled_severity=incident.finding.severity,
                 ruled_packets_per_second=traffic.packets_per_second if traffic else None,

@@ -134,7 +134,7 @@ def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmana
         return httpx.get(f"{alertmanager}/api/v2/alerts").json()
 
     start = time.time() - 120
-    overload = store.incidents.add(finding(start, kind="overload", target="web1"), True, start)
+    overload = store.incidents.add(finding(start, kind="overload", target="web1"), True)
     [opened] = firing(start)
     assert opened["labels"] | {"key": ""} == {
         "alertname": "FloodlineIncident",
@@ -142,8 +142,8 @@ def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmana
         "team": "noc",
         "key": "",
     }
-    attack = store.incidents.add(finding(start, severity=80), True, start)
-    store.incidents.set_explained_by(overload, attack, start)
+    attack = store.incidents.add(finding(start, severity=80), True)
+    store.incidents.set_explained_by(overload, attack)
     [escalated] = firing(start + 1)
     assert (escalated["fingerprint"], escalated["annotations"]["level"]) == (opened["fingerprint"], "critical")
     assert escalated["generatorURL"] == f"https://floodline.example.net/incidents/{attack}"
@@ -152,5 +152,5 @@ def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmana
     store.bans.add(Ban("203.0.113.10", start, start + 600, placed=True, service="default"))
     assert {alert["labels"]["alertname"] for alert in firing(start + 105)} == {"FloodlineIncident", "FloodlineBan"}
     store.bans.mark_ended(store.bans.live()[0], start)
-    store.incidents.close(attack, start)
+    store.incidents.close(attack)
     assert firing(start + 110) == []

@@ -36,7 +36,7 @@ def events(alerts):
 
 
 def revise(store, number, **changes):
-    store.incidents.revise(replace(store.incidents.get(number), finding=finding(NOW, **changes)), NOW)
+    store.incidents.revise(replace(store.incidents.get(number), finding=finding(NOW, **changes)))
 
 
 def hear(store, **times):
@@ -47,13 +47,13 @@ def hear(store, **times):
 
 
 def test_an_attack_opens_escalates_and_closes_once_under_one_key(store, plan):
-    number = store.incidents.add(finding(NOW), True, NOW)
+    number = store.incidents.add(finding(NOW), True)
     alerts = plan() + plan()
     revise(store, number, severity=49)
     alerts += plan()
     revise(store, number, severity=80)
     alerts += plan() + plan()
-    store.incidents.close(number, NOW)
+    store.incidents.close(number)
     alerts += plan() + plan()
     assert [(a.event, a.level) for a in alerts] == [
         ("open", "medium"),
@@ -65,8 +65,8 @@ def test_an_attack_opens_escalates_and_closes_once_under_one_key(store, plan):
 
 
 def test_backlog_and_posts_alone_do_not_page(store, plan):
-    store.incidents.add(finding(NOW - 3600), False, NOW)
-    store.incidents.add(finding(NOW, kind="outage", target=""), True, NOW)
+    store.incidents.add(finding(NOW - 3600), False)
+    store.incidents.add(finding(NOW, kind="outage", target=""), True)
     assert plan() == []
     assert [alert.kind for alert in plan(kinds=["outage", "attack"])] == ["outage"]
 
@@ -76,7 +76,7 @@ def test_backlog_and_posts_alone_do_not_page(store, plan):
     [({"min_level": "High"}, {"severity": 50}), ({"min_duration": "1m"}, {"lasted": 60})],
 )
 def test_a_destination_waits_for_its_minimum(store, plan, option, enough):
-    number = store.incidents.add(finding(NOW), True, NOW)
+    number = store.incidents.add(finding(NOW), True)
     # Staying open after a short burst does not count as lasting.
     assert plan(NOW + 200, **option) == []
     revise(store, number, **enough)
@@ -85,35 +85,35 @@ def test_a_destination_waits_for_its_minimum(store, plan, option, enough):
 
 def test_a_destination_hears_only_of_its_services(store, plan):
     for service in ("shop", "mail"):
-        store.incidents.add(finding(NOW, service=service), True, NOW)
+        store.incidents.add(finding(NOW, service=service), True)
     settings = AlertSettings(destination=[{"name": "shop", "services": ["shop"], **WEBHOOK}])
     Planner(store, settings, [], 0).queue_alerts(NOW)
     assert [message.alert.service for message in store.alerts.latest(9)] == ["shop"]
 
 
 def test_an_overload_that_proves_to_be_an_attack_stays_one_page(store, plan):
-    overload = store.incidents.add(finding(NOW, kind="overload", target="web1"), True, NOW)
+    overload = store.incidents.add(finding(NOW, kind="overload", target="web1"), True)
     [first] = plan()
-    attack = store.incidents.add(finding(NOW), True, NOW)
-    store.incidents.set_explained_by(overload, attack, NOW)
+    attack = store.incidents.add(finding(NOW), True)
+    store.incidents.set_explained_by(overload, attack)
     [second] = plan() + plan()
     assert (second.event, second.kind, second.key) == ("escalation", "attack", first.key)
 
 
 @pytest.mark.parametrize(("channel", "expected"), [(WEBHOOK, ["close"]), ({"apprise": "json://127.0.0.1:9"}, [])])
 def test_of_two_merged_pages_one_is_resolved_quietly(store, plan, channel, expected):
-    first, second = (store.incidents.add(finding(NOW), True, NOW) for _ in range(2))
+    first, second = (store.incidents.add(finding(NOW), True) for _ in range(2))
     plan(channel=channel)
-    store.incidents.join(second, first, NOW)
+    store.incidents.join(second, first)
     assert events(plan(channel=channel)) == expected
     assert list(store.alerts.open_at("on call")) == [f"incident-{first}"]
 
 
 def test_a_silence_holds_back_pages_until_it_ends_but_no_close(store, plan):
-    earlier = store.incidents.add(finding(NOW), True, NOW)
+    earlier = store.incidents.add(finding(NOW), True)
     plan()
     store.alerts.silence("default", NOW + 60)
-    store.incidents.add(finding(NOW, target="2001:db8::1"), True, NOW)
+    store.incidents.add(finding(NOW, target="2001:db8::1"), True)
     actions.mark_false_alarm(store, store.incidents.get(earlier), NOW)
     [close] = plan()
     assert close.summary.startswith("False alarm")
@@ -121,11 +121,11 @@ def test_a_silence_holds_back_pages_until_it_ends_but_no_close(store, plan):
 
 
 def test_a_phone_rings_once(store, plan):
-    number = store.incidents.add(finding(NOW), True, NOW)
+    number = store.incidents.add(finding(NOW), True)
     alerts = plan(follow_ups=False)
     revise(store, number, severity=80)
     alerts += plan(follow_ups=False)
-    store.incidents.close(number, NOW)
+    store.incidents.close(number)
     assert events(alerts + plan(follow_ups=False)) == ["open"]
 
 
@@ -173,7 +173,7 @@ def withhold(store, addresses, reason="max_bans (10) is reached", **fields):
 @pytest.mark.parametrize("planned_between", [True, False])
 def test_a_ban_is_told_once_as_placed_and_once_as_lifted_at_any_level(store, plan, planned_between):
     store.alerts.silence("default", NOW + 60)
-    number = store.incidents.add(finding(NOW), True, NOW)
+    number = store.incidents.add(finding(NOW), True)
     store.bans.add(Ban(VICTIM, NOW, NOW + 60, 50_000, incident=number, service="default"))
     [ban] = store.bans.live()
     assert plan(min_level="critical") == []
@@ -194,11 +194,11 @@ def test_a_ban_is_told_once_as_placed_and_once_as_lifted_at_any_level(store, pla
 )
 def test_a_withheld_ban_gives_its_reason_and_is_closed_with_its_attack(store, plan, channel, closes):
     options = {"channel": channel, "min_level": "critical"}
-    number = store.incidents.add(finding(NOW), True, NOW)
+    number = store.incidents.add(finding(NOW), True)
     withhold(store, [VICTIM], "the hook is not armed")
     [alert] = plan(**options) + plan(**options)
     assert alert.summary == f"Ban withheld from {VICTIM}: the hook is not armed"
-    store.incidents.close(number, NOW)
+    store.incidents.close(number)
     assert [(a.event, a.key) for a in plan(**options)] == [("close", alert.key)] * closes
     assert store.alerts.open_at("on call") == {}
 
@@ -240,7 +240,7 @@ def test_bans_go_to_the_destinations_that_want_them_and_history_to_none(store):
 
 def test_alertmanager_is_reminded_without_a_pile_up(store, plan):
     channel = {"alertmanager": "http://127.0.0.1:9"}
-    store.incidents.add(finding(NOW), True, NOW)
+    store.incidents.add(finding(NOW), True)
     plan(channel=channel)
     store.alerts.mark_sent(store.alerts.claim("on call", NOW, NOW + 1))
     assert [events(plan(NOW + later, channel=channel)) for later in (30, 61, 200)] == [[], ["reminder"], []]
@@ -249,7 +249,7 @@ def test_alertmanager_is_reminded_without_a_pile_up(store, plan):
 def test_a_strangers_text_mentions_nobody(store, plan):
     host = "<!channel> @everyone [x](https://example.org)\x1b[2J"
     line = SymptomLine(host=host, program="", template="", example="", count=1)
-    store.incidents.add(finding(NOW, symptoms=(line,)), True, NOW)
+    store.incidents.add(finding(NOW, symptoms=(line,)), True)
     [alert] = plan()
     assert "everyone" in alert.summary
     assert not [piece for piece in ("<", "@", "](", "://", "\x1b") if piece in alert.summary]

@@ -79,7 +79,7 @@ def step(store, hook, clock):
 def attack_goes_on(store, number, now, rate=50_000):
     incident = store.incidents.get(number)
     revised = finding(now, lasted=now - incident.finding.start, target=incident.finding.target, latest=[rate])
-    store.incidents.revise(replace(incident, finding=revised), now)
+    store.incidents.revise(replace(incident, finding=revised))
 
 
 def withheld(store):
@@ -91,7 +91,7 @@ def in_force(store):
 
 
 def test_a_ban_lasts_its_time_and_the_incident_reads_mitigated(store, hook, clock, step):
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     assert step() == step(599) == [BAN]
     assert store.incidents.get(number).state(clock.now) == "mitigated"
     assert step(1) == step(1) == [BAN, UNBAN]
@@ -100,7 +100,7 @@ def test_a_ban_lasts_its_time_and_the_incident_reads_mitigated(store, hook, cloc
 
 
 def test_a_second_ban_needs_an_attack_that_is_still_heavy(store, clock, step):
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     step()
     step(600)
     attack_goes_on(store, number, clock.now + 10, rate=500)
@@ -120,7 +120,7 @@ def test_a_second_ban_needs_an_attack_that_is_still_heavy(store, clock, step):
     ],
 )
 def test_a_ban_goes_by_the_rate_now_and_not_by_the_peak(store, clock, step, latest, calls):
-    store.incidents.add(finding(clock.now, latest=latest), True, clock.now)
+    store.incidents.add(finding(clock.now, latest=latest), True)
     assert (step(), withheld(store)) == (calls, [])
 
 
@@ -137,7 +137,7 @@ def test_a_ban_goes_by_the_rate_now_and_not_by_the_peak(store, clock, step, late
     ],
 )
 def test_evidence_that_does_not_speak_of_now_withholds_the_ban_and_says_why(store, clock, step, age, delay, reasons):
-    store.incidents.add(finding(clock.now - age, delay=delay), True, clock.now)
+    store.incidents.add(finding(clock.now - age, delay=delay), True)
     assert step() == step(1, restarted=True) == ([] if reasons else [BAN])
     assert withheld(store) == reasons
 
@@ -145,12 +145,12 @@ def test_evidence_that_does_not_speak_of_now_withholds_the_ban_and_says_why(stor
 def test_a_late_exporter_does_not_hold_up_a_ban_on_a_prompt_ones_word(store, clock, step):
     prompt, late = finding(clock.now), finding(clock.now - 240, delay=240, rate=90_000)
     traffic = late.traffic.model_copy(update={"latest": late.traffic.latest + prompt.traffic.latest})
-    store.incidents.add(prompt.model_copy(update={"traffic": traffic}), True, clock.now)
+    store.incidents.add(prompt.model_copy(update={"traffic": traffic}), True)
     assert step() == [BAN]
 
 
 def test_a_backlog_that_catches_up_with_a_live_flood_bans(store, clock, step):
-    number = store.incidents.add(finding(clock.now - 100), True, clock.now)
+    number = store.incidents.add(finding(clock.now - 100), True)
     assert step() == []
     attack_goes_on(store, number, clock.now)
     assert step(1) == [BAN]
@@ -158,7 +158,7 @@ def test_a_backlog_that_catches_up_with_a_live_flood_bans(store, clock, step):
 
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_ban_that_was_not_placed_does_not_land_after_its_flood(store, hook, clock, step, restarted):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     hook.broken.touch()
     step()
     hook.broken.unlink()
@@ -166,7 +166,7 @@ def test_a_ban_that_was_not_placed_does_not_land_after_its_flood(store, hook, cl
 
 
 def test_a_script_that_has_cut_the_flood_off_is_left_to_finish(store, hook, clock):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     reviewer = Reviewer(store, armed(hook), "here")
     reviewer.review(clock.read())
     assert reviewer.review(clock.read(25), calling={VICTIM}) == []
@@ -186,14 +186,14 @@ def test_only_a_heavy_fresh_inbound_attack_on_one_listed_address_is_banned(store
         finding(now, target="198.51.100.1"),
         finding(now, target="", kind="outage"),
     ):
-        store.incidents.add(spared, True, now)
-    store.incidents.add(finding(now, target="203.0.113.6"), False, now)
-    store.incidents.add(finding(now - 90, target="2001:db8::7", delay=90), True, now)
+        store.incidents.add(spared, True)
+    store.incidents.add(finding(now, target="203.0.113.6"), False)
+    store.incidents.add(finding(now - 90, target="2001:db8::7", delay=90), True)
     assert step(never=["203.0.113.53"], min_duration=5) == ["2001:db8::7 incoming 50000 ban"]
 
 
 def test_an_unarmed_hook_says_once_what_it_would_do(store, clock, step, caplog):
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     assert step(armed=False) == step(1, armed=False) == []
     assert step(30, armed=False, restarted=True) == []
     assert caplog.messages == [f"would ban {VICTIM} for 10 min, but the hook is not armed"]
@@ -209,7 +209,7 @@ def test_arming_needs_networks_and_a_rate(hook, missing):
 
 def test_the_cap_holds_for_attacks_and_by_hand(store, hook, clock, step):
     for host in range(4):
-        store.incidents.add(finding(clock.now, target=f"203.0.113.{host}"), True, clock.now)
+        store.incidents.add(finding(clock.now, target=f"203.0.113.{host}"), True)
     step(max_bans=2)
     assert len(step(WAVE, max_bans=2)) == 2
     with pytest.raises(FloodlineError, match="max_bans"):
@@ -224,7 +224,7 @@ def test_the_heaviest_of_many_victims_get_the_slots_though_the_lightest_are_hear
     for batch in (victims[:first_heard], victims[first_heard:100], victims[max(first_heard, 100) :]):
         with store.database.transaction():
             for address, rate in batch:
-                store.incidents.add(finding(clock.now, target=address, rate=rate), True, clock.now)
+                store.incidents.add(finding(clock.now, target=address, rate=rate), True)
         step()
         clock.read(1)
     step()
@@ -236,11 +236,11 @@ def test_the_heaviest_of_many_victims_get_the_slots_though_the_lightest_are_hear
 
 
 def test_a_slot_that_comes_free_goes_to_the_heaviest_flood_that_goes_on(store, clock, step):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step(max_bans=1)
     step(WAVE, max_bans=1)
     light, heavy, _ = (
-        store.incidents.add(finding(clock.now, target=f"203.0.113.{host}", rate=rate), True, clock.now)
+        store.incidents.add(finding(clock.now, target=f"203.0.113.{host}", rate=rate), True)
         for host, rate in ((1, 90_000), (2, 20_000), (3, 900_000))
     )
     step(max_bans=1)
@@ -257,10 +257,10 @@ def test_a_slot_that_comes_free_goes_to_the_heaviest_flood_that_goes_on(store, c
 def test_a_flood_that_outlasts_its_ban_does_not_lose_the_slot_to_a_lighter_one(
     store, clock, step, hidden_by_its_ban, others
 ):
-    heavy = store.incidents.add(finding(clock.now), True, clock.now)
+    heavy = store.incidents.add(finding(clock.now), True)
     step(max_bans=1)
     step(WAVE, max_bans=1)
-    light = [store.incidents.add(finding(clock.now, target=f"203.0.113.{n}"), True, clock.now) for n in range(others)]
+    light = [store.incidents.add(finding(clock.now, target=f"203.0.113.{n}"), True) for n in range(others)]
     clock.read(590)
     for age in range(593, 608):
         for number in light:
@@ -274,13 +274,13 @@ def test_a_flood_that_outlasts_its_ban_does_not_lose_the_slot_to_a_lighter_one(
 
 
 def test_a_reload_does_not_make_the_last_report_of_a_flood_new(store, clock, step):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step(armed=False)
     assert step(8) == []
 
 
 def test_a_first_report_that_was_held_up_bans_only_when_another_follows(store, clock, step):
-    number = store.incidents.add(finding(clock.now - 8), True, clock.now)
+    number = store.incidents.add(finding(clock.now - 8), True)
     assert (step(), withheld(store)) == ([], [TOO_LATE])
     attack_goes_on(store, number, clock.now - 7)
     assert step(1) == [BAN]
@@ -288,7 +288,7 @@ def test_a_first_report_that_was_held_up_bans_only_when_another_follows(store, c
 
 def test_a_slot_that_comes_free_just_after_a_flood_has_ended_stays_free(store, hook, clock, step):
     add_by_hand(store, armed(hook), ip_address("203.0.113.1"), 5, clock.now)
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     for later in (0, 5, 1):
         step(later, max_bans=1)
     assert (hook.actions, withheld(store)) == (["ban", "unban"], ["max_bans (1) is reached"])
@@ -297,7 +297,7 @@ def test_a_slot_that_comes_free_just_after_a_flood_has_ended_stays_free(store, h
 def test_a_review_of_thousands_of_floods_asks_the_store_little(store, hook, clock, monkeypatch):
     with store.database.transaction():
         for host in range(2000):
-            store.incidents.add(finding(clock.now, target=f"2001:db8::{host + 1}"), True, clock.now)
+            store.incidents.add(finding(clock.now, target=f"2001:db8::{host + 1}"), True)
     reviewer = Reviewer(store, armed(hook), "here")
     for later in (0, WAVE, 0):
         reviewer.review(clock.read(later))
@@ -311,22 +311,22 @@ def test_a_review_of_thousands_of_floods_asks_the_store_little(store, hook, cloc
 @pytest.mark.parametrize("error", [HOUR, -HOUR])
 def test_a_ban_lasts_its_length_however_the_clock_is_set(store, clock, step, error, restarted):
     clock.now += error
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step()
     clock.now -= error
     assert step(599, restarted) == [BAN]
     assert step(2) == [BAN, UNBAN]
-    store.incidents.add(finding(clock.now + 1), True, clock.now)
+    store.incidents.add(finding(clock.now + 1), True)
     assert step(1) == [BAN, UNBAN, BAN]
 
 
 def test_old_evidence_does_not_become_new_when_the_clock_comes_to_its_date(store, clock, step):
-    store.incidents.add(finding(clock.now + HOUR), True, clock.now)
+    store.incidents.add(finding(clock.now + HOUR), True)
     assert step() == step(HOUR) == []
 
 
 def test_a_ban_from_a_fast_collector_has_at_most_its_length_left(store, clock, step):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step()
     clock.now -= HOUR
     assert step(restarted=True, keeper="elsewhere") == [BAN]
@@ -334,7 +334,7 @@ def test_a_ban_from_a_fast_collector_has_at_most_its_length_left(store, clock, s
 
 
 def test_a_call_that_another_machine_may_be_making_is_given_its_time(store, hook, clock, step):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     Reviewer(store, armed(hook), "elsewhere").review(clock.read())
     assert step() == step(29) == []
     assert step(1) == [UNBAN]
@@ -342,13 +342,13 @@ def test_a_call_that_another_machine_may_be_making_is_given_its_time(store, hook
 
 def test_a_failing_unban_holds_no_slot_and_bars_no_new_ban(store, hook, clock, step):
     hook.first_runs('[ "$4" = unban ] && exit 1')
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     step(max_bans=1)
     step(600, max_bans=1)
     attack_goes_on(store, number, clock.now + 5)
     assert step(5, max_bans=1) == [BAN, BAN]
     step(600, max_bans=1)
-    store.incidents.add(finding(clock.now, target="203.0.113.7"), True, clock.now)
+    store.incidents.add(finding(clock.now, target="203.0.113.7"), True)
     assert step(max_bans=1)[2:] == ["203.0.113.7 incoming 50000 ban"]
     hook.first_runs(":")
     assert step(60, max_bans=1)[3:] == [UNBAN]
@@ -358,9 +358,9 @@ def test_a_store_that_takes_no_new_ban_holds_up_no_unban(store, clock, step, mon
     def refuse(*_):
         raise StoreUnavailable("the disk is full")
 
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step()
-    store.incidents.add(finding(clock.now + 600, target="203.0.113.7"), True, clock.now)
+    store.incidents.add(finding(clock.now + 600, target="203.0.113.7"), True)
     monkeypatch.setattr(store.bans, "add", refuse)
     with pytest.raises(StoreUnavailable):
         step(600)
@@ -368,14 +368,14 @@ def test_a_store_that_takes_no_new_ban_holds_up_no_unban(store, clock, step, mon
 
 
 def test_a_false_alarm_lifts_its_ban(store, clock, step):
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     step()
     actions.mark_false_alarm(store, store.incidents.get(number), clock.now)
     assert step(1) == [BAN, UNBAN]
 
 
 def test_a_removed_ban_is_not_brought_back_by_the_same_attack(store, clock, step):
-    number = store.incidents.add(finding(clock.now), True, clock.now)
+    number = store.incidents.add(finding(clock.now), True)
     step()
     assert store.bans.lift(VICTIM, clock.now, by_hand=True)
     step(1)
@@ -385,7 +385,7 @@ def test_a_removed_ban_is_not_brought_back_by_the_same_attack(store, clock, step
 
 
 def test_a_failed_unban_is_retried_even_after_disarming(store, hook, clock, step):
-    store.incidents.add(finding(clock.now), True, clock.now)
+    store.incidents.add(finding(clock.now), True)
     step()
     hook.broken.touch()
     step(600)
@@ -418,6 +418,6 @@ def test_the_jobs_ban_and_tell_of_a_hook_that_fails(store, hook):
 
 
 def test_an_address_that_bears_most_of_a_carpet_is_banned_though_it_is_part_of_it(store, clock, step):
-    carpet = store.incidents.add(finding(clock.now, target="203.0.113.0/24"), True, clock.now)
-    store.incidents.set_explained_by(store.incidents.add(finding(clock.now), True, clock.now), carpet, clock.now)
+    carpet = store.incidents.add(finding(clock.now, target="203.0.113.0/24"), True)
+    store.incidents.set_explained_by(store.incidents.add(finding(clock.now), True), carpet)
     assert step() == [BAN]

@@ -67,7 +67,7 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
     assert "These are the newest" not in client.get("/timeline").text
     finding = store.incidents.get(1).finding
     for host in range(200):
-        store.incidents.add(finding.model_copy(update={"target": f"198.51.100.{host}"}), False, time.time())
+        store.incidents.add(finding.model_copy(update={"target": f"198.51.100.{host}"}), False)
     assert "These are the newest 200" in client.get("/timeline").text
 
 
