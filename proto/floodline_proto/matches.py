@@ -1,12 +1,11 @@
 """What agent and collector must agree on about a filter rule."""
 
+from floodline_common.protocols import SYN, TCP
 from floodline_proto.v1.packets_pb2 import Match
 
 VECTORS_WITH_RULES = 5
 """A fingerprint has a rule for each of its largest vectors, in their order."""
 IP_HEADER = {4: 20, 6: 40}
-TCP = 6
-FIN, SYN, RST, ACK = 1, 2, 4, 16
 # A TCP header with the options that Windows, Linux, the BSDs and Apple's systems put in a SYN.
 _HONEST_SYN = (28, 44)
 

@@ -6,8 +6,9 @@ An admin pastes these into a root shell, so they are built from parsed addresses
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from floodline_collector.incidents.filter_safety import ICMP, ICMP6, UDP, objection
-from floodline_proto.matches import IP_HEADER, TCP, VECTORS_WITH_RULES
+from floodline_collector.incidents.filter_safety import objection
+from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
+from floodline_proto.matches import IP_HEADER, VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match
 
 Network = IPv4Network | IPv6Network
@@ -116,7 +117,7 @@ def _rule(target: Network, outbound: bool, match: Match) -> _Rule:
         or (rule.ports and match.protocol not in (TCP, UDP))
         or (match.tcp_flags_mask and match.protocol != TCP)
         or match.tcp_flags & ~match.tcp_flags_mask
-        or (match.HasField("icmp_type") and match.protocol not in (ICMP, ICMP6))
+        or (match.HasField("icmp_type") and match.protocol not in (ICMP, ICMPV6))
     ):
         raise ValueError("no packet could match")
     if rule.later_fragments:

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 
-from floodline_proto.matches import ACK, FIN, RST, SYN, TCP, stops_handshakes, takes_in
+from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
+from floodline_proto.matches import stops_handshakes, takes_in
 from floodline_proto.v1.packets_pb2 import Match
-
-ICMP, UDP, ICMP6 = 1, 17, 58
 
 MOST_NORMAL_SHARE = 0.02
 _NARROW_LENGTHS = 64
@@ -56,7 +55,7 @@ def _always_needed(match: Match, version: int, outbound: bool) -> str:
     if stops_handshakes(match, version) and not (outbound and match.HasField("destination_port")):
         port = f" to port {match.destination_port}" * match.HasField("destination_port")
         return f"every new connection{port}" + "; SYN cookies are the remedy" * (not outbound)
-    if match.protocol == ICMP6 and not match.HasField("icmp_type") and not _has_narrow_lengths(match):
+    if match.protocol == ICMPV6 and not match.HasField("icmp_type") and not _has_narrow_lengths(match):
         return "all ICMPv6, which IPv6 needs to find its neighbours"
     is_narrowed = match.HasField("destination_port") or match.HasField("max_length") or match.min_length
     if match.protocol in (0, TCP, UDP) and not match.tcp_flags_mask and not is_narrowed:
@@ -75,7 +74,7 @@ def _is_narrow(match: Match, version: int, vectors: Collection[str]) -> bool:
     """Whether a service works on without what the rule matches, whatever that service is."""
     if match.fragments or match.protocol == ICMP:
         return True
-    if match.protocol == ICMP6:
+    if match.protocol == ICMPV6:
         return match.icmp_type in _PING6
     if match.protocol == TCP:
         if match.tcp_flags == SYN:

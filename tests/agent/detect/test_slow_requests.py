@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from floodline_agent.detect.measure.traffic_class import ACK, PSH, word
+from floodline_agent.detect.measure.traffic_class import word
 from floodline_agent.packets.columns import concatenate
+from floodline_common.protocols import ACK, PSH
 from floodline_training.lab.simulated import honest_tcp, views
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, varied
 from floodline_training.lab.simulated.stage import EPOCH, TARGETS, Stage

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from floodline_agent.detect.measure.traffic_class import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
+from floodline_common.protocols import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
 from floodline_training.lab.simulated.stage import TARGETS, Peers, Stage
 from support.witness import attacks, hear, suspects, vectors

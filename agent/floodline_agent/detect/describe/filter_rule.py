@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from floodline_agent.detect.describe.vectors import tally
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows, select
-from floodline_agent.detect.measure.traffic_class import ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from floodline_agent.packets.columns import LATER_FRAGMENT, address_parts, address_text, is_ipv4
+from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from floodline_proto.matches import stops_handshakes
 from floodline_proto.v1.packets_pb2 import Match
 

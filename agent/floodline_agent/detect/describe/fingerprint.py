@@ -10,9 +10,9 @@ from floodline_agent.detect.describe.filter_rule import suggest
 from floodline_agent.detect.describe.vectors import tally
 from floodline_agent.detect.measure.hashing import Keys
 from floodline_agent.detect.measure.sample import Rows, join, select
-from floodline_agent.detect.measure.traffic_class import TCP, UDP
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_text
 from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_common.protocols import TCP, UDP
 from floodline_proto.matches import VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
 

@@ -10,8 +10,9 @@ from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.candidates import ADDRESS, Groups
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING
 from floodline_agent.detect.measure.sample import Rows, copy, scale_up, select
-from floodline_agent.detect.measure.traffic_class import TCP, Lane
+from floodline_agent.detect.measure.traffic_class import Lane
 from floodline_agent.detect.measure.windows import Window
+from floodline_common.protocols import TCP
 
 # A forest judges a lane by its bulk. If less than this is left, it was the honest-looking part that was convicted.
 _SMALLEST_OWN_SHARE = 0.1

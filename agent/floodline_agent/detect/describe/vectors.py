@@ -7,21 +7,9 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows, join, select
-from floodline_agent.detect.measure.traffic_class import (
-    DNS_REPLY_BIT,
-    GRE,
-    HTTP_REPLY,
-    ICMP,
-    ICMPV6,
-    REFLECTOR_PORTS,
-    RST,
-    SYN,
-    TCP,
-    UDP,
-    Lane,
-    is_any,
-)
+from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS, Lane, is_any
 from floodline_agent.packets.columns import FIRST_FRAGMENT
+from floodline_common.protocols import GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 
 _BY_LANE = {
     Lane.SYN: "syn-flood",

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slots
-from floodline_agent.detect.measure.traffic_class import ICMP, LANES, RST, Lane, is_any
+from floodline_agent.detect.measure.traffic_class import LANES, Lane, is_any
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets
+from floodline_common.protocols import ICMP, RST
 
 SLOT_BITS = 16
 PAIR_BITS = 19

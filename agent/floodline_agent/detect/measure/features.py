@@ -19,21 +19,16 @@ from floodline_agent.detect.measure.conntrack import (
 from floodline_agent.detect.measure.hashing import mix
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import (
-    FIN,
     HTTP_METHODS,
-    ICMP,
     IPSEC_PORT,
     IS_WEB,
-    PSH,
-    RST,
-    SYN,
     TLS_RECORDS,
-    UDP,
     Lane,
     is_any,
     port_table,
 )
 from floodline_agent.packets.columns import LATER_FRAGMENT
+from floodline_common.protocols import FIN, ICMP, PSH, RST, SYN, UDP
 
 Columns = dict[str, NDArray[np.float64]]
 

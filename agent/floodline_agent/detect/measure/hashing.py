@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets, address_hash
+from floodline_common.protocols import TCP, UDP
 
 Keys = NDArray[np.uint64]
 
@@ -60,7 +61,7 @@ def row_keys(packets: Packets) -> RowKeys:
     source = address_key(packets.src_hi, packets.src_lo)
     destination = address_key(packets.dst_hi, packets.dst_lo)
     # ICMP's types differ between a request and its reply, so they must not count as ports.
-    has_ports = (packets.protocol == 6) | (packets.protocol == 17)
+    has_ports = (packets.protocol == TCP) | (packets.protocol == UDP)
     sender, receiver = _end(source, packets.src_port * has_ports), _end(destination, packets.dst_port * has_ports)
     side = sender > receiver
     sender += receiver

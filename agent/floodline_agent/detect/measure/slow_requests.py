@@ -10,18 +10,9 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.conntrack import OPENING, Conversations
 from floodline_agent.detect.measure.hashing import RowKeys, slots
 from floodline_agent.detect.measure.sample import NO_ROWS, ROW, Rows, rows_of
-from floodline_agent.detect.measure.traffic_class import (
-    FIN,
-    HTTP_METHODS,
-    LARGEST_REQUEST,
-    RST,
-    TCP,
-    TLS_RECORDS,
-    Lane,
-    is_any,
-    word,
-)
+from floodline_agent.detect.measure.traffic_class import HTTP_METHODS, LARGEST_REQUEST, TLS_RECORDS, Lane, is_any, word
 from floodline_agent.packets.columns import Packets
+from floodline_common.protocols import FIN, RST, TCP
 
 SLOT_BITS = 12
 FORGET_AFTER = 130

@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_all_zero
-
-ICMP, TCP, UDP, GRE, ICMPV6 = 1, 6, 17, 47, 58
-FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
+from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 
 class Lane(IntEnum):

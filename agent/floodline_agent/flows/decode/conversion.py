@@ -14,8 +14,8 @@ from floodline_agent.flows.decode.records import FLOW, Counts, Flows, flow_keys,
 from floodline_agent.flows.decode.templates import Table
 from floodline_agent.flows.timing.continuations import Continuations, new_part
 from floodline_agent.packets.columns import IPV4_MAPPED, LATER_FRAGMENT, address_hash, is_ipv4
+from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
-ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 _PUSH = 0x08
 _ETHERNET_HEADER = 14
 _MOST_PACKETS = 2.0**40
@@ -36,7 +36,7 @@ _REVERSE_PACKETS = (Element.REVERSE_PACKETS, Element.RESPONDER_PACKETS, Element.
 _REVERSE_OCTETS = (Element.REVERSE_OCTETS, Element.RESPONDER_OCTETS, Element.REVERSE_TOTAL_OCTETS)
 _SOURCE_PORTS = (Element.SOURCE_PORT, Element.TCP_SOURCE_PORT, Element.UDP_SOURCE_PORT)
 _DESTINATION_PORTS = (Element.DESTINATION_PORT, Element.TCP_DESTINATION_PORT, Element.UDP_DESTINATION_PORT)
-_SHORT_HEADERS = np.array([8 * (protocol in (UDP, ICMP, ICMP6)) for protocol in range(256)])
+_SHORT_HEADERS = np.array([8 * (protocol in (UDP, ICMP, ICMPV6)) for protocol in range(256)])
 
 Floats = NDArray[np.float64]
 
@@ -65,7 +65,7 @@ def _set_transport(flows: Flows, table: Table) -> None:
     flows["protocol"] = protocol = table.column(Element.PROTOCOL)
     flows["tcp_flags"] = flags = table.column(Element.TCP_FLAGS) * (protocol == TCP)
     source, destination = table.column(*_SOURCE_PORTS), table.column(*_DESTINATION_PORTS)
-    if (icmp := (protocol == ICMP) | (protocol == ICMP6)).any():
+    if (icmp := (protocol == ICMP) | (protocol == ICMPV6)).any():
         apart = table.column(Element.ICMP_TYPE, Element.ICMP6_TYPE) << 8
         apart |= table.column(Element.ICMP_CODE, Element.ICMP6_CODE)
         joined = table.column(Element.ICMP_TYPE_CODE, Element.ICMP6_TYPE_CODE, Element.DESTINATION_PORT)
@@ -97,7 +97,7 @@ def _reversed(flows: Flows, table: Table) -> Flows:
     back = flows.copy()
     for one, other in (("src_hi", "dst_hi"), ("src_lo", "dst_lo"), ("src_port", "dst_port")):
         back[one], back[other] = flows[other], flows[one]
-    icmp = np.isin(flows["protocol"], (ICMP, ICMP6))
+    icmp = np.isin(flows["protocol"], (ICMP, ICMPV6))
     back["src_port"][icmp] = back["dst_port"][icmp] = 0
     if table.has(Element.REVERSE_TCP_FLAGS):
         back["tcp_flags"] = table.column(Element.REVERSE_TCP_FLAGS)

@@ -11,9 +11,10 @@ from floodline_agent.flows.decode.decoder import MAGICS
 from floodline_agent.flows.decode.records import Datagram
 from floodline_agent.packets.columns import FIRST_FRAGMENT, WHOLE, address_text
 from floodline_agent.packets.decode.batch import decode_layers
-from floodline_agent.packets.decode.ip import UDP, USABLE
+from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.files.reader import past_link_header, usable_records
 from floodline_common.inputs import InputTally
+from floodline_common.protocols import UDP
 
 CUT_OFF = "datagram cut off by the capture's snap length"
 INCOMPLETE = "datagram with a fragment missing"

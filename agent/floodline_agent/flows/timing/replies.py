@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, address_key
-from floodline_agent.detect.measure.traffic_class import ACK, ICMP, ICMPV6, IS_REFLECTOR, PSH, SYN, TCP, UDP
+from floodline_agent.detect.measure.traffic_class import IS_REFLECTOR
 from floodline_agent.flows.decode.records import Export
 from floodline_agent.flows.timing.tables import Seen, Tally
 from floodline_agent.packets.columns import LATER_FRAGMENT, NetworkSet, Packets, address_hash
+from floodline_common.protocols import ACK, ICMP, ICMPV6, PSH, SYN, TCP, UDP
 
 Column = Callable[[str], NDArray[Any]]
 Explained = Iterator[tuple[int, NDArray[np.intp]]]

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.frames import PADDING, Frames
-from floodline_agent.packets.decode.ip import FAULTS, TCP, USABLE, Decoded, decode_ip
+from floodline_agent.packets.decode.ip import FAULTS, USABLE, Decoded, decode_ip
 from floodline_agent.packets.decode.link import IPV4, LINK_TYPES, EtherTypes, unwrap
 from floodline_agent.packets.decode.tunnels import open_tunnels
+from floodline_common.protocols import TCP
 
 USUAL_MTU = 1500
 MAX_HEADER_BYTES = 128

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets
 from floodline_agent.packets.decode.frames import U32, Frames, Offsets, Rows, layout
 from floodline_agent.packets.decode.link import IPV4, IPV6, EtherTypes
-
-ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
+from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 USABLE, NOT_IP, CUT_SHORT, MALFORMED = range(4)
 FAULTS = {NOT_IP: "not IP", CUT_SHORT: "cut off before the end of the IP header", MALFORMED: "malformed IP header"}

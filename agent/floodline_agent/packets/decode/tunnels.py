@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, NetworkSet, Packets, address_hash
 from floodline_agent.packets.decode.frames import U8, U16, Frames
-from floodline_agent.packets.decode.ip import TCP, UDP, USABLE, Decoded, decode_ip
+from floodline_agent.packets.decode.ip import USABLE, Decoded, decode_ip
 from floodline_agent.packets.decode.link import BRIDGED_ETHERNET, IPV4, IPV6, NOT_IP, Located, unwrap
+from floodline_common.protocols import ACK, GRE, IP_IN_IP, IPV6_IN_IP, RST, SYN, TCP, UDP
 
-IP_IN_IP, IPV6_IN_IP, GRE = 4, 41, 47
 VXLAN_PORT, LINUX_VXLAN_PORT, GENEVE_PORT = 4789, 8472, 6081
 _ERSPAN, _ERSPAN_3 = 0x88BE, 0x22EB
-_SYN_RST_ACK, _ACK = 0x16, 0x10
 
 MAX_DEPTH = 3
 FEW = 16
@@ -89,7 +88,7 @@ def _believable(outer: Packets, inner: Packets, protected: NetworkSet | None) ->
 
     source, destination = address_hash(inner.src_hi, inner.src_lo), address_hash(inner.dst_hi, inner.dst_lo)
     pair = address_hash(source, destination)
-    established = (inner.protocol == TCP) & (inner.tcp_flags & _SYN_RST_ACK == _ACK) & (_occurrences(pair) > 1)
+    established = (inner.protocol == TCP) & (inner.tcp_flags & (SYN | RST | ACK) == ACK) & (_occurrences(pair) > 1)
     conversations = share(established | np.isin(pair, address_hash(destination, source))) >= CONVERSATION_SHARE
     if protected:
         aimed = protected.contains(inner.dst_hi, inner.dst_lo) | protected.contains(inner.src_hi, inner.src_lo)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import IPV4_MAPPED, Packets, empty_column
 from floodline_agent.packets.decode.frames import U32, gather
-from floodline_agent.packets.decode.ip import LEAD_MASKS, TCP, UDP
+from floodline_agent.packets.decode.ip import LEAD_MASKS
 from floodline_agent.packets.decode.link import IPV4
 from floodline_agent.packets.decode.tunnels import is_tunnel_port
 from floodline_agent.packets.live.ring import SLOT_BYTES
+from floodline_common.protocols import TCP, UDP
 
 Words = NDArray[np.uint32]
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import COLUMNS, Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish
 from floodline_agent.packets.decode.frames import U16, Frames, gather, layout
-from floodline_agent.packets.decode.ip import TCP, UDP, Decoded
+from floodline_agent.packets.decode.ip import Decoded
 from floodline_agent.packets.live.plain import ETHERNET_HEADER, decode_plain, frame_runs, words
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
+from floodline_common.protocols import TCP, UDP
 
 BATCH_ROWS = 16384
 

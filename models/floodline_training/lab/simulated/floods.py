@@ -6,19 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from floodline_agent.detect.measure.traffic_class import (
-    ACK,
-    FIN,
-    GRE,
-    PSH,
-    REFLECTOR_PORTS,
-    RST,
-    SYN,
-    TCP,
-    UDP,
-)
+from floodline_agent.detect.measure.traffic_class import REFLECTOR_PORTS
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
-from floodline_training.lab.simulated.honest_udp import DNS_QUERY_FLAGS, ESP, dns_leads, rebuff
+from floodline_common.protocols import ACK, ESP, FIN, GRE, PSH, RST, SYN, TCP, UDP
+from floodline_training.lab.simulated.honest_udp import DNS_QUERY_FLAGS, dns_leads, rebuff
 from floodline_training.lab.simulated.sessions import Sizes, steady, varied
 from floodline_training.lab.simulated.stage import Hosts, Numbers, Peers, Stage
 

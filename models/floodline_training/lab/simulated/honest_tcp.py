@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from floodline_agent.detect.measure.traffic_class import ACK, PSH, RST, SYN, TCP, word
+from floodline_agent.detect.measure.traffic_class import word
+from floodline_common.protocols import ACK, PSH, RST, SYN, TCP
 from floodline_training.lab.simulated.sessions import (
     FULL_SIZE,
     GET,

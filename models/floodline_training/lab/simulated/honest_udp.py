@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from floodline_agent.detect.measure.traffic_class import ACK, DNS_REPLY_BIT, FIN, GRE, RST, SYN, TCP, UDP
+from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
+from floodline_common.protocols import ACK, ESP, FIN, GRE, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import honest_tcp
 from floodline_training.lab.simulated.sessions import mixed, shares, steady, stream, varied
 from floodline_training.lab.simulated.stage import Leads, Numbers, Peers, Stage
 
-ESP = 50
 DNS_QUERY_FLAGS = 0x0100
 _RTP = 0x8060
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.detect.measure.traffic_class import ICMP, ICMPV6, TCP, UDP
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT, Packets, is_ipv4
 from floodline_common.pcap import ETHERNET, pcap_header
+from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 SNAP_LENGTH = 128
 _RECORD, _ETHERNET = 16, 14

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS, UDP
+from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS
+from floodline_common.protocols import UDP
 from floodline_training.lab.simulated.floods import MTU_PAYLOAD, Flood, aimed, draw_senders, send_datagrams
 from floodline_training.lab.simulated.honest_udp import dns_leads, rebuff
 from floodline_training.lab.simulated.sessions import Sizes, mixed, steady, varied

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from floodline_agent.detect.measure.traffic_class import ACK, FIN, PSH, RST, SYN, word
+from floodline_agent.detect.measure.traffic_class import word
+from floodline_common.protocols import ACK, FIN, PSH, RST, SYN
 from floodline_training.lab.simulated.stage import Leads, Numbers, Peers, Stage
 
 Sizes = Callable[[int], Numbers]

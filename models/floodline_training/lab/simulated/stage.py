@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.detect.measure.traffic_class import ICMP, ICMPV6, TCP, UDP
 from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, Packets, address_parts
+from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 Hosts = NDArray[np.uint64]
 """Addresses, as rows of high and low halves."""

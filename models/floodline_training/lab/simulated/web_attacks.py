@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from floodline_agent.detect.measure.traffic_class import ACK, PSH, WEB_PORTS, word
+from floodline_agent.detect.measure.traffic_class import WEB_PORTS, word
+from floodline_common.protocols import ACK, PSH
 from floodline_training.lab.simulated.honest_tcp import connections, keep_asking, web_port
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, varied
 from floodline_training.lab.simulated.stage import Stage
