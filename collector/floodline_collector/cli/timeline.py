@@ -71,7 +71,7 @@ def timeline(
     follow: bool,
     as_json: bool,
 ) -> None:
-    """Draw severity over time, with a lane each for packets, logs and posts."""
+    """Draw severity over time, with a row each for packets, logs and posts."""
     from floodline_collector.status.services import service_names
     from floodline_collector.terminal.style import console
 

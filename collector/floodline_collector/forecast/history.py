@@ -12,8 +12,8 @@ from floodline_common.times import DAY
 
 
 @dataclass(frozen=True)
-class LaneDay:
-    """One day of the timeline's forecast lane."""
+class OutlookDay:
+    """One day of the timeline's outlook row."""
 
     start: float
     # None is "no data".
@@ -58,7 +58,7 @@ def attack_days(store: Store, service: str, start: float, end: float) -> tuple[s
     return {day for ruling, day in attacks if ruling == "real"}, {day for ruling, day in attacks if ruling is None}
 
 
-def lane(store: Store, service: str, start: float, end: float) -> list[LaneDay]:
+def outlook_days(store: Store, service: str, start: float, end: float) -> list[OutlookDay]:
     """Past forecasts beside what happened, for the days in the span that have posts or an outlook."""
     first, stop = day_number(start), day_number(end) + 1
     counts = store.forecasts.counts(service, first, stop)
@@ -67,7 +67,7 @@ def lane(store: Store, service: str, start: float, end: float) -> list[LaneDay]:
     days = []
     for day in sorted({*counts, *outlooks}):
         posts, negative = counts.get(day, (None, None))
-        days.append(LaneDay(day * DAY, posts, negative, outlooks.get(day), day in real or day in unsure))
+        days.append(OutlookDay(day * DAY, posts, negative, outlooks.get(day), day in real or day in unsure))
     return days
 
 

@@ -1,7 +1,8 @@
-"""Feeds the timeline's series: severity, packets, logs and posts."""
+"""Feeds the timeline's series."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from floodline_collector.fusion.evidence import AllLogs, Public
 from floodline_collector.fusion.vantage import Vantage, add_up
@@ -21,10 +22,8 @@ class Timeline:
 
     def __init__(self, span: range) -> None:
         self._span = span
-        self._severity: dict[Cell, int] = {}
-        self._traffic: dict[Cell, dict[Vantage, tuple[float, float]]] = defaultdict(dict)
-        self._symptoms: dict[Cell, dict[str, float]] = defaultdict(dict)
-        self._reporters: dict[Cell, int] = {}
+        # For each cell and series, the peak of each source.
+        self._peaks: dict[Cell, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(dict))
         # The quiet periods, by number, in which a witness had data for a service.
         self._heard: dict[tuple[Witness, str], set[int]] = defaultdict(set)
 
@@ -32,9 +31,13 @@ class Timeline:
         periods = range(seconds.start // QUIET_PERIOD, seconds[-1] // QUIET_PERIOD + 1)
         return not self._heard[witness, service].isdisjoint(periods)
 
+    def feed(self, series: str, cell: Cell, value: float, source: Vantage | str = "") -> None:
+        """A source counts at its peak. Named sources are summed, and vantages added up so that nothing counts twice."""
+        peaks = self._peaks[cell][series]
+        peaks[source] = max(value, peaks.get(source, 0))
+
     def raise_severity(self, service: str, start: int, seconds: int, severity: int) -> None:
-        cell = service, start, seconds
-        self._severity[cell] = max(self._severity.get(cell, 0), severity)
+        self.feed("severity", (service, start, seconds), severity)
 
     def add_packets(self, heard: Iterable[Heard], directory: Directory) -> None:
         for agent, offset, report in heard:
@@ -44,45 +47,44 @@ class Timeline:
                 suspect = any(map(is_suspect, evidence.targets))
                 for service, (packets, bits) in _rates_by_service(agent, evidence, directory).items():
                     for cell in self._cells("packets", service, seconds, suspect):
-                        old_packets, old_bits = self._traffic[cell].get(view, (0, 0))
-                        self._traffic[cell][view] = max(packets, old_packets), max(bits, old_bits)
+                        self.feed("packets_per_second", cell, packets, view)
+                        self.feed("bits_per_second", cell, bits, view)
 
     def add_logs(self, logs: AllLogs, directory: Directory) -> None:
         for entry in logs.entries:
             service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
             for cell in self._cells("logs", service, entry.seconds, rate > 0):
-                self._symptoms[cell][entry.host] = max(rate, self._symptoms[cell].get(entry.host, 0))
+                self.feed("symptoms_per_second", cell, rate, entry.host)
 
     def add_posts(self, publics: Mapping[str, Public]) -> None:
         for service, public in publics.items():
             for signal in public.signals:
                 if signal.until > self._span.start and signal.time < self._span.stop:
                     cell = service, int(signal.time), max(1, int(signal.until) - int(signal.time))
-                    self._reporters[cell] = max(signal.reporters, self._reporters.get(cell, 0))
+                    self.feed("reporters", cell, signal.reporters)
 
     def points(self) -> dict[str, list[Point]]:
         points = defaultdict(list)
-        for cell in sorted({*self._severity, *self._traffic, *self._symptoms, *self._reporters}):
-            traffic, symptoms = self._traffic.get(cell), self._symptoms.get(cell)
-            points[cell[0]].append(
-                Point(
-                    start=cell[1],
-                    seconds=cell[2],
-                    severity=self._severity.get(cell, 0),
-                    packets_per_second=add_up((view, rates[0]) for view, rates in traffic.items()) if traffic else None,
-                    bits_per_second=add_up((view, rates[1]) for view, rates in traffic.items()) if traffic else None,
-                    symptoms_per_second=sum(sorted(symptoms.values())) if symptoms else None,
-                    reporters=self._reporters.get(cell),
-                )
-            )
+        for (service, start, seconds), fed in sorted(self._peaks.items()):
+            totals: dict[str, Any] = {"severity": 0} | {series: _total(peaks) for series, peaks in fed.items()}
+            points[service].append(Point(start, seconds, **totals))
         return dict(points)
 
     def _cells(self, witness: Witness, service: str, seconds: range, fine: bool) -> Iterator[Cell]:
         step = 1 if fine else QUIET_PERIOD
         first, stop = max(seconds.start, self._span.start), min(seconds.stop, self._span.stop)
-        for start in range(first - first % step, stop, step) if first < stop else ():
+        if first >= stop:
+            return
+        for start in range(first - first % step, stop, step):
             self._heard[witness, service].add(start // QUIET_PERIOD)
             yield service, start, step
+
+
+def _total(peaks: Mapping[Any, float]) -> float:
+    if isinstance(next(iter(peaks)), Vantage):
+        return add_up(peaks.items())
+    # Sorted, so that the order of arrival cannot change the rounding.
+    return sum(sorted(peaks.values()))
 
 
 def _rates_by_service(agent: str, evidence: PacketEvidence, directory: Directory) -> dict[str, tuple[float, float]]:

@@ -1,6 +1,31 @@
-"""The timeline's series."""
+"""The timeline's series, each declared once: for the store, the charts, the JSON and the metrics.
 
-from dataclasses import dataclass
+A new one is a field of `Point` and a call of `Timeline.feed` in fusion. Its column needs a migration, as any does.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from floodline_common.text import count_of, format_bit_rate
+
+
+@dataclass(frozen=True)
+class Series:
+    title: str
+    # What follows a value under the pointer, where the value is shown divided by `scale`.
+    unit: str
+    # The words for a peak: on the page, and in the terminal, which draws no row without them.
+    on_page: Callable[[float], str]
+    in_terminal: Callable[[float], str] | None = None
+    scale: int = 1
+    column: type = float
+    # A name and a factor, where Prometheus wants another unit.
+    metric: tuple[str, float] | None = None
+
+    def as_field(self) -> Any:
+        return field(default=None, metadata={"series": self})
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,7 +35,27 @@ class Point:
     start: int
     seconds: int
     severity: int | None = None
-    packets_per_second: float | None = None
-    bits_per_second: float | None = None
-    symptoms_per_second: float | None = None
-    reporters: int | None = None
+    packets_per_second: float | None = Series(
+        "Packets", "a second", lambda peak: f"peak {peak:,.0f} a second", lambda peak: f"{peak:,.0f} a second"
+    ).as_field()
+    # A series of its own, since the most bits may come at another time than the most packets.
+    bits_per_second: float | None = Series(
+        "Bits", "Mbit/s", lambda peak: f"peak {format_bit_rate(peak)}", scale=10**6, metric=("bytes_per_second", 1 / 8)
+    ).as_field()
+    symptoms_per_second: float | None = Series(
+        "Logs",
+        "symptoms a second",
+        lambda peak: f"peak {count_of(math.ceil(peak), 'symptom')} a second" if peak else "no symptoms",
+        lambda peak: f"{count_of(math.ceil(peak), 'symptom')}/s",
+    ).as_field()
+    reporters: int | None = Series(
+        "Posts",
+        "reporting",
+        lambda peak: f"peak {count_of(int(peak), 'person', 'people')} reporting trouble" if peak else "no reports",
+        lambda peak: count_of(int(peak), "reporter"),
+        column=int,
+    ).as_field()
+
+
+SERIES: dict[str, Series] = {one.name: one.metadata["series"] for one in fields(Point) if one.metadata}
+"""By name, in the order of the fields. Severity stands apart, since it is drawn by level."""

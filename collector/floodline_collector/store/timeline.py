@@ -2,23 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from floodline_collector.model.series import Point
+from floodline_collector.model.series import SERIES, Point
 from floodline_collector.store.backends.database import Database, Table
 from floodline_common.times import DAY, HOUR
 
-_LANES = {
-    "severity": int,
-    "packets_per_second": float,
-    "bits_per_second": float,
-    "symptoms_per_second": float,
-    "reporters": int,
-}
+_COLUMNS = {"severity": int} | {name: series.column for name, series in SERIES.items()}
 TABLES = (
     Table(
         "timeline",
-        {"service": str, "step": int, "start_time": int, "seconds": int, **_LANES},
+        {"service": str, "step": int, "start_time": int, "seconds": int, **_COLUMNS},
         key=("service", "step", "start_time", "seconds"),
     ),
     Table("timeline_horizons", {"step": int, "calm_expired_before": float}, key=("step",)),
@@ -32,7 +26,8 @@ _SHARED, _SHARED_BY = 0, (1, 30)
 _LONGEST_POINT = HOUR
 MAX_POINTS = 5000
 
-Peaks = list[float | None]
+# A number or None for each of _COLUMNS.
+Peaks = list[Any]
 
 
 class StaleSpan(NamedTuple):
@@ -59,9 +54,10 @@ class Timeline:
         """Raise every resolution to these peaks. Nothing is ever lowered, so order and repeats do not matter."""
         rows: dict[tuple[int, int, int], Peaks] = {}
         for point in points:
-            peaks: Peaks = [_whole_if_large(getattr(point, lane)) for lane in _LANES]
-            if is_shared := point.severity == 0 and point.seconds == 30 and not point.start % 30:
-                _raise(rows.setdefault((_SHARED, point.start, point.seconds), [None] * len(_LANES)), peaks)
+            peaks: Peaks = [_whole_if_large(getattr(point, name)) for name in _COLUMNS]
+            is_shared = point.severity == 0 and point.seconds == 30 and point.start % 30 == 0
+            if is_shared:
+                _raise(rows.setdefault((_SHARED, point.start, point.seconds), [None] * len(_COLUMNS)), peaks)
             for step in _KEPT:
                 if is_shared and step in _SHARED_BY:
                     continue
@@ -71,15 +67,15 @@ class Timeline:
                     [(first, stop - first)] if point.seconds > step else [(t, step) for t in range(first, stop, step)]
                 )
                 for start, seconds in pieces:
-                    _raise(rows.setdefault((step, start, seconds), [None] * len(_LANES)), peaks)
+                    _raise(rows.setdefault((step, start, seconds), [None] * len(_COLUMNS)), peaks)
         higher = self._database.greatest
         updates = ", ".join(
-            f"{lane} = coalesce({higher}(timeline.{lane}, excluded.{lane}), timeline.{lane}, excluded.{lane})"
-            for lane in _LANES
+            f"{name} = coalesce({higher}(timeline.{name}, excluded.{name}), timeline.{name}, excluded.{name})"
+            for name in _COLUMNS
         )
         self._database.execute_many(
-            f"INSERT INTO timeline (service, step, start_time, seconds, {', '.join(_LANES)})"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            f"INSERT INTO timeline (service, step, start_time, seconds, {', '.join(_COLUMNS)})"
+            f" VALUES (?, ?, ?, ?{', ?' * len(_COLUMNS)})"
             f" ON CONFLICT (service, step, start_time, seconds) DO UPDATE SET {updates}",
             [(service, *key, *peaks) for key, peaks in rows.items()],
         )
@@ -90,7 +86,7 @@ class Timeline:
         steps = [step for step in _KEPT if step <= wanted]
         width = steps[-1] * math.ceil(wanted / steps[-1])
         first = int(start // width) * width
-        buckets: list[Peaks] = [[None] * len(_LANES) for _ in range(max(1, math.ceil((end - first) / width)))]
+        buckets: list[Peaks] = [[None] * len(_COLUMNS) for _ in range(max(1, math.ceil((end - first) / width)))]
         horizons = {
             row[0]: row[1] for row in self._database.query("SELECT step, calm_expired_before FROM timeline_horizons")
         }
@@ -98,13 +94,13 @@ class Timeline:
         severe_since = math.inf
         for step in list(_KEPT)[len(steps) - 1 :]:
             for row_start, seconds, *peaks in self._database.query(
-                f"SELECT start_time, seconds, {', '.join(_LANES)} FROM timeline"
+                f"SELECT start_time, seconds, {', '.join(_COLUMNS)} FROM timeline"
                 " WHERE service = ? AND step IN (?, ?) AND start_time > ? AND start_time < ?",
                 (service, *_holding(step), first - _LONGEST_POINT - 2 * step, int(stop)),
             ):
                 if peaks[0] and row_start + seconds > severe_since:
                     # The finer resolution still has this incident's seconds; a coarse peak would smear them.
-                    peaks = [0, None, None, None, None]
+                    peaks = [0]
                 last = min(math.ceil((min(row_start + seconds, stop) - first) / width), len(buckets))
                 for place in range(max(0, (row_start - first) // width), last):
                     _raise(buckets[place], peaks)
@@ -114,14 +110,14 @@ class Timeline:
             severe_since = min(severe_since, horizons.get(step, 0) + calm - severe)
             if stop <= first:
                 break
-        return [_point(first + place * width, width, peaks) for place, peaks in enumerate(buckets)]
+        return [Point(first + place * width, width, *peaks) for place, peaks in enumerate(buckets)]
 
     def peak(self, service: str, start: float, end: float) -> Point:
         """The peaks of a whole range."""
-        peaks: Peaks = [None] * len(_LANES)
+        peaks: Peaks = [None] * len(_COLUMNS)
         for point in self.read(service, start, end, count=100):
-            _raise(peaks, [getattr(point, lane) for lane in _LANES])
-        return _point(int(start), int(end - start), peaks)
+            _raise(peaks, [getattr(point, name) for name in _COLUMNS])
+        return Point(int(start), int(end - start), *peaks)
 
     def services(self) -> list[str]:
         return [row[0] for row in self._database.query(_SERVICES_SQL)]
@@ -195,19 +191,6 @@ def _whole_if_large(value: float | None) -> float | None:
 
 
 def _raise(peaks: Peaks, others: Sequence[float | None]) -> None:
-    for lane, value in enumerate(others):
-        if value is not None and ((peak := peaks[lane]) is None or value > peak):
-            peaks[lane] = value
-
-
-def _point(start: int, seconds: int, peaks: Peaks) -> Point:
-    severity, packets, bits, symptoms, reporters = peaks
-    return Point(
-        start,
-        seconds,
-        None if severity is None else int(severity),
-        packets,
-        bits,
-        symptoms,
-        None if reporters is None else int(reporters),
-    )
+    for place, value in enumerate(others):
+        if value is not None and (peaks[place] is None or value > peaks[place]):
+            peaks[place] = value

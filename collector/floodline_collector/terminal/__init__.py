@@ -1,1 +1,1 @@
-"""Incidents, timelines and readings, drawn for a terminal."""
+"""Incidents, timelines and explanations, drawn for a terminal."""

@@ -8,9 +8,8 @@ from rich.console import Group
 from rich.text import Text
 
 from floodline_collector.model.finding import level_of
-from floodline_collector.model.series import Point
+from floodline_collector.model.series import SERIES, Point
 from floodline_collector.terminal.style import LEVEL_STYLES, plain, severity_label
-from floodline_common.text import count_of
 from floodline_common.times import DAY, MINUTE, format_duration
 
 LABEL_WIDTH = 10
@@ -34,31 +33,29 @@ def chart(service: str, points: Sequence[Point]) -> Group:
     severity_rows = [_severity_row(points, row) for row in range(len(_ROW_LABELS))]
     severities = [point.severity for point in points if point.severity is not None]
     severity_rows[0].append(Text("  peak ") + severity_label(max(severities)) if severities else "  no data")
-    return Group(
-        heading,
-        *severity_rows,
-        _lane("packets", [p.packets_per_second for p in points], lambda peak: f"{peak:,.0f} a second"),
-        _lane(
-            "logs", [p.symptoms_per_second for p in points], lambda peak: f"{count_of(math.ceil(peak), 'symptom')}/s"
-        ),
-        _lane("posts", [p.reporters for p in points], lambda peak: count_of(int(peak), "reporter")),
-        _axis(points),
-    )
+    series_rows = [
+        _series_row(series.title.lower(), [getattr(point, name) for point in points], series.in_terminal)
+        for name, series in SERIES.items()
+        if series.in_terminal
+    ]
+    return Group(heading, *severity_rows, *series_rows, _axis(points))
 
 
 def _severity_row(points: Sequence[Point], row: int) -> Text:
     floor = 25 * (len(_ROW_LABELS) - 1 - row)
     line = Text(no_wrap=True).append(_ROW_LABELS[row].ljust(LABEL_WIDTH), "dim")
     for point in points:
-        if not point.severity:
-            line.append(" " if floor else _NO_DATA if point.severity is None else "_", "dim")
+        if not point.severity and not floor:
+            line.append(_NO_DATA if point.severity is None else "_", "dim")
+        elif not point.severity:
+            line.append(" ", "dim")
         else:
             eighths = min(8, max(1, math.ceil(8 * (point.severity - floor) / 25))) if point.severity >= floor else 0
             line.append(_BLOCKS[eighths], LEVEL_STYLES[level_of(point.severity)])
     return line
 
 
-def _lane(name: str, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
+def _series_row(name: str, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
     peak = max((value for value in values if value is not None), default=None)
     line = Text(no_wrap=True).append(name.ljust(LABEL_WIDTH), "dim")
     for value in values:

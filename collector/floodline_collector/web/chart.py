@@ -1,18 +1,17 @@
-"""The timeline's geometry. The page and the one-file report draw it with the same template."""
+"""The timeline's geometry. The page and the standalone file draw it with the same template."""
 
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from itertools import groupby
 
 from floodline_collector.model.finding import LEVEL_FLOORS, level_of
 from floodline_collector.model.incident import Incident
-from floodline_collector.model.series import Point
+from floodline_collector.model.series import SERIES, Point, Series
 from floodline_collector.store import Store
 from floodline_collector.web.queries import Range
-from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import DAY, HOUR, MINUTE
 
 POINTS = 480
@@ -23,21 +22,25 @@ _TICK_STEPS = (
     *(n * HOUR for n in (1, 2, 3, 6, 12)),
     *(n * DAY for n in (1, 2, 7, 14, 30, 61, 122, 365, 730)),
 )
+# For steps below each length.
+_TICK_LAYOUTS = {MINUTE: "%H:%M:%S", DAY: "%H:%M", 30 * DAY: "%b %d", math.inf: "%Y-%m-%d"}
 _WIDE_GAP = 18
 
 
 @dataclass(frozen=True)
-class Lane:
+class Row:
     """Paths are in a box of 100 by 100, which the page stretches."""
 
     name: str
     summary: str
-    # Where there is data. The rest of the lane stays hatched.
+    # Where there is data. The rest of the row stays hatched.
     heard: str
     # By style.
     areas: dict[str, str]
     # The middles of the gaps that have room for the words "no data".
     gaps: list[float]
+    # None for severity and the outlook.
+    series: Series | None = None
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class Mark:
 class Chart:
     span: Range
     seconds_per_point: int
-    severity: Lane
-    witnesses: list[Lane]
+    severity: Row
+    witnesses: list[Row]
     marks: list[Mark]
     # Older incidents in the range have no mark.
     marks_cut: bool
@@ -69,51 +72,20 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
     for incident in incidents[-MARKED_INCIDENTS:]:
         left, right = place(span, incident.finding.start), place(span, incident.finding.end)
         marks.append(Mark(incident, min(left, 99.2), max(right - left, 0.8)))
+    rows = []
+    for name, series in SERIES.items():
+        values = [getattr(point, name) for point in points]
+        rows.append(replace(chart_row(series.title, values, edges, series.on_page), series=series))
+    readouts = [[point.start, point.severity, *(_whole(getattr(point, name)) for name in SERIES)] for point in points]
     return Chart(
         span,
         points[0].seconds,
-        _severity_lane(points, edges),
-        [
-            lane(
-                "Packets",
-                [point.packets_per_second for point in points],
-                edges,
-                lambda peak: f"peak {peak:,.0f} a second",
-            ),
-            # A lane of its own, since the most bits may come at another time than the most packets.
-            lane(
-                "Bits", [point.bits_per_second for point in points], edges, lambda peak: f"peak {format_bit_rate(peak)}"
-            ),
-            lane(
-                "Logs",
-                [point.symptoms_per_second for point in points],
-                edges,
-                lambda peak: f"peak {count_of(math.ceil(peak), 'symptom')} a second" if peak else "no symptoms",
-            ),
-            lane(
-                "Posts",
-                [point.reporters for point in points],
-                edges,
-                lambda peak: (
-                    f"peak {count_of(int(peak), 'person', 'people')} reporting trouble" if peak else "no reports"
-                ),
-            ),
-        ],
+        _severity_row(points, edges),
+        rows,
         marks,
         len(incidents) > MARKED_INCIDENTS,
         list(_ticks(span, zone)),
-        json.dumps(
-            [
-                [
-                    p.start,
-                    p.severity,
-                    *map(_whole, (p.packets_per_second, p.bits_per_second, p.symptoms_per_second)),
-                    p.reporters,
-                ]
-                for p in points
-            ],
-            separators=(",", ":"),
-        ),
+        json.dumps(readouts, separators=(",", ":")),
     )
 
 
@@ -121,28 +93,25 @@ def place(span: Range, moment: float) -> float:
     return round(min(max(100 * (moment - span.start) / span.seconds, 0), 100), 3)
 
 
-def lane(name: str, values: Sequence[float | None], edges: Sequence[float], summarize: Callable[[float], str]) -> Lane:
+def chart_row(
+    name: str, values: Sequence[float | None], edges: Sequence[float], summarize: Callable[[float], str]
+) -> Row:
     """`edges` has one more entry than `values`."""
     peak = max((value for value in values if value is not None), default=None)
     heights = [None if value is None else 92 * value / (peak or 1) for value in values]
     summary = "no data" if peak is None else summarize(peak)
-    return Lane(
-        name,
-        summary,
-        _area([None if h is None else 100 for h in heights], edges),
-        {"data": _area(heights, edges)},
-        _gaps(values, edges),
-    )
+    heard = _area([None if value is None else 100 for value in values], edges)
+    return Row(name, summary, heard, {"data": _area(heights, edges)}, _gaps(values, edges))
 
 
-def _severity_lane(points: Sequence[Point], edges: Sequence[float]) -> Lane:
+def _severity_row(points: Sequence[Point], edges: Sequence[float]) -> Row:
     values = [point.severity for point in points]
-    plain = lane("Severity", values, edges, lambda peak: f"peak {level_of(peak)} {peak}" if peak else "calm")
+    plain = chart_row("Severity", values, edges, lambda peak: f"peak {level_of(peak)} {peak}" if peak else "calm")
     areas: dict[str, str] = {
         level: _area([value if value is not None and level_of(value) == level else None for value in values], edges)
         for level in LEVEL_FLOORS
     }
-    return Lane(plain.name, plain.summary, plain.heard, areas, plain.gaps)
+    return replace(plain, areas=areas)
 
 
 def _runs(values: Sequence[float | None], edges: Sequence[float]) -> Iterator[tuple[float | None, float, float]]:
@@ -172,13 +141,12 @@ def _gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]
 
 def _ticks(span: Range, zone: tzinfo) -> Iterator[tuple[float, str]]:
     step = next((step for step in _TICK_STEPS if span.seconds / step <= 7), _TICK_STEPS[-1])
-    layout = "%H:%M:%S" if step < MINUTE else "%H:%M" if step < DAY else "%b %d" if step < 30 * DAY else "%Y-%m-%d"
+    layout = next(layout for below, layout in _TICK_LAYOUTS.items() if step < below)
     offset = datetime.fromtimestamp(span.start, zone).utcoffset()
     shift = int(offset.total_seconds()) if offset else 0
     for local in range(math.ceil((span.start + shift) / step) * step, math.floor(span.end + shift) + 1, step):
-        label = datetime.fromtimestamp(local - shift, zone).strftime(
-            "%b %d" if step < DAY and local % DAY == 0 else layout
-        )
+        new_day = step < DAY and local % DAY == 0
+        label = datetime.fromtimestamp(local - shift, zone).strftime("%b %d" if new_day else layout)
         yield place(span, local - shift), label
 
 

@@ -33,9 +33,10 @@ def export_incident(store: Store, incident: Incident, form: str, now: float) -> 
     if form == "csv":
         return as_csv_text([incident], now).encode()
     if form == "html":
-        from floodline_collector.web.report import html_report
+        # Jinja and Starlette would slow every `floodline incidents` command.
+        from floodline_collector.web.incident_page import standalone_html
 
-        return html_report(store, gather(store, incident), now).encode()
+        return standalone_html(store, gather(store, incident), now).encode()
     return json.dumps(gather(store, incident).document(now), indent=2).encode() + b"\n"
 
 

@@ -1,7 +1,7 @@
 """`/metrics` for Prometheus, and `/healthz`."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,13 +11,26 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from floodline_collector.fusion.merging import LULLS
+from floodline_collector.model.series import SERIES
 from floodline_collector.status.services import HEARD_WITHIN, service_statuses
+from floodline_collector.store.agents import Agent
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
 from floodline_proto.reports import QUIET_PERIOD
 
 Samples = Iterable[tuple[Sequence[str], float | None]]
 _PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
+_AGENT_METRICS: list[tuple[str, str, Callable[[Agent], float | None]]] = [
+    ("connected", "1 while it has a stream.", lambda agent: agent.connected),
+    ("last_heard_timestamp_seconds", "Its last message.", lambda agent: agent.last_heard),
+    ("clock_offset_seconds", "Our time less its own.", lambda agent: agent.clock_offset),
+    ("dropped_reports_total", "Reports that its spool lost.", lambda agent: agent.health.dropped_reports),
+    (
+        "dropped_records_total",
+        "Packets, datagrams and lines that it lost.",
+        lambda agent: sum(source.dropped for source in agent.health.sources),
+    ),
+]
 
 
 class _StoreMetrics(Collector):
@@ -39,38 +52,13 @@ class _StoreMetrics(Collector):
                 for kind in LULLS
             ),
         )
-        for lane in ("packets_per_second", "symptoms_per_second", "reporters"):
-            samples = (([s.name], getattr(s.latest, lane)) for s in services)
-            yield _family(lane, _PEAK, ["service"], samples)
-        octets = (([s.name], s.latest.bits_per_second and s.latest.bits_per_second / 8) for s in services)
-        yield _family("bytes_per_second", _PEAK, ["service"], octets)
-        yield _family(
-            "agent_connected", "1 while it has a stream.", ["agent"], (([a.name], a.connected) for a in agents)
-        )
-        yield _family(
-            "agent_last_heard_timestamp_seconds",
-            "Its last message.",
-            ["agent"],
-            (([a.name], a.last_heard) for a in agents),
-        )
-        yield _family(
-            "agent_clock_offset_seconds",
-            "Our time less its own.",
-            ["agent"],
-            (([a.name], a.clock_offset) for a in agents),
-        )
-        yield _family(
-            "agent_dropped_reports_total",
-            "Reports that its spool lost.",
-            ["agent"],
-            (([a.name], a.health.dropped_reports) for a in agents),
-        )
-        yield _family(
-            "agent_dropped_records_total",
-            "Packets, datagrams and lines that it lost.",
-            ["agent"],
-            (([a.name], sum(source.dropped for source in a.health.sources)) for a in agents),
-        )
+        for name, series in SERIES.items():
+            metric, factor = series.metric or (name, 1)
+            peaks = {s.name: getattr(s.latest, name) for s in services}
+            samples = [([service], peak * factor) for service, peak in peaks.items() if peak is not None]
+            yield _family(metric, _PEAK, ["service"], samples)
+        for name, meaning, measure in _AGENT_METRICS:
+            yield _family(f"agent_{name}", meaning, ["agent"], (([agent.name], measure(agent)) for agent in agents))
         unfused = store.unfused.between()
         given_up = sum(period.next_try is None for period in unfused)
         yield _family(

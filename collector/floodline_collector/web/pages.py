@@ -19,10 +19,10 @@ from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart
 from floodline_collector.web.export import MEDIA_TYPES, export_incident
 from floodline_collector.web.guard import check_csrf
-from floodline_collector.web.outlooks import outcome, outlook_lane
+from floodline_collector.web.incident_page import detail_values
+from floodline_collector.web.outlooks import outcome, outlook_row
 from floodline_collector.web.queries import Range, incident_of, range_of, service_of
 from floodline_collector.web.rendering import page, zone_of
-from floodline_collector.web.report import detail_values
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, HOUR, MINUTE
 
@@ -62,7 +62,7 @@ def overview(request: Request) -> Response:
 def timeline(request: Request) -> Response:
     site, service = site_of(request), service_of(request)
     span, now = range_of(request, service), time.time()
-    days = history.lane(site.store, service, span.start, span.end + DAY * span.live)
+    days = history.outlook_days(site.store, service, span.start, span.end + DAY * span.live)
     listed = [day for day in reversed(days) if day.outlook and day.outlook.trend.posts][:LISTED_OUTLOOKS]
     return page(
         request,
@@ -72,7 +72,7 @@ def timeline(request: Request) -> Response:
         span=span,
         presets={label: Range(now - seconds, now, True) for label, seconds in PRESETS.items()},
         chart=chart.draw(site.store, service, span, zone_of(request)),
-        outlook_lane=outlook_lane(days, span),
+        outlook_row=outlook_row(days, span),
         outlook_days=[(day, outcome(site.store, service, day, now)) for day in listed],
         describe_outlook=describe_outlook,
     )

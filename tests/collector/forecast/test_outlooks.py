@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from floodline_collector.forecast.history import attack_days, current_outlooks, lane, read_days, store_outlooks
+from floodline_collector.forecast.history import attack_days, current_outlooks, outlook_days, read_days, store_outlooks
 from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.model.outlook import day_number
@@ -101,7 +101,7 @@ def test_only_real_inbound_attacks_are_labels(store):
     assert attack_days(store, "default", 0, NOW) == ({10}, {11})
 
 
-def test_the_lane_sets_past_forecasts_beside_what_happened(store):
+def test_past_forecasts_stand_beside_what_happened(store):
     add_posts(store, talk(-40, 0))
     for days_ago, probability in ((3, 0.125), (2, 0.75), (0, 0.5)):
         store.forecasts.set_model(constant_model(probability))
@@ -109,7 +109,7 @@ def test_the_lane_sets_past_forecasts_beside_what_happened(store):
     add_incident(store, TODAY - 1)
     assert [
         (day.start / DAY - TODAY, day.posts, day.outlook and day.outlook.probability, day.attacked)
-        for day in lane(store, "default", NOW - 3 * DAY, NOW + DAY)
+        for day in outlook_days(store, "default", NOW - 3 * DAY, NOW + DAY)
     ] == [(-3, 10, None, False), (-2, 10, 0.125, False), (-1, 10, 0.75, True), (1, None, 0.5, False)]
 
 

@@ -153,12 +153,12 @@ def test_where_no_filter_is_safe_it_says_so(store, shown):
     assert sentence in shown(store, attack)
 
 
-def test_no_lane_pairs_the_packet_peak_of_one_flood_with_the_bit_peak_of_another(store):
+def test_no_row_pairs_the_packet_peak_of_one_flood_with_the_bit_peak_of_another(store):
     large_packets = flood(T0 + 600, rate=10_000)
     large_packets.report.packets[0].bits_per_second = 120e6
     Feeder(store).feed(flood(T0), large_packets)
-    lanes = {lane.name: lane.summary for lane in draw(store, "default", Range(T0, T0 + 900), UTC).witnesses}
-    assert (lanes["Packets"], lanes["Bits"]) == ("peak 50,000 a second", "peak 120.0 Mbit/s")
+    rows = {row.name: row.summary for row in draw(store, "default", Range(T0, T0 + 900), UTC).witnesses}
+    assert (rows["Packets"], rows["Bits"]) == ("peak 50,000 a second", "peak 120.0 Mbit/s")
     drawing = printed(lambda out: out.print(chart("default", store.timeline.read("default", T0, T0 + 900, 60))))
     assert re.search("^packets .*peak 50,000 a second$", drawing, re.MULTILINE)
 

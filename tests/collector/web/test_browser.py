@@ -1,5 +1,6 @@
 """The page in headless Chromium."""
 
+import re
 import shutil
 import time
 
@@ -7,9 +8,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from floodline_collector.forecast.history import store_outlooks
+from floodline_collector.model.series import Point
 from floodline_collector.web.export import export_incident
 from floodline_collector.web.server import sign_in_link
-from floodline_common.times import DAY
+from floodline_common.times import DAY, format_time
 from support.evidence import VICTIM, Feeder, calm, flood
 from support.forecasts import add_posts, constant_model
 from support.needs import needs_programs
@@ -86,6 +88,17 @@ def test_zooming_from_a_year_to_a_second_keeps_the_peak_and_the_range_in_the_url
     expect(chart).to_have_attribute("data-start", start)
 
 
+def test_each_row_reads_out_its_value_under_the_pointer(page, store, url):
+    moment = int(time.time()) - DAY
+    store.timeline.raise_to("default", [Point(moment, 600, 40, 12_345, 1_234_567, reporters=3)])
+    span = f"from={format_time(moment)}&to={format_time(moment + 600)}"
+    page.goto(sign_in_link(store, url))
+    page.goto(f"{url}/timeline?{span}")
+    page.locator(".plot.tall").hover()
+    readouts = [re.compile("· severity 40$"), "12,345 a second", "1.23 Mbit/s", "no data", "3 reporting"]
+    expect(page.locator("#chart output")).to_have_text(readouts)
+
+
 def test_local_time_and_theme_are_kept(page, store, url):
     hostile_incident(store)
     page.goto(sign_in_link(store, url, then="/incidents/1"))
@@ -109,7 +122,7 @@ def test_hostile_text_stays_text_and_no_page_overflows_a_phone(page, store, url,
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_a_forecast_is_a_lane_beside_what_happened(page, store, url):
+def test_a_forecast_is_a_row_beside_what_happened(page, store, url):
     now = time.time()
     add_posts(store, {int(now // DAY) - age: ["a fine day", "awful service"] for age in range(1, 36)})
     store.forecasts.set_model(constant_model(0.25))

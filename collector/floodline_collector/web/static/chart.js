@@ -1,12 +1,5 @@
 // The chart's readout, dragging to zoom, and its keys.
 const SHORTEST_DRAG_PX = 6;
-const READOUTS = {
-  severity: (value) => `severity ${value}`,
-  packets: (value) => `${value.toLocaleString("en")} a second`,
-  bits: (value) => `${(value / 1e6).toLocaleString("en", { maximumSignificantDigits: 3 })} Mbit/s`,
-  logs: (value) => `${value.toLocaleString("en")} symptoms a second`,
-  posts: (value) => `${value.toLocaleString("en")} reporting`,
-};
 let dragFrom = null;
 let pointerX = null;
 
@@ -17,6 +10,11 @@ function locate(chart, clientX) {
   const x = Math.min(Math.max(clientX - box.left, 0), box.width - 1);
   const { start, end } = chart.dataset;
   return { x, time: Number(start) + ((end - start) * x) / box.width };
+}
+
+function readout(value, { unit, scale }) {
+  if (value === null) return "no data";
+  return `${(value / scale).toLocaleString("en", scale > 1 ? { maximumSignificantDigits: 3 } : {})} ${unit}`;
 }
 
 function showPointer() {
@@ -30,11 +28,12 @@ function showPointer() {
   band.style.left = `${Math.min(here.x, anchor.x)}px`;
   band.style.width = `${Math.abs(here.x - anchor.x)}px`;
   const points = JSON.parse(chart.dataset.points);
-  const [start, ...values] = points[Math.min(Math.floor((here.time - points[0][0]) / chart.dataset.step), points.length - 1)];
+  const [start, severity, ...values] = points[Math.min(Math.floor((here.time - points[0][0]) / chart.dataset.step), points.length - 1)];
   const timeZone = localStorage.getItem("zone") === "UTC" ? "UTC" : undefined;
-  Object.entries(READOUTS).forEach(([lane, describe], place) => {
-    const when = place ? "" : `${new Date(start * 1000).toLocaleString("sv", { timeZone })} · `;
-    chart.querySelector(`[data-lane=${lane}] output`).value = when + (values[place] === null ? "no data" : describe(values[place]));
+  const when = new Date(start * 1000).toLocaleString("sv", { timeZone });
+  chart.querySelector("output").value = `${when} · ${severity === null ? "no data" : `severity ${severity}`}`;
+  chart.querySelectorAll("[data-unit]").forEach((row, place) => {
+    row.querySelector("output").value = readout(values[place], row.dataset);
   });
 }
 
@@ -50,7 +49,7 @@ export function attachChart(go) {
     if (event.button === 0 && event.target.closest("#chart .plot")) dragFrom = event.clientX;
   });
   document.addEventListener("pointermove", (event) => {
-    pointerX = isDragging() || event.target.closest?.("#chart .lane") ? event.clientX : null;
+    pointerX = isDragging() || event.target.closest?.("#chart .chart-row") ? event.clientX : null;
     showPointer();
   });
   document.addEventListener("pointerup", (event) => {

@@ -33,10 +33,10 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dic
     }
 
 
-def html_report(store: Store, detail: Detail, now: float) -> str:
+def standalone_html(store: Store, detail: Detail, now: float) -> str:
     style = files("floodline_collector.web").joinpath("static", "style.css").read_text(encoding="utf-8")
     return render(
-        "report.html",
+        "standalone.html",
         UTC,
         now,
         notice=SIMULATED if any(agent.health.simulated for agent in store.agents.all(now)) else "",
