@@ -28,8 +28,7 @@ IN_MEMORY = ":memory:"
 _BUSY_SECONDS = 10
 _WAL_KEPT_BYTES = 32 * 2**20
 _VACUUM_STEP_PAGES = 1000
-# A collector opens these at its start, so that its files and memory do not creep up with each new peak of load.
-_READERS = 8
+_MOST_IDLE_READERS = 8
 # The kernel caches the file too, and every write empties the readers' caches.
 _READER_CACHE_KIBIBYTES = 256
 _MAY_PASS = {
@@ -115,15 +114,11 @@ class SqliteDatabase:
         return _ProcessLease(name, self._lease_holders)
 
     def claim_for_serving(self) -> None:
-        if self._path is None:
-            return
-        if not self._take_claim(self._path, self._claims):
+        if self._path is not None and not self._take_claim(self._path, self._claims):
             raise FloodlineError(
                 f"{self.name}: another collector is running on this file: stop it first"
                 " (several collectors need PostgreSQL)"
             )
-        with self._plain_errors():
-            self._idle_readers += [self._take_reader() for _ in range(_READERS)]
 
     def is_served(self) -> bool:
         with ExitStack() as claim:
@@ -135,14 +130,12 @@ class SqliteDatabase:
 
     def create_table(self, table: Table) -> None:
         with self._writing() as connection:
-            sql = (
-                connection.create_table_sql(table.name, dict(table.columns), pk=_key(table)).rstrip().removesuffix(";")
-            )
             if table.serial:
-                sql = sql.replace("PRIMARY KEY", "PRIMARY KEY AUTOINCREMENT")
-            elif not _has_rowid(table):
-                sql += " WITHOUT ROWID"
-            connection.execute(sql)
+                # `create` has no AUTOINCREMENT, without which a removed row's id is used again. `transform` keeps it.
+                connection.execute(f"CREATE TABLE {table.name} ({table.key[0]} INTEGER PRIMARY KEY AUTOINCREMENT)")
+                self.add_columns(table)
+            else:
+                connection.table(table.name).create(dict(table.columns), pk=table.key, not_null=table.key)
             for columns in table.indexes:
                 connection.table(table.name).create_index(columns)
 
@@ -156,17 +149,17 @@ class SqliteDatabase:
         with self._writing() as connection:
             stored = connection.table(table.name)
             self._drop_indexes(table.name, but=table.indexes)
-            had_rowid = "WITHOUT ROWID" not in stored.schema
-            if (stored.columns_dict, tuple(stored.pks), had_rowid) != (table.columns, table.key, _has_rowid(table)):
-                if had_rowid and _has_rowid(table):
-                    undeclared = stored.columns_dict.keys() - table.columns.keys()
-                    stored.transform(types=dict(table.columns), drop=undeclared, pk=_key(table))
-                else:
-                    # `transform` neither reads nor makes a table without a rowid.
+            if (stored.columns_dict, tuple(stored.pks)) != (table.columns, table.key):
+                if "WITHOUT ROWID" in stored.schema:
+                    # Version 1 made such tables, which `transform` cannot read.
                     old, columns = self.set_aside(table.name), ", ".join(table.columns)
                     self.create_table(table)
                     connection.execute(f"INSERT INTO {table.name} ({columns}) SELECT {columns} FROM {old}")
                     connection.table(old).drop()
+                else:
+                    undeclared = stored.columns_dict.keys() - table.columns.keys()
+                    required = {name: name in table.key and not table.serial for name in table.columns}
+                    stored.transform(types=dict(table.columns), drop=undeclared, pk=table.key, not_null=required)
             for index in table.indexes:
                 stored.create_index(index, if_not_exists=True)
 
@@ -257,7 +250,7 @@ class SqliteDatabase:
                 try:
                     yield reader
                 finally:
-                    if len(self._idle_readers) < _READERS:
+                    if len(self._idle_readers) < _MOST_IDLE_READERS:
                         self._idle_readers.append(reader)
                     else:
                         reader.close()
@@ -285,7 +278,7 @@ class SqliteDatabase:
     def _plain_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OverflowError) as error:
+        except (sqlite3.Error, sqlite_utils.db.TransformError, OverflowError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code == sqlite3.SQLITE_NOTADB:
                 raise FloodlineError(f"{self.name}: not a Floodline store: it is not an SQLite file") from error
@@ -305,15 +298,6 @@ class _ProcessLease:
     def release(self) -> None:
         if self.holders.get(self.name) is self:
             del self.holders[self.name]
-
-
-def _key(table: Table) -> str | tuple[str, ...]:
-    return table.key if len(table.key) > 1 else table.key[0]
-
-
-def _has_rowid(table: Table) -> bool:
-    """Without one, small rows live in the key's own index, and are not stored twice."""
-    return table.serial or bytes in table.columns.values()
 
 
 def _private_file(path: Path, create: bool) -> Path:

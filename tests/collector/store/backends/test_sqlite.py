@@ -1,8 +1,6 @@
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -76,19 +74,3 @@ def test_other_files_are_refused_and_left_as_they_were(tmp_path):
 def test_a_store_in_memory_is_shared_by_threads():
     with closing(open_store(":memory:")) as store, ThreadPoolExecutor(1) as pool:
         assert pool.submit(store.database.query, "SELECT count(*) FROM floodline_schema").result() == [(1,)]
-
-
-def test_a_serving_store_opens_no_more_files_when_readers_meet(store, tmp_path):
-    def open_files():
-        return sum(tmp_path in link.resolve().parents for link in Path("/proc/self/fd").iterdir())
-
-    def read(_):
-        with store.database.snapshot():
-            store.agents.all()
-            together.wait(60)
-
-    store.claim_for_serving()
-    before, together = open_files(), threading.Barrier(6)
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(read, range(6)))
-    assert open_files() == before > 0

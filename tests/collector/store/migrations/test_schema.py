@@ -12,9 +12,10 @@ from floodline_collector.store.migrations.steps import MIGRATIONS, migrate
 
 TYPES = {kind.__name__: kind for kind in (int, float, str, bytes)}
 SQLITE_SHAPE = [
-    "SELECT t.name, c.name, c.type, c.pk FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'",
+    "SELECT t.name, c.name, c.type, c.pk, c.'notnull' FROM sqlite_master t, pragma_table_info(t.name) c"
+    " WHERE t.type = 'table'",
     "SELECT tbl_name, sql FROM sqlite_master WHERE type = 'index'",
-    "SELECT name, sql LIKE '%AUTOINCREMENT%', sql LIKE '%WITHOUT ROWID%' FROM sqlite_master WHERE type = 'table'",
+    "SELECT name, sql LIKE '%AUTOINCREMENT%' FROM sqlite_master WHERE type = 'table'",
 ]
 POSTGRES_SHAPE = [
     "SELECT table_name, column_name, data_type, is_identity, is_nullable FROM information_schema.columns"
@@ -54,6 +55,15 @@ def test_a_version_1_store_migrates_to_the_shape_of_a_new_one(store_location, as
     ]
     with opened(store_location, tables, ()), opened(store_location, TABLES, MIGRATIONS) as migrated:
         assert_shaped_as_new(migrated, TABLES)
+
+
+def test_an_sqlite_table_without_a_rowid_can_be_reshaped():
+    table = Table("small", {"name": str, "id": int}, ("name", "id"))
+    with opened(":memory:", (), ()) as database:
+        database.execute("CREATE TABLE small (id INTEGER PRIMARY KEY, name TEXT, old TEXT) WITHOUT ROWID")
+        database.execute("INSERT INTO small VALUES (7, 'edge', 'gone')")
+        migrate(database, [table], create=False, migrations=[lambda _: None])
+        assert database.query("SELECT * FROM small") == [("edge", 7)]
 
 
 def test_tables_take_their_declared_shape_and_keep_their_rows(store_location, assert_shaped_as_new):
