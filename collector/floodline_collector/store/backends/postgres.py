@@ -2,13 +2,12 @@
 
 import math
 import re
-import select
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 
@@ -17,14 +16,9 @@ from floodline_collector.store.backends.postgres_leases import AdvisoryLease, Le
 from floodline_collector.store.backends.postgres_server import Connection, Server
 from floodline_common.times import DAY
 
-Result = TypeVar("Result")
-
 # The "C" collation sorts text as SQLite does.
 _TYPES = {int: "BIGINT", float: "DOUBLE PRECISION", str: 'TEXT COLLATE "C"', bytes: "BYTEA"}
-_MAX_CONNECTIONS = 10
-_INSERT_TARGET = re.compile(r"\bINSERT\s+INTO\s+(\w+)", re.IGNORECASE)
-# How the server ends its complaint about a row that has no partition, in any language.
-_UNPLACED_TIME = re.compile(r"\) = \((-?[\d.e+-]+)\)")
+_INSERT = re.compile(r"INSERT INTO (\w+) \(([^)]*)\)")
 
 
 class _Pinned(threading.local):
@@ -40,23 +34,24 @@ class PostgresDatabase:
     def __init__(self, url: str, tables: Iterable[Table]) -> None:
         self._server = Server(url)
         self.name = self._server.name
-        self._partitioned = {table.name for table in tables if table.partition_by}
+        self._partitioned_by = {table.name: table.partition_by for table in tables if table.partition_by}
         self._pinned = _Pinned()
-        self._idle: list[Connection] = []
-        self._connections_left = threading.Semaphore(_MAX_CONNECTIONS)
         self._leases = LeaseSession(self._server)
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
-        return self._run(sql, lambda cursor: cursor.execute(_translate(sql), storable(values)).fetchall())
+        with self._cursor(sql, [values]) as cursor:
+            return cursor.execute(_translate(sql), storable(values)).fetchall()
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
-        return self._run(sql, lambda cursor: cursor.execute(_translate(sql), storable(values)).rowcount)
+        with self._cursor(sql, [values]) as cursor:
+            return cursor.execute(_translate(sql), storable(values)).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         remaining = map(storable, rows)
         with self.transaction():
             while batch := list(islice(remaining, BATCH_ROWS)):
-                self._run(sql, lambda cursor: cursor.executemany(_translate(sql), batch))
+                with self._cursor(sql, batch) as cursor:
+                    cursor.executemany(_translate(sql), batch)
 
     @contextmanager
     def transaction(self, lock: str | None = None) -> Iterator[None]:
@@ -153,27 +148,20 @@ class PostgresDatabase:
 
     def close(self) -> None:
         self._leases.close()
-        while self._idle:
-            self._idle.pop().close()
+        self._server.close()
 
-    def _run(self, sql: str, statement: Callable[[psycopg.Cursor[Row]], Result]) -> Result:
-        target = _INSERT_TARGET.search(sql)
-        with self._connection() as connection:
-            if not target or target[1] not in self._partitioned:
-                return statement(connection.cursor())
-        # The server says when a day has no partition. A list kept here would miss what other collectors drop.
-        with self.transaction(), self._connection() as connection:
-            tried: set[int] = set()
-            while True:
-                try:
-                    with connection.transaction():
-                        return statement(connection.cursor())
-                except psycopg.errors.CheckViolation as error:
-                    time = _UNPLACED_TIME.search(error.diag.message_detail or "")
-                    if not time or (day := int(float(time[1]) // DAY)) in tried:
-                        raise
-                tried.add(day)
-                self._add_partition(target[1], day)
+    @contextmanager
+    def _cursor(self, sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[psycopg.Cursor[Row]]:
+        """An INSERT into a partitioned table must name its columns, and give each of them a `?`."""
+        insert = _INSERT.match(sql)
+        if insert and (column := self._partitioned_by.get(insert[1])):
+            place = insert[2].split(", ").index(column)
+            with self.transaction(), self._connection() as connection:
+                self._add_partitions(insert[1], {int(row[place] // DAY) for row in rows})
+                yield connection.cursor()
+        else:
+            with self._connection() as connection:
+                yield connection.cursor()
 
     def _create_indexes(self, table: Table) -> None:
         for index in table.indexes:
@@ -197,11 +185,15 @@ class PostgresDatabase:
         )
         return {name: tuple(columns) for name, columns in rows}
 
-    def _add_partition(self, table: str, day: int) -> None:
+    def _add_partitions(self, table: str, days: set[int]) -> None:
+        # Another collector may drop a partition at any time, so no list is kept. This lock makes it wait for our rows.
+        self.execute(f"LOCK TABLE ONLY {table} IN ROW EXCLUSIVE MODE")
+        if days <= set(map(_day_of, self._partitions(table))):
+            return
         # This lock keeps out others who would add one. Unlike CREATE ... PARTITION OF, it lets reads and writes on.
         self.execute(f"LOCK TABLE ONLY {table} IN SHARE UPDATE EXCLUSIVE MODE")
-        partition = f"{table}_day_{day}".replace("-", "minus")
-        if partition not in self._partitions(table):
+        for day in days - set(map(_day_of, self._partitions(table))):
+            partition = f"{table}_day_{day}".replace("-", "minus")
             self.execute(f"CREATE TABLE {partition} (LIKE {table})")
             self.execute(
                 f"ALTER TABLE {table} ATTACH PARTITION {partition} FOR VALUES FROM ({day * DAY}) TO ({(day + 1) * DAY})"
@@ -228,36 +220,12 @@ class PostgresDatabase:
                     raise psycopg.errors.InFailedSqlTransaction("the transaction failed, and nothing was stored")
             finally:
                 self._pinned.connection = None
-                with suppress(psycopg.Error):
-                    connection.rollback()
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        with self._server.plain_errors():
-            if self._pinned.connection is not None:
-                yield self._pinned.connection
-                return
-            with self._connections_left:
-                connection = self._take_connection()
-                try:
-                    yield connection
-                finally:
-                    if not connection.closed:
-                        self._idle.append(connection)
-
-    def _take_connection(self) -> Connection:
-        with suppress(IndexError):
-            while _has_hung_up(connection := self._idle.pop()):
-                connection.close()
-            return connection
-        return self._server.connect()
-
-
-def _has_hung_up(idle: Connection) -> bool:
-    """All that a server sends to an idle connection is its goodbye."""
-    poller = select.poll()
-    poller.register(idle, select.POLLIN)
-    return bool(poller.poll(0))
+        pinned = self._pinned.connection
+        with self._server.plain_errors(), nullcontext(pinned) if pinned else self._server.borrow() as connection:
+            yield connection
 
 
 def _index_name(table: Table, columns: Sequence[str]) -> str:

@@ -1,4 +1,6 @@
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -26,6 +28,28 @@ def test_partitions_are_made_on_demand_and_dropped_whole(store_location):
         database.expire(SAMPLES, 20001 * DAY)
         partitions = database.query("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1")
         assert partitions == [("samples",), ("samples_day_20001",), ("samples_day_20005",)]
+
+
+def test_a_partition_that_another_collector_dropped_is_made_again(store_location):
+    ours, theirs = (connect(store_location, [SAMPLES], create=True) for _ in range(2))
+    with closing(ours), closing(theirs):
+        ours.create_table(SAMPLES)
+        ours.execute(ADD_SAMPLE, (1,))
+        theirs.expire(SAMPLES, DAY)
+        ours.execute(ADD_SAMPLE, (2,))
+        assert theirs.query("SELECT time FROM samples") == [(2,)]
+
+
+def test_callers_wait_while_all_connections_are_in_use(store):
+    ten_at_once = threading.Barrier(10)
+
+    def session(_):
+        with store.database.transaction():
+            ten_at_once.wait(60)
+            return store.database.query("SELECT pg_backend_pid() FROM pg_sleep(0.6)")[0]
+
+    with ThreadPoolExecutor(20) as threads:
+        assert len(set(threads.map(session, range(20)))) == 10
 
 
 def test_a_swallowed_error_is_no_commit(store):
@@ -63,7 +87,7 @@ def test_everything_resumes_after_the_server_crashes(own_postgres):
         with pytest.raises(StoreUnavailable), database.transaction():
             database.execute(ADD_SAMPLE, (2,))
             own_postgres.stop()
-        with pytest.raises(StoreUnavailable):
+        with pytest.raises(StoreUnavailable, match="connection failed"):
             database.execute(ADD_SAMPLE, (3,))
         assert not lease.held()
         own_postgres.start()
