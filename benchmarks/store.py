@@ -21,7 +21,7 @@ import click
 
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
-from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
@@ -94,7 +94,7 @@ async def measure_hook(store: Store, folder: Path) -> None:
         "bans",
     )
     changed, delays = Wakeup(), []
-    job = ban_job(store, settings, HookCalls(store, folder / "hook-calls"), changed)
+    job = ban_job(store, settings, BackendCalls(store, folder / "hook-calls"), changed)
     running = asyncio.ensure_future(job.run())
     for number in range(15):
         await asyncio.sleep(0.1)

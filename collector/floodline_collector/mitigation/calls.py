@@ -1,16 +1,16 @@
-"""The hook's calls that are under way. They belong to the collector, so a reload or a failed job disturbs none."""
+"""The calls to back ends that are under way. They belong to the collector, so a reload or a failed job disturbs none."""
 
 import asyncio
 import logging
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 
 from floodline_collector.jobs import RETRY
-from floodline_collector.mitigation.script import Action, run_hook
-from floodline_collector.mitigation.script_turns import take_turn
+from floodline_collector.mitigation.backends import configured
+from floodline_collector.mitigation.backends.interface import Action, StillBusy
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_collector.store import Store
@@ -25,7 +25,7 @@ _ROOM_FOR_RETRIES = 16
 _LONGEST_STOP = 60
 
 
-class HookCalls:
+class BackendCalls:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -53,23 +53,17 @@ class HookCalls:
             await asyncio.wait(tasks)
 
     async def _call(self, settings: BanSettings, ban: Ban, action: Action) -> None:
-        try:
-            turn = take_turn(self._folder / ban.address, settings.timeout)
-        except OSError as error:
-            cause = error.filename or "an earlier call is still running, and killing it failed"
-            return await self._record(ban, action, f"{action} is due, but {cause}: {error.strerror}")
-        if turn is None:
-            # The next review weighs it again: by the time that its turn comes, the flood may be over.
-            return None
-        with closing(turn):
-            problem = await run_hook(settings, ban, action, turn)
-        if action == "unban" and problem is None:
-            turn.forget()
-        return await self._record(ban, action, problem)
+        if not (backends := configured(settings)):
+            await self._record(ban, action, f"{action} is due, but no hook is set")
+            return
+        # The next review weighs it again: by the time that its turn comes, the flood may be over.
+        with suppress(StillBusy):
+            problems = [await backend(settings, self._folder).apply(ban, action) for backend in backends]
+            await self._record(ban, action, "; ".join(filter(None, problems)) or None)
 
     async def _record(self, ban: Ban, action: Action, problem: str | None) -> None:
         if problem is None:
-            log.info("%sned %s", action, ban.address)
+            log.info("%s %s", "banned" if action == "ban" else "unbanned", ban.address)
         elif problem != ban.problem:
             log.error("the ban hook failed for %s, and will be tried again: %s", ban.address, problem)
         # Giving up here would run the hook again and again while the disk is full.

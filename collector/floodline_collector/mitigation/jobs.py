@@ -3,7 +3,7 @@
 import asyncio
 
 from floodline_collector.jobs import POLL_PERIOD, Job, Listener, Wakeup
-from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.policy import RECENT
 from floodline_collector.mitigation.reconcile import Reviewer
 from floodline_collector.mitigation.settings import BanSettings
@@ -14,13 +14,13 @@ from floodline_common.boot import steady_time
 _BAN_POLL_PERIOD = 0.25
 
 
-def ban_job(store: Store, settings: BanSettings, calls: HookCalls, changed: Wakeup) -> Job:
+def ban_job(store: Store, settings: BanSettings, calls: BackendCalls, changed: Wakeup) -> Job:
     """It runs even with no hook, since a ban from before may be owed its unban."""
     news = changed.listener()
     return Job("bans", lambda: _keep_bans(store, settings, calls, news))
 
 
-async def _keep_bans(store: Store, settings: BanSettings, calls: HookCalls, news: Listener) -> None:
+async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, news: Listener) -> None:
     reviewer = Reviewer(store, settings, calls.keeper)
     while True:
         # Only a call that was done before the review began has its result in what the review reads.

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
+from floodline_collector.mitigation.backends import configured
 from floodline_collector.mitigation.candidates import Flood, Floods
 from floodline_collector.mitigation.policy import (
     NEVER_BANNED,
@@ -39,9 +40,9 @@ class Reviewer:
         self._booted: float | None = None
 
     def review(self, moment: Moment, calling: Collection[str] = ()) -> list[Ban]:
-        """Add and lift bans as the incidents ask. Returns those that the hook is due to hear of.
+        """Add and lift bans as the incidents ask. Returns those that the back ends are due to hear of.
 
-        `calling` holds the addresses for which the hook is running.
+        `calling` holds the addresses for which a call is under way.
         """
         try:
             live = self._revise(moment, calling)
@@ -56,11 +57,12 @@ class Reviewer:
     def _revise(self, moment: Moment, calling: Collection[str]) -> list[Ban]:
         store, now = self._store, moment.now
         live = self._live_on_our_clock(moment)
-        if not live and self._settings.hook is None:
+        can_ban = bool(configured(self._settings))
+        if not live and not can_ban:
             return []
         # An address may bear most of a flood on its prefix.
         incidents = store.incidents.open_ones(with_parts=True)
-        floods = self._floods.among(incidents, moment) if self._settings.hook else {}
+        floods = self._floods.among(incidents, moment) if can_ban else {}
         self._floods.forget_pasts({ban.address for ban in live})
         open_ids = {incident.id for incident in incidents}
         for ban in live:
@@ -133,7 +135,8 @@ class Reviewer:
             # All evidence grows old when its flood ends, which is no news after another reason.
             elif address not in unproven and (reason != TOO_LATE or not past.withheld):
                 withheld[reason].append(flood)
-        banned = {a: floods[a].weight if a in floods else 0 for a, b in holders.items() if b.state(now) != "unbanning"}
+        staying = [address for address, ban in holders.items() if ban.state(now) != "unbanning"]
+        banned = {address: floods[address].weight if address in floods else 0 for address in staying}
         free = max(settings.max_bans - len(holders), 0)
         freeing = max(settings.max_bans - len(banned), 0) - free
         shares = self._slots.share(asking, banned, free, freeing, moment.steady)

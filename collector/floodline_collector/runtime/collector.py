@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -13,7 +12,7 @@ from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, Wakeup, keep_running
-from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.runtime.retention import retention_job
 from floodline_collector.settings import CollectorSettings
@@ -29,8 +28,6 @@ log = logging.getLogger(__name__)
 WATCHDOG_PERIOD = 5.0
 # Most wait on the store. The default, six on two cores, would let slow jobs hold up ingest and the leases.
 _THREADS = 32
-# Enough for ordinary work. Threads take turns, and the allocator keeps a cache for each, so idle ones are not free.
-_USUAL_THREADS = 8
 
 
 class Collector:
@@ -38,14 +35,14 @@ class Collector:
         self._store = store
         self._stored = Wakeup()
         self._tasks: list[asyncio.Task[None]] = []
-        self._hook_calls = HookCalls(store, settings.state_dir / "hook-calls")
+        self._backend_calls = BackendCalls(store, settings.state_dir / "hook-calls")
         self.fleet = FleetServer(store, settings.fleet, settings.state_dir, lambda: self._stored.ring())
         self.site = Site(store, settings, lambda: self.fleet.problem, notice)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[str]:
         """Gives the page's URL."""
-        asyncio.get_running_loop().set_default_executor(_started_pool())
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         self._store.claim_for_serving()
         async with self.fleet, serving(self.site) as url:
             self._start(self._jobs(self.site.settings))
@@ -53,7 +50,7 @@ class Collector:
                 yield url
             finally:
                 await self._stop_jobs()
-                await self._hook_calls.finish()
+                await self._backend_calls.finish()
 
     async def reconfigure(self, settings: CollectorSettings) -> None:
         """Raises, with the old settings still in force, if the new ones cannot be used."""
@@ -75,7 +72,7 @@ class Collector:
         self._stored, changed = Wakeup(), Wakeup()
         return [
             Engine(store, services, settings.vote).job(self._stored, changed),
-            ban_job(store, settings.bans, self._hook_calls, changed),
+            ban_job(store, settings.bans, self._backend_calls, changed),
             alert_job(store, settings.alerts, services, changed),
             *social_jobs(store, settings.social, services),
             *forecast_jobs(store, services),
@@ -110,14 +107,6 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
             except FloodlineError as error:
                 log.error("the old settings stay in force: %s", error)
             systemd.notify("READY=1")
-
-
-def _started_pool() -> ThreadPoolExecutor:
-    """Left to itself, a pool gains a thread at each new peak of load, which for days looks like a leak."""
-    pool, all_started = ThreadPoolExecutor(_THREADS), threading.Barrier(_USUAL_THREADS)
-    for _ in range(_USUAL_THREADS):
-        pool.submit(all_started.wait)
-    return pool
 
 
 def _fixed_at_start(settings: CollectorSettings) -> dict[str, object]:

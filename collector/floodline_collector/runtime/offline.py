@@ -8,6 +8,7 @@ from itertools import islice
 from floodline_agent.offline import FileOptions, judge_files
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.post import mark_company
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import COMPLAINT_LAG
 from floodline_collector.social.settings import SocialSettings
@@ -52,12 +53,14 @@ def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
     warnings = []
     for tally, first, last in timed:
         others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
+        if not others:
+            continue
+        other_kind = others[0][0].kind
         # Files of one kind that follow one another are a rotated set, which is no surprise.
-        slack = window if others and others[0][0].kind != tally.kind else HOUR
-        slack = (
-            max(slack, COMPLAINT_LAG) if "posts" in (tally.kind, *(other.kind for other, _, _ in others[:1])) else slack
-        )
-        if others and not any(start - slack <= last and first <= end + slack for _, start, end in others):
+        slack = HOUR if other_kind == tally.kind else window
+        if "posts" in (tally.kind, other_kind):
+            slack = max(slack, COMPLAINT_LAG)
+        if not any(start - slack <= last and first <= end + slack for _, start, end in others):
             warnings.append(
                 f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
                 " so it was judged on its own"
@@ -83,7 +86,7 @@ def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputT
 def _judge_posts(
     store: Store, tallies: Sequence[InputTally], timezone: str | None, service: Service, settings: SocialSettings
 ) -> None:
-    from floodline_collector.model.post import mark_company
+    # Loading the detector would slow every analysis that has no posts.
     from floodline_collector.social.imports.files import read_posts
     from floodline_collector.social.replay import replay
 

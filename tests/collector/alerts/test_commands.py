@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from floodline_collector.cli import main
 from floodline_collector.jobs import Wakeup
-from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.settings import read_settings
 from floodline_common.errors import FloodlineError
@@ -128,7 +128,7 @@ def test_bans_by_hand_are_guarded_and_carried_out_by_the_collector(floodline, co
 
     async def beside_a_collector():
         settings = read_settings(config)
-        job = ban_job(store, settings.bans, HookCalls(store, tmp_path / "turns"), Wakeup())
+        job = ban_job(store, settings.bans, BackendCalls(store, tmp_path / "turns"), Wakeup())
         running = asyncio.create_task(job.run())
         await asyncio.to_thread(admin)
         running.cancel()

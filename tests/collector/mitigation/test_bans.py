@@ -10,7 +10,7 @@ from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.incidents import actions
 from floodline_collector.jobs import Wakeup, keep_running
 from floodline_collector.mitigation import calls as hook_calls
-from floodline_collector.mitigation.calls import HookCalls
+from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.mitigation.policy import TOO_LATE
 from floodline_collector.mitigation.reconcile import Reviewer, add_by_hand
@@ -59,7 +59,7 @@ def step(store, hook, clock):
     reviewers = {}
 
     async def call(settings, due):
-        calls = HookCalls(store, hook.folder / "turns")
+        calls = BackendCalls(store, hook.folder / "turns")
         calls.start(settings, due, clock.now)
         await calls.finish()
         calls.under_way()
@@ -399,7 +399,7 @@ def test_the_jobs_ban_and_tell_of_a_hook_that_fails(store, hook):
     async def scenario(webhook):
         changed = Wakeup()
         alerts = AlertSettings(destination=[{"name": "ops", "webhook": webhook.url}])
-        calls = HookCalls(store, hook.folder / "turns")
+        calls = BackendCalls(store, hook.folder / "turns")
         jobs = [ban_job(store, armed(hook), calls, changed), alert_job(store, alerts, [Service()], changed)]
         tasks = [asyncio.create_task(keep_running(job, store)) for job in jobs]
         hook.broken.touch()

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from floodline_collector.mitigation import script_turns as hook_turns
-from floodline_collector.mitigation.script import run_hook
-from floodline_collector.mitigation.script_turns import take_turn
+from floodline_collector.mitigation.backends import script_turns as hook_turns
+from floodline_collector.mitigation.backends.script import run_hook
+from floodline_collector.mitigation.backends.script_turns import take_turn
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_common.boot import steady_time

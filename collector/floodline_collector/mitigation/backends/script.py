@@ -2,32 +2,48 @@
 
 import asyncio
 import os
-from contextlib import suppress
-from typing import IO, Literal
+from contextlib import closing, suppress
+from typing import IO
 
-from floodline_collector.mitigation.script_turns import Turn, kill_session
+from floodline_collector.mitigation.backends.interface import Action, Backend, StillBusy
+from floodline_collector.mitigation.backends.script_turns import Turn, kill_session, take_turn
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_common.text import printable
-
-Action = Literal["ban", "unban"]
 
 # The collector's own secrets, and its line to systemd.
 _KEPT_BACK = ("FLOODLINE_DB", "PGPASSWORD", "NOTIFY_SOCKET")
 _OUTPUT_SHOWN = 200
 
 
+class Script(Backend):
+    @staticmethod
+    def is_configured(settings: BanSettings) -> bool:
+        return settings.hook is not None
+
+    async def apply(self, ban: Ban, action: Action) -> str | None:
+        try:
+            turn = take_turn(self.folder / ban.address, self.settings.timeout)
+        except OSError as error:
+            cause = error.filename or "an earlier call is still running, and killing it failed"
+            return f"{action} is due, but {cause}: {error.strerror}"
+        if turn is None:
+            raise StillBusy
+        with closing(turn):
+            problem = await run_hook(self.settings, ban, action, turn)
+        if action == "unban" and problem is None:
+            turn.forget()
+        return problem
+
+
 async def run_hook(settings: BanSettings, ban: Ban, action: Action, turn: Turn) -> str | None:
-    """Returns what went wrong, or None."""
-    if settings.hook is None:
-        return f"{action} is due, but no hook is set"
     try:
         # Files, not pipes: a script need not read its input, and may leave a child running that holds its output.
         with _memory_file() as details, _memory_file() as output:
             details.write(ban.details.encode() if action == "ban" else b"")
             details.seek(0)
             process = await asyncio.create_subprocess_exec(
-                *(settings.hook, ban.address, "incoming", str(ban.packets_per_second), action),
+                *(str(settings.hook), ban.address, "incoming", str(ban.packets_per_second), action),
                 stdin=details,
                 stdout=output,
                 stderr=output,
