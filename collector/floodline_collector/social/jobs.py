@@ -10,6 +10,7 @@ from floodline_collector.jobs import Job
 from floodline_collector.model.service import Service
 from floodline_collector.social.detect.classifier import ReportFilter
 from floodline_collector.social.feeds.bluesky import BlueskyFeed
+from floodline_collector.social.feeds.feed import Feed
 from floodline_collector.social.feeds.inbox import Inbox
 from floodline_collector.social.feeds.mastodon import MastodonFeed
 from floodline_collector.social.feeds.x import XFeed
@@ -19,25 +20,24 @@ from floodline_collector.store import Store
 
 log = logging.getLogger(__name__)
 
+FEEDS: list[type[Feed]] = [BlueskyFeed, MastodonFeed, XFeed]
 _STEP = 1.0
 
 
 def social_jobs(store: Store, settings: SocialSettings, services: Sequence[Service]) -> list[Job]:
     """One job for each feed that is configured, and one that turns stored posts into signals."""
     followed = [service for service in services if any(keyword.strip() for keyword in service.keywords)]
-    feeds: dict[str, BlueskyFeed | MastodonFeed | XFeed] = {}
-    if settings.bluesky:
-        feeds["bluesky"] = BlueskyFeed(settings.bluesky, Inbox(store, "bluesky", settings.keep), followed)
-    if settings.mastodon:
-        feeds["mastodon"] = MastodonFeed(settings.mastodon, Inbox(store, "mastodon", settings.keep), followed)
-    if settings.x:
-        feeds["x"] = XFeed(settings.x, Inbox(store, "x", settings.keep), followed)
+    feeds = [
+        feed(section, Inbox(store, feed.name, settings.keep), followed)
+        for feed in FEEDS
+        if (section := getattr(settings, feed.name))
+    ]
     if feeds and not followed:
         log.warning("no [[service]] has keywords, so no social feed is read")
-        feeds = {}
-    watched = [(feed, service.name) for feed in feeds for service in followed]
+        feeds = []
+    watched = [(feed.name, service.name) for feed in feeds for service in followed]
     judging = Job("public signal", partial(_judge, store, settings, services, watched))
-    return [judging, *(Job(f"{name} feed", feed.run) for name, feed in feeds.items())]
+    return [judging, *(Job(f"{feed.name} feed", feed.run) for feed in feeds)]
 
 
 async def _judge(

@@ -14,6 +14,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
+from floodline_collector.social.feeds.feed import Feed
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import digest, to_record
@@ -43,9 +44,12 @@ class Batch:
     ended: bool = False
 
 
-class BlueskyFeed:
+class BlueskyFeed(Feed):
+    name = "bluesky"
+
     def __init__(self, settings: BlueskySettings, inbox: Inbox, services: Sequence[Service]) -> None:
-        self._url, self._inbox, self._services = settings.url, inbox, services
+        super().__init__(settings, inbox, services)
+        self._url = settings.url
         self._keywords = [(service, keyword_pattern(service)) for service in services]
 
     async def run(self) -> None:
@@ -125,5 +129,7 @@ class BlueskyFeed:
                 record = to_record({"uri": uri, "did": did, "text": text, "created_at": stamp})
                 # The author sets this time. An old one marks a post brought over from another network.
                 written = parse_stamp(record.stamp) or seen
-                for service in about if written > seen - DAY else ():
+                if written <= seen - DAY:
+                    return
+                for service in about:
                     batch.posts[service].append(record.at(min(max(written, seen - HOUR), seen)))

@@ -3,15 +3,14 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
 from floodline_collector.social.detect.baseline import MEMORY
-from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
-from floodline_collector.social.feeds.polling import Api, id_order, keep_polling
+from floodline_collector.social.feeds.inbox import FeedProblem, keyword_pattern
+from floodline_collector.social.feeds.polling import Api, PolledFeed, id_order
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import to_record
 from floodline_collector.social.settings import MastodonSettings
@@ -36,13 +35,9 @@ class _Page:
     posts: list[Post]
 
 
-class MastodonFeed:
-    def __init__(self, settings: MastodonSettings, inbox: Inbox, services: Sequence[Service]) -> None:
-        self._settings, self._inbox, self._services = settings, inbox, services
-
-    async def run(self) -> None:
-        settings = self._settings
-        await keep_polling(self._inbox, self._services, settings.url, settings.token_file, settings.interval, self.poll)
+class MastodonFeed(PolledFeed):
+    name = "mastodon"
+    _settings: MastodonSettings
 
     async def poll(self, api: Api, service: Service) -> None:
         tags = dict.fromkeys(re.sub(r"\W", "", keyword).casefold() for keyword in service.keywords)

@@ -4,13 +4,15 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 
 import httpx
 
 from floodline_collector.model.service import Service
-from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
+from floodline_collector.social.feeds.feed import Feed
+from floodline_collector.social.feeds.inbox import FeedProblem
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_common.backoff import Backoff
 from floodline_common.times import HOUR, MINUTE
@@ -80,36 +82,37 @@ def _not_before(reply: httpx.Response) -> float:
     return min(reset or now + MINUTE, now + HOUR)
 
 
-async def keep_polling(
-    inbox: Inbox,
-    services: Sequence[Service],
-    url: str,
-    token_file: Path | None,
-    interval: float,
-    poll: Callable[[Api, Service], Awaitable[None]],
-) -> None:
-    """Poll for each service in turn. While all of them fail, the pause doubles."""
-    order, pause = list(services), interval
-    async with httpx.AsyncClient(timeout=_TIMEOUT, headers={"User-Agent": "floodline"}) as client:
-        api = Api(client, url, token_file)
-        while True:
-            retries = []
-            for service in order:
-                try:
-                    await poll(api, service)
-                    await asyncio.to_thread(inbox.heard, [service], interval)
-                except FeedProblem as problem:
-                    retries.append(problem.retry_at)
-                    await asyncio.to_thread(inbox.failed, [service], str(problem))
-            # No service is always the last to get what is left of a rate limit or a budget.
-            order = order[1:] + order[:1]
-            if len(retries) < len(order):
-                pause = interval
-            elif min(retries):
-                pause = max(interval, min(retries) - time.time())
-            else:
-                pause = Backoff(interval, max(interval, _LONGEST_PAUSE)).following(pause)
-            await asyncio.sleep(pause)
+class PolledFeed(Feed):
+    """Its settings have `url`, `token_file` and `interval`."""
+
+    @abstractmethod
+    async def poll(self, api: Api, service: Service) -> None:
+        """Deliver what is new about one service, or raise FeedProblem."""
+
+    async def run(self) -> None:
+        """Poll for each service in turn. While all of them fail, the pause doubles."""
+        inbox, interval = self._inbox, self._settings.interval
+        order, pause = list(self._services), interval
+        async with httpx.AsyncClient(timeout=_TIMEOUT, headers={"User-Agent": "floodline"}) as client:
+            api = Api(client, self._settings.url, self._settings.token_file)
+            while True:
+                retries = []
+                for service in order:
+                    try:
+                        await self.poll(api, service)
+                        await asyncio.to_thread(inbox.heard, [service], interval)
+                    except FeedProblem as problem:
+                        retries.append(problem.retry_at)
+                        await asyncio.to_thread(inbox.failed, [service], str(problem))
+                # No service is always the last to get what is left of a rate limit or a budget.
+                order = order[1:] + order[:1]
+                if len(retries) < len(order):
+                    pause = interval
+                elif min(retries):
+                    pause = max(interval, min(retries) - time.time())
+                else:
+                    pause = Backoff(interval, max(interval, _LONGEST_PAUSE)).following(pause)
+                await asyncio.sleep(pause)
 
 
 def id_order(post_id: str) -> tuple[int, str]:

@@ -3,13 +3,12 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
-from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
-from floodline_collector.social.feeds.polling import Api, keep_polling
+from floodline_collector.social.feeds.inbox import FeedProblem
+from floodline_collector.social.feeds.polling import Api, PolledFeed
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import to_record, unwrap
 from floodline_collector.social.settings import XSettings
@@ -39,13 +38,9 @@ def search_query(service: Service) -> str:
     return query
 
 
-class XFeed:
-    def __init__(self, settings: XSettings, inbox: Inbox, services: Sequence[Service]) -> None:
-        self._settings, self._inbox, self._services = settings, inbox, services
-
-    async def run(self) -> None:
-        settings = self._settings
-        await keep_polling(self._inbox, self._services, settings.url, settings.token_file, settings.interval, self.poll)
+class XFeed(PolledFeed):
+    name = "x"
+    _settings: XSettings
 
     async def poll(self, api: Api, service: Service) -> None:
         """Each page is stored with the token of the next and its cost, so that a restart pays for nothing twice."""
