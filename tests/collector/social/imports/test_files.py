@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -168,11 +169,22 @@ def test_any_file_gives_posts_or_a_message(read, content):
     try:
         posts = read(content)
     except FloodlineError as error:
-        assert "export" in str(error)
+        assert str(error).startswith(f"{read.tally.path}: ")
     else:
         assert len(posts) + read.tally.skipped.total() == read.tally.records
 
 
+@given(
+    st.datetimes(datetime(1950, 1, 1), datetime(2150, 1, 1), timezones=st.just(UTC)),  # noqa: DTZ001
+    st.integers(-48, 56).map(lambda quarters: timezone(timedelta(minutes=15 * quarters))),
+    st.sampled_from(["%Y-%m-%dT%H:%M:%S%z", "%a %b %d %H:%M:%S %z %Y", "%m/%d/%Y %I:%M:%S %p GMT%z"]),
+)
+def test_a_stamp_gives_its_time_unless_no_post_can_have_it(moment, zone, form):
+    expected = moment.replace(microsecond=0).timestamp() if 1990 <= moment.year < 2100 else None
+    assert parse_stamp(moment.astimezone(zone).strftime(form)) == expected
+
+
 @given(st.text("0123456789/.:-+ TZMarPMGT", max_size=30))
-def test_any_stamp_is_a_likely_time_or_none(stamp):
-    assert 6e8 < (parse_stamp(stamp) or WHEN) < 5e9
+def test_a_damaged_stamp_raises_nothing_and_gives_no_unlikely_time(damage):
+    moment = parse_stamp(f"2026-03-14 09:30{damage}")
+    assert moment is None or 1990 <= datetime.fromtimestamp(moment, UTC).year < 2100
