@@ -25,13 +25,13 @@ RARE_WORDS = 20_000
 def write_month(path: Path, size: int, chance: random.Random) -> None:
     english = [example for example in catalogue() if example.source == "en"]
     others = [example.text for example in english if example.kind == Kind.OTHER]
-    reports = [example.text for example in english if example.kind >= Kind.TROUBLE]
+    complaints = [example.text for example in english if example.kind >= Kind.TROUBLE]
     # The share of all posts, their texts, and when they start and how long they last.
     parts = [
         (0.85, others, 0, 30 * DAY),
-        (0.07, reports, 0, 30 * DAY),
+        (0.07, complaints, 0, 30 * DAY),
         (0.06, others, 12 * DAY, 3 * HOUR),
-        (0.02, reports, 20 * DAY, 2 * HOUR),
+        (0.02, complaints, 20 * DAY, 2 * HOUR),
     ]
     with path.open("w") as file:
         for _, texts, start, length in chance.choices(parts, [part[0] for part in parts], k=size):

@@ -11,7 +11,7 @@ from floodline_common.times import MINUTE, format_time
 _PAUSES = Backoff(1.0, 5 * MINUTE)
 
 
-class Pacer:
+class WithheldDigest:
     """The first ban that is withheld for a reason is told at once. The rest gather, for twice as long each time."""
 
     def __init__(self) -> None:

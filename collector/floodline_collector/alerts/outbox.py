@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from floodline_collector.alerts.ban_news import Pacer
+from floodline_collector.alerts.ban_news import WithheldDigest
 from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
@@ -35,7 +35,7 @@ class Planner:
         self._listening_since = now
         self._agents: list[Unheard] = []
         self._agents_read = -float("inf")
-        self._ban_pacer = Pacer()
+        self._digest = WithheldDigest()
 
     def queue_alerts(self, now: float) -> bool:
         """Returns whether it queued any."""
@@ -46,7 +46,7 @@ class Planner:
             return False
         before = {destination.name: store.alerts.open_at(destination.name) for destination in destinations}
         with store.database.snapshot():
-            news = self._ban_pacer.due(store.bans.unannounced(), now)
+            news = self._digest.due(store.bans.unannounced(), now)
             situation = self._situation(before.values(), news, now)
         plans = {d.name: Plan(self._settings, d, before[d.name], situation) for d in destinations}
         plans = {name: plan for name, plan in plans.items() if plan.alerts or plan.open != before[name]}

@@ -1,4 +1,4 @@
-"""The calls to back ends that are under way. They belong to the collector, so a reload or a failed job disturbs none."""
+"""The calls under way to back ends. They belong to the collector, so a reload or a failed job disturbs none."""
 
 import asyncio
 import logging

@@ -29,14 +29,14 @@ class PublicSignal(BaseModel, frozen=True):
     time: float
     until: float
     posts: int
-    # In the last hour, as `posts` is: distinct authors who report trouble, and how many usually do at this time.
+    # In the last hour, as `posts` is: distinct authors who complain, and how many usually do at this time.
     reporters: int
     usual_reporters: float
-    # More people report trouble than chance explains.
+    # More people complain than chance explains.
     alarm: bool
     # How bad it is, from 0 to 1; 0 without an alarm.
     strength: float = 0
-    # The first report of the burst; set with an alarm.
+    # The first complaint of the burst; set with an alarm.
     first_report: float | None = None
     topic_anomaly: float = 0
     topics: tuple[Topic, ...] = ()

@@ -1,1 +1,1 @@
-"""The public witness: feeds, topic novelty and reports of trouble."""
+"""The public witness: feeds, topic novelty and complaints."""

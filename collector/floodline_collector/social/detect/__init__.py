@@ -1,1 +1,1 @@
-"""Decides whether users are reporting trouble."""
+"""Decides whether users are complaining."""

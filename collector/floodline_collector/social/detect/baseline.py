@@ -1,4 +1,4 @@
-"""How many reports are usual for a service at a time of day."""
+"""How many complaints are usual for a service at a time of day."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from floodline_common.times import DAY, HOUR
 
 MEMORY = 14 * DAY
 
-# Before any history: reports for each other voice. These are high, as for a support desk, so a new service is cautious.
+# Before any history: complaints for each other voice. They are a support desk's, so a new service is cautious.
 _PRIOR_ODDS = {Kind.TROUBLE: 0.25, Kind.OUTAGE: 0.03}
-# The prior weighs as much as this many reports, seen in this many hours.
-_PRIOR_REPORTS = 1.5
+# The prior weighs as much as this many complaints, seen in this many hours.
+_PRIOR_COMPLAINTS = 1.5
 _PRIOR_HOURS = 12.0
 _LEAST_SPREAD = 0.12
 _MOST_SPREAD = 0.6
@@ -24,7 +24,7 @@ _ENOUGH_HOURS = 24
 @dataclass(frozen=True)
 class Usual:
     per_hour: float
-    # Reporters for each person who posts something else.
+    # Complainers for each person who posts something else.
     odds: float
     # The variance of the true rate over its square: how much it moves from hour to hour, and how little is known of it.
     spread: float
@@ -49,17 +49,17 @@ def learn_baseline(history: History, since: float, hour: float, outages: Sequenc
     same_time = np.isin((hour - starts[calm]) // HOUR % 24, (23, 0, 1))
     others, usual = counts[Kind.OTHER], {}
     for kind, prior_odds in _PRIOR_ODDS.items():
-        reports = counts[kind]
-        evidence = reports.sum() + _PRIOR_REPORTS
-        odds = evidence / (others.sum() + _PRIOR_REPORTS / prior_odds)
-        spread = _spread(reports, np.maximum(evidence / (len(reports) + _PRIOR_HOURS), odds * (others + 1)))
-        usual[kind] = Usual(_per_hour(reports, same_time), float(odds), float(spread + 1 / evidence))
+        complaints = counts[kind]
+        evidence = complaints.sum() + _PRIOR_COMPLAINTS
+        odds = evidence / (others.sum() + _PRIOR_COMPLAINTS / prior_odds)
+        spread = _spread(complaints, np.maximum(evidence / (len(complaints) + _PRIOR_HOURS), odds * (others + 1)))
+        usual[kind] = Usual(_per_hour(complaints, same_time), float(odds), float(spread + 1 / evidence))
     return Baseline(len(others) >= _ENOUGH_HOURS, _per_hour(others, same_time), usual)
 
 
 def _per_hour(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> float:
     """The rate at this time of day, drawn towards the rate of all hours while there are few days to go by."""
-    overall = (counts.sum() + _PRIOR_REPORTS) / (len(counts) + _PRIOR_HOURS)
+    overall = (counts.sum() + _PRIOR_COMPLAINTS) / (len(counts) + _PRIOR_HOURS)
     return float((counts[same_time].sum() + overall * _PRIOR_HOURS) / (same_time.sum() + _PRIOR_HOURS))
 
 

@@ -1,4 +1,4 @@
-"""The filter for reports of trouble: a small convolutional network over multilingual word pieces."""
+"""The filter for complaints: a small convolutional network over multilingual word pieces."""
 
 import gzip
 from collections import defaultdict
@@ -39,7 +39,7 @@ class ReportFilter:
         self._tokenizer = read_tokenizer(model.folder)
 
     def scores(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """For each text, the probability that it reports trouble, and that it tells of an outage in so many words."""
+        """For each text, the probability that it is a complaint, and that it tells of an outage in so many words."""
         pieces = [word_pieces(self._tokenizer, text) for text in texts]
         # Posts of one length go together, so there is no padding, and no post's score depends on its neighbours.
         by_length = defaultdict(list)

@@ -50,7 +50,7 @@ class _State:
     alarm: bool = False
     # When the latest signal runs out.
     until: float = -math.inf
-    # From the first report to the last alarm, oldest first.
+    # From the first complaint to the last alarm, oldest first.
     outages: tuple[tuple[float, float], ...] = ()
     view: TopicView = _NO_VIEW
     signal: PublicSignal | None = None
@@ -106,7 +106,7 @@ class PublicWitness:
         self._history.forget(horizon - MEMORY - HOUR, horizon - ONCE_PER)
 
     def _next_minute(self, listening_since: float) -> float:
-        """The next minute at which the verdict can change. An alarm can only begin with a report."""
+        """The next minute at which the verdict can change. An alarm can only begin with a complaint."""
         state = self._states[-1]
         if state.alarm:
             return self.judged + MINUTE
@@ -134,9 +134,9 @@ class PublicWitness:
             alarm = burst.surprise >= _TO_OPEN
             if alarm or (burst.surprise >= _TO_OPEN_IF_NOVEL and now - view.time >= _REFIT_IF_UNUSUAL):
                 view = self._topics.view(now, burst.start, abnormal)
-                alarm = alarm or (self._settings.novelty and view.reports_are_novel)
+                alarm = alarm or (self._settings.novelty and view.complaints_are_novel)
             if alarm:
-                outages = (*outages, (bursts.first_report(self._history, baseline, burst, earliest, now), now))
+                outages = (*outages, (bursts.first_complaint(self._history, baseline, burst, earliest, now), now))
         if topics and alarm and now - view.time >= _REFIT_IN_ALARM:
             view = self._topics.view(now, now - HOUR, abnormal)
         elif topics and not alarm and view.time < now // WINDOW * WINDOW:
@@ -158,13 +158,13 @@ class PublicWitness:
 
     def _signal(self, state: _State, baseline: Baseline) -> PublicSignal:
         now, voices = state.time, self._history.voices
-        reporters = voices[Kind.TROUBLE].count(now - HOUR, now)
+        complainers = voices[Kind.TROUBLE].count(now - HOUR, now)
         usual = baseline.usual[Kind.TROUBLE].per_hour
         signal = PublicSignal(
             time=now,
             until=state.until,
             posts=self._history.everything.count(now - HOUR, now),
-            reporters=reporters,
+            reporters=complainers,
             usual_reporters=round(usual, 2),
             alarm=state.alarm,
             topic_anomaly=max((topic.skl for topic in state.view.topics), default=0),
@@ -177,7 +177,7 @@ class PublicWitness:
         quoted = list(dict.fromkeys([*plainest, *voices[Kind.TROUBLE].posts(now - HOUR, now)[-_EXAMPLES:]]))[:_EXAMPLES]
         return signal.model_copy(
             update={
-                "strength": bursts.strength(reporters, usual),
+                "strength": bursts.strength(complainers, usual),
                 "first_report": state.outages[-1][0],
                 "examples": tuple(QuotedPost(id=post.id, time=post.time, text=post.text[:300]) for post in quoted),
             }

@@ -20,7 +20,7 @@ _NOT_CONTENT = re.compile(r"^rt\b|https?://\S*|pic\.twitter\.com/\S*|@[\w.-]+")
 
 
 class Kind(IntEnum):
-    # "Same here", "any update?": neither a report nor a sign that people have something else to talk about.
+    # "Same here", "any update?": neither a complaint nor a sign that people have something else to talk about.
     UNCLEAR = -1
     OTHER = 0
     # Something does not work for the author.

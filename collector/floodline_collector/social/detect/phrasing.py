@@ -1,4 +1,4 @@
-"""Reduces a post to the plain wording that the report filter reads."""
+"""Reduces a post to the plain wording that the complaint filter reads."""
 
 import re
 import unicodedata

@@ -24,7 +24,7 @@ class Example:
 
 
 def read_labelled(tally: InputTally) -> list[Example]:
-    """JSON Lines or CSV with `text` and `label`: outage, trouble, unclear or other, or else yes or no for a report."""
+    """JSON Lines or CSV with `text` and `label`: outage, trouble, unclear or other, or yes or no for a complaint."""
     examples = []
     for row in read_rows(tally, (TEXT_FIELDS, _LABEL_FIELDS), "text and label"):
         tally.records += 1

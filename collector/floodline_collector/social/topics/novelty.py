@@ -28,8 +28,8 @@ _FEWEST_POSTS = 10
 class TopicView:
     time: float
     topics: tuple[Topic, ...] = ()
-    # The reports of the burst lie in more novel topics than the other posts do.
-    reports_are_novel: bool = False
+    # The complaints of the burst lie in more novel topics than the other posts do.
+    complaints_are_novel: bool = False
 
 
 class TopicWatch:
@@ -38,27 +38,27 @@ class TopicWatch:
         self._week: tuple[list[Post], TopicModel] | None = None
 
     def view(self, now: float, burst_start: float | None, outages: Sequence[tuple[float, float]]) -> TopicView:
-        reports = [] if burst_start is None else self._history.voices[Kind.TROUBLE].posts(burst_start, now)
-        reported = set(reports)
-        others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in reported]
-        if not reports and len(others) < _FEWEST_POSTS:
+        complaints = [] if burst_start is None else self._history.voices[Kind.TROUBLE].posts(burst_start, now)
+        complained = set(complaints)
+        others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in complained]
+        if not complaints and len(others) < _FEWEST_POSTS:
             return TopicView(now)
-        reports, others = _spread(reports, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
+        complaints, others = _spread(complaints, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
         current = fit_topics(
-            self._documents([*reports, *others]),
-            passes=_BURST_PASSES if reports else _PASSES,
+            self._documents([*complaints, *others]),
+            passes=_BURST_PASSES if complaints else _PASSES,
             iterations=_ITERATIONS,
-            mixtures=bool(reports),
+            mixtures=bool(complaints),
         )
         week, week_model = self._week_before(now, outages)
-        # A burst shows what its reports are about, even if a promotion on the same day is newer still.
-        novelty = compare(current, week_model, current.mixtures[: len(reports)].sum(axis=0) if reports else None)
-        of_reports, of_others = novelty.scores[: len(reports)], novelty.scores[len(reports) :]
+        # A burst shows what its complaints are about, even if a promotion on the same day is newer still.
+        novelty = compare(current, week_model, current.mixtures[: len(complaints)].sum(axis=0) if complaints else None)
+        of_complaints, of_others = novelty.scores[: len(complaints)], novelty.scores[len(complaints) :]
         of_others = of_others[of_others > 0]
         novel = (
-            bool(reports)
+            bool(complaints)
             and len(week) >= _FEWEST_POSTS
-            and (not len(of_others) or fmean(of_reports) > fmean(of_others))
+            and (not len(of_others) or fmean(of_complaints) > fmean(of_others))
         )
         return TopicView(now, novelty.topics[:_TOPICS_SHOWN], novel)
 

@@ -49,12 +49,12 @@ def rank(
     return Ranking(novelty.topics, sorted(zip(day, novelty.scores.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 
-def severity_level(reports: int, posts: int, followers: int | None = None, beta: float = 1.0) -> float:
-    return beta * reports / posts + ((1 - beta) * reports / followers if followers else 0)
+def severity_level(complaints: int, posts: int, followers: int | None = None, beta: float = 1.0) -> float:
+    return beta * complaints / posts + ((1 - beta) * complaints / followers if followers else 0)
 
 
-def fit_tree(texts: Sequence[str], reports: Sequence[bool]) -> Callable[[Sequence[str]], list[float]]:
-    """A CART tree on a bag of words. It gives the share of reports in each text's leaf; both answers must be shown."""
+def fit_tree(texts: Sequence[str], complaints: Sequence[bool]) -> Callable[[Sequence[str]], list[float]]:
+    """A CART tree on a bag of words. It gives the share of complaints in a text's leaf, and needs both answers."""
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.pipeline import make_pipeline
     from sklearn.tree import DecisionTreeClassifier
@@ -62,7 +62,7 @@ def fit_tree(texts: Sequence[str], reports: Sequence[bool]) -> Callable[[Sequenc
     tree = make_pipeline(
         CountVectorizer(token_pattern=r"\S+", preprocessor=_bag),
         DecisionTreeClassifier(min_samples_leaf=_LEAST_IN_LEAF, random_state=0),
-    ).fit(texts, reports)
+    ).fit(texts, complaints)
     return lambda new: [float(row[1]) for row in tree.predict_proba(new)]
 
 
