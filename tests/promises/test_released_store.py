@@ -15,6 +15,8 @@ SCRIPTS = Path(__file__).with_name("scripts")
 WORDING = {"headline", "filters"}
 # A migration may encode these anew. What they say is compared as reports, and as the commands show it.
 ENCODED = {"incidents": {"finding"}, "notable_reports": {"body"}, "quiet_reports": {"body"}}
+# Version 1 wrote this, and nothing read or showed it.
+DROPPED = {"incidents": {"changed"}}
 # Its rows are compared as exceptions.
 REPLACED = "exemptions"
 
@@ -45,7 +47,7 @@ def test_every_row_is_kept_and_the_commands_show_the_same(released, store_locati
         assert cut_to(today["commands"][command], shown) == shown, command
     exemptions = then["tables"].pop(REPLACED)
     for table, rows in then["tables"].items():
-        columns = sorted(set(rows[0]) - ENCODED.get(table, set()))
+        columns = sorted(set(rows[0]) - ENCODED.get(table, set()) - DROPPED.get(table, set()))
         assert values(today["tables"][table], columns) == values(rows, columns), table
     assert today["reports"] == then["reports"]
     assert then["last ids"].items() <= today["last ids"].items()
