@@ -65,7 +65,7 @@ class Program(click.Group):
         except ModuleNotFoundError as error:
             if (error.name or "").startswith("floodline"):
                 raise
-            extra = "postgres" if error.name == "psycopg" else self._extra
+            extra = "postgres" if error.name in ("psycopg", "psycopg_pool") else self._extra
             raise click.ClickException(
                 f"{error.name} is missing: run pip install '.[{extra}]' in Floodline's source folder"
             ) from None

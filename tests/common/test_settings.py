@@ -51,6 +51,29 @@ def test_every_mistake_is_reported_by_key(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("values", "mistake"),
+    [
+        ({"bans": {"armed": "yes"}}, "bans.armed: must be true or false"),
+        ({"bans": {"armed": 1}}, "bans.armed: must be true or false"),
+        ({"bans": {"duration": True}}, "bans.duration: must be a number"),
+        ({"bans": {"max_bans": 1.5}}, "bans.max_bans: must be a whole number"),
+        ({"bans": {"min_bits_per_second": "inf"}}, "bans.min_bits_per_second: must be a number"),
+        ({"fleet": {"advertise": ["a b"]}}, "fleet.advertise.0: 'a b' is not an address"),
+        ({"social": {"x": {}}}, "social.x.token_file: must be given"),
+    ],
+)
+def test_what_only_resembles_a_value_is_refused(values, mistake):
+    with pytest.raises(FloodlineError) as refusal:
+        checked(CollectorSettings, values, "a.toml")
+    assert str(refusal.value).startswith(f"a.toml: {mistake}")
+
+
+def test_a_file_name_need_not_be_utf_8():
+    found = checked(AgentSettings, {"models": "/\udcff", "logs": {"files": ["/\udcff"]}}, "the command line")
+    assert (found.models, found.logs.files) == (Path("/\udcff"), ("/\udcff",))
+
+
 def test_secrets_are_not_shown(tmp_path):
     text = '[[alerts.destination]]\nname = "ops"\nwebhook = "https://example.net/hush"\nheaders = {Key = "hush"}'
     assert "hush" not in repr(loaded(tmp_path, text, CollectorSettings))

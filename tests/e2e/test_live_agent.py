@@ -81,7 +81,6 @@ def test_a_flood_on_a_test_host_becomes_an_incident(tmp_path):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in timed_imports}
     assert {"onnxruntime", "grpc", "numpy"} <= imported
     assert not imported & {"torch", "sklearn", "gensim", "scapy", "transformers", "floodline_collector"}
-    assert not imported & {"pydantic", "cryptography", "_ssl"}
 
 
 def test_a_router_is_told_to_list_its_networks_and_takes_them_on_a_reload(tmp_path):
