@@ -1,14 +1,16 @@
 """Files that must outlast a power cut."""
 
 import os
+import tempfile
 from pathlib import Path
 
 
-def write_secret(path: Path, content: bytes, *, replace: bool) -> None:
-    """Write all or nothing, readable by the folder's owner alone, even when root does it for a service."""
-    # Not tempfile, whose imports would cost an agent half a megabyte.
-    draft = path.with_name(f"tmp{os.urandom(8).hex()}")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+def write_secret(path: Path, content: bytes, *, replace: bool, sync: bool = True) -> None:
+    """Write all or nothing, readable by the folder's owner alone, even when root does it for a service.
+
+    Without `sync` it does not wait for the disk: the content outlasts a crash, but perhaps not a power cut.
+    """
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
             if os.geteuid() == 0:
@@ -16,11 +18,13 @@ def write_secret(path: Path, content: bytes, *, replace: bool) -> None:
                 os.fchown(descriptor, owner.st_uid, owner.st_gid)
             file.write(content)
             file.flush()
-            os.fsync(descriptor)
+            if sync:
+                os.fsync(descriptor)
         (os.replace if replace else os.link)(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
-    sync_to_disk(path.parent)
+        Path(draft).unlink(missing_ok=True)
+    if sync:
+        sync_to_disk(path.parent)
 
 
 def sync_to_disk(path: Path) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from floodline_common.durable import write_secret
+
 _VERSION = 1
 _log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ class StateFile:
     def save(self, content: object) -> None:
         if content != self._content:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_suffix(".new")
-            draft.write_text(json.dumps({"version": _VERSION, self._key: content}))
-            draft.replace(self._path)
+            saved = json.dumps({"version": _VERSION, self._key: content})
+            # During a flood this is done each second, and the reading of logs cannot wait for a busy disk.
+            write_secret(self._path, saved.encode(), replace=True, sync=False)
             self._content = content
