@@ -3,7 +3,11 @@
 
 def printable(text: str) -> str:
     """A stranger's text on one line, with nothing in it that a terminal would obey."""
-    return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
+    return "".join(char if char.isprintable() else _stand_in(char) for char in text)
+
+
+def _stand_in(char: str) -> str:
+    return " " if char.isspace() else "\ufffd"
 
 
 def count_of(count: int, noun: str, plural: str = "") -> str:

@@ -35,10 +35,14 @@ class WebSettings(Section):
     def url(self, port: int | None = None) -> str:
         """Where a browser finds the page. `port` is the one that was picked, if `listen` left it open."""
         host, configured_port = split_address(self.listen)
-        host = self.hosts[0] if self.hosts else "localhost" if host in ("::", "0.0.0.0") else host
-        if self.behind_tls_proxy and self.hosts:
-            return f"https://{host}"
-        scheme, host = "https" if self.tls_certificate else "http", f"[{host}]" if ":" in host else host
+        if self.hosts:
+            host = self.hosts[0]
+            if self.behind_tls_proxy:
+                return f"https://{host}"
+        elif host in ("::", "0.0.0.0"):
+            host = "localhost"
+        scheme = "https" if self.tls_certificate else "http"
+        host = f"[{host}]" if ":" in host else host
         return f"{scheme}://{host}:{port or configured_port}"
 
 

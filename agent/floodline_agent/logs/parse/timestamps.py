@@ -5,14 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from floodline_common.times import DAY
+from floodline_common.zones import AMBIGUOUS_ZONES, ZONE_HOURS
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-# Hours from UTC. Abbreviations with several common meanings (CST, IST, BST, MST) are left out.
-_ZONES = {
-    "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "MET": 1, "CEST": 2, "MEST": 2, "EET": 2, "EEST": 3,
-    "MSK": 3, "ICT": 7, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
-    "EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "PDT": -7, "PST": -8,
-}  # fmt: skip
+# A log that names an ambiguous zone is read in the one that was given, or the machine's.
+_ZONES = {name: hours for name, hours in ZONE_HOURS.items() if name not in AMBIGUOUS_ZONES}
 
 _MONTH = f"(?i:{'|'.join(_MONTHS)})"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
@@ -99,7 +96,10 @@ class Calendar:
         if self._year is None:
             around = datetime.fromtimestamp(self.latest if self._near is None else self._near, UTC).year
             return range(around + 1, around - 5, -1)
-        self._year += {(12, 1): 1, (1, 12): -1}.get((self._month, month), 0)
+        if (self._month, month) == (12, 1):
+            self._year += 1
+        elif (self._month, month) == (1, 12):
+            self._year -= 1
         self._month = month
         return range(self._year, self._year + 1)
 

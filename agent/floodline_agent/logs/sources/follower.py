@@ -46,7 +46,9 @@ class Follower:
     def _time_of(self, stamp: str | None, failed: bool, now: float) -> float | None:
         time = self._calendar.time_of(stamp) if stamp else None
         if self._tail.in_backlog:
-            return self._previous if time is None else time if time <= now + _SAME_MOMENT else None
+            if time is None:
+                return self._previous
+            return time if time <= now + _SAME_MOMENT else None
         if stamp is None or time is None:
             # Among old lines that are copied in, it continues the one before.
             is_in_a_copy = self._previous is not None and self._previous < now - _SAME_MOMENT

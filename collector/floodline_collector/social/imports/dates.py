@@ -8,6 +8,7 @@ from functools import partial
 from dateutil import parser
 
 from floodline_common.times import DAY, HOUR
+from floodline_common.zones import ZONE_HOURS
 
 _EARLIEST = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
@@ -18,10 +19,6 @@ _DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d{1,2})[/.-](\d{1,2})[/.-](?:\d{4}|
 _ZONE_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
 # JavaScript, Java and Go name the zone after its offset, which says it all.
 _ZONE_AFTER_OFFSET = re.compile(r"(:\d\d(?:\.\d+)?(?: [AP]M)? ?[+-]\d[\d:]{0,4}) *(?:\(.*\)|\[.*\]|[A-Z]{3,5})$")
-_ZONE_HOURS = {
-    **{"UTC": 0, "GMT": 0, "Z": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "SGT": 8, "JST": 9},
-    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11},
-}
 
 
 def is_day_first(stamps: Iterable[str]) -> bool:
@@ -81,9 +78,9 @@ def _offset(zone: tzinfo, name: str | None, offset: int | None) -> int | None:
     for season in (datetime(2020, month, 1, tzinfo=zone) for month in (1, 7)):
         if season.tzname() == name and (own := season.utcoffset()) is not None:
             return int(own.total_seconds())
-    if name not in _ZONE_HOURS:
+    if name not in ZONE_HOURS:
         raise ValueError(name)
-    return _ZONE_HOURS[name] * HOUR
+    return ZONE_HOURS[name] * HOUR
 
 
 def _from_number(number: float, zone: tzinfo) -> float:

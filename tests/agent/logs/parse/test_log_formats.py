@@ -1,5 +1,5 @@
 import json
-from datetime import UTC
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -10,7 +10,7 @@ from floodline_agent.logs.parse.formats import parse_line
 from floodline_agent.logs.parse.redaction import without_secrets
 from floodline_agent.logs.parse.templates import MAX_WORDS, template_of
 from floodline_agent.logs.parse.timestamps import STAMP, Calendar
-from floodline_common.times import format_time, parse_time
+from floodline_common.times import DAY, format_time, parse_time
 
 
 def at(text):
@@ -133,9 +133,24 @@ JSON_KEYS = st.sampled_from(["MESSAGE", "__REALTIME_TIMESTAMP", "_COMM", "ts", "
 def test_any_line_can_be_read(line):
     record = parse_line(line)
     moment = Calendar(None, None, None, 1.8e9).time_of(record.stamp or "")
-    assert moment is None or format_time(moment)
+    assert moment is None or at("1970-01-01") - DAY <= moment < at("2199-12-31") + 2 * DAY
     assert len(template_of(record.program, record.message).split()) <= MAX_WORDS
     without_secrets(record.message)
+
+
+@given(
+    st.integers(int(at("1971-01-01")), int(at("2199-01-01"))),
+    st.integers(-12 * 4, 14 * 4),
+    st.sampled_from(["%Y-%m-%dT%H:%M:%S%z", "[%d/%b/%Y:%H:%M:%S %z]", "%b %d, %Y %I:%M:%S %p %z"]),
+)
+def test_any_time_is_read_back_from_any_zone(moment, quarter_hours, layout):
+    stamp = datetime.fromtimestamp(moment, timezone(timedelta(minutes=15 * quarter_hours))).strftime(layout)
+    assert time_of(f"{stamp} hello") == format_time(moment)
+
+
+@pytest.mark.parametrize(("name", "zone"), [("CST", "Asia/Shanghai"), ("HKT", "UTC")])
+def test_only_an_ambiguous_abbreviation_yields_to_the_given_zone(name, zone):
+    assert time_of(f"2027-02-03 12:05:06 {name} hello", ZoneInfo(zone)) == "2027-02-03T04:05:06Z"
 
 
 def test_nearly_every_public_line_with_a_date_gets_its_time(shared_data):
