@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -27,6 +27,8 @@ from floodline_proto.reports import QUIET_PERIOD
 from floodline_proto.v1.logs_pb2 import LogEvidence
 from floodline_proto.v1.report_pb2 import SourceHealth
 
+SOURCES: list[type[Source]] = [FileSource, JournalSource, SyslogSource, KernelCounters]
+
 MAX_AGE = 28 * DAY
 # CPU seconds that one poll may take. What is left unread waits in its file or pipe.
 _SLICE = 0.08
@@ -38,8 +40,6 @@ _log = logging.getLogger(__name__)
 @dataclass
 class _Followed:
     source: Source
-    skipped: Counter[str] = field(default_factory=Counter)
-    last_record: float = 0
     delay: float = 0
     shed: int = 0
     lines: int = 0
@@ -54,26 +54,20 @@ class LogWatcher:
     ) -> None:
         self._settings, self._own_networks = settings, speaks_for
         self._classifier = LogClassifier(models, settings.ignore)
-        if settings.journal or settings.files or settings.syslog:
+        sources = [source for kind in SOURCES for source in kind.configured(settings)]
+        self._followed = [_Followed(source) for source in sources]
+        self._with_lines = [one for one in self._followed if one.source.gives_lines]
+        if self._with_lines:
             self._classifier.score("start")  # Loading the model now spares the first moments of a flood.
         self._witness = LogWitness(settings, self._classifier, self._speaks_for)
         self._budget = CpuBudget(settings.cpu_budget)
-        self._counters = KernelCounters() if settings.kernel_counters else None
         self._usual_file = StateFile(state_dir / "log-usual.json", "symptoms")
         self._witness.usual = self._usual_file.load(UsualSymptoms)
         self._cursors = StateFile(state_dir / "log-cursors.json", "positions")
-        saved: dict[str, object] = self._cursors.load(dict)
-        self._positions = saved
-        self._followed = [
-            _Followed(FileSource(pattern, settings, saved.get(f"file:{pattern}")))
-            for pattern in dict.fromkeys(settings.files)
-        ]
-        if settings.journal:
-            directory = settings.journal_directory
-            self._followed.append(_Followed(JournalSource(directory, saved.get(f"journal:{directory or 'system'}"))))
-        if settings.syslog:
-            skipped: Counter[str] = Counter()
-            self._followed.append(_Followed(SyslogSource(settings.syslog, skipped), skipped))
+        self._positions: dict[str, object] = self._cursors.load(dict)
+        for source in sources:
+            if (position := self._positions.get(_cursor_key(source))) is not None:
+                source.resume(position)
         self._judged: float | None = None
         self._heard: float | None = None
         self._quiet_since = 0.0
@@ -82,21 +76,21 @@ class LogWatcher:
     def poll(self, now: float) -> list[LogEvidence]:
         """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
         self._budget.refill(now)
-        for followed in self._followed:
+        for followed in self._with_lines:
             if not 0 < followed.retry_at - now <= _REOPEN.longest:
-                self._read(followed, now, _SLICE / len(self._followed))
+                self._read(followed, now, _SLICE / len(self._with_lines))
         if self._judged is not None and int(now) == int(self._judged):
             return []
-        elapsed, self._judged = 1 if self._judged is None else max(1, now - self._judged), now
+        elapsed = 1 if self._judged is None else max(1, now - self._judged)
+        self._judged = now
         for followed in self._followed:
             followed.rate += min(1, elapsed / QUIET_PERIOD) * (followed.lines / elapsed - followed.rate)
             followed.lines = 0
-        if self._counters:
-            self._witness.add_readings(self._counters.read(now), now - 1)
+            self._witness.add_readings(followed.source.measure(now), now - 1)
         evidence = list(self._witness.drain())
         for one in evidence:
             one.end = min(one.end, max(now, one.start))
-        self._positions = {f"{one.source.kind}:{one.source.name}": one.source.position() for one in self._followed}
+        self._positions = {_cursor_key(one.source): one.source.position() for one in self._with_lines}
         return evidence + self._sign_of_life(evidence, now)
 
     def _read(self, followed: _Followed, now: float, seconds: float) -> None:
@@ -105,7 +99,7 @@ class LogWatcher:
         try:
             for count, entry in enumerate(source.read(now), 1):
                 followed.lines += 1
-                followed.last_record, followed.failures = now, 0
+                source.last_record, followed.failures = now, 0
                 was_slow = self._add(followed, entry, now)
                 if (was_slow or not count % 64) and time.thread_time() > deadline:
                     break
@@ -121,7 +115,7 @@ class LogWatcher:
         """Whether the line had to be classified."""
         record, moment, host = entry
         if moment is None or moment < now - MAX_AGE:
-            followed.skipped["no time" if moment is None else "too old"] += 1
+            followed.source.skipped["no time" if moment is None else "too old"] += 1
             return False
         followed.delay = now - moment
         if record.status is not None or self._classifier.recall(record.program, record.message):
@@ -138,7 +132,7 @@ class LogWatcher:
 
     def _sign_of_life(self, evidence: list[LogEvidence], now: float) -> list[LogEvidence]:
         """Tells a quiet log from a dead one. The counters alone cannot vouch for the host."""
-        is_working = any(not one.source.problem and one.source.kind != "syslog" for one in self._followed)
+        is_working = any(one.source.vouches and not one.source.problem for one in self._followed)
         if not is_working or self._heard is None or self._heard > now:
             # A source gets a moment to fail before it is first vouched for.
             self._heard = now - QUIET_PERIOD + 2 if is_working else None
@@ -166,20 +160,23 @@ class LogWatcher:
             _log.warning("cannot save the state of the logs: %s", error)
 
     def health(self, now: float) -> list[SourceHealth]:
-        sources = [
+        return [
             SourceHealth(
                 kind=one.source.kind,
                 name=one.source.name,
-                last_record=one.last_record,
+                last_record=one.source.last_record,
                 records_per_second=one.rate,
                 delay=one.delay,
-                skipped=one.skipped + Counter({"shed for want of CPU": one.shed}),
+                skipped=one.source.skipped + Counter({"shed for want of CPU": one.shed}),
                 problem=printable(one.source.problem),
             )
             for one in self._followed
         ]
-        return sources + ([self._counters.health] if self._counters else [])
 
     def close(self) -> None:
         for followed in self._followed:
             followed.source.close()
+
+
+def _cursor_key(source: Source) -> str:
+    return f"{source.kind}:{source.name}"

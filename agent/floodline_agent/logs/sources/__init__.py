@@ -1,9 +1,12 @@
 """Where a running agent's lines come from. No source blocks, and each can say where it stands."""
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Self
 
 from floodline_agent.logs.parse.formats import Record
+from floodline_agent.logs.settings import LogSettings
+from floodline_proto.v1.logs_pb2 import Symptom
 
 
 class Entry(NamedTuple):
@@ -13,19 +16,43 @@ class Entry(NamedTuple):
     host: str = ""
 
 
-class Source(Protocol):
+class Source:
+    """It opens nothing until it is first read."""
+
     kind: str
-    name: str
-    # Why there is no data; empty while the source works.
-    problem: str
+    gives_lines = True
+    # Whether its silence shows that this host's logs are quiet.
+    vouches = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # Why there is no data; empty while the source works.
+        self.problem = ""
+        self.skipped: Counter[str] = Counter()
+        self.last_record = 0.0
+
+    @classmethod
+    def configured(cls, settings: LogSettings) -> list[Self]:
+        """The sources of this kind that the settings ask for."""
+        raise NotImplementedError
 
     def read(self, now: float) -> Iterator[Entry]:
-        """What has arrived. The caller may stop early; the rest then comes next time.
+        """The lines that have arrived. The caller may stop early; the rest then comes next time.
 
         After an OSError the source is closed, and later read again, when it opens itself anew.
         """
+        return iter(())
 
-    def position(self) -> Any:
-        """JSON from which the source can resume just after the last entry that it gave."""
+    def measure(self, now: float) -> list[Symptom]:
+        """Symptoms that come from no line. It is asked once a second."""
+        return []
 
-    def close(self) -> None: ...
+    def position(self) -> object:
+        """JSON from which the source can resume just after the last entry that it gave, or None."""
+        return None
+
+    def resume(self, position: object) -> None:
+        """Called before the first read, if a position was saved."""
+
+    def close(self) -> None:
+        """Lets go of what reading has opened."""

@@ -6,12 +6,13 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
 from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.sources import Entry
+from floodline_agent.logs.sources import Entry, Source
 from floodline_agent.logs.sources.follower import Follower
 from floodline_agent.logs.sources.tail import UNREADABLE, Bookmark, Identity, Tail, is_generation, rotated_from
 
@@ -24,21 +25,27 @@ _LINGER = 60
 _PACKED = (".gz", ".xz", ".bz2", ".zst", ".zip")
 
 
-class FileSource:
+class FileSource(Source):
     kind = "file"
 
-    def __init__(self, pattern: str, settings: LogSettings, position: object) -> None:
-        self.name = pattern
-        self.problem = ""
+    def __init__(self, pattern: str, settings: LogSettings) -> None:
+        super().__init__(pattern)
         self._calendar = Calendar(settings.zone, None, None, 0)
-        self._is_first_start = position is None
-        self._to_resume: list[Bookmark] | None = msgspec.convert(position or [], list[Bookmark])
+        self._is_first_start = True
+        self._to_resume: list[Bookmark] | None = []
         self._tails: dict[Identity, Tail] = {}
         self._followers: dict[Tail, Follower] = {}
         self._named: set[Identity] = set()
         # A symlink may be swapped back to a file that was given up.
         self._given_up: deque[Bookmark] = deque(maxlen=MAX_FILES)
         self._scanned = -math.inf
+
+    @classmethod
+    def configured(cls, settings: LogSettings) -> list[Self]:
+        return [cls(pattern, settings) for pattern in dict.fromkeys(settings.files)]
+
+    def resume(self, position: object) -> None:
+        self._is_first_start, self._to_resume = False, msgspec.convert(position, list[Bookmark])
 
     def read(self, now: float) -> Iterator[Entry]:
         self._calendar.latest = now

@@ -5,11 +5,13 @@ import shutil
 import subprocess
 from collections import deque
 from collections.abc import Iterator
+from typing import Self
 
 import msgspec
 
 from floodline_agent.logs.parse.formats import journal_record
-from floodline_agent.logs.sources import Entry
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources import Entry, Source
 
 _CHUNK = 1 << 16
 # After a failure, a silent journalctl counts as working once it has run for this many seconds.
@@ -25,18 +27,24 @@ class JournalPosition(msgspec.Struct, kw_only=True):
     after: float
 
 
-class JournalSource:
+class JournalSource(Source):
     kind = "journal"
 
-    def __init__(self, directory: str | None, position: object) -> None:
-        self.name = directory or "system"
-        self.problem = ""
+    def __init__(self, directory: str | None) -> None:
+        super().__init__(directory or "system")
         self._directory = directory
-        self._position = msgspec.convert(position, JournalPosition) if position else None
+        self._position: JournalPosition | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: deque[bytes] = deque()
         self._partial = b""
         self._complained, self._started = False, 0.0
+
+    @classmethod
+    def configured(cls, settings: LogSettings) -> list[Self]:
+        return [cls(settings.journal_directory)] if settings.journal else []
+
+    def resume(self, position: object) -> None:
+        self._position = msgspec.convert(position, JournalPosition)
 
     def read(self, now: float) -> Iterator[Entry]:
         position = self._position = self._position or JournalPosition(after=now)

@@ -1,28 +1,37 @@
 """Reads the kernel's counters for this network namespace."""
 
 from pathlib import Path
+from typing import Self
 
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources import Source
 from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
 from floodline_proto.v1.logs_pb2 import Symptom
-from floodline_proto.v1.report_pb2 import SourceHealth
 
 _NETSTAT = Path("/proc/thread-self/net/netstat")
 _SYNCOOKIES = Path("/proc/sys/net/ipv4/tcp_syncookies")
 _CONNTRACK = Path("/proc/sys/net/netfilter")
 
 
-class KernelCounters:
+class KernelCounters(Source):
+    kind = "kernel"
+    gives_lines = vouches = False
+
     def __init__(self) -> None:
-        self.health = SourceHealth(kind="kernel", name="counters")
+        super().__init__("counters")
         self._signals = CounterSignals()
 
-    def read(self, now: float) -> list[Symptom]:
+    @classmethod
+    def configured(cls, settings: LogSettings) -> list[Self]:
+        return [cls()] if settings.kernel_counters else []
+
+    def measure(self, now: float) -> list[Symptom]:
         try:
             counters = parse_netstat(_NETSTAT.read_text())
         except (OSError, ValueError) as error:
-            self.health.problem = f"cannot read the counters: {error}"
+            self.problem = f"cannot read the counters: {error}"
             return []
-        self.health.problem, self.health.last_record = "", now
+        self.problem, self.last_record = "", now
         return self._signals.judge(now, counters, _conntrack(), _always_cookies())
 
 

@@ -3,14 +3,15 @@
 import re
 import selectors
 import socket
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import ip_address
+from typing import Self
 
 from floodline_agent.logs.parse.formats import MAX_LINE, parse_line
-from floodline_agent.logs.settings import SyslogSettings
-from floodline_agent.logs.sources import Entry
+from floodline_agent.logs.settings import LogSettings, SyslogSettings
+from floodline_agent.logs.sources import Entry, Source
 
 MAX_SENDERS = 1024
 MAX_CONNECTIONS = 128
@@ -57,17 +58,21 @@ class _Connection:
     last_heard: float
 
 
-class SyslogSource:
+class SyslogSource(Source):
     kind = "syslog"
+    vouches = False
 
-    def __init__(self, settings: SyslogSettings, skipped: Counter[str]) -> None:
-        self.name = f"port {settings.port}"
-        self.problem = ""
-        self._settings, self._skipped = settings, skipped
+    def __init__(self, settings: SyslogSettings) -> None:
+        super().__init__(f"port {settings.port}")
+        self._settings = settings
         self._selector: selectors.BaseSelector | None = None
         self._connections: dict[socket.socket, _Connection] = {}
         self._senders: dict[str, str] = {}
         self._waiting: deque[tuple[str, bytes]] = deque()
+
+    @classmethod
+    def configured(cls, settings: LogSettings) -> list[Self]:
+        return [cls(settings.syslog)] if settings.syslog else []
 
     def read(self, now: float) -> Iterator[Entry]:
         selector = self._selector or self._listen()
@@ -107,9 +112,9 @@ class SyslogSource:
         if peer not in self._senders:
             address = ip_address(peer.removeprefix("::ffff:").partition("%")[0])
             if not any(address in network for network in self._settings.senders):
-                self._skipped["sender not allowed"] += 1
+                self.skipped["sender not allowed"] += 1
             elif len(self._senders) >= MAX_SENDERS:
-                self._skipped["too many senders"] += 1
+                self.skipped["too many senders"] += 1
             else:
                 self._senders[peer] = str(address)
         return self._senders.get(peer)
@@ -157,9 +162,6 @@ class SyslogSource:
         self._selector.unregister(connection)
         del self._connections[connection]
         connection.close()
-
-    def position(self) -> None:
-        return None
 
     def close(self) -> None:
         if self._selector:
