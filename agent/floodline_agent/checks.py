@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.logs.watcher import LogWatcher
 from floodline_agent.packets.live.interfaces import capacity, choose, describe_protected, own_addresses, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets, read_links
 from floodline_agent.packets.live.offloads import merging_offloads
@@ -131,8 +132,6 @@ def _forests(settings: AgentSettings) -> Results:
 
 
 def _logs(settings: AgentSettings) -> Results:
-    from floodline_agent.logs.watcher import LogWatcher
-
     # A running agent holds the syslog port, and its cursors must not move.
     local = replace(settings.logs, syslog=None)
     with (

@@ -1,14 +1,14 @@
-"""Runs files through the witnesses and the pacer of a live agent. It never samples or sheds."""
+"""Runs files through the witnesses of a live agent, for `analyze`, the demo and `run --pcap`. It never sheds."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.files import read_capture
@@ -16,6 +16,7 @@ from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
+from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
 
 
@@ -34,17 +35,31 @@ def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator
 
     Inputs of another kind, such as posts, only lend their times, which settle the year of logs that state none.
     """
-    for number, captures in enumerate(_sensors([tally for tally in tallies if tally.kind == "packets"]), 1):
-        yield from _judge_packets(
-            "the capture" if number == 1 else f"capture {number}", _read_captures(captures, options), options
-        )
+    sources = {
+        "the capture" if number == 1 else f"capture {number}": read_captures(captures, options)
+        for number, captures in enumerate(_sensors([tally for tally in tallies if tally.kind == "packets"]), 1)
+    }
     if flows := [tally for tally in tallies if tally.kind == "flows"]:
-        yield from _judge_flows(flows, options)
+        # Flows and logs are each imported only if given, which a small capture would otherwise wait for.
+        from floodline_agent.flows.settings import FlowSettings
+        from floodline_agent.flows.sources.files import read_flows
+
+        sources["the flows"] = read_flows(flows, FlowSettings(sampling_rate=options.sampling_rate))
+    for name, batches in sources.items():
+        for report in _judge_packets(batches, options):
+            yield name, report
     if logs := [tally for tally in tallies if tally.kind == "logs"]:
-        yield from _judge_logs(logs, _best_known_time(tallies), options)
+        for report in _judge_logs(logs, _best_known_time(tallies), options):
+            yield "the host", report
 
 
-def _read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
+def packet_evidence(witness: PacketWitness, batches: Iterable[Packets]) -> Iterator[list[PacketEvidence]]:
+    """What each batch completes, and then what the end of the input does."""
+    yield from map(witness.feed, batches)
+    yield witness.finish()
+
+
+def read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
     for tally in tallies:
         for packets in read_capture(tally, NetworkSet(options.protect)):
             if options.sampling_rate:
@@ -81,36 +96,22 @@ def _survey(tally: InputTally) -> tuple[float, float]:
     return scratch.first or 0, scratch.last or 0
 
 
-def _judge_packets(name: str, batches: Iterable[Packets], options: FileOptions) -> Iterator[tuple[str, Report]]:
-    from floodline_agent.detect.detector import PacketWitness
-
+def _judge_packets(batches: Iterable[Packets], options: FileOptions) -> Iterator[Report]:
     witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
-    reports = chain.from_iterable(pacer.add(packets=witness.feed(batch)) for batch in batches)
-    yield from ((name, report) for report in reports)
-    yield from ((name, report) for report in pacer.add(packets=witness.finish()) + pacer.flush())
+    for evidence in packet_evidence(witness, batches):
+        yield from pacer.add(packets=evidence)
+    yield from pacer.flush()
 
 
-def _judge_flows(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
-    from floodline_agent.flows.settings import FlowSettings
-    from floodline_agent.flows.sources.files import read_flows
-
-    yield from _judge_packets(
-        "the flows", read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate)), options
-    )
-
-
-def _judge_logs(
-    tallies: Sequence[InputTally], near: float | None, options: FileOptions
-) -> Iterator[tuple[str, Report]]:
+def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: FileOptions) -> Iterator[Report]:
     from floodline_agent.logs.settings import LogSettings
     from floodline_agent.logs.sources.offline import read_logs
 
     settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
     pacer = Pacer(options.vote)
-    evidence = read_logs(tallies, settings, near=near, models=options.models)
-    reports = chain.from_iterable(pacer.add(logs=[one]) for one in evidence)
-    yield from (("the host", report) for report in reports)
-    yield from (("the host", report) for report in pacer.flush())
+    for evidence in read_logs(tallies, settings, near=near, models=options.models):
+        yield from pacer.add(logs=[evidence])
+    yield from pacer.flush()
 
 
 def _best_known_time(tallies: Sequence[InputTally]) -> float | None:

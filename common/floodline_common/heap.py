@@ -10,19 +10,10 @@ def share_one_heap() -> None:
     _call("mallopt", _ARENA_MAX, 1)
 
 
-def map_large_blocks() -> None:
-    """While starting: a table then takes only the pages that it uses, and loading a model leaves fewer holes."""
-    _call("mallopt", _MMAP_THRESHOLD, 64 << 10)
-
-
 def keep_freed_memory() -> None:
     """Or each batch's arrays would go back to the kernel, and faulting them in again doubles the cost of a packet."""
     _call("mallopt", _TRIM_THRESHOLD, 16 << 20)
     _call("mallopt", _MMAP_THRESHOLD, 1 << 20)
-
-
-def release_free_memory() -> None:
-    _call("malloc_trim", 0)
 
 
 def _call(name: str, *values: int) -> None:

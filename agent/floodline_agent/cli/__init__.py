@@ -1,4 +1,4 @@
-"""The `floodline-agent` program."""
+"""The `floodline-agent` program. A command imports its work only when it runs, so that its `--help` is quick."""
 
 from floodline_common.commands import Program
 

@@ -1,23 +1,17 @@
 """`floodline-agent run`."""
 
-from __future__ import annotations
-
 from contextlib import closing
 from dataclasses import replace
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from floodline_agent.cli.options import config_option, state_dir_option
 from floodline_agent.runtime.tuning import tune_process
-from floodline_common import VERSION
 from floodline_common.commands import NETWORK, log_to_stderr
 from floodline_common.errors import FloodlineError
-
-if TYPE_CHECKING:
-    from floodline_agent.settings import AgentSettings
 
 FILE = click.Path(path_type=Path)
 
@@ -52,27 +46,29 @@ def run(
         raise click.UsageError("give only one of --logs and --no-logs")
     tune_process()
     from floodline_agent.runtime.agent import Agent
-    from floodline_agent.settings import load_agent_settings
+    from floodline_agent.settings import AgentSettings, load_agent_settings
     from floodline_common.settings import checked
 
     def load() -> AgentSettings:
         settings = load_agent_settings(config)
-        files = [*settings.logs.files, *map(str, logs)]
-        changes: dict[str, Any] = {
-            "capture": {"enabled": False} if no_packets else interfaces and {"enabled": True, "interfaces": interfaces},
-            "packets": protect and {"protect": protect},
-            "logs": {"enabled": False} if no_logs else logs and {"enabled": True, "files": files},
-        }
-        sections = {
-            name: checked(type(section), vars(section) | keys, "the command line")
-            for name, keys in changes.items()
-            if keys and (section := getattr(settings, name))
-        }
+        changes: dict[str, dict[str, Any]] = {}
+        if interfaces or no_packets:
+            changes["capture"] = {"enabled": False} if no_packets else {"enabled": True, "interfaces": interfaces}
+        if protect:
+            changes["packets"] = {"protect": protect}
+        if logs or no_logs:
+            changes["logs"] = {"enabled": not no_logs, "files": [*settings.logs.files, *map(str, logs)]}
+        sections = {}
+        for name, keys in changes.items():
+            section = getattr(settings, name)
+            sections[name] = checked(type(section), vars(section) | keys, "the command line")
         return replace(settings, **sections, state_dir=state_dir or settings.state_dir)
 
     _refuse_what_is_missing(interfaces, logs)
     log_to_stderr()
-    with closing(Agent(load, VERSION)) as agent:
+    agent = Agent(load)
+    agent.start()
+    with closing(agent):
         if captures:
             agent.play(captures, logs)
         else:

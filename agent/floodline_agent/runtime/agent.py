@@ -4,20 +4,27 @@ import logging
 import queue
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from floodline_agent.packets.live.links import LinkEvents
 from floodline_agent.runtime.machine import Machine, survey
+from floodline_agent.runtime.playback import Playback
 from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.watch_flows import FlowWatch
+from floodline_agent.runtime.watch_logs import LogWatch
+from floodline_agent.runtime.watch_packets import PacketWatch
 from floodline_agent.runtime.worker import STATUS_PERIOD, Status, Watch, Worker
 from floodline_agent.settings import AgentSettings
+from floodline_common import VERSION
 from floodline_common.errors import FloodlineError
-from floodline_common.heap import keep_freed_memory, release_free_memory
 from floodline_common.systemd import notify, notify_reloading
 from floodline_common.text import count_of
 from floodline_proto.v1.report_pb2 import Health
+
+WATCHES: list[type[Watch]] = [LogWatch, PacketWatch, FlowWatch]
+"""In the order in which they start. Logs come first, since loading their model holds up every other thread."""
 
 STUCK_AFTER = 60
 """A source that completes no step for this long stops the watchdog's pings, so that systemd restarts the agent."""
@@ -26,16 +33,19 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, load: Callable[[], AgentSettings], version: str) -> None:
-        self._load, self._version = load, version
+    def __init__(self, load: Callable[[], AgentSettings]) -> None:
+        self._load = load
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._workers: dict[str, Worker] = {}
+        self._machine = Machine([], [])
+
+    def start(self) -> None:
+        """Takes over the signals and opens the spool. Then `watch` or `play`, and `close`."""
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: self._signals.put(number))
-        self._settings = settings = load()
+        self._settings = settings = self._load()
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._reporter = Reporter(settings.uplink, settings.vote, settings.state_dir)
-        self._workers: dict[str, tuple[object, Worker]] = {}
-        self._machine = Machine([], [])
 
     def watch(self) -> None:
         """Until SIGTERM or SIGINT."""
@@ -46,7 +56,7 @@ class Agent:
             while True:
                 if link_events.happened():
                     self._machine = survey(self._settings)
-                workers = [worker for _, worker in self._workers.values()]
+                workers = self._workers.values()
                 self._report_health([worker.status for worker in workers])
                 if all(time.monotonic() - worker.last_step < STUCK_AFTER for worker in workers):
                     notify("WATCHDOG=1")
@@ -57,10 +67,8 @@ class Agent:
 
     def play(self, captures: Sequence[Path], logs: Sequence[Path]) -> None:
         """Until the captures end."""
-        from floodline_agent.runtime.playback import Playback
-
         playback = Playback(self._settings, self._reporter, captures, logs)
-        keep_freed_memory()
+        playback.start()
         self._reporter.uplink.start()
         notify("READY=1")
         for pause in playback.pauses():
@@ -74,8 +82,8 @@ class Agent:
 
     def close(self) -> None:
         notify("STOPPING=1")
-        while self._workers:
-            self._workers.popitem()[1][1].stop()
+        for worker in reversed(self._workers.values()):
+            worker.stop()
         self._reporter.flush()
         uplink = self._reporter.uplink
         if uplink.collector:
@@ -107,50 +115,29 @@ class Agent:
 
     def _apply(self, settings: AgentSettings) -> None:
         """A source whose settings are as they were runs on undisturbed."""
-        wanted = dict(_sources(settings))
-        if not wanted:
+        watches = [kind(settings, self._reporter, self._speaks_for) for kind in WATCHES]
+        if all(watch.inputs() is None for watch in watches):
             raise FloodlineError("there is nothing to watch: packets, flows and logs are all turned off")
         self._machine = survey(settings)
-        for name in [name for name, (inputs, _) in self._workers.items() if wanted.get(name) != inputs]:
-            self._workers.pop(name)[1].stop()
-        for name, inputs in wanted.items():
-            if name not in self._workers:
-                self._workers[name] = inputs, Worker(name, self._open(name, settings))
-                release_free_memory()  # Loading a model leaves megabytes of holes in the heap.
-        keep_freed_memory()
+        for watch in watches:
+            if (running := self._workers.get(watch.name)) and running.watch.inputs() != watch.inputs():
+                self._workers.pop(watch.name).stop()
+        for watch in watches:
+            if watch.inputs() is not None and watch.name not in self._workers:
+                worker = Worker(watch)
+                worker.start()
+                self._workers[watch.name] = worker
 
-    def _open(self, name: str, settings: AgentSettings) -> Watch:
-        # Imported here, since what is turned off should take no memory.
-        if name == "interface":
-            from floodline_agent.runtime.watch_packets import PacketWatch
-
-            return PacketWatch(settings, self._reporter)
-        if name == "exporter":
-            from floodline_agent.runtime.watch_flows import FlowWatch
-
-            return FlowWatch(settings, self._reporter)
-        from floodline_agent.runtime.watch_logs import LogWatch
-
-        return LogWatch(settings, self._reporter, lambda: self._machine.addresses + self._machine.forwarded)
+    def _speaks_for(self) -> list[str]:
+        return self._machine.addresses + self._machine.forwarded
 
     def _report_health(self, statuses: Sequence[Status]) -> None:
         self._reporter.set_health(
             Health(
-                version=self._version,
+                version=VERSION,
                 models={name: version for status in statuses for name, version in status.models.items()},
                 addresses=self._machine.addresses,
                 sources=[source for status in statuses for source in status.sources],
                 unmatched_share=max(status.unmatched_share for status in statuses),
             )
         )
-
-
-def _sources(settings: AgentSettings) -> Iterator[tuple[str, object]]:
-    """Each source that is turned on, with the settings that it is built from."""
-    # Logs come first: loading their model takes memory for a moment, and holds up every other thread.
-    if settings.logs.enabled:
-        yield "logs", (settings.logs, settings.models)
-    if settings.capture.enabled:
-        yield "interface", (settings.capture, settings.packets, settings.models)
-    if settings.flows.listen:
-        yield "exporter", (settings.flows, settings.flow_link_megabits, settings.packets, settings.models)

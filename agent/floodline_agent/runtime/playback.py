@@ -8,7 +8,8 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.logs.sources.offline import read_logs
+from floodline_agent.offline import FileOptions, packet_evidence, read_captures
 from floodline_agent.packets.files import read_capture
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
@@ -35,14 +36,17 @@ class Playback:
         self._settings, self._reporter = settings, reporter
         self._captures = [InputTally(path, "packets") for path in captures]
         self._logs = [InputTally(path, "logs") for path in logs]
-        for path in captures:
+        self._packets_end: float | None = None
+
+    def start(self) -> None:
+        settings = self._settings
+        for tally in self._captures:
             # A wrong file is refused before any is played. A pipe can be read only once.
-            if not path.is_fifo():
-                next(read_capture(InputTally(path, "packets")), None)
+            if not tally.path.is_fifo():
+                next(read_capture(InputTally(tally.path, "packets")), None)
         self._witness = PacketWitness(settings.packets, models=settings.models)
         self._witness.link_bits_per_second = (settings.capture.link_megabits or 0) * 1e6
-        self._upkeep = Upkeep(self._witness, reporter, None)
-        self._packets_end: float | None = None
+        self._upkeep = Upkeep(self._witness, self._reporter, None)
 
     def status(self) -> Status:
         sources = [SourceHealth(kind="capture", name=str(one.path), skipped=one.skipped) for one in self._captures]
@@ -78,18 +82,14 @@ class Playback:
             return iter(())
         streams: list[Iterator[Evidence]] = [chain([first], packets)]
         if self._logs:
-            from floodline_agent.logs.sources.offline import read_logs
-
             lines = read_logs(self._logs, self._settings.logs, near=first.start, models=self._settings.models)
             streams.append(one for one in lines if one.start >= first.start - LONGEST_SILENCE)
         merged = heapq.merge(*streams, key=lambda evidence: evidence.end)
         return takewhile(lambda one: not self._packets_end or one.start <= self._packets_end + LONGEST_SILENCE, merged)
 
     def _packet_evidence(self) -> Iterator[PacketEvidence]:
-        for tally in self._captures:
-            for packets in read_capture(tally, NetworkSet(self._settings.packets.protect)):
-                yield from self._witness.feed(packets)
-        yield from self._witness.finish()
+        batches = read_captures(self._captures, FileOptions(protect=self._settings.packets.protect))
+        yield from chain.from_iterable(packet_evidence(self._witness, batches))
         self._packets_end = self._captures[-1].last
 
 

@@ -5,17 +5,23 @@ import time
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.flows.sources.listener import FlowListener
 from floodline_agent.packets.columns import NetworkSet
-from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
-from floodline_agent.runtime.worker import Status
-from floodline_agent.settings import AgentSettings
+from floodline_agent.runtime.worker import Status, Watch
 
 POLL_PERIOD = 0.1
 
 
-class FlowWatch:
-    def __init__(self, settings: AgentSettings, reporter: Reporter) -> None:
-        self._settings, self._reporter = settings, reporter
+class FlowWatch(Watch):
+    name = "exporter"
+
+    def inputs(self) -> object:
+        settings = self._settings
+        if not settings.flows.listen:
+            return None
+        return settings.flows, settings.flow_link_megabits, settings.packets, settings.models
+
+    def start(self) -> None:
+        settings = self._settings
         self._witnesses: dict[int, PacketWitness] = {}
         self._upkeeps: list[Upkeep] = []
         # A model that cannot be loaded should stop the start, not the first export.

@@ -1,22 +1,25 @@
 """The journal, log files, syslog and kernel counters."""
 
 import time
-from collections.abc import Callable
 
 from floodline_agent.logs.watcher import LogWatcher
-from floodline_agent.runtime.reporter import Reporter
-from floodline_agent.runtime.worker import Status
-from floodline_agent.settings import AgentSettings
+from floodline_agent.runtime.worker import Status, Watch
 
 BUSY_POLL_PERIOD = 0.25
 _BUSY_CPU = 0.005
 COMMIT_PERIOD = 10
 
 
-class LogWatch:
-    def __init__(self, settings: AgentSettings, reporter: Reporter, speaks_for: Callable[[], list[str]]) -> None:
-        self._reporter, self._takes_syslog = reporter, settings.logs.syslog is not None
-        self._watcher = LogWatcher(settings.logs, settings.state_dir, speaks_for, settings.models)
+class LogWatch(Watch):
+    name = "logs"
+
+    def inputs(self) -> object:
+        settings = self._settings
+        return (settings.logs, settings.models) if settings.logs.enabled else None
+
+    def start(self) -> None:
+        settings = self._settings
+        self._watcher = LogWatcher(settings.logs, settings.state_dir, self._speaks_for, settings.models)
         self._committed = time.monotonic()
 
     def step(self) -> float:
@@ -28,7 +31,7 @@ class LogWatch:
             self._watcher.commit()
             self._committed = time.monotonic()
         # Files and the journal can wait for the second's end, when evidence is due. Datagrams would be lost.
-        if self._takes_syslog or time.thread_time() - cpu_before > _BUSY_CPU:
+        if self._settings.logs.syslog or time.thread_time() - cpu_before > _BUSY_CPU:
             return BUSY_POLL_PERIOD
         return 1.01 - time.time() % 1
 

@@ -9,10 +9,8 @@ from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.live.interfaces import describe_protected, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets
 from floodline_agent.packets.live.source import LiveCapture
-from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
-from floodline_agent.runtime.worker import Status
-from floodline_agent.settings import AgentSettings
+from floodline_agent.runtime.worker import Status, Watch
 from floodline_common.times import HOUR
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
@@ -28,16 +26,22 @@ SETTLING = 0.002
 log = logging.getLogger(__name__)
 
 
-class PacketWatch:
-    def __init__(self, settings: AgentSettings, reporter: Reporter) -> None:
-        self._reporter = reporter
+class PacketWatch(Watch):
+    name = "interface"
+
+    def inputs(self) -> object:
+        settings = self._settings
+        return (settings.capture, settings.packets, settings.models) if settings.capture.enabled else None
+
+    def start(self) -> None:
+        settings = self._settings
         self._capture = capture = LiveCapture(settings.capture, NetworkSet(settings.packets.protect))
         try:
             self._witness = PacketWitness(settings.packets, own_addresses=capture.own_addresses, models=settings.models)
         except BaseException:
             capture.close()
             raise
-        self._upkeep = Upkeep(self._witness, reporter, settings.state_dir / "usual-packets")
+        self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
         self._tick, self._second = 0.0, 0
         self._read_in_tick = False
         self._glanced, self._left = 0.0, 0

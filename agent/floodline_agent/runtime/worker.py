@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
+from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.settings import AgentSettings
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 STATUS_PERIOD = 2.0
@@ -22,40 +24,59 @@ class Status:
     unmatched_share: float = 0.0
 
 
-class Watch(Protocol):
+class Watch(ABC):
+    """One source of evidence. It opens and loads nothing before `start`."""
+
+    name: str
+
+    def __init__(self, settings: AgentSettings, reporter: Reporter, speaks_for: Callable[[], list[str]]) -> None:
+        self._settings, self._reporter, self._speaks_for = settings, reporter, speaks_for
+
+    @abstractmethod
+    def inputs(self) -> object:
+        """The settings that it is built from, or None if it is turned off. A reload that changes them restarts it."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
     def step(self) -> float:
         """Do what is due. Returns the seconds until the next call."""
 
+    @abstractmethod
     def status(self) -> Status: ...
 
+    @abstractmethod
     def close(self) -> None: ...
 
 
 class Worker:
-    def __init__(self, name: str, watch: Watch) -> None:
-        self._name, self._watch = name, watch
-        self.status = watch.status()
-        self.last_step = time.monotonic()
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=watch.name, daemon=True)
+
+    def start(self) -> None:
+        self.watch.start()
+        self.status, self.last_step = self.watch.status(), time.monotonic()
         self._thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
-        self._watch.close()
+        self.watch.close()
 
     def _run(self) -> None:
         pause, status_due, last_fault = 0.0, 0.0, ""
         while not self._stopping.wait(pause):
             try:
-                pause = self._watch.step()
+                pause = self.watch.step()
                 if (now := time.monotonic()) >= status_due:
-                    self.status, status_due = self._watch.status(), now + STATUS_PERIOD
+                    self.status, status_due = self.watch.status(), now + STATUS_PERIOD
                 self.last_step = now
             except Exception as error:
                 pause, fault = PAUSE_AFTER_FAULT, f"{type(error).__name__}: {error}"[:200]
-                self.status = Status([SourceHealth(kind=self._name, name=self._name, problem=fault)])
+                self.status = Status([SourceHealth(kind=self.watch.name, name=self.watch.name, problem=fault)])
                 if fault != last_fault:
-                    log.exception("watching %s failed, and will be tried again", self._name)
+                    log.exception("watching %s failed, and will be tried again", self.watch.name)
                 last_fault = fault

@@ -50,7 +50,8 @@ def run(tmp_path, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: NOW + second)
         reporter = Reporter(settings.uplink, settings.vote, tmp_path)
         reporter.uplink.send = lambda report: reports.append((second, report))
-        watch = FlowWatch(settings, reporter)
+        watch = FlowWatch(settings, reporter, list)
+        watch.start()
         for second in range(since, seconds):
             for exporter, (delay, records_of) in exporters.items():
                 if (late := delay(second) if callable(delay) else delay) is None:

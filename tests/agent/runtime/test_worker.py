@@ -4,7 +4,10 @@ from support.fleet import wait_for
 
 
 class Flaky:
-    broken, closed, steps = True, False, 0
+    name, broken, started, closed, steps = "logs", True, False, False, 0
+
+    def start(self):
+        self.started = True
 
     def step(self):
         self.steps += 1
@@ -22,7 +25,10 @@ class Flaky:
 def test_a_fault_shows_in_health_is_logged_once_and_is_outlived(monkeypatch, caplog):
     monkeypatch.setattr(worker, "PAUSE_AFTER_FAULT", 0.01)
     watch = Flaky()
-    running = Worker("logs", watch)
+    running = Worker(watch)
+    assert not watch.started
+    running.start()
+    assert watch.started
     wait_for(lambda: watch.steps > 3)
     assert [source.problem for source in running.status.sources] == ["ValueError: no good"]
     watch.broken = False
