@@ -78,7 +78,9 @@ def _tightened(kind: Any) -> Any:
 def _number(value: object) -> object:
     if isinstance(value, str):
         with suppress(ValueError):
-            return float(value)
+            value = float(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     return None if isinstance(value, bool) else value
 
 
