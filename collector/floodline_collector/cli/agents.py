@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_new_store, with_store
+from floodline_collector.status.agents import agent_notes, agent_state, agent_summary
 from floodline_common.commands import DURATION, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of, printable
@@ -80,7 +81,7 @@ def list_agents(settings: CollectorSettings, store: Store, as_json: bool) -> Non
     now = time.time()
     fleet = store.agents.all(now)
     if as_json:
-        print_json({"agents": [_document(agent, now) for agent in fleet]})
+        print_json({"agents": [agent_summary(agent, now) for agent in fleet]})
         return
     if not fleet:
         say("No agent is enrolled. Invite one with `floodline agents invite NAME`.")
@@ -106,62 +107,16 @@ def revoke(settings: CollectorSettings, store: Store, name: str) -> None:
         say(f"Withdrew {count_of(withdrawn, 'token')} for {name}.")
 
 
-def _state(agent: Agent, now: float) -> str:
-    if agent.revoked:
-        return "revoked"
-    if agent.connected:
-        return "connected"
-    if agent.expires < now:
-        return "expired"
-    return "enrolled" if agent.last_heard is None else "offline"
-
-
-def _notes(agent: Agent) -> list[str]:
-    health = agent.health
-    notes = [f"{source.kind} {source.name}: {source.problem}" for source in health.sources if source.problem]
-    if agent.duplicate:
-        notes.insert(0, "duplicate: two machines use this identity; enrol each one")
-    if health.spooled_reports:
-        notes.append(f"{count_of(health.spooled_reports, 'report')} in its spool")
-    if health.dropped_reports:
-        notes.append(f"{count_of(health.dropped_reports, 'report')} dropped")
-    if agent.faulty_reports:
-        notes.append(f"{count_of(agent.faulty_reports, 'faulty report')} (the last: {agent.last_fault})")
-    return notes
-
-
 def _row(agent: Agent, now: float) -> tuple[str, ...]:
     heard = agent.last_heard
     offset = agent.clock_offset
     clock = f"{format_duration(abs(offset))} {'behind' if offset > 0 else 'ahead'}" if offset else "ok"
     return (
         agent.name,
-        _state(agent, now),
+        agent_state(agent, now),
         "never" if heard is None else f"{format_duration(max(1, now - heard))} ago",
         agent.address or "-",
         "-" if heard is None else clock,
         printable(agent.health.version[:20]) or "-",
-        printable("; ".join(_notes(agent)))[:300],
+        printable("; ".join(agent_notes(agent)))[:300],
     )
-
-
-def _document(agent: Agent, now: float) -> dict[str, Any]:
-    from google.protobuf.json_format import MessageToDict
-
-    return {
-        "name": agent.name,
-        "state": _state(agent, now),
-        "connected": agent.connected,
-        "revoked": agent.revoked,
-        "duplicate": agent.duplicate,
-        "address": agent.address or None,
-        "enrolled": format_time(agent.enrolled),
-        "certificate_expires": format_time(agent.expires),
-        "last_heard": None if agent.last_heard is None else format_time(agent.last_heard),
-        "clock_offset": agent.clock_offset,
-        "spooled_reports": agent.health.spooled_reports,
-        "dropped_reports": agent.health.dropped_reports,
-        "faulty_reports": agent.faulty_reports,
-        "notes": _notes(agent),
-        "health": MessageToDict(agent.health, preserving_proto_field_name=True),
-    }

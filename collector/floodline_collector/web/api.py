@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,6 +16,7 @@ from floodline_collector.incidents.describe import exception_summary, incident_s
 from floodline_collector.incidents.detail import gather
 from floodline_collector.model.service import as_network
 from floodline_collector.status import explain as readings
+from floodline_collector.status.agents import agent_summary
 from floodline_collector.status.services import service_statuses
 from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.queries import incident_of, parameter, range_of, service_of, time_parameter
@@ -71,19 +71,8 @@ def exceptions(request: Request) -> Response:
 
 
 def agents(request: Request) -> Response:
-    found = [
-        {
-            "name": agent.name,
-            "connected": agent.connected,
-            "revoked": agent.revoked,
-            "duplicate": agent.duplicate,
-            "last_heard": _time(agent.last_heard),
-            "clock_offset": agent.clock_offset,
-            "health": MessageToDict(agent.health, preserving_proto_field_name=True),
-        }
-        for agent in site_of(request).store.agents.all()
-    ]
-    return JSONResponse({"agents": found})
+    now = time.time()
+    return JSONResponse({"agents": [agent_summary(agent, now) for agent in site_of(request).store.agents.all(now)]})
 
 
 def feeds(request: Request) -> Response:

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import subprocess
 import time
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+from click.testing import CliRunner
 
+from floodline_collector.cli import main
 from floodline_collector.web import api
 from support.evidence import VICTIM
 from support.needs import needs_programs
@@ -34,6 +37,11 @@ def test_reading(client):
     assert "incident 1" in client.get(f"/api/v1/explain?address={VICTIM}&at={incident['start']}").json()["verdict"]
     assert [agent["name"] for agent in client.get("/api/v1/agents").json()["agents"]] == ["web1"]
     assert client.get("/api/v1/feeds").json() == {"feeds": []}
+
+
+def test_the_api_and_the_command_line_give_the_same_agent(client, store_location):
+    listed = CliRunner().invoke(main, ["agents", "list", "--json", "--db", store_location])
+    assert client.get("/api/v1/agents").json() == json.loads(listed.stdout)
 
 
 def test_acting(client, store):
