@@ -1,4 +1,8 @@
-"""The `floodline` program."""
+"""The `floodline` program.
+
+A command's module is loaded only when it runs. An import stands inside a function where the module's other commands
+would wait 20 ms or more for it, as for rich, asyncio, gRPC or the web server.
+"""
 
 from floodline_common.commands import Program
 

@@ -1,21 +1,16 @@
 """`floodline access`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store
 from floodline_common.commands import DURATION, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
 from floodline_common.times import DAY, format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 LONGEST_TOKEN = 3650 * DAY
 

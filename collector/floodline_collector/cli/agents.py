@@ -1,23 +1,19 @@
 """`floodline agents`: invite, list and revoke."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_new_store, with_store
+from floodline_collector.settings import CollectorSettings
 from floodline_collector.status.agents import agent_notes, agent_state, agent_summary
+from floodline_collector.store import Store
+from floodline_collector.store.agents import Agent
 from floodline_common.commands import DURATION, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of, printable
 from floodline_common.times import DAY, format_duration, format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
-    from floodline_collector.store.agents import Agent
+from floodline_proto.addresses import parse_address, split_address
 
 
 @click.group()
@@ -49,7 +45,6 @@ def invite(
     """Print a token for `floodline-agent enroll`."""
     from floodline_collector.fleet import enrolment
     from floodline_collector.fleet.listening import advertised
-    from floodline_proto.addresses import parse_address, split_address
 
     if not 0 < valid_for <= 365 * DAY:
         raise FloodlineError("--valid-for must be more than 0 and at most 1y")

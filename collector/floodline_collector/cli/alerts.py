@@ -1,21 +1,18 @@
 """`floodline alerts`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_settings, with_store
+from floodline_collector.model.alert import Concern
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.status.services import service_names
+from floodline_collector.store import Store
 from floodline_common.commands import DURATION, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
 from floodline_common.times import DAY, format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 _LONGEST_SILENCE = 365 * DAY
 
@@ -34,7 +31,6 @@ def send_trial(settings: CollectorSettings, names: tuple[str, ...]) -> None:
 
     from floodline_collector.alerts.planning import new_alert
     from floodline_collector.alerts.sending import NotDelivered, send
-    from floodline_collector.model.alert import Concern
 
     destinations = {destination.name: destination for destination in settings.alerts.destination}
     if not destinations:
@@ -89,7 +85,6 @@ def silence(settings: CollectorSettings, store: Store, service: str | None, dura
     """Hold back a SERVICE's alerts for a time. Incidents and bans go on."""
     if duration > _LONGEST_SILENCE:
         raise FloodlineError("--for: a silence lasts a year at most")
-    from floodline_collector.status.services import service_names
 
     [name, *others] = service_names(settings, store, service)
     if others:

@@ -108,7 +108,7 @@ def analyze(
 
 
 def _tune_process() -> None:
-    """Imports are most of the time that a small file takes."""
+    """Imports are most of the time that a small file takes, so this runs before them."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
     # Python would walk through every object once more on its way out.

@@ -1,23 +1,19 @@
 """`floodline bans`."""
 
-from __future__ import annotations
-
 import time
 from ipaddress import IPv4Address, IPv6Address, ip_network
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.model.ban import Ban
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
 from floodline_common.times import DAY, format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.model.ban import Ban
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 _LONGEST_BAN = 365 * DAY
 _WAIT_FOR_HOOK = 5
@@ -52,10 +48,9 @@ def list_bans(settings: CollectorSettings, store: Store, since: float, as_json: 
     width = max((len(ban["address"]) for ban in listed), default=0)
     for ban in listed:
         cause = f"incident {ban['incident']}" if ban["incident"] else "by hand"
-        note = f": {note}" if (note := ban["withheld"] or ban["problem"] or ban["lifted"]) else ""
-        click.echo(
-            printable(f"{ban['address']:{width}}  {ban['state']:9}  {ban['start']} to {ban['until']}  {cause}{note}")
-        )
+        line = f"{ban['address']:{width}}  {ban['state']:9}  {ban['start']} to {ban['until']}  {cause}"
+        note = ban["withheld"] or ban["problem"] or ban["lifted"]
+        click.echo(printable(f"{line}: {note}" if note else line))
     if not listed:
         say("There are no bans." if settings.bans.armed else "There are no bans, and the hook is not armed.")
 
@@ -71,7 +66,7 @@ def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Ad
     if duration is not None and not 0 < duration <= _LONGEST_BAN:
         raise FloodlineError("--for: a ban lasts from a second to a year")
     add_by_hand(store, settings.bans, address, duration or settings.bans.duration, time.time())
-    _report_outcome(store, str(address), "banning")
+    _say_outcome(store, str(address), "banning")
 
 
 @bans.command()
@@ -86,14 +81,14 @@ def remove(settings: CollectorSettings, store: Store, address: IPv4Address | IPv
             raise FloodlineError(f"{address} has no ban")
         if forget:
             store.bans.mark_ended(_latest_ban(store, str(address)), now)
-    _report_outcome(store, str(address), "unbanning")
+    _say_outcome(store, str(address), "unbanning")
 
 
 def _latest_ban(store: Store, address: str) -> Ban:
     return [ban for ban in store.bans.on_address(address, since=0) if not ban.withheld][-1]
 
 
-def _report_outcome(store: Store, address: str, pending: str) -> None:
+def _say_outcome(store: Store, address: str, pending: str) -> None:
     deadline = time.monotonic() + _WAIT_FOR_HOOK
     while True:
         ban = _latest_ban(store, address)

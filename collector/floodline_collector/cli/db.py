@@ -1,21 +1,17 @@
 """`floodline db`."""
 
-from __future__ import annotations
-
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
 from floodline_collector.cli.progress import progress_bars
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store, open_store
+from floodline_collector.store.copy import back_up, copy_store
 from floodline_common.commands import say
 from floodline_common.text import count_of
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 
 @click.group()
@@ -28,8 +24,6 @@ def db() -> None:
 @with_store
 def backup(settings: CollectorSettings, store: Store, file: Path) -> None:
     """Write the whole store to a new SQLite FILE, while the collector runs."""
-    from floodline_collector.store.copy import back_up
-
     with progress_bars("Backing up") as [progress]:
         rows = back_up(store, file, progress)
     say(f"Backed up {count_of(rows, 'row')} to {file}. The keys in {settings.state_dir} are not in it.")
@@ -43,9 +37,6 @@ def copy(source: str, target: str) -> None:
 
     Stop the collector first; agents spool meanwhile. FROM is left as it is, unless it must be migrated.
     """
-    from floodline_collector.store import open_store
-    from floodline_collector.store.copy import copy_store
-
     with closing(open_store(source, create=False)) as old:
         # Whatever a running collector acknowledged from here on would be left behind.
         old.claim_for_serving()

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from floodline_collector.demo.play import run_demo
 from floodline_common.commands import json_option
 
 
@@ -20,8 +21,6 @@ def demo(stay: bool | None, port: int, db: str | None, seed: int, as_json: bool)
 
     The hour holds an honest download, a promotion, a flood that is absorbed, and one that hurts.
     """
-    from floodline_collector.demo.play import run_demo
-
     stay = sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay
     with TemporaryDirectory(prefix="floodline-demo-") as folder:
         run_demo(Path(folder), db, seed=seed, port=port, stay=stay, as_json=as_json)

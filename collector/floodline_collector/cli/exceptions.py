@@ -1,18 +1,15 @@
 """`floodline exceptions`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.incidents.actions import remove_exception
+from floodline_collector.incidents.describe import exception_ended, exception_summary
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store
 from floodline_common.commands import json_option, print_json, say
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 
 @click.group()
@@ -25,13 +22,12 @@ def exceptions() -> None:
 @with_store
 def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) -> None:
     """Show what the agents ignore, up to what rate, and for which incident."""
-    from floodline_collector.incidents.describe import exception_summary
     from floodline_collector.terminal.incidents import exception_table
     from floodline_collector.terminal.style import console
 
     active = store.exceptions.active(time.time())
     if as_json:
-        print_json({"exceptions": [exception_summary(held) for held in active]})
+        print_json({"exceptions": [exception_summary(exception) for exception in active]})
     elif active:
         console().print(exception_table(active))
     else:
@@ -44,9 +40,6 @@ def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) ->
 @with_store
 def remove(settings: CollectorSettings, store: Store, exception_id: int, as_json: bool) -> None:
     """End an exception now. Its incident stays a false alarm."""
-    from floodline_collector.incidents.actions import remove_exception
-    from floodline_collector.incidents.describe import exception_ended, exception_summary
-
     removed = remove_exception(store, exception_id)
     if as_json:
         print_json(exception_summary(removed))

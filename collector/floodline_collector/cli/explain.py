@@ -1,19 +1,19 @@
 """`floodline explain`."""
 
-from __future__ import annotations
-
 import time
 from ipaddress import IPv4Network, IPv6Network
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.status.explain import explain as explain_address
+from floodline_collector.status.explain import latest_time
+from floodline_collector.store import Store
+from floodline_collector.terminal.explain import reading_table
+from floodline_collector.terminal.style import console
 from floodline_common.commands import NETWORK, TIME, json_option, print_json
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
+from floodline_common.times import format_time
 
 
 @click.command()
@@ -27,14 +27,9 @@ def explain(
     settings: CollectorSettings, store: Store, address: IPv4Network | IPv6Network, at: float | None, as_json: bool
 ) -> None:
     """Show the rates and votes kept for ADDRESS at a time, and why an incident did or did not open."""
-    from floodline_collector.status import explain as readings
-    from floodline_collector.terminal.explain import reading_table
-    from floodline_collector.terminal.style import console
-    from floodline_common.times import format_time
-
     now = time.time()
-    moment = readings.latest_time(store, address, now) if at is None else at
-    found = readings.explain(store, address, moment, settings.vote)
+    moment = latest_time(store, address, now) if at is None else at
+    found = explain_address(store, address, moment, settings.vote)
     if as_json:
         print_json(found.document(now))
         return

@@ -1,20 +1,17 @@
 """`floodline forecast`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.forecast.history import current_outlooks, outlook_services
+from floodline_collector.forecast.wording import describe_outlook
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store
 from floodline_common.commands import json_option, print_json
 from floodline_common.text import printable
 from floodline_common.times import format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 
 @click.command()
@@ -26,9 +23,6 @@ def forecast(settings: CollectorSettings, store: Store, as_json: bool) -> None:
     The trend of negative posts is always given. A probability of an attack is given only where a model has passed the
     gate of `floodline-train forecast`. Days are UTC.
     """
-    from floodline_collector.forecast.history import current_outlooks, outlook_services
-    from floodline_collector.forecast.wording import describe_outlook
-
     outlooks = current_outlooks(store, outlook_services(store, settings), time.time())
     if as_json:
         print_json(

@@ -1,23 +1,23 @@
 """`floodline incidents`."""
 
-from __future__ import annotations
-
 import math
 import sys
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.incidents.actions import add_note, find, mark_false_alarm, mark_real
+from floodline_collector.incidents.describe import exception_ended, exception_scope, incident_summary
+from floodline_collector.incidents.detail import gather
+from floodline_collector.model.incident import Incident
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.status.services import service_names
+from floodline_collector.store import Store
+from floodline_collector.web.export import as_csv_text, export_incident
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time
-
-if TYPE_CHECKING:
-    from floodline_collector.model.incident import Incident
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 id_argument = click.argument("incident_id", metavar="ID", type=int)
 
@@ -44,8 +44,6 @@ def list_incidents(
     as_json: bool,
 ) -> None:
     """List incidents, oldest first."""
-    from floodline_collector.incidents.describe import incident_summary
-    from floodline_collector.status.services import service_names
     from floodline_collector.terminal.incidents import incident_table
     from floodline_collector.terminal.style import console
 
@@ -57,8 +55,6 @@ def list_incidents(
     if as_json:
         print_json({"incidents": [incident_summary(incident, now) for incident in found]})
     elif as_csv:
-        from floodline_collector.web.export import as_csv_text
-
         click.echo(as_csv_text(found, now), nl=False)
     elif found:
         console().print(incident_table(found, now))
@@ -73,7 +69,6 @@ def list_incidents(
 @with_store
 def show(settings: CollectorSettings, store: Store, incident_id: int, packets: bool, as_json: bool) -> None:
     """Show an incident with its severity's parts, votes, fingerprint, filters, log lines and posts."""
-    from floodline_collector.incidents.detail import gather
     from floodline_collector.terminal.incidents import show_detail
     from floodline_collector.terminal.style import console, plain
 
@@ -99,8 +94,6 @@ def show(settings: CollectorSettings, store: Store, incident_id: int, packets: b
 @with_store
 def export(settings: CollectorSettings, store: Store, incident_id: int, form: str) -> None:
     """Print an incident as JSON, CSV or a one-file HTML report, or its evidence capture as pcap."""
-    from floodline_collector.web.export import export_incident
-
     if form == "pcap" and sys.stdout.isatty():
         raise FloodlineError("a capture is not for a terminal: send it to a file with > evidence.pcap")
     click.echo(export_incident(store, _find(store, incident_id), form, time.time()), nl=False)
@@ -122,9 +115,8 @@ def ack(settings: CollectorSettings, store: Store, incident_id: int) -> None:
 @with_store
 def note(settings: CollectorSettings, store: Store, incident_id: int, text: str) -> None:
     """Add a note to an incident."""
-    from floodline_collector.incidents.actions import add_note
-
-    add_note(store, incident := _find(store, incident_id), text, time.time())
+    incident = _find(store, incident_id)
+    add_note(store, incident, text, time.time())
     say(f"Noted on incident {incident.id}.")
 
 
@@ -133,13 +125,11 @@ def note(settings: CollectorSettings, store: Store, incident_id: int, text: str)
 @with_store
 def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
     """Mark an incident as real, so that the forecaster may learn from it. Its exceptions end."""
-    from floodline_collector.incidents.actions import mark_real
-    from floodline_collector.incidents.describe import exception_ended
-
-    ended = mark_real(store, incident := _find(store, incident_id))
+    incident = _find(store, incident_id)
+    ended = mark_real(store, incident)
     say(f"Incident {incident.id} is marked as real.")
-    for held in ended:
-        say(exception_ended(held))
+    for exception in ended:
+        say(exception_ended(exception))
 
 
 @incidents.command("false-alarm")
@@ -152,23 +142,20 @@ def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
 @with_store
 def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, except_for: float | None) -> None:
     """Close an incident as a false alarm, lift its ban, and keep its features for retraining."""
-    from floodline_collector.incidents.actions import mark_false_alarm
-    from floodline_collector.incidents.describe import exception_scope
-
     now = time.time()
-    mark_false_alarm(store, incident := _find(store, incident_id), now, except_for)
+    incident = _find(store, incident_id)
+    mark_false_alarm(store, incident, now, except_for)
     say(f"Incident {incident.id} is closed as a false alarm.")
     exceptions = store.exceptions.of_incident(incident.id, now)
-    for held in exceptions:
-        say(f"Exception {held.id}: the agents ignore {exception_scope(held)} until {format_time(int(held.expires))}.")
+    for exception in exceptions:
+        until = format_time(int(exception.expires))
+        say(f"Exception {exception.id}: the agents ignore {exception_scope(exception)} until {until}.")
     if incident.finding.vectors and not exceptions:
         what = f"{', '.join(incident.finding.vectors)} on {incident.finding.target}"
         say(f"To have the agents ignore {what} for a week, run this again with --except-for 7d.")
 
 
 def _find(store: Store, incident_id: int) -> Incident:
-    from floodline_collector.incidents.actions import find
-
     incident = find(store, incident_id)
     if incident.id != incident_id:
         say(f"Incident {incident_id} was merged into incident {incident.id}.")

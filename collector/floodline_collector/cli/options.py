@@ -1,17 +1,15 @@
 """Options that the collector's commands share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import closing
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
+from floodline_collector.settings import CollectorSettings, read_settings
+from floodline_collector.store import open_store
 
 config_option = click.option(
     "--config",
@@ -34,8 +32,6 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @db_option
     @wraps(command)
     def run(config: Path | None, db: str | None, **options: Any) -> None:
-        from floodline_collector.settings import read_settings
-
         command(settings=read_settings(config, db), **options)
 
     return run
@@ -46,8 +42,6 @@ def _opening_store(create: bool) -> Callable[[Callable[..., None]], Callable[...
         @with_settings
         @wraps(command)
         def run(settings: CollectorSettings, **options: Any) -> None:
-            from floodline_collector.store import open_store
-
             if create and settings.db is None:
                 settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             with closing(open_store(settings.database, create=create)) as store:

@@ -1,28 +1,31 @@
 """`floodline posts`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from floodline_collector.cli.options import with_new_store
 from floodline_collector.cli.progress import progress_bars
+from floodline_collector.model.post import Post, in_order, mark_company
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.files import read_posts
+from floodline_collector.social.imports.labelled import read_labelled
+from floodline_collector.social.topics import ranking
+from floodline_collector.social.topics.ranking import fit_tree
+from floodline_collector.social.topics.words import likely_names, own_words
+from floodline_collector.store import Store
 from floodline_common.commands import json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Progress
 from floodline_common.text import count_of, printable
 from floodline_common.times import format_time
 from floodline_common.zones import parse_zone
-
-if TYPE_CHECKING:
-    from floodline_collector.model.post import Post
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 _TOPICS_SHOWN, _POSTS_SHOWN = 10, 40
 
@@ -46,8 +49,6 @@ def _date_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _read(path: Path, zone: tzinfo | None, day_first: bool | None, progress: Progress) -> tuple[InputTally, list[Post]]:
-    from floodline_collector.social.imports.files import read_posts
-
     tally = InputTally(path, "posts", progress=progress)
     found = read_posts(tally, zone, day_first)
     for cause, count in tally.skipped.items():
@@ -81,8 +82,6 @@ def import_posts(
 
     Posts that are already stored are passed over.
     """
-    from floodline_collector.model.post import mark_company
-
     services = {service.name: service for service in settings.services}
     if name is None and len(settings.service) <= 1:
         name = settings.services[0].name
@@ -150,13 +149,10 @@ def rank(
 
     Floodline's filter says which posts are reports, unless --top, --threshold or --tree is given.
     """
-    from floodline_collector.model.post import in_order
-    from floodline_collector.social.topics import ranking
-    from floodline_collector.social.topics.words import likely_names, own_words
-
     if followers is None and beta not in (None, 1):
         raise FloodlineError("a --beta below 1 needs --followers")
-    beta = beta if beta is not None else 0.5 if followers else 1.0
+    if beta is None:
+        beta = 0.5 if followers else 1.0
     with progress_bars(f"reading {file}", "fitting topics") as (reading, fitting):
         found = in_order(_read(file, zone, day_first, reading)[1])
         current, week = ranking.day_and_week(found, day.replace(tzinfo=UTC).timestamp())
@@ -169,14 +165,14 @@ def rank(
             say(f"{file}: the week before has {count_of(len(week), 'post')}, so every topic looks new")
         own = own_words(keywords) if keywords else likely_names([post.text for post in found])
         ranked = ranking.rank(current, week, own, alpha, progress=fitting)
-    reports = _choose_reports(ranked.posts, top, threshold, tree, models)
+    of_trouble = _tell_of_trouble(ranked.posts, top, threshold, tree, models)
     result = {
         "topics": [{"words": list(topic.words), "skl": topic.skl} for topic in ranked.topics],
         "posts": [
-            {"id": post.id, "text": post.text, "score": round(score, 4), "report": report}
-            for (post, score), report in zip(ranked.posts, reports, strict=True)
+            {"id": post.id, "text": post.text, "score": round(score, 4), "report": is_trouble}
+            for (post, score), is_trouble in zip(ranked.posts, of_trouble, strict=True)
         ],
-        "severity_level": ranking.severity_level(sum(reports), len(current), followers, beta),
+        "severity_level": ranking.severity_level(sum(of_trouble), len(current), followers, beta),
     }
     if as_json:
         print_json(result)
@@ -184,14 +180,9 @@ def rank(
         _show(result, beta)
 
 
-def _choose_reports(
+def _tell_of_trouble(
     ranked: list[tuple[Post, float]], top: int | None, threshold: float | None, tree: Path | None, models: Path | None
 ) -> list[bool]:
-    from floodline_collector.social.detect.classifier import ReportFilter
-    from floodline_collector.social.detect.history import Kind
-    from floodline_collector.social.imports.labelled import read_labelled
-    from floodline_collector.social.topics.ranking import fit_tree
-
     texts = [post.text for post, _ in ranked]
     if top is None and threshold is None and tree is None:
         return [kind >= Kind.TROUBLE for kind in ReportFilter(models).kinds(texts)]

@@ -1,15 +1,22 @@
 """`floodline serve`."""
 
+import asyncio
 import gc
 import os
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import click
 
 from floodline_collector.cli.options import config_option, db_option
+from floodline_collector.runtime.collector import Collector, run_until_stopped
+from floodline_collector.settings import read_settings
+from floodline_collector.store import open_store
+from floodline_collector.web.server import sign_in_link
 from floodline_common.commands import log_to_stderr, say
+from floodline_common.heap import share_one_heap
 
 
 @click.command()
@@ -20,15 +27,6 @@ def serve(config: Path | None, db: str | None) -> None:
 
     SIGHUP reloads the config.
     """
-    import asyncio
-    import time
-
-    from floodline_collector.runtime.collector import Collector, run_until_stopped
-    from floodline_collector.settings import read_settings
-    from floodline_collector.store import open_store
-    from floodline_collector.web.server import sign_in_link
-    from floodline_common.heap import share_one_heap
-
     log_to_stderr()
     share_one_heap()
     # With thousands of streams a full garbage collection stops everything for long, and at the default interval a

@@ -1,24 +1,24 @@
 """`floodline timeline`."""
 
-from __future__ import annotations
-
 import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from rich.console import Group
+from rich.live import Live
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.incidents.describe import incident_summary, point_summary
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.status.services import service_names
+from floodline_collector.store import Store
+from floodline_collector.terminal.overview import overview
+from floodline_collector.terminal.style import console
 from floodline_common.commands import TIME, json_option, print_json
 from floodline_common.times import HOUR, format_time
-
-if TYPE_CHECKING:
-    from rich.console import Group
-
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 JSON_POINTS = 600
 FOLLOW_PERIOD = 1.0
@@ -32,8 +32,6 @@ class _View:
     end: float
 
     def document(self) -> dict[str, Any]:
-        from floodline_collector.incidents.describe import incident_summary, point_summary
-
         def of_service(name: str) -> dict[str, Any]:
             points = self.store.timeline.read(name, self.start, self.end, JSON_POINTS)
             incidents = self.store.incidents.between(self.start, self.end, name)
@@ -50,8 +48,6 @@ class _View:
         }
 
     def drawing(self, width: int) -> Group:
-        from floodline_collector.terminal.overview import overview
-
         return overview(self.store, self.services, self.start, self.end, width)
 
 
@@ -72,9 +68,6 @@ def timeline(
     as_json: bool,
 ) -> None:
     """Draw severity over time, with a row each for packets, logs and posts."""
-    from floodline_collector.status.services import service_names
-    from floodline_collector.terminal.style import console
-
     if follow and until is not None:
         raise click.UsageError("--follow runs up to the present, so it takes no --until")
     names, end = service_names(settings, store, service), time.time() if until is None else until
@@ -94,11 +87,6 @@ def timeline(
 
 
 def _follow(settings: CollectorSettings, store: Store, service: str | None, span: float, as_json: bool) -> None:
-    from rich.live import Live
-
-    from floodline_collector.status.services import service_names
-    from floodline_collector.terminal.style import console
-
     def present() -> _View:
         return _View(store, service_names(settings, store, service), time.time() - span, time.time())
 

@@ -1,18 +1,16 @@
 """`floodline top`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.status.explain import busiest
+from floodline_collector.store import Store
+from floodline_collector.terminal.explain import reading_table
+from floodline_collector.terminal.style import console
 from floodline_common.commands import json_option, print_json, say
-
-if TYPE_CHECKING:
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
 
 
 @click.command()
@@ -21,14 +19,10 @@ if TYPE_CHECKING:
 @with_store
 def top(settings: CollectorSettings, store: Store, count: int, as_json: bool) -> None:
     """Show the busiest targets now, from each agent's latest report."""
-    from floodline_collector.status.explain import busiest
-    from floodline_collector.terminal.explain import reading_table
-    from floodline_collector.terminal.style import console
-
-    readings = busiest(store, time.time(), count)
+    targets = busiest(store, time.time(), count)
     if as_json:
-        print_json({"targets": [reading.document() for reading in readings]})
-    elif readings:
-        console().print(reading_table(readings))
+        print_json({"targets": [target.document() for target in targets]})
+    elif targets:
+        console().print(reading_table(targets))
     else:
         say("No data: no agent has just reported any traffic. `floodline agents list` shows when each was last heard.")

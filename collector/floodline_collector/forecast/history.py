@@ -74,8 +74,10 @@ def outlook_days(store: Store, service: str, start: float, end: float) -> list[O
 def _unkept_days(store: Store, service: str, first: int, stop: int) -> Iterator[tuple[int, Day]]:
     """A day is digested again when late posts have made it larger, and never because its posts are expiring."""
     kept = store.forecasts.counts(service, first, stop)
-    day = first - 1
-    while (time := store.posts.first_time(service, (day + 1) * DAY)) is not None and (day := day_number(time)) < stop:
+    time = store.posts.first_time(service, first * DAY)
+    while time is not None and day_number(time) < stop:
+        day = day_number(time)
         if store.forecasts.count_public_posts(service, day) > kept.get(day, (0, 0))[0]:
             posts = store.posts.between(service, day * DAY, (day + 1) * DAY)
             yield day, digest([post.text for post in posts if not post.by_company])
+        time = store.posts.first_time(service, (day + 1) * DAY)

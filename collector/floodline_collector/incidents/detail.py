@@ -35,7 +35,7 @@ class Detail:
             "posts": [{"id": post.id, "time": format_time(post.time), "text": post.text} for post in self.posts],
             "explains": [incident_summary(part, now) for part in self.explains],
             "linked": [other.id for other in self.linked],
-            "exceptions": [exception_summary(held) for held in self.exceptions],
+            "exceptions": [exception_summary(exception) for exception in self.exceptions],
             "notes": [{"time": format_time(note.time), "text": note.text} for note in self.notes],
         }
 

@@ -53,8 +53,9 @@ def _always_needed(match: Match, version: int, outbound: bool) -> str:
     if match.fragments or match.HasField("source_port"):
         return ""
     if stops_handshakes(match, version) and not (outbound and match.HasField("destination_port")):
-        port = f" to port {match.destination_port}" * match.HasField("destination_port")
-        return f"every new connection{port}" + "; SYN cookies are the remedy" * (not outbound)
+        port = f" to port {match.destination_port}" if match.HasField("destination_port") else ""
+        remedy = "" if outbound else "; SYN cookies are the remedy"
+        return f"every new connection{port}{remedy}"
     if match.protocol == ICMPV6 and not match.HasField("icmp_type") and not _has_narrow_lengths(match):
         return "all ICMPv6, which IPv6 needs to find its neighbours"
     is_narrowed = match.HasField("destination_port") or match.HasField("max_length") or match.min_length

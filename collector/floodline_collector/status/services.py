@@ -31,7 +31,9 @@ class ServiceStatus:
     def state(self) -> Literal["attack", "overload", "outage", "unsettled", "calm", "no data"]:
         if self.open_incidents:
             return self.open_incidents[0].finding.kind
-        return "no data" if self.latest.severity is None else "unsettled" if self.latest.severity else "calm"
+        if self.latest.severity is None:
+            return "no data"
+        return "unsettled" if self.latest.severity else "calm"
 
 
 def service_names(settings: CollectorSettings, store: Store, wanted: str | None = None) -> list[str]:

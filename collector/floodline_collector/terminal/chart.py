@@ -69,8 +69,10 @@ def _series_row(name: str, values: Sequence[float | None], describe_peak: Callab
 
 def _axis(points: Sequence[Point]) -> Text:
     span = points[-1].start - points[0].start
-    layout = "%Y-%m-%d" if span > 10 * DAY else "%m-%d %H:%M" if span > DAY else "%H:%M"
-    layout = "%H:%M:%S" if span < 10 * MINUTE else layout
+    if span > DAY:
+        layout = "%Y-%m-%d" if span > 10 * DAY else "%m-%d %H:%M"
+    else:
+        layout = "%H:%M:%S" if span < 10 * MINUTE else "%H:%M"
     times = [datetime.fromtimestamp(point.start, UTC) for point in points[::_TICK_SPACING]]
     ticks = "".join(f"|{time:{layout}}".ljust(_TICK_SPACING) for time in times).rstrip().ljust(len(points))
     return Text(f"{'UTC':<{LABEL_WIDTH}}{ticks}  from {times[0]:%Y-%m-%d}", "dim", no_wrap=True)

@@ -25,6 +25,7 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
         column.no_wrap = True
     for incident in incidents:
         finding = incident.finding
+        service = "" if finding.service == DEFAULT_SERVICE else f"{finding.service}: "
         rows.add_row(
             str(incident.id),
             finding.kind,
@@ -32,15 +33,20 @@ def incident_table(incidents: Sequence[Incident], now: float) -> Table:
             format_time(int(finding.start)),
             format_duration(finding.end - finding.start),
             incident.ruling if incident.ruling == "false alarm" else _state(incident, now),
-            plain(f"{finding.service}: " * (finding.service != DEFAULT_SERVICE) + headline(finding)),
+            plain(service + headline(finding)),
         )
     return rows
 
 
 def exception_table(exceptions: Sequence[VectorException]) -> Table:
     rows = table("id", "incident", "until", "the agents ignore", right=("id", "incident"))
-    for held in exceptions:
-        rows.add_row(str(held.id), str(held.incident), format_time(int(held.expires)), plain(exception_scope(held)))
+    for exception in exceptions:
+        rows.add_row(
+            str(exception.id),
+            str(exception.incident),
+            format_time(int(exception.expires)),
+            plain(exception_scope(exception)),
+        )
     return rows
 
 

@@ -15,8 +15,9 @@ from floodline_collector.incidents import actions
 from floodline_collector.incidents.describe import exception_summary, incident_summary, point_summary
 from floodline_collector.incidents.detail import gather
 from floodline_collector.model.service import as_network
-from floodline_collector.status import explain as readings
 from floodline_collector.status.agents import agent_summary
+from floodline_collector.status.explain import busiest, latest_time
+from floodline_collector.status.explain import explain as explain_address
 from floodline_collector.status.services import service_statuses
 from floodline_collector.web.guard import check_csrf
 from floodline_collector.web.queries import incident_of, parameter, range_of, service_of, time_parameter
@@ -67,7 +68,7 @@ def incident(request: Request) -> Response:
 
 def exceptions(request: Request) -> Response:
     active = site_of(request).store.exceptions.active(time.time())
-    return JSONResponse({"exceptions": [exception_summary(held) for held in active]})
+    return JSONResponse({"exceptions": [exception_summary(exception) for exception in active]})
 
 
 def agents(request: Request) -> Response:
@@ -90,16 +91,16 @@ def feeds(request: Request) -> Response:
 
 
 def top(request: Request) -> Response:
-    found = readings.busiest(site_of(request).store, time.time(), _count(request, "limit", 20))
-    return JSONResponse({"targets": [reading.document() for reading in found]})
+    found = busiest(site_of(request).store, time.time(), _count(request, "limit", 20))
+    return JSONResponse({"targets": [target.document() for target in found]})
 
 
 def explain(request: Request) -> Response:
     site, now = site_of(request), time.time()
     if (network := parameter(request, "address", as_network, None)) is None:
         raise HTTPException(400, "address: give an address or a prefix")
-    moment = time_parameter(request, "at", 0) or readings.latest_time(site.store, network, now)
-    return JSONResponse(readings.explain(site.store, network, moment, site.settings.vote).document(now))
+    moment = time_parameter(request, "at", 0) or latest_time(site.store, network, now)
+    return JSONResponse(explain_address(site.store, network, moment, site.settings.vote).document(now))
 
 
 async def act(request: Request) -> Response:

@@ -29,7 +29,8 @@ def _sign_in(request: Request, secret: str, wanted: str) -> Response:
     if access.find(request.cookies.get(cookie_name(request), ""), now):
         return response
     grant = access.find(secret, now) if request.method != "HEAD" else None
-    if not (grant and (grant.kind == "token" or (grant.kind == "link" and access.withdraw(secret)))):
+    # A link works once, so signing in uses it up.
+    if not grant or grant.kind not in ("token", "link") or (grant.kind == "link" and not access.withdraw(secret)):
         return page(request, "login.html", status=401 if secret else 200, refused=bool(secret), wanted=wanted)
     lifetime = site.settings.web.session_lifetime
     lifetime = min(lifetime, grant.expires - now) if grant.kind == "token" else lifetime
