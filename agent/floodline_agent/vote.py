@@ -4,7 +4,8 @@ from enum import IntEnum
 from typing import Annotated, Literal
 
 from floodline_common.settings import Duration, Section, at_most
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.conditions import LOGS, state_of, witness_of
+from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence
 
 Rule = Literal["default", "literal"]
 
@@ -25,13 +26,18 @@ class Logs(IntEnum):
 
 
 def logs_heard(evidence: LogEvidence) -> Logs:
+    """Any witness that finds the host suffering casts the third vote. Only the logs can cast it against an attack."""
+    if state_of(evidence) == STATE_SUFFERING:
+        return Logs.LASTING_SYMPTOMS
+    if witness_of(evidence) != LOGS:
+        return Logs.NOTHING
     if evidence.symptoms:
-        return Logs.LASTING_SYMPTOMS if evidence.lasting else Logs.STRAY_SYMPTOM
+        return Logs.STRAY_SYMPTOM
     return Logs.ORDINARY if evidence.lines else Logs.NOTHING
 
 
-def log_ballot(logs: Logs, rule: Rule) -> bool | None:
-    """The log classifier's ballot; None where it abstains."""
+def log_verdict(logs: Logs, rule: Rule) -> bool | None:
+    """The log classifier's verdict; None where it abstains."""
     if rule == "default":
         return True if logs is Logs.LASTING_SYMPTOMS else None
     return None if logs is Logs.NOTHING else logs is not Logs.ORDINARY
@@ -39,5 +45,5 @@ def log_ballot(logs: Logs, rule: Rule) -> bool | None:
 
 def vote(forest_a: bool, forest_b: bool, logs: Logs, rule: Rule = "default") -> bool:
     """Forest A decides alone where the logs abstain; otherwise the majority of the three does."""
-    ballot = log_ballot(logs, rule)
-    return forest_a if ballot is None else forest_a + forest_b + ballot >= 2
+    verdict = log_verdict(logs, rule)
+    return forest_a if verdict is None else forest_a + forest_b + verdict >= 2

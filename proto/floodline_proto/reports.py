@@ -1,7 +1,9 @@
 """Facts about a report that both ends need."""
 
-from floodline_proto.v1.logs_pb2 import LogEvidence
-from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
+from typing import Any
+
+from floodline_proto.conditions import tells_of_trouble
+from floodline_proto.v1.packets_pb2 import TargetWindow
 from floodline_proto.v1.report_pb2 import Report
 
 QUIET_PERIOD = 30
@@ -38,12 +40,17 @@ def report_rank(window: TargetWindow) -> tuple[bool, float]:
 
 def is_notable(report: Report) -> bool:
     """Whether a report could bear on an incident. Notable reports are sent at once and dropped last."""
-    return any(logs.symptoms for logs in report.logs) or any(
+    return any(map(tells_of_trouble, report.logs)) or any(
         is_suspect(window) for packets in report.packets for window in packets.targets
     )
 
 
+def evidence_lists(report: Report) -> list[Any]:
+    """Found from the message itself, so that no kind of evidence can be forgotten."""
+    return [value for field, value in report.ListFields() if field.is_repeated]
+
+
 def time_span(report: Report) -> tuple[float, float] | None:
     """The time that a report's evidence covers; None for one with health alone."""
-    parts: list[PacketEvidence | LogEvidence] = [*report.packets, *report.logs]
+    parts = [part for parts in evidence_lists(report) for part in parts]
     return (min(part.start for part in parts), max(part.end for part in parts)) if parts else None

@@ -1,25 +1,21 @@
 """The `[logs]` section of the agent's settings."""
 
+import logging
 from dataclasses import field
 from datetime import tzinfo
 from typing import Annotated
 
-from floodline_common.settings import (
-    Duration,
-    IPAddress,
-    Network,
-    Section,
-    above,
-    at_least,
-    at_most,
-    not_empty,
-)
+from floodline_common.settings import Duration, IPAddress, Network, Section, above, at_least, at_most, not_empty
 from floodline_common.zones import parse_zone
 
 
 def _valid_zone(text: str) -> str:
     parse_zone(text)
     return text
+
+
+def _removed(_: bool) -> None:
+    logging.getLogger(__name__).warning("logs.send_other_lines has been removed and is ignored: delete that line")
 
 
 class SyslogSettings(Section):
@@ -50,8 +46,7 @@ class LogSettings(Section):
     cpu_budget: Annotated[float, above(0), at_most(1)] = 0.1
     # Lines that hold one of these texts are never symptoms.
     ignore: tuple[Annotated[str, not_empty], ...] = ()
-    # Also send one example of each template that is no symptom.
-    send_other_lines: bool = False
+    send_other_lines: Annotated[bool, _removed] | None = None
 
     @property
     def zone(self) -> tzinfo | None:

@@ -15,7 +15,7 @@ from floodline_common.text import printable
 from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
 
 MAX_TEMPLATES = 16
-"""Templates of symptoms, and of other lines, that one second reports by name. The rest share one count."""
+"""Templates of symptoms that one second reports by name. The rest share one count."""
 
 _MAX_EXAMPLE = 400
 _BOOT = ("Linux version ", "---<<BOOT>>---", "Copyright (c) 19", "Copyright (c) 20")
@@ -37,7 +37,6 @@ class _Second:
     booted: bool = False
     # Most seconds have none of these, and a long file has millions of seconds.
     symptoms: dict[str, _Lines] | None = None
-    others: dict[str, _Lines] | None = None
     readings: tuple[Symptom, ...] = ()
 
 
@@ -48,7 +47,6 @@ class LogWitness:
         self, settings: LogSettings, classifier: LogClassifier, speaks_for: Callable[[str], Sequence[str]]
     ) -> None:
         self._classifier, self._speaks_for = classifier, speaks_for
-        self._send_others = settings.send_other_lines
         self._seconds: defaultdict[str, defaultdict[int, _Second]] = defaultdict(lambda: defaultdict(_Second))
         self._access: defaultdict[str, AccessSignals] = defaultdict(AccessSignals)
         self.usual = UsualSymptoms()
@@ -70,8 +68,6 @@ class LogWitness:
             second.shed += 1
         elif verdict.symptom:
             second.symptoms = _counted(second.symptoms or {}, verdict, record)
-        elif self._send_others and verdict.template:
-            second.others = _counted(second.others or {}, verdict, record)
         return verdict
 
     def add_readings(self, readings: Sequence[Symptom], time: float) -> None:
@@ -111,8 +107,6 @@ class LogWitness:
         if surge:
             # A promotion brings a surge too, so it is shown but never makes symptoms last.
             evidence.symptoms.append(surge)
-        if second.others:
-            evidence.other_lines.extend(_described(second.others))
         return evidence
 
 
@@ -125,7 +119,7 @@ def _counted(by_template: dict[str, _Lines], verdict: Verdict, record: Record) -
     return by_template
 
 
-def _described(by_template: dict[str, _Lines] | None) -> list[Symptom]:
+def _described(by_template: dict[str, _Lines]) -> list[Symptom]:
     return [
         Symptom(
             program=printable(lines.first.program[:64]),
@@ -134,5 +128,5 @@ def _described(by_template: dict[str, _Lines] | None) -> list[Symptom]:
             count=lines.count,
             score=lines.verdict.score,
         )
-        for lines in sorted((by_template or {}).values(), key=lambda lines: -lines.count)
+        for lines in sorted(by_template.values(), key=lambda lines: -lines.count)
     ]

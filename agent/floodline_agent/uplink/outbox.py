@@ -3,6 +3,7 @@
 import logging
 import threading
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,13 +59,11 @@ class Outbox:
     def add(self, report: Report) -> None:
         with self._changed:
             if report.HasField("health"):
-                self._health, self._health_is_news = Health(), True
-                self._health.CopyFrom(report.health)
+                self._health, self._health_is_news = deepcopy(report.health), True
             if (span := time_span(report)) is None:
                 return
             self._sequence += 1
-            evidence = Report()
-            evidence.CopyFrom(report)
+            evidence = deepcopy(report)
             evidence.ClearField("health")
             evidence.sequence = self._sequence
             if not _shrink(evidence):
@@ -154,8 +153,6 @@ class Outbox:
 def _shrink(report: Report) -> bool:
     """Give up the extras of a report that is too large. Returns whether it fits."""
     if report.ByteSize() > MAX_REPORT_BYTES:
-        for logs in report.logs:
-            del logs.other_lines[:]
         for packets in report.packets:
             for window in packets.targets:
                 window.ClearField("capture")

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from copy import deepcopy
 
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
+from floodline_proto.conditions import Speakers, tells_of_trouble
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import (
     MAX_TARGETS,
@@ -30,7 +31,7 @@ CAPTURE_BYTES_PER_REPORT = 16_000
 # Traffic that grows this much, to this rate, is reported without waiting out the quiet period.
 SURGE_FACTOR, SURGE_PACKETS_PER_SECOND, SURGE_PERIOD = 4, 1000, 2.0
 
-# The rest of a report is for logs and health.
+# The rest of a report is for conditions and health.
 _PACKET_BYTES = MAX_REPORT_BYTES // 2
 
 TargetKey = tuple[str, bool]
@@ -44,18 +45,19 @@ class Pacer:
         self._packets: PacketEvidence | None = None
         self._windows: dict[TargetKey, TargetWindow] = {}
         self._packets_are_suspect = False
-        self._quiet_logs: dict[str, LogEvidence] = {}
-        self._symptom_logs: list[LogEvidence] = []
-        self._ballots_sent: dict[TargetKey, tuple[bool, bool, bool]] = {}
+        self._quiet: dict[tuple[str, ...], LogEvidence] = {}
+        self._troubles: list[LogEvidence] = []
+        self._verdicts_sent: dict[TargetKey, set[str]] = {}
         self._rate_sent = 0.0
         self._last_sent: float | None = None
-        self._latest_logs: dict[tuple[str, Logs], LogEvidence] = {}
+        # When each network's logs last held each sort of thing.
+        self._last_heard: dict[tuple[str, Logs], float] = {}
 
     def add(
         self, packets: Sequence[PacketEvidence] = (), logs: Sequence[LogEvidence] = (), now: float | None = None
     ) -> list[Report]:
         """The reports that are due. Files give no `now`: the evidence's own times then pace them."""
-        reports = [report for evidence in logs for report in self._add_logs(evidence)]
+        reports = [report for evidence in logs for report in self._add_condition(evidence)]
         reports += [report for evidence in packets for report in self._add_packets(evidence)]
         if now is not None:
             if self._is_due(now):
@@ -66,41 +68,42 @@ class Pacer:
 
     def flush(self) -> list[Report]:
         """Everything that is waiting."""
-        logs = [*self._symptom_logs, *self._quiet_logs.values()]
-        self._symptom_logs, self._quiet_logs = [], {}
+        logs = [*self._troubles, *self._quiet.values()]
+        self._troubles, self._quiet = [], {}
         return _bundled(self._take_packets(), logs)
 
     @property
     def _active_period(self) -> float:
         """Once a wide attack has been told, its next report can wait a little longer."""
-        return WIDE_PERIOD if len(self._ballots_sent) > WIDE_TARGETS else ACTIVE_PERIOD
+        return WIDE_PERIOD if len(self._verdicts_sent) > WIDE_TARGETS else ACTIVE_PERIOD
 
     def _is_due(self, now: float) -> bool:
-        if self._last_sent is None or self._symptom_logs:
+        if self._last_sent is None or self._troubles:
             return True
         # Suspect packets pace themselves while they come; this sends the last of them when they stop.
         period = self._active_period + ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD
         return not 0 <= now - self._last_sent < period
 
-    def _add_logs(self, evidence: LogEvidence) -> list[Report]:
+    def _add_condition(self, evidence: LogEvidence) -> list[Report]:
         if heard := logs_heard(evidence):
-            self._latest_logs[evidence.host, heard] = evidence
-        held = self._quiet_logs.get(evidence.host)
+            self._last_heard.update({(network, heard): evidence.end for network in evidence.speaks_for})
+        subject = evidence.witness, evidence.host, *evidence.speaks_for
+        held, trouble = self._quiet.get(subject), tells_of_trouble(evidence)
         # The literal rule needs to know in which second each ordinary line came.
         period = ACTIVE_PERIOD if self._settings.rule == "literal" else QUIET_PERIOD + ACTIVE_PERIOD
         reports = []
-        if self._symptom_logs and evidence.start != self._symptom_logs[-1].start:
+        if self._troubles and evidence.start != self._troubles[-1].start:
             reports = self.flush()
-        elif held and (evidence.symptoms or max(held.end, evidence.end) - min(held.start, evidence.start) > period):
-            reports = _bundled([], [self._quiet_logs.pop(evidence.host)])
-        if evidence.symptoms or evidence.other_lines:
-            self._symptom_logs.append(evidence)
-        elif held := self._quiet_logs.get(evidence.host):
+        elif held and (trouble or max(held.end, evidence.end) - min(held.start, evidence.start) > period):
+            reports = _bundled([], [self._quiet.pop(subject)])
+        if trouble:
+            self._troubles.append(evidence)
+        elif held := self._quiet.get(subject):
             held.start, held.end = min(held.start, evidence.start), max(held.end, evidence.end)
             held.lines += evidence.lines
             held.shed += evidence.shed
         else:
-            self._quiet_logs[evidence.host] = LogEvidence.FromString(evidence.SerializeToString())
+            self._quiet[subject] = deepcopy(evidence)
         return reports
 
     def _add_packets(self, evidence: PacketEvidence) -> list[Report]:
@@ -127,12 +130,10 @@ class Pacer:
         return span > (2 * ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD + ACTIVE_PERIOD)
 
     def _is_news(self, suspects: Iterable[TargetWindow]) -> bool:
-        """Whether a target has a ballot that has not been sent. A wide attack, past the cap, waits its second."""
-        return len(self._ballots_sent) < SUSPECT_TARGETS // 4 and any(
-            ballot and not sent
-            for window in suspects
-            for ballot, sent in zip(_ballots(window), self._ballots_sent.get(_key(window), (False,) * 3), strict=True)
-        )
+        """Whether a target has a verdict that has not been sent. A wide attack, past the cap, waits its second."""
+        if len(self._verdicts_sent) >= SUSPECT_TARGETS // 4:
+            return False
+        return any(_verdicts(window) - self._verdicts_sent.get(_key(window), set()) for window in suspects)
 
     def _hold(self, evidence: PacketEvidence) -> None:
         held = self._packets = self._packets or PacketEvidence(start=evidence.start, end=evidence.end)
@@ -160,41 +161,33 @@ class Pacer:
         for window in evidence.targets[len(suspects) :]:
             window.ClearField("usual_bits_per_second")
         capture_bytes = detailed = 0
-        speakers = self._speakers(evidence.start)
+        self._vote(evidence.targets[: len(suspects)], evidence.start)
         for window in evidence.targets[: len(suspects)]:
-            logs = _logs_near(window, speakers)
-            window.attack = window.over_ceiling or vote(
-                window.forest_a.attack, window.forest_b.attack, logs, self._settings.rule
-            )
             detailed += bool(window.features or window.fingerprint.sizes)
             if detailed > DETAILED_TARGETS:
                 _outline(window)
             if capture_bytes + len(window.capture) > CAPTURE_BYTES_PER_REPORT and capture_bytes:
                 window.ClearField("capture")
             capture_bytes += len(window.capture)
-        self._ballots_sent = {_key(window): _ballots(window) for window in suspects}
+        self._verdicts_sent = {_key(window): _verdicts(window) for window in suspects}
         self._rate_sent = evidence.packets_per_second
         return _in_parts(evidence)
 
-    def _speakers(self, start: float) -> list[tuple[Logs, IPv4Network | IPv6Network]]:
-        """What the logs near a time held, for each network that they speak for."""
-        return [
-            (heard, ip_network(network, strict=False))
-            for (_, heard), evidence in self._latest_logs.items()
-            if evidence.end > math.floor(start) - self._settings.window
-            for network in evidence.speaks_for
-        ]
-
-
-def _logs_near(window: TargetWindow, speakers: Sequence[tuple[Logs, IPv4Network | IPv6Network]]) -> Logs:
-    if window.outbound or not speakers:
-        return Logs.NOTHING
-    target = ip_network(window.target)
-    return max((heard for heard, network in speakers if target.overlaps(network)), default=Logs.NOTHING)
+    def _vote(self, suspects: Iterable[TargetWindow], start: float) -> None:
+        since = math.floor(start) - self._settings.window
+        self._last_heard = {key: end for key, end in self._last_heard.items() if end > since}
+        # In rising order, so that the highest stays.
+        heard = dict(sorted(self._last_heard))
+        speakers = Speakers(heard)
+        for window in suspects:
+            networks = () if window.outbound else speakers.of(window.target)
+            logs = max((heard[network] for network in networks), default=Logs.NOTHING)
+            a, b = window.forest_a.attack, window.forest_b.attack
+            window.attack = window.over_ceiling or vote(a, b, logs, self._settings.rule)
 
 
 def _outline(window: TargetWindow) -> None:
-    """Leaves its rates, ballots, times and vectors."""
+    """Leaves its rates, verdicts, times and vectors."""
     window.fingerprint.CopyFrom(Fingerprint(vectors=window.fingerprint.vectors))
     window.ClearField("features")
     window.ClearField("capture")
@@ -204,9 +197,7 @@ def _in_parts(evidence: PacketEvidence) -> list[PacketEvidence]:
     """Each fits a report. The first has the heaviest targets, and the count of those that were cut."""
     if len(evidence.targets) <= MAX_TARGETS and evidence.ByteSize() <= _PACKET_BYTES:
         return [evidence]
-    first, second, half = PacketEvidence(), PacketEvidence(), (len(evidence.targets) + 1) // 2
-    first.CopyFrom(evidence)
-    second.CopyFrom(evidence)
+    first, second, half = deepcopy(evidence), deepcopy(evidence), (len(evidence.targets) + 1) // 2
     del first.targets[half:], second.targets[:half]
     second.targets_cut = 0
     return [*_in_parts(first), *_in_parts(second)] if second.targets else [evidence]
@@ -237,8 +228,9 @@ def _key(window: TargetWindow) -> TargetKey:
     return window.target, window.outbound
 
 
-def _ballots(window: TargetWindow) -> tuple[bool, bool, bool]:
-    return window.forest_a.attack, window.forest_b.attack, window.over_ceiling
+def _verdicts(window: TargetWindow) -> set[str]:
+    verdicts = {"a": window.forest_a.attack, "b": window.forest_b.attack, "ceiling": window.over_ceiling}
+    return {voter for voter, attack in verdicts.items() if attack}
 
 
 def _rank(window: TargetWindow) -> tuple[bool, float]:
@@ -250,17 +242,16 @@ def _score(window: TargetWindow) -> tuple[float, float]:
 
 
 def _peak_of(one: TargetWindow, other: TargetWindow) -> TargetWindow:
-    """The busier of two windows on one target, with the surest ballots of both."""
+    """The busier of two windows on one target, with the surest verdicts of both."""
     lesser, peak = sorted((one, other), key=lambda window: (is_suspect(window), report_rank(window)))
     if report_rank(peak)[0] and not report_rank(lesser)[0]:
         # What only forest B suspects may be other traffic, which must not borrow this window's conviction.
         return peak
     if not is_suspect(lesser) and _score(lesser)[0] <= _score(peak)[0]:
         return peak
-    merged = TargetWindow()
-    merged.CopyFrom(peak)
-    for ballot, rival in ((merged.forest_a, lesser.forest_a), (merged.forest_b, lesser.forest_b)):
-        ballot.score, ballot.attack = max(ballot.score, rival.score), ballot.attack or rival.attack
+    merged = deepcopy(peak)
+    for verdict, rival in ((merged.forest_a, lesser.forest_a), (merged.forest_b, lesser.forest_b)):
+        verdict.score, verdict.attack = max(verdict.score, rival.score), verdict.attack or rival.attack
     if is_suspect(lesser):
         merged.over_ceiling |= lesser.over_ceiling
         merged.first_packet = min(peak.first_packet, lesser.first_packet)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 256 * 1024
 # What is held in memory while the disk is full.
 _UNSAVED_BYTES = 4 * 1024 * 1024
-_NAME = re.compile(r"(?P<run>\d+)-(?P<epoch>[0-9a-f]{10})-(?P<first>\d+)\.(?P<lane>quiet|notable)")
+_NAME = re.compile(r"(?P<run>\d+)-(?P<epoch>[0-9a-f]{10})-(?P<first>\d+)\.(?P<sort>quiet|notable)")
 
 
 @dataclass(eq=False)
@@ -170,7 +170,7 @@ class Spool:
         ranked = [((one.clock_offset is not None, run, one.sequence), one) for one in records if one]
         known = self._last_records.get(boot_id or epoch, ranked[0])
         self._last_records[boot_id or epoch] = max(known, *ranked, key=lambda pair: pair[0])
-        origin = run, epoch, name["lane"] == "notable", boot_id
+        origin = run, epoch, name["sort"] == "notable", boot_id
         return _Segment(path, *origin, size=len(content), waiting=len(sequences), newest=max(sequences))
 
     def _read(self, segment: _Segment) -> bytes:

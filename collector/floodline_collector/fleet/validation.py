@@ -13,8 +13,8 @@ from google.protobuf.message import Message
 
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
-from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, is_suspect, report_rank, time_span
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank, time_span
+from floodline_proto.v1.logs_pb2 import LogEvidence, State
 from floodline_proto.v1.packets_pb2 import Match, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report
 
@@ -28,7 +28,7 @@ MAX_CLOCK_OFFSET = 2**32
 
 # Past any real rate or time, and small enough that sums and dates made from them stay in range.
 _CEILINGS = {FieldDescriptor.CPPTYPE_FLOAT: 1e18, FieldDescriptor.CPPTYPE_DOUBLE: 1e10}
-_VECTOR = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._/-]{0,63}")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._/-]{0,63}")
 _MATCH_LIMITS = {
     **dict.fromkeys(("protocol", "tcp_flags", "tcp_flags_mask", "icmp_type"), 0xFF),
     **dict.fromkeys(("source_port", "destination_port", "min_length", "max_length"), 0xFFFF),
@@ -53,8 +53,9 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
     _cap_targets(report, faults)
     _clean_fields(report, faults)
     earliest, latest = now - max_age - clock_offset, now + MAX_FUTURE - clock_offset
-    _keep(report.packets, [_on_time(part, earliest, latest, faults) for part in report.packets])
-    _keep(report.logs, [_on_time(part, earliest, latest, faults) for part in report.logs])
+    for parts in evidence_lists(report):
+        _keep(parts, [_on_time(part, earliest, latest, faults) for part in parts])
+    _keep(report.logs, [_clean_condition(condition, earliest, faults) for condition in report.logs])
     if not (span := time_span(report)):
         raise Unusable(faults[-1] if faults else "it holds no evidence")
     if span[1] - span[0] > MAX_SPAN:
@@ -65,10 +66,6 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
             faults.append("a view's name is too long")
             packets.view = packets.view[:MAX_VIEW]
         _keep(packets.targets, [_clean_window(window, packets, earliest, faults) for window in packets.targets])
-    for logs in report.logs:
-        _keep_networks(logs.speaks_for, faults)
-        if logs.lasting and not earliest <= logs.lasting_since <= logs.end:
-            logs.lasting_since = logs.start
     return faults
 
 
@@ -111,10 +108,20 @@ def _on_time(part: PacketEvidence | LogEvidence, earliest: float, latest: float,
 
 
 def _cut_to(report: Report, start: float) -> None:
-    for parts in (report.packets, report.logs):
+    for parts in evidence_lists(report):
         _keep(parts, [part.end >= start for part in parts])
         for part in parts:
             part.start = max(part.start, start)
+
+
+def _clean_condition(condition: LogEvidence, earliest: float, faults: list[str]) -> bool:
+    if condition.state not in State.values() or (condition.witness and not _NAME.fullmatch(condition.witness)):
+        faults.append("a condition has an unknown state, or its witness no proper name")
+        return False
+    _keep_networks(condition.speaks_for, faults)
+    if (condition.lasting or condition.state) and not earliest <= condition.lasting_since <= condition.end:
+        condition.lasting_since = condition.start
+    return True
 
 
 def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float, faults: list[str]) -> bool:
@@ -122,9 +129,9 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
         faults.append("a target is not an address or a prefix")
         return False
     window.target = target
-    for ballot in (window.forest_a, window.forest_b):
-        if ballot.score > 1:
-            ballot.score = 1
+    for verdict in (window.forest_a, window.forest_b):
+        if verdict.score > 1:
+            verdict.score = 1
     if window.HasField("attack_packets_per_second"):
         window.packets_per_second = max(window.packets_per_second, window.attack_packets_per_second)
         window.bits_per_second = max(window.bits_per_second, window.attack_bits_per_second)
@@ -135,7 +142,7 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
             window.last_packet = packets.end
     if window.HasField("fingerprint"):
         vectors, matches = window.fingerprint.vectors, window.fingerprint.matches
-        if not all(named := [bool(_VECTOR.fullmatch(vector.name)) for vector in vectors]):
+        if not all(named := [bool(_NAME.fullmatch(vector.name)) for vector in vectors]):
             faults.append("a vector has no proper name")
             _keep(vectors, named)
         _keep(matches, [_is_sound(match, faults) for match in matches])

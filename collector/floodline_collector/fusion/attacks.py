@@ -2,22 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from floodline_agent.vote import Logs, VoteSettings, log_ballot, vote
+from floodline_agent.vote import Logs, VoteSettings, log_verdict, vote
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public, alarm_rank
+from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public
 from floodline_collector.fusion.harm import symptom_lines
-from floodline_collector.fusion.merging import LULLS, fullest_capture, join_latest, join_votes
+from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
 from floodline_collector.fusion.vantage import add_up
+from floodline_collector.model import finding
 from floodline_collector.model.evidence import Heard
-from floodline_collector.model.finding import AgentVotes, Finding, Rate, Traffic, witnesses_among
+from floodline_collector.model.finding import AgentVotes, Finding, Parts, Rate, Traffic, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
+from floodline_proto.v1.logs_pb2 import STATE_CONGESTED
 
 # The fields of Traffic that add up across agents, and where each stands in a sighting.
 _RATES: dict[str, Callable[[Sighting], float]] = {
@@ -28,27 +29,20 @@ _RATES: dict[str, Callable[[Sighting], float]] = {
     "usual_packets_per_second": attrgetter("window.usual_packets_per_second"),
     "usual_bits_per_second": attrgetter("window.usual_bits_per_second"),
 }
+_OF_ONE = _RATES | {name: attrgetter(name) for name in ("link_share", "delay")}
 _NO_LOGS, _NO_POSTS = HostLogs(()), Public(())
 
 
-class Attacks(NamedTuple):
-    findings: list[Finding]
-    # Symptoms tipped a vote, so it matters what else was going on around them.
-    lean_on_symptoms: bool
+class _Second(NamedTuple):
+    """A second in which one target was under attack."""
 
-
-@dataclass
-class _Run:
-    """The convicted seconds of one target, with no long lull between them."""
-
-    detected: float
-    seconds: list[int] = field(default_factory=list)
-    sightings: set[Sighting] = field(default_factory=set)
-    peaks: dict[str, float] = field(default_factory=dict)
-    rates: list[Rate] = field(default_factory=list)
-    points: list[severity.Points] = field(default_factory=list)
-    alarms: list[PublicSignal] = field(default_factory=list)
-    leans_on_symptoms: bool = False
+    start: int
+    # When the data justified the verdict on each sighting that got it.
+    convicted: dict[Sighting, float]
+    sightings: list[Sighting]
+    rates: dict[str, float]
+    alarm: PublicSignal | None
+    parts: Parts
 
 
 def find_attacks(
@@ -59,7 +53,8 @@ def find_attacks(
     settings: VoteSettings,
     span: range,
     timeline: Timeline,
-) -> Attacks:
+) -> tuple[list[Finding], bool]:
+    """Also whether symptoms tipped a vote, in which case it matters what else was going on around them."""
     sightings = list(sightings_in(heard))
     blame = Blame(sightings, logs, settings.window)
     seen: dict[tuple[str, str, bool], dict[int, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
@@ -75,17 +70,18 @@ def find_attacks(
         host_logs = _NO_LOGS if outbound else logs.speaking_for(target)
         public = _NO_POSTS if outbound else publics.get(service, _NO_POSTS)
         for run in _convict(by_second, host_logs, blame, public, settings):
-            for second, points in zip(run.seconds, run.points, strict=True):
-                timeline.raise_severity(service, second, 1, points[0])
-            findings.append(_finding(service, target, outbound, run, host_logs, public, settings))
-            lean_on_symptoms |= run.leans_on_symptoms
-    return Attacks(findings, lean_on_symptoms)
+            findings.append(_finding((service, target, outbound), run, host_logs, public, settings))
+            for one in run:
+                timeline.raise_severity(service, one.start, 1, one.parts.total)
+                lean_on_symptoms |= any(sighting.needs_symptoms for sighting in one.convicted)
+    return findings, lean_on_symptoms
 
 
 def _convict(
     by_second: Mapping[int, Sequence[Sighting]], logs: HostLogs, blame: Blame, public: Public, settings: VoteSettings
-) -> list[_Run]:
-    runs: list[_Run] = []
+) -> list[list[_Second]]:
+    """Runs of seconds with no long lull between them."""
+    runs: list[list[_Second]] = []
     for second, suspects in sorted(by_second.items()):
         heard = logs.heard(second, settings.window)
         convicted = {
@@ -96,34 +92,21 @@ def _convict(
         if not convicted:
             continue
         # Runs are joined later by their exact times, so parting them early is harmless.
-        if not runs or second - runs[-1].seconds[-1] > LULLS["attack"] / 2:
-            runs.append(_Run(min(convicted.values())))
-        run = runs[-1]
-        run.detected = min(run.detected, *convicted.values())
-        run.leans_on_symptoms |= any(sighting.needs_symptoms for sighting in convicted)
+        if not runs or second - runs[-1][-1].start > LULLS["attack"] / 2:
+            runs.append([])
         # Another agent's share of the same flood counts, though it was too little to convict.
         sightings = [
             s
             for s in suspects
             if s in convicted or any(s.vantage != other.vantage and s.flood.is_same(other.flood) for other in convicted)
         ]
-        rates = _rates(sightings)
-        run.seconds.append(second)
-        run.sightings.update(sightings)
-        run.peaks = {name: max(rate, run.peaks.get(name, 0)) for name, rate in rates.items()}
-        run.rates.append(Rate(second, rates["packets_per_second"], rates["bits_per_second"], rates["delay"]))
-        if alarm := public.strongest(second):
-            run.alarms.append(alarm)
-        suffering = heard is Logs.LASTING_SYMPTOMS
-        run.points.append(
-            severity.points(
-                "attack",
-                flood=severity.flood_harm(rates["packets_per_second"], rates["bits_per_second"]),
-                link=severity.link_harm(rates["link_share"]),
-                host=severity.host_harm(logs.peak_symptom_rate(second, settings.window)) if suffering else 0,
-                public=severity.public_harm(alarm.strength) if alarm else 0,
-            )
-        )
+        rates, levels = _rates(sightings), logs.levels(second, settings.window)
+        # The floods' own share of their link is one more condition, which every agent's packets give.
+        levels[STATE_CONGESTED] = rates["link_share"] = max(rates["link_share"], levels.get(STATE_CONGESTED, 0))
+        flood = severity.flood_harm(rates["packets_per_second"], rates["bits_per_second"])
+        alarm = public.strongest(second)
+        parts = severity.points("attack", levels, alarm, flood)
+        runs[-1].append(_Second(second, convicted, sightings, rates, alarm, parts))
     return runs
 
 
@@ -146,11 +129,7 @@ def _convicted_at(sighting: Sighting, second: int, heard: Logs, blame: Blame, se
 def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     """One second of one target, by the names of Traffic's fields."""
     if len(sightings) == 1:
-        [only] = sightings
-        return {name: rate(only) for name, rate in _RATES.items()} | {
-            "link_share": only.link_share,
-            "delay": only.delay,
-        }
+        return {name: rate(sightings[0]) for name, rate in _OF_ONE.items()}
     rates = {name: add_up((s.vantage, rate(s)) for s in sightings) for name, rate in _RATES.items()}
     # Each agent has a link of its own.
     rates["link_share"] = max(
@@ -162,11 +141,13 @@ def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
 
 
 def _finding(
-    service: str, target: str, outbound: bool, run: _Run, logs: HostLogs, public: Public, settings: VoteSettings
+    subject: tuple[str, str, bool], run: list[_Second], logs: HostLogs, public: Public, settings: VoteSettings
 ) -> Finding:
-    windows = [sighting.window for sighting in run.sightings]
+    service, target, outbound = subject
+    seconds, alarms = [one.start for one in run], [one.alarm for one in run if one.alarm]
+    sightings = {sighting for one in run for sighting in one.sightings}
     # In a wide attack most windows name only their vectors.
-    described = [sighting for sighting in run.sightings if sighting.window.fingerprint.sizes] or run.sightings
+    described = [sighting for sighting in sightings if sighting.window.fingerprint.sizes] or sightings
     top_rate = max(sighting.packets_per_second for sighting in described)
     fingerprint, features = max(
         (sighting.window.fingerprint.SerializeToString(), tuple(sighting.window.features))
@@ -174,41 +155,41 @@ def _finding(
         if sighting.packets_per_second == top_rate
     )
     log_votes = {
-        AgentVotes(agent=host, logs=ballot)
+        AgentVotes(agent=host, logs=verdict)
         for heard in Logs
-        if (ballot := log_ballot(heard, settings.rule)) is not None
-        for host in {entry.host for entry in logs.entries(heard, run.seconds, settings.window)}
+        if (verdict := log_verdict(heard, settings.rule)) is not None
+        for host in {entry.host for entry in logs.entries(heard, seconds, settings.window)}
     }
-    symptoms = symptom_lines(logs.entries(Logs.LASTING_SYMPTOMS, run.seconds, settings.window))
-    logs_watched, posts_watched = any(map(logs.watched, run.seconds)), public.watched(run.seconds)
-    peak = max(run.points)
+    symptoms = symptom_lines(logs.harmful(seconds, settings.window))
+    watching, posts_watched = logs.witnesses(seconds), public.watched(seconds)
+    speaking = [*watching, *(line.witness for line in symptoms)]
+    peak = max((one.parts for one in run), key=Parts.rank)
+    latest = (Rate(s.start, s.rates["packets_per_second"], s.rates["bits_per_second"], s.rates["delay"]) for s in run)
     return Finding(
         service=service,
         kind="attack",
         target=target,
         outbound=outbound,
-        start=min(
-            (s.window.first_packet + s.clock_offset if s.window.first_packet else s.judged) for s in run.sightings
-        ),
-        detected=run.detected,
-        end=max((s.window.last_packet + s.clock_offset if s.window.last_packet else s.judged) for s in run.sightings),
-        severity=peak[0],
-        parts=severity.parts_of(peak),
-        vectors=tuple(sorted({vector for sighting in run.sightings for vector in sighting.flood.vectors})),
+        start=min((s.window.first_packet + s.clock_offset if s.window.first_packet else s.judged) for s in sightings),
+        detected=min(when for one in run for when in one.convicted.values()),
+        end=max((s.window.last_packet + s.clock_offset if s.window.last_packet else s.judged) for s in sightings),
+        severity=peak.total,
+        parts=peak,
+        vectors=tuple(sorted({vector for sighting in sightings for vector in sighting.flood.vectors})),
         traffic=Traffic(
-            **run.peaks,
-            latest=join_latest(run.rates),
-            over_ceiling=any(window.over_ceiling for window in windows),
+            **{name: max(one.rates[name] for one in run) for name in _OF_ONE},
+            latest=finding.join_latest(latest),
+            over_ceiling=any(sighting.window.over_ceiling for sighting in sightings),
             window_packets_per_second=top_rate,
             features=features,
             serialized_fingerprint=fingerprint,
         ),
-        capture=fullest_capture(window.capture for window in windows),
-        votes=join_votes([*_forest_votes(run.sightings), *log_votes]),
+        capture=finding.fullest_capture(sighting.window.capture for sighting in sightings),
+        votes=finding.join_votes([*_forest_votes(sightings), *log_votes]),
         symptoms=symptoms,
-        public=max(run.alarms, key=alarm_rank, default=None),
-        watched=logs_watched or posts_watched,
-        heard=witnesses_among(packets=True, logs=logs_watched or symptoms, posts=posts_watched or run.alarms),
+        public=max(alarms, key=finding.alarm_rank, default=None),
+        watched=bool(watching) or posts_watched,
+        heard=witnesses_among(speaking, packets=True, posts=posts_watched or alarms),
     )
 
 

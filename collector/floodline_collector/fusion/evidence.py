@@ -2,15 +2,20 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import TypeVar
 
 from floodline_agent.vote import Logs, logs_heard
+from floodline_collector.fusion.severity import harm_of
 from floodline_collector.model.evidence import Heard, seconds_of
-from floodline_collector.model.service import as_network
+from floodline_collector.model.finding import Harm, Witness, alarm_rank
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.conditions import Speakers, state_of, witness_of
+from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,95 +25,106 @@ class LogEntry:
     host: str
     clock_offset: float
     evidence: LogEvidence
-    heard: Logs
     seconds: range
 
     @property
     def symptoms_per_second(self) -> float:
         return sum(symptom.count for symptom in self.evidence.symptoms) / len(self.seconds)
 
+    @property
+    def level(self) -> float:
+        """How bad its state is."""
+        return self.symptoms_per_second if state_of(self.evidence) == STATE_SUFFERING else self.evidence.share
+
+    @property
+    def harm(self) -> Harm | None:
+        return harm_of(state_of(self.evidence), self.level)
+
+
+def entries_in(heard: Iterable[Heard]) -> Iterator[LogEntry]:
+    for agent, offset, report in heard:
+        for one in report.logs:
+            yield LogEntry(agent, one.host or agent, offset, one, seconds_of(one.start + offset, one.end + offset))
+
+
+class _BySecond:
+    def __init__(self, entries: Iterable[LogEntry]) -> None:
+        at = defaultdict(list)
+        for entry in entries:
+            for second in entry.seconds:
+                at[second].append(entry)
+        self._seconds = sorted(at)
+        self.entries = [at[second] for second in self._seconds]
+
+    @cached_property
+    def levels(self) -> list[float]:
+        return [max(entry.level for entry in entries) for entries in self.entries]
+
+    def near(self, second: int, window: float) -> range:
+        """Places in `entries` and `levels`."""
+        return range(bisect_left(self._seconds, second - window), bisect_right(self._seconds, second + window))
+
+    def around(self, seconds: Iterable[int], window: float) -> set[LogEntry]:
+        places = set[int]().union(*(self.near(second, window) for second in seconds))
+        return {entry for place in places for entry in self.entries[place]}
+
+
+def _grouped(entries: Iterable[LogEntry], key: Callable[[LogEntry], K | None]) -> dict[K, _BySecond]:
+    groups = defaultdict(list)
+    for entry in entries:
+        if sort := key(entry):
+            groups[sort].append(entry)
+    return {sort: _BySecond(group) for sort, group in groups.items()}
+
 
 class HostLogs:
-    """The log evidence that speaks for one target, by second."""
+    """The conditions that speak for one target, by second."""
 
     def __init__(self, entries: Iterable[LogEntry]) -> None:
         self.all = list(entries)
-        self._entries: dict[Logs, dict[int, list[LogEntry]]] = {heard: defaultdict(list) for heard in Logs}
-        for entry in self.all:
-            for second in entry.seconds:
-                self._entries[entry.heard][second].append(entry)
-        self._seconds = {heard: sorted(entries) for heard, entries in self._entries.items()}
-        lasting = self._entries[Logs.LASTING_SYMPTOMS]
-        in_order = [lasting[second] for second in self._seconds[Logs.LASTING_SYMPTOMS]]
-        self._rates = [max(entry.symptoms_per_second for entry in entries) for entries in in_order]
+        self._by_vote = _grouped(self.all, lambda entry: logs_heard(entry.evidence))
+        self._by_state = _grouped(self.all, lambda entry: state_of(entry.evidence) if entry.harm else None)
+        self._by_witness = _grouped(self.all, lambda entry: witness_of(entry.evidence))
 
-    def only(self, wanted: Callable[[LogEntry], bool]) -> "HostLogs":
-        return HostLogs(filter(wanted, self.all))
-
-    def watched(self, second: int) -> bool:
-        return any(second in entries for entries in self._entries.values())
+    def witnesses(self, seconds: Sequence[int]) -> list[Witness]:
+        return [name for name, own in self._by_witness.items() if any(own.near(second, 0) for second in seconds)]
 
     def heard(self, second: int, window: float) -> Logs:
-        return next((heard for heard in reversed(Logs) if self._near(heard, second, window)), Logs.NOTHING)
+        return max((heard for heard, own in self._by_vote.items() if own.near(second, window)), default=Logs.NOTHING)
 
-    def peak_symptom_rate(self, second: int, window: float) -> float:
-        near = self._near(Logs.LASTING_SYMPTOMS, second, window)
-        return max(self._rates[near.start : near.stop])
+    def levels(self, second: int, window: float) -> dict[int, float]:
+        """The peak of each harmful state near that second."""
+        return {
+            state: max(own.levels[near.start : near.stop])
+            for state, own in self._by_state.items()
+            if (near := own.near(second, window))
+        }
 
     def first_known(self, heard: Logs, second: int, window: float) -> float:
         """The earliest time at which such logs, near that second, had been written."""
-        entries = self._entries[heard][self._seconds[heard][self._near(heard, second, window).start]]
-        return min(entry.evidence.end + entry.clock_offset for entry in entries)
+        own = self._by_vote[heard]
+        return min(entry.evidence.end + entry.clock_offset for entry in own.entries[own.near(second, window).start])
 
     def entries(self, heard: Logs, seconds: Iterable[int], window: float) -> set[LogEntry]:
-        places: set[int] = set()
-        for second in seconds:
-            places.update(self._near(heard, second, window))
-        return {entry for place in places for entry in self._entries[heard][self._seconds[heard][place]]}
+        return self._by_vote[heard].around(seconds, window) if heard in self._by_vote else set()
 
-    def _near(self, heard: Logs, second: int, window: float) -> range:
-        seconds = self._seconds[heard]
-        return range(bisect_left(seconds, second - window), bisect_right(seconds, second + window))
+    def harmful(self, seconds: Sequence[int], window: float) -> set[LogEntry]:
+        return {entry for own in self._by_state.values() for entry in own.around(seconds, window)}
 
 
 class AllLogs:
-    def __init__(self, heard: Iterable[Heard]) -> None:
-        self.entries = [
-            LogEntry(
-                agent,
-                logs.host or agent,
-                offset,
-                logs,
-                logs_heard(logs),
-                seconds_of(logs.start + offset, logs.end + offset),
-            )
-            for agent, offset, report in heard
-            for logs in report.logs
-        ]
-        # Thousands of victims may stand behind one router's log.
-        self._speaking: dict[frozenset[str], HostLogs] = {}
-
-    @cached_property
-    def _by_network(self) -> dict[str, list[LogEntry]]:
-        by_network = defaultdict(list)
+    def __init__(self, entries: Iterable[LogEntry]) -> None:
+        self.entries = list(entries)
+        self._by_network = defaultdict(list)
         for entry in self.entries:
             for network in entry.evidence.speaks_for:
-                by_network[network.removesuffix("/128" if ":" in network else "/32")].append(entry)
-        return by_network
-
-    @cached_property
-    def _prefixes(self) -> list[str]:
-        return [network for network in self._by_network if "/" in network]
+                self._by_network[network].append(entry)
+        # Thousands of victims may stand behind one router's log.
+        self._speaking: dict[frozenset[str], HostLogs] = {}
+        self._speakers_of = cache(Speakers(self._by_network).of)
 
     def speaking_for(self, target: str) -> HostLogs:
-        """The logs of the hosts that own or forward an address, or any part of a prefix."""
-        candidates = self._by_network if "/" in target else self._prefixes
-        networks = frozenset(
-            network
-            for network in (target, *candidates)
-            if network in self._by_network and as_network(network).overlaps(as_network(target))
-        )
-        if networks not in self._speaking:
+        if (networks := self._speakers_of(target)) not in self._speaking:
             self._speaking[networks] = HostLogs({entry for network in networks for entry in self._by_network[network]})
         return self._speaking[networks]
 
@@ -142,7 +158,3 @@ class Public:
             if alarm.until > second and (alarm.first_report or alarm.time) <= second + COMPLAINT_LAG
         )
         return max(counting, key=alarm_rank, default=None)
-
-
-def alarm_rank(signal: PublicSignal) -> tuple[float, int, float, float]:
-    return signal.strength, signal.reporters, -signal.time, -signal.until

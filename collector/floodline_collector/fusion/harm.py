@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from floodline_agent.vote import Logs
 from floodline_collector.fusion import severity
 from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
-from floodline_collector.fusion.merging import join_symptoms
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
-from floodline_collector.model.finding import AgentVotes, Finding, SymptomLine, witnesses_among
+from floodline_collector.model.finding import AgentVotes, Finding, SymptomLine, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
+from floodline_proto.conditions import state_of, witness_of
+from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, Symptom
 
 EVERY_ADDRESS = "0.0.0.0/0"
 
@@ -23,22 +23,19 @@ def find_overloads(
     span: range,
     timeline: Timeline,
 ) -> Iterator[Finding]:
-    lasting = [entry for entry in logs.entries if entry.heard is Logs.LASTING_SYMPTOMS]
-    with_packets = _with_packets(lasting, heard, logs, span) if lasting else set()
-    for entry in lasting:
+    harmful = [entry for entry in logs.entries if entry.harm]
+    with_packets = _with_packets(harmful, heard, logs, span) if harmful else set()
+    for entry in harmful:
         if not (seconds := [second for second in entry.seconds if second in span]):
             continue
         evidence, offset = entry.evidence, entry.clock_offset
         service = directory.of_host(entry.agent, evidence.speaks_for)
         public = publics.get(service) or Public(())
         alarm = public.strongest(entry.seconds.start)
-        points = severity.points(
-            "overload",
-            host=severity.host_harm(entry.symptoms_per_second),
-            public=severity.public_harm(alarm.strength) if alarm else 0,
-        )
+        points = severity.points("overload", {state_of(evidence): entry.level}, alarm)
+        posts = alarm or public.watched(seconds)
         for second in seconds:
-            timeline.raise_severity(service, second, 1, points[0])
+            timeline.raise_severity(service, second, 1, points.total)
         yield Finding(
             service=service,
             kind="overload",
@@ -46,13 +43,13 @@ def find_overloads(
             start=(evidence.lasting_since or evidence.start) + offset,
             detected=evidence.end + offset,
             end=evidence.end + offset,
-            severity=points[0],
-            parts=severity.parts_of(points),
-            votes=(AgentVotes(agent=entry.host, logs=True),),
+            severity=points.total,
+            parts=points,
+            votes=(AgentVotes(agent=entry.host, logs=True),) if state_of(evidence) == STATE_SUFFERING else (),
             symptoms=symptom_lines([entry]),
             public=alarm,
             watched=True,
-            heard=witnesses_among(packets=entry in with_packets, logs=True, posts=alarm or public.watched(seconds)),
+            heard=witnesses_among([witness_of(evidence)], packets=entry in with_packets, posts=posts),
         )
 
 
@@ -68,7 +65,7 @@ def _with_packets(entries: Iterable[LogEntry], heard: Iterable[Heard], logs: All
             seconds = [second for second in seconds_of(packets.start + offset, packets.end + offset) if second in span]
             found.update(entry for second in seconds for entry in own.get((agent, second), ()))
             for hosts in {logs.speaking_for(window.target) for window in packets.targets}:
-                found |= hosts.entries(Logs.LASTING_SYMPTOMS, seconds, 0)
+                found |= hosts.harmful(seconds, 0)
     return found
 
 
@@ -77,9 +74,9 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
         for alarm in public.alarms:
             if alarm.until <= span.start or alarm.time >= span.stop:
                 continue
-            points = severity.points("outage", public=severity.public_harm(alarm.strength))
+            points = severity.points("outage", {}, alarm)
             seconds = range(int(alarm.time), max(int(alarm.until), int(alarm.time) + 1))
-            timeline.raise_severity(service, seconds.start, len(seconds), points[0])
+            timeline.raise_severity(service, seconds.start, len(seconds), points.total)
             yield Finding(
                 service=service,
                 kind="outage",
@@ -87,8 +84,8 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
                 start=min(alarm.first_report or alarm.time, alarm.time),
                 detected=alarm.time,
                 end=alarm.time,
-                severity=points[0],
-                parts=severity.parts_of(points),
+                severity=points.total,
+                parts=points,
                 public=alarm,
                 watched=True,
                 heard=witnesses_among(
@@ -100,12 +97,10 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
 
 
 def symptom_lines(entries: Iterable[LogEntry]) -> tuple[SymptomLine, ...]:
-    lines = {
-        (entry.host, symptom.program, symptom.template, symptom.example, symptom.count)
-        for entry in entries
-        for symptom in entry.evidence.symptoms
-    }
-    return join_symptoms(
-        SymptomLine(host=host, program=program, template=template, example=example, count=count)
-        for host, program, template, example, count in lines
-    )
+    """The reasons that harmful conditions give. One that gives none is still named."""
+    lines = set()
+    for entry in entries:
+        witness, harm = witness_of(entry.evidence), entry.harm or ""
+        for one in entry.evidence.symptoms or [Symptom(program=witness, template=harm, example=harm)]:
+            lines.add((entry.host, one.program, one.template, one.example, one.count, witness, harm))
+    return join_symptoms(SymptomLine(**dict(zip(SymptomLine.model_fields, line, strict=True))) for line in lines)

@@ -5,17 +5,17 @@ evidence always adds something, and nothing passes 100.
 """
 
 import math
+from collections.abc import Callable, Mapping
 
-from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Kind, Parts
+from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Harm, Kind, Parts
+from floodline_collector.model.signal import PublicSignal
+from floodline_proto.v1.logs_pb2 import STATE_CONGESTED, STATE_SUFFERING
 
 CAPS: dict[Kind, int] = {
     "attack": 100,
     "overload": LEVEL_FLOORS["critical"] - 1,
     "outage": LEVEL_FLOORS["critical"] - 1,
 }
-
-Points = tuple[int, int, int, int, int]
-"""Severity, then its flood, link, host and public parts. The highest of these tuples is an incident's peak."""
 
 
 def flood_harm(packets_per_second: float, bits_per_second: float) -> float:
@@ -36,17 +36,30 @@ def public_harm(strength: float) -> float:
     return 0.47 + 0.27 * min(max(strength, 0), 1)
 
 
-def points(kind: Kind, flood: float = 0, link: float = 0, host: float = 0, public: float = 0) -> Points:
-    unharmed, total, parts = 1.0, 0, []
-    for harm in (flood, link, host, public):
+# For each state of a condition: the part that it counts in, and its harm at each level.
+_HARMS: dict[int, tuple[str, Callable[[float], float]]] = {
+    STATE_CONGESTED: ("link", link_harm),
+    STATE_SUFFERING: ("host", host_harm),
+}
+
+
+def harm_of(state: int, level: float) -> Harm | None:
+    if state == STATE_CONGESTED and link_harm(level):
+        return "link full" if level >= FULL_LINK else "link filling"
+    return "host suffering" if state == STATE_SUFFERING else None
+
+
+def points(kind: Kind, levels: Mapping[int, float], alarm: PublicSignal | None, flood: float = 0) -> Parts:
+    """`levels` has the level of each state that some condition is in."""
+    harms = {"flood": flood, "link": 0, "host": 0, "public": public_harm(alarm.strength) if alarm else 0}
+    for state, level in levels.items():
+        part, harm_at = _HARMS[state]
+        harms[part] = max(harms[part], harm_at(level))
+    unharmed, parts = 1.0, dict[str, int]()
+    for part, harm in harms.items():
         unharmed *= 1 - harm
-        parts.append(min(round(100 * (1 - unharmed)), CAPS[kind]) - total)
-        total += parts[-1]
-    return total, parts[0], parts[1], parts[2], parts[3]
-
-
-def parts_of(peak: Points) -> Parts:
-    return Parts(flood=peak[1], link=peak[2], host=peak[3], public=peak[4])
+        parts[part] = min(round(100 * (1 - unharmed)), CAPS[kind]) - sum(parts.values())
+    return Parts(**parts)
 
 
 def _on_log_scale(value: float, low: float, high: float) -> float:

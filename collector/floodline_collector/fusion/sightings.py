@@ -109,11 +109,11 @@ class Blame:
         """The logs of its hosts, less the symptoms that other traffic explains, or may yet explain."""
         if flood not in self._against:
             until = self._seen_late_until.get(flood, math.inf) + _TOGETHER
-            self._against[flood] = self._logs.speaking_for(flood.target).only(
-                lambda entry: (
-                    entry not in self._blamed
-                    or (entry.seconds.start <= until and any(map(flood.is_same, self._blamed[entry])))
-                )
+            self._against[flood] = HostLogs(
+                entry
+                for entry in self._logs.speaking_for(flood.target).all
+                if entry not in self._blamed
+                or (entry.seconds.start <= until and any(map(flood.is_same, self._blamed[entry])))
             )
         return self._against[flood]
 

@@ -39,11 +39,9 @@ def title(finding: Finding) -> str:
     if finding.kind == "overload":
         return f"Overload on {finding.target}" if finding.target else "Overload"
     names = [vector_name(vector) for vector in finding.vectors] or ["flood"]
-    what = (
-        f"{len(names)}-vector flood"
-        if len(names) > 3
-        else " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
-    )
+    what = " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
+    if len(names) > 3:
+        what = f"{len(names)}-vector flood"
     if finding.outbound:
         return f"Outbound {what} from {finding.target}"
     return f"{what[0].upper()}{what[1:]} on {finding.target}"
@@ -62,9 +60,11 @@ def headline(finding: Finding) -> str:
             clauses.append(f"the link is full, and this flood reached {format_bit_rate(traffic.bits_per_second)}")
         elif finding.parts.link:
             clauses.append(f"the link is {traffic.link_share:.0%} full")
-    if hosts := sorted({line.host for line in finding.symptoms}):
-        who = hosts[0] if len(hosts) == 1 else count_of(len(hosts), "host")
-        clauses.append(f"{who} {'shows' if len(hosts) == 1 else 'show'} signs of overload")
+    if hosts := sorted({line.host for line in finding.symptoms if line.harm == "host suffering"}):
+        who = f"{hosts[0]} shows" if len(hosts) == 1 else f"{count_of(len(hosts), 'host')} show"
+        clauses.append(f"{who} signs of overload")
+    if not traffic and finding.parts.link:
+        clauses.append("the link is full" if finding.harm == "link full" else "the link is filling")
     if finding.public:
         people = count_of(finding.public.reporters, "person reports", "people report")
         clauses.append(f"{people} trouble")
@@ -122,7 +122,7 @@ def finding_evidence(finding: Finding) -> dict[str, Any]:
         "traffic": traffic and traffic.model_dump(exclude=_INNER_FIELDS),
         "fingerprint": traffic and MessageToDict(traffic.fingerprint, preserving_proto_field_name=True),
         "votes": [votes.model_dump() for votes in finding.votes],
-        "symptoms": [line.model_dump() for line in finding.symptoms],
+        "symptoms": [line.model_dump(exclude_defaults=True) for line in finding.symptoms],
         "public": public
         and {**public.model_dump(exclude={"examples", "until", "first_report"}), "time": format_time(public.time)},
     }

@@ -21,7 +21,9 @@ def severity_reasons(detail: Detail) -> list[Reason]:
         link = f"{traffic.link_share:.0%} full" if traffic.link_share else "capacity unknown"
     else:
         flood, link = _without_evidence(detail, "packets", "none in the packets"), "counts only in an attack"
-    host = "lasting symptoms" if finding.symptoms else _without_evidence(detail, "logs", "no sign of it")
+        link = "congested" if finding.parts.link else link
+    suffering = any(line.harm == "host suffering" for line in finding.symptoms)
+    host = "lasting symptoms" if suffering else _without_evidence(detail, "logs", "no sign of it")
     users = count_of(public.reporters, "reporter") if public else _without_evidence(detail, "posts", "no sign of it")
     return [
         Reason("Flood", flood, finding.parts.flood),

@@ -1,28 +1,53 @@
-"""What fusion concludes: findings, and points on the timeline."""
+"""What fusion concludes: findings. Each field says how it joins when two findings are one incident."""
 
-from typing import Literal, NamedTuple, get_args
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from floodline_collector.model.joining import Join, join, union
 from floodline_collector.model.signal import PublicSignal
+from floodline_proto.conditions import LOGS
 from floodline_proto.v1.packets_pb2 import Fingerprint
 
 Kind = Literal["attack", "overload", "outage"]
 Level = Literal["none", "low", "medium", "high", "critical"]
+# From the least to the worst.
 Harm = Literal["unknown", "absorbed", "link filling", "host suffering", "link full", "users affected"]
-Witness = Literal["packets", "logs", "posts"]
+Witness = str
 
 LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
 FULL_LINK = 0.9
 """A flood that takes this share of its link fills it."""
+MAX_SYMPTOMS = 12
+LATEST_SECONDS = 5
+_WITNESS_ORDER = {"packets": 0, LOGS: 1, "posts": 3}
+
+LEAST, MOST, FIRST = Join(min), Join(max), Join(lambda values: values[0])
+AT_PEAK = Join(rank=lambda one: (one.severity, one.parts.rank()))
+# In a wide attack most windows name only their vectors.
+OF_BUSIEST = Join(
+    rank=lambda t: (bool(t.fingerprint.sizes), t.window_packets_per_second, t.serialized_fingerprint, t.features)
+)
 
 
 def level_of(severity: float) -> Level:
     return max((level for level, floor in LEVEL_FLOORS.items() if severity >= floor), key=LEVEL_FLOORS.__getitem__)
 
 
-def witnesses_among(**evidence: object) -> tuple[Witness, ...]:
-    return tuple(witness for witness in get_args(Witness) if evidence.get(witness))
+def witnesses_among(names: Iterable[Witness] = (), **evidence: object) -> tuple[Witness, ...]:
+    """Those that are named, and those that have evidence, in the order in which they are shown."""
+    found = {*names, *(name for name in evidence if evidence[name])}
+    return tuple(sorted(found, key=lambda name: (_WITNESS_ORDER.get(name, 2), name)))
+
+
+def alarm_rank(signal: PublicSignal) -> tuple[float, int, float, float]:
+    return signal.strength, signal.reporters, -signal.time, -signal.until
+
+
+def fullest_capture(captures: Iterable[bytes]) -> bytes:
+    return max(captures, key=lambda capture: (len(capture), capture))
 
 
 class Record(BaseModel):
@@ -37,16 +62,31 @@ class Parts(Record):
     host: int = 0
     public: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.flood + self.link + self.host + self.public
+
+    def rank(self) -> tuple[int, int, int, int]:
+        """The highest is an incident's peak."""
+        return self.total, self.flood, self.link, self.host
+
 
 class AgentVotes(Record):
     """How one agent voted, at its surest. None is a voter that had nothing to vote on."""
 
-    agent: str
-    forest_a_score: float | None = None
-    forest_a: bool | None = None
-    forest_b_score: float | None = None
-    forest_b: bool | None = None
-    logs: bool | None = None
+    agent: Annotated[str, FIRST]
+    forest_a_score: Annotated[float | None, MOST] = None
+    forest_a: Annotated[bool | None, MOST] = None
+    forest_b_score: Annotated[float | None, MOST] = None
+    forest_b: Annotated[bool | None, MOST] = None
+    logs: Annotated[bool | None, MOST] = None
+
+
+def join_votes(all_votes: Iterable[AgentVotes]) -> tuple[AgentVotes, ...]:
+    by_agent = defaultdict(list)
+    for votes in set(all_votes):
+        by_agent[votes.agent].append(votes)
+    return tuple(join(by_agent[agent]) for agent in sorted(by_agent))
 
 
 class SymptomLine(Record):
@@ -56,6 +96,16 @@ class SymptomLine(Record):
     example: str
     # The most such lines in one report.
     count: int
+    witness: Witness = LOGS
+    harm: Harm = "host suffering"
+
+
+def join_symptoms(lines: Iterable[SymptomLine]) -> tuple[SymptomLine, ...]:
+    """Each witness's most frequent templates, each with one example. No witness crowds out another."""
+    best: dict[tuple[Witness, Harm], dict[tuple[str, str, str], SymptomLine]] = defaultdict(dict)
+    for line in sorted(lines, key=lambda s: (-s.count, s.host, s.program, s.template, s.example)):
+        best[line.witness, line.harm].setdefault((line.host, line.program, line.template), line)
+    return tuple(line for sort in sorted(best) for line in list(best[sort].values())[:MAX_SYMPTOMS])
 
 
 class Rate(NamedTuple):
@@ -67,27 +117,37 @@ class Rate(NamedTuple):
     delay: float = 0
 
 
+def join_latest(rates: Iterable[Rate]) -> tuple[Rate, ...]:
+    """The seconds that became known last. A late exporter's stand beside a prompt one's."""
+    peaks: dict[int, Rate] = {}
+    for rate in rates:
+        known = peaks.get(rate.second)
+        peaks[rate.second] = Rate(rate.second, *map(max, known[1:], rate[1:])) if known else rate
+    newest = max((rate.second + rate.delay for rate in peaks.values()), default=0)
+    return tuple(sorted(rate for rate in peaks.values() if rate.second + rate.delay > newest - LATEST_SECONDS))
+
+
 class Traffic(Record):
     """An attack's traffic: the peak of each rate, and the busiest window that one agent saw."""
 
     # The attack's own.
-    packets_per_second: float
-    bits_per_second: float
+    packets_per_second: Annotated[float, MOST]
+    bits_per_second: Annotated[float, MOST]
     # All traffic to the target during the attack.
-    total_packets_per_second: float = 0
-    total_bits_per_second: float = 0
+    total_packets_per_second: Annotated[float, MOST] = 0
+    total_bits_per_second: Annotated[float, MOST] = 0
     # The seconds that became known last, oldest first. Bans go by these, since a peak may be long past.
-    latest: tuple[Rate, ...] = ()
-    usual_packets_per_second: float = 0
-    usual_bits_per_second: float = 0
+    latest: Annotated[tuple[Rate, ...], union(join_latest)] = ()
+    usual_packets_per_second: Annotated[float, MOST] = 0
+    usual_bits_per_second: Annotated[float, MOST] = 0
     # The highest share of a link's capacity; 0 where that is not known.
-    link_share: float = 0
-    over_ceiling: bool = False
+    link_share: Annotated[float, MOST] = 0
+    over_ceiling: Annotated[bool, MOST] = False
     # How far behind the traffic its slowest witness runs, in seconds.
-    delay: float = 0
-    window_packets_per_second: float = 0
-    features: tuple[float, ...] = ()
-    serialized_fingerprint: bytes = b""
+    delay: Annotated[float, MOST] = 0
+    window_packets_per_second: Annotated[float, OF_BUSIEST] = 0
+    features: Annotated[tuple[float, ...], OF_BUSIEST] = ()
+    serialized_fingerprint: Annotated[bytes, OF_BUSIEST] = b""
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -97,31 +157,31 @@ class Traffic(Record):
 class Finding(Record):
     """An incident as the evidence shows it, with no id and nothing that an admin did."""
 
-    service: str
-    kind: Kind
+    service: Annotated[str, FIRST]
+    kind: Annotated[Kind, AT_PEAK]
     # An attack's address or prefix (its inside source, if outbound), or an overloaded host.
     # Empty for an outage, and for an overload in logs that speak for every address.
-    target: str
-    outbound: bool = False
-    start: float
-    detected: float
+    target: Annotated[str, AT_PEAK]
+    outbound: Annotated[bool, AT_PEAK] = False
+    start: Annotated[float, LEAST]
+    detected: Annotated[float, LEAST]
     # The latest evidence so far.
-    end: float
+    end: Annotated[float, MOST]
     # The peak, and its parts.
-    severity: int
-    parts: Parts
-    vectors: tuple[str, ...] = ()
-    traffic: Traffic | None = None
+    severity: Annotated[int, AT_PEAK]
+    parts: Annotated[Parts, AT_PEAK]
+    vectors: Annotated[tuple[str, ...], union(lambda names: tuple(sorted(set(names))))] = ()
+    traffic: Annotated[Traffic | None, Join(join)] = None
     # A pcap file of headers.
-    capture: bytes = b""
-    votes: tuple[AgentVotes, ...] = ()
-    symptoms: tuple[SymptomLine, ...] = ()
+    capture: Annotated[bytes, Join(fullest_capture)] = b""
+    votes: Annotated[tuple[AgentVotes, ...], union(join_votes)] = ()
+    symptoms: Annotated[tuple[SymptomLine, ...], union(join_symptoms)] = ()
     # The strongest public signal that counted, without the posts that it quotes.
-    public: PublicSignal | None = None
-    # Logs or posts were being heard at the time, so their calm means something.
-    watched: bool = False
+    public: Annotated[PublicSignal | None, Join(lambda alarms: max(alarms, key=alarm_rank))] = None
+    # A witness of harm was being heard at the time, so its calm means something.
+    watched: Annotated[bool, MOST] = False
     # The witnesses that had data at the time. Of any other, nothing can be said.
-    heard: tuple[Witness, ...] = ()
+    heard: Annotated[tuple[Witness, ...], union(witnesses_among)] = ()
 
     @property
     def level(self) -> Level:
@@ -129,7 +189,7 @@ class Finding(Record):
 
     @property
     def witnesses(self) -> list[str]:
-        return list(witnesses_among(packets=self.traffic, logs=self.symptoms, posts=self.public))
+        return list(witnesses_among((line.witness for line in self.symptoms), packets=self.traffic, posts=self.public))
 
     @property
     def harm(self) -> Harm:
@@ -138,7 +198,7 @@ class Finding(Record):
         if self.traffic and self.traffic.link_share >= FULL_LINK:
             return "link full"
         if self.symptoms:
-            return "host suffering"
+            return max((line.harm for line in self.symptoms), key=get_args(Harm).index)
         if self.parts.link:
             return "link filling"
         return "absorbed" if self.watched else "unknown"

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from ipaddress import IPv4Network, IPv6Network
 from typing import Any
 
 from floodline_agent.vote import VoteSettings, vote
-from floodline_collector.fusion.evidence import AllLogs
+from floodline_collector.fusion.evidence import AllLogs, entries_in
 from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import incident_summary
 from floodline_collector.model.evidence import Heard
@@ -15,6 +14,7 @@ from floodline_collector.model.service import as_network
 from floodline_collector.status.services import exporter_delays
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
+from floodline_common.settings import Network
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 from floodline_proto.reports import QUIET_PERIOD, attack_rates, is_suspect
@@ -77,13 +77,13 @@ def busiest(store: Store, now: float, count: int) -> list[Reading]:
     return sorted(current, key=lambda reading: -reading.packets_per_second)[:count]
 
 
-def latest_time(store: Store, network: IPv4Network | IPv6Network, now: float) -> float:
+def latest_time(store: Store, network: Network, now: float) -> float:
     """When a recent report last spoke of the network; failing that, the latest time that every agent has reported."""
     recent = _recent(store, now)
     return max((r.end for r in recent if as_network(r.target).overlaps(network)), default=now - QUIET_PERIOD)
 
 
-def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, settings: VoteSettings) -> Explanation:
+def explain(store: Store, network: Network, moment: float, settings: VoteSettings) -> Explanation:
     heard = store.reports.between(moment - settings.window - 1, moment + settings.window + 1)
     then = [
         (agent, offset, packets)
@@ -93,7 +93,8 @@ def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, set
     ]
     readings = [r for evidence in then for r in _readings_of(*evidence) if as_network(r.target).overlaps(network)]
     target = str(network.network_address if network.num_addresses == 1 else network)
-    logs = AllLogs(heard).speaking_for(target).heard(int(moment), settings.window)
+    conditions = AllLogs(entries_in(heard))
+    logs = conditions.speaking_for(target).heard(int(moment), settings.window)
     incidents = [
         incident
         for incident in store.incidents.between(moment - 1, moment + 1)
@@ -103,7 +104,8 @@ def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, set
     exceptions = [held for held in store.exceptions.active(moment) if as_network(held.target).overlaps(network)]
     if voted := [r for r in readings if r.over_ceiling or vote(r.forest_a, r.forest_b, logs, settings.rule)]:
         verdict = "The vote was for an attack" + (f": incident {incidents[0].id}." if incidents else ".")
-        if not any(r.over_ceiling or r.forest_a for r in voted) and not _is_blamed(heard, network, moment, settings):
+        needs_symptoms = not any(r.over_ceiling or r.forest_a for r in voted)
+        if needs_symptoms and not _is_blamed(heard, conditions, network, moment, settings):
             verdict = "Nothing fired: only forest B voted for an attack, and other traffic explains the symptoms."
     elif cut and not any(reading.forest_a or reading.forest_b for reading in readings):
         verdict = (
@@ -119,10 +121,12 @@ def explain(store: Store, network: IPv4Network | IPv6Network, moment: float, set
     return Explanation(moment, verdict, readings, logs.name.lower().replace("_", " "), incidents, cut)
 
 
-def _is_blamed(heard: list[Heard], network: IPv4Network | IPv6Network, moment: float, settings: VoteSettings) -> bool:
+def _is_blamed(
+    heard: list[Heard], conditions: AllLogs, network: Network, moment: float, settings: VoteSettings
+) -> bool:
     """Whether the symptoms speak against its traffic, as fusion weighs them."""
     sightings = list(sightings_in(heard))
-    blame = Blame(sightings, AllLogs(heard), settings.window)
+    blame = Blame(sightings, conditions, settings.window)
     return any(
         vote(False, True, blame.logs_against(flood).heard(int(moment), settings.window), settings.rule)
         for flood in {sighting.flood for sighting in sightings}
@@ -152,8 +156,10 @@ def _why_not(readings: list[Reading], totals: list[float], is_excepted: bool) ->
 
 
 def _exception(held: VectorException) -> str:
-    caps = [f"{count_of(round(held.max_packets_per_second), 'packet')} a second"] * bool(held.max_packets_per_second)
-    caps += [format_bit_rate(held.max_bits_per_second)] * bool(held.max_bits_per_second)
+    packets, bits = held.max_packets_per_second, held.max_bits_per_second
+    caps = [f"{count_of(round(packets), 'packet')} a second"] if packets else []
+    if bits:
+        caps.append(format_bit_rate(bits))
     return (
         f"Exception {held.id} has the agents ignore {held.vector} on {held.target}"
         + (f" while it stays within {' and '.join(caps)}," if caps else "")

@@ -3,6 +3,7 @@
 import logging
 import zlib
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -11,6 +12,7 @@ from floodline_collector.model.evidence import Heard
 from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table, insert_statement
 from floodline_collector.store.timeline import Timeline
 from floodline_common.times import format_time
+from floodline_proto.conditions import tells_of_trouble
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span
 from floodline_proto.v1.report_pb2 import Report
 
@@ -77,12 +79,11 @@ class Reports:
         for agent, epoch, offset, report in deliveries:
             if (span := time_span(report)) is None:
                 continue
-            origin, symptoms = (
-                Origin(agent, span[1], epoch, report.sequence),
-                any(logs.symptoms for logs in report.logs),
-            )
-            evidence = Report(packets=report.packets, logs=report.logs, delay=report.delay)
-            row = origin.row(offset, symptoms, evidence.SerializeToString())
+            origin = Origin(agent, span[1], epoch, report.sequence)
+            evidence = deepcopy(report)
+            evidence.ClearField("sequence")
+            evidence.ClearField("health")
+            row = origin.row(offset, any(map(tells_of_trouble, report.logs)), evidence.SerializeToString())
             found[is_notable(report)].setdefault(origin, (row, (span[0] + offset, span[1] + offset)))
         with self._database.transaction():
             for notable, table in ((True, NOTABLE), (False, QUIET)):

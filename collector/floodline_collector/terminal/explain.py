@@ -15,7 +15,7 @@ def reading_table(readings: Iterable[Reading]) -> Table:
     rows = table("target", *numbers, "forest A", "forest B", "agent", "as of", right=numbers)
     for reading in readings:
         rows.add_row(
-            plain(reading.target + " (outbound)" * reading.outbound),
+            plain(f"{reading.target} (outbound)" if reading.outbound else reading.target),
             f"{reading.packets_per_second:,.0f}",
             "-" if reading.attack_packets_per_second is None else f"{reading.attack_packets_per_second:,.0f}",
             f"{reading.usual_packets_per_second:,.0f}" if reading.usual_packets_per_second else "-",

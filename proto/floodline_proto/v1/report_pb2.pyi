@@ -35,7 +35,9 @@ class Report(_message.Message):
     """How many seconds its source runs behind the traffic, as a flow exporter does. Evidence that old is still news."""
     @_builtins.property
     def packets(self) -> _containers.RepeatedCompositeFieldContainer[_packets_pb2.PacketEvidence]:
-        """A witness with no data is left out; it never reports zero in place of silence."""
+        """A witness with no data is left out; it never reports zero in place of silence.
+        Every list here is evidence, whose entries have a `start` and an `end`.
+        """
 
     @_builtins.property
     def logs(self) -> _containers.RepeatedCompositeFieldContainer[_logs_pb2.LogEvidence]: ...

@@ -52,12 +52,11 @@ def test_a_burst_at_boot_does_not_last_unless_it_goes_on(judge):
     assert judge(boot + said(range(5, 45)))[-1].lasting
 
 
-def test_ordinary_lines_stay_on_the_host_unless_asked_for(judge):
+def test_ordinary_lines_stay_on_the_host(judge):
     lines = said(range(3)) + said([3], ORDINARY)
     calm = judge(lines)[-1]
     assert (calm.lines, calm.lasting, list(calm.speaks_for)) == (1, False, ["203.0.113.10"])
     assert b"apt" not in calm.SerializeToString()
-    assert judge(lines, send_other_lines=True)[-1].other_lines[0].example == ORDINARY
 
 
 def test_an_example_has_no_secret_and_nothing_that_a_terminal_would_obey(judge):
