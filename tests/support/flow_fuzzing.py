@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
-from floodline_agent.flows.decode.exporter_cache import Memory
+from floodline_agent.flows.decode.exporter_cache import ExporterCache
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.timing.views import Views
 from support import flows
@@ -49,8 +49,8 @@ def check(payload):
         for rows in (rows for played in views.advance(flows.NOW + 30) for rows in played.batches):
             assert (np.diff(rows.time) >= 0).all()
             assert (np.isfinite(rows.weight) & (rows.weight > 0)).all()
-    saved = decoder.memory.dump()
-    assert Memory.load(saved).dump() == saved
+    saved = decoder.cache.dump()
+    assert ExporterCache.load(saved).dump() == saved
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.decide.judge import Judge, Verdict
+from floodline_agent.detect.decide.judge import Judge, Judgement
 from floodline_agent.detect.decide.thresholds import AddressRates, Ceilings, per_second, rates
 from floodline_agent.detect.decide.verdicts import onset
 from floodline_agent.detect.describe.own_rate import own_rates
@@ -19,8 +19,8 @@ from floodline_agent.detect.measure.baseline import Baseline, Usual, frozen_rows
 from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
-from floodline_agent.detect.measure.ticks import Step, Stepper
-from floodline_agent.detect.measure.windows import Chunk, Observer, Window
+from floodline_agent.detect.measure.ticks import Step, Ticker
+from floodline_agent.detect.measure.windows import Chunk, Window, WindowBuilder
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_proto.reports import MOST_SUSPECTS, report_rank
@@ -41,8 +41,8 @@ class PacketWitness:
         self.link_bits_per_second = 0.0
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
-        self._stepper = Stepper()
-        self._observer = Observer(self._scope)
+        self._ticker = Ticker()
+        self._windows = WindowBuilder(self._scope)
         self._baseline = Baseline()
         self._judge = Judge(forests, self._scope, self._baseline)
         self._suspects = Suspects(self._baseline)
@@ -50,15 +50,15 @@ class PacketWitness:
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
         """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
-        return self._run(self._stepper.feed(packets))
+        return self._run(self._ticker.feed(packets))
 
     def advance(self, now: float) -> list[PacketEvidence]:
         """Evidence for the step that has ended by `now`, where no later packet came to end it."""
-        return self._run(self._stepper.advance(now))
+        return self._run(self._ticker.advance(now))
 
     def finish(self) -> list[PacketEvidence]:
         """Evidence for a file's last, partial window."""
-        return self._run(self._stepper.finish())
+        return self._run(self._ticker.finish())
 
     def set_exceptions(self, exceptions: Iterable[TrafficException]) -> None:
         """Replace the rulings that a vector on a target is a false alarm."""
@@ -81,7 +81,7 @@ class PacketWitness:
     @property
     def rows_to_next_chunk(self) -> int:
         """A batch that ends a chunk lets the next batch be a chunk by itself, which is then not copied."""
-        return self._stepper.rows_to_next_chunk
+        return self._ticker.rows_to_next_chunk
 
     @property
     def unmatched_share(self) -> float:
@@ -89,7 +89,7 @@ class PacketWitness:
 
     def _run(self, events: Iterator[Packets | Step]) -> list[PacketEvidence]:
         evidence = []
-        for seen in self._observer.observe(events):
+        for seen in self._windows.feed(events):
             if isinstance(seen, Chunk):
                 self._suspects.count_sources(seen)
             else:
@@ -100,56 +100,55 @@ class PacketWitness:
         end = window.end
         self._suspects.forget(end)
         scores = self._judge.score(window)
-        verdicts = self._judge.verdicts(window, scores, self._suspects.targets)
-        convicted = [verdict for verdict in verdicts.values() if verdict.ballots[0]]
-        # Thinning a lane that honest clients share would lose their handshakes, and they would then look forged.
-        self._observer.condenser.set_floods(
-            window.groups, [index for verdict in convicted for index in verdict.unmixed]
-        )
+        judgements = self._judge.judgements(window, scores, self._suspects.targets)
+        convicted = [judgement for judgement in judgements.values() if judgement.verdicts[0]]
+        # Thinning a class that honest clients share would lose their handshakes, and they would then look forged.
+        unmixed = [index for judgement in convicted for index in judgement.unmixed]
+        self._windows.thinner.set_floods(window.candidates, unmixed)
         # A step with next to no traffic is longer than the window, and says more about the rate.
         rows = window.fresh if len(window.fresh) > 2 * len(window.rows) else window.rows
         addresses = AddressRates(rows, end)
         over_ceiling = [t for t in self._ceilings.passed(rows, end) if not self._scope.is_allowed_target(t.network)]
         for target in over_ceiling[:MOST_SUSPECTS]:
-            _add_ceiling(verdicts, target, addresses.rows_of(target), end)
-        breadth = self._observer.breadth
+            _add_ceiling(judgements, target, addresses.rows_of(target), end)
+        breadth = self._windows.breadth
         was_wide = breadth.is_wide
         breadth.follow(max(window.census.busy, len(over_ceiling)), self._judge.suspected + len(over_ceiling), end)
-        self._stepper.flooded = bool(convicted) or breadth.is_wide
-        self._stepper.steady = breadth.is_wide and breadth.is_wide_attack
+        self._ticker.flooded = bool(convicted) or breadth.is_wide
+        self._ticker.steady = breadth.is_wide and breadth.is_wide_attack
         evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
         evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
-        suspects = [(t, self._suspect(t, verdict, addresses.rows_of(t), end)) for t, verdict in verdicts.items()]
+        suspects = [(t, self._suspect(t, judgement, addresses.rows_of(t), end)) for t, judgement in judgements.items()]
         suspects.sort(key=lambda suspect: report_rank(suspect[1]), reverse=True)
         reported = dict(suspects[:MOST_SUSPECTS])
-        self._suspects.describe(reported, verdicts, self._observer.recent, end)
+        self._suspects.describe(reported, judgements, self._windows.recent, end)
         evidence.targets.extend(reported.values())
         evidence.targets_cut = len(suspects[MOST_SUSPECTS:]) + len(over_ceiling[MOST_SUSPECTS:])
         if was_wide and breadth.is_wide_attack:
-            # Among so many victims, a busy lane that found no room is likely one more.
+            # Among so many victims, a busy class that found no room is likely one more.
             evidence.targets_cut += window.census.cut
         by_address = _scores_by_address(window, scores)
-        evidence.targets.extend(self._quiet(addresses, by_address, verdicts))
+        evidence.targets.extend(self._quiet(addresses, by_address, judgements))
         self._learn(window, [key for key, pair in by_address.items() if max(pair) >= _DOUBTFUL])
         return evidence
 
-    def _suspect(self, target: Target, verdict: Verdict, mine: Rows, end: float) -> TargetWindow:
+    def _suspect(self, target: Target, judgement: Judgement, mine: Rows, end: float) -> TargetWindow:
         packets, bits = rates(mine, end)
-        if verdict.over_ceiling:
+        if judgement.over_ceiling:
             own_packets, own_bits = rates(select(mine, ~mine["allowed"]), end)
         else:
-            own_packets, own_bits = own_rates(verdict.vectors, mine, end)
+            own_packets, own_bits = own_rates(judgement.vectors, mine, end)
         usual = self._baseline.usual(target.key) if target.is_address else self._baseline.usual_in(target.addresses)
         # In a long window, older honest traffic would spread the flood over seconds that it did not last.
         window = self._window(target, max(packets, own_packets), max(bits, own_bits), usual)
         window.attack_packets_per_second, window.attack_bits_per_second = own_packets, own_bits
-        window.forest_a.score, window.forest_b.score = verdict.scores
-        window.forest_a.attack, window.forest_b.attack = verdict.ballots
-        window.over_ceiling = verdict.over_ceiling
+        window.forest_a.score, window.forest_b.score = judgement.scores
+        window.forest_a.attack, window.forest_b.attack = judgement.verdicts
+        window.over_ceiling = judgement.over_ceiling
         return window
 
     def _quiet(
-        self, addresses: AddressRates, scores: dict[np.uint64, tuple[float, float]], suspects: dict[Target, Verdict]
+        self, addresses: AddressRates, scores: dict[np.uint64, tuple[float, float]], suspects: dict[Target, Judgement]
     ) -> Iterator[TargetWindow]:
         """The busiest other addresses, and the nearest miss."""
         taken = {target.key for target in suspects if target.is_address}
@@ -183,23 +182,23 @@ class PacketWitness:
         self._baseline.learn(window.fresh, window.start, window.end, frozen)
 
 
-def _add_ceiling(verdicts: dict[Target, Verdict], target: Target, traffic: Rows, end: float) -> None:
+def _add_ceiling(judgements: dict[Target, Judgement], target: Target, traffic: Rows, end: float) -> None:
     passed = per_second(select(traffic, ~traffic["allowed"]), end)
-    verdict = verdicts.setdefault(target, Verdict({}, onset(passed)))
-    verdict.over_ceiling = True
-    if verdict.vectors:
+    judgement = judgements.setdefault(target, Judgement({}, onset(passed)))
+    judgement.over_ceiling = True
+    if judgement.vectors:
         # All of it passed the ceiling, so what no forest convicted is a part of the attack too.
-        passed = select(passed, ~np.isin(passed["lane"], join(list(verdict.vectors.values()))["lane"]))
+        passed = select(passed, ~np.isin(passed["class"], join(list(judgement.vectors.values()))["class"]))
     for name, rest in name_bulk(passed).items():
-        verdict.vectors[name] = join([verdict.vectors.get(name, NO_ROWS), rest])
+        judgement.vectors[name] = join([judgement.vectors.get(name, NO_ROWS), rest])
 
 
 def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, tuple[float, float]]:
-    """Each forest's highest score among an address's lanes."""
+    """Each forest's highest score among an address's classes."""
     best: dict[np.uint64, tuple[float, float]] = {}
-    if (groups := window.groups) is not None:
-        of_addresses = groups.level == ADDRESS
-        keys = subject_keys(groups.rows.take(groups.starts[:-1][of_addresses]))
+    if (candidates := window.candidates) is not None:
+        of_addresses = candidates.level == ADDRESS
+        keys = subject_keys(candidates.first_rows)[of_addresses]
         for key, (a, b) in zip(keys, scores.T[of_addresses].tolist(), strict=True):
             best_a, best_b = best.get(key, (0, 0))
             best[key] = max(a, best_a), max(b, best_b)

@@ -1,1 +1,1 @@
-"""The packet witness: sources, decoding, features and the forests' ballots."""
+"""The packet witness: sources, decoding, features and the forests' verdicts."""

@@ -33,6 +33,7 @@ COLUMNS: dict[str, type[np.generic]] = {
 
 # Up to this many, comparing with each beats a search.
 _FEW = 8
+_FEW_VALUES = 32
 
 _NOTHING = np.zeros(1 << 17, np.uint8)
 _NOTHING.flags.writeable = False
@@ -91,6 +92,22 @@ def empty_column(name: str, count: int) -> NDArray[Any]:
     """Zeros that may be read-only. In IPv4 a third of a row is zeros, and these take no memory and no copying."""
     column = _NOTHING.view(COLUMNS[name])[:count]
     return column if len(column) == count else np.zeros(count, COLUMNS[name])
+
+
+def port_table(ports: Iterable[int]) -> NDArray[np.bool_]:
+    table = np.zeros(1 << 16, bool)
+    table[list(ports)] = True
+    return table
+
+
+def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.bool_]:
+    """As np.isin, and many times quicker for a few wanted values."""
+    if len(wanted) > _FEW_VALUES:
+        return np.isin(values, np.array(wanted, values.dtype))
+    found: NDArray[np.bool_] = values == wanted[0]
+    for value in wanted[1:]:
+        found |= values == value
+    return found
 
 
 def is_all_zero(column: NDArray[Any]) -> bool:

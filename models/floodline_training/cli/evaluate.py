@@ -6,7 +6,10 @@ from pathlib import Path
 import click
 
 from floodline_collector.cli.progress import progress_bars
+from floodline_training.cli.forecast import forecast
+from floodline_training.cli.logs import logs
 from floodline_training.cli.packets import FOLDER, NEW_FOLDER, cache_option, data_option, public_captures
+from floodline_training.cli.posts import posts
 
 _PARTS = ("packets", "logs", "posts", "forecast")
 
@@ -41,17 +44,11 @@ def evaluate(
         if part == "packets":
             _packets(data, recordings, trained_on, models, plots, range(skip, skip + rounds), cache)
         elif part == "logs":
-            from floodline_training.cli.logs import logs
-
             context.invoke(logs, data=data, recordings=recordings, out=models, evaluate=True)
         elif part == "posts":
-            from floodline_training.cli.posts import posts
-
             with tempfile.TemporaryDirectory() as scratch:
                 context.invoke(posts, data=data, out=cache or Path(scratch), plots=plots)
         else:
-            from floodline_training.cli.forecast import forecast
-
             context.invoke(forecast, data=data, experiments=True)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
 
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
 from floodline_agent.packets.files import read_capture
 from floodline_common.errors import FloodlineError
@@ -18,29 +18,30 @@ MANIFEST = "manifest.tsv"
 MOST_PACKETS = 5_000_000
 _EXPECTATIONS = ("flood", "application", "quiet", "unscored")
 
-_LANES = {
-    "syn-flood": (Lane.SYN,),
-    "syn-ack-reflection": (Lane.SYN_ACK, Lane.RESET),
-    "ack-flood": (Lane.TCP, Lane.WEB_REQUEST),
-    "rst-flood": (Lane.RESET,),
-    "tcp-flag-flood": (Lane.RESET,),
-    "udp-flood": (Lane.UDP, Lane.UDP_STREAM),
-    "icmp-flood": (Lane.ICMP, Lane.FRAGMENT),
-    "fragment-flood": (Lane.FRAGMENT,),
-    "gre-flood": (Lane.OTHER_PROTOCOL,),
-    "ip-flood": (Lane.OTHER_PROTOCOL,),
-    "dns-query-flood": (Lane.DNS_QUERY,),
-    "game-query-flood": (Lane.GAME_QUERY, Lane.UDP),
-    "udp-amplification": (Lane.UDP, Lane.UDP_STREAM, Lane.FRAGMENT),
-    "http-flood": (Lane.WEB_REQUEST,),
-    "slowloris": (Lane.HELD,),
+_CLASSES = {
+    "syn-flood": (TrafficClass.SYN,),
+    "syn-ack-reflection": (TrafficClass.SYN_ACK, TrafficClass.RESET),
+    "ack-flood": (TrafficClass.TCP, TrafficClass.WEB_REQUEST),
+    "rst-flood": (TrafficClass.RESET,),
+    "tcp-flag-flood": (TrafficClass.RESET,),
+    "udp-flood": (TrafficClass.UDP, TrafficClass.UDP_STREAM),
+    "icmp-flood": (TrafficClass.ICMP, TrafficClass.FRAGMENT),
+    "fragment-flood": (TrafficClass.FRAGMENT,),
+    "gre-flood": (TrafficClass.OTHER_PROTOCOL,),
+    "ip-flood": (TrafficClass.OTHER_PROTOCOL,),
+    "dns-query-flood": (TrafficClass.DNS_QUERY,),
+    "game-query-flood": (TrafficClass.GAME_QUERY, TrafficClass.UDP),
+    "udp-amplification": (TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.FRAGMENT),
+    "http-flood": (TrafficClass.WEB_REQUEST,),
+    "slowloris": (TrafficClass.SLOW_REQUEST,),
 }
 # Other spellings, as the public manifest has them.
 _ALIASES = {"synack-reflection": "syn-ack-reflection", "fragments": "fragment-flood"}
 
 
-def lanes_of_vectors(vectors: tuple[str, ...]) -> set[Lane]:
-    return {lane for vector in vectors for lane in _LANES.get(vector, (Lane.REFLECTED, Lane.FRAGMENT))}
+def classes_of_vectors(vectors: tuple[str, ...]) -> set[TrafficClass]:
+    amplified = (TrafficClass.REFLECTED, TrafficClass.FRAGMENT)
+    return {traffic_class for vector in vectors for traffic_class in _CLASSES.get(vector, amplified)}
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,6 @@ def _vector(label: str) -> str:
     if name.startswith("udp-amp-"):
         name = f"{name.removeprefix('udp-amp-')}-amplification"
     name = _ALIASES.get(name, name)
-    if name not in _LANES and not name.endswith("-amplification"):
-        raise ValueError(f"the label {label!r} is no vector; use NAME-amplification or one of {', '.join(_LANES)}")
+    if name not in _CLASSES and not name.endswith("-amplification"):
+        raise ValueError(f"the label {label!r} is no vector; use NAME-amplification or one of {', '.join(_CLASSES)}")
     return name

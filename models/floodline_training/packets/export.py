@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from floodline_models.loader import Manifest, write_manifest
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.fitting import Recipe
-from floodline_training.packets.forest import JUDGED_LANES, LaneForest
+from floodline_training.packets.forest import JUDGED_CLASSES, PerClassForest
 
 PARITY = "parity.json"
 _PARITY_ROWS = 40
@@ -23,7 +23,7 @@ _Node = tuple[int, int]
 
 
 def export_forest(
-    forest: LaneForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
+    forest: PerClassForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
 ) -> Manifest:
     """Beside the model go some fixed inputs with scikit-learn's own scores, for a test to hold the ONNX file to."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -62,13 +62,13 @@ class _Nodes:
             self.lists[f"nodes_{branch}nodeids"][number], self.lists[f"nodes_{branch}leafs"][number] = child()
         return number, 0
 
-    def lanes(self, trees: Sequence[Any], lanes: Sequence[int]) -> _Node:
-        """Forks by lane down to each lane's own tree."""
+    def classes(self, trees: Sequence[Any], classes: Sequence[int]) -> _Node:
+        """Forks by class down to each class's own tree."""
         if len(trees) == 1:
             return self.tree(trees[0], 0)
         half = len(trees) // 2
-        lower, upper = (partial(self.lanes, trees[part], lanes[part]) for part in (slice(half), slice(half, None)))
-        return self.fork(0, lanes[half - 1], lower, upper)
+        lower, upper = (partial(self.classes, trees[part], classes[part]) for part in (slice(half), slice(half, None)))
+        return self.fork(0, classes[half - 1], lower, upper)
 
     def tree(self, tree: Any, node: int) -> _Node:
         if tree.children_left[node] < 0:
@@ -78,11 +78,11 @@ class _Nodes:
         return self.fork(1 + int(tree.feature[node]), tree.threshold[node], left, right)
 
 
-def _to_onnx(forest: LaneForest, name: str) -> ModelProto:
+def _to_onnx(forest: PerClassForest, name: str) -> ModelProto:
     """One TreeEnsemble node. skl2onnx writes the older operator, which takes half as much memory again to load."""
     nodes = _Nodes()
-    for trees in zip(*(lane.estimators_ for lane in forest.by_lane_), strict=True):
-        nodes.lists["tree_roots"].append(nodes.lanes([tree.tree_ for tree in trees], JUDGED_LANES)[0])
+    for trees in zip(*(traffic_class.estimators_ for traffic_class in forest.by_class_), strict=True):
+        nodes.lists["tree_roots"].append(nodes.classes([tree.tree_ for tree in trees], JUDGED_CLASSES)[0])
     splits, leaves = nodes.splits, np.array(nodes.leaves) / forest.trees
     # Rounded down, so that a 32-bit feature takes the branch that it takes against the 64-bit threshold.
     rounded = np.array(splits, np.float32)

@@ -11,14 +11,14 @@ from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_pr
 
 from floodline_agent.detect.measure.features import FEATURES
 from floodline_training.packets.examples import Examples
-from floodline_training.packets.forest import LaneForest
+from floodline_training.packets.forest import PerClassForest
 
 KEPT_FEATURES = 15
 TREES = 24
 _QUICK_TREES = 8
 _FOLDS = 3
 _TRIALS = 6
-# The leaves, of each lane's part of a tree, bound the model's size, and with that the agent's memory.
+# The leaves, of each class's part of a tree, bound the model's size, and with that the agent's memory.
 _SEARCH_SPACE = {"max_leaf_nodes": [80, 100, 128], "max_features": [0.25, 0.35, 0.5]}
 # Honest windows are taken to be 49 times as common as flooded ones. A missed window costs four false ones, since a lone
 # false window opens no incident.
@@ -40,37 +40,37 @@ class Recipe:
     def columns(self) -> list[int]:
         return [FEATURES.index(name) for name in self.features]
 
-    def fit(self, examples: Examples, seed: int) -> LaneForest:
-        return LaneForest(TREES, seed, **self.parameters).fit(examples.features[:, self.columns], examples.is_flood)
+    def fit(self, examples: Examples, seed: int) -> PerClassForest:
+        return PerClassForest(TREES, seed, **self.parameters).fit(examples.features[:, self.columns], examples.is_flood)
 
 
 def find_recipe(examples: Examples, seed: int) -> Recipe:
     features, labels = examples.features, examples.is_flood
     folds = list(GroupKFold(_FOLDS, shuffle=True, random_state=seed).split(features, labels, examples.source))
-    quick = LaneForest(_QUICK_TREES, seed)
+    quick = PerClassForest(_QUICK_TREES, seed)
 
-    def held_out(forest: LaneForest, columns: NDArray[np.intp]) -> NDArray[np.float64]:
+    def held_out(forest: PerClassForest, columns: NDArray[np.intp]) -> NDArray[np.float64]:
         return np.asarray(
             cross_val_predict(forest, features[:, columns], labels, cv=folds, method="predict_proba")[:, 1]
         )
 
-    # In order, so that the lane comes first.
+    # In order, so that the class comes first.
     choices = {way: np.sort(kept) for way, kept in _choose_features(quick, examples).items()}
     quality = {way: _quality(examples, held_out(quick, kept)) for way, kept in choices.items()}
     columns = choices[max(choices, key=quality.__getitem__)]
     search = RandomizedSearchCV(
         quick, _SEARCH_SPACE, n_iter=_TRIALS, scoring="average_precision", cv=folds, refit=False, random_state=seed
     ).fit(features[:, columns], labels)
-    scores = held_out(LaneForest(TREES, seed, **search.best_params_), columns)
+    scores = held_out(PerClassForest(TREES, seed, **search.best_params_), columns)
     threshold = float(THRESHOLDS[threshold_costs(scores, labels).argmin()])
     rounded = {way: round(value, 4) for way, value in quality.items()}
     return Recipe([FEATURES[column] for column in columns], search.best_params_, threshold, rounded)
 
 
 def _quality(examples: Examples, scores: NDArray[np.float64]) -> float:
-    """Average precision with each lane counting alike, or a feature that only a rare lane needs would seem useless."""
-    lanes = examples.features[:, FEATURES.index("lane")]
-    each = (lanes == lane for lane in np.unique(lanes[examples.is_flood]))
+    """Average precision with each class counting alike, or a feature that only a rare one needs would seem useless."""
+    classes = examples.features[:, FEATURES.index("lane")]
+    each = (classes == traffic_class for traffic_class in np.unique(classes[examples.is_flood]))
     return float(np.mean([average_precision_score(examples.is_flood[rows], scores[rows]) for rows in each]))
 
 
@@ -80,7 +80,8 @@ def threshold_costs(scores: NDArray[np.floating], is_flood: NDArray[np.bool_]) -
     return np.asarray(1 - accused[:, is_flood].mean(axis=1) + FALSE_ALARM_COST * accused[:, ~is_flood].mean(axis=1))
 
 
-def _choose_features(forest: LaneForest, examples: Examples) -> dict[str, NDArray[np.intp]]:
+def _choose_features(forest: PerClassForest, examples: Examples) -> dict[str, NDArray[np.intp]]:
+    """For each way of choosing, the indices into FEATURES that it keeps, best first."""
     features, labels = examples.features, examples.is_flood
     centred = features - features.mean(axis=0)
     correlation = np.abs(centred.T @ (labels - labels.mean())) / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)

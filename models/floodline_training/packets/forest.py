@@ -1,4 +1,4 @@
-"""A random forest whose trees all begin by asking for the lane."""
+"""A random forest whose trees all begin by asking for the class."""
 
 from typing import Any, Self
 
@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 
-from floodline_agent.detect.measure.traffic_class import FLOORS, Lane
+from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 
-JUDGED_LANES = [lane for lane in Lane if np.isfinite(FLOORS[lane])]
+JUDGED_CLASSES = [traffic_class for traffic_class in TrafficClass if np.isfinite(FLOORS[traffic_class])]
 _FEWEST_FLOODS = 10
 
 
-class LaneForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """The first feature is the lane. `by_lane_` has the trees for the other features, for each of JUDGED_LANES.
+class PerClassForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The first feature is the class. `by_class_` has the trees for the other features, for each of JUDGED_CLASSES.
 
-    What marks a flood in one lane is ordinary in the next, so trees that must find the lanes for themselves are both
-    larger and worse. A lane in which no flood was seen gets trees that learn from all lanes at once.
+    What marks a flood in one class is ordinary in the next, so trees that must find the classes for themselves are both
+    larger and worse. A class in which no flood was seen gets trees that learn from all classes at once.
     """
 
     def __init__(
@@ -32,21 +32,21 @@ class LaneForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, features: NDArray[np.float32], is_flood: NDArray[np.bool_]) -> Self:
         self.classes_, self.n_features_in_ = np.array([False, True]), features.shape[1]
-        self.by_lane_: list[Any] = []
+        self.by_class_: list[Any] = []
         general = None
-        for lane in JUDGED_LANES:
-            rows = features[:, 0] == lane
+        for traffic_class in JUDGED_CLASSES:
+            rows = features[:, 0] == traffic_class
             if is_flood[rows].sum() >= _FEWEST_FLOODS:
-                self.by_lane_.append(self._grow(features[rows], is_flood[rows], self.max_leaf_nodes))
+                self.by_class_.append(self._grow(features[rows], is_flood[rows], self.max_leaf_nodes))
             else:
                 general = self._grow(features, is_flood, 4 * self.max_leaf_nodes) if general is None else general
-                self.by_lane_.append(general)
+                self.by_class_.append(general)
         return self
 
     def predict_proba(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        place = np.searchsorted(JUDGED_LANES[:-1], features[:, 0])
+        place = np.searchsorted(JUDGED_CLASSES[:-1], features[:, 0])
         scores = np.zeros(len(features))
-        for number, forest in enumerate(self.by_lane_):
+        for number, forest in enumerate(self.by_class_):
             if (rows := place == number).any():
                 scores[rows] = forest.predict_proba(features[rows, 1:])[:, -1]
         return np.column_stack((1 - scores, scores))
@@ -57,8 +57,8 @@ class LaneForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each lane counts alike. The lane itself cannot be done without."""
-        return np.concatenate(([1], np.mean([forest.feature_importances_ for forest in self.by_lane_], axis=0)))
+        """Each class counts alike. The class itself cannot be done without."""
+        return np.concatenate(([1], np.mean([forest.feature_importances_ for forest in self.by_class_], axis=0)))
 
     def _grow(self, features: NDArray[np.float32], is_flood: NDArray[np.bool_], leaves: int) -> Any:
         forest = RandomForestClassifier(

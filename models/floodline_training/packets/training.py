@@ -9,7 +9,7 @@ import numpy as np
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.measure.features import FEATURES
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_common.inputs import Progress, no_progress
 from floodline_models.loader import Manifest
 from floodline_training.packets.captures import Capture
@@ -84,11 +84,12 @@ def train_forests(
 
 
 def with_hammering_as_floods(examples: Examples) -> Examples:
-    """B's ballot counts only beside symptoms, and a load test of a hundred connections that hurts is a flood."""
-    lane, conversations, handshakes = (
+    """B's verdict counts only beside symptoms, and a load test of a hundred connections that hurts is a flood."""
+    traffic_class, conversations, handshakes = (
         examples.features[:, FEATURES.index(name)] for name in ("lane", "conversations", "handshake_share")
     )
-    hammers = (lane == Lane.WEB_REQUEST) & (2**conversations >= _HAMMERING_CONNECTIONS) & (handshakes >= 0)
+    are_many = 2**conversations >= _HAMMERING_CONNECTIONS
+    hammers = (traffic_class == TrafficClass.WEB_REQUEST) & are_many & (handshakes >= 0)
     return replace(examples, is_flood=examples.is_flood | (hammers & (examples.family == "load-test")))
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from floodline_collector.social.detect.classifier import word_pieces
@@ -26,8 +28,6 @@ class Embeddings:
 
 def pretrained_embeddings(source: str, texts: Iterable[str]) -> Embeddings:
     """The commonest lower-case pieces of `source`, a folder or a hub's model, and those that `texts` need."""
-    from safetensors.numpy import load_file
-
     pieces = json.loads(_fetch(source, "tokenizer.json").read_bytes())["model"]["vocab"]
     usable = [
         row for row, (piece, score) in enumerate(pieces) if piece == _UNKNOWN or (score and piece == piece.casefold())
@@ -54,8 +54,6 @@ def _tokenizer(pieces: list[tuple[str, float]]) -> Tokenizer:
 
 
 def _fetch(source: str, filename: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
     if Path(source).is_dir():
         return Path(source) / filename
     try:

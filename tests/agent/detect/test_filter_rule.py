@@ -8,7 +8,7 @@ import pytest
 from floodline_agent.detect.describe.filter_rule import matched_share, suggest
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import NO_ROWS, join, rows_of
-from floodline_agent.detect.measure.traffic_class import lanes_of
+from floodline_agent.detect.measure.traffic_class import classes_of
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_parts, address_text
 from floodline_collector.incidents.filter_rules import suggest_filters
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
@@ -25,7 +25,7 @@ def rows(sources=COUNT, first=0, from_flows=False, **columns):
     addresses = {"src_lo": FIRST_SOURCE + first + np.arange(COUNT) % sources, "dst_lo": address_parts(TARGET)[1]}
     for name, value in {"weight": 1, "protocol": 6, "src_port": PORTS, "dst_port": 443, **addresses, **columns}.items():
         getattr(packets, name)[:] = value
-    return rows_of(packets, row_keys(packets), lanes_of(packets), np.arange(COUNT))
+    return rows_of(packets, row_keys(packets), classes_of(packets), np.arange(COUNT))
 
 
 def offered(vector, attack, normal=NO_ROWS):
@@ -37,7 +37,7 @@ def test_an_exporter_without_flags_gives_no_test_of_flags():
     packets = syn_flood(3000, 8)
     (window,) = attacks(hear(replace(packets, from_flows=True, tcp_flags=np.zeros_like(packets.tcp_flags)))).values()
     (rule,) = window.fingerprint.matches
-    true_rows = rows_of(packets, row_keys(packets), lanes_of(packets), np.arange(len(packets)))
+    true_rows = rows_of(packets, row_keys(packets), classes_of(packets), np.arange(len(packets)))
     assert rule.attack_share == pytest.approx(matched_share(rule, true_rows)) == 1
 
 

@@ -97,8 +97,8 @@ def test_a_frozen_target_learns_nothing():
 
 def test_below_its_floor_a_flood_needs_a_baseline_or_symptoms():
     faint = syn_flood(50, 15, epoch=EPOCH + 800)
-    (ballots,) = {(window.forest_a.attack, window.forest_b.attack) for window in suspects(hear(faint))}
-    assert ballots == (False, True)
+    (verdicts,) = {(window.forest_a.attack, window.forest_b.attack) for window in suspects(hear(faint))}
+    assert verdicts == (False, True)
     assert attacks(hear(concatenate([played(honest_udp.background_scans, 800, None), faint])))
 
 

@@ -19,9 +19,9 @@ POST, HEADER = word(b"POST"), word(b"X-a:")
 @dataclass(frozen=True)
 class Tool:
     connections: int
-    # The segments that open each request, and the scraps that follow at an interval.
+    # The segments that open each request, and the partial writes that follow at an interval.
     opening: tuple[int, ...]
-    scrap: int
+    partial_write: int
     interval: float
     found_within: float
     port: int = 80
@@ -55,7 +55,7 @@ def play(tool, seconds):
         for number, size in enumerate(tool.opening):
             pool.send(True, time + number * 1e-3, PSH | ACK, size, lead=more if number else tool.lead)
         for wait in np.arange(tool.interval, seconds, tool.interval):
-            pool.send(True, time + wait, PSH | ACK, tool.scrap, lead=more)
+            pool.send(True, time + wait, PSH | ACK, tool.partial_write, lead=more)
             pool.send(False, time + wait + 1e-4, ACK)
 
     stage = Stage(3, seconds)
@@ -72,7 +72,7 @@ def test_each_make_of_slowloris_is_found_whole_and_inbound(name):
 
 
 @pytest.mark.parametrize("unanswered", [0, 1])
-def test_idle_tls_connections_from_one_office_are_not_held(unanswered):
+def test_idle_tls_connections_from_one_office_are_no_slow_requests(unanswered):
     def scene(stage):
         pool = honest_tcp.connections(stage, stage.rng.random(400) * 5, 2, 443)
         time = pool.ask(pool.shake_hands(), 517, 0x16030102, 3)
@@ -90,7 +90,7 @@ def test_idle_tls_connections_from_one_office_are_not_held(unanswered):
 
 
 @pytest.mark.parametrize(("size", "lead"), [(18, GET), (40, GET), (536, None)], ids=["probes", "requests", "uploads"])
-def test_busy_connections_that_send_no_bare_acknowledgement_are_not_held(size, lead):
+def test_busy_connections_that_send_no_bare_acknowledgement_are_no_slow_requests(size, lead):
     def scene(stage):
         pool = honest_tcp.connections(stage, np.zeros(60), 1, 80)
         pool.send(True, pool.shake_hands(), PSH | ACK, steady(size), lead=lead, count=300, over=20)
@@ -100,7 +100,7 @@ def test_busy_connections_that_send_no_bare_acknowledgement_are_not_held(size, l
     assert not suspects(hear(views.inbound_only(stage.traffic()).packets))
 
 
-def test_requests_in_flight_when_sampling_begins_are_not_held():
+def test_requests_in_flight_when_sampling_begins_are_no_slow_requests():
     def scene(stage):
         pool = honest_tcp.connections(stage, stage.rng.random(300) * 0.5, 1, 80)
         pool.send(True, pool.shake_hands(), PSH | ACK, varied(stage, 230, 0.02), lead=GET)

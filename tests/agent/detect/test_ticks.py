@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from floodline_agent.detect.measure.ticks import Step, Stepper
+from floodline_agent.detect.measure.ticks import Step, Ticker
 from floodline_agent.packets.columns import Packets
 from support.witness import hear, syn_flood
 
@@ -10,7 +10,7 @@ from support.witness import hear, syn_flood
 def test_steady_heavy_traffic_is_judged_each_tick_unless_its_rows_are_sparse(weight, from_flows, seconds):
     packets = Packets.zeros(800_000)
     packets.time[:], packets.weight[:], packets.from_flows = np.arange(800_000) / 100_000, weight, from_flows
-    steps = [event for event in Stepper().feed(packets) if isinstance(event, Step)]
+    steps = [event for event in Ticker().feed(packets) if isinstance(event, Step)]
     assert steps[0].end == 0.25
     assert [step.end - step.start for step in steps[-2:]] == [seconds] * 2
 

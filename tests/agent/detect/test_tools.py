@@ -116,7 +116,7 @@ def test_uploads_in_small_segments_are_no_http_flood():
     assert not suspects(hear(stage.traffic().packets))
 
 
-def test_two_machines_that_hammer_a_site_get_forest_bs_ballot_alone():
+def test_two_machines_that_hammer_a_site_get_forest_bs_verdict_alone():
     def scene(stage):
         pool = honest_tcp.connections(stage, stage.rng.random(400) * 0.2, 2, 8080)
         honest_tcp.keep_asking(pool, 900, lambda count: stage.rng.integers(160, 168, count), 0x47455420)

@@ -27,11 +27,11 @@ def test_each_flood_is_found_on_its_target_alone_and_named(name):
 
 
 @pytest.mark.parametrize("name", HONEST)
-def test_no_honest_scene_gets_a_ballot_whole_or_inbound(name):
+def test_no_honest_scene_gets_a_verdict_whole_or_inbound(name):
     stage = Stage(1, 7, version=6 if len(name) % 2 else 4)
     stage.play(HONEST[name], rate=1000 if name in ("poller", "port-scan") else 4000)
     traffic = stage.traffic()
-    # A load test that hurts the host is a flood, so it may get forest B's ballot, which counts only beside symptoms.
+    # A load test that hurts the host is a flood, so it may get forest B's verdict, which counts only beside symptoms.
     accused = attacks if name == "load-test" else suspects
     assert not accused(hear(traffic.packets))
     assert not accused(hear(views.inbound_only(traffic).packets))

@@ -3,11 +3,11 @@ import pytest
 
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.measure.features import FEATURES
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.export import export_forest
 from floodline_training.packets.fitting import Recipe
-from floodline_training.packets.forest import JUDGED_LANES
+from floodline_training.packets.forest import JUDGED_CLASSES
 
 RECIPE = Recipe(list(FEATURES[:3]), {"max_features": 1.0}, 0.5, {})
 
@@ -15,14 +15,18 @@ RECIPE = Recipe(list(FEATURES[:3]), {"max_features": 1.0}, 0.5, {})
 def examples_with(is_flood):
     rng = np.random.default_rng(0)
     features = rng.random((3000, len(FEATURES)), np.float32)
-    features[:, 0] = rng.choice(JUDGED_LANES, len(features))
+    features[:, 0] = rng.choice(JUDGED_CLASSES, len(features))
     names = np.full(len(features), "")
     return Examples(features, is_flood(features[:, 0], features[:, 1]), names, names, names, np.zeros(len(features)))
 
 
-def test_each_lane_has_its_own_rule_in_the_exported_file(tmp_path):
-    # One lane has no honest rows, so its part of each tree is a single leaf.
-    examples = examples_with(lambda lane, rate: ((rate > 0.5) == (lane % 2 == 0)) | (lane == Lane.HELD))
+def test_each_class_has_its_own_rule_in_the_exported_file(tmp_path):
+    # One class has no honest rows, so its part of each tree is a single leaf.
+    examples = examples_with(
+        lambda traffic_class, rate: (
+            ((rate > 0.5) == (traffic_class % 2 == 0)) | (traffic_class == TrafficClass.SLOW_REQUEST)
+        )
+    )
     forest = RECIPE.fit(examples, 0)
     export_forest(forest, RECIPE, examples, tmp_path / "forest_a", {})
     scores = Forest("forest_a", tmp_path).score(examples.features)
@@ -30,8 +34,8 @@ def test_each_lane_has_its_own_rule_in_the_exported_file(tmp_path):
     assert ((scores > 0.5) == examples.is_flood).mean() > 0.99
 
 
-def test_a_lane_with_no_known_flood_learns_from_the_others():
-    examples = examples_with(lambda lane, rate: rate > 0.5)
-    is_syn = examples.features[:, 0] == Lane.SYN
+def test_a_class_with_no_known_flood_learns_from_the_others():
+    examples = examples_with(lambda traffic_class, rate: rate > 0.5)
+    is_syn = examples.features[:, 0] == TrafficClass.SYN
     forest = RECIPE.fit(examples.take(~(is_syn & examples.is_flood)), 0)
     assert (forest.predict(examples.features[is_syn, :3]) == examples.is_flood[is_syn]).mean() > 0.95

@@ -68,10 +68,10 @@ class Exceptions:
 
 def without(vectors: Vectors, excepted: set[str]) -> Vectors:
     """What is left must be a vector in its own right, not the crumbs of an excepted one."""
-    lanes = {lane for name in excepted for lane in vectors[name]["lane"].tolist()}
-    least = _SMALLEST_VECTOR * totals(rows for rows in vectors.values() if rows["lane"][0] in lanes)[0]
+    classes = {traffic_class for name in excepted for traffic_class in vectors[name]["class"].tolist()}
+    least = _SMALLEST_VECTOR * totals(rows for rows in vectors.values() if rows["class"][0] in classes)[0]
     return {
         name: rows
         for name, rows in vectors.items()
-        if name not in excepted and (rows["weight"].sum() >= least or rows["lane"][0] not in lanes)
+        if name not in excepted and (rows["weight"].sum() >= least or rows["class"][0] not in classes)
     }

@@ -1,10 +1,10 @@
-"""Traffic that gets no ballot whatever the forests make of it, since an everyday cause explains it."""
+"""Traffic that gets no attack verdict whatever the forests make of it, since an everyday cause explains it."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.features import FEATURES
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 
 Features = NDArray[np.float32]
 
@@ -13,11 +13,12 @@ _REQUESTS_PER_SEGMENT = 0.08
 _MOST_KINDS_OF_REQUEST = 16
 
 
-def excused(features: Features) -> NDArray[np.bool_]:
+def overridden(features: Features) -> NDArray[np.bool_]:
     """A row for each forest, a column for each row of `features`."""
-    lane = _column(features, "lane")
-    requests = (lane == Lane.WEB_REQUEST.value) & are_connected(features)
-    by_both = (requests & _is_upload(features)) | ((lane == Lane.TCP.value) & _is_sampled_site(features))
+    traffic_class = _column(features, "lane")
+    requests = (traffic_class == TrafficClass.WEB_REQUEST.value) & are_connected(features)
+    segments = traffic_class == TrafficClass.TCP.value
+    by_both = (requests & _is_upload(features)) | (segments & _is_sampled_site(features))
     return np.array([by_both | (requests & _is_load_test(features)), by_both])
 
 

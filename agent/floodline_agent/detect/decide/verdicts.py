@@ -1,4 +1,4 @@
-"""From one forest's scores to its ballots: overwhelming evidence needs one window, weak evidence several."""
+"""From one forest's scores to its verdicts: overwhelming evidence needs one window, weak evidence several."""
 
 import operator
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.candidates import Groups
+from floodline_agent.detect.measure.candidates import Candidates
 from floodline_agent.detect.measure.sample import Rows
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 
 SURE_SCORE = 0.85
 # One window convicts if it reaches all of one row: a score, packets, times its floor, and rows of input.
@@ -19,11 +19,11 @@ FEWEST_SEGMENTS = 32
 PERSISTENCE = 2.0
 LONG_PERSISTENCE = 5.0
 FEWEST_WINDOWS = 3
-# A ballot stands while the score stays above this share of the threshold.
+# An attack verdict stands while the score stays above this share of the threshold.
 HOLD = 0.7
 LONGEST_PAUSE = 5.0
-# Held connections send nothing until their next scrap is due.
-_LONGEST_HELD_PAUSE = 130.0
+# Slow requests send nothing until their next partial write is due.
+_LONGEST_SLOW_PAUSE = 130.0
 
 
 @dataclass(slots=True)
@@ -36,8 +36,8 @@ class _Run:
     convicted: bool = False
 
 
-class Ballots:
-    """Follows each group that the forest suspects. There are as few of those as there are groups in a window."""
+class Debouncer:
+    """Follows each candidate that the forest suspects. A window caps how many of those there are."""
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
@@ -47,48 +47,49 @@ class Ballots:
     def is_idle(self) -> bool:
         return not self._runs
 
-    def cast(
+    def convict(
         self,
-        groups: Groups,
+        candidates: Candidates,
         scores: NDArray[np.float32],
         may_be_faint: NDArray[np.bool_],
         connected: NDArray[np.bool_],
         end: float,
     ) -> dict[int, float]:
-        """The groups that get a ballot, each with its first packet.
+        """The candidates that get an attack verdict, each with its first packet.
 
-        `may_be_faint` lifts a group's floor. `connected` says that its segments belong to real connections.
+        `may_be_faint` lifts a candidate's floor. `connected` says that its segments belong to real connections.
         """
         self._runs = {key: run for key, run in self._runs.items() if run.last - LONGEST_PAUSE <= end <= run.expires}
         convicted = {}
-        for index, (key, score) in enumerate(zip(groups.key.tolist(), scores.tolist(), strict=True)):
+        for index, (key, score) in enumerate(zip(candidates.key.tolist(), scores.tolist(), strict=True)):
             run = self._runs.get(key)
             if score < self.threshold * HOLD:
                 if run and not run.convicted:
                     del self._runs[key]
                 continue
-            lane = int(groups.lane[index])
+            is_slow = int(candidates.traffic_class[index]) == TrafficClass.SLOW_REQUEST
             if score >= self.threshold and not (run and run.convicted):
-                run = self._runs[key] = run or _begin(groups.rows_of(index), lane, end)
-                run.convicted = _convicts(run, groups, index, score, bool(may_be_faint[index]), bool(connected[index]))
+                run = self._runs[key] = run or _begin(candidates.rows_of(index), is_slow, end)
+                run.convicted = _convicts(run, candidates, index, score, may_be_faint[index], connected[index])
             if run:
-                run.last, run.expires = end, end + (_LONGEST_HELD_PAUSE if lane == Lane.HELD else LONGEST_PAUSE)
+                run.last, run.expires = end, end + (_LONGEST_SLOW_PAUSE if is_slow else LONGEST_PAUSE)
                 if run.convicted:
                     convicted[index] = run.first_packet
         return convicted
 
 
-def _begin(rows: Rows, lane: int, end: float) -> _Run:
-    return _Run(float(rows["time"].min()) if lane == Lane.HELD else onset(rows), end, end)
+def _begin(rows: Rows, is_slow: bool, end: float) -> _Run:
+    return _Run(float(rows["time"].min()) if is_slow else onset(rows), end, end)
 
 
-def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint: bool, connected: bool) -> bool:
-    rows, lane, floor = groups.rows_of(index), int(groups.lane[index]), groups.floor[index]
-    faint = groups.rate[index] < floor
-    records = rows["records"].sum()
-    if (faint and not may_be_faint) or (lane == Lane.TCP and records < FEWEST_SEGMENTS and not rows["from_flows"][0]):
+def _convicts(run: _Run, candidates: Candidates, index: int, score: float, may_be_faint: bool, connected: bool) -> bool:
+    rows, traffic_class = candidates.rows_of(index), int(candidates.traffic_class[index])
+    floor, records = candidates.floor[index], rows["records"].sum()
+    faint = candidates.rate[index] < floor
+    too_few_segments = traffic_class == TrafficClass.TCP and records < FEWEST_SEGMENTS and not rows["from_flows"][0]
+    if (faint and not may_be_faint) or too_few_segments:
         return False
-    if lane == Lane.HELD:
+    if traffic_class == TrafficClass.SLOW_REQUEST:
         # Seconds of waiting are already in the features.
         return not faint or score >= SURE_SCORE
     # Only time in which packets came counts: one burst stays in the window for a while, but is still one burst.
@@ -98,9 +99,9 @@ def _convicts(run: _Run, groups: Groups, index: int, score: float, may_be_faint:
         run.seconds += min(newest - (run.last if run.windows else run.first_packet), 1)
         run.windows += 1
     # Requests come in bursts whenever pages load. Forged segments to a web port only look like requests.
-    if faint or (lane == Lane.WEB_REQUEST and (connected or score < SURE_SCORE)):
+    if faint or (traffic_class == TrafficClass.WEB_REQUEST and (connected or score < SURE_SCORE)):
         return run.seconds >= LONG_PERSISTENCE
-    evidence = (score, groups.packets[index], groups.packets[index] / floor, records)
+    evidence = (score, candidates.packets[index], candidates.packets[index] / floor, records)
     overwhelming = any(all(map(operator.ge, evidence, least)) for least in OVERWHELMING)
     return bool(overwhelming or (run.seconds >= PERSISTENCE and run.windows >= FEWEST_WINDOWS))
 

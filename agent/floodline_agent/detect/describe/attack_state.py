@@ -11,7 +11,7 @@ from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.hashing import address_key
 from floodline_agent.detect.measure.sample import Rows
-from floodline_agent.detect.measure.traffic_class import LANES, Lane
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_proto.v1.packets_pb2 import Fingerprint, TargetWindow
 
@@ -21,7 +21,7 @@ FORGET_AFTER = 30.0
 _NORMAL_ROWS = 256
 
 
-class Attack:
+class AttackState:
     def __init__(self, target: Target, first_packet: float, baseline: Baseline) -> None:
         self.target = target
         self.first_packet = first_packet
@@ -30,7 +30,7 @@ class Attack:
         normal = baseline.normal_rows(before=first_packet)
         self._normal = normal.take(np.flatnonzero(target.holds(normal))[-_NORMAL_ROWS:])
         self._sources = SourceCount()
-        self._lanes = np.zeros(LANES, bool)
+        self._classes = np.zeros(CLASS_COUNT, bool)
         self._fingerprint = Fingerprint()
         self._vectors: set[str] = set()
         self._described = self._captured = -math.inf
@@ -40,8 +40,8 @@ class Attack:
         news = sources < self._sources.bound
         if self._sources.is_exact:
             # Among so few, a source that repeats itself need only be looked at once.
-            news[1:] &= (sources[1:] != sources[:-1]) | (chunk.lanes[1:] != chunk.lanes[:-1])
-        self._sources.add(sources[self._mine(chunk, np.flatnonzero(news), self._lanes)])
+            news[1:] &= (sources[1:] != sources[:-1]) | (chunk.classes[1:] != chunk.classes[:-1])
+        self._sources.add(sources[self._mine(chunk, np.flatnonzero(news), self._classes)])
 
     def describe(self, window: TargetWindow, vectors: Mapping[str, Rows], recent: Iterable[Chunk], now: float) -> None:
         """Fill in the part of `window` that only a suspect target has."""
@@ -49,7 +49,7 @@ class Attack:
         is_new = not vectors.keys() <= self._vectors
         self._vectors |= vectors.keys()
         for rows in vectors.values():
-            self._lanes[rows["lane"]] = True
+            self._classes[rows["class"]] = True
             self._sources.add(rows["source"])
         if is_new:
             for chunk in recent:
@@ -59,20 +59,20 @@ class Attack:
             self._fingerprint = fingerprint(vectors, self._normal)
             self._described = now
         if is_new or abs(now - self._captured) >= CAPTURE_EVERY:
-            lanes = self._lanes.copy()
-            lanes[Lane.WEB_REQUEST] |= lanes[Lane.HELD]
+            classes = self._classes.copy()
+            classes[TrafficClass.WEB_REQUEST] |= classes[TrafficClass.SLOW_REQUEST]
             window.capture = capture(
-                (chunk.packets, self._mine(chunk, np.arange(len(chunk.packets)), lanes)) for chunk in recent
+                (chunk.packets, self._mine(chunk, np.arange(len(chunk.packets)), classes)) for chunk in recent
             )
             self._captured = now
         window.fingerprint.CopyFrom(self._fingerprint)
         window.fingerprint.sources = self._sources.estimate()
         window.first_packet = self.first_packet
-        held = self._lanes[Lane.HELD]
-        window.last_packet = now if held else max(float(rows["time"].max()) for rows in vectors.values())
+        slow = self._classes[TrafficClass.SLOW_REQUEST]
+        window.last_packet = now if slow else max(float(rows["time"].max()) for rows in vectors.values())
 
-    def _mine(self, chunk: Chunk, rows: NDArray[np.intp], lanes: NDArray[np.bool_]) -> NDArray[np.intp]:
+    def _mine(self, chunk: Chunk, rows: NDArray[np.intp], classes: NDArray[np.bool_]) -> NDArray[np.intp]:
         packets = chunk.packets
-        rows = rows[lanes.take(chunk.lanes[rows]) & (packets.time[rows] >= self.first_packet - 0.01)]
+        rows = rows[classes.take(chunk.classes[rows]) & (packets.time[rows] >= self.first_packet - 0.01)]
         hi, lo = (packets.src_hi, packets.src_lo) if self.target.outbound else (packets.dst_hi, packets.dst_lo)
         return rows[self.target.addresses.contains(hi[rows], lo[rows])]

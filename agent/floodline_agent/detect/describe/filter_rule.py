@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.describe.vectors import tally
+from floodline_agent.detect.describe.vectors import OVER_CONNECTIONS, tally
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows, select
 from floodline_agent.packets.columns import LATER_FRAGMENT, address_parts, address_text, is_ipv4
@@ -14,8 +14,7 @@ from floodline_proto.v1.packets_pb2 import Match
 # A field narrows the rule only if it keeps this much of the vector.
 _COVERAGE = 0.95
 _MOST_SOURCES = 8
-# These look like honest traffic in every header but their source, so their rule lists more.
-_OVER_CONNECTIONS = ("http-flood", "slowloris")
+# A flood over connections looks like honest traffic in every header but its source, so its rule lists more.
 _MOST_CONNECTED_SOURCES = 64
 _FLAGS_MASK = SYN | ACK | RST | FIN
 _NARROW_LENGTHS = 64
@@ -32,15 +31,16 @@ _MOST_FLOW_LENGTHS, _FEWEST_FLOWS_OF_A_LENGTH, _SCATTER_OF_MEANS = 5, 3, 3
 def suggest(vector: str, rows: Rows, attack: Rows, normal: Rows) -> Match:
     rule = Match(protocol=_dominant(rows["protocol"], rows))
     later = (rows["fragment"] == LATER_FRAGMENT).mean()
+    is_fragmented = vector == "fragment-flood" or later > 1 - _COVERAGE
     # A flow record does not mark first fragments.
-    if later >= _COVERAGE if rows["from_flows"].any() else vector == "fragment-flood" or later > 1 - _COVERAGE:
+    if later >= _COVERAGE or (is_fragmented and not rows["from_flows"].any()):
         rule.fragments = True
     elif rule.protocol in (TCP, UDP):
         _narrow_by_ports(rule, rows)
     elif rule.protocol in (ICMP, ICMPV6) and (kind := _dominant(rows["src_port"], rows)) is not None:
         rule.icmp_type = kind
     suspects = _without_regulars(rows, normal)
-    if vector in _OVER_CONNECTIONS:
+    if vector in OVER_CONNECTIONS:
         rule.sources.extend(_sources(suspects, _MOST_CONNECTED_SOURCES, coverage=0))
     else:
         rule.sources.extend(_sources(suspects, _MOST_SOURCES))
@@ -66,6 +66,7 @@ def _reach(rule: Match, normal: Rows) -> Match:
 
 
 def matched_share(rule: Match, rows: Rows) -> float:
+    """The share of the rows' packets, from 0 to 1, that the rule would drop."""
     has_ports = rows["fragment"] != LATER_FRAGMENT
     hit = rows["tcp_flags"] & rule.tcp_flags_mask == rule.tcp_flags
     if rule.HasField("protocol"):
@@ -134,7 +135,7 @@ def _are_true_lengths(rows: Rows) -> bool:
 
 
 def _without_regulars(rows: Rows, normal: Rows) -> Rows:
-    """Leaves out the honest clients that a flood's lane also holds."""
+    """Leaves out the honest clients that a flood's class also holds."""
     regular = np.isin(rows["source"], normal["source"])
     is_beside_it = rows["weight"][regular].sum() <= _MOST_FROM_REGULARS * rows["weight"].sum()
     return select(rows, ~regular) if is_beside_it else rows

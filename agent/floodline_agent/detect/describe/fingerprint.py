@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.filter_rule import suggest
-from floodline_agent.detect.describe.vectors import tally
+from floodline_agent.detect.describe.vectors import tally, vector_shares
 from floodline_agent.detect.measure.hashing import Keys
 from floodline_agent.detect.measure.sample import Rows, join, select
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_text
@@ -54,8 +54,7 @@ def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
     """Everything but the count of sources, which takes more than one window's sample."""
     attack = join(list(vectors.values()))
     total = float(attack["weight"].sum())
-    shares = sorted(((float(rows["weight"].sum()) / total, name) for name, rows in vectors.items()), reverse=True)
-    shares = [(share, name) for share, name in shares if share >= min(_SMALLEST_SHARE, shares[0][0])]
+    shares = vector_shares(vectors, total)
     protocol = attack["protocol"]
     ported = select(attack, ((protocol == TCP) | (protocol == UDP)) & (attack["fragment"] != LATER_FRAGMENT))
     return Fingerprint(

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from floodline_agent.detect.decide.judge import Verdict
-from floodline_agent.detect.describe.attack_state import FORGET_AFTER, Attack
+from floodline_agent.detect.decide.judge import Judgement
+from floodline_agent.detect.decide.thresholds import totals
+from floodline_agent.detect.describe.attack_state import FORGET_AFTER, AttackState
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import vector_shares
 from floodline_agent.detect.measure.baseline import Baseline
@@ -25,7 +26,7 @@ class _Suspect:
     needs_symptoms: bool
     vectors: set[str]
     described: float = -math.inf
-    attack: Attack | None = None
+    attack: AttackState | None = None
 
 
 class Suspects:
@@ -56,30 +57,30 @@ class Suspects:
     def describe(
         self,
         windows: Mapping[Target, TargetWindow],
-        verdicts: Mapping[Target, Verdict],
+        judgements: Mapping[Target, Judgement],
         recent: Iterable[Chunk],
         now: float,
     ) -> None:
         """The windows come heaviest first. All get times and vectors, and those whose turn it is a fingerprint."""
-        suspects = [self._suspect(target, verdicts[target], now) for target in windows]
+        suspects = [self._suspect(target, judgements[target], now) for target in windows]
         turns = _turns(suspects)
         for place, ((target, window), suspect) in enumerate(zip(windows.items(), suspects, strict=True)):
-            verdict, suspect.last_seen = verdicts[target], now
+            judgement, suspect.last_seen = judgements[target], now
             if place in turns:
-                suspect.attack = suspect.attack or Attack(target, suspect.first_packet, self._baseline)
-                suspect.attack.describe(window, verdict.vectors, recent, now)
+                suspect.attack = suspect.attack or AttackState(target, suspect.first_packet, self._baseline)
+                suspect.attack.describe(window, judgement.vectors, recent, now)
                 suspect.described = now
-                window.features.extend(verdict.features.tolist())
+                window.features.extend(judgement.features.tolist())
             else:
-                _outline(window, verdict, now)
+                _outline(window, judgement, now)
                 window.first_packet = suspect.first_packet
 
-    def _suspect(self, target: Target, verdict: Verdict, now: float) -> _Suspect:
+    def _suspect(self, target: Target, judgement: Judgement, now: float) -> _Suspect:
         """A convicted flood shares no start or fingerprint with other traffic that only forest B suspects."""
-        known, needs_symptoms = self._suspects.get(target), not (verdict.ballots[0] or verdict.over_ceiling)
-        if known is None or (known.needs_symptoms != needs_symptoms and known.vectors.isdisjoint(verdict.vectors)):
-            known = self._suspects[target] = _Suspect(verdict.first_packet, now, needs_symptoms, set())
-        known.needs_symptoms, known.vectors = needs_symptoms, set(verdict.vectors)
+        known, needs_symptoms = self._suspects.get(target), not (judgement.verdicts[0] or judgement.over_ceiling)
+        if known is None or (known.needs_symptoms != needs_symptoms and known.vectors.isdisjoint(judgement.vectors)):
+            known = self._suspects[target] = _Suspect(judgement.first_packet, now, needs_symptoms, set())
+        known.needs_symptoms, known.vectors = needs_symptoms, set(judgement.vectors)
         return known
 
 
@@ -90,8 +91,8 @@ def _turns(suspects: Sequence[_Suspect]) -> set[int]:
     return {*range(heaviest), *waiting[: MOST_DESCRIBED - heaviest]}
 
 
-def _outline(window: TargetWindow, verdict: Verdict, now: float) -> None:
-    for share, name in vector_shares(verdict.vectors):
+def _outline(window: TargetWindow, judgement: Judgement, now: float) -> None:
+    for share, name in vector_shares(judgement.vectors, totals(judgement.vectors.values())[0]):
         window.fingerprint.vectors.add(name=name, share=share)
-    is_held = "slowloris" in verdict.vectors
-    window.last_packet = now if is_held else max(float(rows["time"].max()) for rows in verdict.vectors.values())
+    is_slow = "slowloris" in judgement.vectors
+    window.last_packet = now if is_slow else max(float(rows["time"].max()) for rows in judgement.vectors.values())

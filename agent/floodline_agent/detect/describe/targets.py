@@ -1,4 +1,4 @@
-"""Says whom a convicted group is about: an address, the prefix that a carpet covers, or an inside source."""
+"""Says whom a convicted candidate is about: an address, the prefix that a carpet covers, or an inside source."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.vectors import tally
 from floodline_agent.detect.measure.baseline import subject_key
-from floodline_agent.detect.measure.candidates import ADDRESS, BLOCK, PREFIX_LENGTHS, WIDE_BLOCK, Groups, block_key
+from floodline_agent.detect.measure.candidates import ADDRESS, BLOCK, PREFIX_LENGTHS, WIDE_BLOCK, Candidates, block_key
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Network, Scope
-from floodline_agent.detect.measure.traffic_class import FLOORS, Lane
+from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet, address_parts
 from floodline_proto.reports import MOST_SUSPECTS
@@ -24,7 +24,7 @@ _FEWEST_ROWS_OF_A_SOURCE = 2
 _SPREAD_IN_A_BLOCK = 6
 _MOST_VICTIMS = 8
 _SMALLEST_INSIDE_SHARE = 0.05
-_NEVER_ANSWERS = (Lane.SYN, Lane.WEB_REQUEST, Lane.HELD)
+_NEVER_ANSWERS = (TrafficClass.SYN, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,15 @@ def subject_of(row: np.void) -> Target:
     return source_of(row) if row["outbound"] else destination_of(row)
 
 
-def targets_of(groups: Groups, index: int, scope: Scope) -> list[Target]:
-    rows, level = groups.rows_of(index), groups.level[index]
-    floor = FLOORS[Lane(int(groups.lane[index]))]
+def targets_of(candidates: Candidates, index: int, scope: Scope) -> list[Target]:
+    rows, level = candidates.rows_of(index), candidates.level[index]
+    floor = FLOORS[TrafficClass(int(candidates.traffic_class[index]))]
     if np.count_nonzero(rows["outbound"]) * 2 > len(rows):
-        return _inside_sources(rows, groups.rate[index] / floor)
+        return _inside_sources(rows, candidates.rate[index] / floor)
     if level == ADDRESS:
         return [destination_of(rows[0])]
     # By the pace so far, as a flood's first window holds less than a second of it.
-    if level == WIDE_BLOCK and _is_scattered(rows, groups.packets[index] / max(np.ptp(rows["time"]), TICK) / floor):
+    if level == WIDE_BLOCK and _is_scattered(rows, candidates.packets[index] / max(np.ptp(rows["time"]), TICK) / floor):
         return []
     seen = _cover(rows)
     length = min(seen.prefixlen, PREFIX_LENGTHS[seen.version][BLOCK])
@@ -127,20 +127,20 @@ def _cover(rows: Rows) -> Network:
     return lowest.supernet(differing)
 
 
-def fold(convicted: dict[Target, list[int]], groups: Groups, standing: list[Target]) -> dict[Target, list[int]]:
-    """Without the lanes that a convicted prefix around them holds, or that only get the answers of another victim.
+def fold(convicted: dict[Target, list[int]], candidates: Candidates, standing: list[Target]) -> dict[Target, list[int]]:
+    """Without the classes that a convicted prefix around them holds, or that only get the answers of another victim.
 
     Of two that flood each other, the victim is the one that is `standing` from earlier windows, or else the harder hit.
     """
     prefixes = Prefixes(convicted)
     victims = list(islice((target for target in standing if not target.outbound), _MOST_VICTIMS))
-    answered = _Answers(groups)
-    packets, lanes = groups.packets.tolist(), groups.lane.tolist()
+    answered = _Answers(candidates)
+    packets, classes = candidates.packets.tolist(), candidates.traffic_class.tolist()
     folded = {}
     for target in sorted(convicted, key=lambda target: -sum(packets[index] for index in convicted[target])):
-        held = {lanes[index] for wider in prefixes.around(target) for index in convicted[wider]}
-        kept = [index for index in convicted[target] if lanes[index] not in held]
-        for index in [index for index in kept if lanes[index] not in _NEVER_ANSWERS]:
+        covered = {classes[index] for wider in prefixes.around(target) for index in convicted[wider]}
+        kept = [index for index in convicted[target] if classes[index] not in covered]
+        for index in [index for index in kept if classes[index] not in _NEVER_ANSWERS]:
             answers = [victim for victim in victims if index in answered.of(victim)]
             if answers and target not in victims[: victims.index(answers[0]) + 1]:
                 kept.remove(index)
@@ -172,17 +172,16 @@ class Prefixes:
 
 
 class _Answers:
-    """The groups that hold little but what one victim sends."""
+    """The candidates that hold little but what one victim sends."""
 
-    def __init__(self, groups: Groups) -> None:
-        self._groups = groups
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates = candidates
         self._known: dict[Target, set[int]] = {}
 
     def of(self, victim: Target) -> set[int]:
         if victim not in self._known:
-            rows, starts = self._groups.rows, self._groups.starts
-            sent = np.add.reduceat(
-                victim.addresses.contains(rows["src_hi"], rows["src_lo"]), starts[:-1], dtype=np.intp
-            )
+            rows, starts = self._candidates.rows, self._candidates.starts
+            from_victim = victim.addresses.contains(rows["src_hi"], rows["src_lo"])
+            sent = np.add.reduceat(from_victim, starts[:-1], dtype=np.intp)
             self._known[victim] = set(np.flatnonzero(sent > 0.8 * np.diff(starts)).tolist())
         return self._known[victim]

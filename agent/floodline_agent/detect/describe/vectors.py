@@ -1,4 +1,4 @@
-"""Names what a convicted lane holds."""
+"""Names what a convicted class holds."""
 
 from collections.abc import Mapping
 
@@ -7,19 +7,20 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows, join, select
-from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS, Lane, is_any
-from floodline_agent.packets.columns import FIRST_FRAGMENT
+from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS, TrafficClass
+from floodline_agent.packets.columns import FIRST_FRAGMENT, is_any
 from floodline_common.protocols import GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 
-_BY_LANE = {
-    Lane.SYN: "syn-flood",
-    Lane.SYN_ACK: "syn-ack-reflection",
-    Lane.TCP: "ack-flood",
-    Lane.ICMP: "icmp-flood",
-    Lane.GAME_QUERY: "game-query-flood",
-    Lane.DNS_QUERY: "dns-query-flood",
-    Lane.HELD: "slowloris",
+_BY_CLASS = {
+    TrafficClass.SYN: "syn-flood",
+    TrafficClass.SYN_ACK: "syn-ack-reflection",
+    TrafficClass.TCP: "ack-flood",
+    TrafficClass.ICMP: "icmp-flood",
+    TrafficClass.GAME_QUERY: "game-query-flood",
+    TrafficClass.DNS_QUERY: "dns-query-flood",
+    TrafficClass.SLOW_REQUEST: "slowloris",
 }
+OVER_CONNECTIONS = ("http-flood", "slowloris")
 # Fewer sources than this, or smaller packets, are an attacker's own choice of port and not reflection.
 _FEWEST_REFLECTORS = 5
 _SMALLEST_AMPLIFIED = 60
@@ -36,10 +37,9 @@ def tally(values: NDArray[np.generic], weight: NDArray[np.float32]) -> tuple[NDA
     return example[order], shares[order]
 
 
-def vector_shares(vectors: Mapping[str, Rows]) -> list[tuple[float, str]]:
-    """The largest first, and without the crumbs."""
-    packets = {name: float(rows["weight"].sum()) for name, rows in vectors.items()}
-    shares = sorted(((count / sum(packets.values()), name) for name, count in packets.items()), reverse=True)
+def vector_shares(vectors: Mapping[str, Rows], total: float) -> list[tuple[float, str]]:
+    """Of `total` packets: the largest first, and without the crumbs."""
+    shares = sorted(((float(rows["weight"].sum()) / total, name) for name, rows in vectors.items()), reverse=True)
     return [(share, name) for share, name in shares if share >= min(_SMALLEST_VECTOR, shares[0][0])]
 
 
@@ -48,11 +48,11 @@ def is_no_dns_reply(rows: Rows) -> NDArray[np.bool_]:
     return np.asarray((rows["src_port"] == 53) & (rows["lead"] != 0) & (rows["lead"] & DNS_REPLY_BIT == 0))
 
 
-def name_vectors(lanes: Mapping[Lane, Rows], connected: bool) -> dict[str, Rows]:
+def name_vectors(classes: Mapping[TrafficClass, Rows], connected: bool) -> dict[str, Rows]:
     """The rows of each vector. `connected` says that the web requests, if any, came over real connections."""
     parts: dict[str, list[Rows]] = {}
-    for lane, rows in lanes.items():
-        for name, part in _name_lane(lane, rows, connected, Lane.SYN_ACK in lanes).items():
+    for traffic_class, rows in classes.items():
+        for name, part in _name_class(traffic_class, rows, connected, TrafficClass.SYN_ACK in classes).items():
             if len(part):
                 parts.setdefault(name, []).append(part)
     return {name: join(rows) for name, rows in parts.items()}
@@ -66,24 +66,24 @@ def name_bulk(rows: Rows) -> dict[str, Rows]:
     return {f"{name}-flood": select(rows, mask) for name, mask in masks.items() if mask.any()}
 
 
-def _name_lane(lane: Lane, rows: Rows, connected: bool, beside_syn_acks: bool) -> dict[str, Rows]:
-    match lane:
-        case Lane.RESET:
+def _name_class(traffic_class: TrafficClass, rows: Rows, connected: bool, beside_syn_acks: bool) -> dict[str, Rows]:
+    match traffic_class:
+        case TrafficClass.RESET:
             # A reflector's closed port answers a forged SYN with a reset.
             resets = "syn-ack-reflection" if beside_syn_acks and (rows["src_port"] < 1024).mean() > 0.5 else "rst-flood"
             return _split(rows, rows["tcp_flags"] & (RST | SYN) == RST, resets, "tcp-flag-flood")
-        case Lane.OTHER_PROTOCOL:
+        case TrafficClass.OTHER_PROTOCOL:
             return _split(rows, rows["protocol"] == GRE, "gre-flood", "ip-flood")
-        case Lane.WEB_REQUEST:
+        case TrafficClass.WEB_REQUEST:
             return {"http-flood" if connected else "ack-flood": rows}
-        case Lane.FRAGMENT:
+        case TrafficClass.FRAGMENT:
             return _name_fragments(rows)
-        case Lane.REFLECTED:
+        case TrafficClass.REFLECTED:
             return _name_reflected(rows)
-        case Lane.UDP | Lane.UDP_STREAM:
+        case TrafficClass.UDP | TrafficClass.UDP_STREAM:
             return _name_udp(rows)
         case _:
-            return {_BY_LANE[lane]: rows}
+            return {_BY_CLASS[traffic_class]: rows}
 
 
 def _split(rows: Rows, mask: NDArray[np.bool_], name: str, other: str) -> dict[str, Rows]:
@@ -120,7 +120,6 @@ def _name_udp(rows: Rows) -> dict[str, Rows]:
             reflected |= mask & (rows["payload"][mask].mean() >= _SMALLEST_AMPLIFIED) & (port != 0)
     # Flow records have no payload to tell a query by.
     to_game = (rows["dst_port"] >= _GAME_PORTS.start) & (rows["dst_port"] < _GAME_PORTS.stop)
-    is_query = (
-        to_game.any() and (rows["from_flows"] & to_game & (rows["payload"] > 0) & (rows["payload"] < 40)).mean() > 0.5
-    )
+    is_small = (rows["payload"] > 0) & (rows["payload"] < 40)
+    is_query = to_game.any() and (rows["from_flows"] & to_game & is_small).mean() > 0.5
     return _split(rows, reflected, "udp-amplification", "game-query-flood" if is_query else "udp-flood")

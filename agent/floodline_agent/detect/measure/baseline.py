@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, address_key, slots
 from floodline_agent.detect.measure.sample import ROW, Rows, select
-from floodline_agent.detect.measure.traffic_class import LANES, is_any
-from floodline_agent.packets.columns import NetworkSet
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT
+from floodline_agent.packets.columns import NetworkSet, is_any
 from floodline_common.errors import FloodlineError
 
 STATE_FORMAT = 1
@@ -38,7 +38,7 @@ _ENTRY = np.dtype(
         # Sums that fade with MEMORY.
         ("seconds", "f4"),
         ("bytes", "f4"),
-        ("packets", "f4", LANES),
+        ("packets", "f4", CLASS_COUNT),
     ],
     align=True,
 )
@@ -100,17 +100,16 @@ class Baseline:
             return Usual()
         # Over one span for all, or each address that was seen once would count as always that busy.
         seconds, fade = entries["seconds"].max(), np.exp((entries["updated"] - self._clock) / MEMORY)
-        return Usual(
-            float(entries["packets"].sum(axis=1) @ fade / seconds), float(8 * entries["bytes"] @ fade / seconds)
-        )
+        packets, bits = entries["packets"].sum(axis=1) @ fade, 8 * entries["bytes"] @ fade
+        return Usual(float(packets / seconds), float(bits / seconds))
 
-    def lane_rates(self, subjects: Keys, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
+    def class_rates(self, subjects: Keys, classes: NDArray[np.intp]) -> NDArray[np.float64]:
         """Usual packets a second; infinite where too little has been learnt to convict by."""
-        return self._lane_rates(subjects, lanes, TRUSTED_AFTER, np.inf)
+        return self._rates(subjects, classes, TRUSTED_AFTER, np.inf)
 
-    def usual_in_lanes(self, subjects: Keys, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
+    def usual_in_classes(self, subjects: Keys, classes: NDArray[np.intp]) -> NDArray[np.float64]:
         """Usual packets a second; 0 where too little has been learnt to show."""
-        return self._lane_rates(subjects, lanes, SHOWN_AFTER, 0)
+        return self._rates(subjects, classes, SHOWN_AFTER, 0)
 
     def normal_rows(self, before: float) -> Rows:
         rows = self._normal[: self._normal_added]
@@ -128,15 +127,17 @@ class Baseline:
         self._clock, saved = clock, np.frombuffer(entries, _ENTRY)
         self._table[slots(saved["key"], SLOT_BITS)] = saved
 
-    def _lane_rates(self, subjects: Keys, lanes: NDArray[np.intp], after: float, unknown: float) -> NDArray[np.float64]:
+    def _rates(self, subjects: Keys, classes: NDArray[np.intp], after: float, unknown: float) -> NDArray[np.float64]:
         entries = self._table.take(slots(subjects, SLOT_BITS))
         is_learnt = (entries["key"] == subjects) & (entries["seconds"] >= after)
-        rates = entries["packets"][np.arange(len(lanes)), lanes] / np.maximum(entries["seconds"], 1)
+        rates = entries["packets"][np.arange(len(classes)), classes] / np.maximum(entries["seconds"], 1)
         return np.where(is_learnt, rates, unknown)
 
     def _add(self, rows: Rows, subjects: Keys, seconds: float) -> None:
+        """Fades each address's sums and adds a step's rows to them. `subjects` has a key for each row."""
         keys, first, owner = np.unique(subjects, return_index=True, return_inverse=True)
-        packets = np.bincount(owner * LANES + rows["lane"], rows["weight"], len(keys) * LANES).reshape(-1, LANES)
+        cell = owner * CLASS_COUNT + rows["class"]
+        packets = np.bincount(cell, rows["weight"], len(keys) * CLASS_COUNT).reshape(-1, CLASS_COUNT)
         slot = slots(keys, SLOT_BITS)
         entries = self._table.take(slot)
         elapsed = self._clock - entries["updated"]

@@ -4,12 +4,12 @@ import math
 
 from floodline_agent.detect.measure.sample import WINDOW_ROWS
 
-MOST_GROUPS = 96
-MOST_WIDE_GROUPS = 4096
+MOST_CANDIDATES = 96
+MOST_WIDE_CANDIDATES = 4096
 MOST_WIDE_ROWS = 1 << 17
-# With more busy lanes than this, the everyday sample has too few rows of each to judge it by.
+# With more busy classes than this, the everyday sample has too few rows of each to judge it by.
 _CROWDED = 64
-_ROWS_PER_LANE = 48
+_ROWS_PER_CLASS = 48
 # This many suspect addresses make a wide attack.
 _MANY_SUSPECTS = 16
 _LOOK_EVERY = 10.0
@@ -28,15 +28,15 @@ class Breadth:
         self._looked = self._attacked = -math.inf
 
     @property
-    def most_groups(self) -> int:
-        return MOST_WIDE_GROUPS if self.is_wide else MOST_GROUPS
+    def most_candidates(self) -> int:
+        return MOST_WIDE_CANDIDATES if self.is_wide else MOST_CANDIDATES
 
     @property
     def most_rows(self) -> int:
-        return min(WINDOW_ROWS + self._busy * _ROWS_PER_LANE, MOST_WIDE_ROWS) if self.is_wide else WINDOW_ROWS
+        return min(WINDOW_ROWS + self._busy * _ROWS_PER_CLASS, MOST_WIDE_ROWS) if self.is_wide else WINDOW_ROWS
 
     def follow(self, busy: int, suspects: int, now: float) -> None:
-        """Takes a window's count of busy lanes, and of suspect ones that no convicted prefix holds."""
+        """Takes a window's count of busy classes, and of suspect ones that no convicted prefix holds."""
         if suspects >= _MANY_SUSPECTS:
             self._attacked = now
         self.is_wide_attack = 0 <= now - self._attacked <= _STAYS_FOR

@@ -1,4 +1,4 @@
-"""Finds what is worth judging in a window: the lanes of addresses and of prefixes that carry enough traffic."""
+"""Finds what is worth judging in a window: the classes of addresses and of prefixes that carry enough traffic."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.detect.measure.breadth import MOST_GROUPS
+from floodline_agent.detect.measure.breadth import MOST_CANDIDATES
 from floodline_agent.detect.measure.hashing import Keys, address_key
 from floodline_agent.detect.measure.sample import Rows, join, scale_up
-from floodline_agent.detect.measure.traffic_class import FLOORS, LANES, Lane, is_any
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOORS, TrafficClass
+from floodline_agent.packets.columns import is_any
 
 ADDRESS, BLOCK, WIDE_BLOCK = range(3)
 PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
@@ -17,43 +18,47 @@ PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
 _FLOOR_FACTOR = np.array([1, 4, 16])
 # Traffic is spread once it goes evenly to this many addresses, or for a wide block this many blocks.
 _SPREAD = (0, 6, 1.5)
-_FLOOR = np.array([FLOORS[lane] for lane in Lane])
+_FLOOR = np.array([FLOORS[traffic_class] for traffic_class in TrafficClass])
 
 LOWEST_JUDGED = 1 / 3
-"""The share of its floor from which a lane is scored."""
+"""The share of its floor from which a class is scored."""
 
 MOST_ROWS = 512
 # Fewer rows of input than this say too little, unless they are flow records of this many packets.
 _FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
 _FEWEST_ROWS = 8
-_LANE_BITS = np.uint64(LANES - 1)
+_CLASS_BITS = np.uint64(CLASS_COUNT - 1)
 
 
 @dataclass(frozen=True)
-class Groups:
-    """Group i is one lane of one address or prefix. Its rows are rows[starts[i]:starts[i + 1]]."""
+class Candidates:
+    """Candidate i is one class of one address or prefix. Its rows are rows[starts[i]:starts[i + 1]]."""
 
     rows: Rows
     starts: NDArray[np.intp]
     level: NDArray[np.intp]
-    # The address or prefix, hashed, with the lane in the lowest bits.
+    # The address or prefix, hashed, with the class in the lowest bits.
     key: Keys
     packets: NDArray[np.float64]
     seconds: NDArray[np.float64]
     floor: NDArray[np.float64]
-    # The packets in each lane of the same address or prefix.
-    lane_packets: NDArray[np.float64]
+    # The packets in each class of the same address or prefix.
+    class_packets: NDArray[np.float64]
 
     def __len__(self) -> int:
         return len(self.key)
 
     @cached_property
-    def lane(self) -> NDArray[np.intp]:
-        return (self.key & _LANE_BITS).astype(np.intp)
+    def traffic_class(self) -> NDArray[np.intp]:
+        return (self.key & _CLASS_BITS).astype(np.intp)
 
     @cached_property
     def rate(self) -> NDArray[np.float64]:
         return self.packets / self.seconds
+
+    @cached_property
+    def first_rows(self) -> Rows:
+        return self.rows.take(self.starts[:-1])
 
     def rows_of(self, index: int) -> Rows:
         return self.rows[self.starts[index] : self.starts[index + 1]]
@@ -61,10 +66,10 @@ class Groups:
 
 @dataclass(slots=True)
 class Census:
-    """Of the addresses' lanes in a window."""
+    """Of the addresses' classes in a window."""
 
     busy: int = 0
-    # Those that the cap on groups left unjudged.
+    # Those that the cap on candidates left unjudged.
     cut: int = 0
 
 
@@ -77,8 +82,8 @@ def block_key(rows: Rows, level: int) -> Keys:
     return address_key(hi >> ipv6_shift, (lo >> ipv4_shift) * (hi == 0) + np.uint64(level << 60))
 
 
-def floor_of(lane: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[np.float64]:
-    floors: NDArray[np.float64] = _FLOOR[lane] * _FLOOR_FACTOR[level]
+def floor_of(traffic_class: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[np.float64]:
+    floors: NDArray[np.float64] = _FLOOR[traffic_class] * _FLOOR_FACTOR[level]
     return floors
 
 
@@ -87,46 +92,48 @@ def whole_seconds(first: ArrayLike, end: float) -> NDArray[np.float64]:
     return np.asarray(np.maximum(np.ceil(end - np.asarray(first) - 0.05), 1))
 
 
-def find_groups(rows: Rows, start: float, end: float, most: int) -> tuple[Groups | None, Census]:
-    """The groups with traffic since `start`: at each level, the `most` that are most pressing."""
-    per_lane = np.bincount(rows["lane"], rows["weight"], LANES)
-    found: list[Groups] = []
+def find_candidates(rows: Rows, start: float, end: float, most: int) -> tuple[Candidates | None, Census]:
+    """The candidates with traffic since `start`: at each level, the `most` that are most pressing."""
+    per_class = np.bincount(rows["class"], rows["weight"], CLASS_COUNT)
+    found: list[Candidates] = []
     census = Census()
     for level in (ADDRESS, BLOCK, WIDE_BLOCK):
-        if not (per_lane >= _FLOOR * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
+        if not (per_class >= _FLOOR * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
             break
         if level == BLOCK and (rows["destination"] == rows["destination"][0]).all():
             break
-        if groups := _groups_at(level, rows, start, end, most, census if level == ADDRESS else Census()):
-            found.append(groups)
+        if candidates := _candidates_at(level, rows, start, end, most, census if level == ADDRESS else Census()):
+            found.append(candidates)
     if len(found) < 2:
         return next(iter(found), None), census
-    columns = ("level", "key", "packets", "seconds", "floor", "lane_packets")
-    return Groups(
-        join([groups.rows for groups in found]),
-        _starts(np.concatenate([np.diff(groups.starts) for groups in found])),
-        *(np.concatenate([getattr(groups, name) for groups in found]) for name in columns),
+    columns = ("level", "key", "packets", "seconds", "floor", "class_packets")
+    return Candidates(
+        join([candidates.rows for candidates in found]),
+        _starts(np.concatenate([np.diff(candidates.starts) for candidates in found])),
+        *(np.concatenate([getattr(candidates, name) for candidates in found]) for name in columns),
     ), census
 
 
-def _groups_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Groups | None:
+def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Candidates | None:
+    """The candidates of one prefix length. A cell is one class of one block; `busy` lists the cells worth a look."""
     blocks, block = np.unique(block_key(rows, level), return_inverse=True)
-    cell = block * LANES + rows["lane"]
-    packets = np.bincount(cell, rows["weight"], len(blocks) * LANES).astype(np.float64, copy=False).reshape(-1, LANES)
+    cell = block * CLASS_COUNT + rows["class"]
+    packets = np.bincount(cell, rows["weight"], len(blocks) * CLASS_COUNT).astype(np.float64, copy=False)
+    packets = packets.reshape(-1, CLASS_COUNT)
     floors = _FLOOR * _FLOOR_FACTOR[level]
     pressure = (packets / floors).ravel()
     if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):
         return None
     census.busy = len(busy)
     count = np.bincount(cell)
-    if len(busy) > MOST_GROUPS:
+    if len(busy) > MOST_CANDIDATES:
         # Among very many destinations the sample is thin, and one lucky row can stand for hundreds of packets.
         busy = busy[count[busy] >= _FEWEST_ROWS]
     if census.busy > most and len(busy) > most / 2:
         census.cut = census.busy - min(len(busy), most)
     if len(busy) > most:
         # These are nearly always honest, and on a router so many that they would crowd out a small flood.
-        is_stream = is_any(busy % LANES, (Lane.UDP_STREAM, Lane.TCP, Lane.WEB_REQUEST))
+        is_stream = is_any(busy % CLASS_COUNT, (TrafficClass.UDP_STREAM, TrafficClass.TCP, TrafficClass.WEB_REQUEST))
         busy = np.sort(busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:most]])
     if not len(busy):
         return None
@@ -135,28 +142,27 @@ def _groups_at(level: int, rows: Rows, start: float, end: float, most: int, cens
     order = np.flatnonzero(is_busy[cell])
     rows = rows.take(order[np.argsort(cell[order], kind="stable")] if len(busy) > 1 else order)
     starts = _starts(count[busy])
-    first, (owner, lane) = starts[:-1], np.divmod(busy, LANES)
-    is_held = lane == Lane.HELD.value
-    seconds = np.where(is_held, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
+    first, (owner, traffic_class) = starts[:-1], np.divmod(busy, CLASS_COUNT)
+    is_slow = traffic_class == TrafficClass.SLOW_REQUEST.value
+    seconds = np.where(is_slow, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
     is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= _HEAVY_FLOWS)
-    judged = (is_held | (np.maximum.reduceat(rows["time"], first) >= start - 2)) & (
-        pressure[busy] / seconds >= LOWEST_JUDGED
-    )
+    is_recent = is_slow | (np.maximum.reduceat(rows["time"], first) >= start - 2)
+    judged = is_recent & (pressure[busy] / seconds >= LOWEST_JUDGED)
     judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= _FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
     if level != ADDRESS:
         judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
     if not len(kept := np.flatnonzero(judged)):
         return None
     parts = [_at_most(rows[starts[index] : starts[index + 1]]) for index in kept.tolist()]
-    owner, lane = owner[kept], lane[kept]
-    return Groups(
+    owner, traffic_class = owner[kept], traffic_class[kept]
+    return Candidates(
         join(parts),
         _starts(np.array([len(part) for part in parts])),
         np.full(len(kept), level),
-        blocks[owner] & ~_LANE_BITS | lane.astype(np.uint64),
-        packets[owner, lane],
+        blocks[owner] & ~_CLASS_BITS | traffic_class.astype(np.uint64),
+        packets[owner, traffic_class],
         seconds[kept],
-        floors[lane],
+        floors[traffic_class],
         packets[owner],
     )
 
@@ -166,8 +172,8 @@ def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
-    """For each group, how many equally busy destinations would be as spread as its own."""
-    weight, place = rows["weight"].astype(np.float64), np.unique(keys + rows["lane"], return_inverse=True)[1]
+    """For each candidate, how many equally busy destinations would be as spread as its own."""
+    weight, place = rows["weight"].astype(np.float64), np.unique(keys + rows["class"], return_inverse=True)[1]
     squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
     return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
 

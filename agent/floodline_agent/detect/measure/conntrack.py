@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slots
-from floodline_agent.detect.measure.traffic_class import LANES, Lane, is_any
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any
 from floodline_common.protocols import ICMP, RST
 
 SLOT_BITS = 16
@@ -23,10 +23,10 @@ STREAM_RATE = 12
 OPENING, ACKNOWLEDGEMENT, DATA, REFUSAL = range(4)
 _ANYTHING_BUT_REFUSAL, _ONLY_REFUSAL = 0x00FFFFFF, 0x01000000
 
-_DEED = np.full(LANES, DATA, np.uint8)
-_DEED[[Lane.SYN, Lane.SYN_ACK, Lane.RESET]] = OPENING, ACKNOWLEDGEMENT, REFUSAL
-_MAY_ANSWER = np.zeros(LANES, bool)
-_MAY_ANSWER[[Lane.SYN_ACK, Lane.RESET, Lane.REFLECTED]] = True
+_DEED = np.full(CLASS_COUNT, DATA, np.uint8)
+_DEED[[TrafficClass.SYN, TrafficClass.SYN_ACK, TrafficClass.RESET]] = OPENING, ACKNOWLEDGEMENT, REFUSAL
+_MAY_ANSWER = np.zeros(CLASS_COUNT, bool)
+_MAY_ANSWER[[TrafficClass.SYN_ACK, TrafficClass.RESET, TrafficClass.REFLECTED]] = True
 _ICMP_ANSWERS, _ICMPV6_ANSWERS = (0, 3, 11), (1, 2, 3, 129)
 _UNREACHABLE, _ICMPV6_UNREACHABLE, _FRAGMENTATION_NEEDED = 3, 1, 4
 _REBUFF_BITS = 12
@@ -35,7 +35,7 @@ _REBUFF_LASTS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Recollection:
+class ConntrackState:
     """What is remembered of some packets' conversations. Where `known` is false the rest is 0."""
 
     known: NDArray[np.bool_]
@@ -46,7 +46,7 @@ class Recollection:
     received: NDArray[np.bool_]
 
 
-class Conversations:
+class Conntrack:
     def __init__(self) -> None:
         size = 1 << SLOT_BITS
         self._tag = np.zeros(size, np.uint32)
@@ -64,14 +64,14 @@ class Conversations:
         self._rebuff_tag = np.zeros(1 << _REBUFF_BITS, np.uint32)
         self._rebuffed_at = np.zeros(1 << _REBUFF_BITS, np.int16)
 
-    def sort(self, packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], now: float) -> None:
-        """Remember the packets, and move replies and streams to their lanes."""
+    def sort(self, packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], now: float) -> None:
+        """Remember the packets, and move replies and streams to their classes."""
         second = _second(now)
         slot, tag = slots(keys.conversation, SLOT_BITS), keys.conversation.astype(np.uint32)
         known = self._claim(slot, tag, keys.side, second)
-        deed, may_answer = _deeds(packets, lanes)
+        deed, may_answer = _deeds(packets, classes)
         end = slot * 2 + keys.side
-        if len(icmp := np.flatnonzero(lanes == Lane.ICMP.value)):
+        if len(icmp := np.flatnonzero(classes == TrafficClass.ICMP.value)):
             self._note_rebuffs(packets, keys, icmp, second)
 
         rows = slice(None) if known.all() else np.flatnonzero(known)
@@ -83,7 +83,7 @@ class Conversations:
         heard = self._deeds.take(end ^ 1)
         invited = known & (heard & _ANYTHING_BUT_REFUSAL != 0)
         if invited.any():
-            invited &= (may_answer | (self._opener.take(slot) != keys.side)) & (lanes != Lane.SYN.value)
+            invited &= (may_answer | (self._opener.take(slot) != keys.side)) & (classes != TrafficClass.SYN.value)
         self._chunk, previous = self._chunk % 255 + 1, self._chunk
         speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
         self._spoke[slots(pair_key(keys.source, keys.destination), PAIR_BITS)[speaks]] = self._chunk
@@ -91,22 +91,23 @@ class Conversations:
             spoke = self._spoke[slots(pair_key(keys.destination[answers], keys.source[answers]), PAIR_BITS)]
             invited[answers] = (spoke == self._chunk) | (spoke == previous)
 
-        if (plain := known & ((lanes == Lane.TCP.value) | (lanes == Lane.UDP.value))).any():
+        if (plain := known & ((classes == TrafficClass.TCP.value) | (classes == TrafficClass.UDP.value))).any():
             count = self._packets.take(end)
             age = _seconds_since(second, self._born.take(slot))
             stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
             # Segments that draw nothing but resets belong to no connection, however many they are.
-            lanes[stream & (lanes == Lane.TCP.value) & (heard != _ONLY_REFUSAL)] = Lane.TCP_STREAM
-            lanes[stream & (lanes == Lane.UDP.value)] = Lane.UDP_STREAM
-        lanes[invited] = Lane.UNJUDGED
+            classes[stream & (classes == TrafficClass.TCP.value) & (heard != _ONLY_REFUSAL)] = TrafficClass.TCP_STREAM
+            classes[stream & (classes == TrafficClass.UDP.value)] = TrafficClass.UDP_STREAM
+        classes[invited] = TrafficClass.UNJUDGED
 
-    def recall(self, conversation: Keys, side: NDArray[np.bool_], now: float) -> Recollection:
+    def look_up(self, conversation: Keys, side: NDArray[np.bool_], now: float) -> ConntrackState:
+        """Takes each row's conversation key and side, and gives one entry for each row."""
         slot = slots(conversation, SLOT_BITS)
         known = self._tag[slot] == conversation.astype(np.uint32)
         end = slot * 2 + side
         sent, received = ((self._deeds[index] * known).view(bool).reshape(-1, 4) for index in (end, end ^ 1))
         age = (_seconds_since(_second(now), self._born[slot]) * known).astype(np.float32)
-        return Recollection(known, age, self._packets[end] * known, sent, received)
+        return ConntrackState(known, age, self._packets[end] * known, sent, received)
 
     def were_rebuffed(self, source: Keys, destination: Keys, now: float) -> NDArray[np.bool_]:
         """Whether each destination has just told its source, by ICMP, that nothing listens."""
@@ -153,14 +154,14 @@ def _seconds_since(second: np.int16, then: NDArray[np.int16]) -> NDArray[np.uint
     return np.asarray(np.abs(second - then)).view(np.uint16)
 
 
-def _deeds(packets: Packets, lanes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+def _deeds(packets: Packets, classes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """What each packet does in its conversation, and whether it is of a kind that answers another."""
-    deed, may_answer = _DEED.take(lanes), _MAY_ANSWER.take(lanes)
-    deed[(lanes == Lane.TCP.value) & (packets.payload == 0)] = ACKNOWLEDGEMENT
+    deed, may_answer = _DEED.take(classes), _MAY_ANSWER.take(classes)
+    deed[(classes == TrafficClass.TCP.value) & (packets.payload == 0)] = ACKNOWLEDGEMENT
     may_answer |= packets.fragment == LATER_FRAGMENT
-    if (odd := (lanes == Lane.RESET.value) & (packets.tcp_flags & RST == 0)).any():
+    if (odd := (classes == TrafficClass.RESET.value) & (packets.tcp_flags & RST == 0)).any():
         deed[odd], may_answer[odd] = DATA, False
-    if (icmp := lanes == Lane.ICMP.value).any():
+    if (icmp := classes == TrafficClass.ICMP.value).any():
         kind = packets.src_port
         answer = icmp & np.where(packets.protocol == ICMP, is_any(kind, _ICMP_ANSWERS), is_any(kind, _ICMPV6_ANSWERS))
         deed[answer] = REFUSAL

@@ -1,4 +1,4 @@
-"""What the forests see of a group. Training and the agent both call `compute_features`.
+"""What the forests see of a candidate. Training and the agent both call `compute_features`.
 
 No feature is an address, a TTL or a date. Counts are logarithms to base 2. "Effective" counts are how many equally busy
 values would be as spread as the real ones (the inverse Simpson index), which a small sample estimates well.
@@ -7,27 +7,12 @@ values would be as spread as the real ones (the inverse Simpson index), which a 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.candidates import ADDRESS, Groups
-from floodline_agent.detect.measure.conntrack import (
-    ACKNOWLEDGEMENT,
-    DATA,
-    OPENING,
-    REFUSAL,
-    Conversations,
-    Recollection,
-)
+from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
+from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Conntrack, ConntrackState
 from floodline_agent.detect.measure.hashing import mix
 from floodline_agent.detect.measure.sample import Rows
-from floodline_agent.detect.measure.traffic_class import (
-    HTTP_METHODS,
-    IPSEC_PORT,
-    IS_WEB,
-    TLS_RECORDS,
-    Lane,
-    is_any,
-    port_table,
-)
-from floodline_agent.packets.columns import LATER_FRAGMENT
+from floodline_agent.detect.measure.traffic_class import HTTP_METHODS, IPSEC_PORT, IS_WEB, TLS_RECORDS, TrafficClass
+from floodline_agent.packets.columns import LATER_FRAGMENT, is_any, port_table
 from floodline_common.protocols import FIN, ICMP, PSH, RST, SYN, UDP
 
 Columns = dict[str, NDArray[np.float64]]
@@ -92,7 +77,7 @@ FEATURES = (
     "conversation_age",
     "conversation_packets",
     "trickles",
-    # The target's other lanes.
+    # The target's other classes.
     "lane_share",
     "reply_share",
     "syn_share",
@@ -128,33 +113,33 @@ _SPREADS = (
     "leads",
     "lead_prefixes",
 )
-_GROUP_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(50), np.uint64(19), np.uint64((1 << 19) - 1)
+_OWNER_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(50), np.uint64(19), np.uint64((1 << 19) - 1)
 
 
-def compute_features(groups: Groups, window: Rows, conversations: Conversations, now: float) -> NDArray[np.float32]:
-    """One row for each group, one column for each of FEATURES. `window` is all the traffic around them."""
-    rows, starts = groups.rows, groups.starts[:-1]
-    memory = conversations.recall(rows["conversation"], rows["side"], now)
+def compute_features(candidates: Candidates, window: Rows, conntrack: Conntrack, now: float) -> NDArray[np.float32]:
+    """One row for each candidate, one column for each of FEATURES. `window` is all the traffic around them."""
+    rows, starts = candidates.rows, candidates.starts[:-1]
+    state = conntrack.look_up(rows["conversation"], rows["side"], now)
     weight = rows["weight"].astype(np.float64)
-    columns = _shape(rows, memory, weight, starts) | _conversations(rows, memory, weight, starts) | _neighbours(groups)
-    rebuffed = conversations.were_rebuffed(rows["source"], rows["destination"], now) & (rows["protocol"] == UDP)
-    columns |= _payload_quantiles(groups, weight) | _means({"rebuffed_share": rebuffed}, weight, starts)
+    columns = _shape(rows, state, weight, starts) | _dialogue(rows, state, weight, starts) | _neighbours(candidates)
+    rebuffed = conntrack.were_rebuffed(rows["source"], rows["destination"], now) & (rows["protocol"] == UDP)
+    columns |= _payload_quantiles(candidates, weight) | _means({"rebuffed_share": rebuffed}, weight, starts)
     records = np.add.reduceat(rows["records"], starts, dtype=np.float64)
     # Samples miss the rest of each handshake, so there the share is estimated from what else reaches the target.
     is_sampled = np.minimum.reduceat(weight / rows["records"], starts) >= 2
     explained = np.minimum(2 ** columns["session_ratio"] / _SEGMENTS_PER_CONNECTION, 1)
-    estimated = np.where(groups.lane <= Lane.RESET.value, explained, -1)
+    estimated = np.where(candidates.traffic_class <= TrafficClass.RESET.value, explained, -1)
     columns["handshake_share"] = np.where(is_sampled, estimated, columns["handshake_share"])
-    spread = _spreads(groups, weight)
+    spread = _spreads(candidates, weight)
     span = np.maximum.reduceat(rows["time"], starts) - np.minimum.reduceat(rows["time"], starts)
-    rate = groups.rate
+    rate = candidates.rate
     counts = spread | {
         "packet_rate": rate,
-        "bit_rate": 8 * np.add.reduceat(rows["bytes"], starts, dtype=np.float64) / groups.seconds + 1,
-        "burst_rate": groups.packets / np.maximum(span, 0.01),
+        "bit_rate": 8 * np.add.reduceat(rows["bytes"], starts, dtype=np.float64) / candidates.seconds + 1,
+        "burst_rate": candidates.packets / np.maximum(span, 0.01),
         "records": records,
-        "sending_ratio": np.maximum(_sent_by_targets(groups, window) / groups.packets, 1 / 64),
-        "packets_per_record": groups.packets / records,
+        "sending_ratio": np.maximum(_sent_by_targets(candidates, window) / candidates.packets, 1 / 64),
+        "packets_per_record": candidates.packets / records,
         "packets_per_source": rate / spread["sources"],
         "packets_per_conversation": rate / spread["conversations"],
         "conversations_per_source": spread["conversations"] / spread["sources"],
@@ -165,17 +150,19 @@ def compute_features(groups: Groups, window: Rows, conversations: Conversations,
         "sources_per_port": spread["sources"] / spread["source_ports"],
     }
     columns |= dict(zip(counts, np.log2(list(counts.values())), strict=True))
-    plain = {"lane": groups.lane, "duration": span, "is_prefix": groups.level > ADDRESS}
+    plain = {"lane": candidates.traffic_class, "duration": span, "is_prefix": candidates.level > ADDRESS}
     everything = columns | plain | {"flow_records": rows["from_flows"][starts]}
     return np.array([everything[name] for name in FEATURES], np.float32).T
 
 
 def _means(values: dict[str, NDArray[np.generic]], weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    """From a value for each row to its weighted mean for each candidate, whose rows begin at `starts`."""
     sums = np.add.reduceat(np.array(list(values.values()), np.float64) * weight, starts, axis=1)
     return dict(zip(values, sums / np.maximum(np.add.reduceat(weight, starts), 1e-9), strict=True))
 
 
-def _shape(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+def _shape(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    """What the headers show, as a mean for each candidate. `state` and `weight` have an entry for each row."""
     payload, flags = rows["payload"].astype(np.float64), rows["tcp_flags"]
     ip_header = np.where(rows["dst_hi"] == 0, 20, 40)
     means = _means(
@@ -183,7 +170,7 @@ def _shape(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts
             "mean_payload": payload,
             "payload_variation": payload**2,
             "empty_share": payload <= _TOO_SMALL_TO_MEAN_ANYTHING,
-            "senseless_share": _is_senseless(rows, memory),
+            "senseless_share": _is_senseless(rows, state),
             "amplified_share": _amplified(rows),
             "same_port_share": rows["src_port"] == rows["dst_port"],
             # Attack tools pose as browsers, and load generators do not trouble to.
@@ -200,9 +187,9 @@ def _shape(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts
             "tls_share": is_any(rows["lead"] >> 16, TLS_RECORDS),
             "fragment_share": rows["fragment"] > 0,
             "stream_share": _is_like_a_stream(rows),
-            "echo_reply_share": (rows["lane"] == Lane.ICMP.value)
+            "echo_reply_share": (rows["class"] == TrafficClass.ICMP.value)
             & (rows["src_port"] == np.where(rows["protocol"] == ICMP, 0, 129)),
-            "trickles": rows["trickles"],
+            "trickles": rows["partial_writes"],
         },
         weight,
         starts,
@@ -219,24 +206,22 @@ def _is_like_a_stream(rows: Rows) -> NDArray[np.bool_]:
 
 
 def _is_misdirected(rows: Rows) -> NDArray[np.bool_]:
-    to_no_service = (
-        (rows["protocol"] == UDP) & (rows["fragment"] != LATER_FRAGMENT) & _NO_UDP_SERVICE.take(rows["dst_port"])
-    )
-    misdirected: NDArray[np.bool_] = to_no_service | ~_PROTOCOL_IN_USE.take(rows["protocol"])
-    return misdirected
+    is_udp = (rows["protocol"] == UDP) & (rows["fragment"] != LATER_FRAGMENT)
+    return np.asarray((is_udp & _NO_UDP_SERVICE.take(rows["dst_port"])) | ~_PROTOCOL_IN_USE.take(rows["protocol"]))
 
 
-def _is_senseless(rows: Rows, memory: Recollection) -> NDArray[np.bool_]:
+def _is_senseless(rows: Rows, state: ConntrackState) -> NDArray[np.bool_]:
     """Packets that no working program keeps sending."""
-    lane, payload = rows["lane"], rows["payload"]
+    traffic_class, payload = rows["class"], rows["payload"]
     senseless = _is_misdirected(rows)
     senseless |= (rows["protocol"] == UDP) & (payload <= _TOO_SMALL_TO_MEAN_ANYTHING) & (rows["fragment"] == 0)
     is_bare = rows["length"] <= np.where(rows["dst_hi"] == 0, 40, 60)
-    is_vain = (is_bare | (memory.packets > _MOST_RETRIES)) & ~memory.sent[:, ACKNOWLEDGEMENT]
-    senseless |= (lane == Lane.SYN.value) & ((payload > 0) | is_vain)
-    senseless |= (lane == Lane.RESET.value) & ((rows["tcp_flags"] & (RST | SYN) != RST) | (payload > 0))
-    refused = memory.received[:, REFUSAL] & ~memory.received[:, :REFUSAL].any(axis=1)
-    senseless |= refused & (lane == Lane.TCP.value)
+    is_vain = (is_bare | (state.packets > _MOST_RETRIES)) & ~state.sent[:, ACKNOWLEDGEMENT]
+    senseless |= (traffic_class == TrafficClass.SYN.value) & ((payload > 0) | is_vain)
+    is_plain_reset = (rows["tcp_flags"] & (RST | SYN) == RST) & (payload == 0)
+    senseless |= (traffic_class == TrafficClass.RESET.value) & ~is_plain_reset
+    refused = state.received[:, REFUSAL] & ~state.received[:, :REFUSAL].any(axis=1)
+    senseless |= refused & (traffic_class == TrafficClass.TCP.value)
     return senseless
 
 
@@ -246,78 +231,82 @@ def _amplified(rows: Rows) -> NDArray[np.float64]:
     # On IPsec's port for NAT, four zero bytes tell key exchange from tunnelled traffic.
     is_tunnel = (port == IPSEC_PORT) & ((rows["lead"] != 0) | (rows["dst_port"] == IPSEC_PORT))
     is_large = rows["payload"] > _EVERYDAY_REPLY.take(port, mode="clip")
-    return np.where((rows["lane"] == Lane.REFLECTED.value) & is_large & ~is_tunnel, 1 - _POLLED.take(port) / 2, 0)
+    is_amplified = (rows["class"] == TrafficClass.REFLECTED.value) & is_large & ~is_tunnel
+    return np.where(is_amplified, 1 - _POLLED.take(port) / 2, 0)
 
 
-def _payload_quantiles(groups: Groups, weight: NDArray[np.float64]) -> Columns:
+def _payload_quantiles(candidates: Candidates, weight: NDArray[np.float64]) -> Columns:
     """Unlike the mean and its variation, these hold when a little other traffic is mixed in."""
-    payload = groups.rows["payload"]
-    order = np.argsort(np.repeat(np.arange(len(groups)) << 16, np.diff(groups.starts)) | payload)
+    payload = candidates.rows["payload"]
+    order = np.argsort(np.repeat(np.arange(len(candidates)) << 16, np.diff(candidates.starts)) | payload)
     running = np.cumsum(weight[order])
-    totals = np.add.reduceat(weight, groups.starts[:-1])
+    totals = np.add.reduceat(weight, candidates.starts[:-1])
     marks = np.cumsum(totals) - totals * np.array([[0.8], [0.5], [0.2]])
     low, median, high = payload[order[np.searchsorted(running, marks)]].astype(np.float64)
     return {"median_payload": median, "payload_spread": (high - low) / (median + 1)}
 
 
-def _conversations(rows: Rows, memory: Recollection, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
-    sent, received = memory.sent, memory.received
-    held = rows["lane"] == Lane.HELD.value
+def _dialogue(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    """What each side has sent, as a mean for each candidate over the rows whose conversation is known."""
+    sent, received = state.sent, state.received
+    slow = rows["class"] == TrafficClass.SLOW_REQUEST.value
+    shook_hands = sent[:, OPENING] & (sent[:, ACKNOWLEDGEMENT] | sent[:, DATA])
     # A SYN-ACK counts as an acknowledgement, so the side that sent one has completed by sending data.
-    completed = np.where(rows["lane"] == Lane.SYN_ACK.value, sent[:, DATA], sent[:, OPENING] & sent[:, 1:3].any(axis=1))
+    completed = np.where(rows["class"] == TrafficClass.SYN_ACK.value, sent[:, DATA], shook_hands)
     # A flow record shows a whole connection in its merged flags.
-    completed |= (rows["lane"] == Lane.TCP.value) & (rows["tcp_flags"] & SYN != 0)
+    completed |= (rows["class"] == TrafficClass.TCP.value) & (rows["tcp_flags"] & SYN != 0)
     return _means(
         {
             "handshake_share": completed,
             "data_share": sent[:, DATA],
             "answered_share": received[:, DATA],
             "refused_share": received[:, REFUSAL] & ~received[:, ACKNOWLEDGEMENT],
-            "new_share": memory.packets <= 1,
-            "conversation_age": np.minimum(np.where(held, rows["waited"], memory.age), 30),
-            "conversation_packets": np.log2(np.clip(memory.packets, 1, 64)),
+            "new_share": state.packets <= 1,
+            "conversation_age": np.minimum(np.where(slow, rows["waited"], state.age), 30),
+            "conversation_packets": np.log2(np.clip(state.packets, 1, 64)),
         },
-        weight * (memory.known | held),
+        weight * (state.known | slow),
         starts,
     )
 
 
-def _neighbours(groups: Groups) -> Columns:
-    lanes = groups.lane_packets
-    total = lanes.sum(axis=1) - lanes[:, Lane.HELD] + 1
-    sessions = lanes[:, Lane.TCP] + lanes[:, Lane.WEB_REQUEST]
+def _neighbours(candidates: Candidates) -> Columns:
+    classes = candidates.class_packets
+    total = classes.sum(axis=1) - classes[:, TrafficClass.SLOW_REQUEST] + 1
+    sessions = classes[:, TrafficClass.TCP] + classes[:, TrafficClass.WEB_REQUEST]
     columns = {
-        "lane_share": groups.packets / total,
-        "reply_share": lanes[:, Lane.UNJUDGED] / total,
-        "syn_share": lanes[:, Lane.SYN] / total,
-        "reflected_share": lanes[:, Lane.REFLECTED] / total,
-        "session_ratio": np.log2((sessions + 1) / (groups.packets + 1)),
+        "lane_share": candidates.packets / total,
+        "reply_share": classes[:, TrafficClass.UNJUDGED] / total,
+        "syn_share": classes[:, TrafficClass.SYN] / total,
+        "reflected_share": classes[:, TrafficClass.REFLECTED] / total,
+        "session_ratio": np.log2((sessions + 1) / (candidates.packets + 1)),
     }
-    # Held connections are no share of any packets.
-    return {name: column * (groups.lane != Lane.HELD.value) for name, column in columns.items()}
+    # Slow requests are no share of any packets.
+    are_packets = candidates.traffic_class != TrafficClass.SLOW_REQUEST.value
+    return {name: column * are_packets for name, column in columns.items()}
 
 
-def _sent_by_targets(groups: Groups, window: Rows) -> NDArray[np.float64]:
-    """The packets of data that each group's address sends over the same protocol: a sign of life that samples keep."""
-    first = groups.rows.take(groups.starts[:-1])
+def _sent_by_targets(candidates: Candidates, window: Rows) -> NDArray[np.float64]:
+    """For each candidate, the data packets its address sends by the same protocol: a sign of life that samples keep."""
+    first = candidates.first_rows
     wanted, place = np.unique(first["destination"] + first["protocol"], return_inverse=True)
     senders = window["source"] + window["protocol"]
     found = np.minimum(np.searchsorted(wanted, senders), len(wanted) - 1)
     sent = np.bincount(found, window["weight"] * ((wanted[found] == senders) & (window["payload"] > 0)), len(wanted))
-    return np.asarray(sent[place] * (groups.level == ADDRESS) * (groups.lane != Lane.HELD.value))
+    applies = (candidates.level == ADDRESS) & (candidates.traffic_class != TrafficClass.SLOW_REQUEST.value)
+    return np.asarray(sent[place] * applies)
 
 
-def _spreads(groups: Groups, weight: NDArray[np.float64]) -> Columns:
-    """Every effective count of every group, from one sort."""
-    rows, starts = groups.rows, groups.starts[:-1]
+def _spreads(candidates: Candidates, weight: NDArray[np.float64]) -> Columns:
+    """Every effective count of every candidate, from one sort."""
+    rows, starts = candidates.rows, candidates.starts[:-1]
     names = ("source", "destination", "conversation", "src_port", "dst_port", "length", "lead")
     # A protocol's header is a constant and then a counter. A tool's filling is all constant, or all random.
     values = np.array([*(rows[name] for name in names), rows["lead"] >> 16], np.uint64)
-    group = np.repeat(np.arange(len(groups), dtype=np.uint64), np.diff(groups.starts))
-    # From the top: the group, the hashed value, the row.
-    packed = (
-        mix(values) >> np.uint64(33) << _VALUE_SHIFT | group << _GROUP_SHIFT | np.arange(len(rows), dtype=np.uint64)
-    )
+    owner = np.repeat(np.arange(len(candidates), dtype=np.uint64), np.diff(candidates.starts))
+    # From the top: the candidate, the hashed value, the row.
+    hashed = mix(values) >> np.uint64(33)
+    packed = owner << _OWNER_SHIFT | hashed << _VALUE_SHIFT | np.arange(len(rows), dtype=np.uint64)
     packed.sort(axis=1)
     value = packed >> _VALUE_SHIFT
     begins = np.ones(packed.shape, bool)

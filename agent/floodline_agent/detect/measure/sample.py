@@ -1,6 +1,6 @@
 """A capped sample of packets that still adds up to the exact totals.
 
-Every packet is counted under its destination and lane. Only some are kept, with their weights scaled up to that count,
+Every packet is counted under its destination and class. Only some are kept, with their weights scaled up to that count,
 so the costly work that follows is the same at any rate.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, slots
-from floodline_agent.detect.measure.traffic_class import FLOORS, Lane
+from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import Packets
 
@@ -38,14 +38,14 @@ ROW = np.dtype(
         ("destination", "u8"),
         ("conversation", "u8"),
         *_COPIED,
-        ("lane", "u1"),
+        ("class", "u1"),
         # The packets and bytes on the wire, and the rows of input, that this row stands for.
         ("weight", "f4"),
         ("bytes", "f4"),
         ("records", "f4"),
-        # Only for held connections: seconds waited, and the small pieces sent meanwhile.
+        # Only for slow requests: seconds waited, and the small pieces sent meanwhile.
         ("waited", "f4"),
-        ("trickles", "u2"),
+        ("partial_writes", "u2"),
         ("side", "?"),
         ("from_flows", "?"),
         ("outbound", "?"),
@@ -62,13 +62,13 @@ _ROWS_PER_BUCKET = 192
 _BUSY_BUCKET = 12
 _FEWEST_KEPT = 3
 _ROWS_TO_JUDGE_BY = 24
-# A lane that is never judged has little need of rows.
-_CLAIM = np.array([1 if np.isfinite(FLOORS[lane]) else 0.01 for lane in Lane])
+# A class that is never judged has little need of rows.
+_CLAIM = np.array([1 if np.isfinite(FLOORS[traffic_class]) else 0.01 for traffic_class in TrafficClass])
 _BUSIEST_KEPT_WHOLE = 8
 _ROWS_IN_BUSY_BUCKETS = 1536
 _ROWS_IN_OTHER_BUCKETS = 512
 _DRAWS = draws(CHUNK_ROWS, salt=0)
-_LANE_SALT = np.uint64(0x9E3779B97F4A7C15)
+_CLASS_SALT = np.uint64(0x9E3779B97F4A7C15)
 
 
 def join(parts: Sequence[Rows]) -> Rows:
@@ -86,13 +86,13 @@ def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
     return rows if mask.all() else rows.take(np.flatnonzero(mask))
 
 
-def rows_of(packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
+def rows_of(packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
     rows = np.zeros(len(chosen), ROW)
     for name, _ in _COPIED:
         rows[name] = getattr(packets, name)[chosen]
     rows["source"], rows["destination"] = keys.source[chosen], keys.destination[chosen]
     rows["conversation"], rows["side"] = keys.conversation[chosen], keys.side[chosen]
-    rows["lane"], rows["from_flows"] = lanes[chosen], packets.from_flows
+    rows["class"], rows["from_flows"] = classes[chosen], packets.from_flows
     rows["weight"], rows["records"] = packets.weight[chosen], 1
     rows["bytes"] = rows["weight"] * rows["length"]
     return rows
@@ -101,7 +101,7 @@ def rows_of(packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], chosen: N
 def draw(
     packets: Packets,
     keys: RowKeys,
-    lanes: NDArray[np.uint8],
+    classes: NDArray[np.uint8],
     counted: NDArray[np.bool_] | None = None,
     whole: bool = False,
 ) -> tuple[Rows, NDArray[np.intp]]:
@@ -111,8 +111,8 @@ def draw(
     """
     if whole or len(packets) <= _ROWS_PER_BUCKET:
         chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
-        return rows_of(packets, keys, lanes, chosen), chosen
-    bucket = slots(keys.destination + lanes * _LANE_SALT, _BUCKET_BITS)
+        return rows_of(packets, keys, classes, chosen), chosen
+    bucket = slots(keys.destination + classes * _CLASS_SALT, _BUCKET_BITS)
     size = 1 << _BUCKET_BITS
     if counted is not None:
         bucket[~counted] = size
@@ -133,7 +133,7 @@ def draw(
     byte_totals = np.bincount(bucket, weight * packets.length, size + 1)
 
     chosen = np.flatnonzero(_DRAWS[: len(packets)] < row_chance)
-    rows, bucket = rows_of(packets, keys, lanes, chosen), bucket[chosen]
+    rows, bucket = rows_of(packets, keys, classes, chosen), bucket[chosen]
     scale = 1 / np.minimum(row_chance[chosen], 1)
     busy = records[bucket] >= _BUSY_BUCKET
     for name, totals in (("records", records), ("weight", packet_totals), ("bytes", byte_totals)):
@@ -144,6 +144,7 @@ def draw(
 
 
 def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
+    """From each bucket's count of packets to the chance that one of them is kept."""
     busy = records >= _BUSY_BUCKET
     quota = np.full(len(records), min(_ROWS_PER_BUCKET, _ROWS_IN_BUSY_BUCKETS / max(busy.sum(), 1)))
     if len(records) > _BUSIEST_KEPT_WHOLE:
@@ -152,14 +153,14 @@ def _chances(records: NDArray[np.intp]) -> NDArray[np.float64]:
 
 
 def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
-    """About half of `most` rows, if there are more than that. A busy lane keeps its totals for each tick."""
+    """About half of `most` rows, if there are more than that. A busy class keeps its totals for each tick."""
     if len(rows) <= most:
         return rows
-    lane = rows["destination"] + rows["lane"] * _LANE_SALT
-    lane_and_tick = lane + (rows["time"] / TICK).astype(np.uint64)
-    cells, first, cell, count = np.unique(lane_and_tick, return_index=True, return_inverse=True, return_counts=True)
+    traffic_class = rows["destination"] + rows["class"] * _CLASS_SALT
+    class_and_tick = traffic_class + (rows["time"] / TICK).astype(np.uint64)
+    cells, first, cell, count = np.unique(class_and_tick, return_index=True, return_inverse=True, return_counts=True)
     if most > WINDOW_ROWS:
-        busy, chance = _wide_chances(rows, lane[first], cell, count, most)
+        busy, chance = _wide_chances(rows, traffic_class[first], cell, count, most)
     else:
         busy = count >= _FEWEST_KEPT
         quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
@@ -176,18 +177,19 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
 
 
 def _wide_chances(
-    rows: Rows, lanes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
+    rows: Rows, classes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-    """Which cells keep their totals, and each row's chance to stay, where thousands of lanes are to be judged."""
-    keys, lane = np.unique(lanes, return_inverse=True)
+    """Which cells keep their totals, and each row's chance to stay, where thousands of classes are to be judged."""
+    keys, traffic_class = np.unique(classes, return_inverse=True)
     weight = rows["weight"].astype(np.float64)
     room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (np.ptp(rows["time"]) // TICK + 1)))
-    has_room = np.bincount(lane, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)
+    has_room = np.bincount(traffic_class, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)
     if has_room.sum() > room:
         # Enough rows of some beat a few of each. Among equals it goes by address, so each thinning favours the same.
-        priority = np.bincount(lane[cell], weight * _CLAIM[rows["lane"]]) * has_room / (1 + slots(keys, _BUCKET_BITS))
+        claim = np.bincount(traffic_class[cell], weight * _CLAIM[rows["class"]])
+        priority = claim * has_room / (1 + slots(keys, _BUCKET_BITS))
         has_room = priority > np.partition(priority, -room - 1)[-room - 1]
-    busy = has_room[lane]
+    busy = has_room[traffic_class]
     # Beside each cell's first row, which always stays.
     quota = min(most * 0.55 / max(busy.sum(), 1) - 1, _ROWS_PER_BUCKET)
     # The others stay by their weight, or a row that was lucky several times would come to stand for a flood.

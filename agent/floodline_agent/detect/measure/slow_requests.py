@@ -7,19 +7,19 @@ inbound direction is seen.
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.conntrack import OPENING, Conversations
+from floodline_agent.detect.measure.conntrack import OPENING, Conntrack
 from floodline_agent.detect.measure.hashing import RowKeys, slots
 from floodline_agent.detect.measure.sample import NO_ROWS, ROW, Rows, rows_of
-from floodline_agent.detect.measure.traffic_class import HTTP_METHODS, LARGEST_REQUEST, TLS_RECORDS, Lane, is_any, word
-from floodline_agent.packets.columns import Packets
+from floodline_agent.detect.measure.traffic_class import HTTP_METHODS, LARGEST_REQUEST, TLS_RECORDS, TrafficClass, word
+from floodline_agent.packets.columns import Packets, is_any
 from floodline_common.protocols import FIN, RST, TCP
 
 SLOT_BITS = 12
 FORGET_AFTER = 130
-# Seconds of waiting before a connection counts as held: fewer if it sends scraps to stay alive.
-TRICKLING_AFTER = 3
+# Seconds of waiting before a connection counts as slow: fewer if it sends partial writes to stay alive.
+WRITING_AFTER = 3
 SILENT_AFTER = 10
-LARGEST_TRICKLE = 120
+LARGEST_PARTIAL_WRITE = 120
 _MOST_NEW_IN_A_CHUNK = 2048
 # Less than this is a request line alone, with no room for a Host header.
 _SMALLEST_REQUEST = 32
@@ -29,7 +29,7 @@ _SHORTEST_KEEPALIVE = 8
 _GET = word(b"GET ")
 
 
-class HeldConnections:
+class SlowRequests:
     def __init__(self) -> None:
         size = 1 << SLOT_BITS
         # 0 marks a free slot.
@@ -37,27 +37,25 @@ class HeldConnections:
         self._client_side = np.zeros(size, bool)
         self._since = np.zeros(size)
         self._last = np.zeros(size)
-        self._trickles = np.zeros(size, np.uint16)
+        self._partial_writes = np.zeros(size, np.uint16)
         self._rows = np.zeros(size, ROW)
         self._last_event = np.zeros(size, np.int32)
         self.waiting = 0
 
-    def update(self, packets: Packets, keys: RowKeys, lanes: NDArray[np.uint8], conversations: Conversations) -> None:
+    def update(self, packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], conntrack: Conntrack) -> None:
         # Samples and flow records miss the answers, so every request would seem to wait.
         if packets.from_flows:
             return
         if packets.weight.min() > 1:
             if self.waiting:
-                self._conversation[self._trickles == 0] = 0
+                self._conversation[self._partial_writes == 0] = 0
             return
-        requests = lanes == Lane.WEB_REQUEST.value
-        if requests.any():
-            self._admit(packets, keys, lanes, np.flatnonzero(requests), conversations)
+        self._admit(packets, keys, classes, conntrack)
         if self.waiting:
             self._follow(packets, keys)
 
     def rows(self, now: float) -> Rows:
-        """One row, timed at the start of its wait, for each connection that is held now."""
+        """One row, timed at the start of its wait, for each request that is slow now."""
         if not self.waiting:
             return NO_ROWS
         slot = np.flatnonzero(self._conversation != 0)
@@ -66,38 +64,37 @@ class HeldConnections:
         waited = now - self._since[slot]
         # An idle HTTP/2 connection often ends on a record that needs no answer, so in TLS silence says nothing.
         patience = np.where(is_any(self._rows["lead"][slot] >> 16, TLS_RECORDS), np.inf, SILENT_AFTER)
-        held = (waited >= np.where(self._trickles[slot], TRICKLING_AFTER, patience)) & (self._conversation[slot] != 0)
-        if not held.any():
+        patience = np.where(self._partial_writes[slot], WRITING_AFTER, patience)
+        slow = (waited >= patience) & (self._conversation[slot] != 0)
+        if not slow.any():
             return NO_ROWS
-        rows: Rows = self._rows.take(slot[held])
-        rows["lane"], rows["waited"], rows["trickles"] = Lane.HELD, waited[held], self._trickles[slot[held]]
+        rows: Rows = self._rows.take(slot[slow])
+        rows["class"], rows["waited"] = TrafficClass.SLOW_REQUEST, waited[slow]
+        rows["partial_writes"] = self._partial_writes[slot[slow]]
         return rows
 
-    def _admit(
-        self,
-        packets: Packets,
-        keys: RowKeys,
-        lanes: NDArray[np.uint8],
-        requests: NDArray[np.intp],
-        conversations: Conversations,
-    ) -> None:
+    def _admit(self, packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], conntrack: Conntrack) -> None:
+        """Gives a slot to each web request among the packets that has none, if a real connection carries it."""
+        if not len(requests := np.flatnonzero(classes == TrafficClass.WEB_REQUEST.value)):
+            return
         slot = slots(keys.conversation[requests], SLOT_BITS)
         requests = requests[self._conversation[slot] == 0][:_MOST_NEW_IN_A_CHUNK]
         if not len(requests):
             return
         # Forged segments have no connection behind them. One that began before we listened shows itself by repeating.
-        memory = conversations.recall(keys.conversation[requests], keys.side[requests], packets.time[-1])
-        is_young = memory.sent[:, OPENING] & (memory.age < _SHORTEST_KEEPALIVE)
-        is_real = memory.sent[:, OPENING] | (memory.packets > 1)
+        state = conntrack.look_up(keys.conversation[requests], keys.side[requests], packets.time[-1])
+        is_young = state.sent[:, OPENING] & (state.age < _SHORTEST_KEEPALIVE)
+        is_real = state.sent[:, OPENING] | (state.packets > 1)
         requests = requests[np.where(packets.payload[requests] == 1, is_young, is_real)][::-1]
         slot = slots(keys.conversation[requests], SLOT_BITS)
         self._conversation[slot], self._client_side[slot] = keys.conversation[requests], keys.side[requests]
         self._since[slot] = self._last[slot] = packets.time[requests]
-        self._trickles[slot] = 0
-        self._rows.put(slot, rows_of(packets, keys, lanes, requests))
+        self._partial_writes[slot] = 0
+        self._rows.put(slot, rows_of(packets, keys, classes, requests))
         self.waiting += len(slot)
 
     def _follow(self, packets: Packets, keys: RowKeys) -> None:
+        """Applies the segments of waiting connections to their slots: each finishes, restarts or prolongs a wait."""
         slot = slots(keys.conversation, SLOT_BITS)
         rows = np.flatnonzero((self._conversation.take(slot) == keys.conversation) & (packets.protocol == TCP))
         if not len(rows):
@@ -118,16 +115,17 @@ class HeldConnections:
         self._last_event[slot[restarts]] = order[restarts]
         restarted = self._last_event[slot]
         asks &= order >= restarted
-        self._trickles[slot[restarts]] = 0
+        self._partial_writes[slot[restarts]] = 0
         anew = np.flatnonzero(asks & (restarted >= 0))[::-1]
         self._since[slot[anew]] = self._last[slot[anew]] = time[anew]
 
-        # A GET has no body, so any small piece of one is a scrap. Others are so if they come late, or byte by byte.
+        # A GET has no body, so any small piece of one is a partial write. Others must come late, or byte by byte.
         began, pause = self._rows["lead"][slot], time - self._last[slot]
         is_probe = (payload == 1) & ((pause >= _SHORTEST_KEEPALIVE) | is_any(began >> 16, TLS_RECORDS))
         is_odd = ((began == _GET) | (pause > 0.5) | (payload < 4)) & ~is_probe
-        trickles = slot[asks & np.where(has_method, payload < _SMALLEST_REQUEST, (payload <= LARGEST_TRICKLE) & is_odd)]
-        self._trickles[trickles] = np.minimum(self._trickles[trickles] + 1, 1000)
+        is_partial = np.where(has_method, payload < _SMALLEST_REQUEST, (payload <= LARGEST_PARTIAL_WRITE) & is_odd)
+        writers = slot[asks & is_partial]
+        self._partial_writes[writers] = np.minimum(self._partial_writes[writers] + 1, 1000)
         self._last[slot[asks]] = time[asks]
         self._last_event[slot[asks]] = -1
         done = slot[finishes]

@@ -10,63 +10,63 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.candidates import ADDRESS, Groups
+from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.hashing import draws
 from floodline_agent.detect.measure.sample import CHUNK_ROWS
-from floodline_agent.detect.measure.traffic_class import Lane
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_agent.packets.columns import Packets, is_all_zero
 
 KEEP_ONE_IN = 32
 _MOST_FLOODS = 4
 _FEWEST_ROWS = 2048
-# Telling a held connection from a served one takes all of its segments.
-_NEVER = (Lane.TCP, Lane.WEB_REQUEST, Lane.HELD)
-_MAY_ANSWER = np.array([lane not in (*_NEVER, Lane.SYN) for lane in Lane])
+# Telling a slow request from a served one takes all of its segments.
+_NEVER = (TrafficClass.TCP, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
+_MAY_ANSWER = np.array([traffic_class not in (*_NEVER, TrafficClass.SYN) for traffic_class in TrafficClass])
 _KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
 
 
-class Condenser:
+class Thinner:
     def __init__(self) -> None:
-        self._lanes: dict[tuple[np.uint64, np.uint64], tuple[int, ...]] = {}
+        self._classes: dict[tuple[np.uint64, np.uint64], tuple[int, ...]] = {}
 
-    def set_floods(self, groups: Groups | None, convicted: Iterable[int]) -> None:
-        self._lanes = {}
-        if groups is None:
+    def set_floods(self, candidates: Candidates | None, convicted: Iterable[int]) -> None:
+        self._classes = {}
+        if candidates is None:
             return
-        heavy = [i for i in convicted if groups.level[i] == ADDRESS and int(groups.lane[i]) not in _NEVER]
-        for index in sorted(heavy, key=lambda index: -groups.packets[index])[:_MOST_FLOODS]:
-            row, lane = groups.rows_of(index)[0], int(groups.lane[index])
-            address = row["dst_hi"], row["dst_lo"]
-            lanes = {*self._lanes.get(address, ()), Lane.UDP.value if lane == Lane.UDP_STREAM else lane}
-            self._lanes[address] = tuple(lanes)
+        kinds = candidates.traffic_class.tolist()
+        heavy = [index for index in convicted if candidates.level[index] == ADDRESS and kinds[index] not in _NEVER]
+        for index in sorted(heavy, key=lambda index: -candidates.packets[index])[:_MOST_FLOODS]:
+            address = candidates.first_rows["dst_hi"][index], candidates.first_rows["dst_lo"][index]
+            by_headers = TrafficClass.UDP.value if kinds[index] == TrafficClass.UDP_STREAM else kinds[index]
+            self._classes[address] = tuple({*self._classes.get(address, ()), by_headers})
 
-    def condense(
-        self, packets: Packets, lanes: NDArray[np.uint8]
+    def thin(
+        self, packets: Packets, classes: NDArray[np.uint8]
     ) -> tuple[Packets, NDArray[np.uint8], NDArray[np.float32] | None]:
-        """The packets that stay, their lanes, and how many each stands for (None if all stay)."""
-        if not self._lanes or len(packets) < _FEWEST_ROWS:
-            return packets, lanes, None
+        """The packets that stay, their classes, and how many each stands for (None if all stay)."""
+        if not self._classes or len(packets) < _FEWEST_ROWS:
+            return packets, classes, None
         floods, answers = [], []
-        for (hi, lo), flooded in self._lanes.items():
+        for (hi, lo), flooded in self._classes.items():
             inbound = packets.dst_lo == lo
             if hi or not is_all_zero(packets.dst_hi):
                 inbound &= packets.dst_hi == hi
-            heavy = [rows for lane in flooded if _are_many(rows := inbound & (lanes == lane))]
+            heavy = [rows for traffic_class in flooded if _are_many(rows := inbound & (classes == traffic_class))]
             floods += heavy
             if heavy and (outbound := (packets.src_lo == lo) & ~inbound).any():
-                answers.append(outbound & (packets.src_hi == hi) & _MAY_ANSWER.take(lanes))
+                answers.append(outbound & (packets.src_hi == hi) & _MAY_ANSWER.take(classes))
         if not floods:
-            return packets, lanes, None
+            return packets, classes, None
         thinned = floods + [rows for rows in answers if _are_many(rows)]
         chosen = np.flatnonzero(~reduce(np.logical_or, thinned) | _KEPT[: len(packets)])
-        rest, rest_lanes, scale = packets.take(chosen), lanes[chosen], np.ones(len(chosen), np.float32)
+        rest, rest_classes, scale = packets.take(chosen), classes[chosen], np.ones(len(chosen), np.float32)
         for rows in thinned:
             if (mine := rows[chosen]).any():
                 scale[mine] = (packets.weight * rows).sum() / rest.weight[mine].sum()
         for rows in answers:
             # Most of what they answer has just been left out, so they would seem unprovoked.
-            rest_lanes[rows[chosen]] = Lane.UNJUDGED
-        return rest, rest_lanes, scale
+            rest_classes[rows[chosen]] = TrafficClass.UNJUDGED
+        return rest, rest_classes, scale
 
 
 def _are_many(rows: NDArray[np.bool_]) -> bool:

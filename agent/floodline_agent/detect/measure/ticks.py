@@ -35,7 +35,7 @@ class Step:
     rows: int
 
 
-class Stepper:
+class Ticker:
     """Yields each step's packets in chunks of at most CHUNK_ROWS, and then the Step."""
 
     def __init__(self) -> None:

@@ -1,20 +1,19 @@
-"""Sorts packets into lanes by kind.
+"""Sorts packets into classes by kind.
 
-Each lane of a target is judged apart, so a small SYN flood is not hidden by a large download beside it.
+Each class of a target is judged apart, so a small SYN flood is not hidden by a large download beside it.
 """
 
-from collections.abc import Iterable
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_all_zero
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_all_zero, is_any, port_table
 from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 
-class Lane(IntEnum):
-    """The forests read this number, so lanes that behave alike are neighbours."""
+class TrafficClass(IntEnum):
+    """The forests read this number as the feature "lane", so classes that behave alike are neighbours."""
 
     SYN = 0
     SYN_ACK = 1
@@ -35,32 +34,32 @@ class Lane(IntEnum):
     TCP_STREAM = 12
     WEB_REQUEST = 13
     # Not packets but connections, whose request has long been unfinished.
-    HELD = 14
+    SLOW_REQUEST = 14
     # Answers to what the destination sent, traffic from allowed sources, and the like. Counted, never judged.
     UNJUDGED = 15
 
 
-LANES = len(Lane)
+CLASS_COUNT = len(TrafficClass)
 
 FLOORS = {
-    Lane.SYN: 80,
-    Lane.SYN_ACK: 100,
-    Lane.RESET: 100,
-    Lane.TCP: 120,
-    Lane.UDP: 100,
-    Lane.REFLECTED: 60,
-    Lane.FRAGMENT: 60,
-    Lane.ICMP: 100,
-    Lane.OTHER_PROTOCOL: 100,
-    Lane.GAME_QUERY: 200,
-    Lane.DNS_QUERY: 500,
-    Lane.UDP_STREAM: 120,
-    Lane.TCP_STREAM: np.inf,
-    Lane.WEB_REQUEST: 150,
-    Lane.HELD: 25,
-    Lane.UNJUDGED: np.inf,
+    TrafficClass.SYN: 80,
+    TrafficClass.SYN_ACK: 100,
+    TrafficClass.RESET: 100,
+    TrafficClass.TCP: 120,
+    TrafficClass.UDP: 100,
+    TrafficClass.REFLECTED: 60,
+    TrafficClass.FRAGMENT: 60,
+    TrafficClass.ICMP: 100,
+    TrafficClass.OTHER_PROTOCOL: 100,
+    TrafficClass.GAME_QUERY: 200,
+    TrafficClass.DNS_QUERY: 500,
+    TrafficClass.UDP_STREAM: 120,
+    TrafficClass.TCP_STREAM: np.inf,
+    TrafficClass.WEB_REQUEST: 150,
+    TrafficClass.SLOW_REQUEST: 25,
+    TrafficClass.UNJUDGED: np.inf,
 }
-"""Packets a second (connections, for HELD) to one address, below which only a baseline or symptoms can convict."""
+"""Packets a second (or slow requests) to one address, below which only a baseline or symptoms can convict."""
 
 REFLECTOR_PORTS = {
     17: "qotd",
@@ -115,84 +114,65 @@ IPSEC_PORT = 4500
 _NTP_PORT, _NTP_REQUEST = 123, 48
 _IPV4_MULTICAST, _IPV6_MULTICAST = np.uint64(0xFFFF_E000_0000), np.uint64(0xFF << 56)
 LARGEST_REQUEST = 1200
-_FEW_VALUES = 32
-
-
-def port_table(ports: Iterable[int]) -> NDArray[np.bool_]:
-    table = np.zeros(1 << 16, bool)
-    table[list(ports)] = True
-    return table
 
 
 IS_REFLECTOR, IS_WEB = port_table(REFLECTOR_PORTS), port_table(WEB_PORTS)
 
 
-def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.bool_]:
-    """As np.isin, and many times quicker for a few wanted values."""
-    if len(wanted) > _FEW_VALUES:
-        return np.isin(values, np.array(wanted, values.dtype))
-    found: NDArray[np.bool_] = values == wanted[0]
-    for value in wanted[1:]:
-        found |= values == value
-    return found
-
-
-def _tcp_lane(flags: int, merged: bool) -> Lane:
+def _tcp_class(flags: int, merged: bool) -> TrafficClass:
     if flags & SYN and not flags & ACK:
-        return Lane.SYN
+        return TrafficClass.SYN
     if merged and (flags == 0 or (flags & SYN and flags & (PSH | FIN))):
         # A whole connection in one record, or an exporter that leaves the flags out.
-        return Lane.TCP
+        return TrafficClass.TCP
     if flags & SYN:
-        return Lane.RESET if flags & (RST | FIN) and not merged else Lane.SYN_ACK
-    return Lane.RESET if (flags & RST and not flags & PSH) or not flags & ACK else Lane.TCP
+        return TrafficClass.RESET if flags & (RST | FIN) and not merged else TrafficClass.SYN_ACK
+    return TrafficClass.RESET if (flags & RST and not flags & PSH) or not flags & ACK else TrafficClass.TCP
 
 
-def _lane_table(merged: bool) -> NDArray[np.uint8]:
-    table = np.full((256, 256), Lane.OTHER_PROTOCOL, np.uint8)
-    table[[ICMP, ICMPV6]] = Lane.ICMP
-    table[UDP] = Lane.UDP
-    table[TCP] = [_tcp_lane(flags, merged) for flags in range(256)]
+def _class_table(merged: bool) -> NDArray[np.uint8]:
+    table = np.full((256, 256), TrafficClass.OTHER_PROTOCOL, np.uint8)
+    table[[ICMP, ICMPV6]] = TrafficClass.ICMP
+    table[UDP] = TrafficClass.UDP
+    table[TCP] = [_tcp_class(flags, merged) for flags in range(256)]
     return table.ravel()
 
 
-_BY_PROTOCOL_AND_FLAGS = {merged: _lane_table(merged) for merged in (False, True)}
+_BY_PROTOCOL_AND_FLAGS = {merged: _class_table(merged) for merged in (False, True)}
 
 
-def lanes_of(packets: Packets) -> NDArray[np.uint8]:
-    """The lanes that headers alone decide. What is known of each conversation refines them later."""
+def classes_of(packets: Packets) -> NDArray[np.uint8]:
+    """The classes that headers alone decide. What is known of each conversation refines them later."""
     index = packets.protocol.astype(np.uint16) << 8 | packets.tcp_flags
-    lanes = _BY_PROTOCOL_AND_FLAGS[packets.from_flows].take(index)
-    if (udp := lanes == Lane.UDP.value).any():
-        _sort_udp(packets, udp, lanes)
-    if (data := lanes == Lane.TCP.value).any():
+    classes = _BY_PROTOCOL_AND_FLAGS[packets.from_flows].take(index)
+    if (udp := classes == TrafficClass.UDP.value).any():
+        _sort_udp(packets, udp, classes)
+    if (data := classes == TrafficClass.TCP.value).any():
         data &= (packets.payload > 0) & (packets.payload < LARGEST_REQUEST)
     if data.any():
         to_web = IS_WEB.take(packets.dst_port) | is_any(packets.lead, HTTP_METHODS)
-        lanes[data & to_web & (not packets.from_flows)] = Lane.WEB_REQUEST
+        classes[data & to_web & (not packets.from_flows)] = TrafficClass.WEB_REQUEST
     if not is_all_zero(packets.fragment):
-        first = (packets.fragment > 0) & is_any(lanes, (Lane.UDP.value, Lane.ICMP.value))
+        first = (packets.fragment > 0) & is_any(classes, (TrafficClass.UDP.value, TrafficClass.ICMP.value))
         # IPsec's tunnel shares its port with key exchange, whose first word is zero.
         first |= (packets.fragment > 0) & (packets.src_port == IPSEC_PORT) & (packets.lead != 0)
-        lanes[first | (packets.fragment == LATER_FRAGMENT)] = Lane.FRAGMENT
+        classes[first | (packets.fragment == LATER_FRAGMENT)] = TrafficClass.FRAGMENT
     if not is_all_zero(packets.dst_hi) or packets.dst_lo.max() >= _IPV4_MULTICAST:
-        lanes[_to_many(packets)] = Lane.UNJUDGED
-    return lanes
+        classes[_to_many(packets)] = TrafficClass.UNJUDGED
+    return classes
 
 
 def _to_many(packets: Packets) -> NDArray[np.bool_]:
     """Multicast and broadcast, which have no one victim."""
     hi, lo = packets.dst_hi, packets.dst_lo
-    to_many: NDArray[np.bool_] = ((lo >= _IPV4_MULTICAST) & (hi == 0) & (lo >> np.uint64(48) == 0)) | (
-        hi >= _IPV6_MULTICAST
-    )
-    return to_many
+    in_ipv4 = (lo >= _IPV4_MULTICAST) & (hi == 0) & (lo >> np.uint64(48) == 0)
+    return np.asarray(in_ipv4 | (hi >= _IPV6_MULTICAST))
 
 
-def _sort_udp(packets: Packets, udp: NDArray[np.bool_], lanes: NDArray[np.uint8]) -> None:
-    lanes[udp & (IS_REFLECTOR.take(packets.src_port) | (packets.lead == HTTP_REPLY))] = Lane.REFLECTED
+def _sort_udp(packets: Packets, udp: NDArray[np.bool_], classes: NDArray[np.uint8]) -> None:
+    classes[udp & (IS_REFLECTOR.take(packets.src_port) | (packets.lead == HTTP_REPLY))] = TrafficClass.REFLECTED
     small = udp & (packets.payload <= LARGEST_QUERY) & (packets.payload > 0)
-    lanes[small & (packets.dst_port == 53) & (packets.lead & _ZERO_IN_A_QUERY == 0)] = Lane.DNS_QUERY
+    classes[small & (packets.dst_port == 53) & (packets.lead & _ZERO_IN_A_QUERY == 0)] = TrafficClass.DNS_QUERY
     # A public time server's clients are thousands of strangers with one identical packet each, just as a flood is.
-    lanes[small & (packets.dst_port == _NTP_PORT) & (packets.payload == _NTP_REQUEST)] = Lane.UNJUDGED
-    lanes[small & is_any(packets.lead, GAME_QUERIES)] = Lane.GAME_QUERY
+    classes[small & (packets.dst_port == _NTP_PORT) & (packets.payload == _NTP_REQUEST)] = TrafficClass.UNJUDGED
+    classes[small & is_any(packets.lead, GAME_QUERIES)] = TrafficClass.GAME_QUERY

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.flows.decode.conversion import Origin, to_flows
 from floodline_agent.flows.decode.elements import Element
-from floodline_agent.flows.decode.exporter_cache import Domain, Exporter, Memory
+from floodline_agent.flows.decode.exporter_cache import Domain, Exporter, ExporterCache
 from floodline_agent.flows.decode.flow_times import Headers, sample_times
 from floodline_agent.flows.decode.netflow import NO_UPTIME, Group, NetflowBatch
 from floodline_agent.flows.decode.records import (
@@ -43,9 +43,9 @@ _LONGEST_FRAME = 1 << 17
 
 
 class FlowDecoder:
-    def __init__(self, settings: FlowSettings, memory: Memory | None = None) -> None:
+    def __init__(self, settings: FlowSettings, cache: ExporterCache | None = None) -> None:
         self._settings = settings
-        self.memory = memory or Memory()
+        self.cache = cache or ExporterCache()
         self._continuations = Continuations()
 
     def decode(self, datagrams: Iterable[Datagram]) -> list[Export]:
@@ -61,8 +61,8 @@ class FlowDecoder:
             counts.skipped.update(_why_unread(data) for _, _, data in datagrams if not data.startswith(MAGICS))
         if not exports:
             return export
-        exporter = self.memory.exporter(export.exporter)
-        netflow, sflow = NetflowBatch(self.memory, exporter, counts), SflowBatch(exporter, counts)
+        exporter = self.cache.exporter(export.exporter)
+        netflow, sflow = NetflowBatch(self.cache, exporter, counts), SflowBatch(exporter, counts)
         for received, _, data in exports:
             try:
                 (netflow if data[1] else sflow).add(received, data)

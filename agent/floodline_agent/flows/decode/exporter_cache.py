@@ -111,7 +111,7 @@ class _Saved(msgspec.Struct):
     exporters: Annotated[dict[str, _SavedExporter], msgspec.Meta(max_length=MOST_EXPORTERS)]
 
 
-class Memory:
+class ExporterCache:
     def __init__(self, *, keep_first: bool = False) -> None:
         """With `keep_first`, a template or rate stays as it was first stated: that is what earlier data needs."""
         self.exporters: OrderedDict[str, Exporter] = OrderedDict()
@@ -186,17 +186,17 @@ class Memory:
         return msgspec.json.encode(_Saved(1, exporters))
 
     @classmethod
-    def load(cls, saved: bytes, *, foreseen: bool = False) -> "Memory":
+    def load(cls, saved: bytes, *, foreseen: bool = False) -> "ExporterCache":
         """Raises ValueError or Malformed for anything that `dump` did not write."""
-        memory = cls()
+        cache = cls()
         for address, entry in msgspec.json.decode(saved, type=_Saved).exporters.items():
-            exporter = memory.exporter(address)
+            exporter = cache.exporter(address)
             for domain, template_id, is_options, fields in entry.templates:
-                memory.learn_template(exporter, (domain, template_id), Template(fields, is_options))
-            memory.learn_rates(exporter, dict(entry.rates))
+                cache.learn_template(exporter, (domain, template_id), Template(fields, is_options))
+            cache.learn_rates(exporter, dict(entry.rates))
             for domain, boot in entry.boots:
-                memory.learn_boot(exporter.domain(domain), boot)
+                cache.learn_boot(exporter.domain(domain), boot)
             if foreseen:
                 exporter.foreseen = set(exporter.templates)
-        memory.changed = False
-        return memory
+        cache.changed = False
+        return cache

@@ -125,7 +125,7 @@ def _is_believable(start: Times, end: Times, received: Times) -> NDArray[np.bool
 
 
 def flow_times(table: Table, headers: Headers, domain: Domain, packets: NDArray[np.float64]) -> tuple[Times, Times]:
-    # Without usable times, a flow is taken to have just ended.
+    """Each record's start and end, in seconds since 1970. Without usable times, a flow is taken to have just ended."""
     stated = _stated(table, headers, domain, packets) or (np.full(table.count, np.nan),) * 2
     start, end = np.minimum(*stated), np.maximum(*stated)
     if not (usable := _is_believable(start, end, headers.received)).all():

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from floodline_agent.flows.decode.elements import UNUSED, Element
-from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, Memory, RateTable
+from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, ExporterCache, RateTable
 from floodline_agent.flows.decode.flow_times import Headers
 from floodline_agent.flows.decode.records import NO_TEMPLATE, Counts, Malformed
 from floodline_agent.flows.decode.sampling import learn_options
@@ -83,8 +83,8 @@ def _v5_rate(field: int) -> int:
 class NetflowBatch:
     """One exporter's datagrams, sorted into groups."""
 
-    def __init__(self, memory: Memory, exporter: Exporter, counts: Counts) -> None:
-        self._memory, self._exporter, self._counts = memory, exporter, counts
+    def __init__(self, cache: ExporterCache, exporter: Exporter, counts: Counts) -> None:
+        self._cache, self._exporter, self._counts = cache, exporter, counts
         self.groups: dict[tuple[DomainKey, Template, int], Group] = {}
         self._options_tables = 0
 
@@ -185,7 +185,7 @@ class NetflowBatch:
     def _learn(self, domain: DomainKey, announced: dict[int, Template], found: list[_Found]) -> None:
         for template_id, template in announced.items():
             self._counts.redefined += self._exporter.templates.get((domain, template_id), template) is not template
-            self._memory.learn_template(self._exporter, (domain, template_id), template)
+            self._cache.learn_template(self._exporter, (domain, template_id), template)
         options: dict[Template, list[DataSet]] = {}
         for _, template, data_set in found:
             if template.is_options and data_set[0]:
@@ -193,4 +193,4 @@ class NetflowBatch:
         # Options are sent again and again, so those past the limit are no loss.
         for template, data_sets in islice(options.items(), MOST_TABLES - self._options_tables):
             self._options_tables += 1
-            learn_options(self._memory, self._exporter, domain, Table(template, data_sets))
+            learn_options(self._cache, self._exporter, domain, Table(template, data_sets))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.flows.decode.elements import Element
-from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, Memory, RateKey, RateTable, Scope
+from floodline_agent.flows.decode.exporter_cache import DomainKey, Exporter, ExporterCache, RateKey, RateTable, Scope
 from floodline_agent.flows.decode.records import HEADER, NOT_STATED, OPTIONS, OVERRIDE, RECORD, Export
 from floodline_agent.flows.decode.templates import Table
 from floodline_agent.flows.settings import HIGHEST_SAMPLING
@@ -20,6 +20,7 @@ _SCOPES: dict[Scope, tuple[int, ...]] = {
 
 
 def stated_rates(table: Table) -> Rates:
+    """For each record, the N of the 1-in-N sampling that its own fields state, or 0."""
     rates = table.floats(Element.SAMPLING_INTERVAL, Element.SAMPLER_RANDOM_INTERVAL)
     if table.has(Element.SAMPLING_PACKET_INTERVAL):
         taken = table.floats(Element.SAMPLING_PACKET_INTERVAL)
@@ -36,22 +37,22 @@ def stated_rates(table: Table) -> Rates:
     return rates * (rates < HIGHEST_SAMPLING)
 
 
-def learn_options(memory: Memory, exporter: Exporter, domain: DomainKey, table: Table) -> None:
+def learn_options(cache: ExporterCache, exporter: Exporter, domain: DomainKey, table: Table) -> None:
     if table.has(Element.BOOT_MILLISECONDS):
-        memory.learn_boot(exporter.domain(domain), float(table.floats(Element.BOOT_MILLISECONDS)[-1]) / 1000)
+        cache.learn_boot(exporter.domain(domain), float(table.floats(Element.BOOT_MILLISECONDS)[-1]) / 1000)
     rates = stated_rates(table)
     scope: Scope = next((scope for scope, elements in _SCOPES.items() if table.has(*elements)), "domain")
-    ids, named = (
-        table.column(*elements)[rates > 0].tolist() for elements in (_SCOPES.get(scope, ()), [Element.DOMAIN_ID])
-    )
+    ids = table.column(*_SCOPES.get(scope, ()))[rates > 0].tolist()
+    named = table.column(Element.DOMAIN_ID)[rates > 0].tolist()
     records = list(zip(ids, named, rates[rates > 0].tolist(), strict=True))
     stated: dict[RateKey, float] = {(domain, scope, number): rate for number, _, rate in records}
     # Options may speak for other domains than the one that they come in.
     stated |= {((domain[0], other), scope, number): rate for number, other, rate in records if other}
-    memory.learn_rates(exporter, stated)
+    cache.learn_rates(exporter, stated)
 
 
 def _from_options(known: RateTable, domain: DomainKey, template_id: int, table: Table) -> Rates:
+    """For each record, the rate that options records gave its sampler, interface, template or domain, or 0."""
     rates = np.zeros(table.count)
     if not known:
         return rates

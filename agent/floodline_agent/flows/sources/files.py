@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from floodline_agent.flows.decode.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
-from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, Memory
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, ExporterCache
 from floodline_agent.flows.decode.netflow import IPFIX, export_time
 from floodline_agent.flows.decode.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
 from floodline_agent.flows.settings import FlowSettings
@@ -33,16 +33,16 @@ _NFDUMP_MAGIC = b"\x0c\xa5"
 
 def read_flows(tallies: Sequence[InputTally], settings: FlowSettings) -> Iterator[Packets]:
     """The rows of all the files together, in time order. Each is a capture of exports, or one saved payload."""
-    scout = FlowDecoder(settings, Memory(keep_first=True))
+    scout = FlowDecoder(settings, ExporterCache(keep_first=True))
     reach, incomplete = _look_ahead(tallies, scout)
-    learnt = scout.memory.dump()
+    learnt = scout.cache.dump()
     # With more to go by, flows may appear or move.
-    if incomplete or scout.memory.knows_a_boot_time():
-        reach, _ = _look_ahead(tallies, FlowDecoder(settings, Memory.load(learnt)))
+    if incomplete or scout.cache.knows_a_boot_time():
+        reach, _ = _look_ahead(tallies, FlowDecoder(settings, ExporterCache.load(learnt)))
     # After each batch, nothing that is still to come lies before this time.
     safe = [*reversed(list(accumulate(reversed(reach[1:]), min))), math.inf]
 
-    decoder, spreader = FlowDecoder(settings, Memory.load(learnt, foreseen=True)), Spreader()
+    decoder, spreader = FlowDecoder(settings, ExporterCache.load(learnt, foreseen=True)), Spreader()
     accounts = [_Account(tally) for tally in tallies]
     for until, (index, batch) in zip(safe, _merged_batches(tallies), strict=False):
         for export in decoder.decode(batch):

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
-from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, Memory, put_capped
+from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, ExporterCache, put_capped
 from floodline_agent.flows.decode.records import NO_TEMPLATE, NOT_STATED, UNSENT, Counts, Export, Malformed
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.receiver import Receiver
@@ -71,8 +71,8 @@ class FlowListener:
     ) -> None:
         """`clock` stamps datagrams as they arrive. It must be the one that `now` is read from."""
         self._settings, self._state_dir, self._protected = settings, state_dir, protected
-        memory = self._load(STATE_FILE, Memory.load, "waiting for the exporters to send their templates again")
-        self._decoder = FlowDecoder(settings, memory)
+        cache = self._load(STATE_FILE, ExporterCache.load, "waiting for the exporters to send their templates again")
+        self._decoder = FlowDecoder(settings, cache)
         saved = self._load(VIEWS_FILE, msgspec.json.Decoder(_SavedViews).decode, "the exporters are sorted anew")
         self._saved_places = saved.exporters if saved else {}
         self._views = Views(settings.max_delay, protected, self._saved_places)
@@ -174,9 +174,9 @@ class FlowListener:
             return None
 
     def _save(self) -> None:
-        memory, places = self._decoder.memory, dict(self._views.places)
-        if memory.changed and self._write(STATE_FILE, memory.dump()):
-            memory.changed = False
+        cache, places = self._decoder.cache, dict(self._views.places)
+        if cache.changed and self._write(STATE_FILE, cache.dump()):
+            cache.changed = False
         if places != self._saved_places and self._write(VIEWS_FILE, msgspec.json.encode(_SavedViews(1, places))):
             self._saved_places = places
 

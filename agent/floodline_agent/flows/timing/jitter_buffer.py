@@ -35,6 +35,7 @@ class Mover:
         self._indexed = -math.inf
 
     def move(self, flows: Flows, floor: float) -> None:
+        """Delays lasting flows in place, so that none starts before `floor` or overlaps its own earlier part."""
         if not len(rows := np.flatnonzero(flows["end"] > flows["start"])):
             return
         lasting = flows.take(rows)

@@ -135,12 +135,12 @@ class Replies:
 
     def _cross_the_edge(self, column: Column, inside: str, outside: str) -> NDArray[np.bool_]:
         """Which rows are datagrams whose one end alone is protected."""
-        is_in, is_too = (
-            self._protected.contains(column(f"{end}_hi"), column(f"{end}_lo")) for end in (inside, outside)
-        )
+        is_in = self._protected.contains(column(f"{inside}_hi"), column(f"{inside}_lo"))
+        is_too = self._protected.contains(column(f"{outside}_hi"), column(f"{outside}_lo"))
         return np.asarray((column("protocol") == UDP) & is_in & ~is_too)
 
     def _note(self, view: int, column: Column, packets: NDArray[Any], now: float, memory: float) -> None:
+        """Tallies who spoke and who asked in a view. `column` gives a field by name, and `packets` each row's count."""
         for tallies, ends in ((self._heard, ("dst", "src")), (self._said, ("src", "dst"))):
             rows, services = self._services(column, *ends)
             tallies[view].add(services, packets[rows], now, memory)

@@ -58,6 +58,7 @@ def kept_start(flows: Flows) -> NDArray[np.float64]:
 
 
 def _schedule(flows: Flows) -> _Plan:
+    """An entry for each flow, and another for its inner packets: first time, gap, count, and the row to repeat."""
     start = kept_start(flows)
     duration = flows["end"] - start
     packets = flows["packets"] * LONGEST_FLOW / np.maximum(flows["end"] - flows["start"], LONGEST_FLOW)
@@ -119,10 +120,8 @@ class Spreader:
         """The rows before `until`, in bounded batches. The caller may stop early, and go on later."""
         while (earliest := self._earliest()) < until:
             step_end, due, counts = self._next_step(earliest, until)
-            flows, samples = (
-                self._take_flows(due, counts) if len(due) else Packets.zeros(),
-                self._take_samples(step_end),
-            )
+            flows = self._take_flows(due, counts) if len(due) else Packets.zeros()
+            samples = self._take_samples(step_end)
             self.released = max(self.released, step_end)
             if len(samples):
                 rows = concatenate([flows, samples]) if len(flows) else samples
@@ -192,6 +191,7 @@ class Spreader:
             due, next_time, gap, left = due[still], next_time[still], gap[still], left[still]
 
     def _take_flows(self, due: NDArray[np.intp], counts: NDArray[np.intp]) -> Packets:
+        """The next `counts[i]` rows of the plan's entry `due[i]`, all in order of time. The plan moves on."""
         plan, owners = self._plan, np.repeat(due, counts)
         numbers = np.arange(len(owners)) - np.repeat(counts.cumsum() - counts, counts)
         times = plan.next[owners] + plan.gap[owners] * numbers

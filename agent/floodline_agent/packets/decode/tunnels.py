@@ -77,6 +77,7 @@ def _step_inside(frames: Frames, protocol: NDArray[np.uint8], port: NDArray[np.u
 
 
 def _believable(outer: Packets, inner: Packets, protected: NetworkSet | None) -> NDArray[np.bool_]:
+    """For each packet, whether its inner header is to be trusted. `outer` and `inner` have a row for each."""
     end = address_hash(outer.dst_hi, outer.dst_lo)
     tunnel = address_hash(address_hash(outer.src_hi, outer.src_lo), end)
     # Senders of a few packets each, as forged ones are, are weighed together.

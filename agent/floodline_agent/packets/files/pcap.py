@@ -29,9 +29,8 @@ def read_pcap(stream: Stream) -> Iterator[Records]:
         starts, used = _walk(stream, used, order, header_size)
         if len(starts):
             header, at = gather(stream.data, starts, record), starts + header_size
-            frames = Frames(
-                stream.data, at, at + header["captured"], at + np.maximum(header["captured"], header["wire"])
-            )
+            wire = np.maximum(header["captured"], header["wire"])
+            frames = Frames(stream.data, at, at + header["captured"], at + wire)
             times = header["seconds"] + header["fraction"] / fractions
             times[header["fraction"] > fractions] = np.nan
             yield Records(frames, times, np.full(len(at), link_type, np.uint16))

@@ -101,6 +101,7 @@ class _Reader:
         return _Interface(link_type, snap_length, units, offset)
 
     def _packets(self, starts: Offsets) -> Records:
+        """The frame, time and link type of each packet block that begins at one of `starts`."""
         data, word = self._stream.data, f"{self._order}u4"
         names = ("kind", "size", "interface", "high", "low", "captured", "wire")
         fields = {name: (word, 4 * index) for index, name in enumerate(names)}

@@ -197,7 +197,7 @@ def _flood(stage: Stage, name: str) -> tuple[str, ...]:
 
 
 def _cover_allowed(flood: str, background: str) -> float:
-    """How many times the flood's rate the background may have. A flood must stand out, but only in its own lane."""
+    """How many times the flood's rate the background may have. A flood must stand out, but only in its own class."""
     if background == "download":
         return 30
     if flood in ("syn-flood", "rst-flood", "syn-ack-reflection"):

@@ -28,7 +28,7 @@ def http_flood(stage: Stage) -> tuple[str, ...]:
 
 
 def slowloris(stage: Stage) -> tuple[str, ...]:
-    """Headers or a body that never end, fed a scrap now and then; or, by the most patient tools, not at all."""
+    """Headers or a body that never end, fed a partial write now and then; or, by the most patient tools, not at all."""
     count = stage.count(30, 3000)
     port, lead = stage.one_of(web_port(stage), web_port(stage), (80, word(b"POST")), (stage.count(1024, 9999), GET))
     is_tls = lead == TLS_RECORD
@@ -44,7 +44,7 @@ def slowloris(stage: Stage) -> tuple[str, ...]:
         time = pool.ask(time, 517, 0x16030102, 3)
     first = stage.one_of(stage.between(16, 30), stage.between(32, 330 if interval == 100 else 600))
     pool.send(True, time, PSH | ACK, varied(stage, first, stage.one_of(0, 0.02, 0.1)), lead=lead)
-    scrap = stage.one_of(
+    partial_write = stage.one_of(
         steady(stage.count(1, 40) + 22 * is_tls),
         varied(stage, stage.between(8, 60) + 22 * is_tls, stage.rng.uniform(0.03, 0.5)),
     )
@@ -55,6 +55,6 @@ def slowloris(stage: Stage) -> tuple[str, ...]:
     in_step = stage.chance(0.5) and np.ptp(time) < interval
     for turn in range(stage.one_of(0, 1), int((stage.end - began) / interval) + 1):
         due = (time.max() + stage.rng.random(count) * 0.02 if in_step else time) + turn * interval + 1e-3
-        pool.send(True, due, PSH | ACK, scrap, lead=more)
+        pool.send(True, due, PSH | ACK, partial_write, lead=more)
         pool.send(False, due + 5e-5, ACK)
     return ("slowloris",)

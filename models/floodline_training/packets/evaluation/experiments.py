@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.decide.overrides import excused
+from floodline_agent.detect.decide.overrides import overridden
 from floodline_agent.packets.columns import Packets
 from floodline_common.inputs import Progress
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, NEED_EVERY_PACKET, Scenario, View, simulate
@@ -52,7 +52,7 @@ class Results:
         self.peaks.append(peak_rates(inbound) if is_fair else None)
         self.examples.append(examples)
         scores = forest.score(examples.features) if len(examples) else np.zeros(0, np.float32)
-        self.scores.append(scores * ~excused(examples.features)[0])
+        self.scores.append(scores * ~overridden(examples.features)[0])
 
     @property
     def windows(self) -> Windows:

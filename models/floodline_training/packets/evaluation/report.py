@@ -102,7 +102,7 @@ def _incidents(sets: Mapping[str, Results]) -> str:
         "target alone, right vector",
         "seconds to detect, median / 90%",
     )
-    return table((*header, "false incidents in honest runs", "their hours", "honest runs with a ballot from B"), rows)
+    return table((*header, "false incidents in honest runs", "their hours", "honest runs that B suspects"), rows)
 
 
 def _floods(trials: Sequence[Trial]) -> str:

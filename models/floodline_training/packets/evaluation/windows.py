@@ -15,21 +15,22 @@ PREVALENCES = (0.5, 0.2, 0.1, 0.05, 0.02)
 
 @dataclass(frozen=True)
 class Windows:
-    """A window's score is its highest lane's. Windows with no lane at its floor are left out: they cannot convict."""
+    """A window's score is its highest class's. Windows with no class at its floor are left out: they cannot convict."""
 
     scores: NDArray[np.float64]
     is_flood: NDArray[np.bool_]
 
     @classmethod
     def of(cls, examples: Examples, scores: NDArray[np.floating]) -> "Windows":
-        lane, level, rate = (
+        """From a score for each example to a score and a label for each window."""
+        traffic_class, level, rate = (
             examples.features[:, FEATURES.index(name)] for name in ("lane", "is_prefix", "packet_rate")
         )
-        counted = 2.0**rate >= floor_of(lane.astype(np.intp), level.astype(np.intp))
+        counted = 2.0**rate >= floor_of(traffic_class.astype(np.intp), level.astype(np.intp))
         examples, scores = examples.take(counted), scores[counted]
         _, window = np.unique(np.rec.fromarrays((examples.source, examples.window)), return_inverse=True)
         is_flood = np.bincount(window, examples.is_flood) > 0
-        # A flooded window is found only by a flooded lane, not by the luck of a false score beside it.
+        # A flooded window is found only by a flooded class, not by the luck of a false score beside it.
         best = np.zeros(len(is_flood))
         np.maximum.at(best, window, scores * (examples.is_flood == is_flood[window]))
         return cls(best, is_flood)

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
-from floodline_agent.flows.decode.exporter_cache import MOST_ENTRIES, MOST_EXPORTERS, MOST_TEMPLATES, Memory
+from floodline_agent.flows.decode.exporter_cache import MOST_ENTRIES, MOST_EXPORTERS, MOST_TEMPLATES, ExporterCache
 from floodline_agent.flows.decode.netflow import TOO_VARIED
 from floodline_agent.flows.decode.records import HEADER, NO_TEMPLATE, NOT_STATED, OPTIONS, OVERRIDE, RECORD
 from floodline_agent.flows.settings import FlowSettings
@@ -229,19 +229,19 @@ def test_ever_new_templates_cannot_stall_a_batch(monkeypatch):
 def test_what_is_remembered_is_capped():
     decoder = FlowDecoder(FlowSettings())
     decode(*(ipfix(template(template_id=256 + n)) for n in range(MOST_TEMPLATES + 50)), decoder=decoder)
-    assert len(decoder.memory.exporters[ROUTER].templates) == MOST_TEMPLATES
+    assert len(decoder.cache.exporters[ROUTER].templates) == MOST_TEMPLATES
     wide = [ipfix(template([(900, 1)] * 500, 256 + n)) for n in range(MOST_ENTRIES // 800)]
     for sender in ("192.0.2.2", "192.0.2.3"):
         decode(*wide, decoder=decoder, sender=sender)
-    kept = [each for exporter in decoder.memory.exporters.values() for each in exporter.templates.values()]
+    kept = [each for exporter in decoder.cache.exporters.values() for each in exporter.templates.values()]
     assert sum(len(each.fields) for each in kept) <= MOST_ENTRIES * 1.1
-    assert len(decoder.memory.exporters[ROUTER].templates) == MOST_TEMPLATES
+    assert len(decoder.cache.exporters[ROUTER].templates) == MOST_TEMPLATES
     decoder.decode((NOW, f"198.18.{n >> 8}.{n & 255}", ipfix()) for n in range(MOST_EXPORTERS + 50))
-    assert len(decoder.memory.exporters) == MOST_EXPORTERS
+    assert len(decoder.cache.exporters) == MOST_EXPORTERS
 
 
 def test_templates_and_rates_can_be_saved():
     first, scoped = FlowDecoder(FlowSettings()), ((149, 4), (34, 4))
     decode(ipfix(template(), options_template(scoped), data([(0, 50)], scoped, 300)), decoder=first)
-    second = FlowDecoder(FlowSettings(), Memory.load(first.memory.dump()))
+    second = FlowDecoder(FlowSettings(), ExporterCache.load(first.cache.dump()))
     assert decode(ipfix(data([flow()])), decoder=second).sampling == {(50, OPTIONS): 1}
