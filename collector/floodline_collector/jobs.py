@@ -28,11 +28,10 @@ RETRY = Backoff(1, 60)
 
 @dataclass(frozen=True)
 class Job:
-    """`run` goes on for ever. An exclusive job runs on one of the collectors that share a store."""
+    """`run` goes on for ever. It runs on one of the collectors that share a store."""
 
     name: str
     run: Callable[[], Awaitable[None]]
-    exclusive: bool = True
 
 
 class Listener:
@@ -68,7 +67,7 @@ async def keep_running(job: Job, store: Store) -> None:
     while True:
         began = time.monotonic()
         try:
-            await (_run_while_owned(job, store) if job.exclusive else job.run())
+            await _run_while_owned(job, store)
         except Exception as error:
             if began - last_logged > 60:
                 last_logged = began

@@ -10,8 +10,7 @@ from floodline_collector.jobs import Job
 from floodline_collector.model.service import Service
 from floodline_collector.social.detect.classifier import ReportFilter
 from floodline_collector.social.feeds.bluesky import BlueskyFeed
-from floodline_collector.social.feeds.feed import Feed
-from floodline_collector.social.feeds.inbox import Inbox
+from floodline_collector.social.feeds.inbox import Feed, Inbox
 from floodline_collector.social.feeds.mastodon import MastodonFeed
 from floodline_collector.social.feeds.x import XFeed
 from floodline_collector.social.follower import Follower

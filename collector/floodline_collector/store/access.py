@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from typing import Literal, NamedTuple
 
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table
 
 TABLES = (Table("access", {"digest": str, "kind": str, "name": str, "made": float, "expires": float}, ("digest",)),)
 
@@ -18,17 +18,11 @@ class Grant(NamedTuple):
     expires: float
 
 
-class Access:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Access(Area):
     def grant(self, kind: Kind, name: str, now: float, lifetime: float) -> str:
         """A new secret, which cannot be read again."""
         secret = f"fl_{secrets.token_urlsafe(24)}"
-        self._database.execute(
-            "INSERT INTO access (digest, kind, name, made, expires) VALUES (?, ?, ?, ?, ?)",
-            (_digest(secret), kind, name, now, now + lifetime),
-        )
+        self._insert("access", digest=_digest(secret), kind=kind, name=name, made=now, expires=now + lifetime)
         return secret
 
     def find(self, secret: str, now: float) -> Grant | None:

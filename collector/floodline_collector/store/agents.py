@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table
 from floodline_common.times import DAY, MINUTE
 from floodline_proto.link import MAX_SILENCE
 from floodline_proto.v1.report_pb2 import Health
@@ -106,10 +106,7 @@ class Collector:
     last_heard: float
 
 
-class Agents:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Agents(Area):
     def all(self, now: float | None = None) -> list[Agent]:
         return self._select("ORDER BY name", (), now)
 
@@ -186,10 +183,7 @@ class Agents:
         )
 
     def invite(self, invitation: Invitation) -> None:
-        self._database.execute(
-            "INSERT INTO invitations (id, name, expires, uses, used) VALUES (?, ?, ?, ?, 0)",
-            (invitation.id, invitation.name, invitation.expires, invitation.uses),
-        )
+        self._insert("invitations", **asdict(invitation))
 
     def use_invitation(self, invitation_id: str) -> Invitation | None:
         """Count one use, and return the invitation as it is then. Call it in a transaction, and roll back to refuse."""
@@ -205,11 +199,8 @@ class Agents:
         )
 
     def sign_in(self, collector: Collector) -> None:
-        self._database.execute(
-            "INSERT INTO collectors (id, addresses, authority, last_heard) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET last_heard = excluded.last_heard",
-            (collector.id, " ".join(collector.addresses), collector.authority, collector.last_heard),
-        )
+        addresses, authority, heard = " ".join(collector.addresses), collector.authority, collector.last_heard
+        self._upsert("collectors", {"id": collector.id}, addresses=addresses, authority=authority, last_heard=heard)
 
     def sign_out(self, collector_id: str, now: float) -> None:
         self._database.execute(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from floodline_collector.model.alert import Alert
-from floodline_collector.store.backends.database import Database, Row, Table
+from floodline_collector.store.backends.database import Area, Row, Table
 from floodline_common.times import DAY, MINUTE
 
 GIVE_UP_AFTER = DAY
@@ -50,10 +50,7 @@ class Message:
     problem: str | None
 
 
-class Alerts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Alerts(Area):
     def open_at(self, destination: str) -> dict[str, Alert]:
         """The last thing queued on each subject that has not been closed."""
         rows = self._database.query("SELECT subject, alert FROM open_alerts WHERE destination = ?", (destination,))
@@ -133,26 +130,16 @@ class Alerts:
 
     def waiting(self) -> dict[str, int]:
         """How many messages each destination has yet to take."""
-        return dict(
-            self._database.query(
-                "SELECT destination, count(*) FROM outbox WHERE state = 'waiting' GROUP BY destination"
-            )
-        )
+        sql = "SELECT destination, count(*) FROM outbox WHERE state = 'waiting' GROUP BY destination"
+        return dict(self._database.query(sql))
 
     def silence(self, service: str, until: float) -> None:
         """Replaces the service's silence. A time in the past ends it."""
-        self._database.execute(
-            "INSERT INTO silences (service, until_time) VALUES (?, ?)"
-            " ON CONFLICT (service) DO UPDATE SET until_time = excluded.until_time",
-            (service, until),
-        )
+        self._upsert("silences", {"service": service}, until_time=until)
 
     def silences(self, now: float) -> dict[str, float]:
-        return dict(
-            self._database.query(
-                "SELECT service, until_time FROM silences WHERE until_time > ? ORDER BY service", (now,)
-            )
-        )
+        sql = "SELECT service, until_time FROM silences WHERE until_time > ? ORDER BY service"
+        return dict(self._database.query(sql, (now,)))
 
     def expire(self, now: float) -> None:
         self._database.execute("DELETE FROM outbox WHERE queued < ?", (now - _HISTORY,))

@@ -7,7 +7,7 @@ from typing import Any
 
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import STEP, Moment
-from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table
+from floodline_collector.store.backends.database import BATCH_ROWS, Area, Row, Table, insert_into
 from floodline_common.times import DAY
 
 _HISTORY = 365 * DAY
@@ -41,10 +41,7 @@ _FLAGS = ("placed", "removed", "unannounced")
 _values_but_id = attrgetter(*(field.name for field in fields(Ban)[:-1]))
 
 
-class Bans:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Bans(Area):
     def live(self) -> list[Ban]:
         """The bans whose `unban` the hook has yet to take."""
         return self._select("ended IS NULL ORDER BY id")
@@ -75,11 +72,7 @@ class Bans:
 
     def add(self, *bans: Ban) -> None:
         *columns, _ = _COLUMNS
-        with self._database.transaction():
-            self._database.execute_many(
-                f"INSERT INTO bans ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
-                map(_values_but_id, bans),
-            )
+        self._database.execute_many(insert_into("bans", columns), map(_values_but_id, bans))
 
     def add_if_room(self, ban: Ban, most: int) -> bool:
         """Adds nothing if the address holds a slot, or all `most` are held, whoever else is adding a ban.
@@ -101,15 +94,12 @@ class Bans:
 
     def lift(self, address: str, now: float, reason: str = "an admin removed it", *, by_hand: bool = False) -> bool:
         """Have the collector unban an address now. Returns whether it has a ban."""
-        return (
-            self._database.execute(
-                f"UPDATE bans SET removed = {self._database.greatest}(removed, ?), lifted = ?, until_time = ?,"
-                " next_attempt = CASE WHEN failures = 0 THEN next_attempt ELSE 0 END"
-                " WHERE address = ? AND ended IS NULL",
-                (by_hand, reason, now, address),
-            )
-            > 0
+        lifted = self._database.execute(
+            f"UPDATE bans SET removed = {self._database.greatest}(removed, ?), lifted = ?, until_time = ?,"
+            " next_attempt = CASE WHEN failures = 0 THEN next_attempt ELSE 0 END WHERE address = ? AND ended IS NULL",
+            (by_hand, reason, now, address),
         )
+        return lifted > 0
 
     def follow_clock(self, keeper: str, moment: Moment) -> None:
         """After a keeper's wall clock has been set, move the times of its live and recent bans by as much."""

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from floodline_collector.store.backends.database import Database, Row, Table
+from floodline_collector.store.backends.database import Area, Row, Table
 
 TABLES = (
     Table(
@@ -51,10 +51,7 @@ class VectorException(NamedTuple):
 _COLUMNS = ", ".join(VectorException._fields)
 
 
-class Exceptions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Exceptions(Area):
     def grant(
         self,
         incident: int,

@@ -3,7 +3,7 @@
 import json
 
 from floodline_collector.model.outlook import Day, ModelCard, Outlook, PassedModel, day_number
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table
 from floodline_common.times import DAY
 
 TABLES: tuple[Table, ...] = (
@@ -22,17 +22,11 @@ _MODEL_FORMAT = 1
 KEEP_DAYS = 5 * 365
 
 
-class Forecasts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Forecasts(Area):
     def add(self, outlook: Outlook) -> None:
         """Replaces an earlier outlook for the same day. That day is still to come, so no past forecast changes."""
-        self._database.execute(
-            "INSERT INTO forecast_outlooks (service, day, outlook) VALUES (?, ?, ?)"
-            " ON CONFLICT (service, day) DO UPDATE SET outlook = excluded.outlook",
-            (outlook.service, day_number(outlook.issued) + 1, outlook.model_dump_json()),
-        )
+        key = {"service": outlook.service, "day": day_number(outlook.issued) + 1}
+        self._upsert("forecast_outlooks", key, outlook=outlook.model_dump_json())
 
     def between(self, service: str, start: float, end: float) -> list[Outlook]:
         """The outlooks for the days that the span touches, oldest first."""
@@ -93,10 +87,8 @@ class Forecasts:
         with self._database.transaction():
             self._database.execute("DELETE FROM forecast_models")
             if model is not None:
-                self._database.execute(
-                    "INSERT INTO forecast_models (format, card, vocabulary, onnx) VALUES (?, ?, ?, ?)",
-                    (_MODEL_FORMAT, model.card.model_dump_json(), json.dumps(model.vocabulary), model.onnx),
-                )
+                card, vocabulary = model.card.model_dump_json(), json.dumps(model.vocabulary)
+                self._insert("forecast_models", format=_MODEL_FORMAT, card=card, vocabulary=vocabulary, onnx=model.onnx)
 
     def expire(self, now: float) -> None:
         self._database.execute("DELETE FROM forecast_days WHERE kept < ?", (now - KEEP_DAYS * DAY,))

@@ -3,7 +3,7 @@
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Note, Ruling
 from floodline_collector.model.signal import PUBLIC_LAG
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Database, Table
 
 TABLES = (
     Table(
@@ -48,9 +48,9 @@ LOCK = "incidents"
 _MOST_PARSED = 20_000
 
 
-class Incidents:
+class Incidents(Area):
     def __init__(self, database: Database) -> None:
-        self._database = database
+        super().__init__(database)
         # Fusion reads the same open incidents many times a second: the text of each one's latest finding, and that.
         self._parsed: dict[int, tuple[str, Finding]] = {}
 
@@ -162,9 +162,7 @@ class Incidents:
         self._set(incident_id, mitigated_until=until)
 
     def add_note(self, incident_id: int, note: Note) -> None:
-        self._database.execute(
-            "INSERT INTO notes (incident, written, body) VALUES (?, ?, ?)", (incident_id, note.time, note.text)
-        )
+        self._insert("notes", incident=incident_id, written=note.time, body=note.text)
 
     def notes(self, incident_id: int) -> list[Note]:
         """Its own, and those on the incidents that it explains."""

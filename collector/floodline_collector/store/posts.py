@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from floodline_collector.model.post import DEFAULT_KEEP, Post
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table
 from floodline_common.inputs import Progress, no_progress
 
 TABLES: tuple[Table, ...] = (
@@ -29,12 +29,7 @@ TABLES: tuple[Table, ...] = (
         key=("service", "posted", "id"),
         indexes=(("id",), ("author",), ("expires",)),
     ),
-    Table(
-        "post_changes",
-        {"id": int, "service": str, "earliest": float, "latest": float},
-        key=("id",),
-        serial=True,
-    ),
+    Table("post_changes", {"id": int, "service": str, "earliest": float, "latest": float}, key=("id",), serial=True),
     Table("author_keys", {"id": int, "secret": str}, key=("id",)),
     Table(
         "feeds",
@@ -76,10 +71,7 @@ class PostChange:
     latest: float
 
 
-class Posts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Posts(Area):
     def add(
         self, service: str, posts: Sequence[Post], keep: float = DEFAULT_KEEP, progress: Progress = no_progress
     ) -> int:
@@ -89,14 +81,14 @@ class Posts:
             batch = posts[start : start + _BATCH]
             with self._database.transaction():
                 key = self._author_key()
-                times = [post.time for post in batch if self._insert(service, post, key, expires)]
+                times = [post.time for post in batch if self._add_one(service, post, key, expires)]
                 if times:
                     self.note_change(service, min(times), max(times))
             added += len(times)
             progress((start + len(batch)) / len(posts))
         return added
 
-    def _insert(self, service: str, post: Post, key: bytes, expires: float) -> int:
+    def _add_one(self, service: str, post: Post, key: bytes, expires: float) -> int:
         author = post.author and _hashed(post.author, key)
         return self._database.execute(
             "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires)"
@@ -148,9 +140,7 @@ class Posts:
         self._database.execute("DELETE FROM posts WHERE expires <= ?", (now,))
 
     def note_change(self, service: str, earliest: float, latest: float) -> None:
-        self._database.execute(
-            "INSERT INTO post_changes (service, earliest, latest) VALUES (?, ?, ?)", (service, earliest, latest)
-        )
+        self._insert("post_changes", service=service, earliest=earliest, latest=latest)
 
     def changes(self, service: str) -> list[PostChange]:
         rows = self._database.query(
@@ -191,11 +181,7 @@ class Posts:
         return dict(json.loads(rows[0][0])) if rows else {}
 
     def save_position(self, name: str, state: dict[str, Any]) -> None:
-        self._database.execute(
-            "INSERT INTO feed_positions (name, state) VALUES (?, ?)"
-            " ON CONFLICT (name) DO UPDATE SET state = excluded.state",
-            (name, json.dumps(state)),
-        )
+        self._upsert("feed_positions", {"name": name}, state=json.dumps(state))
 
 
 def _hashed(author: str, key: bytes) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table, insert_statement
 from floodline_common.times import DAY, HOUR
 
 TRIED_FOR = HOUR
@@ -22,10 +22,7 @@ class UnfusedPeriod(NamedTuple):
     problem: str
 
 
-class Unfused:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Unfused(Area):
     def between(self, start: float = -(2**62), end: float = 2**62) -> list[UnfusedPeriod]:
         """Those that start in the range, less its end."""
         return self._select("start_time >= ? AND start_time < ?", int(start), int(end))
@@ -46,9 +43,7 @@ class Unfused:
                 self._database.execute(
                     "DELETE FROM unfused WHERE start_time >= ? AND start_time < ?", (span.start, span.stop)
                 )
-                self._database.execute_many(
-                    "INSERT INTO unfused (start_time, first_failed, next_try, problem) VALUES (?, ?, ?, ?)", periods
-                )
+                self._database.execute_many(insert_statement(TABLES[0]), periods)
         return [period for period in periods if period.start not in before or period.next_try is None]
 
     def try_all_again(self) -> None:

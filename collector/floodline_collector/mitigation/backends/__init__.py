@@ -8,4 +8,4 @@ BACKENDS: list[type[Backend]] = [Script]
 
 
 def configured(settings: BanSettings) -> list[type[Backend]]:
-    return [backend for backend in BACKENDS if backend.is_configured(settings)]
+    return [backend for backend in BACKENDS if getattr(settings, backend.name)]

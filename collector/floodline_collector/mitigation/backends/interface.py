@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
@@ -17,13 +17,11 @@ class StillBusy(Exception):
 
 @dataclass
 class Backend(ABC):
+    # The key or section of [bans] that turns it on.
+    name: ClassVar[str]
     settings: BanSettings
     # For files that must outlive the collector. It may not exist yet.
     folder: Path
-
-    @staticmethod
-    @abstractmethod
-    def is_configured(settings: BanSettings) -> bool: ...
 
     @abstractmethod
     async def apply(self, ban: Ban, action: Action) -> str | None:

@@ -17,9 +17,7 @@ _OUTPUT_SHOWN = 200
 
 
 class Script(Backend):
-    @staticmethod
-    def is_configured(settings: BanSettings) -> bool:
-        return settings.hook is not None
+    name = "hook"
 
     async def apply(self, ban: Ban, action: Action) -> str | None:
         try:

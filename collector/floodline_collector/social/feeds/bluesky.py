@@ -14,8 +14,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
-from floodline_collector.social.feeds.feed import Feed
-from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
+from floodline_collector.social.feeds.inbox import Feed, FeedProblem, Inbox, keyword_pattern
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import digest, to_record
 from floodline_collector.social.settings import BlueskySettings

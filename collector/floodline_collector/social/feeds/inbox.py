@@ -1,11 +1,12 @@
-"""Where a feed leaves what it has heard."""
+"""What a feed offers, and where it leaves what it has heard."""
 
 import logging
 import re
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
@@ -82,3 +83,15 @@ class Inbox:
             if self._problems.get(service.name) != problem:
                 self._problems[service.name] = problem
                 log.warning("%s has no data for %s: %s", self.feed, service.name, problem)
+
+
+class Feed(ABC):
+    # Also the name of its section under [social], which it is given as `settings`.
+    name: ClassVar[str]
+
+    def __init__(self, settings: Any, inbox: Inbox, services: Sequence[Service]) -> None:
+        self._settings, self._inbox, self._services = settings, inbox, services
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Deliver posts to the inbox for ever, and tell it whether the feed is heard."""

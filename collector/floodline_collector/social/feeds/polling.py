@@ -11,8 +11,7 @@ from pathlib import Path
 import httpx
 
 from floodline_collector.model.service import Service
-from floodline_collector.social.feeds.feed import Feed
-from floodline_collector.social.feeds.inbox import FeedProblem
+from floodline_collector.social.feeds.inbox import Feed, FeedProblem
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_common.backoff import Backoff
 from floodline_common.times import HOUR, MINUTE

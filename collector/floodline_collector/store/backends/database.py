@@ -1,7 +1,7 @@
 """What a back end offers. Everything above it is SQL that both SQLite and PostgreSQL take, with `?` for values."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -105,6 +105,22 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
+class Area:
+    """The queries on one subject's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def _insert(self, table: str, **row: object) -> None:
+        self._database.execute(insert_into(table, row), [*row.values()])
+
+    def _upsert(self, table: str, key: Mapping[str, object], **others: object) -> None:
+        """Insert a row, or change the one that has this key."""
+        updates = ", ".join(f"{column} = excluded.{column}" for column in others)
+        sql = f"{insert_into(table, [*key, *others])} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
+        self._database.execute(sql, [*key.values(), *others.values()])
+
+
 def storable(values: Sequence[Any]) -> list[Any]:
     """Values as both back ends take them: PostgreSQL refuses NUL and booleans, and both refuse lone surrogates."""
     return [
@@ -115,7 +131,11 @@ def storable(values: Sequence[Any]) -> list[Any]:
 
 def insert_statement(table: Table) -> str:
     """For whole rows, in the order of the columns."""
-    return f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
+    return insert_into(table.name, table.columns)
+
+
+def insert_into(table: str, columns: Collection[str]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 def batches_in_key_order(

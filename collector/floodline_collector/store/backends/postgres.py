@@ -154,14 +154,12 @@ class PostgresDatabase:
     def _cursor(self, sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[psycopg.Cursor[Row]]:
         """An INSERT into a partitioned table must name its columns, and give each of them a `?`."""
         insert = _INSERT.match(sql)
-        if insert and (column := self._partitioned_by.get(insert[1])):
-            place = insert[2].split(", ").index(column)
-            with self.transaction(), self._connection() as connection:
+        column = insert and self._partitioned_by.get(insert[1])
+        with self.transaction() if column else nullcontext(), self._connection() as connection:
+            if insert and column:
+                place = insert[2].split(", ").index(column)
                 self._add_partitions(insert[1], {int(row[place] // DAY) for row in rows})
-                yield connection.cursor()
-        else:
-            with self._connection() as connection:
-                yield connection.cursor()
+            yield connection.cursor()
 
     def _create_indexes(self, table: Table) -> None:
         for index in table.indexes:
