@@ -27,7 +27,8 @@ def read_networks(path: Path) -> list[IPv4Network | IPv6Network]:
                 networks.append(ip_network(entry, strict=False))
             except ValueError:
                 mistakes.append(f"line {number}: {entry[:60]!r} is not a network such as 192.0.2.0/24")
+    if (more := len(mistakes) - _MISTAKES_SHOWN) > 0:
+        mistakes[_MISTAKES_SHOWN:] = [f"and {more} more"]
     if mistakes:
-        more = len(mistakes) - _MISTAKES_SHOWN
-        raise FloodlineError(f"{path}: {'; '.join(mistakes[:_MISTAKES_SHOWN])}" + (f"; and {more} more" * (more > 0)))
+        raise FloodlineError(f"{path}: {'; '.join(mistakes)}")
     return networks

@@ -7,7 +7,7 @@ then checks the value, and returns it or raises ValueError.
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -16,7 +16,7 @@ from types import NoneType
 from typing import Annotated, Any, TypeVar, dataclass_transform, get_args, get_origin
 
 import pydantic.dataclasses
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Gt, Le, MaxLen
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, PlainValidator, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -24,7 +24,7 @@ from floodline_common.errors import FloodlineError
 from floodline_common.times import parse_duration
 
 Before = BeforeValidator
-above, at_least, at_most = Gt, Ge, Le
+above, at_least, at_most, no_more_than = Gt, Ge, Le, MaxLen
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
 # By pydantic's type of error. None repeats the value, which may be a secret.
@@ -35,6 +35,7 @@ _WORDS = {
     "greater_than": "must be more than {gt:,.12g}",
     "greater_than_equal": "must be at least {ge:,.12g}",
     "less_than_equal": "must be at most {le:,.12g}",
+    "too_long": "takes at most {max_length} entries",
     "bool_type": "must be true or false",
     "tuple_type": "must be a list, in square brackets",
     **dict.fromkeys(["int_type", "int_parsing", "int_parsing_size", "int_from_float"], "must be a whole number"),
@@ -88,10 +89,8 @@ def _in_words(mistake: ErrorDetails) -> str:
     key = ".".join(str(part) for part in mistake["loc"] if part != "[key]")
     if mistake["type"] == "literal_error":
         words = "must be one of " + ", ".join(re.findall("'(.*?)'", mistake["ctx"]["expected"]))
-    elif mistake["type"] in _WORDS:
-        words = _WORDS[mistake["type"]].format_map(mistake.get("ctx", {}))
     else:
-        words = mistake["msg"]
+        words = _WORDS.get(mistake["type"], "is not valid").format_map(mistake.get("ctx", {}))
     return f"{key}: {words}" if key else words
 
 
@@ -107,19 +106,13 @@ def _requiring(holds: Callable[[Any], object], otherwise: str) -> Callable[[Any]
 not_empty = _requiring(len, "must not be empty")
 
 
-def no_more_than(count: int) -> Callable[[Sized], Sized]:
-    return _requiring(lambda items: len(items) <= count, f"takes at most {count} entries")
-
-
 def matching(pattern: str, description: str) -> Callable[[str], str]:
     return _requiring(lambda text: re.fullmatch(pattern, text), f"must be {description}")
 
 
-def _seconds(value: object) -> object:
-    return parse_duration(value) if isinstance(value, str) else value
-
-
-Duration = Annotated[float, Before(_seconds), at_least(0)]
+Duration = Annotated[
+    float, Before(lambda value: parse_duration(value) if isinstance(value, str) else value), at_least(0)
+]
 Network = Annotated[
     IPv4Network | IPv6Network, PlainValidator(lambda value: ip_network(str(value).strip(), strict=False))
 ]

@@ -1,11 +1,8 @@
 """The log witness of a running agent: its sources, their cursors and their health."""
 
 import logging
-import math
 import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -37,26 +34,14 @@ _REOPEN = Backoff(1, 60)
 _log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Followed:
-    source: Source
-    delay: float = 0
-    shed: int = 0
-    lines: int = 0
-    rate: float = 0
-    failures: int = 0
-    retry_at: float = -math.inf
-
-
 class LogWatcher:
     def __init__(
         self, settings: LogSettings, state_dir: Path, speaks_for: Callable[[], list[str]], models: Path | None = None
     ) -> None:
         self._settings, self._own_networks = settings, speaks_for
         self._classifier = LogClassifier(models, settings.ignore)
-        sources = [source for kind in SOURCES for source in kind.configured(settings)]
-        self._followed = [_Followed(source) for source in sources]
-        self._with_lines = [one for one in self._followed if one.source.gives_lines]
+        self._sources = [source for kind in SOURCES for source in kind.configured(settings)]
+        self._with_lines = [one for one in self._sources if one.gives_lines]
         if self._with_lines:
             self._classifier.score("start")  # Loading the model now spares the first moments of a flood.
         self._witness = LogWitness(settings, self._classifier, self._speaks_for)
@@ -65,8 +50,8 @@ class LogWatcher:
         self._witness.usual = self._usual_file.load(UsualSymptoms)
         self._cursors = StateFile(state_dir / "log-cursors.json", "positions")
         self._positions: dict[str, object] = self._cursors.load(dict)
-        for source in sources:
-            if (position := self._positions.get(_cursor_key(source))) is not None:
+        for source in self._sources:
+            if (position := self._positions.get(source.cursor_key)) is not None:
                 source.resume(position)
         self._judged: float | None = None
         self._heard: float | None = None
@@ -76,54 +61,54 @@ class LogWatcher:
     def poll(self, now: float) -> list[LogEvidence]:
         """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
         self._budget.refill(now)
-        for followed in self._with_lines:
-            if not 0 < followed.retry_at - now <= _REOPEN.longest:
-                self._read(followed, now, _SLICE / len(self._with_lines))
+        for source in self._with_lines:
+            if not 0 < source.retry_at - now <= _REOPEN.longest:
+                self._read(source, now, _SLICE / len(self._with_lines))
         if self._judged is not None and int(now) == int(self._judged):
             return []
         elapsed = 1 if self._judged is None else max(1, now - self._judged)
         self._judged = now
-        for followed in self._followed:
-            followed.rate += min(1, elapsed / QUIET_PERIOD) * (followed.lines / elapsed - followed.rate)
-            followed.lines = 0
-            self._witness.add_readings(followed.source.measure(now), now - 1)
+        for source in self._sources:
+            source.rate += min(1, elapsed / QUIET_PERIOD) * (source.lines / elapsed - source.rate)
+            source.lines = 0
+            self._witness.add_readings(source.measure(now), now - 1)
         evidence = list(self._witness.drain())
         for one in evidence:
             one.end = min(one.end, max(now, one.start))
-        self._positions = {_cursor_key(one.source): one.source.position() for one in self._with_lines}
+        self._positions = {one.cursor_key: one.position() for one in self._with_lines}
         return evidence + self._sign_of_life(evidence, now)
 
-    def _read(self, followed: _Followed, now: float, seconds: float) -> None:
-        source, problem = followed.source, followed.source.problem
+    def _read(self, source: Source, now: float, seconds: float) -> None:
+        problem = source.problem
         deadline = time.thread_time() + seconds
         try:
             for count, entry in enumerate(source.read(now), 1):
-                followed.lines += 1
-                source.last_record, followed.failures = now, 0
-                was_slow = self._add(followed, entry, now)
+                source.lines += 1
+                source.last_record, source.failures = now, 0
+                was_slow = self._add(source, entry, now)
                 if (was_slow or not count % 64) and time.thread_time() > deadline:
                     break
         except OSError as error:
             source.close()
             source.problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-            followed.failures += 1
-            followed.retry_at = now + _REOPEN.after(followed.failures)
-        if source.problem and source.problem != problem and followed.failures <= 1:
+            source.failures += 1
+            source.retry_at = now + _REOPEN.after(source.failures)
+        if source.problem and source.problem != problem and source.failures <= 1:
             _log.warning("no data from %s %s: %s", source.kind, source.name, printable(source.problem))
 
-    def _add(self, followed: _Followed, entry: Entry, now: float) -> bool:
+    def _add(self, source: Source, entry: Entry, now: float) -> bool:
         """Whether the line had to be classified."""
         record, moment, host = entry
         if moment is None or moment < now - MAX_AGE:
-            followed.source.skipped["no time" if moment is None else "too old"] += 1
+            source.skipped["no time" if moment is None else "too old"] += 1
             return False
-        followed.delay = now - moment
+        source.delay = now - moment
         if record.status is not None or self._classifier.recall(record.program, record.message):
             self._witness.add(record, moment, host)
             return False
         if not self._budget.allows(record.message):
             self._witness.add(record, moment, host, may_classify=False)
-            followed.shed += 1
+            source.skipped["shed for want of CPU"] += 1
             return False
         began = time.thread_time()
         self._witness.add(record, moment, host)
@@ -132,7 +117,7 @@ class LogWatcher:
 
     def _sign_of_life(self, evidence: list[LogEvidence], now: float) -> list[LogEvidence]:
         """Tells a quiet log from a dead one. The counters alone cannot vouch for the host."""
-        is_working = any(one.source.vouches and not one.source.problem for one in self._followed)
+        is_working = any(one.vouches and not one.problem for one in self._sources)
         if not is_working or self._heard is None or self._heard > now:
             # A source gets a moment to fail before it is first vouched for.
             self._heard = now - QUIET_PERIOD + 2 if is_working else None
@@ -162,21 +147,17 @@ class LogWatcher:
     def health(self, now: float) -> list[SourceHealth]:
         return [
             SourceHealth(
-                kind=one.source.kind,
-                name=one.source.name,
-                last_record=one.source.last_record,
+                kind=one.kind,
+                name=one.name,
+                last_record=one.last_record,
                 records_per_second=one.rate,
                 delay=one.delay,
-                skipped=one.source.skipped + Counter({"shed for want of CPU": one.shed}),
-                problem=printable(one.source.problem),
+                skipped=one.skipped,
+                problem=printable(one.problem),
             )
-            for one in self._followed
+            for one in self._sources
         ]
 
     def close(self) -> None:
-        for followed in self._followed:
-            followed.source.close()
-
-
-def _cursor_key(source: Source) -> str:
-    return f"{source.kind}:{source.name}"
+        for source in self._sources:
+            source.close()

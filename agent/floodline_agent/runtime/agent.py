@@ -115,7 +115,7 @@ class Agent:
 
     def _apply(self, settings: AgentSettings) -> None:
         """A source whose settings are as they were runs on undisturbed."""
-        watches = [kind(settings, self._reporter, self._speaks_for) for kind in WATCHES]
+        watches = [kind(settings, self._reporter, lambda: self._machine.speaks_for) for kind in WATCHES]
         if all(watch.inputs() is None for watch in watches):
             raise FloodlineError("there is nothing to watch: packets, flows and logs are all turned off")
         self._machine = survey(settings)
@@ -127,9 +127,6 @@ class Agent:
                 worker = Worker(watch)
                 worker.start()
                 self._workers[watch.name] = worker
-
-    def _speaks_for(self) -> list[str]:
-        return self._machine.addresses + self._machine.forwarded
 
     def _report_health(self, statuses: Sequence[Status]) -> None:
         self._reporter.set_health(

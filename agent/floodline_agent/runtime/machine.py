@@ -1,4 +1,4 @@
-"""The addresses that this machine's logs and health speak for."""
+"""This machine's addresses. Its logs speak for those, and for the networks that it forwards."""
 
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, collapse_addresses
@@ -14,7 +14,7 @@ MAX_FORWARDED = 192
 @dataclass(frozen=True)
 class Machine:
     addresses: list[str]
-    forwarded: list[str]
+    speaks_for: list[str]
 
 
 def survey(settings: AgentSettings) -> Machine:
@@ -26,7 +26,6 @@ def survey(settings: AgentSettings) -> Machine:
         *collapse_addresses(network for network in protect if network.version == 4),
         *collapse_addresses(network for network in protect if network.version == 6),
     ]
-    return Machine(
-        [str(address) for address in own if not address.is_link_local][:MAX_ADDRESSES],
-        [str(network) for network in sorted(forwarded, key=lambda network: network.prefixlen)][:MAX_FORWARDED],
-    )
+    addresses = [str(address) for address in own if not address.is_link_local][:MAX_ADDRESSES]
+    widest = sorted(forwarded, key=lambda network: network.prefixlen)[:MAX_FORWARDED]
+    return Machine(addresses, [*addresses, *map(str, widest)])

@@ -16,9 +16,8 @@ class FlowWatch(Watch):
 
     def inputs(self) -> object:
         settings = self._settings
-        if not settings.flows.listen:
-            return None
-        return settings.flows, settings.flow_link_megabits, settings.packets, settings.models
+        inputs = settings.flows, settings.flow_link_megabits, settings.packets, settings.models
+        return inputs if settings.flows.listen else None
 
     def start(self) -> None:
         settings = self._settings

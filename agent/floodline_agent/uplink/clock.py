@@ -66,7 +66,7 @@ def guess_offset(last_stamp: float, offset_now: float, started: float) -> float:
     # Its clock was as wrong as this boot's, or it was right.
     possible = [one for one in (offset_now, 0.0) if last_stamp > _NEVER_SET and last_stamp + one <= started + MAX_SPAN]
     likely = [one for one in possible if last_stamp + one > started - _LIKELY_DOWNTIME]
-    return [*likely, *possible, round(started - _UNKNOWN_AGE - last_stamp, 3)][0]
+    return next(iter(likely or possible), round(started - _UNKNOWN_AGE - last_stamp, 3))
 
 
 class WallClock:

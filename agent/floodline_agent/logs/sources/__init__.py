@@ -1,5 +1,6 @@
 """Where a running agent's lines come from. No source blocks, and each can say where it stands."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -26,10 +27,14 @@ class Source:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.cursor_key = f"{self.kind}:{name}"
         # Why there is no data; empty while the source works.
         self.problem = ""
         self.skipped: Counter[str] = Counter()
-        self.last_record = 0.0
+        self.last_record = self.delay = self.rate = 0.0
+        # Lines since the rate was worked out, and failures since the last line.
+        self.lines = self.failures = 0
+        self.retry_at = -math.inf
 
     @classmethod
     def configured(cls, settings: LogSettings) -> list[Self]:
@@ -49,7 +54,6 @@ class Source:
 
     def position(self) -> object:
         """JSON from which the source can resume just after the last entry that it gave, or None."""
-        return None
 
     def resume(self, position: object) -> None:
         """Called before the first read, if a position was saved."""

@@ -64,7 +64,6 @@ def _read_into(
     witness: LogWitness, classifier: LogClassifier, tally: InputTally, settings: LogSettings, near: float | None
 ) -> None:
     previous, requests = None, RequestClock()
-    earliest, latest = float("inf"), float("-inf")
     borrowed = untimed_symptoms = 0
     for _, record, moment in read_records(tally, settings, near):
         # A line with no stamp continues the one before, as in a stack trace. The kernel's own lines continue nothing.
@@ -79,9 +78,8 @@ def _read_into(
             moment = requests.time_of(moment, record.status in FAILURES)
         witness.add(record, moment)
         if moment != previous:
-            previous, earliest, latest = moment, min(earliest, moment), max(latest, moment)
-    if previous is not None:
-        tally.saw_times(earliest, latest)
+            previous = moment
+            tally.saw_times(moment, moment)
     if borrowed:
         tally.notes.append(f"{count_of(borrowed, 'line')} with no timestamp took the time of the line before")
     if untimed := tally.skipped["no time"]:
