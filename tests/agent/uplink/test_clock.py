@@ -47,4 +47,5 @@ def test_reports_keep_the_offset_of_when_they_were_made(tmp_path, monkeypatch):
     outbox.add(quiet_report())
     measure_clock()
     offsets = [timed.clock_offset for timed in outbox.next_parcel(even_empty=False).upload.reports]
+    outbox.spool.close()
     assert offsets == pytest.approx([86_400, -3600, -3600, 0], abs=1)
