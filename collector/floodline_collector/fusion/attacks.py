@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from floodline_agent.vote import Logs, VoteSettings, log_verdict, vote
 from floodline_collector.fusion import severity
 from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public
-from floodline_collector.fusion.harm import symptom_lines
 from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
@@ -30,6 +30,8 @@ _RATES: dict[str, Callable[[Sighting], float]] = {
     "usual_bits_per_second": attrgetter("window.usual_bits_per_second"),
 }
 _OF_ONE = _RATES | {name: attrgetter(name) for name in ("link_share", "delay")}
+# The hosts' votes, their reasons, and the witnesses that had data.
+_Testimony = tuple[set[AgentVotes], tuple[finding.SymptomLine, ...], list[finding.Witness]]
 _NO_LOGS, _NO_POSTS = HostLogs(()), Public(())
 
 
@@ -64,13 +66,16 @@ def find_attacks(
         for second in sighting.seconds:
             if second in span:
                 seen[subject][second].append(sighting)
+    # Thousands of victims may share their logs and their seconds.
+    testimony = cache(partial(_testimony, settings=settings))
     findings, lean_on_symptoms = [], False
     for (service, target, outbound), by_second in seen.items():
         # The logs and the users of a network say nothing of a flood that leaves it.
         host_logs = _NO_LOGS if outbound else logs.speaking_for(target)
         public = _NO_POSTS if outbound else publics.get(service, _NO_POSTS)
         for run in _convict(by_second, host_logs, blame, public, settings):
-            findings.append(_finding((service, target, outbound), run, host_logs, public, settings))
+            said = testimony(host_logs, tuple(one.start for one in run))
+            findings.append(_finding(service, target, outbound, run, said, public))
             for one in run:
                 timeline.raise_severity(service, one.start, 1, one.parts.total)
                 lean_on_symptoms |= any(sighting.needs_symptoms for sighting in one.convicted)
@@ -140,11 +145,21 @@ def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     return rates
 
 
+def _testimony(logs: HostLogs, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
+    votes = {
+        AgentVotes(agent=host, logs=verdict)
+        for heard in Logs
+        if (verdict := log_verdict(heard, settings.rule)) is not None
+        for host in {entry.host for entry in logs.entries(heard, seconds, settings.window)}
+    }
+    reasons = (line for entry in logs.harmful(seconds, settings.window) for line in entry.reasons)
+    return votes, finding.join_symptoms(reasons), logs.witnesses(seconds)
+
+
 def _finding(
-    subject: tuple[str, str, bool], run: list[_Second], logs: HostLogs, public: Public, settings: VoteSettings
+    service: str, target: str, outbound: bool, run: list[_Second], said: _Testimony, public: Public
 ) -> Finding:
-    service, target, outbound = subject
-    seconds, alarms = [one.start for one in run], [one.alarm for one in run if one.alarm]
+    alarms = [one.alarm for one in run if one.alarm]
     sightings = {sighting for one in run for sighting in one.sightings}
     # In a wide attack most windows name only their vectors.
     described = [sighting for sighting in sightings if sighting.window.fingerprint.sizes] or sightings
@@ -154,14 +169,8 @@ def _finding(
         for sighting in described
         if sighting.packets_per_second == top_rate
     )
-    log_votes = {
-        AgentVotes(agent=host, logs=verdict)
-        for heard in Logs
-        if (verdict := log_verdict(heard, settings.rule)) is not None
-        for host in {entry.host for entry in logs.entries(heard, seconds, settings.window)}
-    }
-    symptoms = symptom_lines(logs.harmful(seconds, settings.window))
-    watching, posts_watched = logs.witnesses(seconds), public.watched(seconds)
+    log_votes, symptoms, watching = said
+    posts_watched = public.watched([one.start for one in run])
     speaking = [*watching, *(line.witness for line in symptoms)]
     peak = max((one.parts for one in run), key=Parts.rank)
     latest = (Rate(s.start, s.rates["packets_per_second"], s.rates["bits_per_second"], s.rates["delay"]) for s in run)

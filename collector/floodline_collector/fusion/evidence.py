@@ -4,21 +4,21 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from floodline_agent.vote import Logs, logs_heard
 from floodline_collector.fusion.severity import harm_of
 from floodline_collector.model.evidence import Heard, seconds_of
-from floodline_collector.model.finding import Harm, Witness, alarm_rank
+from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_rank
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
 from floodline_proto.conditions import Speakers, state_of, witness_of
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence
+from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence, Symptom
 
 K = TypeVar("K")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class LogEntry:
     agent: str
     # Who the entry speaks as: the agent, or a sender of syslog to it.
@@ -36,9 +36,17 @@ class LogEntry:
         """How bad its state is."""
         return self.symptoms_per_second if state_of(self.evidence) == STATE_SUFFERING else self.evidence.share
 
-    @property
+    @cached_property
     def harm(self) -> Harm | None:
         return harm_of(state_of(self.evidence), self.level)
+
+    @cached_property
+    def reasons(self) -> list[SymptomLine]:
+        """Why it is in a harmful state. A condition that gives no reason is still named."""
+        witness, harm = witness_of(self.evidence), self.harm or "unknown"
+        line = partial(SymptomLine, host=self.host, witness=witness, harm=harm)
+        symptoms = self.evidence.symptoms or [Symptom(program=witness, template=harm, example=harm)]
+        return [line(program=s.program, template=s.template, example=s.example, count=s.count) for s in symptoms]
 
 
 def entries_in(heard: Iterable[Heard]) -> Iterator[LogEntry]:

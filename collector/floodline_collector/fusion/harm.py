@@ -7,10 +7,10 @@ from floodline_collector.fusion import severity
 from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
-from floodline_collector.model.finding import AgentVotes, Finding, SymptomLine, join_symptoms, witnesses_among
+from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_proto.conditions import state_of, witness_of
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, Symptom
+from floodline_proto.v1.logs_pb2 import STATE_SUFFERING
 
 EVERY_ADDRESS = "0.0.0.0/0"
 
@@ -46,7 +46,7 @@ def find_overloads(
             severity=points.total,
             parts=points,
             votes=(AgentVotes(agent=entry.host, logs=True),) if state_of(evidence) == STATE_SUFFERING else (),
-            symptoms=symptom_lines([entry]),
+            symptoms=join_symptoms(entry.reasons),
             public=alarm,
             watched=True,
             heard=witnesses_among([witness_of(evidence)], packets=entry in with_packets, posts=posts),
@@ -94,13 +94,3 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
                     posts=True,
                 ),
             )
-
-
-def symptom_lines(entries: Iterable[LogEntry]) -> tuple[SymptomLine, ...]:
-    """The reasons that harmful conditions give. One that gives none is still named."""
-    lines = set()
-    for entry in entries:
-        witness, harm = witness_of(entry.evidence), entry.harm or ""
-        for one in entry.evidence.symptoms or [Symptom(program=witness, template=harm, example=harm)]:
-            lines.add((entry.host, one.program, one.template, one.example, one.count, witness, harm))
-    return join_symptoms(SymptomLine(**dict(zip(SymptomLine.model_fields, line, strict=True))) for line in lines)

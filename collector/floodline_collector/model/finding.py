@@ -84,7 +84,7 @@ class AgentVotes(Record):
 
 def join_votes(all_votes: Iterable[AgentVotes]) -> tuple[AgentVotes, ...]:
     by_agent = defaultdict(list)
-    for votes in set(all_votes):
+    for votes in all_votes:
         by_agent[votes.agent].append(votes)
     return tuple(join(by_agent[agent]) for agent in sorted(by_agent))
 

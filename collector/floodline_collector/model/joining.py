@@ -43,8 +43,10 @@ def join(records: Sequence[R]) -> R:
         return records[0]
     joined = {}
     for rule, names in rules_of(type(records[0])).items():
-        givers = [max(records, key=rule.rank)] if rule.rank else records
+        top = max(records, key=rule.rank) if rule.rank else None
         for name in names:
-            values = [value for record in givers if (value := getattr(record, name)) is not None]
-            joined[name] = rule.combine(values) if values else None
+            if top is not None:
+                joined[name] = getattr(top, name)
+            elif values := [value for record in records if (value := getattr(record, name)) is not None]:
+                joined[name] = rule.combine(values)
     return records[0].model_copy(update=joined)

@@ -43,7 +43,7 @@ def test_a_seconds_peak_is_the_attacks_own_and_not_the_downloads():
     assert (window.attack_packets_per_second, window.packets_per_second) == (900, 1000)
 
 
-def test_traffic_that_only_forest_b_suspects_does_not_take_the_ballot_of_a_small_flood():
+def test_traffic_that_only_forest_b_suspects_does_not_take_the_verdict_of_a_small_flood():
     pacer = Pacer(VoteSettings())
     pacer.add([tick(T0, rate=300)])
     pacer.add([tick(T0 + 0.25, rate=300, attack_packets_per_second=300, attack_bits_per_second=300 * 480)])
