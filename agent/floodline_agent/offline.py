@@ -110,7 +110,7 @@ def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: File
     settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
     pacer = Pacer(options.vote)
     for evidence in read_logs(tallies, settings, near=near, models=options.models):
-        yield from pacer.add(logs=[evidence])
+        yield from pacer.add(conditions=[evidence])
     yield from pacer.flush()
 
 

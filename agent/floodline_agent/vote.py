@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from floodline_common.settings import Duration, Section, at_most
 from floodline_proto.conditions import LOGS, state_of, witness_of
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence
+from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition
 
 Rule = Literal["default", "literal"]
 
@@ -25,7 +25,7 @@ class Logs(IntEnum):
     LASTING_SYMPTOMS = 3
 
 
-def logs_heard(evidence: LogEvidence) -> Logs:
+def logs_heard(evidence: Condition) -> Logs:
     """Any witness that finds the host suffering casts the third vote. Only the logs can cast it against an attack."""
     if state_of(evidence) == STATE_SUFFERING:
         return Logs.LASTING_SYMPTOMS

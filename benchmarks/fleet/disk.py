@@ -26,7 +26,7 @@ def bytes_per_agent_day(folder: Path, agents: int) -> float:
             for agent in range(agents):
                 evidence = quiet_report(agent, start + QUIET_PERIOD * (sequence + agent / agents))
                 pacer = Pacer(VoteSettings())
-                (report,) = pacer.add(evidence.packets, evidence.logs) + pacer.flush()
+                (report,) = pacer.add(evidence.packets, evidence.conditions) + pacer.flush()
                 report.sequence = sequence
                 deliveries.append(Delivery(name_of(agent), f"{agent:010x}", 0.0, report))
             store.reports.add(deliveries)

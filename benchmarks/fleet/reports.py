@@ -29,7 +29,7 @@ def quiet_report(agent: int, end: float) -> Report:
         start=start, end=end, packets_per_second=_about(900), bits_per_second=_about(4e6), link_bits_per_second=1e9
     )
     packets.targets.extend(_window(address, 300, 0.02) for address in addresses_of(agent)[:QUIET_TARGETS])
-    report.logs.add(start=start, end=end, lines=40, speaks_for=addresses_of(agent))
+    report.conditions.add(start=start, end=end, lines=40, speaks_for=addresses_of(agent))
     return report
 
 

@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_network
 
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence, State
+from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, State
 
 LOGS = "logs"
 _parsed = lru_cache(maxsize=4096)(ip_network)
 
 
-def witness_of(condition: LogEvidence) -> str:
+def witness_of(condition: Condition) -> str:
     return condition.witness or LOGS
 
 
-def state_of(condition: LogEvidence) -> State.ValueType:
+def state_of(condition: Condition) -> State.ValueType:
     return STATE_SUFFERING if condition.lasting and condition.symptoms else condition.state
 
 
-def tells_of_trouble(condition: LogEvidence) -> bool:
+def tells_of_trouble(condition: Condition) -> bool:
     return bool(condition.state or condition.symptoms)
 
 

@@ -40,7 +40,7 @@ def report_rank(window: TargetWindow) -> tuple[bool, float]:
 
 def is_notable(report: Report) -> bool:
     """Whether a report could bear on an incident. Notable reports are sent at once and dropped last."""
-    return any(map(tells_of_trouble, report.logs)) or any(
+    return any(map(tells_of_trouble, report.conditions)) or any(
         is_suspect(window) for packets in report.packets for window in packets.targets
     )
 

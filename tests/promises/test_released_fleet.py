@@ -145,7 +145,7 @@ def test_what_the_agent_had_learnt_is_used(released, install):
     with install.collector, install.collector.store() as store, socket.socket(type=socket.SOCK_DGRAM) as exporter:
 
         def logs_heard():
-            return [logs for heard in store.reports.between(0, time.time()) for logs in heard.report.logs]
+            return [logs for heard in store.reports.between(0, time.time()) for logs in heard.report.conditions]
 
         with install.running_agent():
             attack = wait_for(export_and_look, "the attack")

@@ -6,7 +6,7 @@ from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store.reports import Delivery
-from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
+from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match, PacketEvidence, Share, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
 
@@ -46,9 +46,9 @@ def calm(at, *, agent="edge", rate=100):
 
 def symptoms(at, address=VICTIM, *, agent="web1", count=5, lasting=True, line="table full, dropping packet"):
     found = [Symptom(program="kernel", template=line, example=line, count=count)] if count else []
-    logs = LogEvidence(start=at, end=at + 1, speaks_for=[address], lines=count + 1, symptoms=found)
+    logs = Condition(start=at, end=at + 1, speaks_for=[address], lines=count + 1, symptoms=found)
     logs.lasting, logs.lasting_since = lasting and bool(count), at
-    return Heard(agent, 0, Report(logs=[logs]))
+    return Heard(agent, 0, Report(conditions=[logs]))
 
 
 def ordinary_lines(at, **options):

@@ -70,13 +70,13 @@ class Reporter:
         copies = Counter(map(number_of, stored))
         assert {number: copies[number] for number in spooled if copies[number] != 1} == {}
         assert max(copies.values()) == 1
-        times = {number_of(heard): heard.report.logs[0].end + heard.clock_offset for heard in stored}
+        times = {number_of(heard): heard.report.conditions[0].end + heard.clock_offset for heard in stored}
         assert max(abs(times[number] - made) for number, made in spooled.items()) < 5
         return len(spooled)
 
 
 def number_of(heard):
-    return heard.report.logs[0].lines
+    return heard.report.conditions[0].lines
 
 
 class Link:

@@ -26,7 +26,7 @@ def main(state_dir, first_number, clock_error):
     uplink.start()
     for number in count(int(first_number)):
         now, report = time.time(), Report()
-        logs = report.logs.add(start=now - 0.01, end=now, lines=number)
+        logs = report.conditions.add(start=now - 0.01, end=now, lines=number)
         if number % 3 == 0:
             logs.symptoms.add(program="kernel", template="a symptom", count=1)
         uplink.send(report)

@@ -21,7 +21,7 @@ from floodline_common.backoff import Backoff
 from floodline_common.text import printable
 from floodline_common.times import DAY
 from floodline_proto.reports import QUIET_PERIOD
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 SOURCES: list[type[Source]] = [FileSource, JournalSource, SyslogSource, KernelCounters]
@@ -58,7 +58,7 @@ class LogWatcher:
         self._quiet_since = 0.0
         self.model_versions = {MODEL_NAME: self._classifier.manifest.version}
 
-    def poll(self, now: float) -> list[LogEvidence]:
+    def poll(self, now: float) -> list[Condition]:
         """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
         self._budget.refill(now)
         for source in self._with_lines:
@@ -115,7 +115,7 @@ class LogWatcher:
         self._budget.spend(time.thread_time() - began)
         return True
 
-    def _sign_of_life(self, evidence: list[LogEvidence], now: float) -> list[LogEvidence]:
+    def _sign_of_life(self, evidence: list[Condition], now: float) -> list[Condition]:
         """Tells a quiet log from a dead one. The counters alone cannot vouch for the host."""
         is_working = any(one.vouches and not one.problem for one in self._sources)
         if not is_working or self._heard is None or self._heard > now:
@@ -129,7 +129,7 @@ class LogWatcher:
             return []
         start = max(self._quiet_since, now - QUIET_PERIOD - 1)
         self._heard = self._quiet_since = now
-        return [LogEvidence(start=start, end=now, speaks_for=self._own_networks())]
+        return [Condition(start=start, end=now, speaks_for=self._own_networks())]
 
     def _speaks_for(self, host: str) -> list[str]:
         if not host or not self._settings.syslog:

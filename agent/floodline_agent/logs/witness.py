@@ -12,7 +12,7 @@ from floodline_agent.logs.symptoms.baseline import UsualSymptoms
 from floodline_agent.logs.symptoms.classifier import LogClassifier, Verdict
 from floodline_agent.logs.symptoms.persistence import SymptomRuns
 from floodline_common.text import printable
-from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
+from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 
 MAX_TEMPLATES = 16
 """Templates of symptoms that one second reports by name. The rest share one count."""
@@ -75,7 +75,7 @@ class LogWitness:
         if readings:
             self._seconds[""][int(time)].readings += tuple(readings)
 
-    def drain(self) -> Iterator[LogEvidence]:
+    def drain(self) -> Iterator[Condition]:
         """Evidence for each host and second that has been added to, each host's in order of time."""
         while self._seconds:
             host, seconds = self._seconds.popitem()
@@ -83,8 +83,8 @@ class LogWitness:
             for start in sorted(seconds):
                 yield self._judge(host, start, seconds.pop(start), speaks_for)
 
-    def _judge(self, host: str, start: int, second: _Second, speaks_for: Sequence[str]) -> LogEvidence:
-        evidence = LogEvidence(
+    def _judge(self, host: str, start: int, second: _Second, speaks_for: Sequence[str]) -> Condition:
+        evidence = Condition(
             start=start, end=start + 1, host=host, speaks_for=speaks_for, lines=second.lines, shed=second.shed
         )
         if second.booted:

@@ -45,7 +45,7 @@ def play(part: Part) -> None:
     report, played = next(reports, None), 0.0
     for until in _cues():
         while report and (span := time_span(report)) and span[1] <= (until or played):
-            for logs in report.logs:
+            for logs in report.conditions:
                 logs.speaks_for[:] = part.addresses
             uplink.send(report)
             report, played = next(reports, None), span[1]

@@ -19,14 +19,14 @@ from floodline_agent.uplink.pacing import SUSPECT_TARGETS
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 from floodline_proto.reports import MAX_SPAN
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 LONGEST_SILENCE = 5
 """Longer gaps are cut to this. Logs play from this long before the first packet to this long after the last."""
 
-Evidence = PacketEvidence | LogEvidence
+Evidence = PacketEvidence | Condition
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Playback:
             else:
                 # A file speaks for every address, which on a live collector would take in other agents' targets.
                 moved.speaks_for[:] = targets
-                self._reporter.add(time.time(), logs=[moved])
+                self._reporter.add(time.time(), conditions=[moved])
             self._upkeep.step()
         for tally in (*self._captures, *self._logs):
             played = count_of(tally.records, "frame" if tally.kind == "packets" else "line")

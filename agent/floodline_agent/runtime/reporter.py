@@ -12,7 +12,7 @@ from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_proto.reports import QUIET_PERIOD
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Health, Report, TrafficException
 
@@ -48,10 +48,10 @@ class Reporter:
         self._health: Health | None = None
         self._health_sent = 0.0
 
-    def add(self, now: float, packets: Sequence[PacketEvidence] = (), logs: Sequence[LogEvidence] = ()) -> None:
-        """When this returns, all symptoms among `logs` are in the spool."""
+    def add(self, now: float, packets: Sequence[PacketEvidence] = (), conditions: Sequence[Condition] = ()) -> None:
+        """When this returns, all symptoms among `conditions` are in the spool."""
         with self._lock:
-            self._send(self._pacer.add(packets=packets, logs=logs, now=now))
+            self._send(self._pacer.add(packets=packets, conditions=conditions, now=now))
 
     def add_flows(self, name: str, watermark: float, packets: Sequence[PacketEvidence]) -> None:
         with self._lock:

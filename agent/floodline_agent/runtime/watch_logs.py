@@ -25,7 +25,7 @@ class LogWatch(Watch):
     def step(self) -> float:
         now, cpu_before = time.time(), time.thread_time()
         evidence = self._watcher.poll(now)
-        self._reporter.add(now, logs=evidence)
+        self._reporter.add(now, conditions=evidence)
         # A crash must not report a symptom twice. Ordinary lines are only counted, so their cursor can wait.
         if evidence and (any(one.symptoms for one in evidence) or time.monotonic() - self._committed >= COMMIT_PERIOD):
             self._watcher.commit()

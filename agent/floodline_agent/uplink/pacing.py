@@ -16,7 +16,7 @@ from floodline_proto.reports import (
     is_suspect,
     report_rank,
 )
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import Fingerprint, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Report
 
@@ -45,8 +45,8 @@ class Pacer:
         self._packets: PacketEvidence | None = None
         self._windows: dict[TargetKey, TargetWindow] = {}
         self._packets_are_suspect = False
-        self._quiet: dict[tuple[str, ...], LogEvidence] = {}
-        self._troubles: list[LogEvidence] = []
+        self._quiet: dict[tuple[str, ...], Condition] = {}
+        self._troubles: list[Condition] = []
         self._verdicts_sent: dict[TargetKey, set[str]] = {}
         self._rate_sent = 0.0
         self._last_sent: float | None = None
@@ -54,10 +54,10 @@ class Pacer:
         self._last_heard: dict[tuple[str, Logs], float] = {}
 
     def add(
-        self, packets: Sequence[PacketEvidence] = (), logs: Sequence[LogEvidence] = (), now: float | None = None
+        self, packets: Sequence[PacketEvidence] = (), conditions: Sequence[Condition] = (), now: float | None = None
     ) -> list[Report]:
         """The reports that are due. Files give no `now`: the evidence's own times then pace them."""
-        reports = [report for evidence in logs for report in self._add_condition(evidence)]
+        reports = [report for evidence in conditions for report in self._add_condition(evidence)]
         reports += [report for evidence in packets for report in self._add_packets(evidence)]
         if now is not None:
             if self._is_due(now):
@@ -84,7 +84,7 @@ class Pacer:
         period = self._active_period + ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD
         return not 0 <= now - self._last_sent < period
 
-    def _add_condition(self, evidence: LogEvidence) -> list[Report]:
+    def _add_condition(self, evidence: Condition) -> list[Report]:
         if heard := logs_heard(evidence):
             self._last_heard.update({(network, heard): evidence.end for network in evidence.speaks_for})
         subject = evidence.witness, evidence.host, *evidence.speaks_for
@@ -203,16 +203,16 @@ def _in_parts(evidence: PacketEvidence) -> list[PacketEvidence]:
     return [*_in_parts(first), *_in_parts(second)] if second.targets else [evidence]
 
 
-def _bundled(packets: Sequence[PacketEvidence], logs: Sequence[LogEvidence]) -> list[Report]:
+def _bundled(packets: Sequence[PacketEvidence], conditions: Sequence[Condition]) -> list[Report]:
     """As few reports as will hold the evidence, none of which spans too long."""
     reports: list[Report] = []
     began = -math.inf
-    parts: list[PacketEvidence | LogEvidence] = [*packets, *logs]
+    parts: list[PacketEvidence | Condition] = [*packets, *conditions]
     for part in sorted(parts, key=lambda part: part.start):
         is_packets = isinstance(part, PacketEvidence)
         if (
             part.end - began > 1.5 * QUIET_PERIOD
-            or len(reports[-1].logs) >= SUSPECT_TARGETS
+            or len(reports[-1].conditions) >= SUSPECT_TARGETS
             or (is_packets and reports[-1].packets)
         ):
             reports.append(Report())
@@ -220,7 +220,7 @@ def _bundled(packets: Sequence[PacketEvidence], logs: Sequence[LogEvidence]) -> 
         if isinstance(part, PacketEvidence):
             reports[-1].packets.append(part)
         else:
-            reports[-1].logs.append(part)
+            reports[-1].conditions.append(part)
     return reports
 
 

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank, time_span
-from floodline_proto.v1.logs_pb2 import LogEvidence, State
+from floodline_proto.v1.conditions_pb2 import Condition, State
 from floodline_proto.v1.packets_pb2 import Match, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report
 
@@ -55,7 +55,7 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
     earliest, latest = now - max_age - clock_offset, now + MAX_FUTURE - clock_offset
     for parts in evidence_lists(report):
         _keep(parts, [_on_time(part, earliest, latest, faults) for part in parts])
-    _keep(report.logs, [_clean_condition(condition, earliest, faults) for condition in report.logs])
+    _keep(report.conditions, [_clean_condition(condition, earliest, faults) for condition in report.conditions])
     if not (span := time_span(report)):
         raise Unusable(faults[-1] if faults else "it holds no evidence")
     if span[1] - span[0] > MAX_SPAN:
@@ -95,7 +95,7 @@ def _cap_targets(report: Report, faults: list[str]) -> None:
         room -= len(packets.targets)
 
 
-def _on_time(part: PacketEvidence | LogEvidence, earliest: float, latest: float, faults: list[str]) -> bool:
+def _on_time(part: PacketEvidence | Condition, earliest: float, latest: float, faults: list[str]) -> bool:
     if part.end > latest:
         faults.append(f"its times are more than {format_duration(MAX_FUTURE)} in the future")
     elif part.start < earliest:
@@ -114,7 +114,7 @@ def _cut_to(report: Report, start: float) -> None:
             part.start = max(part.start, start)
 
 
-def _clean_condition(condition: LogEvidence, earliest: float, faults: list[str]) -> bool:
+def _clean_condition(condition: Condition, earliest: float, faults: list[str]) -> bool:
     if condition.state not in State.values() or (condition.witness and not _NAME.fullmatch(condition.witness)):
         faults.append("a condition has an unknown state, or its witness no proper name")
         return False

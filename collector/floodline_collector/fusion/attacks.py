@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from floodline_agent.vote import Logs, VoteSettings, log_verdict, vote
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, HostLogs, Public
+from floodline_collector.fusion.evidence import AllConditions, Conditions, Public
 from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
@@ -18,7 +18,7 @@ from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import AgentVotes, Finding, Parts, Rate, Traffic, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
-from floodline_proto.v1.logs_pb2 import STATE_CONGESTED
+from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED
 
 # The fields of Traffic that add up across agents, and where each stands in a sighting.
 _RATES: dict[str, Callable[[Sighting], float]] = {
@@ -32,7 +32,7 @@ _RATES: dict[str, Callable[[Sighting], float]] = {
 _OF_ONE = _RATES | {name: attrgetter(name) for name in ("link_share", "delay")}
 # The hosts' votes, their reasons, and the witnesses that had data.
 _Testimony = tuple[set[AgentVotes], tuple[finding.SymptomLine, ...], list[finding.Witness]]
-_NO_LOGS, _NO_POSTS = HostLogs(()), Public(())
+_NO_LOGS, _NO_POSTS = Conditions(()), Public(())
 
 
 class _Second(NamedTuple):
@@ -49,7 +49,7 @@ class _Second(NamedTuple):
 
 def find_attacks(
     heard: Iterable[Heard],
-    logs: AllLogs,
+    logs: AllConditions,
     publics: Mapping[str, Public],
     directory: Directory,
     settings: VoteSettings,
@@ -83,7 +83,7 @@ def find_attacks(
 
 
 def _convict(
-    by_second: Mapping[int, Sequence[Sighting]], logs: HostLogs, blame: Blame, public: Public, settings: VoteSettings
+    by_second: Mapping[int, Sequence[Sighting]], logs: Conditions, blame: Blame, public: Public, settings: VoteSettings
 ) -> list[list[_Second]]:
     """Runs of seconds with no long lull between them."""
     runs: list[list[_Second]] = []
@@ -145,7 +145,7 @@ def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     return rates
 
 
-def _testimony(logs: HostLogs, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
+def _testimony(logs: Conditions, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
     votes = {
         AgentVotes(agent=host, logs=verdict)
         for heard in Logs

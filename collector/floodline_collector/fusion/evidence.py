@@ -13,18 +13,18 @@ from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_rank
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
 from floodline_proto.conditions import Speakers, state_of, witness_of
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING, LogEvidence, Symptom
+from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, Symptom
 
 K = TypeVar("K")
 
 
 @dataclass(frozen=True, eq=False)
-class LogEntry:
+class Entry:
     agent: str
     # Who the entry speaks as: the agent, or a sender of syslog to it.
     host: str
     clock_offset: float
-    evidence: LogEvidence
+    evidence: Condition
     seconds: range
 
     @property
@@ -49,14 +49,14 @@ class LogEntry:
         return [line(program=s.program, template=s.template, example=s.example, count=s.count) for s in symptoms]
 
 
-def entries_in(heard: Iterable[Heard]) -> Iterator[LogEntry]:
+def entries_in(heard: Iterable[Heard]) -> Iterator[Entry]:
     for agent, offset, report in heard:
-        for one in report.logs:
-            yield LogEntry(agent, one.host or agent, offset, one, seconds_of(one.start + offset, one.end + offset))
+        for one in report.conditions:
+            yield Entry(agent, one.host or agent, offset, one, seconds_of(one.start + offset, one.end + offset))
 
 
 class _BySecond:
-    def __init__(self, entries: Iterable[LogEntry]) -> None:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         at = defaultdict(list)
         for entry in entries:
             for second in entry.seconds:
@@ -72,12 +72,12 @@ class _BySecond:
         """Places in `entries` and `levels`."""
         return range(bisect_left(self._seconds, second - window), bisect_right(self._seconds, second + window))
 
-    def around(self, seconds: Iterable[int], window: float) -> set[LogEntry]:
+    def around(self, seconds: Iterable[int], window: float) -> set[Entry]:
         places = set[int]().union(*(self.near(second, window) for second in seconds))
         return {entry for place in places for entry in self.entries[place]}
 
 
-def _grouped(entries: Iterable[LogEntry], key: Callable[[LogEntry], K | None]) -> dict[K, _BySecond]:
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], K | None]) -> dict[K, _BySecond]:
     groups = defaultdict(list)
     for entry in entries:
         if sort := key(entry):
@@ -85,10 +85,10 @@ def _grouped(entries: Iterable[LogEntry], key: Callable[[LogEntry], K | None]) -
     return {sort: _BySecond(group) for sort, group in groups.items()}
 
 
-class HostLogs:
+class Conditions:
     """The conditions that speak for one target, by second."""
 
-    def __init__(self, entries: Iterable[LogEntry]) -> None:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         self.all = list(entries)
         self._by_vote = _grouped(self.all, lambda entry: logs_heard(entry.evidence))
         self._by_state = _grouped(self.all, lambda entry: state_of(entry.evidence) if entry.harm else None)
@@ -113,27 +113,29 @@ class HostLogs:
         own = self._by_vote[heard]
         return min(entry.evidence.end + entry.clock_offset for entry in own.entries[own.near(second, window).start])
 
-    def entries(self, heard: Logs, seconds: Iterable[int], window: float) -> set[LogEntry]:
+    def entries(self, heard: Logs, seconds: Iterable[int], window: float) -> set[Entry]:
         return self._by_vote[heard].around(seconds, window) if heard in self._by_vote else set()
 
-    def harmful(self, seconds: Sequence[int], window: float) -> set[LogEntry]:
+    def harmful(self, seconds: Sequence[int], window: float) -> set[Entry]:
         return {entry for own in self._by_state.values() for entry in own.around(seconds, window)}
 
 
-class AllLogs:
-    def __init__(self, entries: Iterable[LogEntry]) -> None:
+class AllConditions:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         self.entries = list(entries)
         self._by_network = defaultdict(list)
         for entry in self.entries:
             for network in entry.evidence.speaks_for:
                 self._by_network[network].append(entry)
         # Thousands of victims may stand behind one router's log.
-        self._speaking: dict[frozenset[str], HostLogs] = {}
+        self._speaking: dict[frozenset[str], Conditions] = {}
         self._speakers_of = cache(Speakers(self._by_network).of)
 
-    def speaking_for(self, target: str) -> HostLogs:
+    def speaking_for(self, target: str) -> Conditions:
         if (networks := self._speakers_of(target)) not in self._speaking:
-            self._speaking[networks] = HostLogs({entry for network in networks for entry in self._by_network[network]})
+            self._speaking[networks] = Conditions(
+                {entry for network in networks for entry in self._by_network[network]}
+            )
         return self._speaking[networks]
 
 

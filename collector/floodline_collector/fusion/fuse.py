@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.attacks import find_attacks
-from floodline_collector.fusion.evidence import AllLogs, Public, entries_in
+from floodline_collector.fusion.evidence import AllConditions, Public, entries_in
 from floodline_collector.fusion.harm import find_outages, find_overloads
 from floodline_collector.fusion.merging import merge
 from floodline_collector.fusion.series import Timeline
@@ -38,10 +38,10 @@ def fuse(
     The answer is complete given the logs within the vote's window of the span, and the signals up to PUBLIC_LAG after
     it. Given less it is a lower bound, which `joining.join` raises when the rest comes.
     """
-    logs, timeline = AllLogs(entries_in(heard)), Timeline(span)
+    logs, timeline = AllConditions(entries_in(heard)), Timeline(span)
     publics = {service: Public(own) for service, own in signals.items()}
     timeline.add_packets(heard, directory)
-    timeline.add_logs(AllLogs(entry for entry in logs.entries if witness_of(entry.evidence) == LOGS), directory)
+    timeline.add_logs(AllConditions(entry for entry in logs.entries if witness_of(entry.evidence) == LOGS), directory)
     timeline.add_posts(publics)
     attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline)
     overloads = find_overloads(heard, logs, publics, directory, span, timeline)

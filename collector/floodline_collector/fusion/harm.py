@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllLogs, LogEntry, Public
+from floodline_collector.fusion.evidence import AllConditions, Entry, Public
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_proto.conditions import state_of, witness_of
-from floodline_proto.v1.logs_pb2 import STATE_SUFFERING
+from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING
 
 EVERY_ADDRESS = "0.0.0.0/0"
 
 
 def find_overloads(
     heard: Iterable[Heard],
-    logs: AllLogs,
+    logs: AllConditions,
     publics: Mapping[str, Public],
     directory: Directory,
     span: range,
@@ -53,13 +53,13 @@ def find_overloads(
         )
 
 
-def _with_packets(entries: Iterable[LogEntry], heard: Iterable[Heard], logs: AllLogs, span: range) -> set[LogEntry]:
+def _with_packets(entries: Iterable[Entry], heard: Iterable[Heard], logs: AllConditions, span: range) -> set[Entry]:
     """The entries whose host's packets were being read then: by its own agent, or by one that lists its address."""
-    own: dict[tuple[str, int], list[LogEntry]] = defaultdict(list)
+    own: dict[tuple[str, int], list[Entry]] = defaultdict(list)
     for entry in entries:
         for second in () if entry.evidence.host else entry.seconds:
             own[entry.agent, second].append(entry)
-    found: set[LogEntry] = set()
+    found: set[Entry] = set()
     for agent, offset, report in heard:
         for packets in report.packets:
             seconds = [second for second in seconds_of(packets.start + offset, packets.end + offset) if second in span]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from floodline_collector.model.finding import Finding, Kind
-from floodline_collector.model.joining import join as join
+from floodline_collector.model.joining import join
 from floodline_collector.model.service import as_network
 from floodline_collector.model.signal import PUBLIC_LAG
 from floodline_common.times import HOUR, MINUTE

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from floodline_collector.fusion.evidence import AllLogs, Public
+from floodline_collector.fusion.evidence import AllConditions, Public
 from floodline_collector.fusion.vantage import Vantage, add_up
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Witness
@@ -50,7 +50,7 @@ class Timeline:
                         self.feed("packets_per_second", cell, packets, view)
                         self.feed("bits_per_second", cell, bits, view)
 
-    def add_logs(self, logs: AllLogs, directory: Directory) -> None:
+    def add_logs(self, logs: AllConditions, directory: Directory) -> None:
         for entry in logs.entries:
             service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
             for cell in self._cells("logs", service, entry.seconds, rate > 0):

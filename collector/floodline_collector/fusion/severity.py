@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Harm, Kind, Parts
 from floodline_collector.model.signal import PublicSignal
-from floodline_proto.v1.logs_pb2 import STATE_CONGESTED, STATE_SUFFERING
+from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SUFFERING
 
 CAPS: dict[Kind, int] = {
     "attack": 100,

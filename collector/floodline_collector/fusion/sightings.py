@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from floodline_agent.vote import Logs
-from floodline_collector.fusion.evidence import AllLogs, HostLogs, LogEntry
+from floodline_collector.fusion.evidence import AllConditions, Conditions, Entry
 from floodline_collector.fusion.vantage import Vantage
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import as_network
@@ -101,15 +101,15 @@ class Blame:
     That is a flood which is an attack even without it; failing one, the suspect traffic that came nearest in time.
     """
 
-    def __init__(self, sightings: Sequence[Sighting], logs: AllLogs, window: float) -> None:
+    def __init__(self, sightings: Sequence[Sighting], logs: AllConditions, window: float) -> None:
         self._sightings, self._logs, self._window = sightings, logs, window
-        self._against: dict[Flood, HostLogs] = {}
+        self._against: dict[Flood, Conditions] = {}
 
-    def logs_against(self, flood: Flood) -> HostLogs:
+    def logs_against(self, flood: Flood) -> Conditions:
         """The logs of its hosts, less the symptoms that other traffic explains, or may yet explain."""
         if flood not in self._against:
             until = self._seen_late_until.get(flood, math.inf) + _TOGETHER
-            self._against[flood] = HostLogs(
+            self._against[flood] = Conditions(
                 entry
                 for entry in self._logs.speaking_for(flood.target).all
                 if entry not in self._blamed
@@ -127,13 +127,13 @@ class Blame:
         return until
 
     @cached_property
-    def _blamed(self) -> dict[LogEntry, list[Flood]]:
+    def _blamed(self) -> dict[Entry, list[Flood]]:
         seen: dict[tuple[bool, Flood], set[int]] = defaultdict(set)
         for sighting in self._sightings:
             if not sighting.window.outbound:
                 seen[sighting.needs_symptoms, sighting.flood].update(sighting.seconds)
         # For each entry, the floods by how poorly they explain it.
-        claims: dict[LogEntry, dict[int, list[Flood]]] = defaultdict(lambda: defaultdict(list))
+        claims: dict[Entry, dict[int, list[Flood]]] = defaultdict(lambda: defaultdict(list))
         for (needs_symptoms, flood), unsorted in seen.items():
             seconds, logs = sorted(unsorted), self._logs.speaking_for(flood.target)
             for heard in _SYMPTOMS:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from floodline_collector.fusion.merging import LULLS, causes, explains, join
+from floodline_collector.fusion.merging import LULLS, causes, explains
 from floodline_collector.model.finding import Finding, Kind
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.joining import join
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import HEADROOM

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from floodline_agent.vote import VoteSettings, vote
-from floodline_collector.fusion.evidence import AllLogs, entries_in
+from floodline_collector.fusion.evidence import AllConditions, entries_in
 from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import incident_summary
 from floodline_collector.model.evidence import Heard
@@ -93,7 +93,7 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
     ]
     readings = [r for evidence in then for r in _readings_of(*evidence) if as_network(r.target).overlaps(network)]
     target = str(network.network_address if network.num_addresses == 1 else network)
-    conditions = AllLogs(entries_in(heard))
+    conditions = AllConditions(entries_in(heard))
     logs = conditions.speaking_for(target).heard(int(moment), settings.window)
     incidents = [
         incident
@@ -122,7 +122,7 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
 
 
 def _is_blamed(
-    heard: list[Heard], conditions: AllLogs, network: Network, moment: float, settings: VoteSettings
+    heard: list[Heard], conditions: AllConditions, network: Network, moment: float, settings: VoteSettings
 ) -> bool:
     """Whether the symptoms speak against its traffic, as fusion weighs them."""
     sightings = list(sightings_in(heard))

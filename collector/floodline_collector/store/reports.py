@@ -83,7 +83,7 @@ class Reports:
             evidence = deepcopy(report)
             evidence.ClearField("sequence")
             evidence.ClearField("health")
-            row = origin.row(offset, any(map(tells_of_trouble, report.logs)), evidence.SerializeToString())
+            row = origin.row(offset, any(map(tells_of_trouble, report.conditions)), evidence.SerializeToString())
             found[is_notable(report)].setdefault(origin, (row, (span[0] + offset, span[1] + offset)))
         with self._database.transaction():
             for notable, table in ((True, NOTABLE), (False, QUIET)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.table import Table
 
 from floodline_collector.status.explain import Reading
-from floodline_collector.terminal.style import ballot, plain, table
+from floodline_collector.terminal.style import forest_verdict, plain, table
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_time
 
@@ -20,8 +20,8 @@ def reading_table(readings: Iterable[Reading]) -> Table:
             "-" if reading.attack_packets_per_second is None else f"{reading.attack_packets_per_second:,.0f}",
             f"{reading.usual_packets_per_second:,.0f}" if reading.usual_packets_per_second else "-",
             format_bit_rate(reading.bits_per_second),
-            ballot(reading.forest_a_score, reading.forest_a),
-            ballot(reading.forest_b_score, reading.forest_b),
+            forest_verdict(reading.forest_a_score, reading.forest_a),
+            forest_verdict(reading.forest_b_score, reading.forest_b),
             plain(reading.agent),
             format_time(int(reading.end)),
         )

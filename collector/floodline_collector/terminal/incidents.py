@@ -14,7 +14,7 @@ from floodline_collector.model.finding import Finding, Traffic
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import DEFAULT_SERVICE
 from floodline_collector.store.exceptions import VectorException
-from floodline_collector.terminal.style import ballot, plain, severity_label, table
+from floodline_collector.terminal.style import forest_verdict, plain, severity_label, table
 from floodline_common.times import format_duration, format_time
 from floodline_proto.v1.packets_pb2 import Share
 
@@ -85,7 +85,7 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     if finding.votes:
         votes = table("agent", "forest A", "forest B", "logs")
         for v in finding.votes:
-            forests = ballot(v.forest_a_score, v.forest_a), ballot(v.forest_b_score, v.forest_b)
+            forests = forest_verdict(v.forest_a_score, v.forest_a), forest_verdict(v.forest_b_score, v.forest_b)
             votes.add_row(plain(v.agent), *forests, log_vote(finding, v))
         yield "Votes", votes
     if finding.traffic:

@@ -41,7 +41,7 @@ def severity_label(severity: int) -> Text:
     return Text(f"{level} {severity}", LEVEL_STYLES[level])
 
 
-def ballot(score: float | None, attack: bool | None) -> str:
+def forest_verdict(score: float | None, attack: bool | None) -> str:
     if attack is None:
         return "no data"
     return ("attack" if attack else "no") + ("" if score is None else f" ({score:.2f})")

@@ -17,7 +17,7 @@ from floodline_agent.packets.files import read_capture
 from floodline_agent.vote import Logs, logs_heard
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
-from floodline_proto.v1.logs_pb2 import LogEvidence, Symptom
+from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 from floodline_training.lab.recorded.recordings import Recording
 
 
@@ -52,7 +52,7 @@ def replay(recording: Recording, classifier: LogClassifier, models: Path | None)
     return list(seconds.values())
 
 
-def _log_evidence(recording: Recording, classifier: LogClassifier) -> Iterator[LogEvidence]:
+def _log_evidence(recording: Recording, classifier: LogClassifier) -> Iterator[Condition]:
     settings = LogSettings(timezone="UTC")
     witness = LogWitness(settings, classifier, lambda host: [recording.label.target])
     for path in recording.logs:

@@ -4,7 +4,7 @@ isort:skip_file
 The unit that an agent spools, and that a collector stores and acknowledges."""
 
 from collections import abc as _abc
-from floodline_proto.v1 import logs_pb2 as _logs_pb2
+from floodline_proto.v1 import conditions_pb2 as _conditions_pb2
 from floodline_proto.v1 import packets_pb2 as _packets_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -26,7 +26,7 @@ class Report(_message.Message):
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
     PACKETS_FIELD_NUMBER: _builtins.int
-    LOGS_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
@@ -40,7 +40,7 @@ class Report(_message.Message):
         """
 
     @_builtins.property
-    def logs(self) -> _containers.RepeatedCompositeFieldContainer[_logs_pb2.LogEvidence]: ...
+    def conditions(self) -> _containers.RepeatedCompositeFieldContainer[_conditions_pb2.Condition]: ...
     @_builtins.property
     def health(self) -> Global___Health:
         """The collector keeps only the latest."""
@@ -50,13 +50,13 @@ class Report(_message.Message):
         *,
         sequence: _builtins.int = ...,
         packets: _abc.Iterable[_packets_pb2.PacketEvidence] | None = ...,
-        logs: _abc.Iterable[_logs_pb2.LogEvidence] | None = ...,
+        conditions: _abc.Iterable[_conditions_pb2.Condition] | None = ...,
         health: Global___Health | None = ...,
         delay: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "health", b"health", "logs", b"logs", "packets", b"packets", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "delay", b"delay", "health", b"health", "packets", b"packets", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,7 +17,7 @@ def tick(at, **options):
 
 
 def lines(heard):
-    return heard.report.logs[0]
+    return heard.report.conditions[0]
 
 
 def test_the_vote_in_every_case():
@@ -75,14 +75,14 @@ def test_a_quiet_agent_sends_one_report_in_each_quiet_period():
     for second in range(301):
         reports += pacer.add([tick(T0 + second)], [lines(ordinary_lines(T0 + second))], now=T0 + second + 1)
     assert len(reports) == 11
-    assert sum(logs.lines for report in reports for logs in report.logs) == 301
+    assert sum(logs.lines for report in reports for logs in report.conditions) == 301
     assert not any(map(is_notable, reports))
 
 
 def test_the_agents_own_vote_counts_its_own_symptoms():
     pacer = Pacer(VoteSettings())
     assert not pacer.add([tick(T0, a=False)])[0].packets[0].targets[0].attack
-    pacer.add(logs=[lines(symptoms(T0 + 1))], now=T0 + 2)
+    pacer.add(conditions=[lines(symptoms(T0 + 1))], now=T0 + 2)
     pacer.add([tick(T0 + 2, a=False)])
     assert pacer.flush()[0].packets[0].targets[0].attack
 
@@ -97,4 +97,4 @@ def test_no_line_is_lost_and_no_report_spans_too_long(events):
     reports += pacer.flush()
     assert all(end - start <= MAX_SPAN for start, end in map(time_span, reports))
     expected = sum({"symptoms": 5, "lines": 1}.get(kind, 0) for _, kind in events)
-    assert sum(logs.lines for report in reports for logs in report.logs) == expected
+    assert sum(logs.lines for report in reports for logs in report.conditions) == expected

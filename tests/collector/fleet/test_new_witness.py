@@ -12,7 +12,7 @@ from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.validation import Unusable, clean_report
 from floodline_collector.incidents.describe import finding_evidence, incident_summary
 from floodline_collector.store import open_store
-from floodline_proto.v1.logs_pb2 import STATE_CONGESTED, STATE_SUFFERING, LogEvidence, Symptom
+from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SUFFERING, Condition, Symptom
 from floodline_proto.v1.report_pb2 import Report
 from support.evidence import VICTIM, Feeder, flood, ordinary_lines
 from support.fleet import ServerThread
@@ -23,7 +23,7 @@ SILENT = Symptom(program="cage", template="no song", example="no song for 3 s", 
 
 
 def canary(address=VICTIM, **fields):
-    return LogEvidence(**{"start": NOW, "end": NOW + 1, "witness": "canary", "speaks_for": [address], **fields})
+    return Condition(**{"start": NOW, "end": NOW + 1, "witness": "canary", "speaks_for": [address], **fields})
 
 
 @pytest.fixture
@@ -68,11 +68,11 @@ def test_its_full_link_is_as_severe_as_one_that_the_packets_show(incidents_from)
 
 
 def test_its_calm_is_kept_apart_from_that_of_other_witnesses_and_addresses(incidents_from):
-    [incident] = incidents_from(FLOOD, *ordinary_lines(NOW).report.logs, canary("192.0.2.99"), canary())
+    [incident] = incidents_from(FLOOD, *ordinary_lines(NOW).report.conditions, canary("192.0.2.99"), canary())
     assert (incident.finding.heard, incident.finding.harm) == (("packets", "logs", "canary"), "absorbed")
 
 
 @pytest.mark.parametrize("flaw", [{"state": 99}, {"witness": "<b>"}])
 def test_a_condition_that_cannot_be_read_is_refused_with_the_reason(flaw):
     with pytest.raises(Unusable, match="unknown state, or its witness no proper name"):
-        clean_report(Report(sequence=1, logs=[canary(**flaw)]), 0, NOW, 3600)
+        clean_report(Report(sequence=1, conditions=[canary(**flaw)]), 0, NOW, 3600)

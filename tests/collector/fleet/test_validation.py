@@ -38,7 +38,7 @@ def full_report():
     window.features[:] = [1.0, -2.0]
     window.usual_packets_per_second = window.usual_bits_per_second = 5
     window.fingerprint.matches.add(protocol=6, destination_port=80, attack_share=1, sources=["198.51.100.0/24"])
-    logs = report.logs.add(start=NOW - 1, end=NOW, lines=3, lasting=True, lasting_since=NOW - 9)
+    logs = report.conditions.add(start=NOW - 1, end=NOW, lines=3, lasting=True, lasting_since=NOW - 9)
     logs.speaks_for.append("203.0.113.10")
     logs.symptoms.add(program="kernel", template="dropping", example="dropping", count=3, score=1)
     return report
@@ -85,7 +85,7 @@ def test_targets_get_one_spelling():
 def test_sizes_counts_and_spans_are_cut_to_their_limits():
     report = full_report()
     report.packets[0].start = NOW - 3600
-    report.logs[0].symptoms[0].example = "x" * 10_000
+    report.conditions[0].symptoms[0].example = "x" * 10_000
     report.packets[0].targets[0].fingerprint.matches.add(source_port=70_000)
     for number in range(2 * MAX_TARGETS):
         report.packets[0].targets.add(target=f"2001:db8::{number:x}")
@@ -95,7 +95,7 @@ def test_sizes_counts_and_spans_are_cut_to_their_limits():
     assert time_span(report) == (NOW - MAX_SPAN, NOW)
     assert len(report.packets[0].targets) == MAX_TARGETS
     assert len(report.packets[0].targets[0].fingerprint.matches) == 1
-    assert len(report.logs[0].symptoms[0].example) == MAX_TEXT
+    assert len(report.conditions[0].symptoms[0].example) == MAX_TEXT
 
 
 def test_of_too_many_targets_the_heaviest_attacks_stay_and_the_rest_are_counted():

@@ -34,7 +34,7 @@ def test_an_exception_is_given_as_the_reason_with_its_cap(store):
 
 def test_symptoms_that_another_attack_explains_are_said_to(store):
     logs = symptoms(T0)
-    logs.report.logs[0].speaks_for.append("192.0.2.8")
+    logs.report.conditions[0].speaks_for.append("192.0.2.8")
     Feeder(store).feed(flood(T0, a=False), flood(T0, "192.0.2.8", vector="udp-flood"), logs)
     assert "other traffic explains the symptoms" in verdict(store)
 

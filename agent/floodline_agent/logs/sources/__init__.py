@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from floodline_agent.logs.parse.formats import Record
 from floodline_agent.logs.settings import LogSettings
-from floodline_proto.v1.logs_pb2 import Symptom
+from floodline_proto.v1.conditions_pb2 import Symptom
 
 
 class Entry(NamedTuple):

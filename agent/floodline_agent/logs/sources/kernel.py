@@ -6,7 +6,7 @@ from typing import Self
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Source
 from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
-from floodline_proto.v1.logs_pb2 import Symptom
+from floodline_proto.v1.conditions_pb2 import Symptom
 
 _NETSTAT = Path("/proc/thread-self/net/netstat")
 _SYNCOOKIES = Path("/proc/sys/net/ipv4/tcp_syncookies")

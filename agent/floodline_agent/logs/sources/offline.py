@@ -20,7 +20,7 @@ from floodline_agent.logs.witness import LogWitness
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
-from floodline_proto.v1.logs_pb2 import LogEvidence
+from floodline_proto.v1.conditions_pb2 import Condition
 
 EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
 GZIP_MAGIC = b"\x1f\x8b"
@@ -40,7 +40,7 @@ _HEAD = 8192
 
 def read_logs(
     tallies: Sequence[InputTally], settings: LogSettings, *, near: float | None, models: Path | None = None
-) -> Iterator[LogEvidence]:
+) -> Iterator[Condition]:
     """The files as the logs of one host, which speak for every address. `near` helps to choose a missing year."""
     classifier = LogClassifier(models, settings.ignore)
     witness = LogWitness(settings, classifier, lambda host: EVERY_ADDRESS)

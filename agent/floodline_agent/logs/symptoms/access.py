@@ -4,7 +4,7 @@ from collections import OrderedDict
 from math import isclose
 
 from floodline_common.times import HOUR
-from floodline_proto.v1.logs_pb2 import Symptom
+from floodline_proto.v1.conditions_pb2 import Symptom
 
 FAILURES = frozenset({408, 429, 499, *range(500, 600)})
 

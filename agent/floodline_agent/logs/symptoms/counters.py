@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from floodline_common.times import HOUR
-from floodline_proto.v1.logs_pb2 import Symptom
+from floodline_proto.v1.conditions_pb2 import Symptom
 
 _COOKIES_SENT, _COOKIES_RETURNED = "TCPReqQFullDoCookies", "SyncookiesRecv"
 # A template, and its counter in /proc/net/netstat.

@@ -39,7 +39,7 @@ STATE_CONGESTED: State.ValueType  # 2
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final
-class LogEvidence(_message.Message):
+class Condition(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     START_FIELD_NUMBER: _builtins.int
@@ -100,7 +100,7 @@ class LogEvidence(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___LogEvidence: _TypeAlias = LogEvidence  # noqa: Y015
+Global___Condition: _TypeAlias = Condition  # noqa: Y015
 
 @_typing.final
 class Symptom(_message.Message):
