@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from floodline_collector.cli import main
 from floodline_collector.model.service import Service
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.detector import PublicWitness
 from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.settings import SocialSettings
@@ -129,7 +129,7 @@ def test_a_collector_makes_incidents_of_a_live_feed_and_of_an_import(export, tmp
 def test_the_public_streams(shared_data, stream, first, last, detected_by):
     """A guard against regressions: the shipped filter has seen some of these. docs/evaluation.md holds them out."""
     posts = read_posts(InputTally(shared_data / "posts" / f"{stream}.jsonl", "posts"))
-    witness = PublicWitness(Service(), SocialSettings(), ReportFilter())
+    witness = PublicWitness(Service(), SocialSettings(), ComplaintFilter())
     witness.feed(post for post in posts if format_time(post.time) < last)
     openings = {}
     for signal in witness.advance(posts[-1].time, topics=False):

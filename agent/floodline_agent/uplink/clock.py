@@ -3,8 +3,8 @@
 import math
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
+from floodline_common.boot import steady_time
 from floodline_common.times import DAY, MINUTE
 from floodline_proto.reports import MAX_SPAN
 from floodline_proto.v1.uplink_pb2 import Timing
@@ -19,18 +19,6 @@ _NEVER_SET = 1_577_836_800
 _LIKELY_DOWNTIME = 30 * DAY
 # Evidence whose time cannot be known is put this far back: on the record, and too old to page or ban.
 _UNKNOWN_AGE = 10 * MINUTE
-_STEADY_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def steady_time() -> float:
-    """Seconds since boot, which nobody can set."""
-    return time.clock_gettime(_STEADY_CLOCK)
-
-
-def boot_id() -> str:
-    """Empty where the system does not tell."""
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text().strip() if path.exists() else ""
 
 
 def boot_time() -> float:

@@ -7,9 +7,10 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from floodline_agent.uplink.clock import Offset, WallClock, boot_id, boot_time, guess_offset, measure, steady_time
+from floodline_agent.uplink.clock import Offset, WallClock, boot_time, guess_offset, measure
 from floodline_agent.uplink.segment import Record
 from floodline_agent.uplink.spool import Batch, Spool
+from floodline_common.boot import boot_id, steady_time
 from floodline_common.durable import sync_to_disk
 from floodline_common.text import printable
 from floodline_proto.link import MAX_REPORT_BYTES, MAX_UPLOAD_REPORTS, in_ranges

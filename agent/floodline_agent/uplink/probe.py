@@ -6,9 +6,10 @@ from pathlib import Path
 import grpc
 
 from floodline_agent.uplink.channel import explain, open_channel
-from floodline_agent.uplink.clock import boot_time, measure, steady_time
+from floodline_agent.uplink.clock import boot_time, measure
 from floodline_agent.uplink.identity import Identity, load_identity
 from floodline_agent.uplink.settings import UplinkSettings
+from floodline_common.boot import steady_time
 from floodline_proto.v1.uplink_pb2 import ProbeRequest
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from floodline_agent.uplink.clock import steady_time
 from floodline_agent.uplink.identity import Identity, load_identity
 from floodline_agent.uplink.outbox import Outbox, Parcel
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_common.backoff import Backoff
+from floodline_common.boot import steady_time
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
 from floodline_common.times import format_duration, format_time

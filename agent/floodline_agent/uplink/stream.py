@@ -7,8 +7,8 @@ from queue import SimpleQueue
 import grpc
 
 from floodline_agent.uplink.channel import explain, open_channel
-from floodline_agent.uplink.clock import steady_time
 from floodline_agent.uplink.identity import Identity
+from floodline_common.boot import steady_time
 from floodline_common.errors import FloodlineError
 from floodline_proto.v1.uplink_pb2 import Notice, Upload
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub

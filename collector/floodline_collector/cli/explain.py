@@ -10,7 +10,7 @@ from floodline_collector.settings import CollectorSettings
 from floodline_collector.status.explain import explain as explain_address
 from floodline_collector.status.explain import latest_time
 from floodline_collector.store import Store
-from floodline_collector.terminal.explain import reading_table
+from floodline_collector.terminal.explain import rate_table
 from floodline_collector.terminal.style import console
 from floodline_common.commands import NETWORK, TIME, json_option, print_json
 from floodline_common.times import format_time
@@ -36,5 +36,5 @@ def explain(
     out = console()
     out.print(f"{format_time(moment)}: {found.verdict}")
     if found.readings:
-        out.print(reading_table(found.readings))
+        out.print(rate_table(found.readings))
     out.print(f"Its host's logs within {settings.vote.window:.0f} s: {found.logs}")

@@ -12,7 +12,7 @@ from floodline_collector.cli.options import with_new_store
 from floodline_collector.cli.progress import progress_bars
 from floodline_collector.model.post import Post, in_order, mark_company
 from floodline_collector.settings import CollectorSettings
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.history import Kind
 from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.imports.labelled import read_labelled
@@ -185,7 +185,7 @@ def _tell_of_trouble(
 ) -> list[bool]:
     texts = [post.text for post, _ in ranked]
     if top is None and threshold is None and tree is None:
-        return [kind >= Kind.TROUBLE for kind in ReportFilter(models).kinds(texts)]
+        return [kind >= Kind.TROUBLE for kind in ComplaintFilter(models).kinds(texts)]
     shares = [1.0] * len(texts)
     if tree:
         examples = read_labelled(InputTally(tree, "posts"))

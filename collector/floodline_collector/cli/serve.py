@@ -16,7 +16,6 @@ from floodline_collector.settings import read_settings
 from floodline_collector.store import open_store
 from floodline_collector.web.server import sign_in_link
 from floodline_common.commands import log_to_stderr, say
-from floodline_common.heap import share_one_heap
 
 
 @click.command()
@@ -28,7 +27,6 @@ def serve(config: Path | None, db: str | None) -> None:
     SIGHUP reloads the config.
     """
     log_to_stderr()
-    share_one_heap()
     # With thousands of streams a full garbage collection stops everything for long, and at the default interval a
     # thorough pass of fusion keeps the urgent one waiting.
     gc.set_threshold(50_000, 20, 20)

@@ -8,7 +8,7 @@ from floodline_collector.cli.options import with_store
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.status.explain import busiest
 from floodline_collector.store import Store
-from floodline_collector.terminal.explain import reading_table
+from floodline_collector.terminal.explain import rate_table
 from floodline_collector.terminal.style import console
 from floodline_common.commands import json_option, print_json, say
 
@@ -23,6 +23,6 @@ def top(settings: CollectorSettings, store: Store, count: int, as_json: bool) ->
     if as_json:
         print_json({"targets": [target.document() for target in targets]})
     elif targets:
-        console().print(reading_table(targets))
+        console().print(rate_table(targets))
     else:
         say("No data: no agent has just reported any traffic. `floodline agents list` shows when each was last heard.")

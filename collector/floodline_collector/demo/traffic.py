@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from floodline_collector.demo import script
 from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_common.protocols import ACK, FIN, PSH, SYN, TCP, UDP
 from floodline_common.times import HOUR
 
-_TCP, _UDP = 6, 17
-_FIN, _SYN, _PUSH, _ACK = 1, 2, 8, 16
 _OUTSIDE, _OUTSIDE_SIZE = int(ip_address("198.18.0.0")), 2**17
 # A pcap record that holds an IPv4 header and the 36 bytes after it.
 _RECORD = np.dtype(
@@ -62,7 +61,7 @@ def _arrivals(random: np.random.Generator, start: int, end: int, rate: float, ra
 
 def _packets(times: NDArray[np.float64], **fields: ArrayLike) -> Records:
     records = np.zeros(len(times), _RECORD)
-    defaults = {"version": 0x45, "ttl": 57, "protocol": _TCP, "tcp_offset": 0x50, "window": 64_240}
+    defaults = {"version": 0x45, "ttl": 57, "protocol": TCP, "tcp_offset": 0x50, "window": 64_240}
     for name, values in {"seconds": times // 1, "microseconds": times % 1 * 1e6, **defaults, **fields}.items():
         records[name] = values
     records["original"] = records["length"]
@@ -77,15 +76,15 @@ def _visits(
     As on a real server, a few connections carry most of the packets, and most clients send TCP timestamps.
     """
     count = len(times)
-    flags = random.choice([_SYN, _ACK, _PUSH | _ACK, _FIN | _ACK], count, p=[0.03, 0.74, 0.20, 0.03])
+    flags = random.choice([SYN, ACK, PSH | ACK, FIN | ACK], count, p=[0.03, 0.74, 0.20, 0.03])
     # A connection lives for ten seconds, and opens and closes only once.
-    rank = np.where(flags & (_SYN | _FIN), random.integers(0, 10**6, count), random.zipf(1.25, count) % 10**6)
+    rank = np.where(flags & (SYN | FIN), random.integers(0, 10**6, count), random.zipf(1.25, count) % 10**6)
     connection = (times // 10).astype(np.int64) * 1_000_003 + rank
     client, client_port = _OUTSIDE + connection * 7919 % clients * 3, 32_768 + connection * 104_729 % 28_000
     header = np.where(client % 5 > 0, 32, 20)
-    has_data = flags == _PUSH | _ACK
+    has_data = flags == PSH | ACK
     request = 20 + header + np.where(has_data, random.integers(80, 860, count), 0)
-    reply = np.select([flags == _ACK, has_data], [1500, random.integers(200, 1500, count)], 20 + header)
+    reply = np.select([flags == ACK, has_data], [1500, random.integers(200, 1500, count)], 20 + header)
     record_start = np.where(has_data, 0x17030301, 0)
     inbound: dict[str, ArrayLike] = {
         "source": client,
@@ -99,7 +98,7 @@ def _visits(
         "source_port": port,
         "destination": client,
         "port": client_port,
-        "flags": flags | _ACK,
+        "flags": flags | ACK,
     }
     common: dict[str, ArrayLike] = {
         "tcp_offset": header << 2,
@@ -117,9 +116,9 @@ def _download(random: np.random.Generator, host: int) -> list[Records]:
     data = random.integers(0, 2**32, len(times))
     return [
         _packets(
-            times, source=mirror, source_port=443, destination=host, port=51_234, flags=_ACK, length=1500, tcp_lead=data
+            times, source=mirror, source_port=443, destination=host, port=51_234, flags=ACK, length=1500, tcp_lead=data
         ),
-        _packets(times[::3], source=host, source_port=51_234, destination=mirror, port=443, flags=_ACK, length=40),
+        _packets(times[::3], source=host, source_port=51_234, destination=mirror, port=443, flags=ACK, length=40),
     ]
 
 
@@ -128,7 +127,7 @@ def _amplification(random: np.random.Generator, victim: int) -> Records:
     reflectors = _OUTSIDE + random.integers(0, 900, len(times)) * 101
     return _packets(
         times,
-        protocol=_UDP,
+        protocol=UDP,
         source=reflectors,
         source_port=123,
         destination=victim,
@@ -142,4 +141,4 @@ def _amplification(random: np.random.Generator, victim: int) -> Records:
 def _syn_flood(random: np.random.Generator, victim: int) -> Records:
     times = _arrivals(random, *script.FLOOD[:2], 160_000)
     forged, ports = _OUTSIDE + random.integers(0, _OUTSIDE_SIZE, len(times)), random.integers(1024, 65_536, len(times))
-    return _packets(times, source=forged, source_port=ports, destination=victim, port=443, flags=_SYN, length=40)
+    return _packets(times, source=forged, source_port=ports, destination=victim, port=443, flags=SYN, length=40)

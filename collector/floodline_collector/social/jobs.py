@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from floodline_collector.jobs import Job
 from floodline_collector.model.service import Service
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.feeds.bluesky import BlueskyFeed
 from floodline_collector.social.feeds.inbox import Feed, Inbox
 from floodline_collector.social.feeds.mastodon import MastodonFeed
@@ -44,7 +44,7 @@ async def _judge(
 ) -> None:
     await asyncio.to_thread(store.posts.set_feeds, watched)
     # A collector that has no posts never loads the filter.
-    classifier = cache(partial(ReportFilter, settings.models))
+    classifier = cache(partial(ComplaintFilter, settings.models))
     followers = [Follower(store, service, settings, classifier) for service in services]
     try:
         while True:

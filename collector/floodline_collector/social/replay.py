@@ -6,7 +6,7 @@ from itertools import groupby
 from floodline_collector.model.post import Post, in_order
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal, without_overlap
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.detector import Classifier, PublicWitness
 from floodline_collector.social.settings import SocialSettings
 from floodline_common.inputs import Progress, no_progress
@@ -21,7 +21,7 @@ def replay(
     classifier: Classifier | None = None,
 ) -> Iterator[PublicSignal]:
     """The signals from the first post to the last, in order. None overlaps the next, and empty time has none."""
-    classifier = classifier or ReportFilter(settings.models)
+    classifier = classifier or ComplaintFilter(settings.models)
     return without_overlap(_signals(in_order(posts), service, settings, progress, classifier))
 
 

@@ -22,7 +22,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 
 @dataclass(frozen=True)
-class Reading:
+class TargetRates:
     """One agent's peak window on one target between two times."""
 
     agent: str
@@ -51,7 +51,7 @@ class Reading:
 class Explanation:
     moment: float
     verdict: str
-    readings: list[Reading]
+    readings: list[TargetRates]
     logs: str
     incidents: list[Incident]
     targets_cut: int
@@ -67,7 +67,7 @@ class Explanation:
         }
 
 
-def busiest(store: Store, now: float, count: int) -> list[Reading]:
+def busiest(store: Store, now: float, count: int) -> list[TargetRates]:
     """From each agent's latest report, if that is recent."""
     readings = _recent(store, now)
     latest: dict[tuple[str, str], float] = {}
@@ -134,7 +134,7 @@ def _is_blamed(
     )
 
 
-def _why_not(readings: list[Reading], totals: list[float], is_excepted: bool) -> str:
+def _why_not(readings: list[TargetRates], totals: list[float], is_excepted: bool) -> str:
     if not totals:
         return (
             "Nothing fired because there is no data: no agent reported packets for then, or the reports have expired."
@@ -167,7 +167,7 @@ def _exception(held: VectorException) -> str:
     )
 
 
-def _recent(store: Store, now: float) -> list[Reading]:
+def _recent(store: Store, now: float) -> list[TargetRates]:
     since = now - 1.5 * QUIET_PERIOD
     readings = set(_readings(store.reports.between(since, now)))
     for agent, delay in exporter_delays(store).items():
@@ -175,16 +175,16 @@ def _recent(store: Store, now: float) -> list[Reading]:
     return sorted(readings, key=lambda reading: (reading.agent, reading.target))
 
 
-def _readings(heard: list[Heard]) -> Iterator[Reading]:
+def _readings(heard: list[Heard]) -> Iterator[TargetRates]:
     for agent, offset, report in heard:
         for packets in report.packets:
             yield from _readings_of(agent, offset, packets)
 
 
-def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[Reading]:
+def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[TargetRates]:
     for window in packets.targets:
         own_packets, own_bits = attack_rates(window) if is_suspect(window) else (None, None)
-        yield Reading(
+        yield TargetRates(
             agent,
             window.target,
             window.outbound,

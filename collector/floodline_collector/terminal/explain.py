@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from rich.table import Table
 
-from floodline_collector.status.explain import Reading
+from floodline_collector.status.explain import TargetRates
 from floodline_collector.terminal.style import forest_verdict, plain, table
 from floodline_common.text import format_bit_rate
 from floodline_common.times import format_time
 
 
-def reading_table(readings: Iterable[Reading]) -> Table:
+def rate_table(readings: Iterable[TargetRates]) -> Table:
     numbers = ("packets/s", "attack", "usual", "traffic")
     rows = table("target", *numbers, "forest A", "forest B", "agent", "as of", right=numbers)
     for reading in readings:

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
-from floodline_agent.uplink.clock import Offset, measure, steady_time
+from floodline_agent.uplink.clock import Offset, measure
 from floodline_agent.uplink.outbox import Outbox
+from floodline_common.boot import steady_time
 from floodline_proto.v1.uplink_pb2 import Receipt, Timing
 from support.fleet import quiet_report
 

@@ -1,3 +1,5 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,12 @@ from hypothesis import strategies as st
 from floodline_agent.uplink.segment import Record, decode_records, encode_header, encode_record
 from floodline_agent.uplink.spool import Spool
 from floodline_common.errors import FloodlineError
+
+
+@pytest.fixture
+def open_spool():
+    with ExitStack() as spools:
+        yield lambda *arguments: spools.enter_context(closing(Spool(*arguments)))
 
 
 def record(sequence, size=100):
@@ -20,12 +28,12 @@ def drain(spool, max_reports=10):
     return order
 
 
-def test_reports_outlive_the_process_and_leave_newest_first(tmp_path):
-    first = Spool(tmp_path, 100_000, "boot")
+def test_reports_outlive_the_process_and_leave_newest_first(open_spool, tmp_path):
+    first = open_spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 201):
         first.add(record(sequence), notable=sequence % 7 == 0)
     first.close()
-    second = Spool(tmp_path, 100_000, "boot")
+    second = open_spool(tmp_path, 100_000, "boot")
     second.add(record(1), notable=False)
     assert len(second) == 201
     assert second.epoch != first.epoch
@@ -33,12 +41,12 @@ def test_reports_outlive_the_process_and_leave_newest_first(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["lock"]
 
 
-def test_a_steady_flow_of_new_reports_does_not_starve_an_earlier_run(tmp_path):
-    first = Spool(tmp_path, 100_000, "boot")
+def test_a_steady_flow_of_new_reports_does_not_starve_an_earlier_run(open_spool, tmp_path):
+    first = open_spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 31):
         first.add(record(sequence), notable=False)
     first.close()
-    second, epochs = Spool(tmp_path, 100_000, "boot"), []
+    second, epochs = open_spool(tmp_path, 100_000, "boot"), []
     for sequence in range(1, 8):
         second.add(record(sequence), notable=False)
         batch = second.newest(10, 10_000)
@@ -48,8 +56,8 @@ def test_a_steady_flow_of_new_reports_does_not_starve_an_earlier_run(tmp_path):
     assert len(second) == 0
 
 
-def test_only_what_is_acknowledged_leaves(tmp_path):
-    spool = Spool(tmp_path, 100_000, "boot")
+def test_only_what_is_acknowledged_leaves(open_spool, tmp_path):
+    spool = open_spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 6):
         spool.add(record(sequence), notable=False)
     batch = spool.newest(10, 10_000)
@@ -58,8 +66,8 @@ def test_only_what_is_acknowledged_leaves(tmp_path):
     assert drain(spool) == [6, 4, 3]
 
 
-def test_a_full_spool_drops_quiet_reports_first_and_counts_them(tmp_path):
-    spool = Spool(tmp_path, 100_000, "boot")
+def test_a_full_spool_drops_quiet_reports_first_and_counts_them(open_spool, tmp_path):
+    spool = open_spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 3001):
         spool.add(record(sequence), notable=sequence <= 300)
         assert sequence % 100 or sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000
@@ -68,8 +76,8 @@ def test_a_full_spool_drops_quiet_reports_first_and_counts_them(tmp_path):
     assert set(kept) >= {*range(1, 301), *range(2800, 3001)}
 
 
-def test_a_spool_full_of_attacks_keeps_the_newest_and_the_present(tmp_path):
-    spool = Spool(tmp_path, 100_000, "boot")
+def test_a_spool_full_of_attacks_keeps_the_newest_and_the_present(open_spool, tmp_path):
+    spool = open_spool(tmp_path, 100_000, "boot")
     for sequence in range(1, 2002):
         spool.add(record(sequence), notable=sequence <= 2000)
     in_flight = spool.newest(1, 10_000)
@@ -79,25 +87,25 @@ def test_a_spool_full_of_attacks_keeps_the_newest_and_the_present(tmp_path):
     assert spool.dropped == 2001 - len(kept)
 
 
-def test_files_removed_under_a_running_agent_are_counted(tmp_path):
-    spool = Spool(tmp_path, 100_000, "boot")
+def test_files_removed_under_a_running_agent_are_counted(open_spool, tmp_path):
+    spool = open_spool(tmp_path, 100_000, "boot")
     spool.add(record(1), notable=False)
     next(tmp_path.glob("*.quiet")).unlink()
     spool.add(record(2), notable=False)
     assert (drain(spool), spool.dropped, len(spool)) == ([2], 1, 0)
 
 
-def test_a_newer_format_is_left_alone(tmp_path):
+def test_a_newer_format_is_left_alone(open_spool, tmp_path):
     newer = tmp_path / "1-0123456789-1.quiet"
     newer.write_bytes(b"FLSPOOL2 and more")
-    assert len(Spool(tmp_path, 100_000, "boot")) == 0
+    assert len(open_spool(tmp_path, 100_000, "boot")) == 0
     assert newer.exists()
 
 
-def test_two_agents_cannot_share_a_folder(tmp_path):
-    spool = Spool(tmp_path, 100_000, "boot")
+def test_two_agents_cannot_share_a_folder(open_spool, tmp_path):
+    spool = open_spool(tmp_path, 100_000, "boot")
     with pytest.raises(FloodlineError, match="another running agent"):
-        Spool(tmp_path, 100_000, "boot")
+        open_spool(tmp_path, 100_000, "boot")
     spool.close()
 
 

@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.history import Kind
 from floodline_training.cli import main
 from floodline_training.posts.catalogue import catalogue
@@ -28,8 +28,8 @@ def test_an_admins_labels_teach_the_filter_their_users_slang(tmp_path):
     result = CliRunner().invoke(main, ["posts", "--labels", str(tmp_path / "labels.csv"), "--out", str(tmp_path)])
     assert result.exit_code == 0, result.output
     texts = ["my inbox has gone pear shaped", "plus de réseau depuis midi", "great prices today"]
-    assert [kind >= Kind.TROUBLE for kind in ReportFilter().kinds(texts)] == [False, True, False]
-    assert [kind >= Kind.TROUBLE for kind in ReportFilter(tmp_path).kinds(texts)] == [True, True, False]
+    assert [kind >= Kind.TROUBLE for kind in ComplaintFilter().kinds(texts)] == [False, True, False]
+    assert [kind >= Kind.TROUBLE for kind in ComplaintFilter(tmp_path).kinds(texts)] == [True, True, False]
 
 
 @pytest.mark.parametrize(("rows", "cause"), [("a,yes\nb,maybe", "row 2 has the label 'maybe'"), ("a,yes", "both")])

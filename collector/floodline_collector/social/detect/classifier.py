@@ -31,7 +31,7 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     return Tokenizer.from_buffer(gzip.decompress((folder / TOKENIZER_FILE).read_bytes()))
 
 
-class ReportFilter:
+class ComplaintFilter:
     def __init__(self, models: Path | None = None) -> None:
         model = load_model(MODEL_NAME, FEATURES, models)
         self.manifest = model.manifest

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from floodline_collector.social.detect.classifier import MODEL_NAME, ReportFilter
+from floodline_collector.social.detect.classifier import MODEL_NAME, ComplaintFilter
 from floodline_collector.social.detect.history import Kind
 from floodline_common.commands import say
 from floodline_training.posts.catalogue import catalogue
@@ -21,7 +21,7 @@ KEYWORDS = re.compile(
 )
 
 
-class RememberingFilter(ReportFilter):
+class RememberingFilter(ComplaintFilter):
     """Scores each text once, however often a stream is replayed."""
 
     def __init__(self, models: Path | None) -> None:

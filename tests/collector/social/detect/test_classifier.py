@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from floodline_collector.social.detect.classifier import ReportFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.history import Kind
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return ReportFilter()
+    return ComplaintFilter()
 
 
 def test_the_onnx_file_agrees_with_the_network_that_it_was_made_from(shipped):
