@@ -18,7 +18,13 @@ from floodline_common.times import format_time
 
 SEND_TIMEOUT = 10
 _ALERTMANAGER_PATH = "/api/v2/alerts"
-_ALERT_NAMES = {"silent-agents": "SilentAgents", "ban": "Ban", "ban-hook": "BanHookFails", "test": "Test"}
+_ALERT_NAMES = {
+    "silent-agents": "SilentAgents",
+    "ban": "Ban",
+    "ban-hook": "BanHookFails",
+    "blind": "Blind",
+    "test": "Test",
+}
 # Long enough for a collector to be restarted or replaced before Alertmanager calls the alert resolved.
 _FIRES_FOR = 15 * REMINDER_PERIOD
 

@@ -37,7 +37,7 @@ class Destination(Section):
     min_level: _Level = "low"
     min_duration: Duration = 0
     # An outage rests on posts alone, so it is left out.
-    kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban", "ban-hook")
+    kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban", "ban-hook", "blind")
     # Empty for all.
     services: tuple[str, ...] = ()
     # Off for a phone that would ring again for an escalation or a close.

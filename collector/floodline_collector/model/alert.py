@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from floodline_collector.model.finding import Level
 from floodline_common.text import printable
 
-AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban", "ban-hook"]
+AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban", "ban-hook", "blind"]
 
 # A "reminder" goes to Alertmanager alone, which forgets an alert that is not repeated.
 Event = Literal["open", "escalation", "close", "reminder", "test"]

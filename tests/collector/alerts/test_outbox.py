@@ -81,6 +81,19 @@ def test_apprise_delivers():
     ]
 
 
+def test_every_channel_takes_a_blind_alert_by_default():
+    alert = new_alert(Concern(kind="blind", level="high", summary="The store fails"), "open", "a", 0)
+    with receiver() as server:
+        urls = {"webhook": server.url, "alertmanager": server.url, "apprise": server.url.replace("http", "json")}
+        for channel, url in urls.items():
+            destination = Destination(name="ops", **{channel: url})
+            assert "blind" in destination.kinds
+            asyncio.run(send(destination, alert, 0))
+    webhook, [alertmanager], chat = server.documents
+    assert (webhook["kind"], alertmanager["labels"]["alertname"]) == ("blind", "FloodlineBlind")
+    assert chat["title"] == "Floodline: High: blind"
+
+
 @pytest.mark.parametrize(("channel", "scheme"), [("webhook", "http"), ("alertmanager", "http"), ("apprise", "json")])
 def test_a_failure_does_not_repeat_the_url(channel, scheme, caplog):
     destination = Destination(name="ops", **{channel: f"{scheme}://me:t0ken@127.0.0.1:{free_port()}/t0ken"})
