@@ -8,7 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from floodline_collector.alerts.outbox import Planner
+from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.model.finding import Finding, Parts, Rate, Traffic
+from floodline_collector.model.service import Service
+from floodline_collector.store.agents import Collector, Contact
+from floodline_proto.v1.report_pb2 import Health
 from support.waiting import wait_for
 
 VICTIM = "203.0.113.10"
@@ -24,6 +29,31 @@ def finding(end, *, lasted=10, kind="attack", target=VICTIM, severity=30, rate=5
     return Finding(
         kind=kind, target=target, start=start, detected=start, end=end, severity=severity, parts=Parts(), **fields
     )
+
+
+def report_health(store, agent, now, *sources, **fields):
+    """As a connected agent does. Each source is a dict."""
+    if store.agents.get(agent) is None:
+        store.agents.enrol(agent, agent, 2 * now, 0)
+    store.agents.sign_in(Collector("collector", (), "", now + 60))
+    health = Health(sources=sources, **fields).SerializeToString()
+    store.agents.record_contacts([Contact(agent, "epoch", "", "collector", now, True, health=health)])
+
+
+class Watcher:
+    """One run of a collector's planner, with one destination, which is a webhook unless it is given another URL."""
+
+    def __init__(self, store, known_services=None, **destination):
+        if destination.keys().isdisjoint({"webhook", "alertmanager", "apprise"}):
+            destination["webhook"] = "http://127.0.0.1:9"
+        settings = AlertSettings(destination=[{"name": "on call", **destination}])
+        self.store, self._planner = store, Planner(store, settings, known_services or [Service()], 0)
+
+    def plan(self, now):
+        """The alerts that this queues."""
+        before = len(self.store.alerts.latest(10_000))
+        self._planner.queue_alerts(now)
+        return [message.alert for message in self.store.alerts.latest(10_000)[before:]]
 
 
 @dataclass

@@ -5,24 +5,31 @@ import logging
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 
+from floodline_collector.alerts import blind_spots
 from floodline_collector.alerts.ban_news import WithheldDigest
-from floodline_collector.alerts.planning import Plan, Situation, Unheard, ids_of
+from floodline_collector.alerts.planning import REMINDER_PERIOD, Plan, Situation, Unheard, ids_of
 from floodline_collector.alerts.sending import SEND_TIMEOUT, NotDelivered, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.jobs import RETRY, finishing
-from floodline_collector.model.alert import Alert
+from floodline_collector.model.alert import Alert, seconds_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store
+from floodline_collector.store.alerts import Message
+from floodline_common.times import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 
 # A message whose sender died in mid-delivery is tried again after this long.
 _CLAIM = SEND_TIMEOUT + 2
 _AGENTS_PERIOD = 10
+# Alertmanager asks its clients to repeat a close for this long.
+_CLOSE_REPEATED_FOR = 5 * MINUTE
+# These refuse the message itself, which will not change. A proxy may answer so in passing, so it gets a few tries.
+_BAD_MESSAGE, _BAD_MESSAGE_TRIES = (400, 413, 415, 422), 3
+_ASK_LATER = (408, 425, 429)
 
 
 class _Overtaken(Exception):
@@ -35,11 +42,18 @@ class Planner:
         self._listening_since = now
         self._agents: list[Unheard] = []
         self._agents_read = -float("inf")
+        self._blind_spots = blind_spots.BlindSpots()
         self._digest = WithheldDigest()
+        self._has_tidied = False
 
     def queue_alerts(self, now: float) -> bool:
         """Returns whether it queued any."""
         store, destinations = self._store, self._settings.destination
+        if not self._has_tidied:
+            for name in store.alerts.waiting().keys() - {destination.name for destination in destinations}:
+                log.warning("%s is not among the destinations, so the alerts that wait for it are given up", name)
+                store.alerts.abandon(name, "the destination was removed")
+            self._has_tidied = True
         if not destinations:
             # So that a destination which is added later is not paged for history.
             store.bans.mark_announced(store.bans.unannounced())
@@ -66,12 +80,14 @@ class Planner:
         told = {number for alerts in open_alerts for number in ids_of("banned", alerts)}
         bans |= {number: ban for number in told - bans.keys() if (ban := store.bans.get(number))}
         incidents = [number for alerts in open_alerts for number in ids_of("incident", alerts)]
+        self._survey(now)
         return Situation(
             now,
             incidents=self._incidents(incidents + [ban.incident for ban in bans.values() if ban.incident]),
             bans=[bans[number] for number in sorted(bans)],
             withheld=[ban for ban in news if not ban.placed],
-            agents=self._unheard_agents(now),
+            agents=self._agents,
+            blind_spots=self._blind_spots.current,
             listening_since=self._listening_since,
             silences=store.alerts.silences(now),
         )
@@ -85,26 +101,23 @@ class Planner:
                 wanted += [incident.merged_into] if incident.merged_into else []
         return incidents
 
-    def _unheard_agents(self, now: float) -> list[Unheard]:
+    def _survey(self, now: float) -> None:
         """Reading a large fleet costs too much to do on each pass."""
-        limit = self._settings.silent_after
-        if now - self._agents_read >= min(_AGENTS_PERIOD, limit / 10):
-            self._agents_read = now
-            self._agents = [
-                Unheard(agent.name, agent.last_heard, self._services_of(agent.name))
-                for agent in self._store.agents.all(now)
-                if agent.last_heard is not None and not agent.revoked
-            ]
-        return self._agents
-
-    def _services_of(self, agent: str) -> list[str]:
-        """An agent that no service names may be the eyes of any."""
-        naming = [s.name for s in self._services if any(fnmatchcase(agent, pattern) for pattern in s.agents)]
-        return naming or [service.name for service in self._services]
+        settings = self._settings
+        if now - self._agents_read < min(_AGENTS_PERIOD, settings.silent_after / 10):
+            return
+        unheard, spots = [], list(blind_spots.of_feeds(self._store.posts.feed_health(), now))
+        for agent in self._store.agents.all(now):
+            if agent.last_heard is not None and not agent.revoked:
+                services = blind_spots.services_of(agent.name, self._services)
+                unheard.append(Unheard(agent.name, agent.last_heard, services))
+                spots += blind_spots.of_agent(agent, services, settings.max_unmatched_share, now)
+        self._agents, self._agents_read = unheard, now
+        self._blind_spots.update(spots, now)
 
 
 async def deliver_due(store: Store, destination: Destination) -> None:
-    """Try each message that is due. After a failure the rest wait for the next call."""
+    """Try each message that is due. After a failure that is not the message's own, the rest wait for the next call."""
     while await finishing(_deliver_next(store, destination)):
         pass
 
@@ -114,15 +127,33 @@ async def _deliver_next(store: Store, destination: Destination) -> bool:
     message = await asyncio.to_thread(store.alerts.claim, destination.name, now, now + _CLAIM)
     if message is None:
         return False
+    alert = message.alert
+    is_repeated = destination.channel == "alertmanager" and alert.event == "close"
+    again_at = now + REMINDER_PERIOD if is_repeated and now < seconds_of(alert.time) + _CLOSE_REPEATED_FOR else None
     try:
-        await send(destination, message.alert, now)
+        await send(destination, alert, now)
     except NotDelivered as error:
-        if str(error) != message.problem:
-            log.warning("an alert to %s was not delivered, and will be tried again: %s", destination.name, error)
-        retry_at = time.time() + RETRY.after(message.attempts)
-        await asyncio.to_thread(store.alerts.mark_failed, message, str(error), retry_at)
-        return False
-    await asyncio.to_thread(store.alerts.mark_sent, message)
-    if message.alert.event != "reminder":
-        log.info("alert sent to %s: %s", destination.name, message.alert.summary)
+        if message.state == "sent":
+            await asyncio.to_thread(store.alerts.mark_sent, message, again_at)
+        else:
+            await asyncio.to_thread(_note_failure, store, message, error)
+        return error.status in _BAD_MESSAGE
+    await asyncio.to_thread(store.alerts.mark_sent, message, again_at)
+    if alert.event != "reminder" and message.state != "sent":
+        log.info("alert sent to %s: %s", destination.name, alert.summary)
     return True
+
+
+def _note_failure(store: Store, message: Message, error: NotDelivered) -> None:
+    retry_at = time.time() + RETRY.after(message.attempts)
+    if error.status in _BAD_MESSAGE:
+        is_hopeless = message.attempts >= _BAD_MESSAGE_TRIES
+    else:
+        # A wrong token or path passes only if somebody mends it.
+        is_refused = error.status is not None and error.status < 500 and error.status not in _ASK_LATER
+        is_hopeless = retry_at >= message.queued + (HOUR if is_refused else DAY)
+    if is_hopeless:
+        log.error("an alert to %s is given up: %s: %s", message.destination, error, message.alert.summary)
+    elif str(error) != message.problem:
+        log.warning("an alert to %s was not delivered, and will be tried again: %s", message.destination, error)
+    store.alerts.mark_failed(message, str(error), None if is_hopeless else retry_at)

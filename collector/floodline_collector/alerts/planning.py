@@ -4,17 +4,16 @@ Nothing here follows events, so a restart or a takeover can neither miss one nor
 """
 
 import hashlib
-import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Literal
 
-from floodline_collector.alerts import ban_news
+from floodline_collector.alerts import ban_news, storms
+from floodline_collector.alerts.blind_spots import BlindSpot
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.incidents.describe import headline, incident_summary
-from floodline_collector.model.alert import Alert, Concern, Event, some_of
+from floodline_collector.model.alert import Alert, Concern, Event, is_worse, new_alert, new_key, seconds_of, some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import LEVEL_FLOORS
 from floodline_collector.model.incident import Incident
@@ -46,15 +45,11 @@ class Situation:
     # Those that it is time to tell of.
     withheld: Sequence[Ban] = ()
     agents: Sequence[Unheard] = ()
+    # By subject.
+    blind_spots: Mapping[str, BlindSpot] = field(default_factory=dict)
     # Since when agents could have been heard: a collector's own downtime is not their silence.
     listening_since: float = 0
     silences: Mapping[str, float] = field(default_factory=dict)
-
-
-def new_alert(concern: Concern, event: Event, key: str, now: float, opened: str | None = None) -> Alert:
-    facts = {name: getattr(concern, name) for name in Concern.model_fields}
-    time = format_time(now)
-    return Alert(**facts, id=str(uuid.uuid4()), key=key, event=event, opened=opened or time, time=time)
 
 
 def ids_of(kind: Literal["incident", "banned"], open_alerts: Mapping[str, Alert]) -> list[int]:
@@ -67,7 +62,7 @@ class Plan:
     def __init__(
         self, settings: AlertSettings, destination: Destination, open_before: Mapping[str, Alert], situation: Situation
     ) -> None:
-        self.alerts: list[Alert] = []
+        self._news: list[storms.News] = []
         self.open = dict(open_before)
         self._settings, self._destination, self._situation = settings, destination, situation
         self._close_incidents()
@@ -76,9 +71,12 @@ class Plan:
         self._close_withheld()
         self._raise_withheld()
         self._follow_agents()
+        self._follow_blind_spots()
         self._follow_hook()
         if destination.channel == "alertmanager":
             self._remind()
+        alerts = storms.gather(destination, self._news, self.open, situation.now)
+        self.alerts = [alert for alert in alerts if destination.follow_ups or alert.event in ("open", "reminder")]
 
     def _close_incidents(self) -> None:
         incidents = self._situation.incidents
@@ -111,8 +109,7 @@ class Plan:
             if not incident.is_open or incident.merged_into is not None or not self._wants([finding.service]):
                 continue
             if told := self.open.get(subject):
-                became_attack = finding.kind == "attack" and told.kind != "attack"
-                if became_attack or LEVEL_FLOORS[finding.level] > LEVEL_FLOORS[told.level]:
+                if is_worse(finding, told):
                     self._tell(subject, self._about(incident), "escalation")
             elif (
                 finding.kind in destination.kinds
@@ -176,6 +173,27 @@ class Plan:
             subject = "agents-" + hashlib.sha256(repr(lost).encode()).hexdigest()[:12]
             self._tell(subject, _agents_concern(lost, summary, self._link("agents")), "open")
 
+    def _follow_blind_spots(self) -> None:
+        spots, due = self._situation.blind_spots, self._situation.now - self._settings.silent_after
+        for subject, told in list(self.open.items()):
+            if told.source and subject not in spots:
+                summary = f"No longer blind: {told.source.label} works, or is watched no more"
+                self._close(subject, told.model_copy(update={"summary": summary}))
+        if "blind" not in self._destination.kinds:
+            return
+        for subject, spot in spots.items():
+            if spot.is_evident and spot.since <= due and subject not in self.open and self._wants(spot.services):
+                concern = Concern(
+                    kind="blind",
+                    # Posts only ever add to what the agents see.
+                    level="high" if spot.source.agent else "medium",
+                    summary=f"Blind since {format_time(int(spot.since))}: {spot.source}",
+                    service=spot.services[0] if len(spot.services) == 1 else None,
+                    url=self._link("agents"),
+                    source=spot.source,
+                )
+                self._tell(subject, concern, "open")
+
     def _follow_hook(self) -> None:
         """One alert however many bans fail. No silence holds it back: an address may be left cut off."""
         failing = [ban for ban in self._situation.bans if ban.problem and ban.ended is None]
@@ -187,7 +205,7 @@ class Plan:
 
     def _remind(self) -> None:
         for subject, told in list(self.open.items()):
-            if abs(self._situation.now - datetime.fromisoformat(told.time).timestamp()) >= REMINDER_PERIOD:
+            if abs(self._situation.now - seconds_of(told.time)) >= REMINDER_PERIOD:
                 self._tell(subject, told, "reminder")
 
     def _wants(self, services: Sequence[str]) -> bool:
@@ -201,18 +219,18 @@ class Plan:
 
     def _tell(self, subject: str, concern: Concern, event: Event) -> None:
         now, told = self._situation.now, self.open.get(subject)
-        key = told.key if told else f"floodline-{subject}-{int(now)}"
+        key = told.key if told else new_key(subject, now)
         self.open[subject] = new_alert(concern, event, key, now, told.opened if told else None)
-        if self._destination.follow_ups or event in ("open", "reminder"):
-            self.alerts.append(self.open[subject])
+        if told and told.id == storms.UNTOLD:
+            self.open[subject] = self.open[subject].model_copy(update={"id": storms.UNTOLD})
+        self._news.append(storms.News(subject, self.open[subject]))
 
     def _close(self, subject: str, concern: Concern) -> None:
         self._tell(subject, concern, "close")
         del self.open[subject]
 
     def _close_quietly(self, subject: str, concern: Concern) -> None:
-        if self._destination.channel == "apprise" and not self._destination.key_parameter:
-            # Chat and mail hold nothing open that needs closing.
+        if self._destination.is_chat:
             del self.open[subject]
         else:
             self._close(subject, concern)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ import httpx
 
 from floodline_collector.alerts.planning import REMINDER_PERIOD
 from floodline_collector.alerts.settings import Destination
-from floodline_collector.model.alert import Alert
+from floodline_collector.model.alert import Alert, seconds_of
 from floodline_common.errors import FloodlineError
 from floodline_common.text import printable
 from floodline_common.times import format_time
@@ -31,6 +32,11 @@ _FIRES_FOR = 15 * REMINDER_PERIOD
 
 class NotDelivered(FloodlineError):
     """The message gives the cause, and never the destination's URL."""
+
+    def __init__(self, cause: str, status: int | None = None) -> None:
+        super().__init__(cause)
+        # The HTTP status, where the destination answered with one.
+        self.status = status
 
 
 async def send(destination: Destination, alert: Alert, now: float) -> None:
@@ -56,7 +62,9 @@ async def _post(destination: Destination, url: str, document: object) -> None:
             client.stream("POST", url, json=document, headers=headers) as response,
         ):
             if not response.is_success:
-                raise NotDelivered(f"it answered {response.status_code} {response.reason_phrase[:60]}")
+                raise NotDelivered(
+                    f"it answered {response.status_code} {response.reason_phrase[:60]}", response.status_code
+                )
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         raise NotDelivered(printable(str(error))[:200] or type(error).__name__) from None
 
@@ -72,12 +80,16 @@ def _for_alertmanager(destination: Destination, alert: Alert, now: float) -> dic
     name = _ALERT_NAMES.get(alert.kind, "Incident")
     labels = {"alertname": f"Floodline{name}", "service": alert.service, **destination.labels, "key": alert.key}
     annotations = {"summary": alert.summary, "kind": alert.kind, "level": alert.level, "target": alert.target}
-    fires_for = {"close": 0, "test": 2 * REMINDER_PERIOD}.get(alert.event, _FIRES_FOR)
+    if alert.event == "close":
+        # The same time in each repeat: one whose clock lags ours takes the close once that time has come.
+        ends = max(seconds_of(alert.time), seconds_of(alert.opened))
+    else:
+        ends = now + (2 * REMINDER_PERIOD if alert.event == "test" else _FIRES_FOR)
     return {
         "labels": {label: value for label, value in labels.items() if value},
         "annotations": {label: value for label, value in annotations.items() if value},
         "startsAt": alert.opened,
-        "endsAt": format_time(now + fires_for),
+        "endsAt": format_time(ends),
         **({"generatorURL": alert.url} if alert.url else {}),
     }
 
@@ -88,7 +100,7 @@ def _notify(destination: Destination, alert: Alert) -> None:
     # Its complaints come back in the result, and are logged once, with the destination's name.
     logging.getLogger("apprise").propagate = False
     notifier = apprise.Apprise()
-    notifier.add(apprise.Apprise.instantiate(apprise_url(destination, alert.key)) or [])
+    notifier.add(apprise.Apprise.instantiate(apprise_url(destination, alert)) or [])
     result = notifier.notify(
         title=alert.title,
         body="\n".join(filter(None, (alert.summary, alert.url))),
@@ -97,14 +109,17 @@ def _notify(destination: Destination, alert: Alert) -> None:
         timeout=SEND_TIMEOUT,
     )
     if not result:
-        raise NotDelivered(next((printable(entry.message)[:200] for entry in result.logs()), "Apprise failed"))
+        complaints = [printable(entry.message) for entry in result.logs()] or ["Apprise failed"]
+        # Its plugins give the HTTP status only in their words.
+        status = re.search(r"error=(\d{3})\b", " ".join(complaints))
+        raise NotDelivered(complaints[0][:200], int(status[1]) if status else None)
 
 
-def apprise_url(destination: Destination, key: str) -> str:
-    """A pager gets the alert's key, so that an escalation joins its page and a close resolves it."""
-    if destination.key_parameter is None:
+def apprise_url(destination: Destination, alert: Alert) -> str:
+    """A pager gets the alert's level, and its key, so that an escalation joins its page and a close resolves it."""
+    if destination.pager is None:
         return destination.url
     query = destination.url.partition("?")[2]
-    wanted = {destination.key_parameter: key, "action": "map"}
-    added = urlencode({option: value for option, value in wanted.items() if option not in parse_qs(query)})
+    wanted = destination.pager.options(alert.key, alert.level)
+    added = urlencode({option: value for option, value in wanted.items() if option not in parse_qs(query)}, safe=":")
     return destination.url.removesuffix("?") + ("&" if query else "?") + added

@@ -6,19 +6,14 @@ from dataclasses import field
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
+from floodline_collector.alerts.pagers import PAGERS, Pager
 from floodline_collector.model.alert import AlertKind
-from floodline_common.settings import Before, Duration, Name, Section, at_least, matching
+from floodline_common.settings import Before, Duration, Name, Section, above, at_least, at_most, matching
 from floodline_common.times import MINUTE
 
 Channel = Literal["webhook", "alertmanager", "apprise"]
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
-_PAGER_KEYS = {
-    **dict.fromkeys(["pagerduty", "pagertree", "goalert", "goalerts", "firehydrant"], "dedup"),
-    **dict.fromkeys(["ilert", "incidentio", "signl4", "squadcast"], "dedup"),
-    **dict.fromkeys(["opsgenie", "jira"], "alias"),
-    **dict.fromkeys(["splunk", "victorops"], "entity_id"),
-}
 _HeaderName = Annotated[str, matching(r"[A-Za-z0-9_-]+", "made of letters, digits, dashes and underscores")]
 _LabelName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a Prometheus label name, such as team_name")]
 _Level = Annotated[Literal["low", "medium", "high", "critical"], Before(lambda level: str(level).lower())]
@@ -53,9 +48,13 @@ class Destination(Section):
         return secret.strip()
 
     @property
-    def key_parameter(self) -> str | None:
-        """For a pager, the option of its Apprise URL that keeps an alert's messages in one page."""
-        return _PAGER_KEYS.get(self.url.partition(":")[0].lower()) if self.channel == "apprise" else None
+    def pager(self) -> Pager | None:
+        return PAGERS.get(self.url.partition(":")[0].lower()) if self.channel == "apprise" else None
+
+    @property
+    def is_chat(self) -> bool:
+        """Or mail, or a phone: people read it, and it holds nothing open that needs closing."""
+        return self.channel == "apprise" and self.pager is None
 
     def check(self) -> None:
         if sum(getattr(self, channel) is not None for channel in _CHANNELS) != 1:
@@ -76,8 +75,10 @@ class Destination(Section):
 
 class AlertSettings(Section):
     destination: tuple[Destination, ...] = ()
-    # How long an agent may go unheard. A quiet one speaks only twice a minute.
+    # How long an agent may go unheard, or a source give no data. A quiet agent speaks only twice a minute.
     silent_after: Annotated[Duration, at_least(MINUTE)] = 2 * MINUTE
+    # An agent is blind if more of its traffic than this matches no protected network. 1 turns that off.
+    max_unmatched_share: Annotated[float, above(0), at_most(1)] = 0.99
     # Where people reach the web page, for links in alerts.
     page_url: Annotated[str, matching(r"(https?://\S+)?", "an http:// or https:// URL")] = ""
 

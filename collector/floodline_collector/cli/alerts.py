@@ -5,7 +5,7 @@ import time
 import click
 
 from floodline_collector.cli.options import with_settings, with_store
-from floodline_collector.model.alert import Concern
+from floodline_collector.model.alert import Concern, new_alert, new_key
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.status.services import service_names
 from floodline_collector.store import Store
@@ -29,7 +29,6 @@ def send_trial(settings: CollectorSettings, names: tuple[str, ...]) -> None:
     """Send a trial alert to each destination, or to those named."""
     import asyncio
 
-    from floodline_collector.alerts.planning import new_alert
     from floodline_collector.alerts.sending import NotDelivered, send
 
     destinations = {destination.name: destination for destination in settings.alerts.destination}
@@ -42,7 +41,7 @@ def send_trial(settings: CollectorSettings, names: tuple[str, ...]) -> None:
     for name in names or destinations:
         now = time.time()
         try:
-            asyncio.run(send(destinations[name], new_alert(trial, "test", f"floodline-test-{int(now)}", now), now))
+            asyncio.run(send(destinations[name], new_alert(trial, "test", new_key("test", now), now), now))
             click.echo(f"{name}: delivered")
         except NotDelivered as error:
             click.echo(printable(f"{name}: not delivered: {error}"))

@@ -1,12 +1,15 @@
 """An alert, as it is stored and as a webhook gets it."""
 
+import uuid
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from floodline_collector.model.finding import Level
+from floodline_collector.model.finding import LEVEL_FLOORS, Finding, Level
 from floodline_common.text import printable
+from floodline_common.times import format_time
 
 AlertKind = Literal["attack", "overload", "outage", "silent-agents", "ban", "ban-hook", "blind"]
 
@@ -30,6 +33,25 @@ class BanFacts(BaseModel):
     until: str | None = None
 
 
+class SourceFacts(BaseModel):
+    """A source that gives no data."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # None for a social feed.
+    agent: str | None = None
+    kind: str
+    name: str
+    problem: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}" + (f" on {self.agent}" if self.agent else "")
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.problem}"
+
+
 class Concern(BaseModel):
     """Something that an admin should hear of."""
 
@@ -46,6 +68,7 @@ class Concern(BaseModel):
     # When each silent agent was last heard.
     agents: dict[str, str] | None = None
     ban: BanFacts | None = None
+    source: SourceFacts | None = None
 
     @field_validator("summary")
     @classmethod
@@ -75,6 +98,26 @@ class Alert(Concern):
         if self.ban and (self.event == "open" or self.ban.state == "lifted"):
             what = f"Ban {self.ban.state}"
         return f"Floodline: {what}" + (f" on {self.service}" if self.service else "")
+
+
+def new_key(subject: str, now: float) -> str:
+    return f"floodline-{subject}-{int(now)}"
+
+
+def new_alert(concern: Concern, event: Event, key: str, now: float, opened: str | None = None) -> Alert:
+    facts = {name: getattr(concern, name) for name in Concern.model_fields}
+    time = format_time(now)
+    return Alert(**facts, id=str(uuid.uuid4()), key=key, event=event, opened=opened or time, time=time)
+
+
+def seconds_of(stamp: str) -> float:
+    """Of an alert's `opened` or `time`."""
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def is_worse(now: Concern | Finding, told: Concern) -> bool:
+    became_attack = now.kind == "attack" and told.kind != "attack"
+    return became_attack or LEVEL_FLOORS[now.level] > LEVEL_FLOORS[told.level]
 
 
 def some_of(names: Sequence[str]) -> str:

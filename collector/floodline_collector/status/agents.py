@@ -1,12 +1,15 @@
 """How an agent stands, for the command line and the API."""
 
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.json_format import MessageToDict
 
+from floodline_collector.alerts.blind_spots import is_watching
 from floodline_collector.store.agents import Agent
 from floodline_common.text import count_of
 from floodline_common.times import format_time
+from floodline_proto.health import carries_traffic
+from floodline_proto.v1.report_pb2 import SourceHealth
 
 
 def agent_state(agent: Agent, now: float) -> str:
@@ -19,11 +22,19 @@ def agent_state(agent: Agent, now: float) -> str:
     return "enrolled" if agent.last_heard is None else "offline"
 
 
+def source_state(agent: Agent, source: SourceHealth, now: float) -> Literal["working", "failing", "no data"]:
+    if not is_watching(agent, now):
+        return "no data"
+    return "failing" if source.problem else "working"
+
+
 def agent_notes(agent: Agent) -> list[str]:
     health = agent.health
     notes = [f"{source.kind} {source.name}: {source.problem}" for source in health.sources if source.problem]
     if agent.duplicate:
         notes.insert(0, "duplicate: two machines use this identity; enrol each one")
+    if health.unmatched_share > 0.5 and carries_traffic(health.sources):
+        notes.append(f"{health.unmatched_share:.0%} of its packets match no protected network")
     if health.spooled_reports:
         notes.append(f"{count_of(health.spooled_reports, 'report')} in its spool")
     if health.dropped_reports:
@@ -49,5 +60,9 @@ def agent_summary(agent: Agent, now: float) -> dict[str, Any]:
         "dropped_reports": agent.health.dropped_reports,
         "faulty_reports": agent.faulty_reports,
         "notes": agent_notes(agent),
+        "sources": [
+            {"kind": source.kind, "name": source.name, "state": source_state(agent, source, now)}
+            for source in agent.health.sources
+        ],
         "health": MessageToDict(agent.health, preserving_proto_field_name=True),
     }

@@ -8,7 +8,10 @@ from floodline_collector.model.alert import Alert
 from floodline_collector.store.backends.database import Area, Row, Table
 from floodline_common.times import DAY, MINUTE
 
-GIVE_UP_AFTER = DAY
+# For this long a message goes ahead of all that were queued before it. Then it takes its turn.
+_NEW_FOR = 2 * MINUTE
+# The `next_attempt` of a message that has not been tried.
+_URGENT, _ROUTINE = -1, 0
 # A try that is further off than this was planned before the clock was set back.
 _LONGEST_WAIT = 2 * MINUTE
 _HISTORY = 30 * DAY
@@ -69,24 +72,18 @@ class Alerts(Area):
         with database.transaction(lock="alerts"):
             if self.open_at(destination) != open_before:
                 return False
-            database.execute_many(
-                "DELETE FROM open_alerts WHERE destination = ? AND subject = ?",
-                [(destination, subject) for subject in open_before if subject not in open_after],
-            )
+            self._forget(destination, [subject for subject in open_before if subject not in open_after])
             database.execute_many(
                 "INSERT INTO open_alerts (destination, subject, alert) VALUES (?, ?, ?)"
                 " ON CONFLICT (destination, subject) DO UPDATE SET alert = excluded.alert",
                 [(destination, s, a.model_dump_json()) for s, a in open_after.items() if open_before.get(s) != a],
             )
-            rows = database.query(
-                "SELECT alert_key FROM outbox WHERE state = 'waiting' AND destination = ?", (destination,)
-            )
-            waiting = {key for (key,) in rows}
+            waiting = self._waiting_keys(destination)
             database.execute_many(
                 "INSERT INTO outbox (destination, alert_key, alert, queued, state, attempts, next_attempt)"
-                " VALUES (?, ?, ?, ?, 'waiting', 0, 0)",
+                " VALUES (?, ?, ?, ?, 'waiting', 0, ?)",
                 [
-                    (destination, alert.key, alert.model_dump_json(), now)
+                    (destination, alert.key, alert.model_dump_json(), now, _urgency(alert))
                     for alert in alerts
                     if alert.event != "reminder" or alert.key not in waiting
                 ],
@@ -94,35 +91,63 @@ class Alerts(Area):
         return True
 
     def claim(self, destination: str, now: float, until: float) -> Message | None:
-        """The next message to send, which nobody else gets before `until`. A close never overtakes its open."""
+        """The next message to send, which nobody else gets before `until`. A close never overtakes its open.
+
+        New ones go first, the newest foremost. Then come the untried in order, and those that failed in turn.
+        """
         due = (
-            "SELECT id FROM outbox o WHERE state = 'waiting' AND destination = ?"
+            "SELECT id, attempts FROM outbox o WHERE state IN ('waiting', 'repeating') AND destination = ?"
             " AND (next_attempt <= ? OR next_attempt > ?) AND NOT EXISTS"
             " (SELECT 1 FROM outbox e WHERE e.state = 'waiting' AND e.destination = o.destination"
-            " AND e.alert_key = o.alert_key AND e.id < o.id) ORDER BY id LIMIT 1"
+            " AND e.alert_key = o.alert_key AND e.id < o.id)"
+            " ORDER BY CASE WHEN state = 'waiting' AND queued > ? AND next_attempt <> ? THEN queued ELSE 0 END DESC,"
+            " CASE WHEN attempts = 0 THEN 0 ELSE next_attempt END, id LIMIT 1"
         )
-        values = destination, now, now + _LONGEST_WAIT
-        if not self._database.query(due, values):
-            return None
-        rows = self._database.query(
-            "UPDATE outbox SET next_attempt = ?, attempts = attempts + 1"
-            f" WHERE id = ({due} {self._database.skip_locked}) RETURNING {_COLUMNS}",
-            (until, *values),
-        )
-        return _message(rows[0]) if rows else None
+        database = self._database
+        while rows := database.query(due, (destination, now, now + _LONGEST_WAIT, now - _NEW_FOR, _ROUTINE)):
+            [(number, attempts)] = rows
+            # The count has moved on if another sender was quicker.
+            taking = "UPDATE outbox SET next_attempt = ?, attempts = attempts + 1 WHERE id = ? AND attempts = ?"
+            if database.execute(taking, (until, number, attempts)):
+                return next(
+                    map(_message, database.query(f"SELECT {_COLUMNS} FROM outbox WHERE id = ?", (number,))), None
+                )
+        return None
 
-    def mark_sent(self, message: Message) -> None:
+    def mark_sent(self, message: Message, again_at: float | None = None) -> None:
+        """One that is to be repeated `again_at` reads as sent, and is claimed again then."""
         if message.alert.event == "reminder":
             self._database.execute("DELETE FROM outbox WHERE id = ?", (message.id,))
         else:
-            self._database.execute("UPDATE outbox SET state = 'sent', problem = NULL WHERE id = ?", (message.id,))
+            self._database.execute(
+                "UPDATE outbox SET state = ?, problem = NULL, next_attempt = ? WHERE id = ?",
+                ("repeating" if again_at else "sent", again_at or 0, message.id),
+            )
 
-    def mark_failed(self, message: Message, problem: str, retry_at: float) -> None:
-        state = "waiting" if retry_at < message.queued + GIVE_UP_AFTER else "given up"
+    def mark_failed(self, message: Message, problem: str, retry_at: float | None) -> None:
+        """With no `retry_at`, it is given up."""
         self._database.execute(
             "UPDATE outbox SET state = ?, problem = ?, next_attempt = ? WHERE id = ? AND state = 'waiting'",
-            (state, problem, retry_at, message.id),
+            ("given up" if retry_at is None else "waiting", problem, retry_at or 0, message.id),
         )
+
+    def abandon(self, destination: str, problem: str) -> None:
+        """Give up all that waits for it. Should it come back, it hears anew of those that are still open."""
+        with self._database.transaction(lock="alerts"):
+            keys = self._waiting_keys(destination)
+            self._forget(destination, [name for name, alert in self.open_at(destination).items() if alert.key in keys])
+            self._database.execute(
+                "UPDATE outbox SET state = 'given up', problem = ? WHERE state = 'waiting' AND destination = ?",
+                (problem, destination),
+            )
+
+    def _waiting_keys(self, destination: str) -> set[str]:
+        sql = "SELECT alert_key FROM outbox WHERE state = 'waiting' AND destination = ?"
+        return {key for (key,) in self._database.query(sql, (destination,))}
+
+    def _forget(self, destination: str, subjects: Sequence[str]) -> None:
+        sql = "DELETE FROM open_alerts WHERE destination = ? AND subject = ?"
+        self._database.execute_many(sql, [(destination, subject) for subject in subjects])
 
     def latest(self, limit: int) -> list[Message]:
         rows = self._database.query(f"SELECT {_COLUMNS} FROM outbox ORDER BY id DESC LIMIT ?", (limit,))
@@ -130,8 +155,14 @@ class Alerts(Area):
 
     def waiting(self) -> dict[str, int]:
         """How many messages each destination has yet to take."""
-        sql = "SELECT destination, count(*) FROM outbox WHERE state = 'waiting' GROUP BY destination"
-        return dict(self._database.query(sql))
+        return self._count("waiting")
+
+    def given_up(self) -> dict[str, int]:
+        return self._count("given up")
+
+    def _count(self, state: str) -> dict[str, int]:
+        sql = "SELECT destination, count(*) FROM outbox WHERE state = ? GROUP BY destination"
+        return dict(self._database.query(sql, (state,)))
 
     def silence(self, service: str, until: float) -> None:
         """Replaces the service's silence. A time in the past ends it."""
@@ -146,5 +177,12 @@ class Alerts(Area):
         self._database.execute("DELETE FROM silences WHERE until_time < ?", (now,))
 
 
+def _urgency(alert: Alert) -> int:
+    """The lifting of a ban keeps its place, or it might follow the news of the next ban on that address."""
+    return _URGENT if alert.event in ("open", "escalation") or alert.kind == "ban" else _ROUTINE
+
+
 def _message(row: Row) -> Message:
-    return Message(row[0], row[1], Alert.model_validate_json(row[2]), *row[3:])
+    number, destination, alert, queued, state, attempts, problem = row
+    state = "sent" if state == "repeating" else state
+    return Message(number, destination, Alert.model_validate_json(alert), queued, state, attempts, problem)

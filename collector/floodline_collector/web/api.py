@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from floodline_collector.alerts.blind_spots import feed_works
 from floodline_collector.incidents import actions
 from floodline_collector.incidents.describe import exception_summary, incident_summary, point_summary
 from floodline_collector.incidents.detail import gather
@@ -35,6 +36,7 @@ def services(request: Request) -> Response:
             "state": status.state,
             "severity": status.severity,
             "open_incidents": [incident.id for incident in status.open_incidents],
+            "blind_spots": status.blind_spots,
             "silenced_until": _time(status.silenced_until),
         }
         for status in service_statuses(site.settings, site.store, time.time())
@@ -81,7 +83,7 @@ def feeds(request: Request) -> Response:
         {
             "feed": feed.feed,
             "service": feed.service,
-            "alive": feed.alive(time.time()),
+            "alive": feed_works(feed, time.time()),
             "last_heard": _time(feed.last_heard),
             "problem": feed.problem,
         }

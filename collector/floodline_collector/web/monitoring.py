@@ -10,9 +10,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from floodline_collector.alerts.blind_spots import HEARD_WITHIN, feed_works
 from floodline_collector.fusion.merging import LULLS
 from floodline_collector.model.series import SERIES
-from floodline_collector.status.services import HEARD_WITHIN, service_statuses
+from floodline_collector.status.agents import source_state
+from floodline_collector.status.services import service_statuses
 from floodline_collector.store.agents import Agent
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
@@ -25,6 +27,7 @@ _AGENT_METRICS: list[tuple[str, str, Callable[[Agent], float | None]]] = [
     ("last_heard_timestamp_seconds", "Its last message.", lambda agent: agent.last_heard),
     ("clock_offset_seconds", "Our time less its own.", lambda agent: agent.clock_offset),
     ("dropped_reports_total", "Reports that its spool lost.", lambda agent: agent.health.dropped_reports),
+    ("unmatched_ratio", "Its packets that match no protected network.", lambda agent: agent.health.unmatched_share),
     (
         "dropped_records_total",
         "Packets, datagrams and lines that it lost.",
@@ -59,6 +62,9 @@ class _StoreMetrics(Collector):
             yield _family(metric, _PEAK, ["service"], samples)
         for name, meaning, measure in _AGENT_METRICS:
             yield _family(f"agent_{name}", meaning, ["agent"], (([agent.name], measure(agent)) for agent in agents))
+        yield from _source_metrics(agents, now)
+        unseen = (([s.name], len(s.blind_spots)) for s in services)
+        yield _family("blind_spots", "Agents, sources and feeds that give no data.", ["service"], unseen)
         unfused = store.unfused.between()
         given_up = sum(period.next_try is None for period in unfused)
         yield _family(
@@ -67,11 +73,22 @@ class _StoreMetrics(Collector):
             ["state"],
             [(["retrying"], QUIET_PERIOD * (len(unfused) - given_up)), (["given_up"], QUIET_PERIOD * given_up)],
         )
-        feeds = (([feed.feed, feed.service], feed.alive(now)) for feed in store.posts.feed_health())
+        feeds = (([feed.feed, feed.service], feed_works(feed, now)) for feed in store.posts.feed_health())
         yield _family("feed_up", "1 while the feed answers.", ["feed", "service"], feeds)
         waiting = (([destination], count) for destination, count in store.alerts.waiting().items())
         yield _family("alerts_waiting", "Alerts not yet delivered.", ["destination"], waiting)
+        lost = (([destination], count) for destination, count in store.alerts.given_up().items())
+        yield _family("alerts_given_up", "Alerts of the last 30 days that were never delivered.", ["destination"], lost)
         yield _family("bans", "Bans in force.", [], [([], sum(b.state(now) == "banned" for b in store.bans.live()))])
+
+
+def _source_metrics(agents: Sequence[Agent], now: float) -> Iterator[Metric]:
+    labels = ["agent", "kind", "source"]
+    sources = {(a.name, source.kind, source.name): (a, source) for a in agents for source in a.health.sources}.items()
+    up = ((key, source_state(agent, source, now) == "working") for key, (agent, source) in sources)
+    yield _family("source_up", "1 while its agent is connected and reports no problem with it.", labels, up)
+    last = ((key, source.last_record + agent.clock_offset) for key, (agent, source) in sources if source.last_record)
+    yield _family("source_last_record_timestamp_seconds", "Its last packet, export or line.", labels, last)
 
 
 def _family(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:

@@ -10,11 +10,13 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from floodline_collector.alerts.blind_spots import feed_works, is_silent
 from floodline_collector.forecast import history
 from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.incidents import actions
 from floodline_collector.incidents.detail import gather
-from floodline_collector.status.services import HEARD_WITHIN, service_names, service_statuses
+from floodline_collector.status.agents import source_state
+from floodline_collector.status.services import service_names, service_statuses
 from floodline_collector.store.agents import Agent
 from floodline_collector.web import chart
 from floodline_collector.web.export import MEDIA_TYPES, export_incident
@@ -54,7 +56,7 @@ def overview(request: Request) -> Response:
         open_incidents=sorted((i for s in statuses for i in s.open_incidents), key=lambda i: -i.finding.severity),
         ended=[incident for incident in reversed(recent) if not incident.is_open],
         exceptions=store.exceptions.active(now),
-        silent=[agent.name for agent in agents if _is_silent(agent, now)],
+        silent=[agent.name for agent in agents if is_silent(agent, now)],
         empty=not (agents or store.timeline.services()),
     )
 
@@ -106,10 +108,17 @@ def agents(request: Request) -> Response:
     store, now = site_of(request).store, time.time()
     wanted = request.query_params.get("name", "").strip()
     matching = [agent for agent in store.agents.all(now) if wanted.lower() in agent.name.lower()]
-    matching.sort(key=lambda agent: (agent.revoked, not _is_silent(agent, now), not _has_problem(agent)))
-    listed = [(agent, _is_silent(agent, now)) for agent in matching[:LISTED_AGENTS]]
+    matching.sort(key=lambda agent: (agent.revoked, not is_silent(agent, now), not _has_problem(agent)))
+    listed = [(agent, is_silent(agent, now)) for agent in matching[:LISTED_AGENTS]]
     return page(
-        request, "agents.html", agents=listed, total=len(matching), wanted=wanted, feeds=store.posts.feed_health()
+        request,
+        "agents.html",
+        agents=listed,
+        total=len(matching),
+        wanted=wanted,
+        feeds=store.posts.feed_health(),
+        source_state=source_state,
+        feed_works=feed_works,
     )
 
 
@@ -140,10 +149,6 @@ async def _fields(request: Request) -> Mapping[str, str]:
     fields = {name: str(value) for name, value in (await request.form()).items()}
     check_csrf(request, fields.get("csrf"))
     return fields
-
-
-def _is_silent(agent: Agent, now: float) -> bool:
-    return not agent.revoked and now - (agent.last_heard or 0) > HEARD_WITHIN
 
 
 def _has_problem(agent: Agent) -> bool:

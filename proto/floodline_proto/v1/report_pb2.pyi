@@ -165,6 +165,7 @@ class SourceHealth(_message.Message):
     DELAY_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    REQUIRED_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"interface", "capture", "exporter", "journal", "file", "syslog" or "kernel"."""
     name: _builtins.str
@@ -181,6 +182,8 @@ class SourceHealth(_message.Message):
     """How long after the traffic its records come, in seconds."""
     problem: _builtins.str
     """Why the source gives no data; empty while it works."""
+    required: _builtins.bool
+    """The config names it, or the agent has relied on it. So its problem matters even if it never gave a record."""
     @_builtins.property
     def skipped(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Records that could not be used, by reason."""
@@ -198,10 +201,11 @@ class SourceHealth(_message.Message):
         delay: _builtins.float = ...,
         skipped: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         problem: _builtins.str = ...,
+        required: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "dropped", b"dropped", "kind", b"kind", "last_record", b"last_record", "name", b"name", "problem", b"problem", "records_per_second", b"records_per_second", "sampling", b"sampling", "sampling_origin", b"sampling_origin", "skipped", b"skipped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "dropped", b"dropped", "kind", b"kind", "last_record", b"last_record", "name", b"name", "problem", b"problem", "records_per_second", b"records_per_second", "required", b"required", "sampling", b"sampling", "sampling_origin", b"sampling_origin", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

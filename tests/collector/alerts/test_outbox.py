@@ -10,14 +10,12 @@ import httpx
 import pytest
 
 from floodline_collector.alerts.outbox import Planner, deliver_due
-from floodline_collector.alerts.planning import new_alert
 from floodline_collector.alerts.sending import NotDelivered, apprise_url, send
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.model.alert import Concern
+from floodline_collector.model.alert import Concern, new_alert
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.service import Service
 from floodline_common.backoff import Backoff
-from floodline_common.times import DAY
 from support.alerting import finding, receiver
 from support.needs import needs_programs
 from support.waiting import free_port, wait_for
@@ -36,7 +34,7 @@ def test_a_message_is_claimed_by_one_sender_and_a_close_waits_for_its_open(store
     assert (first.alert.key, second.alert.key, third) == ("a", "b", None)
     # Its sender died, so the claim runs out.
     assert store.alerts.claim("ops", 10, until=20).alert == first.alert
-    store.alerts.mark_failed(first, "no", retry_at=time.time() + DAY)
+    store.alerts.mark_failed(first, "no", retry_at=None)
     assert store.alerts.claim("ops", 0, until=10).alert.event == "close"
     assert store.alerts.latest(3)[0].state == "given up"
 
@@ -112,7 +110,8 @@ def test_a_failure_does_not_repeat_the_url(channel, scheme, caplog):
     ],
 )
 def test_a_pager_gets_the_alerts_key(url, attribute):
-    pager = apprise.Apprise.instantiate(apprise_url(Destination(name="pager", apprise=url), "floodline-7"))
+    alert = new_alert(CONCERN, "open", "floodline-7", 0)
+    pager = apprise.Apprise.instantiate(apprise_url(Destination(name="pager", apprise=url), alert))
     assert (getattr(pager, attribute), pager.action) == ("floodline-7", "map")
 
 
