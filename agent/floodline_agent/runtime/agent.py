@@ -3,7 +3,6 @@
 import logging
 import queue
 import signal
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -21,13 +20,11 @@ from floodline_common import VERSION
 from floodline_common.errors import FloodlineError
 from floodline_common.systemd import notify, notify_reloading
 from floodline_common.text import count_of
+from floodline_proto.health import carries_traffic
 from floodline_proto.v1.report_pb2 import Health
 
 WATCHES: list[type[Watch]] = [LogWatch, PacketWatch, FlowWatch]
 """In the order in which they start. Logs come first, since loading their model holds up every other thread."""
-
-STUCK_AFTER = 60
-"""A source that completes no step for this long stops the watchdog's pings, so that systemd restarts the agent."""
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +55,7 @@ class Agent:
                     self._machine = survey(self._settings)
                 workers = self._workers.values()
                 self._report_health([worker.status for worker in workers])
-                if all(time.monotonic() - worker.last_step < STUCK_AFTER for worker in workers):
+                if not any(worker.is_stuck for worker in workers):
                     notify("WATCHDOG=1")
                 if (number := self._next_signal(STATUS_PERIOD)) == signal.SIGHUP:
                     self._reload()
@@ -129,12 +126,14 @@ class Agent:
                 self._workers[watch.name] = worker
 
     def _report_health(self, statuses: Sequence[Status]) -> None:
+        # An idle interface sees little but broadcasts, which says nothing of the flows beside it.
+        busy = [status for status in statuses if carries_traffic(status.sources)]
         self._reporter.set_health(
             Health(
                 version=VERSION,
                 models={name: version for status in statuses for name, version in status.models.items()},
                 addresses=self._machine.addresses,
                 sources=[source for status in statuses for source in status.sources],
-                unmatched_share=max(status.unmatched_share for status in statuses),
+                unmatched_share=max(status.unmatched_share for status in busy or statuses),
             )
         )

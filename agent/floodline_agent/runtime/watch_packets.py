@@ -9,9 +9,11 @@ from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.live.interfaces import describe_protected, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets
 from floodline_agent.packets.live.source import LiveCapture
+from floodline_agent.runtime.relied_on import ReliedOn
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status, Watch
 from floodline_common.times import HOUR
+from floodline_proto.health import carries_traffic
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 LONGEST_GLANCE, SHORTEST_GLANCE = 0.063, 0.002
@@ -42,6 +44,7 @@ class PacketWatch(Watch):
             capture.close()
             raise
         self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
+        self._relied_on = ReliedOn(settings.capture.interfaces)
         self._tick, self._second = 0.0, 0
         self._read_in_tick = False
         self._glanced, self._left = 0.0, 0
@@ -95,9 +98,9 @@ class PacketWatch(Watch):
             self._capture.sampler.flooded = _is_flooded(evidence[-1])
 
     def status(self) -> Status:
-        share, sources = self._witness.unmatched_share, self._capture.health()
-        busy = sum(source.records_per_second for source in sources) >= 100
-        if share > 0.5 and busy and time.monotonic() >= self._next_warning:
+        share = self._witness.unmatched_share
+        sources = self._relied_on.review(self._capture.health(), self._capture.watched)
+        if share > 0.5 and carries_traffic(sources) and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + HOUR
             log.warning(
                 "%.0f%% of packets match no protected network, and are not judged: see [packets] protect", share * 100

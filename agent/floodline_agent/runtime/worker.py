@@ -14,6 +14,9 @@ from floodline_proto.v1.report_pb2 import SourceHealth
 STATUS_PERIOD = 2.0
 PAUSE_AFTER_FAULT = 1.0
 
+STUCK_AFTER = 60
+"""A source that completes no step for this long stops the watchdog's pings, so that systemd restarts the agent."""
+
 log = logging.getLogger(__name__)
 
 
@@ -53,13 +56,28 @@ class Watch(ABC):
 class Worker:
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
+        self._is_failing = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=watch.name, daemon=True)
 
     def start(self) -> None:
         self.watch.start()
-        self.status, self.last_step = self.watch.status(), time.monotonic()
+        self._status, self._last_step = self.watch.status(), time.monotonic()
         self._thread.start()
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._last_step >= STUCK_AFTER
+
+    @property
+    def status(self) -> Status:
+        """What a thread said before it hung is no sign that its sources work."""
+        if self.is_stuck and not self._is_failing:
+            return self._failed("it hangs, and reads nothing")
+        return self._status
+
+    def _failed(self, problem: str) -> Status:
+        return Status([SourceHealth(kind=self.watch.name, name=self.watch.name, problem=problem)])
 
     def stop(self) -> None:
         self._stopping.set()
@@ -72,11 +90,11 @@ class Worker:
             try:
                 pause = self.watch.step()
                 if (now := time.monotonic()) >= status_due:
-                    self.status, status_due = self.watch.status(), now + STATUS_PERIOD
-                self.last_step = now
+                    self._status, status_due = self.watch.status(), now + STATUS_PERIOD
+                self._last_step, self._is_failing = now, False
             except Exception as error:
                 pause, fault = PAUSE_AFTER_FAULT, f"{type(error).__name__}: {error}"[:200]
-                self.status = Status([SourceHealth(kind=self.watch.name, name=self.watch.name, problem=fault)])
+                self._status, self._is_failing = self._failed(fault), True
                 if fault != last_fault:
                     log.exception("watching %s failed, and will be tried again", self.watch.name)
                 last_fault = fault

@@ -1,0 +1,36 @@
+"""Tells an interface that has failed from one that was never in use."""
+
+from collections.abc import Sequence
+
+from floodline_agent.packets.live.links import Link
+from floodline_agent.packets.live.settings import MAX_INTERFACES
+from floodline_proto.v1.report_pb2 import SourceHealth
+
+
+class ReliedOn:
+    """With no interfaces named, the capture moves on to whatever is left, down to loopback, and finds no fault."""
+
+    def __init__(self, named: Sequence[str]) -> None:
+        self._named = named
+        # Those that have worked, the earliest first.
+        self._worked: list[str] = []
+
+    def review(self, sources: Sequence[SourceHealth], watched: Sequence[Link]) -> list[SourceHealth]:
+        """Marks the sources that are required, and adds those that are gone."""
+        present = {source.name for source in sources}
+        working = {source.name for source in sources if not source.problem}
+        for link in watched:
+            if link.name in working and link.name not in self._worked and not link.loopback and not self._named:
+                self._note(link, present)
+        for source in sources:
+            source.required = bool(self._named) or source.name in self._worked or not working
+        gone = [name for name in self._worked if name not in present]
+        problem = "it is gone, or has lost its address; if that is meant, restart the agent"
+        return [*sources, *(SourceHealth(kind="interface", name=name, problem=problem, required=True) for name in gone)]
+
+    def _note(self, link: Link, present: set[str]) -> None:
+        gone = [name for name in self._worked if name not in present]
+        if gone and (link.is_hardware or link.leads_elsewhere):
+            # It was renamed or replaced. A bridge or tunnel that is watched for want of better stands in for nothing.
+            self._worked.remove(gone[-1])
+        self._worked = [*self._worked, link.name][-2 * MAX_INTERFACES :]
