@@ -166,3 +166,19 @@ def test_a_real_alertmanager_holds_one_alert_from_open_to_close(store, alertmana
     store.bans.mark_ended(store.bans.live()[0], start)
     store.incidents.close(attack)
     assert firing(start + 110) == []
+
+
+@needs_programs("prometheus-alertmanager")
+def test_a_real_alertmanager_whose_clock_lags_takes_a_close_when_it_is_repeated(alertmanager):
+    destination, ahead = Destination(name="ops", alertmanager=alertmanager), time.time() + 2
+
+    def firing_after(alert):
+        asyncio.run(send(destination, alert, time.time() + 2))
+        return len(httpx.get(f"{alertmanager}/api/v2/alerts").json())
+
+    opened = new_alert(CONCERN, "open", "a", ahead - 100)
+    closed = new_alert(CONCERN, "close", "a", ahead, opened.opened)
+    assert firing_after(opened) == 1
+    firing_after(closed)
+    wait_for(lambda: time.time() > ahead + 0.01)
+    assert firing_after(closed) == 0
