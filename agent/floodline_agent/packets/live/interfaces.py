@@ -10,16 +10,30 @@ def choose(links: Sequence[Link], names: Sequence[str]) -> list[Link]:
     """The named interfaces that exist, or with no names those by which traffic enters the machine.
 
     A bond, bridge or VLAN is left out where an interface under it is watched: it would show the same packets again.
+    A virtual function or a switch chip's conduit gives way to the interfaces over it.
     """
+    partial = _partial_views(links)
     if names:
         wanted = [link for link in links if link.name in names]
+        needless = partial & {lower.index for link in wanted for lower in _below(link, links)}
+        wanted = [link for link in wanted if link.index not in needless]
     else:
+        whole = [link for link in links if link.index not in partial]
         wanted = (
-            [link for link in links if link.is_hardware or (link.leads_elsewhere and link.is_addressed)]
-            or [link for link in links if not link.loopback and link.kind != "dummy" and _is_in_use(link, links)]
-            or [link for link in links if link.loopback]
+            [link for link in whole if link.is_hardware or (link.leads_elsewhere and link.is_addressed)]
+            or [link for link in whole if not link.loopback and link.kind != "dummy" and _is_in_use(link, links)]
+            or [link for link in whole if link.loopback]
         )
-    return [link for link in wanted if not _is_covered(link, links, wanted)][:MAX_INTERFACES]
+    return [link for link in wanted if not any(lower in wanted for lower in _below(link, links))][:MAX_INTERFACES]
+
+
+def _partial_views(links: Sequence[Link]) -> set[int]:
+    """The interfaces that show only a part of the traffic over them, or none of it in a form that can be read.
+
+    Azure hands SYNs to the synthetic interface, past the virtual function under it. A conduit's frames are tagged in
+    the switch chip's own way. Either lies under hardware, as no other interface does.
+    """
+    return {lower.index for link in links if link.is_hardware for lower in _below(link, links)}
 
 
 def _above(link: Link, links: Sequence[Link]) -> list[Link]:
@@ -30,9 +44,10 @@ def _is_in_use(link: Link, links: Sequence[Link]) -> bool:
     return link.is_addressed or any(other.is_addressed for other in _above(link, links))
 
 
-def _is_covered(link: Link, links: Sequence[Link], watched: Sequence[Link]) -> bool:
-    below = [other for other in links if other.master == link.index or other.index == link.parent]
-    return any(other in watched or _is_covered(other, links, watched) for other in below)
+def _below(link: Link, links: Sequence[Link]) -> list[Link]:
+    """At any depth."""
+    next_down = [other for other in links if other.master == link.index or other.index == link.parent]
+    return next_down + [lower for other in next_down for lower in _below(other, links)]
 
 
 def looks_like_mirror_port(link: Link, links: Sequence[Link]) -> bool:

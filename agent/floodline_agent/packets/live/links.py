@@ -28,7 +28,7 @@ Address = IPv4Address | IPv6Address
 class Link:
     index: int
     name: str
-    # Such as "bridge", "vlan" or "veth"; empty for hardware.
+    # Such as "bridge", "vlan" or "veth"; empty for most hardware.
     kind: str = ""
     mtu: int = 1500
     up: bool = True
@@ -43,7 +43,8 @@ class Link:
 
     @property
     def is_hardware(self) -> bool:
-        return not self.kind and not self.loopback
+        """A port of a switch chip has the kind "dsa" from Linux 6.1, and none before."""
+        return self.kind in ("", "dsa") and not self.loopback
 
     @property
     def is_addressed(self) -> bool:

@@ -40,7 +40,7 @@ class LiveCapture:
     def __init__(self, settings: CaptureSettings, protected: NetworkSet | None = None) -> None:
         self._settings, self._protected = settings, protected
         self.sampler = Sampler(settings.cpu_budget, settings.sampling)
-        self._forwarded = Forwarded()
+        self._forwarded = Forwarded(protected)
         slots = (settings.ring_size << 20) // SLOT_BYTES
         self._batch_rows = min(BATCH_ROWS, slots // 2)
         # With this many packets waiting, a read should not wait for the end of the tick.

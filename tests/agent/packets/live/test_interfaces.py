@@ -1,5 +1,7 @@
 from ipaddress import ip_address
 
+import pytest
+
 from floodline_agent.packets.live.interfaces import choose, looks_like_mirror_port, own_addresses
 from floodline_agent.packets.live.links import Link
 
@@ -40,3 +42,23 @@ def test_own_addresses_take_in_those_on_loopback_that_others_can_reach():
 
 def test_only_an_unused_interface_looks_like_a_mirror_port():
     assert [link.name for link in SERVER if looks_like_mirror_port(link, SERVER)] == ["eno3"]
+
+
+@pytest.mark.parametrize("members", [["enP1s1"], ["eth0nsby", "ens4"]], ids=["Azure", "virtio failover"])
+def test_a_virtual_function_is_watched_through_the_interface_that_it_serves(members):
+    links = [LO, Link(2, "eth0", addresses=[ip_address("10.0.0.4")])]
+    links += [Link(index, name, master=2) for index, name in enumerate(members, 3)]
+    assert chosen(links) == chosen(links, "eth0", *members) == ["eth0"]
+    assert chosen(links, members[0]) == members[:1]
+
+
+@pytest.mark.parametrize("kind", ["dsa", ""], ids=["Linux 6.1", "older"])
+@pytest.mark.parametrize(
+    "conduit", [[Link(2, "eth0")], [Link(2, "bond0", "bond"), Link(7, "eth0", master=2)]], ids=["plain", "bonded"]
+)
+def test_a_switch_chip_is_watched_at_its_ports(kind, conduit):
+    ports = [Link(3, "wan", kind, parent=2), *(Link(3 + n, f"lan{n}", kind, parent=2, master=6) for n in (1, 2))]
+    links = [LO, *conduit, *ports, Link(6, "br-lan", "bridge", addresses=[ip_address("192.168.1.1")])]
+    assert chosen(links) == ["wan", "lan1", "lan2"]
+    assert chosen(links, "eth0", "wan") == ["wan"]
+    assert chosen(links, "eth0", "br-lan") == ["br-lan"]
