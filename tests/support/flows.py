@@ -97,9 +97,10 @@ def summary(source, destination, length, protocol, source_port, destination_port
     return tagged(3 if len(addresses) == 8 else 4, body)
 
 
-def sflow(*records, rate=512, sequence=0, expanded=False, drops=0):
-    """One flow sample for each record."""
-    head = struct.pack(">12xI4xI16xI" if expanded else ">8xI4xI8xI", rate, drops, 1)
+def sflow(*records, rate=512, sequence=0, expanded=False, drops=0, ports=(0, 0, 0)):
+    """One flow sample for each record. The ports are the one that sampled, the input and the output."""
+    layout = ">8xII4xI4xI4xII" if expanded else ">4xII4xIIII"
+    head = struct.pack(layout, ports[0], rate, drops, *ports[1:], 1)
     samples = b"".join(tagged(3 if expanded else 1, head + record) for record in records)
     return struct.pack(">II4sIIII", 5, 1, ip_address(ROUTER).packed, 0, sequence, 0, len(records)) + samples
 

@@ -39,6 +39,7 @@ _DESTINATION_PORTS = (Element.DESTINATION_PORT, Element.TCP_DESTINATION_PORT, El
 _SHORT_HEADERS = np.array([8 * (protocol in (UDP, ICMP, ICMPV6)) for protocol in range(256)])
 
 Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
 
 
 class Origin(NamedTuple):
@@ -150,17 +151,17 @@ def _records_with(directions: NDArray[np.bool_], table: Table) -> int:
     return int(np.count_nonzero(directions.reshape(-1, table.count).any(axis=0)))
 
 
-def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, counts: Counts) -> Flows:
-    """A two-way record gives two flows."""
+def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, counts: Counts) -> tuple[Flows, Rows]:
+    """The flows, and the record that each is from. A two-way record's second flow has its number plus `table.count`."""
     packets, octets = _stated_counts(table)
     counts.packets += int(packets.sum())
     counts.octets += int(octets.sum())
     if not table.has(Element.DESTINATION_V4, Element.DESTINATION_V6):
         counts.skipped["record without IP addresses"] += table.count
-        return no_flows()
+        return no_flows(), np.arange(0)
     if not table.has(Element.PROTOCOL):
         counts.skipped["record without a protocol"] += table.count
-        return no_flows()
+        return no_flows(), np.arange(0)
 
     flows = np.zeros(table.count, FLOW)
     flows["start"], flows["end"] = flow_times(
@@ -179,7 +180,7 @@ def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, coun
     flows["start"] = widened_start(flows["start"], flows["end"], packets)
     set_sizes(flows, octets / np.maximum(packets, 1))
     if (new := packets > 0).all():
-        return flows
+        return flows, np.arange(len(flows))
     counted, used = _records_with(believable, table), _records_with(new, table)
     counts.skipped += Counter(
         {
@@ -187,4 +188,4 @@ def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, coun
             "record that repeats an earlier one": counted - used,
         }
     )
-    return flows.compress(new)
+    return flows.compress(new), np.flatnonzero(new)

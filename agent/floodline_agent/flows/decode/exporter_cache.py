@@ -87,6 +87,8 @@ class Exporter:
     foreseen: set[tuple[DomainKey, int]] = field(default_factory=set)
     # For each sFlow source, the samples that it has dropped in all.
     drops: OrderedDict[int, int] = field(default_factory=OrderedDict)
+    # When it last reported packets as they left, or else when it was first heard.
+    last_egress: float | None = None
 
     def count_drops(self, source: int, first: int, last: int) -> int:
         """The drops that are new, from the first and last totals in a batch."""

@@ -32,6 +32,7 @@ OVERRIDE, RECORD, HEADER, OPTIONS = "the settings", "the records", "the header",
 NOT_STATED = "not stated by the exporter, so counted as 1:1"
 NO_TEMPLATE = "data set without its template"
 UNSENT = "sample that the exporter dropped"
+COPY = "record of packets that were exported at both ingress and egress"
 NOT_AN_EXPORT = "not sFlow, NetFlow or IPFIX"
 
 

@@ -17,16 +17,28 @@ _SCOPES: dict[Scope, tuple[int, ...]] = {
     "interface": (Element.INPUT_INTERFACE,),
     "template": (Element.TEMPLATE_ID,),
 }
+_PACKET_RUNS = Element.SAMPLING_PACKET_INTERVAL, Element.SAMPLING_PACKET_SPACE
+_FLOW_RUNS = Element.SAMPLING_FLOW_INTERVAL, Element.SAMPLING_FLOW_SPACING
+_IPT_NETFLOW_SIZES = 1, 2
+
+
+def _systematic_rates(table: Table, interval: Element, space: Element) -> Rates:
+    """Of a sampler that takes so many, and then leaves so many out."""
+    taken, left_out = table.floats(interval), table.floats(space)
+    if not table.has(space):
+        return taken
+    if (interval, space) == _FLOW_RUNS and tuple(map(table.size_of, _FLOW_RUNS)) == _IPT_NETFLOW_SIZES:
+        # ipt-netflow states N itself as the spacing, where RFC 7014 asks for N - 1.
+        return np.maximum(left_out, taken) / np.maximum(taken, 1) * (taken > 0)
+    return (taken + left_out) / np.maximum(taken, 1) * (taken > 0)
 
 
 def stated_rates(table: Table) -> Rates:
     """For each record, the N of the 1-in-N sampling that its own fields state, or 0."""
     rates = table.floats(Element.SAMPLING_INTERVAL, Element.SAMPLER_RANDOM_INTERVAL)
-    if table.has(Element.SAMPLING_PACKET_INTERVAL):
-        taken = table.floats(Element.SAMPLING_PACKET_INTERVAL)
-        if table.has(Element.SAMPLING_PACKET_SPACE):
-            taken = (taken + table.floats(Element.SAMPLING_PACKET_SPACE)) / np.maximum(taken, 1) * (taken > 0)
-        rates = np.where(rates, rates, taken)
+    for interval, space in (_PACKET_RUNS, _FLOW_RUNS):
+        if table.has(interval):
+            rates = np.where(rates, rates, _systematic_rates(table, interval, space))
     if table.has(Element.SAMPLING_POPULATION):
         size = np.maximum(table.floats(Element.SAMPLING_SIZE), 1)
         rates = np.where(rates, rates, table.floats(Element.SAMPLING_POPULATION) / size)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.flows.decode.directions import Sights, sights
 from floodline_agent.flows.decode.elements import UNUSED, Element
 from floodline_agent.flows.decode.exporter_cache import Exporter
 from floodline_agent.flows.decode.records import ETHERNET, PPP, RAW_IP, Counts, Malformed
@@ -45,31 +46,32 @@ _SUMMARIES = {
 
 @dataclass(frozen=True, slots=True)
 class Samples:
-    """For each flow sample: the kind of its best record, where that record's content starts, its time and its rate."""
+    """For each flow sample: the kind of its best record, where its content starts, its time, rate and place."""
 
     data: bytes
     kinds: NDArray[np.intp]
     starts: Offsets
     times: Floats
     rates: Floats
+    sights: Sights
 
-    def raw_headers(self) -> Iterator[tuple[int, list[bytes], Floats, Floats, Floats]]:
-        """A link type, and its frames with their times, lengths on the wire and rates."""
+    def raw_headers(self) -> Iterator[tuple[int, list[bytes], Floats, Offsets]]:
+        """A link type, and its frames with their lengths on the wire and their rows."""
         data, rows = self.data, np.flatnonzero(self.kinds == _RAW_HEADER)
         protocol, length, kept = (_words(data, self.starts[rows] + offset) for offset in (0, 4, 12))
         for link_type, protocols in _HEADER_PROTOCOLS.items():
             if (own := np.isin(protocol, protocols)).any():
                 starts = self.starts[rows[own]] + 16
                 frames = [data[at:end] for at, end in zip(starts.tolist(), (starts + kept[own]).tolist(), strict=True)]
-                yield link_type, frames, self.times[rows[own]], length[own].astype(np.float64), self.rates[rows[own]]
+                yield link_type, frames, length[own].astype(np.float64), rows[own]
 
-    def summaries(self) -> Iterator[tuple[Table, Floats, Floats]]:
-        """Each with its records' times and rates."""
+    def summaries(self) -> Iterator[tuple[Table, Offsets]]:
+        """Each with its records' rows."""
         for kind, template in _SUMMARIES.items():
             if len(rows := np.flatnonzero(self.kinds == kind)):
                 records = gather(np.frombuffer(self.data, np.uint8), self.starts[rows], np.dtype(f"V{template.size}"))
                 records.view(np.uint8)[template.size - 1 :: template.size] = 1
-                yield Table(template, [(len(rows), records.tobytes(), [])]), self.times[rows], self.rates[rows]
+                yield Table(template, [(len(rows), records.tobytes(), [])]), rows
 
 
 def _words(data: bytes, at: Offsets) -> NDArray[np.intp]:
@@ -132,7 +134,7 @@ class SflowBatch:
         at = at + 4 * expanded
         self._count_drops(_words(data, at + 12), _words(data, at + 24))
         rates = _words(data, at + 16).astype(np.float64)
-        return Samples(data, kinds, starts, np.array(self._times)[datagram], rates)
+        return Samples(data, kinds, starts, np.array(self._times)[datagram], rates, _sights(data, at, expanded))
 
     def _count_drops(self, sources: NDArray[np.intp], totals: NDArray[np.intp]) -> None:
         """Each source keeps a running total of the samples that it had no room to send."""
@@ -141,6 +143,13 @@ class SflowBatch:
             first = dict(reversed(pairs))
             for source, total in dict(pairs).items():
                 self._counts.unsent += self._exporter.count_drops(source, first[source], total)
+
+
+def _sights(data: bytes, at: Offsets, expanded: NDArray[np.bool_]) -> Sights:
+    """A sample has no direction, but the port that took it is either its input or its output."""
+    port = _words(data, at + 12) & np.where(expanded, 0xFFFFFFFF, 0xFFFFFF)
+    inputs, outputs = _words(data, at + 28 + 4 * expanded), _words(data, at + 32 + 8 * expanded)
+    return sights((port != 0) & (port == inputs), (port != 0) & (port != inputs) & (port == outputs), inputs, outputs)
 
 
 def _best_records(data: bytes, at: Offsets, ends: Offsets) -> tuple[NDArray[Any], ...]:

@@ -107,6 +107,10 @@ class Table:
         """The first of these elements that the template has, or UNUSED."""
         return next(filter(self._places.__contains__, elements), UNUSED)
 
+    def size_of(self, element: int) -> int:
+        """In bytes; 0 if the template lacks it."""
+        return self._places[element][2] if element in self._places else 0
+
     def column(self, *elements: int) -> NDArray[np.uint64]:
         """For each record, the first of these elements that is present and not 0."""
         values = None
@@ -120,7 +124,7 @@ class Table:
 
     def fractions(self, element: int) -> NDArray[np.float64]:
         """An element that holds a float from 0 to 1. Anything else is read as 0."""
-        bits, kind = self.column(element), "4" if self._places[element][2] == 4 else "8"
+        bits, kind = self.column(element), "4" if self.size_of(element) == 4 else "8"
         # Positive floats sort as their bits do.
         bits = bits * (bits <= np.ones(1, f"f{kind}").view(f"u{kind}"))
         return bits.astype(f"u{kind}").view(f"f{kind}").astype(np.float64)

@@ -25,6 +25,7 @@ def decode_frames(
     weights: ArrayLike,
     skipped: Counter[str],
     protected: NetworkSet | None = None,
+    jumbo: int = 0,
 ) -> Packets:
     """The IP packets among frames of one pcap link type. The others are counted in `skipped`, by reason."""
     if link_type not in LINK_TYPES:
@@ -35,7 +36,7 @@ def decode_frames(
     data = np.frombuffer(b"".join([*frames, bytes(PADDING)]), np.uint8)
     wire_ends = starts + np.maximum(sizes, np.asarray(wire_lengths, np.intp))
     decoded = decode_layers(*LINK_TYPES[link_type](Frames(data, starts, starts + sizes, wire_ends)), protected)
-    return usable_rows(decoded, finish(decoded, times, weights), skipped)
+    return usable_rows(decoded, finish(decoded, times, weights, jumbo=jumbo), skipped)
 
 
 def unknown_link(link_type: int) -> str:
@@ -57,16 +58,17 @@ def finish(
     weights: ArrayLike,
     segment_sizes: NDArray[np.integer] | None = None,
     mtu: int = USUAL_MTU,
+    jumbo: int = 0,
 ) -> Packets:
     """Fill in times, weights and sizes. A frame that an offload merged counts as the packets that it stands for.
 
     `segment_sizes` is the payload of each such packet, where the kernel tells it, and 0 for a frame that is not merged.
-    Without it, TCP longer than the MTU is taken as merged from full packets.
+    Without it, TCP longer than both the MTU and `jumbo` is taken as merged from full packets.
     """
     packets, frames = decoded.packets, decoded.frames
     packets.time[:], packets.weight[:] = times, weights
     length, payload = frames.wire_end - frames.at, frames.wire_end - decoded.payload_at
-    if len(rows := np.flatnonzero(length > mtu if segment_sizes is None else segment_sizes != 0)):
+    if len(rows := np.flatnonzero(length > max(mtu, jumbo) if segment_sizes is None else segment_sizes != 0)):
         header = length[rows] - payload[rows]
         if segment_sizes is None:
             merged = (packets.protocol[rows] == TCP) & (packets.fragment[rows] == WHOLE) & (header < mtu // 2)

@@ -1,6 +1,7 @@
 import struct
 
 import pytest
+from scapy.layers.inet import IP, TCP
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
 from floodline_agent.flows.decode.records import RECORD
@@ -27,6 +28,13 @@ def test_samples_are_weighted_packets(expanded):
     assert (export.counts.records, export.counts.skipped.total(), samples.from_flows) == (4, 1, False)
     rows = zip(samples.weight, samples.length, samples.dst_port, samples.tcp_flags, strict=True)
     assert list(rows) == [(512, 1400, 443, 2)] * 3
+
+
+@pytest.mark.parametrize(("length", "packets"), [(1501, 1), (9000, 1), (9216, 1), (40 + 20 * 1460, 20)])
+def test_a_jumbo_frame_is_one_packet_and_only_a_longer_one_was_merged(length, packets):
+    header = bytes(IP(src="198.18.0.1", dst=TARGET, len=length) / TCP(flags="A"))
+    samples = decode(sflow(raw_header(header, length, 11))).samples
+    assert (samples.weight.tolist(), samples.length.tolist()) == ([512 * packets], [length if packets == 1 else 1500])
 
 
 def test_a_summary_is_a_flow_of_one_packet():
