@@ -22,6 +22,9 @@ from floodline_common.backoff import Backoff
 from floodline_common.times import DAY, HOUR, MINUTE
 
 _COLLECTION = "app.bsky.feed.post"
+# The first format sends account events unasked.
+_FIRST_FORMAT = {"wantedCollections": [_COLLECTION]}
+_SECOND_FORMAT = {"kinds": ["commit", "account"], "collections": [_COLLECTION]}
 _MAX_FRAME = 4_000_000
 _BATCH_SECONDS = 2.0
 _BATCH_FRAMES = 5000
@@ -70,11 +73,11 @@ class BlueskyFeed(Feed):
 
     async def _address(self) -> str:
         first_format = self._url.rstrip("/").endswith("/subscribe")
-        query = {"wantedCollections": _COLLECTION} if first_format else {"kinds": "commit", "collections": _COLLECTION}
+        query = dict(_FIRST_FORMAT if first_format else _SECOND_FORMAT)
         # A time, unlike a sequence number, is a cursor on every host and in both formats, and is never too old.
         if seen := (await asyncio.to_thread(self._inbox.position, "cursor")).get("seen"):
-            query["cursor"] = str(round((seen - _OVERLAP) * 1e6))
-        return f"{self._url}?{urlencode(query)}"
+            query["cursor"] = [str(round((seen - _OVERLAP) * 1e6))]
+        return f"{self._url}?{urlencode(query, doseq=True)}"
 
     async def _listen(self, connection: ClientConnection) -> None:
         last_event = time.monotonic()

@@ -5,7 +5,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from floodline_collector.model.post import Post, mark_company
@@ -45,6 +45,12 @@ class Inbox:
 
     def position(self, name: str) -> dict[str, Any]:
         return self._store.posts.position(f"{self.feed} {name}")
+
+    def stored(self, service: Service) -> Iterator[Post]:
+        """From every feed and file. They are fetched an hour at a time."""
+        end = 0.0
+        while (start := self._store.posts.first_time(service.name, end)) is not None:
+            yield from self._store.posts.between(service.name, start, end := start + HOUR)
 
     def deliver(
         self,

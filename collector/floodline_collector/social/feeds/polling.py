@@ -7,6 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -22,6 +23,12 @@ _LONGEST_PAUSE = 15 * MINUTE
 _CAUSES = {401: "the token is missing or was refused", 402: "the account has no credit", 403: "access was refused"}
 
 
+class Refused(FeedProblem):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"{_CAUSES.get(status, 'the request failed')} (HTTP {status})")
+        self.status = status
+
+
 class Api:
     """Asks one server for JSON, and never while that server has said to wait. Redirects are not followed."""
 
@@ -29,14 +36,22 @@ class Api:
         self._client, self._url, self._token_file = client, url.rstrip("/"), token_file
         self._not_before = 0.0
 
-    async def get(self, path: str, parameters: Mapping[str, str | int]) -> object:
+    async def get(self, path: str, parameters: Mapping[str, str | int], *, with_token: bool = True) -> object:
+        headers = self.headers() if with_token else {}
+        return _json(await self.request("GET", self._url + path, params=parameters, headers=headers))
+
+    async def post(self, path: str, document: object) -> object:
+        return _json(await self.request("POST", self._url + path, json=document, headers=self.headers()))
+
+    async def request(self, method: str, url: str, **options: Any) -> bytearray:
+        """The options are httpx's. No token is sent unless it is among them."""
         if time.time() < self._not_before:
             raise FeedProblem("the server's rate limit is used up", self._not_before)
         body = bytearray()
         try:
             async with (
                 asyncio.timeout(_TIMEOUT),
-                self._client.stream("GET", self._url + path, params=parameters, headers=self._headers()) as reply,
+                self._client.stream(method, url, **options) as reply,
             ):
                 async for chunk in reply.aiter_bytes():
                     body += chunk
@@ -49,14 +64,11 @@ class Api:
             if b"usage-capped" in body:
                 raise FeedProblem("the account's usage cap is reached", time.time() + HOUR)
             raise FeedProblem("the server's rate limit is used up", self._not_before)
-        if reply.status_code != 200:
-            raise FeedProblem(f"{_CAUSES.get(reply.status_code, 'the request failed')} (HTTP {reply.status_code})")
-        try:
-            return json.loads(body)
-        except (ValueError, RecursionError):
-            raise FeedProblem("a reply is not JSON") from None
+        if not reply.is_success:
+            raise Refused(reply.status_code)
+        return body
 
-    def _headers(self) -> dict[str, str]:
+    def headers(self) -> dict[str, str]:
         """The token is read each time, so that it can be replaced without a restart."""
         if self._token_file is None:
             return {}
@@ -67,6 +79,13 @@ class Api:
         if not re.fullmatch(r"[!-~]{1,4096}", token):
             raise FeedProblem(f"{self._token_file}: should hold the token and nothing else")
         return {"Authorization": f"Bearer {token}"}
+
+
+def _json(body: bytearray) -> object:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise FeedProblem("a reply is not JSON") from None
 
 
 def _not_before(reply: httpx.Response) -> float:
@@ -88,6 +107,9 @@ class PolledFeed(Feed):
     async def poll(self, api: Api, service: Service) -> None:
         """Deliver what is new about one service, or raise FeedProblem."""
 
+    async def follow_deletions(self, client: httpx.AsyncClient) -> None:
+        """After each round of polls, for a feed whose polls do not tell of them."""
+
     async def run(self) -> None:
         """Poll for each service in turn. While all of them fail, the pause doubles."""
         inbox, interval = self._inbox, self._settings.interval
@@ -103,6 +125,7 @@ class PolledFeed(Feed):
                     except FeedProblem as problem:
                         retries.append(problem.retry_at)
                         await asyncio.to_thread(inbox.failed, [service], str(problem))
+                await self.follow_deletions(client)
                 # No service is always the last to get what is left of a rate limit or a budget.
                 order = order[1:] + order[:1]
                 if len(retries) < len(order):

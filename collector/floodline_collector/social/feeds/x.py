@@ -5,10 +5,13 @@ import re
 import time
 from typing import Any
 
+import httpx
+
 from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import FeedProblem
 from floodline_collector.social.feeds.polling import Api, PolledFeed
+from floodline_collector.social.feeds.x_compliance import Compliance, time_of
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import to_record, unwrap
 from floodline_collector.social.settings import XSettings
@@ -22,8 +25,11 @@ _PAGES_A_POLL = 50
 _CATCH_UP = 6 * HOUR
 # X refuses a since_id that is a week old.
 _ID_LIFE = 6 * DAY
-_FIELDS = {"tweet.fields": "created_at,author_id,note_tweet", "post.fields": "created_at,author_id,note_post"}
-_ID_EPOCH_MS = 1_288_834_974_657
+# `post.fields` has no author_id. There the author comes as a user beside the post, which is one more read.
+_FIELDS = {
+    "tweet.fields": {"tweet.fields": "created_at,author_id,note_tweet"},
+    "post.fields": {"post.fields": "created_at,note_post", "expansions": "author_id"},
+}
 
 
 def search_query(service: Service) -> str:
@@ -42,26 +48,32 @@ class XFeed(PolledFeed):
     name = "x"
     _settings: XSettings
 
+    async def follow_deletions(self, client: httpx.AsyncClient) -> None:
+        await Compliance(self._settings, self._inbox, self._services, client).step()
+
     async def poll(self, api: Api, service: Service) -> None:
         """Each page is stored with the token of the next and its cost, so that a restart pays for nothing twice."""
-        query, fields = search_query(service), self._settings.fields_parameter
+        query, fields = search_query(service), _FIELDS[self._settings.fields_parameter]
+        reads_each = 2 if "expansions" in fields else 1
         name = f"{service.name} {query}"
         for _ in range(_PAGES_A_POLL):
             now = time.time()
             position = await asyncio.to_thread(self._inbox.position, name)
             spent = _this_period(await asyncio.to_thread(self._inbox.position, "budget"), now)
             left = min(self._settings.monthly_reads - spent["in_month"], self._settings.daily_reads - spent["in_day"])
+            left //= reads_each
             if left < _LEAST_RESULTS:
                 # Tomorrow's budget is for tomorrow's posts, not for the backlog.
                 await asyncio.to_thread(self._inbox.deliver, {}, {name: {"paused": True}})
                 raise FeedProblem("the read budget is spent", (now // DAY + 1) * DAY)
             bounds = _bounds(position, now)
-            parameters = {"query": query, "max_results": min(left, _MOST_RESULTS), fields: _FIELDS[fields], **bounds}
+            parameters = {"query": query, "max_results": min(left, _MOST_RESULTS), **fields, **bounds}
             reply = await api.get(_PATH, parameters)
             if not isinstance(reply, dict) or not isinstance(meta := reply.get("meta"), dict):
                 raise FeedProblem("a reply is no page of search results")
             items = [item for item in unwrap(reply) if isinstance(item, dict)] if reply.get("data") else []
-            spent |= {"in_month": spent["in_month"] + len(items), "in_day": spent["in_day"] + len(items)}
+            reads = len(items) * reads_each
+            spent |= {"in_month": spent["in_month"] + reads, "in_day": spent["in_day"] + reads}
             # Pages go from new to old, so the next poll starts at the newest id of the first.
             newest = position.get("newest") if "next_token" in bounds else meta.get("newest_id")
             found = now if newest else position.get("found", 0)
@@ -100,14 +112,9 @@ def _bounds(position: dict[str, Any], now: float) -> dict[str, str]:
     return {"start_time": format_time(int(start))}
 
 
-def _time_of(post_id: str) -> float:
-    """An id holds the millisecond at which it was made."""
-    return ((int(post_id) >> 22) + _ID_EPOCH_MS) / 1000 if re.fullmatch(r"[0-9]{1,19}", post_id) else 0
-
-
 def _post(item: dict[str, Any]) -> Post | None:
     record = to_record(item)
-    posted = parse_stamp(record.stamp) or _time_of(record.id)
+    posted = parse_stamp(record.stamp) or time_of(record.id)
     return record.at(posted) if record.id and record.text and posted else None
 
 

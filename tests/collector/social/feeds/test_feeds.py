@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 
 import httpx
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from floodline_collector.model.post import Post
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.bluesky import Batch, BlueskyFeed
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox, keyword_pattern
@@ -20,7 +22,7 @@ from floodline_collector.social.feeds.x import XFeed
 from floodline_collector.social.jobs import social_jobs
 from floodline_collector.social.settings import BlueskySettings, MastodonSettings, SocialSettings, XSettings
 from floodline_common.times import DAY, format_time, parse_time
-from support.feeds import commit, http_api, jetstream
+from support.feeds import account_deleted, commit, http_api, jetstream
 
 SHOP = Service(name="shop", keywords=("acme",), accounts=("@AcmeHelp", "did:plc:acme"))
 TOKEN = "s3cret-t0ken"
@@ -92,7 +94,7 @@ def test_jetstream_matches_deletes_and_resumes(store, path):
         commit("did:plc:cy", "3", "acme, brought over", now - 7, written=now - 900 * DAY, **second),
         commit("did:plc:acme", "1", "acme is on it", now - 6, **second),
         commit("did:plc:gone", "1", "acme, goodbye", now - 6, **second),
-        {"did": "did:plc:gone", "time_us": (now - 5) * 10**6, "account": {"active": False, "status": "deleted"}},
+        account_deleted("did:plc:gone", now - 5, **second),
         commit("did:plc:bob", "1", None, now - 5, **second),
     ]
     with jetstream(frames, hang_up=True) as server:
@@ -105,11 +107,11 @@ def test_jetstream_matches_deletes_and_resumes(store, path):
         ("acme is on it", 6, True),
     ]
     wanted = (
-        {"kinds": "commit", "collections": "app.bsky.feed.post"}
+        {"kinds": ["commit", "account"], "collections": ["app.bsky.feed.post"]}
         if second["second_format"]
-        else {"wantedCollections": "app.bsky.feed.post"}
+        else {"wantedCollections": ["app.bsky.feed.post"]}
     )
-    assert [server.queries[0], server.queries[-1]] == [wanted, wanted | {"cursor": str((now - 10) * 10**6)}]
+    assert [server.queries[0], server.queries[-1]] == [wanted, wanted | {"cursor": [str((now - 10) * 10**6)]}]
 
 
 def test_jetstream_as_recorded(store, shared_data):
@@ -139,8 +141,11 @@ def test_a_damaged_frame_gives_a_whole_post_or_none(store, key, value):
     assert [post.text for post in batch.posts[SHOP]] in ([], ["acme"])
 
 
-def mastodon(numbers):
+def mastodon(numbers, tagged=True):
+    """A timeline answers `min_id` with the posts just after it. Search always gives the newest."""
+
     def answer(path, query):
+        searching = path == "/api/v2/search"
         ids = [n for n in sorted(numbers) if int(query.get("min_id", 0)) < n < int(query.get("max_id", 10**9))]
         page = [
             {
@@ -149,11 +154,11 @@ def mastodon(numbers):
                 "content": f"<p>acme {n}</p>",
                 "account": {"acct": "a"},
             }
-            for n in reversed(ids[:40] if "min_id" in query else ids[-40:])
+            for n in reversed(ids[:40] if "min_id" in query and not searching else ids[-40:])
         ]
-        return {"statuses": page} if path == "/api/v2/search" else page
+        return {"statuses": page} if searching else page * tagged
 
-    began = int(time.time()) - 1000
+    began = int(time.time()) - 3000
     return answer
 
 
@@ -183,6 +188,45 @@ def test_mastodon_searches_the_text_with_a_token(store, token_file):
     assert len(posts(store)) == 2
 
 
+@pytest.mark.parametrize("burst", [200, 1000])
+def test_mastodon_search_keeps_a_whole_burst_though_more_comes_meanwhile(store, token_file, burst):
+    numbers = {1}
+    with http_api(mastodon(numbers, tagged=False)) as server:
+        feed = MastodonSettings(url=server.url, token_file=token_file)
+        for newest in (1, burst + 1, burst + 100):
+            numbers.update(range(1, newest + 1))
+            poll(MastodonFeed, feed, store)
+            assert posts(store)[-1].id == str(newest)
+        server.requests.clear()
+        poll(MastodonFeed, feed, store)
+    assert (len(posts(store)), len(server.requests)) == (burst + 100, 2)
+
+
+@pytest.mark.parametrize(
+    ("scopes", "closed", "missing"),
+    [
+        ("read:search", False, None),
+        ("read:search read:statuses", True, None),
+        ("read:search", True, "read:statuses"),
+        ("read:statuses", False, "read:search"),
+    ],
+)
+def test_mastodon_reads_all_that_the_token_allows_and_names_a_missing_scope(store, token_file, scopes, closed, missing):
+    def answer(path, query):
+        scope = "read:search" if "search" in path else "read:statuses"
+        if server.requests[-1][2] and scope not in scopes:
+            return 403, {}, {"error": "This action is outside the authorized scopes"}
+        if not server.requests[-1][2] and closed:
+            return 422, {}, {"error": "This method requires an authenticated user"}
+        return mastodon({1 if "search" in path else 2})(path, query)
+
+    with http_api(answer) as server, pytest.raises(FeedProblem, match=missing) if missing else nullcontext():
+        poll(MastodonFeed, MastodonSettings(url=server.url, token_file=token_file), store)
+    assert [post.id for post in posts(store)] == {None: ["1", "2"], "read:statuses": ["1"], "read:search": ["2"]}[
+        missing
+    ]
+
+
 def test_mastodon_knows_the_companys_account_on_its_own_server(store):
     """A server leaves its own domain out of an account's name."""
     with http_api(mastodon({1})) as server:
@@ -209,6 +253,8 @@ def x_search(numbers, failing=()):
     def answer(path, query):
         if query.get("next_token") in failing:
             return 503, {}, b"<html>"
+        if "author_id" in query.get("post.fields", ""):
+            return 400, {}, {"title": "Invalid Request"}
         ids = [
             n
             for n in sorted(numbers, reverse=True)
@@ -217,8 +263,12 @@ def x_search(numbers, failing=()):
         page = ids[: int(query["max_results"])]
         answer.read += len(page)
         data = [{"id": str(n), "text": "acme", "author_id": str(n), "created_at": format_time(began + n)} for n in page]
+        users = [{"id": str(n), "username": f"user{n}"} for n in page if query.get("expansions") == "author_id"]
+        if not users and "author_id" not in query.get("tweet.fields", ""):
+            data = [post | {"author_id": None} for post in data]
+        answer.read += len(users)
         meta = {"result_count": len(page)} | ({"newest_id": str(page[0])} if page else {})
-        return ({"data": data} if page else {}) | {
+        return ({"data": data, "includes": {"users": users}} if page else {}) | {
             "meta": meta | ({"next_token": str(page[-1])} if len(ids) > len(page) else {})
         }
 
@@ -241,12 +291,73 @@ def test_x_pays_for_nothing_twice_across_failures_and_restarts(store, token_file
     assert server.requests[0][1]["query"] == '("acme") -is:retweet -from:acmehelp'
 
 
-def test_x_keeps_to_its_budget_across_restarts(store, token_file):
+@pytest.mark.parametrize(("fields", "count"), [("tweet.fields", 130), ("post.fields", 65)])
+def test_x_learns_the_authors_and_keeps_to_its_budget_across_restarts(store, token_file, fields, count):
     with http_api(answer := x_search(set(range(1, 500)))) as server:
+        feed = XSettings(url=server.url, token_file=token_file, monthly_reads=130, fields_parameter=fields)
         for _ in range(2):
             with pytest.raises(FeedProblem, match="budget"):
-                poll(XFeed, XSettings(url=server.url, token_file=token_file, monthly_reads=130), store)
-    assert len(posts(store)) == answer.read == 130
+                poll(XFeed, feed, store)
+    assert (len({post.author for post in posts(store)}), answer.read) == (count, 130)
+
+
+def x_post(number):
+    millisecond = (int(time.time()) - 3 * DAY + number * 4000) * 1000
+    return Post(str(int(millisecond - 1_288_834_974_657) << 22), millisecond / 1000, f"acme {number}")
+
+
+def x_compliance(results, files_at):
+    """A job is in progress when it is first asked about after its upload, and then complete."""
+
+    def answer(path, query):
+        if path == "/2/tweets/search/recent":
+            return {"meta": {"result_count": 0}}
+        if path == "/upload":
+            answer.uploaded += query["PUT"].split()
+            states[:] = ["in_progress", "complete"]
+            return b""
+        if path == "/download":
+            return "".join(json.dumps(result) + "\n" for result in results).encode() + b"[not json"
+        assert (path, query) in [("/2/compliance/jobs", {"POST": '{"type":"tweets"}'}), ("/2/compliance/jobs/7", {})]
+        links = {"upload_url": f"{files_at()}/upload?signature=s", "download_url": f"{files_at()}/download"}
+        return {"data": {"id": "7", "status": states.pop(0) if states else "created", **links}}
+
+    states, answer.uploaded = [], []
+    return answer
+
+
+def test_x_posts_follow_their_deletion(store, token_file):
+    own, other = (
+        [x_post(number) for number in range(5)],
+        Post("113000000000000000", time.time() - DAY, "acme, elsewhere"),
+    )
+    store.posts.add("shop", [*own, other])
+    results = [
+        {"id": own[0].id, "action": "delete", "reason": "deleted"},
+        {"id": own[1].id, "action": "delete", "reason": "protected"},
+        {"id": own[2].id, "action": "scrub_geo", "reason": "geo_scrubbed"},
+        {"id": own[3].id, "action": "delete", "reason": "scrub_geo"},
+        {"id": other.id, "action": "delete", "reason": "deleted"},
+    ]
+    with http_api(answer := x_compliance(results, lambda: server.url)) as server:
+        social = SocialSettings(x=XSettings(url=server.url, token_file=token_file, interval=0.01))
+        run_until(store, social, lambda: len(posts(store)) < 6)
+        asked = len(server.requests)
+        run_until(store, social, lambda: len(server.requests) > asked + 3)
+    assert [post.id for post in posts(store)] == [post.id for post in (*own[2:], other)]
+    assert answer.uploaded == [post.id for post in own]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_x_files_go_only_to_a_host_that_is_named_and_without_the_token(store, token_file, caplog, named):
+    store.posts.add("shop", [post := x_post(0)])
+    answer = x_compliance([{"id": post.id, "action": "delete"}], lambda: files.url)
+    with http_api(answer) as server, http_api(answer) as files:
+        storage = files.url if named else server.url + "/files"
+        feed = XSettings(url=server.url, token_file=token_file, interval=0.01, storage_url=storage)
+        run_until(store, SocialSettings(x=feed), lambda: not posts(store) or "storage_url" in caplog.text)
+    assert [token for _, _, token in files.requests] == [None, None] * named
+    assert store.posts.feed_health()[0].problem == ""
 
 
 def test_x_as_recorded_without_times(store, token_file, shared_data):
