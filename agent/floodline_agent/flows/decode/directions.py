@@ -77,7 +77,7 @@ class Copies:
     def new_shares(self, exporter: str, flows: Flows, seen: Sights) -> Floats:
         """For each flow, the share of its packets that no other record has counted."""
         ways = _ways_in(exporter, seen, (flows["src_hi"], flows["src_lo"]), (flows["dst_hi"], flows["dst_lo"]))
-        keys = address_hash(flow_keys(flows), np.uint64([zlib.crc32(exporter.encode())]))
+        keys = address_hash(flow_keys(flows), _key_of(exporter))
         packets, shares = flows["packets"] * flows["sampling"], np.ones(len(flows))
         for now, rows in _steps(flows["received"]):
             own = seen.take(rows)
@@ -110,8 +110,12 @@ class Copies:
         return np.where(egress == by_egress[flow], share[flow], 0)
 
 
+def _key_of(exporter: str) -> Keys:
+    return np.array([zlib.crc32(exporter.encode())], np.uint64)
+
+
 def _ways_in(exporter: str, seen: Sights, source: tuple[Keys, Keys], destination: tuple[Keys, Keys]) -> Keys:
     """An input interface, with the kinds of address. Each IP version has its own meter, and NAT makes a new record."""
     kind = is_ipv4(*destination) * 4 + PRIVATE.contains(*source) * 2 + PRIVATE.contains(*destination)
     way = seen["entered_by"].astype(np.uint64) << np.uint64(3) | kind.astype(np.uint64)
-    return address_hash(np.uint64([zlib.crc32(exporter.encode())]), way)
+    return address_hash(_key_of(exporter), way)

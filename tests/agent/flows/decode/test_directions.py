@@ -6,6 +6,7 @@ from ipaddress import ip_address
 import pytest
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
+from floodline_agent.flows.decode.exporter_cache import ExporterCache
 from floodline_agent.flows.settings import FlowSettings
 from support.flows import (
     FIVE_TUPLE,
@@ -15,6 +16,7 @@ from support.flows import (
     TARGET,
     VARIABLE,
     data,
+    decode,
     ipfix,
     message,
     raw_header,
@@ -88,6 +90,17 @@ def test_egress_counts_again_when_ingress_is_turned_off(path):
     datagrams = [(NOW + 60 * n, ROUTER, message(FIELDS, record(way, path))) for n, way in enumerate(directions)]
     (export,) = FlowDecoder(FlowSettings()).decode(datagrams)
     assert 1300 <= export.flows["packets"].sum() <= 1500
+
+
+def test_templates_saved_by_the_first_release_serve_without_their_output_interface():
+    saved = (
+        b'{"version":1,"exporters":{"192.0.2.1":{"templates":[[[10,0],256,false,[[8,4],[12,4],[4,1],[7,2],[11,'
+        b'2],[6,1],[2,4],[1,8],[10,4],[0,4],[61,1]]],[[10,0],300,true,[[149,4],[34,4]]]],"rates":[[[[10,0],"do'
+        b'main",0],64.0]],"boots":[]}}}'
+    )
+    decoder = FlowDecoder(FlowSettings(), ExporterCache.load(saved))
+    export = decode(ipfix(data([record(INGRESS), record(EGRESS)], FIELDS)), decoder=decoder)
+    assert export.flows[["packets", "sampling"]].tolist() == [(100, 64)]
 
 
 def test_exporters_do_not_hide_each_other():
