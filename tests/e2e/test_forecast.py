@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from floodline_collector.forecast.days import day_text
-from floodline_collector.forecast.history import lane
+from floodline_collector.forecast.history import outlook_days
 from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.model.outlook import day_number
 from floodline_collector.store import open_store
@@ -85,7 +85,7 @@ def test_a_history_with_a_signal_trains_passes_the_gate_and_is_forecast(store, d
     (shown,) = forecasts(db)
     assert 0 < shown["probability"] < 1
     assert (shown["reason"], shown["model"], shown["skill"]) == (None, verdict["model"], verdict["skill"])
-    assert lane(store, "default", time.time(), time.time() + DAY)[-1].outlook.model == verdict["model"]
+    assert outlook_days(store, "default", time.time(), time.time() + DAY)[-1].outlook.model == verdict["model"]
     sentence = describe_outlook(store.forecasts.between("default", time.time() + DAY, time.time() + DAY)[0])[0]
     with served(store) as url, signed_in(store, url) as browser:
         assert "Probability of an attack" in sentence
