@@ -1,22 +1,19 @@
 """`floodline-train forecast`."""
 
-from __future__ import annotations
-
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from floodline_collector.cli.options import with_settings
+from floodline_collector.forecast.days import LEAD_DAYS
+from floodline_collector.forecast.history import outlook_services, store_outlooks
+from floodline_collector.forecast.wording import describe_skill
+from floodline_collector.model.outlook import PassedModel, Skill
+from floodline_collector.settings import CollectorSettings
+from floodline_collector.store import Store, open_store
 from floodline_common.commands import json_option, print_json, say
-
-if TYPE_CHECKING:
-    from floodline_collector.model.outlook import PassedModel
-    from floodline_collector.settings import CollectorSettings
-    from floodline_collector.store import Store
-    from floodline_training.forecast.gate import Verdict
 
 
 @click.command()
@@ -38,63 +35,47 @@ def forecast(settings: CollectorSettings, data: Path | None, experiments: bool, 
     if experiments and (data is None or as_json):
         raise click.UsageError("--experiments needs --data, and prints Markdown rather than JSON")
 
-    from floodline_training.forecast.authors import read_authors_data
+    # These load torch, which `--help` should not wait for.
+    from floodline_training.forecast.authors import read_authors_data, without_confounds
     from floodline_training.forecast.experiments import run_experiments
+    from floodline_training.forecast.training import split_store, train
 
     if data and experiments:
         for table in run_experiments(read_authors_data(data), seeds, say):
             click.echo(table)
+        return
+    if data:
+        verdict, model = train(without_confounds(read_authors_data(data), lead=LEAD_DAYS, real_rarity=True), say)
+        if model:
+            with closing(open_store(settings.database, create=False)) as store:
+                _put_in_use(settings, store, model)
     else:
-        _report(*(_train_on_authors_data(settings, data) if data else _train_on_store(settings)), as_json)
-
-
-def _train_on_authors_data(settings: CollectorSettings, data: Path) -> tuple[Verdict, PassedModel | None]:
-    from floodline_collector.forecast.days import LEAD_DAYS
-    from floodline_collector.store import open_store
-    from floodline_training.forecast.authors import read_authors_data, without_confounds
-    from floodline_training.forecast.training import train
-
-    verdict, model = train(without_confounds(read_authors_data(data), lead=LEAD_DAYS, real_rarity=True), say)
-    if model:
         with closing(open_store(settings.database, create=False)) as store:
+            verdict, model = train([split_store(store, time.time())], say)
+            if model is None and (earlier := store.forecasts.model()):
+                say(f"Model {earlier.card.version} is withdrawn: the store's latest days no longer support a forecast.")
             _put_in_use(settings, store, model)
-    return verdict, model
-
-
-def _train_on_store(settings: CollectorSettings) -> tuple[Verdict, PassedModel | None]:
-    from floodline_collector.store import open_store
-    from floodline_training.forecast.training import split_store, train
-
-    with closing(open_store(settings.database, create=False)) as store:
-        verdict, model = train([split_store(store, time.time())], say)
-        if model is None and (earlier := store.forecasts.model()):
-            say(f"Model {earlier.card.version} is withdrawn: the store's latest days no longer support a forecast.")
-        _put_in_use(settings, store, model)
-    return verdict, model
+    _report(verdict.skill, verdict.failures, model, as_json)
 
 
 def _put_in_use(settings: CollectorSettings, store: Store, model: PassedModel | None) -> None:
-    from floodline_collector.forecast.history import outlook_services, store_outlooks
-
     store.forecasts.set_model(model)
     store_outlooks(store, outlook_services(store, settings), time.time())
 
 
-def _report(verdict: Verdict, model: PassedModel | None, as_json: bool) -> None:
-    from floodline_collector.forecast.wording import describe_skill
-
+def _report(skill: Skill, failures: list[str], model: PassedModel | None, as_json: bool) -> None:
     if as_json:
         print_json(
             {
                 "passed": model is not None,
                 "model": model.card.version if model else None,
-                "failures": verdict.failures,
-                "skill": verdict.skill.model_dump(mode="json"),
+                "failures": failures,
+                "skill": skill.model_dump(mode="json"),
             }
         )
         return
-    click.echo("\n".join(describe_skill(verdict.skill)))
+    click.echo("\n".join(describe_skill(skill)))
     if model:
         click.echo(f"Model {model.card.version} ({model.card.stream}) passed the gate, and is now in the store.")
     else:
-        click.echo("\n  - ".join(["The model did not pass the gate, and will not be used:", *verdict.failures]))
+        click.echo("\n  - ".join(["The model did not pass the gate, and will not be used:", *failures]))

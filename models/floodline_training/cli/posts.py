@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 from floodline_collector.cli.progress import progress_bars
+from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.labelled import read_labelled
 from floodline_common.commands import say
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
@@ -38,9 +40,6 @@ def posts(labels: Path | None, data: Path | None, out: Path, embeddings: str, pl
 
 
 def _adapt(labels: Path, out: Path) -> None:
-    from floodline_collector.social.detect.history import Kind
-    from floodline_collector.social.imports.labelled import read_labelled
-
     tally = InputTally(labels, "posts")
     examples = list(dict.fromkeys(read_labelled(tally)))
     for cause, count in tally.skipped.items():
@@ -66,15 +65,11 @@ def _adapt(labels: Path, out: Path) -> None:
 
 
 def _train_anew(data: Path, out: Path, source: str) -> None:
-    from floodline_training.posts.catalogue import catalogue
-    from floodline_training.posts.embeddings import pretrained_embeddings
     from floodline_training.posts.export import export
-    from floodline_training.posts.training import train_anew, training_examples
+    from floodline_training.posts.training import train_anew
 
-    examples = training_examples(data)
-    embeddings = pretrained_embeddings(source, [example.text for example in catalogue()])
     with progress_bars("training") as (progress,):
-        manifest = export(train_anew(embeddings, examples, progress), out)
+        manifest = export(train_anew(data, source, progress=progress), out)
     click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
 
 

@@ -24,7 +24,7 @@ class Embeddings:
     sentiment: NDArray[np.float32]
 
     def table(self, *, common: bool, sentiment: bool) -> NDArray[np.float32]:
-        return np.hstack([self.common] * common + [self.sentiment] * sentiment)
+        return np.hstack([part for part, wanted in ((self.common, common), (self.sentiment, sentiment)) if wanted])
 
 
 @cache

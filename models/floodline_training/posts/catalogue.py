@@ -25,7 +25,7 @@ _PER_FOREIGN_PATTERN = {Kind.OTHER: 110, Kind.UNCLEAR: 60, Kind.TROUBLE: 70, Kin
 Sections = dict[str, list[str]]
 
 
-def catalogue(seed: int = 0) -> list[Example]:
+def catalogue() -> list[Example]:
     languages: dict[str, Sections] = defaultdict(lambda: defaultdict(list))
     for path in sorted(_FOLDER.glob("*.txt")):
         section = ""
@@ -34,7 +34,7 @@ def catalogue(seed: int = 0) -> list[Example]:
                 section = line[1:-1]
             else:
                 languages[path.stem.partition("-")[0]][section].append(line)
-    chance, names = random.Random(seed), {"<name>": languages[_ENGLISH]["<name>"]}
+    chance, names = random.Random(0), {"<name>": languages[_ENGLISH]["<name>"]}
     return [example for name, sections in languages.items() for example in _examples(name, names | sections, chance)]
 
 

@@ -53,11 +53,6 @@ class Network(nn.Module):
         return logits.sigmoid().tolist()
 
 
-def new_network(embeddings: Embeddings, seed: int = 0) -> Network:
-    torch.manual_seed(seed)
-    return Network(embeddings)
-
-
 def fit(
     network: Network, examples: Sequence[Example], epochs: int, rate: float, progress: Progress = no_progress
 ) -> None:

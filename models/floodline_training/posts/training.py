@@ -4,13 +4,15 @@ import random
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import torch
+
 from floodline_collector.social.imports.labelled import Example
 from floodline_common.inputs import Progress, no_progress
 from floodline_training.posts.catalogue import catalogue
-from floodline_training.posts.embeddings import Embeddings
+from floodline_training.posts.embeddings import pretrained_embeddings
 from floodline_training.posts.export import shipped_network
 from floodline_training.posts.labels import LABELLED_STREAMS, public_examples
-from floodline_training.posts.network import Network, fit, new_network
+from floodline_training.posts.network import Network, fit
 
 # An admin's labels are mixed with this much of the catalogue, so that the filter forgets no language.
 _REHEARSED = 3000
@@ -26,8 +28,11 @@ def training_examples(data: Path, without: Collection[str] = ()) -> list[Example
     return [example for example in examples if example.source not in without]
 
 
-def train_anew(embeddings: Embeddings, examples: Sequence[Example], progress: Progress = no_progress) -> Network:
-    network = new_network(embeddings)
+def train_anew(data: Path, source: str, without: Collection[str] = (), progress: Progress = no_progress) -> Network:
+    examples = training_examples(data, without)
+    embeddings = pretrained_embeddings(source, [example.text for example in catalogue()])
+    torch.manual_seed(0)
+    network = Network(embeddings)
     fit(network, examples, epochs=6, rate=4e-3, progress=progress)
     return network
 

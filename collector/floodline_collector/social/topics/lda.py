@@ -50,7 +50,6 @@ def fit_topics(
     passes: int,
     iterations: int = 20,
     alpha: float = ALPHA,
-    seed: int = 0,
     mixtures: bool = True,
 ) -> TopicModel:
     """An LDA model of the posts. With no words at all it has one topic, which favours no word."""
@@ -71,7 +70,7 @@ def fit_topics(
         # Batch learning: the result does not lean towards the last posts.
         update_every=0,
         eval_every=None,
-        random_state=seed,
+        random_state=0,
         dtype=np.float64,
     )
     shares = np.zeros((0, model.num_topics))

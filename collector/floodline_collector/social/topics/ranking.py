@@ -36,14 +36,13 @@ def rank(
     week: Sequence[Post],
     own: frozenset[str],
     alpha: float = ALPHA,
-    seed: int = 0,
     progress: Progress = no_progress,
 ) -> Ranking:
     models = []
     for posts in (day, week):
         documents = [topic_words(post.text, own) for post in posts]
         passes = min(_PASSES, max(2, _POSTS_SEEN // max(1, len(posts))))
-        models.append(fit_topics(documents, passes=passes, alpha=alpha, seed=seed, mixtures=posts is day))
+        models.append(fit_topics(documents, passes=passes, alpha=alpha, mixtures=posts is day))
         progress(len(models) / 2)
     novelty = compare(models[0], models[1])
     return Ranking(novelty.topics, sorted(zip(day, novelty.scores.tolist(), strict=True), key=lambda pair: -pair[1]))

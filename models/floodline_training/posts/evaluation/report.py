@@ -7,10 +7,8 @@ from pathlib import Path
 from floodline_collector.social.detect.classifier import MODEL_NAME, ComplaintFilter
 from floodline_collector.social.detect.history import Kind
 from floodline_common.commands import say
-from floodline_training.posts.catalogue import catalogue
-from floodline_training.posts.embeddings import pretrained_embeddings
 from floodline_training.posts.export import export
-from floodline_training.posts.training import train_anew, training_examples
+from floodline_training.posts.training import train_anew
 
 # One filter is trained without each of these. German and Indonesian are left out to test languages never seen.
 FOLDS = (("telegram", "apple"), ("m1", "free", "de", "id"))
@@ -43,8 +41,7 @@ class Filters:
             folder = work / f"without-{'-'.join(fold)}"
             if not (folder / MODEL_NAME).exists():
                 say(f"training a filter without {', '.join(fold)}")
-                embeddings = pretrained_embeddings(source, [example.text for example in catalogue()])
-                export(train_anew(embeddings, training_examples(data, fold)), folder)
+                export(train_anew(data, source, fold), folder)
             self._without |= dict.fromkeys(fold, RememberingFilter(folder))
         self._shipped = RememberingFilter(None)
 
