@@ -1,7 +1,6 @@
 """The simulated hour's log lines, and posts with two weeks before them."""
 
 import random
-from collections.abc import Iterator
 from pathlib import Path
 
 from floodline_collector.demo import script
@@ -44,16 +43,13 @@ _COMPLAINTS = (
 
 
 def write_log(path: Path, start: int, chance: random.Random) -> None:
-    def lines() -> Iterator[str]:
+    with path.open("w") as file:
         for second in range(HOUR):
             suffering = script.SUFFERING.start <= second < script.SUFFERING.end
             messages = chance.choices(_ORDINARY_LINES, k=chance.randrange(2))
             messages += chance.choices(_SYMPTOM_LINES, k=chance.randrange(4, 12) if suffering else 0)
             for message in messages:
-                yield f"{format_time(start + second)} web1 {message.format(n=chance.randrange(1024, 65_536))}\n"
-
-    with path.open("w") as file:
-        file.writelines(lines())
+                file.write(f"{format_time(start + second)} web1 {message.format(n=chance.randrange(1024, 65_536))}\n")
 
 
 def make_posts(start: int, chance: random.Random) -> list[Post]:

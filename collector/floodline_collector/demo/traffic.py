@@ -1,5 +1,6 @@
 """The simulated hour's packets, as a router's sampled capture of headers."""
 
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -86,28 +87,11 @@ def _visits(
     request = 20 + header + np.where(has_data, random.integers(80, 860, count), 0)
     reply = np.select([flags == ACK, has_data], [1500, random.integers(200, 1500, count)], 20 + header)
     record_start = np.where(has_data, 0x17030301, 0)
-    inbound: dict[str, ArrayLike] = {
-        "source": client,
-        "source_port": client_port,
-        "destination": server,
-        "port": port,
-        "flags": flags,
-    }
-    outbound: dict[str, ArrayLike] = {
-        "source": server,
-        "source_port": port,
-        "destination": client,
-        "port": client_port,
-        "flags": flags | ACK,
-    }
-    common: dict[str, ArrayLike] = {
-        "tcp_offset": header << 2,
-        "tcp_lead": record_start,
-        "lead_after_options": record_start,
-    }
+    tcp = partial(_packets, tcp_offset=header << 2, tcp_lead=record_start, lead_after_options=record_start)
+    later, answer = times + random.uniform(0, 0.05, count), flags | ACK
     return [
-        _packets(times, length=request, **inbound, **common),
-        _packets(times + random.uniform(0, 0.05, count), length=reply, **outbound, **common),
+        tcp(times, source=client, source_port=client_port, destination=server, port=port, flags=flags, length=request),
+        tcp(later, source=server, source_port=port, destination=client, port=client_port, flags=answer, length=reply),
     ]
 
 

@@ -1,7 +1,7 @@
 """Keeps a service's stored signals in step with its stored posts, however late or old those are."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import zip_longest
 
 from floodline_collector.model.service import Service
@@ -11,7 +11,7 @@ from floodline_collector.social.detect.detector import REWIND, Classifier, Publi
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.social.topics.novelty import WINDOW
 from floodline_collector.store import Store
-from floodline_collector.store.posts import PostChange
+from floodline_collector.store.timeline import coalesce
 from floodline_common.times import DAY, MINUTE
 
 
@@ -38,7 +38,8 @@ class Follower:
         # What a failure leaves half done is built anew.
         witness, self._witness = self._witness, None
         changed = math.inf
-        for earliest, latest in _spans(changes):
+        # Changes that are near enough to bear on each other are taken together.
+        for earliest, latest in coalesce(((change.earliest, change.latest) for change in changes), gap=MEMORY):
             if latest < end - MEMORY:
                 self._rebuild(earliest, _minute((posts.last_time(name, latest + DAY) or latest) + MINUTE), math.inf)
             else:
@@ -90,14 +91,3 @@ class Follower:
 
 def _minute(time: float) -> float:
     return time // MINUTE * MINUTE
-
-
-def _spans(changes: Iterable[PostChange]) -> list[tuple[float, float]]:
-    """Changes that are near enough to bear on each other, joined. They come earliest first."""
-    spans: list[tuple[float, float]] = []
-    for change in changes:
-        if spans and change.earliest < spans[-1][1] + MEMORY:
-            spans[-1] = spans[-1][0], max(spans[-1][1], change.latest)
-        else:
-            spans.append((change.earliest, change.latest))
-    return spans

@@ -21,14 +21,11 @@ def replay(
     classifier: Classifier | None = None,
 ) -> Iterator[PublicSignal]:
     """The signals from the first post to the last, in order. None overlaps the next, and empty time has none."""
-    classifier = classifier or ComplaintFilter(settings.models)
-    return without_overlap(_signals(in_order(posts), service, settings, progress, classifier))
+    witness = PublicWitness(service, settings, classifier or ComplaintFilter(settings.models))
+    return without_overlap(_signals(in_order(posts), witness, progress))
 
 
-def _signals(
-    posts: list[Post], service: Service, settings: SocialSettings, progress: Progress, classifier: Classifier
-) -> Iterator[PublicSignal]:
-    witness = PublicWitness(service, settings, classifier)
+def _signals(posts: list[Post], witness: PublicWitness, progress: Progress) -> Iterator[PublicSignal]:
     done = 0
     for day, group in groupby(posts, key=lambda post: post.time // DAY):
         batch = list(group)
