@@ -7,6 +7,7 @@ import click
 from floodline_collector.cli.options import with_store
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
+from floodline_collector.terminal.style import console, plain, table
 from floodline_common.commands import DURATION, say
 from floodline_common.errors import FloodlineError
 from floodline_common.text import count_of
@@ -45,8 +46,6 @@ def token(settings: CollectorSettings, store: Store, name: str, lifetime: float)
 @with_store
 def list_access(settings: CollectorSettings, store: Store) -> None:
     """List the links, sessions and tokens that work."""
-    from floodline_collector.terminal.style import console, plain, table
-
     rows = table("name", "kind", "made", "expires")
     for grant in store.access.all(time.time()):
         rows.add_row(plain(grant.name), grant.kind, format_time(int(grant.made)), format_time(int(grant.expires)))

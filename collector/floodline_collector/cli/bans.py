@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from floodline_collector.cli.options import with_store
+from floodline_collector.mitigation.reconcile import add_by_hand
 from floodline_collector.model.ban import Ban
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
@@ -61,8 +62,6 @@ def list_bans(settings: CollectorSettings, store: Store, since: float, as_json: 
 @with_store
 def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Address, duration: float | None) -> None:
     """Ban one of your own addresses. A blackhole cuts it off."""
-    from floodline_collector.mitigation.reconcile import add_by_hand
-
     if duration is not None and not 0 < duration <= _LONGEST_BAN:
         raise FloodlineError("--for: a ban lasts from a second to a year")
     add_by_hand(store, settings.bans, address, duration or settings.bans.duration, time.time())

@@ -9,6 +9,8 @@ from floodline_collector.incidents.actions import remove_exception
 from floodline_collector.incidents.describe import exception_ended, exception_summary
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
+from floodline_collector.terminal.incidents import exception_table
+from floodline_collector.terminal.style import console
 from floodline_common.commands import json_option, print_json, say
 
 
@@ -22,9 +24,6 @@ def exceptions() -> None:
 @with_store
 def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) -> None:
     """Show what the agents ignore, up to what rate, and for which incident."""
-    from floodline_collector.terminal.incidents import exception_table
-    from floodline_collector.terminal.style import console
-
     active = store.exceptions.active(time.time())
     if as_json:
         print_json({"exceptions": [exception_summary(exception) for exception in active]})

@@ -14,6 +14,8 @@ from floodline_collector.model.incident import Incident
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.status.services import service_names
 from floodline_collector.store import Store
+from floodline_collector.terminal.incidents import incident_table, show_detail
+from floodline_collector.terminal.style import console, plain
 from floodline_collector.web.export import as_csv_text, export_incident
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
 from floodline_common.errors import FloodlineError
@@ -44,9 +46,6 @@ def list_incidents(
     as_json: bool,
 ) -> None:
     """List incidents, oldest first."""
-    from floodline_collector.terminal.incidents import incident_table
-    from floodline_collector.terminal.style import console
-
     service_names(settings, store, service)
     now = time.time()
     found = store.incidents.between(since or 0, math.inf, service)
@@ -69,9 +68,6 @@ def list_incidents(
 @with_store
 def show(settings: CollectorSettings, store: Store, incident_id: int, packets: bool, as_json: bool) -> None:
     """Show an incident with its severity's parts, votes, fingerprint, filters, log lines and posts."""
-    from floodline_collector.terminal.incidents import show_detail
-    from floodline_collector.terminal.style import console, plain
-
     detail, dissected = gather(store, _find(store, incident_id)), []
     if packets and detail.incident.finding.capture:
         from floodline_collector.incidents.dissect import dissect
