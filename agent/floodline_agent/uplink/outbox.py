@@ -52,10 +52,9 @@ class Outbox:
         """As of now, even if the clock has been set since it was measured. None until it has been."""
         return self._offset.carried_to(boot_time()) if self._offset else None
 
-    def counts(self) -> tuple[int, int]:
-        """Reports waiting, and reports lost."""
+    def waiting(self) -> int:
         with self._changed:
-            return len(self.spool), self.spool.dropped
+            return len(self.spool)
 
     def add(self, report: Report) -> None:
         with self._changed:
@@ -141,7 +140,7 @@ class Outbox:
         return self._late_offsets[key]
 
     def _offset_in_boot(self, batch: Batch, present: Offset) -> Offset:
-        if batch.epoch == self.spool.epoch or batch.boot_id == self._boot_id != "":
+        if batch.epoch == self.spool.epoch or batch.boot_id == self._boot_id:
             return present
         last = self.spool.last_of_boot(batch)
         if last.clock_offset is not None:

@@ -68,9 +68,9 @@ class Pacer:
 
     def flush(self) -> list[Report]:
         """Everything that is waiting."""
-        logs = [*self._troubles, *self._quiet.values()]
+        conditions = [*self._troubles, *self._quiet.values()]
         self._troubles, self._quiet = [], {}
-        return _bundled(self._take_packets(), logs)
+        return _bundled(self._take_packets(), conditions)
 
     @property
     def _active_period(self) -> float:
@@ -177,7 +177,7 @@ class Pacer:
         since = math.floor(start) - self._settings.window
         self._last_heard = {key: end for key, end in self._last_heard.items() if end > since}
         # In rising order, so that the highest stays.
-        heard = dict(sorted(self._last_heard))
+        heard = dict(sorted(self._last_heard.keys()))
         speakers = Speakers(heard)
         for window in suspects:
             networks = () if window.outbound else speakers.of(window.target)

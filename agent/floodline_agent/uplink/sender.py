@@ -64,12 +64,7 @@ class Uplink:
     @property
     def spooled(self) -> int:
         """Reports that no collector has acknowledged yet."""
-        return self._outbox.counts()[0]
-
-    @property
-    def dropped(self) -> int:
-        """Reports lost since the start: to a full spool, a torn file or a collector's refusal."""
-        return self._outbox.counts()[1]
+        return self._outbox.waiting()
 
     @property
     def problem(self) -> str:

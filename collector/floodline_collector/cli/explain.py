@@ -35,6 +35,6 @@ def explain(
         return
     out = console()
     out.print(f"{format_time(moment)}: {found.verdict}")
-    if found.readings:
-        out.print(rate_table(found.readings))
+    if found.rates:
+        out.print(rate_table(found.rates))
     out.print(f"Its host's logs within {settings.vote.window:.0f} s: {found.logs}")

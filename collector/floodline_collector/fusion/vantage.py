@@ -15,13 +15,13 @@ class Vantage(NamedTuple):
     view: str = ""
 
 
-def add_up(readings: Iterable[tuple[Vantage, float]]) -> float:
+def add_up(rates: Iterable[tuple[Vantage, float]]) -> float:
     """Routers side by side add up, and so do hosts that share an address; a host behind them sees the same packets.
 
     So do an agent's exporters, but its interfaces may carry the very packets that they report.
     """
     peaks: dict[Vantage, float] = {}
-    for vantage, rate in readings:
+    for vantage, rate in rates:
         peaks[vantage] = max(rate, peaks.get(vantage, 0))
     captured: dict[tuple[bool, str], float] = defaultdict(float)
     exported: dict[tuple[bool, str], float] = defaultdict(float)

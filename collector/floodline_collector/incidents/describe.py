@@ -128,22 +128,22 @@ def finding_evidence(finding: Finding) -> dict[str, Any]:
     }
 
 
-def exception_summary(held: VectorException) -> dict[str, Any]:
-    return {**held._asdict(), "expires": format_time(held.expires)}
+def exception_summary(exception: VectorException) -> dict[str, Any]:
+    return {**exception._asdict(), "expires": format_time(exception.expires)}
 
 
-def exception_scope(held: VectorException) -> str:
+def exception_scope(exception: VectorException) -> str:
     """What the agents ignore."""
-    cap = f"{held.max_packets_per_second:,.0f} packets a second and {format_bit_rate(held.max_bits_per_second)}"
-    return f"{_excepted(held)} up to {cap}"
+    packets, bits = exception.max_packets_per_second, exception.max_bits_per_second
+    return f"{_excepted(exception)} up to {packets:,.0f} packets a second and {format_bit_rate(bits)}"
 
 
-def exception_ended(held: VectorException) -> str:
-    return f"Exception {held.id} has ended: the agents judge {_excepted(held)} again."
+def exception_ended(exception: VectorException) -> str:
+    return f"Exception {exception.id} has ended: the agents judge {_excepted(exception)} again."
 
 
-def _excepted(held: VectorException) -> str:
-    return f"{vector_name(held.vector)} {'from' if held.outbound else 'on'} {held.target}"
+def _excepted(exception: VectorException) -> str:
+    return f"{vector_name(exception.vector)} {'from' if exception.outbound else 'on'} {exception.target}"
 
 
 def point_summary(point: Point) -> dict[str, Any]:

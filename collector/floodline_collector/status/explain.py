@@ -51,7 +51,7 @@ class TargetRates:
 class Explanation:
     moment: float
     verdict: str
-    readings: list[TargetRates]
+    rates: list[TargetRates]
     logs: str
     incidents: list[Incident]
     targets_cut: int
@@ -60,7 +60,7 @@ class Explanation:
         return {
             "at": format_time(self.moment),
             "verdict": self.verdict,
-            "readings": [reading.document() for reading in self.readings],
+            "readings": [one.document() for one in self.rates],
             "logs": self.logs,
             "targets_cut": self.targets_cut,
             "incidents": [incident_summary(incident, now) for incident in self.incidents],
@@ -69,12 +69,12 @@ class Explanation:
 
 def busiest(store: Store, now: float, count: int) -> list[TargetRates]:
     """From each agent's latest report, if that is recent."""
-    readings = _recent(store, now)
+    rates = _recent(store, now)
     latest: dict[tuple[str, str], float] = {}
-    for reading in readings:
-        latest[reading.agent, reading.view] = max(reading.end, latest.get((reading.agent, reading.view), 0))
-    current = (reading for reading in readings if reading.end == latest[reading.agent, reading.view])
-    return sorted(current, key=lambda reading: -reading.packets_per_second)[:count]
+    for one in rates:
+        latest[one.agent, one.view] = max(one.end, latest.get((one.agent, one.view), 0))
+    current = (one for one in rates if one.end == latest[one.agent, one.view])
+    return sorted(current, key=lambda one: -one.packets_per_second)[:count]
 
 
 def latest_time(store: Store, network: Network, now: float) -> float:
@@ -91,7 +91,7 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         for packets in report.packets
         if packets.start - 1 <= moment - offset <= packets.end + 1
     ]
-    readings = [r for evidence in then for r in _readings_of(*evidence) if as_network(r.target).overlaps(network)]
+    rates = [r for evidence in then for r in _rates_of(*evidence) if as_network(r.target).overlaps(network)]
     target = str(network.network_address if network.num_addresses == 1 else network)
     conditions = AllConditions(entries_in(heard))
     logs = conditions.speaking_for(target).heard(int(moment), settings.window)
@@ -101,13 +101,13 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         if incident.finding.kind == "attack" and as_network(incident.finding.target).overlaps(network)
     ]
     cut = max((packets.targets_cut for _, _, packets in then), default=0)
-    exceptions = [held for held in store.exceptions.active(moment) if as_network(held.target).overlaps(network)]
-    if voted := [r for r in readings if r.over_ceiling or vote(r.forest_a, r.forest_b, logs, settings.rule)]:
+    exceptions = [one for one in store.exceptions.active(moment) if as_network(one.target).overlaps(network)]
+    if voted := [r for r in rates if r.over_ceiling or vote(r.forest_a, r.forest_b, logs, settings.rule)]:
         verdict = "The vote was for an attack" + (f": incident {incidents[0].id}." if incidents else ".")
         needs_symptoms = not any(r.over_ceiling or r.forest_a for r in voted)
         if needs_symptoms and not _is_blamed(heard, conditions, network, moment, settings):
             verdict = "Nothing fired: only forest B voted for an attack, and other traffic explains the symptoms."
-    elif cut and not any(reading.forest_a or reading.forest_b for reading in readings):
+    elif cut and not any(one.forest_a or one.forest_b for one in rates):
         verdict = (
             f"It is not known whether it was attacked: a cap cut about {count_of(cut, 'suspect target')} from the"
             " reports then, and it may be one of them."
@@ -116,9 +116,9 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         verdict = f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
     else:
         totals = [packets.packets_per_second for _, _, packets in then]
-        verdict = _why_not(readings, totals, is_excepted=bool(exceptions))
+        verdict = _why_not(rates, totals, is_excepted=bool(exceptions))
     verdict = " ".join([verdict, *map(_exception, exceptions)])
-    return Explanation(moment, verdict, readings, logs.name.lower().replace("_", " "), incidents, cut)
+    return Explanation(moment, verdict, rates, logs.name.lower().replace("_", " "), incidents, cut)
 
 
 def _is_blamed(
@@ -134,54 +134,54 @@ def _is_blamed(
     )
 
 
-def _why_not(readings: list[TargetRates], totals: list[float], is_excepted: bool) -> str:
+def _why_not(rates: list[TargetRates], totals: list[float], is_excepted: bool) -> str:
     if not totals:
         return (
             "Nothing fired because there is no data: no agent reported packets for then, or the reports have expired."
         )
-    if not readings:
+    if not rates:
         return (
             "Nothing fired: no agent reported it as suspect, nor among the busiest targets, which are the ones that are"
             f" kept. No agent saw more than {count_of(round(max(totals)), 'packet')} a second in all."
             " If it had traffic, check that an agent protects it, and that no allow-list covers it."
         )
-    if any(reading.forest_a for reading in readings):
+    if any(one.forest_a for one in rates):
         return "Nothing fired: forest A voted for an attack, but forest B and ordinary log lines outvoted it."
-    if any(reading.forest_b for reading in readings):
+    if any(one.forest_b for one in rates):
         return "Nothing fired: only forest B voted for an attack, and no lasting symptoms in the logs made a majority."
-    score = max(max(reading.forest_a_score, reading.forest_b_score) for reading in readings)
+    score = max(max(one.forest_a_score, one.forest_b_score) for one in rates)
     if is_excepted:
         return f"Nothing fired: no forest convicted traffic beyond its exception. The highest score was {score:.2f}."
     return f"Nothing fired: neither forest was sure enough for long enough. The highest score was {score:.2f}."
 
 
-def _exception(held: VectorException) -> str:
-    packets, bits = held.max_packets_per_second, held.max_bits_per_second
+def _exception(exception: VectorException) -> str:
+    packets, bits = exception.max_packets_per_second, exception.max_bits_per_second
     caps = [f"{count_of(round(packets), 'packet')} a second"] if packets else []
     if bits:
         caps.append(format_bit_rate(bits))
     return (
-        f"Exception {held.id} has the agents ignore {held.vector} on {held.target}"
+        f"Exception {exception.id} has the agents ignore {exception.vector} on {exception.target}"
         + (f" while it stays within {' and '.join(caps)}," if caps else "")
-        + f" until {format_time(int(held.expires))}."
+        + f" until {format_time(int(exception.expires))}."
     )
 
 
 def _recent(store: Store, now: float) -> list[TargetRates]:
     since = now - 1.5 * QUIET_PERIOD
-    readings = set(_readings(store.reports.between(since, now)))
+    rates = set(_rates_in(store.reports.between(since, now)))
     for agent, delay in exporter_delays(store).items():
-        readings.update(late for late in _readings(store.reports.latest(agent)) if late.end > since - delay)
-    return sorted(readings, key=lambda reading: (reading.agent, reading.target))
+        rates.update(late for late in _rates_in(store.reports.latest(agent)) if late.end > since - delay)
+    return sorted(rates, key=lambda one: (one.agent, one.target))
 
 
-def _readings(heard: list[Heard]) -> Iterator[TargetRates]:
+def _rates_in(heard: list[Heard]) -> Iterator[TargetRates]:
     for agent, offset, report in heard:
         for packets in report.packets:
-            yield from _readings_of(agent, offset, packets)
+            yield from _rates_of(agent, offset, packets)
 
 
-def _readings_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[TargetRates]:
+def _rates_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[TargetRates]:
     for window in packets.targets:
         own_packets, own_bits = attack_rates(window) if is_suspect(window) else (None, None)
         yield TargetRates(

@@ -81,7 +81,7 @@ def test_a_flawed_report_is_counted_and_does_not_block_the_spool(collector, tmp_
         uplink.send(report)
     assert uplink.flush(90)
     assert [sequence for _, sequence in collector.store.reports.sequences("web1")] == [2, 3]
-    assert (uplink.dropped, collector.store.agents.get("web1").faulty_reports) == (1, 2)
+    assert (uplink._outbox.spool.dropped, collector.store.agents.get("web1").faulty_reports) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -47,5 +47,5 @@ def likely_names(texts: Sequence[str]) -> frozenset[str]:
     return frozenset(
         word
         for word, count in posts_with.items()
-        if count > 0.6 * len(texts) >= 12 or any(handle.startswith(word) for handle in addressed)
+        if (len(texts) >= 20 and count > 0.6 * len(texts)) or any(handle.startswith(word) for handle in addressed)
     )
