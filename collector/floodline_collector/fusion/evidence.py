@@ -28,6 +28,10 @@ class Entry:
     seconds: range
 
     @property
+    def witness(self) -> Witness:
+        return witness_of(self.evidence)
+
+    @property
     def symptoms_per_second(self) -> float:
         return sum(symptom.count for symptom in self.evidence.symptoms) / len(self.seconds)
 
@@ -43,7 +47,7 @@ class Entry:
     @cached_property
     def reasons(self) -> list[SymptomLine]:
         """Why it is in a harmful state. A condition that gives no reason is still named."""
-        witness, harm = witness_of(self.evidence), self.harm or "unknown"
+        witness, harm = self.witness, self.harm or "unknown"
         line = partial(SymptomLine, host=self.host, witness=witness, harm=harm)
         symptoms = self.evidence.symptoms or [Symptom(program=witness, template=harm, example=harm)]
         return [line(program=s.program, template=s.template, example=s.example, count=s.count) for s in symptoms]
@@ -92,7 +96,7 @@ class Conditions:
         self.all = list(entries)
         self._by_vote = _grouped(self.all, lambda entry: logs_heard(entry.evidence))
         self._by_state = _grouped(self.all, lambda entry: state_of(entry.evidence) if entry.harm else None)
-        self._by_witness = _grouped(self.all, lambda entry: witness_of(entry.evidence))
+        self._by_witness = _grouped(self.all, lambda entry: entry.witness)
 
     def witnesses(self, seconds: Sequence[int]) -> list[Witness]:
         return [name for name, own in self._by_witness.items() if any(own.near(second, 0) for second in seconds)]
@@ -127,6 +131,7 @@ class AllConditions:
         for entry in self.entries:
             for network in entry.evidence.speaks_for:
                 self._by_network[network].append(entry)
+        self._witnesses = {entry.witness for entry in self.entries}
         # Thousands of victims may stand behind one router's log.
         self._speaking: dict[frozenset[str], Conditions] = {}
         self._speakers_of = cache(Speakers(self._by_network).of)
@@ -137,6 +142,12 @@ class AllConditions:
                 {entry for network in networks for entry in self._by_network[network]}
             )
         return self._speaking[networks]
+
+    def heard_with(self, entry: Entry, seconds: Sequence[int]) -> list[Witness]:
+        """Its own witness, and those that had data on its addresses then."""
+        networks = entry.evidence.speaks_for if len(self._witnesses) > 1 else ()
+        speakers = {self.speaking_for(network) for network in networks}
+        return [entry.witness, *(witness for conditions in speakers for witness in conditions.witnesses(seconds))]
 
 
 class Public:

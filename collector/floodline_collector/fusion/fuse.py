@@ -14,7 +14,6 @@ from floodline_collector.model.finding import Finding
 from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
-from floodline_proto.conditions import LOGS, witness_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def fuse(
     logs, timeline = AllConditions(entries_in(heard)), Timeline(span)
     publics = {service: Public(own) for service, own in signals.items()}
     timeline.add_packets(heard, directory)
-    timeline.add_logs(AllConditions(entry for entry in logs.entries if witness_of(entry.evidence) == LOGS), directory)
+    timeline.add_conditions(logs.entries, directory)
     timeline.add_posts(publics)
     attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline)
     overloads = find_overloads(heard, logs, publics, directory, span, timeline)

@@ -9,7 +9,7 @@ from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
-from floodline_proto.conditions import state_of, witness_of
+from floodline_proto.conditions import state_of
 from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING
 
 EVERY_ADDRESS = "0.0.0.0/0"
@@ -49,7 +49,7 @@ def find_overloads(
             symptoms=join_symptoms(entry.reasons),
             public=alarm,
             watched=True,
-            heard=witnesses_among([witness_of(evidence)], packets=entry in with_packets, posts=posts),
+            heard=witnesses_among(logs.heard_with(entry, seconds), packets=entry in with_packets, posts=posts),
         )
 
 
@@ -88,9 +88,5 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
                 parts=points,
                 public=alarm,
                 watched=True,
-                heard=witnesses_among(
-                    packets=timeline.has_heard("packets", service, seconds),
-                    logs=timeline.has_heard("logs", service, seconds),
-                    posts=True,
-                ),
+                heard=witnesses_among(timeline.heard(service, seconds), posts=True),
             )

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from floodline_collector.fusion.evidence import AllConditions, Public
+from floodline_collector.fusion.evidence import Entry, Public
 from floodline_collector.fusion.vantage import Vantage, add_up
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Witness
 from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
+from floodline_proto.conditions import LOGS
 from floodline_proto.reports import QUIET_PERIOD, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
@@ -24,12 +25,12 @@ class Timeline:
         self._span = span
         # For each cell and series, the peak of each source.
         self._peaks: dict[Cell, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(dict))
-        # The quiet periods, by number, in which a witness had data for a service.
-        self._heard: dict[tuple[Witness, str], set[int]] = defaultdict(set)
+        # The witnesses that had data for a service in a quiet period, by its number.
+        self._heard: dict[tuple[str, int], set[Witness]] = defaultdict(set)
 
-    def has_heard(self, witness: Witness, service: str, seconds: range) -> bool:
+    def heard(self, service: str, seconds: range) -> set[Witness]:
         periods = range(seconds.start // QUIET_PERIOD, seconds[-1] // QUIET_PERIOD + 1)
-        return not self._heard[witness, service].isdisjoint(periods)
+        return {witness for period in periods for witness in self._heard[service, period]}
 
     def feed(self, series: str, cell: Cell, value: float, source: Vantage | str = "") -> None:
         """A source counts at its peak. Named sources are summed, and vantages added up so that nothing counts twice."""
@@ -50,11 +51,12 @@ class Timeline:
                         self.feed("packets_per_second", cell, packets, view)
                         self.feed("bits_per_second", cell, bits, view)
 
-    def add_logs(self, logs: AllConditions, directory: Directory) -> None:
-        for entry in logs.entries:
+    def add_conditions(self, entries: Iterable[Entry], directory: Directory) -> None:
+        for entry in entries:
             service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
-            for cell in self._cells("logs", service, entry.seconds, rate > 0):
-                self.feed("symptoms_per_second", cell, rate, entry.host)
+            for cell in self._cells(entry.witness, service, entry.seconds, rate > 0):
+                if entry.witness == LOGS:
+                    self.feed("symptoms_per_second", cell, rate, entry.host)
 
     def add_posts(self, publics: Mapping[str, Public]) -> None:
         for service, public in publics.items():
@@ -76,7 +78,7 @@ class Timeline:
         if first >= stop:
             return
         for start in range(first - first % step, stop, step):
-            self._heard[witness, service].add(start // QUIET_PERIOD)
+            self._heard[service, start // QUIET_PERIOD].add(witness)
             yield service, start, step
 
 

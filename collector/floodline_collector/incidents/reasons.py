@@ -1,10 +1,12 @@
 """Why an incident has its severity, in words that the page and the terminal share. Silence is not health."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from floodline_collector.incidents.detail import Detail
-from floodline_collector.model.finding import AgentVotes, Finding, Witness
+from floodline_collector.model.finding import AgentVotes, Finding, Witness, witnesses_among
 from floodline_common.text import count_of
+from floodline_proto.conditions import LOGS
 
 
 class Reason(NamedTuple):
@@ -23,7 +25,7 @@ def severity_reasons(detail: Detail) -> list[Reason]:
         flood, link = _without_evidence(detail, "packets", "none in the packets"), "counts only in an attack"
         link = "congested" if finding.parts.link else link
     suffering = any(line.harm == "host suffering" for line in finding.symptoms)
-    host = "lasting symptoms" if suffering else _without_evidence(detail, "logs", "no sign of it")
+    host = "lasting symptoms" if suffering else _without_evidence(detail, "host", "no sign of it")
     users = count_of(public.reporters, "reporter") if public else _without_evidence(detail, "posts", "no sign of it")
     return [
         Reason("Flood", flood, finding.parts.flood),
@@ -34,20 +36,30 @@ def severity_reasons(detail: Detail) -> list[Reason]:
 
 
 def log_vote(finding: Finding, votes: AgentVotes) -> str:
+    """The third vote. Where the logs did not cast it alone, the witnesses that did are named."""
+    if votes.logs:
+        lines = (line for line in finding.symptoms if line.host == votes.agent and line.harm == "host suffering")
+        voters = witnesses_among(line.witness for line in lines)
+        return f"symptoms ({', '.join(voters)})" if set(voters) - {LOGS} else "symptoms"
     if votes.logs is not None:
-        return "symptoms" if votes.logs else "no"
-    return "abstained" if "logs" in finding.heard else _unheard(finding)
+        return "no"
+    return "abstained" if "host" in _sides(finding.heard) else _unheard(finding)
 
 
-def _without_evidence(detail: Detail, witness: Witness, calm: str) -> str:
+def _without_evidence(detail: Detail, side: str, calm: str) -> str:
     finding = detail.incident.finding
+    was_heard = side in _sides(finding.heard)
     # An attack holds all that its witnesses said of its target. An overload or an outage holds only its own side.
     if finding.kind != "attack":
-        linked = detail.linked if witness in finding.heard else []
-        for other in filter(None, (detail.part_of, *linked)):
-            if witness in other.finding.witnesses:
+        for other in filter(None, (detail.part_of, *(detail.linked if was_heard else ()))):
+            if side in _sides(other.finding.witnesses):
                 return f"see incident {other.id}"
-    return calm if witness in finding.heard else _unheard(finding)
+    return calm if was_heard else _unheard(finding)
+
+
+def _sides(witnesses: Iterable[Witness]) -> set[str]:
+    """Every witness that reports conditions speaks for the host."""
+    return {witness if witness in ("packets", "posts") else "host" for witness in witnesses}
 
 
 def _unheard(finding: Finding) -> str:

@@ -10,7 +10,13 @@ from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.validation import Unusable, clean_report
+from floodline_collector.fusion.fuse import fuse
 from floodline_collector.incidents.describe import finding_evidence, incident_summary
+from floodline_collector.incidents.detail import Detail
+from floodline_collector.incidents.reasons import log_vote, severity_reasons
+from floodline_collector.model.evidence import Heard
+from floodline_collector.model.service import Directory, Service
+from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store import open_store
 from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SUFFERING, Condition, Symptom
 from floodline_proto.v1.report_pb2 import Report
@@ -55,6 +61,26 @@ def test_it_casts_the_third_vote_even_without_a_reason(incidents_from):
     [incident] = incidents_from(flood(NOW, a=False).report.packets, canary(state=STATE_SUFFERING))
     attack = incident.finding
     assert (attack.kind, attack.witnesses, attack.level) == ("attack", ["packets", "canary"], "high")
+    assert [log_vote(attack, votes) for votes in attack.votes] == ["symptoms (canary)"]
+
+
+def test_its_overload_says_that_the_logs_were_heard_too(incidents_from):
+    [incident] = incidents_from([], *ordinary_lines(NOW).report.conditions, canary(state=STATE_SUFFERING))
+    assert (incident.finding.witnesses, incident.finding.heard) == (["canary"], ("logs", "canary"))
+
+
+def test_its_calm_is_not_called_no_data(incidents_from):
+    [incident] = incidents_from(FLOOD, canary())
+    reasons = severity_reasons(Detail(incident, None, [], [], [], [], [], [], []))
+    assert {reason.part: reason.meaning for reason in reasons}["Host"] == "no sign of it"
+    assert [log_vote(incident.finding, votes) for votes in incident.finding.votes] == ["abstained"]
+
+
+def test_an_outage_says_that_it_was_heard():
+    heard = [Heard("web1", 0, Report(conditions=[canary()]))]
+    alarm = PublicSignal(time=NOW, until=NOW + 60, posts=9, reporters=9, usual_reporters=0, alarm=True)
+    [outage] = fuse(heard, {"default": [alarm]}, range(NOW, NOW + 1), Directory([Service()]), VoteSettings()).findings
+    assert (outage.kind, outage.heard) == ("outage", ("canary", "posts"))
 
 
 def test_its_full_link_is_as_severe_as_one_that_the_packets_show(incidents_from):
