@@ -38,6 +38,7 @@ TABLES = (
     Table("silences", {"service": str, "until_time": float}, key=("service",)),
 )
 
+_State = Literal["waiting", "sent", "given up"]
 _COLUMNS = "id, destination, alert, queued, state, attempts, problem"
 
 
@@ -47,7 +48,7 @@ class Message:
     destination: str
     alert: Alert
     queued: float
-    state: Literal["waiting", "sent", "given up"]
+    state: _State
     attempts: int
     # Why the last try failed.
     problem: str | None
@@ -183,6 +184,5 @@ def _urgency(alert: Alert) -> int:
 
 
 def _message(row: Row) -> Message:
-    number, destination, alert, queued, state, attempts, problem = row
-    state = "sent" if state == "repeating" else state
-    return Message(number, destination, Alert.model_validate_json(alert), queued, state, attempts, problem)
+    state: _State = "sent" if row[4] == "repeating" else row[4]
+    return Message(row[0], row[1], Alert.model_validate_json(row[2]), row[3], state, *row[5:])
