@@ -64,7 +64,7 @@ def open_store(location: str, *, create: bool = True) -> Store:
     return Store(database)
 
 
-def connect(location: str, tables: Sequence[Table], *, create: bool) -> Database:
+def connect(location: str, tables: Sequence[Table], *, create: bool, as_it_is: bool = False) -> Database:
     """The back end for a location, with its schema not yet looked at."""
     scheme, _, rest = location.strip().partition("://")
     if rest and scheme.lower() in ("postgresql", "postgres"):
@@ -75,4 +75,4 @@ def connect(location: str, tables: Sequence[Table], *, create: bool) -> Database
     # A mistyped URL may hold a password, so it is neither repeated nor made into a file's name.
     if not location.strip() or re.search(r"://|^\s*postgres\w*:|:[^/]*@|password\s*=", location, re.IGNORECASE):
         raise FloodlineError("the database must be a file's path, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
-    return SqliteDatabase(location, create=create)
+    return SqliteDatabase(location, create=create, as_it_is=as_it_is)

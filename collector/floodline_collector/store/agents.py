@@ -140,7 +140,8 @@ class Agents(Area):
     def revoke(self, name: str, now: float) -> bool:
         """Returns whether there is such an agent."""
         with self._database.transaction():
-            rows = self._database.query("UPDATE agents SET revoked = 1 WHERE name = ? RETURNING enrolment", (name,))
+            self._database.execute("UPDATE agents SET revoked = 1 WHERE name = ?", (name,))
+            rows = self._database.query("SELECT enrolment FROM agents WHERE name = ?", (name,))
             self._database.execute_many(
                 "INSERT INTO revocations (enrolment, made) VALUES (?, ?) ON CONFLICT DO NOTHING",
                 [(enrolment, now) for (enrolment,) in rows],
@@ -150,6 +151,10 @@ class Agents(Area):
     def revoked_since(self, since: float) -> set[str]:
         """The enrolments that were revoked or replaced."""
         return {row[0] for row in self._database.query("SELECT enrolment FROM revocations WHERE made >= ?", (since,))}
+
+    def in_good_standing(self) -> set[str]:
+        """The enrolments that are not revoked."""
+        return {row[0] for row in self._database.query("SELECT enrolment FROM agents WHERE revoked = 0")}
 
     def record_contacts(self, contacts: Sequence[Contact]) -> None:
         # By name, so that two collectors take row locks in the same order.
@@ -187,10 +192,9 @@ class Agents(Area):
 
     def use_invitation(self, invitation_id: str) -> Invitation | None:
         """Count one use, and return the invitation as it is then. Call it in a transaction, and roll back to refuse."""
-        rows = self._database.query(
-            "UPDATE invitations SET used = used + 1 WHERE id = ? RETURNING id, name, expires, uses, used",
-            (invitation_id,),
-        )
+        key = (invitation_id,)
+        self._database.execute("UPDATE invitations SET used = used + 1 WHERE id = ?", key)
+        rows = self._database.query("SELECT id, name, expires, uses, used FROM invitations WHERE id = ?", key)
         return Invitation(*rows[0]) if rows else None
 
     def withdraw_invitations(self, name: str, now: float) -> int:

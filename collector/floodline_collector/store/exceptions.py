@@ -97,8 +97,10 @@ class Exceptions(Area):
         return list(map(_exception, rows))
 
     def _delete(self, condition: str, *values: object) -> list[VectorException]:
-        rows = self._database.query(f"DELETE FROM exceptions WHERE {condition} RETURNING {_COLUMNS}", values)
-        return sorted(map(_exception, rows))
+        with self._database.transaction(lock="exceptions"):
+            ended = self._select(condition, *values)
+            self._database.execute(f"DELETE FROM exceptions WHERE {condition}", values)
+        return ended
 
 
 def _exception(row: Row) -> VectorException:

@@ -106,12 +106,11 @@ class Incidents(Area):
 
     def add(self, finding: Finding, is_open: bool) -> int:
         is_inbound_attack = finding.kind == "attack" and not finding.outbound
-        new_id: int = self._database.query(
+        return self._database.insert(
             "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, finding)"
-            " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
+            " VALUES (?, ?, ?, ?, ?, ?)",
             (finding.service, finding.start, finding.end, is_open, is_inbound_attack, finding.model_dump_json()),
-        )[0][0]
-        return new_id
+        )
 
     def revise(self, incident: Incident) -> None:
         finding = incident.finding

@@ -130,10 +130,10 @@ class Posts(Area):
         for column, values in (("id", ids), ("author", hashed)):
             for start in range(0, len(values), _BATCH):
                 batch = values[start : start + _BATCH]
-                marks = ", ".join("?" * len(batch))
-                gone += self._database.query(
-                    f"DELETE FROM posts WHERE {column} IN ({marks}) RETURNING service, posted, id", batch
-                )
+                these = f"FROM posts WHERE {column} IN ({', '.join('?' * len(batch))})"
+                if found := self._database.query(f"SELECT service, posted, id {these}", batch):
+                    self._database.execute(f"DELETE {these}", batch)
+                    gone += found
         return gone
 
     def expire(self, now: float) -> None:

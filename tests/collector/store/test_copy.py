@@ -14,7 +14,7 @@ from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 from support.postgres import PASSWORD
 
-NOTE = "INSERT INTO notes (incident, written, body) VALUES (1, 0, '') RETURNING id"
+NOTE = "INSERT INTO notes (incident, written, body) VALUES (1, 0, '')"
 
 
 def fill(store):
@@ -52,7 +52,7 @@ def test_an_install_moves_to_postgres_whole_and_only_once(postgres, tmp_path):
     assert PASSWORD not in moved.output + again.output + floodline("db", "backup", url, "--db", file).output
     with closing(open_store(url)) as new:
         assert contents(new) == expected
-        assert new.database.query(NOTE) == [(51,)]
+        assert new.database.insert(NOTE) == 51
 
 
 def test_a_backup_is_of_one_moment_while_writes_go_on(store, store_location, tmp_path):
@@ -63,7 +63,7 @@ def test_a_backup_is_of_one_moment_while_writes_go_on(store, store_location, tmp
         def write_meanwhile(share):
             shares.append(share)
             collector.alerts.silence(f"service {share}", time.time())
-            collector.database.query(NOTE)
+            collector.database.insert(NOTE)
 
         back_up(store, tmp_path / "backup.db", write_meanwhile)
     assert [path.name for path in tmp_path.glob("*backup*")] == ["backup.db"]

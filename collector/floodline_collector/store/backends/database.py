@@ -18,6 +18,10 @@ class StoreUnavailable(FloodlineError):
     """The database is away, locked or full. Count nothing as stored; the same call may work later."""
 
 
+class StoreDamaged(StoreUnavailable):
+    """The database cannot read what it wrote. Other parts of it may still work."""
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -53,8 +57,15 @@ class Database(Protocol):
     # Ends a SELECT that claims rows for the rest of its transaction.
     skip_locked: str
 
+    @property
+    def damage(self) -> str:
+        """The damage that a statement or a search has met; empty if none has."""
+
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
-        """A SELECT, or a change that ends in RETURNING."""
+        """A SELECT."""
+
+    def insert(self, sql: str, values: Sequence[Any] = ()) -> int:
+        """Add one row to a serial table whose key is `id`. Returns its id."""
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
         """Returns how many rows changed."""
@@ -75,6 +86,12 @@ class Database(Protocol):
 
     def compact(self) -> None:
         """Give the space of removed rows back to the file system."""
+
+    def search_for_damage(self) -> None:
+        """Bring `damage` up to date. It may read the whole store, and holds up no writer."""
+
+    def describe_engine(self) -> str:
+        """Such as "SQLite 3.40.1"."""
 
     def lease(self, name: str) -> Lease: ...
 

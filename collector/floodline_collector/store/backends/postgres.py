@@ -4,14 +4,14 @@ import math
 import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import psycopg
 
-from floodline_collector.store.backends.database import BATCH_ROWS, Lease, Row, Table, storable
+from floodline_collector.store.backends.database import BATCH_ROWS, Lease, Row, StoreDamaged, Table, storable
 from floodline_collector.store.backends.postgres_leases import AdvisoryLease, LeaseSession
 from floodline_collector.store.backends.postgres_server import Connection, Server
 from floodline_common.times import DAY
@@ -37,6 +37,13 @@ class PostgresDatabase:
         self._partitioned_by = {table.name: table.partition_by for table in tables if table.partition_by}
         self._pinned = _Pinned()
         self._leases = LeaseSession(self._server)
+
+    @property
+    def damage(self) -> str:
+        return self._server.damage
+
+    def insert(self, sql: str, values: Sequence[Any] = ()) -> int:
+        return int(self.query(f"{sql} RETURNING id", values)[0][0])
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         with self._cursor(sql, [values]) as cursor:
@@ -78,6 +85,17 @@ class PostgresDatabase:
 
     def compact(self) -> None:
         """A dropped partition is freed at once, and autovacuum sees to the rest."""
+
+    def search_for_damage(self) -> None:
+        # Searching a server that many share is its admin's job. This only tells when known damage is mended.
+        if self.damage:
+            with suppress(StoreDamaged):
+                for name in self.table_names():
+                    self.query(f"SELECT sum(pg_column_size(whole.*)) FROM {name} whole")
+                self._server.damage = ""
+
+    def describe_engine(self) -> str:
+        return f"PostgreSQL {self.query('SHOW server_version')[0][0]}"
 
     def lease(self, name: str) -> Lease:
         return AdvisoryLease(self._leases, self._server.lock_key(f"lease/{name}"))

@@ -14,7 +14,7 @@ from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from floodline_collector.store.backends.database import Row, StoreUnavailable
+from floodline_collector.store.backends.database import Row, StoreDamaged, StoreUnavailable
 from floodline_common.errors import FloodlineError
 
 Connection = psycopg.Connection[Row]
@@ -43,6 +43,7 @@ class Server:
         user = f"{given['user']}@" if "user" in given else ""
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self.damage = ""
         with self.plain_errors(), self.connect() as connection:
             if connection.info.server_version < _OLDEST_VERSION * 10_000:
                 raise FloodlineError(f"{self.name}: Floodline needs PostgreSQL {_OLDEST_VERSION} or newer")
@@ -99,6 +100,9 @@ class Server:
             # 23514 is a row whose partition another collector is adding at this very moment.
             may_pass = isinstance(error, psycopg.OperationalError) or (error.sqlstate or "").startswith(("25", "23514"))
             cause = str(error).partition("\n")[0]
+            if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
+                self.damage = f"{self.name} is damaged: {cause}"
+                raise StoreDamaged(self.damage) from None
             raise (StoreUnavailable if may_pass else FloodlineError)(f"{self.name}: {cause}") from None
 
 

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,19 @@ import sqlite_utils
 from floodline_collector.store.backends.database import (
     Lease,
     Row,
+    StoreDamaged,
     StoreUnavailable,
     Table,
     batches_in_key_order,
     storable,
 )
+from floodline_collector.store.backends.sqlite_files import OpenFiles, private_file
 from floodline_collector.store.migrations.steps import refuse_foreign
 from floodline_common.errors import FloodlineError
 
 IN_MEMORY = ":memory:"
+# That of RHEL 9 and Debian 11. No statement may need a newer one.
+OLDEST_VERSION = (3, 34)
 
 _BUSY_SECONDS = 10
 _WAL_KEPT_BYTES = 32 * 2**20
@@ -52,9 +56,15 @@ class SqliteDatabase:
     greatest = "max"
     skip_locked = ""
 
-    def __init__(self, location: str, *, create: bool) -> None:
+    def __init__(self, location: str, *, create: bool, as_it_is: bool = False) -> None:
+        """`as_it_is` leaves the file's journal mode alone."""
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            oldest = ".".join(map(str, OLDEST_VERSION))
+            raise FloodlineError(f"Floodline needs SQLite {oldest} or newer, and Python has {sqlite3.sqlite_version}")
         self.name = location
-        self._path = None if location == IN_MEMORY else _private_file(Path(location).expanduser(), create)
+        self.damage = ""
+        self._path = None if location == IN_MEMORY else private_file(Path(location).expanduser(), create)
+        self._files: OpenFiles | None = None
         self._write_lock = threading.RLock()
         self._pinned = _Pinned()
         self._idle_readers: list[sqlite_utils.Database] = []
@@ -63,7 +73,11 @@ class SqliteDatabase:
         with self._plain_errors():
             self._writer = self._connect()
             try:
-                self._set_up_file(create)
+                if not as_it_is:
+                    self._set_up_file(create)
+                # Reading opens the write-ahead log.
+                self._writer.table_names()
+                self._files = OpenFiles(self._path)
             except BaseException:
                 self._writer.close()
                 raise
@@ -71,6 +85,10 @@ class SqliteDatabase:
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         with self._writing() if "RETURNING" in sql.upper() else self._reading() as connection:
             return connection.execute(sql, storable(values)).fetchall()
+
+    def insert(self, sql: str, values: Sequence[Any] = ()) -> int:
+        with self._writing() as connection:
+            return connection.execute(sql, storable(values)).lastrowid or 0
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
         with self._writing() as connection:
@@ -109,6 +127,24 @@ class SqliteDatabase:
                 # Only a script is stepped to its end; `execute` would free one page.
                 connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})")
         self.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def search_for_damage(self) -> None:
+        if self._path is None:
+            return
+        known = self.damage
+        # Only the slower check holds indexes against their tables, which is what a statement may have met.
+        pragma = "integrity_check" if known else "quick_check"
+        # A new connection has no page in its cache, so it reads what is on the disk.
+        with suppress(StoreDamaged), self._plain_errors(), closing(self._connect().conn) as fresh:
+            [(finding,)] = fresh.execute(f"PRAGMA {pragma}(1)").fetchall()
+            if finding != "ok":
+                self.damage = known or f"{self.name} is damaged: {finding.splitlines()[-1]}"
+            elif known:
+                self.execute("PRAGMA shrink_memory")
+                self.damage = ""
+
+    def describe_engine(self) -> str:
+        return f"SQLite {sqlite3.sqlite_version}"
 
     def lease(self, name: str) -> Lease:
         return _ProcessLease(name, self._lease_holders)
@@ -181,6 +217,8 @@ class SqliteDatabase:
         with self._write_lock:
             while self._idle_readers:
                 self._idle_readers.pop().close()
+            with suppress(sqlite3.Error):
+                self._empty_log_if_replaced()
             self._writer.close()
             self._claims.close()
 
@@ -205,6 +243,7 @@ class SqliteDatabase:
                 self._writer.execute(f"DROP INDEX {index.name}")
 
     def _connect(self) -> sqlite_utils.Database:
+        self._require_same_files()
         target = f"{self._path.as_uri()}?mode=rw" if self._path else IN_MEMORY
         connection = sqlite3.connect(
             target, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -235,7 +274,24 @@ class SqliteDatabase:
     @contextmanager
     def _writing(self) -> Iterator[sqlite_utils.Database]:
         with self._write_lock, self._plain_errors():
+            if self._pinned.connection is self._writer:
+                yield self._writer
+                return
+            self._empty_log_if_replaced()
+            self._require_same_files()
             yield self._writer
+            # SQLite commits to a deleted file without complaint.
+            self._require_same_files()
+
+    def _require_same_files(self) -> None:
+        if self._files and (change := self._files.change()):
+            raise StoreUnavailable(f"{change} while in use: put it back, or restart the collector")
+
+    def _empty_log_if_replaced(self) -> None:
+        """The log belongs to the old file. Left as it is, it would be played into the new one, and ruin it."""
+        if self._files and self._files.log_is_orphaned():
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            self._files.disown_log()
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite_utils.Database]:
@@ -280,8 +336,11 @@ class SqliteDatabase:
             yield
         except (sqlite3.Error, sqlite_utils.db.TransformError, OverflowError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code == sqlite3.SQLITE_NOTADB:
+            if code == sqlite3.SQLITE_NOTADB and self._files is None:
                 raise FloodlineError(f"{self.name}: not a Floodline store: it is not an SQLite file") from error
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self.damage = f"{self.name} is damaged: {error}"
+                raise StoreDamaged(self.damage) from error
             raise (StoreUnavailable if code in _MAY_PASS else FloodlineError)(f"{self.name}: {error}") from error
 
 
@@ -298,21 +357,3 @@ class _ProcessLease:
     def release(self) -> None:
         if self.holders.get(self.name) is self:
             del self.holders[self.name]
-
-
-def _private_file(path: Path, create: bool) -> Path:
-    """Make the file for its user alone. SQLite gives its side files the same owner and mode."""
-    try:
-        if create and not path.exists():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                path.resolve().touch(mode=0o600, exist_ok=False)
-        if not path.exists():
-            raise FloodlineError(f"{path}: no such store: `floodline serve` or `floodline analyze --db` makes one")
-    except OSError as error:
-        raise FloodlineError(f"{path}: {error.strerror}") from None
-    if not path.is_file():
-        raise FloodlineError(f"{path}: not a Floodline store: it is not a file")
-    if not os.access(path, os.R_OK):
-        raise FloodlineError(f"{path}: permission denied: run this as the user that owns the store")
-    return path.resolve()

@@ -38,6 +38,12 @@ def migrate(
         database.execute("INSERT INTO floodline_schema (version) VALUES (?)", (current,))
 
 
+def is_up_to_date(database: Database) -> bool:
+    """Raises if it is no store that this release can open."""
+    current = 1 + len(MIGRATIONS)
+    return _stored_version(database, current, create=False) == current
+
+
 def refuse_foreign(name: str, table_names: set[str]) -> None:
     if table_names and _VERSION_TABLE.name not in table_names:
         raise FloodlineError(f"{name}: not a Floodline store: it holds another program's tables")

@@ -36,7 +36,7 @@ def database(store_location):
 
 
 def add_note(database, text="x"):
-    return database.query("INSERT INTO notes (text) VALUES (?) RETURNING id", (text,))[0][0]
+    return database.insert("INSERT INTO notes (text) VALUES (?)", (text,))
 
 
 def count(database, table="notes"):

@@ -1,12 +1,15 @@
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from floodline_collector.store import open_store
 from floodline_collector.store.backends.database import StoreUnavailable, Table
 from floodline_common.errors import FloodlineError
+from support.damage import damaged_page
 
 BLOBS = Table("blobs", {"time": int, "data": bytes}, key=("time",), partition_by="time")
 ADD_BLOB = "INSERT INTO blobs (time, data) VALUES (?, ?)"
@@ -74,3 +77,51 @@ def test_other_files_are_refused_and_left_as_they_were(tmp_path):
 def test_a_store_in_memory_is_shared_by_threads():
     with closing(open_store(":memory:")) as store, ThreadPoolExecutor(1) as pool:
         assert pool.submit(store.database.query, "SELECT count(*) FROM floodline_schema").result() == [(1,)]
+
+
+def test_a_damaged_page_is_found_by_a_search_and_by_a_query_until_it_is_mended(store, store_location):
+    database = store.database
+    with damaged_page(store_location, "incidents"):
+        database.search_for_damage()
+        assert "is damaged" in database.damage
+    database.search_for_damage()
+    assert database.damage == ""
+    with damaged_page(store_location, "incidents"), closing(open_store(store_location)) as other:
+        with pytest.raises(StoreUnavailable, match="is damaged"):
+            other.database.query("SELECT * FROM incidents")
+        assert other.database.damage
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
+def test_nothing_is_written_while_a_file_is_away(store, store_location, suffix):
+    store.database.create_table(BLOBS)
+    file = Path(store_location + suffix)
+    with pytest.raises(StoreUnavailable, match="deleted or moved"), store.database.transaction():
+        moved = file.rename(file.with_name("moved"))
+    with pytest.raises(StoreUnavailable, match="deleted or moved"):
+        store.database.execute(ADD_BLOB, (1, b""))
+    moved.rename(file)
+    store.database.execute(ADD_BLOB, (2, b""))
+    assert store.database.query("SELECT time FROM blobs") == [(2,)]
+
+
+def test_a_file_that_is_swapped_for_another_spoils_neither(store, store_location, tmp_path):
+    old, new = str(tmp_path / "old.db"), str(tmp_path / "new.db")
+    open_store(new).close()
+    store.database.create_table(BLOBS)
+    store.database.execute(ADD_BLOB, (1, b""))
+    os.rename(store_location, old)
+    os.rename(new, store_location)
+    with pytest.raises(StoreUnavailable, match="was replaced"):
+        store.database.execute(ADD_BLOB, (2, b""))
+    store.close()
+    with closing(open_store(old)) as before, closing(open_store(store_location)) as after:
+        assert before.database.query("SELECT time FROM blobs") == [(1,)]
+        assert "blobs" not in after.database.table_names()
+        assert after.database.query("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_an_sqlite_that_is_too_old_is_refused_by_name(store_location, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    with pytest.raises(FloodlineError, match=r"needs SQLite 3\.34"):
+        open_store(store_location)

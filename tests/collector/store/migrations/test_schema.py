@@ -96,5 +96,5 @@ def test_tables_take_their_declared_shape_and_keep_their_rows(store_location, as
         assert_shaped_as_new(migrated, after)
         for table in before:
             assert migrated.query(f"SELECT id, name, rate, new FROM {table.name}") == [(7, "edge", 300, None)]
-        assert migrated.query("INSERT INTO counted (name) VALUES ('core') RETURNING id") == [(51,)]
+        assert migrated.insert("INSERT INTO counted (name) VALUES ('core')") == 51
     assert seen == [("still there", None)]
