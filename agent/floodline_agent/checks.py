@@ -1,15 +1,13 @@
 """What `floodline-agent check` tests. Each check leaves a running agent undisturbed."""
 
 import ctypes
-import grp
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.logs.watcher import LogWatcher
@@ -19,7 +17,7 @@ from floodline_agent.packets.live.offloads import merging_offloads
 from floodline_agent.packets.live.ring import Ring, kernel_tells_segment_sizes
 from floodline_agent.settings import AgentSettings
 from floodline_agent.uplink.probe import probe_collectors
-from floodline_common.errors import FloodlineError
+from floodline_common.checks import Result, Results, as_owner_of, check_state_folder, results_of
 from floodline_common.text import format_bit_rate
 
 CLOCK_TOLERANCE = 1.0
@@ -29,17 +27,6 @@ _LOG_REMEDIES = {
     "file": "correct [logs] files, or put the agent's user in the file's group, as `usermod -aG adm USER` does",
     "journal": "put the agent's user in the group systemd-journal, or set journal = false under [logs]",
 }
-
-Outcome = Literal["ok", "warning", "failed"]
-Results = Iterator[tuple[Outcome, str]]
-
-
-@dataclass(frozen=True)
-class Result:
-    check: str
-    outcome: Outcome
-    # For a warning or a failure: the cause, and how to mend it.
-    message: str
 
 
 def run_checks(settings: AgentSettings) -> Iterator[Result]:
@@ -56,20 +43,12 @@ def run_checks(settings: AgentSettings) -> Iterator[Result]:
         ("collector", True, _collectors),
     ]
     for name, wanted, check in checks:
-        try:
-            for outcome, message in check(settings) if wanted else ():
-                yield Result(name, outcome, message)
-        except (FloodlineError, OSError) as error:
-            yield Result(name, "failed", str(error))
+        if wanted:
+            yield from results_of(name, partial(check, settings))
 
 
 def _state(settings: AgentSettings) -> Results:
-    folder = settings.state_dir.absolute()
-    nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-        yield "ok", f"{folder} can be written"
-    else:
-        yield "failed", f"{folder} cannot be written: run as its owner or with sudo, or set state_dir"
+    return check_state_folder(settings.state_dir)
 
 
 def _capture(settings: AgentSettings) -> Results:
@@ -135,7 +114,7 @@ def _logs(settings: AgentSettings) -> Results:
     # A running agent holds the syslog port, and its cursors must not move.
     local = replace(settings.logs, syslog=None)
     with (
-        _as_owner_of(settings.state_dir),
+        as_owner_of(settings.state_dir, ["systemd-journal"]),
         tempfile.TemporaryDirectory() as scratch,
         closing(LogWatcher(local, Path(scratch), list, settings.models)) as watcher,
     ):
@@ -150,27 +129,6 @@ def _logs(settings: AgentSettings) -> Results:
                 yield "failed", f"{named}: {cause}: {_LOG_REMEDIES.get(source.kind, 'turn it off under [logs]')}"
             else:
                 yield "ok", f"{named} can be read"
-
-
-@contextmanager
-def _as_owner_of(state_dir: Path) -> Iterator[None]:
-    """Under sudo, what matters is what the service's user can read. Its unit adds the journal's group."""
-    if os.geteuid() != 0 or not state_dir.is_dir() or (owner := state_dir.stat()).st_uid == 0:
-        yield
-        return
-    groups_before, group_before = os.getgroups(), os.getegid()
-    groups = [group.gr_gid for group in grp.getgrall() if group.gr_name == "systemd-journal"]
-    with suppress(KeyError):
-        groups += os.getgrouplist(state_dir.owner(), owner.st_gid)
-    os.setgroups(groups)
-    os.setegid(owner.st_gid)
-    os.seteuid(owner.st_uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(group_before)
-        os.setgroups(groups_before)
 
 
 def _clock(settings: AgentSettings) -> Results:

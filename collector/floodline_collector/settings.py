@@ -8,6 +8,7 @@ from typing import Annotated
 from floodline_agent.vote import VoteSettings
 from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.health.settings import HeartbeatSettings
 from floodline_collector.mitigation.script_check import why_it_cannot_run
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.service import DEFAULT_SERVICE, Service
@@ -38,6 +39,7 @@ class CollectorSettings(Section):
     web: WebSettings = WebSettings()
     social: SocialSettings = SocialSettings()
     alerts: AlertSettings = AlertSettings()
+    heartbeat: HeartbeatSettings = HeartbeatSettings()
     bans: BanSettings = BanSettings()
     retention: RetentionSettings = RetentionSettings()
 
@@ -56,10 +58,13 @@ class CollectorSettings(Section):
         return self.db or str(self.state_dir / "floodline.db")
 
 
+def config_file(named: Path | None) -> Path | None:
+    return SYSTEM_CONFIG if named is None and os.access(SYSTEM_CONFIG, os.F_OK) else named
+
+
 def read_settings(config: Path | None, db: str | None = None, *, to_serve: bool = False) -> CollectorSettings:
     """Only a collector needs to be able to run the hook: a command may be another user's, or on another machine."""
-    if config is None and os.access(SYSTEM_CONFIG, os.F_OK):
-        config = SYSTEM_CONFIG
+    config = config_file(config)
     settings = load_settings(CollectorSettings, config)
     if to_serve and settings.bans.armed and settings.bans.hook and (fault := why_it_cannot_run(settings.bans.hook)):
         raise FloodlineError(f"{config}: bans.hook: {fault}")

@@ -14,6 +14,7 @@ main = Program(
         "demo": "Run the whole system on a simulated hour.",
         "analyze": "Judge captures, flow exports, logs and posts from files.",
         "serve": "Run the collector and its web page.",
+        "check": "Test the config, the store, the destinations and the ban hook.",
         "timeline": "Draw a service's severity over time.",
         "incidents": "List, show, export and act on incidents.",
         "exceptions": "List and remove the exceptions that false alarms made.",

@@ -11,9 +11,11 @@ from pathlib import Path
 import click
 
 from floodline_collector.cli.options import config_option, db_option
+from floodline_collector.health.watch import tell_of_failed_start
 from floodline_collector.runtime.collector import Collector, run_until_stopped
 from floodline_collector.settings import read_settings
 from floodline_collector.store import open_store
+from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.server import sign_in_link
 from floodline_common.commands import log_to_stderr, say
 
@@ -46,5 +48,11 @@ def serve(config: Path | None, db: str | None) -> None:
                 say(f"Sign in to the page, once, within a day: {sign_in_link(store, url)}")
             await run_until_stopped(collector, lambda: read_settings(config, db, to_serve=True))
 
-    with closing(open_store(settings.database)) as store:
-        asyncio.run(run())
+    try:
+        with closing(open_store(settings.database)) as store:
+            asyncio.run(run())
+    except StoreUnavailable as error:
+        # Somebody who starts it by hand reads the error.
+        if "NOTIFY_SOCKET" in os.environ:
+            asyncio.run(tell_of_failed_start(settings, str(error)))
+        raise

@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
+from floodline_collector.jobs import Failures
 from floodline_collector.store import Store
 from floodline_collector.store.agents import Contact
-from floodline_collector.store.backends.database import StoreUnavailable
+from floodline_collector.store.backends.database import StoreDamaged, StoreUnavailable
 from floodline_collector.store.reports import Delivery
 
 log = logging.getLogger(__name__)
@@ -20,9 +22,11 @@ _MAX_UPLOADS_PER_COMMIT = 500
 # A store that is only busy is waited for. After this long, agents are told, and can try another collector.
 _PATIENCE = 2.0
 _RETRY_GAP = 0.25
+# Agents that are refused try again sooner than this. Without them, the last failure says nothing of the present.
+_FAILURE_STANDS = 15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Entry:
     contact: Contact
     deliveries: Sequence[Delivery]
@@ -32,19 +36,33 @@ class _Entry:
 
 class Ingest:
     def __init__(self, store: Store, on_stored: Callable[[], None]) -> None:
-        # Why the last commit failed; empty if it did not.
-        self.problem = ""
+        # Reports that the store would not take, though it takes others.
+        self.refusals = Failures()
+        # When the commit that is under way began.
+        self.writing_since: float | None = None
         self._store, self._on_stored = store, on_stored
         self._entries: list[_Entry] = []
         self._arrived = asyncio.Event()
-        self._failing_since = 0.0
+        self._failure, self._failing_since, self._last_failed = "", 0.0, 0.0
+
+    @property
+    def problem(self) -> str:
+        """Why the last commit failed; empty if it did not."""
+        return self._failure if time.monotonic() - self._last_failed < _FAILURE_STANDS else ""
 
     async def store(self, contact: Contact, deliveries: Sequence[Delivery], notable: bool) -> None:
         """Returns once all of it is on disk."""
         entry = _Entry(contact, deliveries, notable, asyncio.get_running_loop().create_future())
         self._entries.append(entry)
         self._arrived.set()
-        await entry.stored
+        try:
+            await entry.stored
+        except asyncio.CancelledError:
+            # While a commit hangs, agents give up and send the same again, which must not pile up.
+            if self.writing_since and time.monotonic() - self.writing_since > _PATIENCE:
+                with suppress(ValueError):
+                    self._entries.remove(entry)
+            raise
 
     async def run(self) -> None:
         # A thread of its own, so that reports never queue behind page views or a fleet that is connecting.
@@ -55,7 +73,9 @@ class Ingest:
                 if len(entries) > _MAX_UPLOADS_PER_COMMIT:
                     entries.sort(key=lambda entry: not entry.notable)
                 self._entries = entries[_MAX_UPLOADS_PER_COMMIT:]
+                self.writing_since = time.monotonic()
                 await self._commit(writer, entries[:_MAX_UPLOADS_PER_COMMIT])
+                self.writing_since = None
                 if not self._entries:
                     self._arrived.clear()
                 await asyncio.sleep(_RETRY_GAP if self.problem else _COMMIT_GAP)
@@ -69,21 +89,26 @@ class Ingest:
             self._put_off(entries, error)
         except Exception as error:
             if len(entries) == 1:
-                log.exception("could not store a report of agent %s", entries[0].contact.name)
+                name = entries[0].contact.name
+                log.exception("could not store a report of agent %s", name)
+                self.refusals.note(f"the reports of {name} cannot be stored: {error}", time.monotonic())
                 _settle(entries, error)
             else:
                 # One agent's report must not hold up the others'.
                 for entry in entries:
                     await self._commit(writer, [entry])
         else:
-            if self.problem:
+            if self._failure:
                 log.info("the store takes reports again")
-                self.problem = ""
+                self._failure = ""
             _settle(entries, None)
             if any(entry.notable for entry in entries):
                 self._on_stored()
 
     def _write(self, entries: list[_Entry]) -> None:
+        # A damaged store will be put aside for a backup, and whatever it took meanwhile would go with it.
+        if damage := self._store.database.damage:
+            raise StoreDamaged(damage)
         with self._store.database.transaction():
             if deliveries := [delivery for entry in entries for delivery in entry.deliveries]:
                 self._store.reports.add(deliveries)
@@ -93,7 +118,7 @@ class Ingest:
         if not self.problem:
             log.warning("acknowledging nothing, so agents keep their reports: %s", error)
             self._failing_since = time.monotonic()
-        self.problem = str(error)
+        self._failure, self._last_failed = str(error), time.monotonic()
         if time.monotonic() - self._failing_since < _PATIENCE:
             self._entries[:0] = entries
         else:

@@ -23,7 +23,8 @@ from floodline_collector.store import Store
 from floodline_collector.store.agents import COLLECTOR_TIMEOUT, Collector
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.exceptions import VectorException
-from floodline_common.times import HOUR
+from floodline_common.errors import FloodlineError
+from floodline_common.times import HOUR, format_duration
 from floodline_proto.v1.report_pb2 import TrafficException
 from floodline_proto.v1.uplink_pb2 import Certificate, EnrollRequest, ProbeRequest, Timing, TrafficExceptions
 from floodline_proto.v1.uplink_pb2_grpc import UplinkServicer, add_UplinkServicer_to_server
@@ -35,6 +36,8 @@ _POLL_PERIOD = 1.0
 _MAX_STREAMS_PER_AGENT = 4
 # A call is charged as this many reports.
 _CALL_COST = 20
+# Longer than SQLite waits for a lock, which has an error of its own.
+_HANGS_AFTER = 12
 
 
 class FleetServer(UplinkServicer):
@@ -43,7 +46,13 @@ class FleetServer(UplinkServicer):
     def __init__(self, store: Store, settings: FleetSettings, state_dir: Path, on_stored: Callable[[], None]) -> None:
         self._store = store
         self._authority = Authority.open(state_dir)
-        self._fleet = Fleet(secrets.token_hex(8), settings, Ingest(store, on_stored), self._renew)
+        ingest = Ingest(store, on_stored)
+        self._fleet = Fleet(secrets.token_hex(8), settings, ingest, self._renew, lambda: self.problem)
+        self.votes, self.refusals = self._fleet.votes, ingest.refusals
+        # The enrolments that were good when the store last answered.
+        self._admitted: set[str] = set()
+        self._poll_problem = ""
+        self._polling_since: float | None = None
         self._sessions: dict[str, list[Session]] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._departures: list[tuple[str, float]] = []
@@ -56,8 +65,19 @@ class FleetServer(UplinkServicer):
 
     @property
     def problem(self) -> str:
-        """Why reports are not being acknowledged; empty while they are."""
-        return self._fleet.ingest.problem
+        """Why the store cannot take reports; empty while it can. The poll finds out even when no agent sends any."""
+        now, ingest, database = time.monotonic(), self._fleet.ingest, self._store.database
+        waited = now - min(ingest.writing_since or now, self._polling_since or now)
+        if waited > _HANGS_AFTER:
+            return f"{database.name} has not answered for {format_duration(waited)}"
+        return database.damage or ingest.problem or self._poll_problem
+
+    def authority_problem(self) -> str:
+        """It is held in memory, so its loss would otherwise show only at the next start."""
+        with suppress(OSError, FloodlineError):
+            if Authority(self._authority.path).fingerprint == self._authority.fingerprint:
+                return ""
+        return f"{self._authority.path} is gone or changed, so no agent could connect after a restart: restore it"
 
     def reconfigure(self, settings: FleetSettings) -> None:
         """All but the addresses take effect at once."""
@@ -90,6 +110,8 @@ class FleetServer(UplinkServicer):
             certificate = await asyncio.to_thread(
                 enrolment.accept, self._store, self._authority, holder, request, time.time(), lifetime
             )
+        # The next poll signs in, and so learns of it.
+        self._signed_in = 0.0
         log.info("agent %s enrolled", certificate.name)
         return certificate
 
@@ -101,7 +123,10 @@ class FleetServer(UplinkServicer):
 
     async def Stream(self, request_iterator: Any, context: Any) -> None:  # type: ignore[override]
         async with self._call(context) as holder:
-            await asyncio.to_thread(enrolment.admit, self._store, holder)
+            # Without the store a known agent is still heard, so that the alert about that can name its votes.
+            if not (self.problem and holder.role == "agent" and holder.id in self._admitted):
+                await asyncio.to_thread(enrolment.admit, self._store, holder)
+                self._admitted.add(holder.id)
             session = Session(self._fleet, holder, self._throttles[holder.id], context)
             sessions = self._sessions.setdefault(holder.name, [])
             sessions.append(session)
@@ -152,16 +177,20 @@ class FleetServer(UplinkServicer):
     async def _keep_polling(self) -> None:
         while True:
             await asyncio.sleep(_POLL_PERIOD)
+            self._polling_since = time.monotonic()
             try:
-                with suppress(StoreUnavailable):
-                    await self._poll()
-            except Exception:
-                log.exception("could not read revocations and exceptions")
+                await self._poll()
+            except Exception as error:
+                if not isinstance(error, StoreUnavailable) and not self._poll_problem:
+                    log.exception("could not read revocations and exceptions")
+                self._poll_problem = str(error) or repr(error)
+            self._polling_since = None
 
     async def _poll(self) -> None:
         departures = list(self._departures)
         revoked, exceptions = await asyncio.to_thread(self._consult_store, departures, time.time())
         del self._departures[: len(departures)]
+        self._admitted -= revoked
         changed = exceptions != self._fleet.exceptions
         if changed:
             self._fleet.exceptions = exceptions
@@ -178,14 +207,18 @@ class FleetServer(UplinkServicer):
         # The margin allows for the clock of the machine that revoked.
         revoked = self._store.agents.revoked_since(self._polled - HOUR)
         exceptions = TrafficExceptions(exceptions=map(_exception, self._store.exceptions.active(now)))
-        # A full disk must not keep a revocation from taking effect.
-        with suppress(StoreUnavailable):
-            if departures:
-                self._store.agents.record_departures(self._fleet.collector, departures)
+        try:
             if abs(now - self._signed_in) > COLLECTOR_TIMEOUT / 4:
+                self._admitted = self._store.agents.in_good_standing()
                 me = Collector(self._fleet.collector, self.addresses, self._authority.fingerprint, now)
                 self._store.agents.sign_in(me)
                 self._signed_in = now
+            if departures:
+                self._store.agents.record_departures(self._fleet.collector, departures)
+            self._poll_problem = ""
+        # A full disk must not keep a revocation from taking effect.
+        except StoreUnavailable as error:
+            self._poll_problem, self._signed_in = str(error), 0.0
         self._polled = now
         return revoked, exceptions
 

@@ -16,12 +16,13 @@ from floodline_collector.fleet.ingest import Ingest
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.fleet.validation import MAX_CLOCK_OFFSET, Unusable, clean_health, clean_report
+from floodline_collector.fleet.votes import AttackVotes
 from floodline_collector.store.agents import Contact
 from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
 from floodline_proto.link import MAX_SILENCE, MAX_UPLOAD_REPORTS, to_ranges
 from floodline_proto.reports import is_notable, is_suspect
-from floodline_proto.v1.uplink_pb2 import Certificate, Notice, Receipt, TrafficExceptions, Upload
+from floodline_proto.v1.uplink_pb2 import Certificate, Notice, Receipt, Timing, TrafficExceptions, Upload
 
 _EPOCH = re.compile(r"[0-9a-f]{1,32}")
 
@@ -38,6 +39,9 @@ class Fleet:
     settings: FleetSettings
     ingest: Ingest
     renew: Callable[[Holder], Awaitable[Certificate]]
+    # Why nothing can be stored; empty while it can.
+    problem: Callable[[], str]
+    votes: AttackVotes = field(default_factory=AttackVotes)
     exceptions: TrafficExceptions = field(default_factory=TrafficExceptions)
 
 
@@ -92,6 +96,9 @@ class Session:
     async def _take(self, upload: Upload, now: float) -> Receipt:
         if not _EPOCH.fullmatch(upload.epoch) or len(upload.reports) > MAX_UPLOAD_REPORTS:
             raise Dismissal(f"an upload needs an epoch, and at most {MAX_UPLOAD_REPORTS} reports")
+        if not upload.reports and not upload.HasField("health") and self._fleet.problem():
+            # This acknowledges nothing. An agent sends no report until it is answered, and its votes must be heard.
+            return Receipt(epoch=upload.epoch, timing=Timing(received=now))
         settings, size, began = self._fleet.settings, upload.ByteSize(), time.thread_time()
         deliveries, refused, faults = [], [], []
         for timed in upload.reports:
@@ -104,6 +111,8 @@ class Session:
         contact = self._contact(upload, now, faults)
         notable = [delivery.report for delivery in deliveries if is_notable(delivery.report)]
         targets = {w.target for report in notable for part in report.packets for w in part.targets if is_suspect(w)}
+        if targets:
+            self._fleet.votes.note(deliveries)
         cpu_time = time.thread_time() - began
         if delay := self._throttle.delay(settings, time.monotonic(), len(upload.reports), size, cpu_time, targets):
             await asyncio.sleep(delay)

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from floodline_collector.alerts.jobs import alert_job
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
+from floodline_collector.health.watch import Watch
 from floodline_collector.incidents.engine import Engine
-from floodline_collector.jobs import Job, Wakeup, keep_running
+from floodline_collector.jobs import Job, StepExecutor, Wakeup, keep_running
 from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.runtime.retention import retention_job
@@ -22,6 +23,7 @@ from floodline_collector.web.server import serving
 from floodline_collector.web.site import Site
 from floodline_common import systemd
 from floodline_common.errors import FloodlineError
+from floodline_common.times import MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +39,15 @@ class Collector:
         self._tasks: list[asyncio.Task[None]] = []
         self._backend_calls = BackendCalls(store, settings.state_dir / "hook-calls")
         self.fleet = FleetServer(store, settings.fleet, settings.state_dir, lambda: self._stored.ring())
-        self.site = Site(store, settings, lambda: self.fleet.problem, notice)
+        self.site: Site = Site(store, settings, lambda: self.fleet.problem, notice, self._faults)
+        self._watch = Watch(store, self.fleet, lambda: self.site.settings)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[str]:
         """Gives the page's URL."""
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        asyncio.get_running_loop().set_default_executor(StepExecutor(_THREADS))
         self._store.claim_for_serving()
-        async with self.fleet, serving(self.site) as url:
+        async with self.fleet, serving(self.site) as url, self._watch.running():
             self._start(self._jobs(self.site.settings))
             try:
                 yield url
@@ -71,15 +74,20 @@ class Collector:
         store, services = self._store, settings.services
         self._stored, changed = Wakeup(), Wakeup()
         return [
-            Engine(store, services, settings.vote).job(self._stored, changed),
-            ban_job(store, settings.bans, self._backend_calls, changed),
-            alert_job(store, settings.alerts, services, changed),
+            # A backlog is fused in one long step.
+            _vital(Engine(store, services, settings.vote).job(self._stored, changed), longest_step=30 * MINUTE),
+            _vital(ban_job(store, settings.bans, self._backend_calls, changed)),
+            _vital(alert_job(store, settings.alerts, services, changed)),
             *social_jobs(store, settings.social, services),
             *forecast_jobs(store, services),
             retention_job(store, settings.retention),
         ]
 
+    def _faults(self) -> list[str]:
+        return [fault.cause for fault in self._watch.faults()]
+
     def _start(self, jobs: list[Job]) -> None:
+        self._watch.jobs = jobs
         self._tasks = [asyncio.create_task(keep_running(job, self._store), name=job.name) for job in jobs]
 
     async def _stop_jobs(self) -> None:
@@ -107,6 +115,11 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
             except FloodlineError as error:
                 log.error("the old settings stay in force: %s", error)
             systemd.notify("READY=1")
+
+
+def _vital(job: Job, longest_step: float = MINUTE) -> Job:
+    """These take a step at least each second."""
+    return replace(job, vital=True, longest_step=longest_step, longest_rest=MINUTE)
 
 
 def _fixed_at_start(settings: CollectorSettings) -> dict[str, object]:

@@ -45,6 +45,12 @@ class Store:
     def is_empty(self) -> bool:
         return not any(self.database.query(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES)
 
+    def try_writing(self) -> None:
+        """Raises unless every table can be read and written. It changes no row."""
+        for table in TABLES:
+            self.database.query(f"SELECT {', '.join(table.columns)} FROM {table.name} LIMIT 1")
+            self.database.execute(f"DELETE FROM {table.name} WHERE 1 = 0")
+
     def claim_for_serving(self) -> None:
         """Refuses a second collector on one SQLite file."""
         self.database.claim_for_serving()
@@ -64,14 +70,18 @@ def open_store(location: str, *, create: bool = True) -> Store:
     return Store(database)
 
 
+def is_postgres(location: str) -> bool:
+    scheme, _, rest = location.strip().partition("://")
+    return bool(rest) and scheme.lower() in ("postgresql", "postgres")
+
+
 def connect(location: str, tables: Sequence[Table], *, create: bool, as_it_is: bool = False) -> Database:
     """The back end for a location, with its schema not yet looked at."""
-    scheme, _, rest = location.strip().partition("://")
-    if rest and scheme.lower() in ("postgresql", "postgres"):
+    if is_postgres(location):
         # Only the `postgres` extra brings its driver.
         from floodline_collector.store.backends.postgres import PostgresDatabase
 
-        return PostgresDatabase(f"postgresql://{rest}", tables)
+        return PostgresDatabase(f"postgresql://{location.strip().partition('://')[2]}", tables)
     # A mistyped URL may hold a password, so it is neither repeated nor made into a file's name.
     if not location.strip() or re.search(r"://|^\s*postgres\w*:|:[^/]*@|password\s*=", location, re.IGNORECASE):
         raise FloodlineError("the database must be a file's path, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE")

@@ -158,6 +158,10 @@ class Timeline:
         )
         return [StaleSpan(*row) for row in rows]
 
+    def oldest_urgent_mark(self) -> int | None:
+        oldest: int | None = self._database.query("SELECT min(id) FROM stale_spans WHERE urgent = 1")[0][0]
+        return oldest
+
     def unmark(self, spans: Sequence[StaleSpan]) -> None:
         self._database.execute_many("DELETE FROM stale_spans WHERE id = ?", [(span.id,) for span in spans])
 

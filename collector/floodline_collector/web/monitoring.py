@@ -1,4 +1,4 @@
-"""`/metrics` for Prometheus, and `/healthz`."""
+"""`/metrics` for Prometheus."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, Pr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from floodline_collector.alerts.blind_spots import HEARD_WITHIN, feed_works
@@ -16,7 +16,6 @@ from floodline_collector.model.series import SERIES
 from floodline_collector.status.agents import source_state
 from floodline_collector.status.services import service_statuses
 from floodline_collector.store.agents import Agent
-from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
 from floodline_proto.reports import QUIET_PERIOD
 
@@ -108,15 +107,4 @@ def metrics(request: Request) -> Response:
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def health(request: Request) -> Response:
-    """It needs no sign-in, so it says nothing of the cause."""
-    site = site_of(request)
-    try:
-        site.store.timeline.stale(urgent=True, limit=1)
-        storing = not site.problem()
-    except StoreUnavailable:
-        storing = False
-    return JSONResponse({"status": "ok" if storing else "not storing"}, 200 if storing else 503)
-
-
-ROUTES = [Route("/metrics", metrics), Route("/healthz", health)]
+ROUTES = [Route("/metrics", metrics)]

@@ -19,7 +19,7 @@ from starlette.staticfiles import StaticFiles
 
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
-from floodline_collector.web import api, monitoring, pages, signin
+from floodline_collector.web import api, healthz, monitoring, pages, signin
 from floodline_collector.web.guard import guard, is_for_programs
 from floodline_collector.web.rendering import page
 from floodline_collector.web.settings import LINK_LIFETIME
@@ -31,7 +31,7 @@ from floodline_proto.addresses import split_address
 def application(site: Site) -> Starlette:
     static = Mount("/static", StaticFiles(packages=[("floodline_collector.web", "static")]))
     app = Starlette(
-        routes=[*pages.ROUTES, *signin.ROUTES, *api.ROUTES, *monitoring.ROUTES, static],
+        routes=[*pages.ROUTES, *signin.ROUTES, *api.ROUTES, *monitoring.ROUTES, *healthz.ROUTES, static],
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
         exception_handlers={HTTPException: _explain_error, FloodlineError: _explain_error},
     )

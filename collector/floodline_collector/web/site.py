@@ -18,6 +18,8 @@ class Site:
     problem: Callable[[], str] = str
     # A line for the top of every page, such as that the data is simulated.
     notice: str = ""
+    # All that is wrong with this collector, the problem included.
+    faults: Callable[[], list[str]] = list
 
 
 def site_of(request: Request) -> Site:

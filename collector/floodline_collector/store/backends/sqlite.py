@@ -46,6 +46,14 @@ _MAY_PASS = {
 }
 
 
+def usable_sqlite() -> str:
+    """Its name and version. Raises if it is too old."""
+    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise FloodlineError(f"Floodline needs SQLite {oldest} or newer, and Python has {sqlite3.sqlite_version}")
+    return f"SQLite {sqlite3.sqlite_version}"
+
+
 class _Pinned(threading.local):
     """The connection of this thread's transaction or snapshot."""
 
@@ -58,9 +66,7 @@ class SqliteDatabase:
 
     def __init__(self, location: str, *, create: bool, as_it_is: bool = False) -> None:
         """`as_it_is` leaves the file's journal mode alone."""
-        if sqlite3.sqlite_version_info < OLDEST_VERSION:
-            oldest = ".".join(map(str, OLDEST_VERSION))
-            raise FloodlineError(f"Floodline needs SQLite {oldest} or newer, and Python has {sqlite3.sqlite_version}")
+        usable_sqlite()
         self.name = location
         self.damage = ""
         self._path = None if location == IN_MEMORY else private_file(Path(location).expanduser(), create)
@@ -83,7 +89,7 @@ class SqliteDatabase:
                 raise
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
-        with self._writing() if "RETURNING" in sql.upper() else self._reading() as connection:
+        with self._reading() as connection:
             return connection.execute(sql, storable(values)).fetchall()
 
     def insert(self, sql: str, values: Sequence[Any] = ()) -> int:
@@ -144,7 +150,7 @@ class SqliteDatabase:
                 self.damage = ""
 
     def describe_engine(self) -> str:
-        return f"SQLite {sqlite3.sqlite_version}"
+        return usable_sqlite()
 
     def lease(self, name: str) -> Lease:
         return _ProcessLease(name, self._lease_holders)

@@ -1,4 +1,3 @@
-import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -110,8 +109,8 @@ def test_a_file_that_is_swapped_for_another_spoils_neither(store, store_location
     open_store(new).close()
     store.database.create_table(BLOBS)
     store.database.execute(ADD_BLOB, (1, b""))
-    os.rename(store_location, old)
-    os.rename(new, store_location)
+    Path(store_location).rename(old)
+    Path(new).rename(store_location)
     with pytest.raises(StoreUnavailable, match="was replaced"):
         store.database.execute(ADD_BLOB, (2, b""))
     store.close()
