@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from floodline_agent.logs.parse.formats import Record
-from floodline_agent.logs.parse.redaction import without_secrets
+from floodline_agent.logs.parse.safe_text import safe_text
+from floodline_agent.logs.parse.templates import template_of
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.symptoms.access import FAILURES, AccessSignals
 from floodline_agent.logs.symptoms.baseline import UsualSymptoms
@@ -18,6 +20,7 @@ MAX_TEMPLATES = 16
 """Templates of symptoms that one second reports by name. The rest share one count."""
 
 _MAX_EXAMPLE = 400
+_FURTHER = "further templates"
 _BOOT = ("Linux version ", "---<<BOOT>>---", "Copyright (c) 19", "Copyright (c) 20")
 
 
@@ -112,7 +115,7 @@ class LogWitness:
 
 def _counted(by_template: dict[str, _Lines], verdict: Verdict, record: Record) -> dict[str, _Lines]:
     if verdict.template not in by_template and len(by_template) >= MAX_TEMPLATES:
-        verdict = verdict._replace(template="further templates")
+        verdict = verdict._replace(template=_FURTHER)
     if verdict.template not in by_template:
         by_template[verdict.template] = _Lines(verdict, record)
     by_template[verdict.template].count += 1
@@ -120,13 +123,18 @@ def _counted(by_template: dict[str, _Lines], verdict: Verdict, record: Record) -
 
 
 def _described(by_template: dict[str, _Lines]) -> list[Symptom]:
-    return [
-        Symptom(
-            program=printable(lines.first.program[:64]),
-            template=lines.verdict.template[:_MAX_EXAMPLE],
-            example=printable(without_secrets(lines.first.message)[:_MAX_EXAMPLE]),
-            count=lines.count,
-            score=lines.verdict.score,
+    symptoms = []
+    for lines in sorted(by_template.values(), key=lambda lines: -lines.count):
+        program, template, example = _safe_parts(lines.first.program, lines.first.message)
+        template = _FURTHER if lines.verdict.template == _FURTHER else template
+        symptoms.append(
+            Symptom(program=program, template=template, example=example, count=lines.count, score=lines.verdict.score)
         )
-        for lines in sorted(by_template.values(), key=lambda lines: -lines.count)
-    ]
+    return symptoms
+
+
+@lru_cache(256)
+def _safe_parts(program: str, message: str) -> tuple[str, str, str]:
+    """The classifier's own template holds any word of the line, so the one that leaves is made from the safe text."""
+    program, message = safe_text(printable(program)), safe_text(printable(message), after=program)
+    return program[:64], (template_of(program, message) or message)[:_MAX_EXAMPLE], message[:_MAX_EXAMPLE]

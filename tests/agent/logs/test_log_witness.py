@@ -61,7 +61,7 @@ def test_ordinary_lines_stay_on_the_host(judge):
 
 def test_an_example_has_no_secret_and_nothing_that_a_terminal_would_obey(judge):
     [evidence] = judge(said([0], f"{SYMPTOM} token=swordfish \x07\ud800"))
-    assert evidence.symptoms[0].example == f"{SYMPTOM} token=[removed] \ufffd\ufffd"
+    assert evidence.symptoms[0].example == f"{SYMPTOM} token=[removed]"
 
 
 def test_failing_requests_last_even_when_the_log_is_out_of_order(judge):

@@ -1,4 +1,4 @@
-"""Takes the secrets out of a message before any of it leaves the host."""
+"""Takes the usual secrets out of a message before it is classified. `safe_text` decides what may leave the host."""
 
 import re
 
