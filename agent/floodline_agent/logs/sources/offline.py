@@ -1,11 +1,9 @@
-"""Reads whole log files, plain or gzipped. Nothing is shed."""
+"""Reads whole log files, plain or compressed. Nothing is shed."""
 
-import gzip
 import io
 import re
 import stat
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -20,16 +18,16 @@ from floodline_agent.logs.witness import LogWitness
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
+from floodline_common.unpacking import BrokenPacking, open_input
 from floodline_proto.v1.conditions_pb2 import Condition
 
 EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
-GZIP_MAGIC = b"\x1f\x8b"
 
 _NOT_LOGS = {
     rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\xa1\xb2\x3c\x4d|\n\r\r\n": "a packet capture, not a log",
     rb"LPKSHHRH": "a binary journal: export it with journalctl --file FILE -o json",
     rb"\xff\xfe.\x00|\xfe\xff\x00": "UTF-16 text: save it as UTF-8",
-    rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|PK\x03\x04": "packed with something other than gzip: unpack it first",
+    rb"\x28\xb5\x2f\xfd|PK\x03\x04": "packed with something other than gzip, bzip2 or xz: unpack it first",
     rb'(?:\xef\xbb\xbf)?(?=[^\n]*\bcreated_at"?[:,;\r\n])(?=[^\n]*\btext"?[:,;\r\n])(?:\{|[\w",;]+\r?\n)': (
         "a file of posts, not a log"
     ),
@@ -54,7 +52,7 @@ def read_logs(
 def _dated_times(tallies: Sequence[InputTally]) -> Iterator[float]:
     """Times from the first lines of those files that state their year. A pipe can be read only once."""
     for path in (tally.path for tally in tallies if tally.path.is_file()):
-        for line in islice(_lines(InputTally(path, "logs"), 0), 20):
+        for line in islice(_lines(InputTally(path, "logs")), 20):
             calendar = Calendar(None, None, None, time.time())
             if (moment := calendar.time_of(parse_line(line).stamp or "")) and not calendar.assumed_years:
                 yield moment
@@ -98,7 +96,7 @@ def read_records(
     written = status.st_mtime if stat.S_ISREG(status.st_mode) and status.st_mtime > 1e9 else time.time()
     calendar = Calendar(settings.zone, settings.year, near, written)
     stamp, moment = None, None
-    for number, line in enumerate(_lines(tally, status.st_size), 1):
+    for number, line in enumerate(_lines(tally), 1):
         if not line.isspace():
             tally.records += 1
             record = parse_line(line)
@@ -117,27 +115,23 @@ def read_records(
         tally.notes.append(f"timestamps have no known zone: took this machine's, {zones} (--timezone overrides)")
 
 
-def _lines(tally: InputTally, size: int) -> Iterator[str]:
-    with tally.path.open("rb") as file:
-        source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+def _lines(tally: InputTally) -> Iterator[str]:
+    with open_input(tally.path, tally.progress) as source:
         try:
             head = source.peek(_HEAD)[:_HEAD]
             _refuse_other_kinds(tally.path, head)
             # A stray carriage return, which a client may send, must not begin a line.
             end = "\r" if b"\r" in head and b"\n" not in head else "\n"
             text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace", newline=end)
-            count = 0
             while line := text.readline(MAX_LINE):
                 yield line
                 while line and line[-1] != end:
                     line = text.readline(MAX_LINE)
-                count += 1
-                if size and not count % 256:
-                    tally.progress(file.tell() / size)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except BrokenPacking as error:
             if not tally.records:
-                raise FloodlineError(f"{tally.path}: damaged gzip file: {error}") from None
-            tally.notes.append(f"the gzip file is cut off or damaged: read the first {count_of(tally.records, 'line')}")
+                raise FloodlineError(f"{tally.path}: {error}") from None
+            lines = count_of(tally.records, "line")
+            tally.notes.append(f"the {error.packing} file is cut off or damaged: read the first {lines}")
     tally.progress(1)
 
 

@@ -1,14 +1,9 @@
 """A capture file as a series of bounded buffers, and the frames found in one."""
 
-import bz2
-import gzip
-import lzma
-import os
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BufferedIOBase, BufferedReader
+from io import BufferedReader
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +11,10 @@ from numpy.typing import NDArray
 from floodline_agent.packets.decode.frames import PADDING, Frames
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
+from floodline_common.unpacking import BrokenPacking, open_input
 
 CHUNK_BYTES = 2 << 20
 MAX_RECORD_BYTES = 16 << 20
-
-_DECOMPRESSORS: dict[bytes, Callable[[BufferedReader], BufferedIOBase]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZ": bz2.BZ2File,
-    b"\xfd7": lzma.LZMAFile,
-}
 
 
 class Damaged(Exception):
@@ -41,8 +31,8 @@ class Records:
 class Stream:
     """`buffer[:size]` is the part of the file in hand. A reader uses some of it, then asks for more."""
 
-    def __init__(self, source: BufferedIOBase, on_read: Callable[[], None]) -> None:
-        self._source, self._on_read = source, on_read
+    def __init__(self, source: BufferedReader) -> None:
+        self._source = source
         self.buffer = b""
         self.size = 0
         # The compressed data broke off, or failed its checksum.
@@ -60,29 +50,17 @@ class Stream:
             while wanted > 0 and not self.broken and (part := self._source.read1(wanted)):
                 parts.append(part)
                 wanted -= len(part)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError):
+        except (OSError, BrokenPacking):
             self.broken = True
         self.buffer = b"".join([*parts, bytes(PADDING)])
         self.size = len(self.buffer) - PADDING
-        self._on_read()
         return len(parts) > 1
 
 
 @contextmanager
 def open_stream(tally: InputTally) -> Iterator[Stream]:
-    try:
-        file = tally.path.open("rb")
-    except OSError as error:
-        raise FloodlineError(f"{tally.path}: {error.strerror}") from None
-    with file:
-        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        decompress = _DECOMPRESSORS.get(file.peek(2)[:2])
-
-        def show_progress() -> None:
-            if size:
-                tally.progress(min(1.0, file.tell() / size))
-
-        stream = Stream(decompress(file) if decompress else file, show_progress)
+    with open_input(tally.path, tally.progress) as file:
+        stream = Stream(file)
         if not stream.advance(0):
             raise FloodlineError(f"{tally.path}: " + ("it cannot be read" if stream.broken else "the file is empty"))
         yield stream

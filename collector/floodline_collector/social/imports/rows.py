@@ -1,6 +1,7 @@
 """The rows of a JSON Lines, JSON or CSV file."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any, TextIO
 from floodline_collector.social.imports.records import field_name, unwrap
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
+from floodline_common.unpacking import BrokenPacking, open_input
 
 # A line, or a JSON document that spans lines, is parsed whole. A file of lines may be far larger.
 MAX_DOCUMENT = 128_000_000
@@ -25,8 +27,8 @@ Row = dict[str, Any] | None
 def read_rows(tally: InputTally, columns: Sequence[Sequence[str]], wanted: str) -> Iterator[Row]:
     """Every row that is not blank. A CSV header has one name from each of `columns`, which `wanted` describes."""
     try:
-        with tally.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            lines = _lines(tally, file)
+        with open_input(tally.path, tally.progress) as file:
+            lines = _lines(tally, io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline=""))
             head = list(islice(lines, _HEAD_LINES))
             head[:1] = [_ASSIGNMENT.sub("", line) for line in head[:1]]
             if not "".join(head).strip():
@@ -36,16 +38,16 @@ def read_rows(tally: InputTally, columns: Sequence[Sequence[str]], wanted: str) 
             yield from _choose_reader(tally, head, columns, wanted)(chain(head, lines))
     except OSError as error:
         raise FloodlineError(f"{tally.path}: {error.strerror}") from None
+    except BrokenPacking as error:
+        if not tally.records:
+            raise FloodlineError(f"{tally.path}: {error}") from None
+        tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
 
 
 def _lines(tally: InputTally, file: TextIO) -> Iterator[str]:
-    size, done = tally.path.stat().st_size, 0
     for number, line in enumerate(iter(lambda: file.readline(MAX_DOCUMENT), "")):
         if len(line) == MAX_DOCUMENT:
             raise FloodlineError(f"{tally.path}: line {number + 1} is longer than {MAX_DOCUMENT:,} characters")
-        done += len(line)
-        if size and number % 1000 == 0:
-            tally.progress(min(1.0, done / size))
         yield line
 
 
