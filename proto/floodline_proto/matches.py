@@ -1,13 +1,17 @@
 """What agent and collector must agree on about a filter rule."""
 
 from floodline_common.protocols import SYN, TCP
-from floodline_proto.v1.packets_pb2 import Match
+from floodline_proto.v1.packets_pb2 import Fingerprint, Match
 
 VECTORS_WITH_RULES = 5
 """A fingerprint has a rule for each of its largest vectors, in their order."""
 IP_HEADER = {4: 20, 6: 40}
 # A TCP header with the options that Windows, Linux, the BSDs and Apple's systems put in a SYN.
 _HONEST_SYN = (28, 44)
+
+
+def rules_by_vector(fingerprint: Fingerprint) -> dict[str, Match]:
+    return {vector.name: rule for vector, rule in zip(fingerprint.vectors, fingerprint.matches, strict=False)}
 
 
 def takes_in(match: Match, version: int, sizes: tuple[int, int]) -> bool:

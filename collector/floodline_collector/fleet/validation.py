@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from floodline_common.evidence import without_payloads
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank, time_span
@@ -129,6 +130,8 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
         faults.append("a target is not an address or a prefix")
         return False
     window.target = target
+    if window.capture:
+        window.capture = without_payloads(window.capture)
     for verdict in (window.forest_a, window.forest_b):
         if verdict.score > 1:
             verdict.score = 1

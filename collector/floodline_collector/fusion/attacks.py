@@ -16,6 +16,7 @@ from floodline_collector.fusion.vantage import add_up
 from floodline_collector.model import finding
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import AgentVotes, Finding, Parts, Rate, Traffic, witnesses_among
+from floodline_collector.model.rule_sources import join_rule_sources, rule_sources_in
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
 from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED
@@ -172,6 +173,7 @@ def _finding(
     log_votes, symptoms, watching = said
     posts_watched = public.watched([one.start for one in run])
     speaking = [*watching, *(line.witness for line in symptoms)]
+    listed = (one for sighting in described for one in rule_sources_in(sighting.window.fingerprint))
     peak = max((one.parts for one in run), key=Parts.rank)
     latest = (Rate(s.start, s.rates["packets_per_second"], s.rates["bits_per_second"], s.rates["delay"]) for s in run)
     return Finding(
@@ -192,6 +194,8 @@ def _finding(
             window_packets_per_second=top_rate,
             features=features,
             serialized_fingerprint=fingerprint,
+            # The rule for an outbound flood names its target as the source.
+            rule_sources=() if outbound else join_rule_sources(listed),
         ),
         capture=finding.fullest_capture(sighting.window.capture for sighting in sightings),
         votes=finding.join_votes([*_forest_votes(sightings), *log_votes]),

@@ -20,6 +20,8 @@ _UNKNOWN = "and no normal traffic was seen to try it on"
 
 def objection(match: Match, version: int, outbound: bool, vectors: Collection[str]) -> str:
     """Empty for a safe rule. `vectors` are all of the attack's."""
+    if not match.ListFields():
+        return "its sources take turns, so no list of them covers it"
     by_source = bool(match.sources) and not outbound
     if _tests_merged_flags(match, vectors):
         return "the flow records do not give the TCP flags of single packets, so a test of them would miss the flood"

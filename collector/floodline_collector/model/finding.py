@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from floodline_collector.model.joining import Join, join, union
+from floodline_collector.model.rule_sources import RuleSources, join_rule_sources, widen_rules
 from floodline_collector.model.signal import PublicSignal
+from floodline_common.evidence import without_payloads
 from floodline_proto.conditions import LOGS
 from floodline_proto.v1.packets_pb2 import Fingerprint
 
@@ -148,10 +150,13 @@ class Traffic(Record):
     window_packets_per_second: Annotated[float, OF_BUSIEST] = 0
     features: Annotated[tuple[float, ...], OF_BUSIEST] = ()
     serialized_fingerprint: Annotated[bytes, OF_BUSIEST] = b""
+    rule_sources: Annotated[tuple[RuleSources, ...], union(join_rule_sources)] = ()
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint.FromString(self.serialized_fingerprint)
+        fingerprint = Fingerprint.FromString(self.serialized_fingerprint)
+        widen_rules(fingerprint, self.rule_sources)
+        return fingerprint
 
 
 class Finding(Record):
@@ -172,8 +177,8 @@ class Finding(Record):
     parts: Annotated[Parts, AT_PEAK]
     vectors: Annotated[tuple[str, ...], union(lambda names: tuple(sorted(set(names))))] = ()
     traffic: Annotated[Traffic | None, Join(join)] = None
-    # A pcap file of headers.
-    capture: Annotated[bytes, Join(fullest_capture)] = b""
+    # A pcap file of headers. One that an earlier release stored has payload, which goes as it is read.
+    capture: Annotated[bytes, AfterValidator(without_payloads), Join(fullest_capture)] = b""
     votes: Annotated[tuple[AgentVotes, ...], union(join_votes)] = ()
     symptoms: Annotated[tuple[SymptomLine, ...], union(join_symptoms)] = ()
     # The strongest public signal that counted, without the posts that it quotes.

@@ -1,11 +1,14 @@
 """Suggests one rule for each vector, and measures what it would match."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.vectors import OVER_CONNECTIONS, tally
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows, select
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_agent.packets.columns import LATER_FRAGMENT, address_parts, address_text, is_ipv4
 from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from floodline_proto.matches import stops_handshakes
@@ -14,6 +17,8 @@ from floodline_proto.v1.packets_pb2 import Match
 # A field narrows the rule only if it keeps this much of the vector.
 _COVERAGE = 0.95
 _MOST_SOURCES = 8
+STILL_HOLDS = 0.9
+"""A list of sources serves while it covers this much of what it did, or of what a fresh list would."""
 # A flood over connections looks like honest traffic in every header but its source, so its rule lists more.
 _MOST_CONNECTED_SOURCES = 64
 _FLAGS_MASK = SYN | ACK | RST | FIN
@@ -28,7 +33,8 @@ _FLAGS_OF_ONE_PACKET = (SYN, ACK, RST, FIN, RST | ACK, FIN | ACK)
 _MOST_FLOW_LENGTHS, _FEWEST_FLOWS_OF_A_LENGTH, _SCATTER_OF_MEANS = 5, 3, 3
 
 
-def suggest(vector: str, rows: Rows, attack: Rows, normal: Rows) -> Match:
+def suggest(vector: str, rows: Rows, attack: Rows, normal: Rows, listed: Sequence[str] = ()) -> Match:
+    """`listed` is the sources of the vector's last rule. They stay while they serve, so a change means a real one."""
     rule = Match(protocol=_dominant(rows["protocol"], rows))
     later = (rows["fragment"] == LATER_FRAGMENT).mean()
     is_fragmented = vector == "fragment-flood" or later > 1 - _COVERAGE
@@ -39,16 +45,25 @@ def suggest(vector: str, rows: Rows, attack: Rows, normal: Rows) -> Match:
         _narrow_by_ports(rule, rows)
     elif rule.protocol in (ICMP, ICMPV6) and (kind := _dominant(rows["src_port"], rows)) is not None:
         rule.icmp_type = kind
-    suspects = _without_regulars(rows, normal)
-    if vector in OVER_CONNECTIONS:
-        rule.sources.extend(_sources(suspects, _MOST_CONNECTED_SOURCES, coverage=0))
-    else:
-        rule.sources.extend(_sources(suspects, _MOST_SOURCES))
+    if vector not in OVER_CONNECTIONS:
         _narrow_by_shape(rule, rows)
+    if not _is_reflected(vector, attack):
+        suspects = _without_regulars(rows, normal)
+        most, coverage = (_MOST_CONNECTED_SOURCES, 0) if vector in OVER_CONNECTIONS else (_MOST_SOURCES, _COVERAGE)
+        fresh = _sources(suspects, most, coverage)
+        serves = listed and sources_share(listed, suspects) >= STILL_HOLDS * sources_share(fresh, suspects)
+        rule.sources.extend(listed if serves else fresh)
     rule.attack_share = matched_share(rule, attack)
     if len(normal) >= _FEWEST_NORMAL_ROWS:
         rule.normal_share = matched_share(_reach(rule, normal), normal)
     return rule
+
+
+def _is_reflected(vector: str, attack: Rows) -> bool:
+    """Reflectors take turns, also in seconds too quiet to be convicted, so a list of those seen so far never holds."""
+    if vector == "fragment-flood":
+        return bool((attack["class"] == TrafficClass.REFLECTED.value).any())
+    return vector.endswith(("-amplification", "-reflection"))
 
 
 def _reach(rule: Match, normal: Rows) -> Match:
@@ -65,8 +80,17 @@ def _reach(rule: Match, normal: Rows) -> Match:
     return wider
 
 
+def sources_share(sources: Sequence[str], rows: Rows) -> float:
+    """As in a rule, no sources means all."""
+    return matched_share(Match(sources=sources), rows)
+
+
 def matched_share(rule: Match, rows: Rows) -> float:
     """The share of the rows' packets, from 0 to 1, that the rule would drop."""
+    return min(float(rows["weight"][matched(rule, rows)].sum() / rows["weight"].sum()), 1)
+
+
+def matched(rule: Match, rows: Rows) -> NDArray[np.bool_]:
     has_ports = rows["fragment"] != LATER_FRAGMENT
     hit = rows["tcp_flags"] & rule.tcp_flags_mask == rule.tcp_flags
     if rule.HasField("protocol"):
@@ -86,7 +110,7 @@ def matched_share(rule: Match, rows: Rows) -> float:
     if rule.sources:
         hi, lo = np.array([address_parts(source) for source in rule.sources], np.uint64).T
         hit &= ((rows["src_hi"][:, None] == hi) & (rows["src_lo"][:, None] == lo)).any(axis=1)
-    return min(float(rows["weight"][hit].sum() / rows["weight"].sum()), 1)
+    return np.asarray(hit)
 
 
 def _narrow_by_ports(rule: Match, rows: Rows) -> None:
@@ -146,7 +170,7 @@ def _dominant(values: NDArray[np.generic], rows: Rows) -> int | None:
     return int(values[examples[0]]) if shares[0] >= _COVERAGE else None
 
 
-def _sources(rows: Rows, most: int, coverage: float = _COVERAGE) -> list[str]:
+def _sources(rows: Rows, most: int, coverage: float) -> list[str]:
     """The busiest sources, if `most` of them cover enough."""
     examples, shares = tally(rows["source"], rows["weight"])
     if shares[:most].sum() < coverage:

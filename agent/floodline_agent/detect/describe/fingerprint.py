@@ -1,7 +1,6 @@
-"""Describes an attack: its vectors, ports, sizes and sources, and a few of its headers as evidence."""
+"""Describes an attack: its vectors, ports, sizes and sources."""
 
-import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +9,7 @@ from floodline_agent.detect.describe.filter_rule import suggest
 from floodline_agent.detect.describe.vectors import tally, vector_shares
 from floodline_agent.detect.measure.hashing import Keys
 from floodline_agent.detect.measure.sample import Rows, join, select
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, address_text
-from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_agent.packets.columns import LATER_FRAGMENT, address_text
 from floodline_common.protocols import TCP, UDP
 from floodline_proto.matches import VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Share
@@ -20,8 +18,6 @@ _LISTED = 5
 _SMALLEST_SHARE = 0.02
 _SIZE_EDGES = np.array([0, 64, 128, 256, 512, 1024, 1400, 1501, 65536])
 _SKETCH_SIZE = 1024
-CAPTURED_PACKETS = 48
-_CAPTURED_BYTES = 128
 
 
 class SourceCount:
@@ -50,8 +46,10 @@ class SourceCount:
         return min(round((_SKETCH_SIZE - 1) * 2.0**64 / float(self.bound)), 2**32 - 1)
 
 
-def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
-    """Everything but the count of sources, which takes more than one window's sample."""
+def fingerprint(
+    vectors: Mapping[str, Rows], normal: Rows, listed: Mapping[str, Sequence[str]] | None = None
+) -> Fingerprint:
+    """Everything but the count of sources, which takes more than one window. `listed` is each rule's sources so far."""
     attack = join(list(vectors.values()))
     total = float(attack["weight"].sum())
     shares = vector_shares(vectors, total)
@@ -63,7 +61,10 @@ def fingerprint(vectors: Mapping[str, Rows], normal: Rows) -> Fingerprint:
         destination_ports=_top(ported["dst_port"], ported, total, lambda row: str(row["dst_port"])),
         sizes=_sizes(attack, total),
         top_sources=_top(attack["source"], attack, total, lambda row: address_text(row["src_hi"], row["src_lo"])),
-        matches=[suggest(name, vectors[name], attack, normal) for _, name in shares[:VECTORS_WITH_RULES]],
+        matches=[
+            suggest(name, vectors[name], attack, normal, (listed or {}).get(name, ()))
+            for _, name in shares[:VECTORS_WITH_RULES]
+        ],
     )
 
 
@@ -91,23 +92,3 @@ def _sizes(rows: Rows, total: float) -> list[Share]:
         for index in np.argsort(-shares, kind="stable")[:_LISTED]
         if shares[index] > 0
     ]
-
-
-def capture(finds: Iterable[tuple[Packets, NDArray[np.intp]]]) -> bytes:
-    """A pcap file of headers, spread evenly over the given rows; empty where the source has no raw headers."""
-    finds = list(finds)
-    # In a flood a live source keeps the headers of only some packets, so ask for more than are needed.
-    stride = max(sum(len(rows) for _, rows in finds) // (16 * CAPTURED_PACKETS), 1) | 1
-    found = [
-        (packets.time[row], packets.length[row], header[: min(_CAPTURED_BYTES, packets.length[row])])
-        for packets, rows in finds
-        if packets.headers and len(rows)
-        for row, header in zip(rows[::stride], packets.headers(rows[::stride]), strict=True)
-        if header
-    ]
-    records = []
-    for time, length, header in found[:: len(found) // CAPTURED_PACKETS + 1]:
-        seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
-        records.append(struct.pack("<4I", seconds % 2**32, microseconds, len(header), length) + header)
-    file_header = pcap_header(_CAPTURED_BYTES, RAW_IP)
-    return file_header + b"".join(records) if records else b""
