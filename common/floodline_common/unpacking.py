@@ -36,6 +36,8 @@ _ALWAYS_ALLOWED = 1 << 20
 _PACKED_READ = 4096
 # The ratio holds for each stretch too, or an honest start would pay for a bomb after it. A bzip2 block fits in one.
 _STRETCH = 16 << 10
+# gzip takes this much before it uses any, which would cut the first stretch short.
+_READ_AHEAD = 8 << 10
 _BUFFER = 1 << 16
 
 
@@ -96,7 +98,7 @@ class _Unpacked(io.RawIOBase):
         return count
 
     def _unpack_stretch(self) -> None:
-        self._stretch, end = io.BytesIO(), self._packed.count + _STRETCH
+        self._stretch, end = io.BytesIO(), max(self._packed.count, _READ_AHEAD) + _STRETCH
         try:
             while self._packed.count < end and (part := self._source.read1(_BUFFER)):
                 self._count += self._stretch.write(part)

@@ -65,6 +65,12 @@ def test_an_honest_start_does_not_pay_for_a_bomb_after_it(tmp_path):
         READERS["logs"](InputTally(path, "logs"))
 
 
+def test_a_bomb_is_refused_before_any_line_of_it_is_parsed(tmp_path):
+    (path := tmp_path / "log.gz").write_bytes(gzip.compress(b"a\n" * 5_000_000) * 10)
+    with pytest.raises(FloodlineError, match="expands"):
+        next(read_records(InputTally(path, "logs"), LogSettings(), None))
+
+
 def test_a_log_of_one_line_over_and_over_is_read(tmp_path):
     line = b"2026-09-21T14:00:00Z host kernel: TCP: Possible SYN flooding on port 80. Sending cookies.\n"
     (path := tmp_path / "log.gz").write_bytes(gzip.compress(line * 80_000))
