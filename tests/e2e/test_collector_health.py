@@ -174,3 +174,16 @@ def test_a_ban_ends_on_time_though_the_store_is_damaged(tmp_path):
         with damaged_page(collector.db, "incidents"):
             wait_for(lambda: health(collector) == 503)
             wait_for(lambda: hook.actions[-1] == "unban", "the unban")
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_ban_ends_on_time_though_the_state_folder_is_deleted(tmp_path, recorded):
+    hook = Hook(tmp_path)
+    with Collector(tmp_path, f'[bans]\nhook = "{hook.path}"\narmed = true\n{BANS}') as collector:
+        if not recorded:
+            hook.first_runs(f"rm -rf {collector.state_dir}")
+        with collector.store() as store:
+            store.bans.add(Ban(VICTIM, time.time(), time.time() + 8))
+            wait_for(lambda: hook.calls and (not recorded or store.bans.live()[0].placed), "the ban")
+        shutil.rmtree(collector.state_dir, ignore_errors=True)
+        wait_for(lambda: hook.actions[-1] == "unban", "the unban")

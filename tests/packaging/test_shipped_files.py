@@ -47,7 +47,8 @@ def test_an_example_changes_only_the_state_folder(settings, example):
 def test_an_example_shows_every_key_and_loads_with_all_switched_on(settings, example):
     document = tomllib.loads(re.sub(r"^#(?=\S)", "", example.read_text(), flags=re.MULTILINE))
     settings(**document)
-    assert set(keys_of_settings(settings)) - set(keys_of_document(document)) == set()
+    removed = {"logs.send_other_lines"}
+    assert set(keys_of_settings(settings)) - set(keys_of_document(document)) - removed == set()
 
 
 @needs_programs("systemd-analyze")

@@ -29,6 +29,7 @@ class BackendCalls:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._stopping = False
         # Collectors that are the same keeper share a steady clock, and can see each other's calls.
         self.keeper = f"{socket.gethostname()}:{folder} {boot_id()}"
 
@@ -46,6 +47,7 @@ class BackendCalls:
 
     async def finish(self) -> None:
         """A call that is cut short would be repeated."""
+        self._stopping = True
         if tasks := list(self._running.values()):
             await asyncio.wait(tasks, timeout=_LONGEST_STOP)
             for task in tasks:
@@ -71,6 +73,10 @@ class BackendCalls:
             try:
                 return await asyncio.to_thread(self._store_outcome, ban, action, problem, time.time())
             except StoreUnavailable:
+                # The next review finds such a ban due for its unban, which needs no write.
+                has_run_out = action == "ban" and time.time() >= ban.until
+                if has_run_out or self._stopping:
+                    return
                 await asyncio.sleep(1)
 
     def _store_outcome(self, ban: Ban, action: Action, problem: str | None, now: float) -> None:

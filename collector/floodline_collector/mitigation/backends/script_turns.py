@@ -54,7 +54,7 @@ class Turn:
 
 def take_turn(path: Path, timeout: float, *, may_kill: bool = True) -> Turn | None:
     """None while an earlier call is running. Raises PermissionError if that is overdue and cannot be killed."""
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb", buffering=0) as file:
         earlier = _noted_call(file.read(_NOTE_SIZE))
         is_overdue = may_kill and (earlier is None or steady_time() > earlier.deadline)
