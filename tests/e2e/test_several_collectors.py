@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.store import open_store
 from support.alerting import VICTIM, Hook, receiver

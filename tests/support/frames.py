@@ -4,7 +4,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from floodline_agent.packets.columns import COLUMNS, address_text
-from floodline_agent.packets.decode import decode_frames
+from floodline_agent.packets.decode.batch import decode_frames
 
 # Given in full, so that scapy never asks the network for a neighbour's address.
 MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}

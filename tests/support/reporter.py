@@ -13,7 +13,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_proto.v1.report_pb2 import Report
 

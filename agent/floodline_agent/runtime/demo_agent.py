@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Literal
 
 from floodline_agent.offline import FileOptions, judge_files
-from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.enrolment import enrol
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_common import VERSION
 from floodline_common.inputs import InputTally

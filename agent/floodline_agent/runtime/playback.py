@@ -10,7 +10,7 @@ from pathlib import Path
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.logs.sources.offline import read_logs
 from floodline_agent.offline import FileOptions, packet_evidence, read_captures
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from floodline_agent.runtime.attack_log import AttackLog
-from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.pacing import Pacer
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_proto.reports import QUIET_PERIOD

@@ -9,11 +9,11 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from floodline_agent.uplink.identity import Identity, load_identity
 from floodline_agent.uplink.outbox import Outbox, Parcel
 from floodline_agent.uplink.settings import UplinkSettings
+from floodline_agent.uplink.stream import Stream
 from floodline_common.backoff import Backoff
 from floodline_common.boot import steady_time
 from floodline_common.errors import FloodlineError
@@ -22,9 +22,6 @@ from floodline_common.times import format_duration, format_time
 from floodline_proto.link import PING_PERIOD
 from floodline_proto.v1.report_pb2 import Report, TrafficException
 from floodline_proto.v1.uplink_pb2 import Certificate, Receipt, Upload
-
-if TYPE_CHECKING:
-    from floodline_agent.uplink.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -135,9 +132,6 @@ class Uplink:
 
     def _converse(self, address: str, patience: int) -> None:
         """One upload at a time, each chosen when the last is answered, so that the present always goes first."""
-        # gRPC takes a tenth of a second to import, which those who only read the settings should not pay.
-        from floodline_agent.uplink.stream import Stream
-
         identity = load_identity(self._state_dir)
         with closing(Stream(address, identity, self._wake.set)) as stream:
             # Its round trip includes the handshake, so it tells nothing about the clock.
@@ -161,7 +155,7 @@ class Uplink:
                     return
                 self._wake.wait(_RECONNECT.longest)
 
-    def _deliver(self, stream: "Stream", parcel: Parcel) -> None:
+    def _deliver(self, stream: Stream, parcel: Parcel) -> None:
         sent, timeout = steady_time(), self._settings.timeout
         try:
             answer = self._exchange(stream, parcel.upload, timeout * self._patience)
@@ -175,7 +169,7 @@ class Uplink:
             if parcel.batch and returned - sent < timeout:
                 self._patience = 1
 
-    def _exchange(self, stream: "Stream", upload: Upload, timeout: float) -> tuple[Receipt, float] | None:
+    def _exchange(self, stream: Stream, upload: Upload, timeout: float) -> tuple[Receipt, float] | None:
         """The receipt and when it came, or None if the uplink is closed first."""
         sent = steady_time()
         stream.send(upload)
@@ -190,7 +184,7 @@ class Uplink:
             self._wake.wait(_SYNC_PERIOD / 4)
         return None
 
-    def _receive(self, stream: "Stream") -> tuple[Receipt, float] | None:
+    def _receive(self, stream: Stream) -> tuple[Receipt, float] | None:
         for notice, returned in stream.received():
             if notice.HasField("receipt"):
                 return notice.receipt, returned

@@ -83,7 +83,7 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     if detail.exceptions:
         yield "Exceptions", exception_table(detail.exceptions)
     if finding.votes:
-        votes = table("agent", "forest A", "forest B", "logs")
+        votes = table("agent", "forest A", "forest B", "host")
         for v in finding.votes:
             forests = forest_verdict(v.forest_a_score, v.forest_a), forest_verdict(v.forest_b_score, v.forest_b)
             votes.add_row(plain(v.agent), *forests, log_vote(finding, v))
@@ -91,7 +91,7 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     if finding.traffic:
         yield "Fingerprint", _facts(_fingerprint(finding.traffic))
     if finding.symptoms:
-        yield "Log lines", _facts((f"{line.host} {line.program}", line.example) for line in finding.symptoms)
+        yield "Symptoms", _facts((f"{line.host} {line.program}", line.example) for line in finding.symptoms)
     if finding.public:
         yield "Posts", _facts(_public(finding, detail))
     if detail.notes:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import printable

@@ -13,7 +13,7 @@ from floodline_agent.logs.sources.offline import read_records
 from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
 from floodline_agent.logs.witness import LogWitness
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.vote import Logs, logs_heard
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked

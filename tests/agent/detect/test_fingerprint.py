@@ -8,7 +8,7 @@ from scapy.layers.inet import IP, TCP
 from scapy.utils import rdpcap
 
 from floodline_agent.packets.columns import address_text, concatenate
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_common.inputs import InputTally
 from floodline_training.lab.simulated import honest_tcp, reflection
 from floodline_training.lab.simulated.pcap import write_pcap

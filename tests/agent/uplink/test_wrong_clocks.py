@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from floodline_agent.uplink import Uplink, clock, outbox
+from floodline_agent.uplink import clock, outbox
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.store import open_store
 from floodline_common.times import DAY, HOUR

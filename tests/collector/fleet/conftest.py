@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from support.fleet import ServerThread
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.pacing import Pacer
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.validation import Unusable, clean_report

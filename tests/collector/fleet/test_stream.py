@@ -6,8 +6,8 @@ from contextlib import closing
 import grpc
 import pytest
 
-from floodline_agent.uplink import Uplink
 from floodline_agent.uplink.channel import open_channel
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.fleet import throttle
 from floodline_collector.store import agents

@@ -30,7 +30,7 @@ from floodline_agent.flows.decode.sflow import Samples, SflowBatch
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.timing.continuations import Continuations
 from floodline_agent.packets.columns import Packets, concatenate
-from floodline_agent.packets.decode import decode_frames
+from floodline_agent.packets.decode.batch import decode_frames
 
 Floats = NDArray[np.float64]
 

@@ -18,7 +18,7 @@ from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.captures import read_datagrams
 from floodline_agent.flows.timing.spreading import Spreader, kept_start
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of

@@ -11,7 +11,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
 from floodline_agent.packets.columns import concatenate
-from floodline_agent.packets.files import read_capture, stream
+from floodline_agent.packets.files import stream
+from floodline_agent.packets.files.reader import read_capture
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.pcap import ETHERNET, pcap_header
