@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import httpx
 import pytest
 
-from floodline_agent.uplink import Uplink
+from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.model.ban import Ban
 from support.alerting import VICTIM, Hook, receiver

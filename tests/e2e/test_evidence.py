@@ -17,7 +17,7 @@ from scapy.layers.snmp import SNMP, SNMPresponse
 from scapy.utils import rdpcap
 
 from floodline_agent.packets.columns import address_parts, address_text, concatenate
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.validation import clean_report
 from floodline_collector.fusion.fuse import fuse

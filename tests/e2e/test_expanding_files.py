@@ -13,7 +13,7 @@ from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.files import read_flows
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources.offline import read_records
-from floodline_agent.packets.files import read_capture
+from floodline_agent.packets.files.reader import read_capture
 from floodline_collector.social.imports.files import read_posts
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally

@@ -12,7 +12,7 @@ from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 
-_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest"}
+_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources"}
 _PLAIN_WORDS = {
     "amplification",
     "chargen",

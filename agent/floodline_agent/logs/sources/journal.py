@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from floodline_agent.logs.parse.formats import journal_record
+from floodline_agent.logs.parse.safe_text import safe_text
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Entry, Source
 
@@ -90,7 +91,7 @@ class JournalSource(Source):
             if complaint := (process.stderr.read(_CHUNK) or b"").decode(errors="replace").strip():
                 self._complained = True
                 lacks_access = "not seeing messages" in complaint or "insufficient permissions" in complaint
-                self.problem = _NO_ACCESS if lacks_access else complaint.splitlines()[0]
+                self.problem = _NO_ACCESS if lacks_access else safe_text(complaint.splitlines()[0])
             if chunk is None:
                 return False
             if not chunk:
