@@ -38,6 +38,25 @@ KEYLESS = [
     "Authorization: Basic {v}",
     "user app password {v}",
     "identified by '{v}'",
+    "app:{v}",
+    "user scott {v}",
+    'a1 LOGIN "app" "{v}"',
+    "pre-shared-key ascii {v}",
+    "key 1 md5 {v}",
+    "kennwort {v}",
+    "пароль {v}",
+    "mot de passe: {v}",
+    "masterauth {v}",
+    "u=app p={v}",
+    "private={v}",
+    "cookie a=1; b={v}",
+    "connect('app', '{v}')",
+    "{v} is not a valid password",
+    "invalid value '{v}' for token",
+    "{v}[at]example.com",
+    "{v}\\u0040example.com",
+    '"{v} x"@example.com',
+    "/home/{v}/x",
 ]
 
 
@@ -87,7 +106,28 @@ def test_a_random_secret_goes_wherever_it_stands():
 
 @pytest.mark.parametrize("secret", ["4111 1111 1111 1111", "4111-1111-1111-1111", "078-05-1120", "493021"])
 def test_a_long_number_goes_however_it_is_grouped(secret):
-    assert not leaked(secret.replace("-", " "), f"{TROUBLE} for {secret} today")
+    for joint in "-,/:._":
+        assert not leaked(secret.replace("-", " "), f"{TROUBLE} for {secret.replace('-', joint)} today")
+
+
+def test_a_number_in_a_path_goes():
+    assert not leaked("4711", f"{TROUBLE}: GET /r/4711 HTTP/1.1")
+
+
+@pytest.mark.parametrize(
+    ("line", "left"),
+    [
+        ("attempts exceeded for root from 192.0.2.1", "attempts exceeded for root from 192.0.2.1"),
+        ("user root 192.0.2.1 port 22: Too many", "user [removed] 192.0.2.1 port 22: Too many"),
+        ("Too many authentication failures [preauth]", "Too many authentication failures [preauth]"),
+        ("User shop already has more than 5 connections", "User [removed] already has more than 5 connections"),
+        ("xyzzy connection refused", "[removed] connection refused"),
+        ("xyzzy queue is full", "[removed] queue is full"),
+        ("user shop exceeded its quota", "user [removed] exceeded its quota"),
+    ],
+)
+def test_the_programs_own_sentence_stays_around_a_name(line, left):
+    assert sent(line).example == left
 
 
 def test_a_key_that_was_taken_for_the_program_still_hides_its_value():
@@ -110,6 +150,7 @@ def test_the_trouble_is_still_named_beside_a_secret():
         "%ASA-4-733100: [ Scanning] drop rate-1 exceeded. Current burst rate is 11 per second",
         "imap-login: Maximum number of connections exceeded on eth0, retrying in 160ms",
         "session limit reached for 192.0.2.0/24",
+        "at 12:34:56 localhost:8080 dropped 2001:470:1:2:3:4:5:6 and 2001:470:1234::1 on ge-0/0/0",
     ],
 )
 def test_a_line_with_nothing_private_leaves_whole(line):

@@ -27,15 +27,24 @@ _VALUE_KEY = re.compile(
     r"|code|answer|ticket|licen[cs]e|serial|card|account|user(?:name|id)?|usr|login|logon|admin|root|mail|email|phone"
 )
 _TROUBLE = re.compile(
-    r"(?i)\b(?:too (?:many|much|busy)|out of \w+|no more \w+|(?:is|are|table|queue|pool) (?:full|exhausted)"
+    r"\b(?i:too (?:many|much|busy)|out of \w+|no more \w+|(?:is|are|table|queue|pool) (?:full|exhausted)"
     r"|(?:\w+ )?(?:limit|quota) (?:reached|exceeded|hit)|rate.?limit|max(?:imum)? number|possible \w+ (?:flood|attack)"
     r"|(?:syn|udp|tcp|icmp).flood|limiting (?:requests|connections)|worker_connections|server reached)"
 )
 # With only a space after the key, these go on with the program's own sentence.
 _NO_VALUE = re.compile(
     r"(?i) (?:limits?|tables?|cache|bucket|pool|queue|count|rate|quota|requests?|attempts?|failed|failures?|flood)"
-    r"(?= \w)|[.;)](?:\s|$)"
+    r"(?= [\w\[])|[.;)](?:\s|$)| from [\d\[]"
 )
+# Words after a value may be more of it, as in `user NAME PASSWORD`, until the program's own sentence goes on.
+_SENTENCE = (
+    r"(?:from|to|at|on|in|by|for|of|with|via|and|or|but|not|no|is|are|was|has|have|had|can|cannot|could|does|did|will"
+    r"|already|after|while|port|connections?|requests?|errors?|timeout|queue|pool|table|\w{3,}(?:ed|ing))\b"
+)
+_NEXT_WORD = re.compile(
+    rf"""(?<![,;.)]) (?!(?i:{_SENTENCE})|{_TROUBLE.pattern})(?:"[^"]*"|'[^']*'|\w++(?=[,;:).]*(?:\s|$)))"""
+)
+_MORE_OF_VALUE = re.compile(rf"(?:{_NEXT_WORD.pattern}){{0,3}}")
 _IS = re.compile(r"(?i)(?:\s+(?:is|was|of|for|as|to|set|value|id|with)\b)*")
 _SEPARATOR = re.compile(r"""(?:\\*["'\]])*[\s:=>,|/-]*""")
 _VALUE = re.compile(
@@ -44,16 +53,30 @@ _VALUE = re.compile(
     re.DOTALL,
 )
 _KEY = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
-_SECRET_PHRASE = re.compile(r"""AUTH |(?i:(?:cookies?|token)\\*["']?\s*[:=]|(?:token|key|code) (?:for|of) )""")
+_LONE_WORD = re.compile(r"(?<![^\s(\[])[^\W\d_]++:?(?= )")
+_SECRET_PHRASE = re.compile(
+    r"""AUTH |(?i:(?:cookies?|token)\\*["']?\s*[:=]|cookies? \S+=|(?:token|key|code) (?:for|of) )"""
+)
+# Known words that name a secret only where something is assigned to them.
+_KEY_IF_ASSIGNED = re.compile(r"(?i)[pu]|access|private|shared")
 _ASSIGNS = re.compile(r"""[\\"']* ?=|[\\"']+:|: ?[^\s,]+(?:$|,)""")
 _FIELD = re.compile(r"[\s,]*\w+=")
 _REST_OF_KEY = re.compile(r"[\w.-]*")
 
+_AT = r"(?:@|%40|\\u0040|\\x40|&#64;|\[at\]|\(at\))"
+# A value before its key; a quoted name in a mail address; a home folder; quoted values in a list, as a call's arguments.
+_BEFORE_KEYS = re.compile(
+    r"""(?<!\S)(?:"[^"]*"|'[^']*'|\S++)(?= is (?:not )?(?:an?|the) (?:\w+ )?(?:passw|token|key|secret|pin\b))"""
+    r"""|(?<!\S)(?:"[^"]*"|'[^']*')(?= (?:for|as) (?:\w+ )?(?:passw|token|key|secret|pin\b))"""
+    rf"""|"[^"]*"{_AT}\S*|(?<=/home/)[^\s"']+|(?<=\()(?:(?:"[^"]*"|'[^']*'), ?)++(?:"[^"]*"|'[^']*')"""
+)
 # Logins and mail addresses; an option with its value; a query; a URL's host name; a long number written in groups.
 _NEVER_SAFE = re.compile(
-    r"""(?<![^\s"'=(<\[])[^\s"=(<\[@]*+(?:@|%40)\S*|(?<![^\s"'\[])--?[A-Za-z][\w-]*+(?:[=\s"',]+[^\s-]\S*|\S*)"""
+    rf"""(?<![^\s"'=(<\[])(?:(?!{_AT})[^\s"=(<\[])*+{_AT}\S*"""
+    r"""|(?<![^\s"'\[])--?[A-Za-z][\w-]*+(?:[=\s"',]+[^\s-]\S*|\S*)"""
     r"|(?<=\S\?)[^\s\"]+|(?<=://)(?![\d\[/])\S+|(?<![\w.:])\+?\d++(?: \d++){2,}"
 )
+_GROUPED_NUMBER = re.compile(r"(?<![\w.:])\d++(?:[,/:]\d++){2,}+(?![\w:]|\.\d)")
 _LOGIN = re.compile(r"(?<!\S)\S*?[:/]\S*@\S*")
 _CHUNK = re.compile(r"[^\s,]+")
 _IPV6 = r"(?=[0-9a-fA-F:]{0,35}::|(?:\w{1,4}:){7})[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]{0,4}){2,7}"
@@ -66,9 +89,10 @@ _DEVICE_OR_CODE = re.compile(
 )
 _LEVELS = ("crit", "error", "warn", "notice", "info")
 _JOINT = re.compile(r"[_.+-]")
-_IN_A_PATH = re.compile(r"[A-Za-z]{2}(?<!HTTP|.tcp|.udp)/$")
+_IN_A_PATH = re.compile(r"[A-Za-z/][A-Za-z](?<!HTTP|.tcp|.udp)/$")
 # As in name:password.
 _AFTER_A_NAME = re.compile(r"[A-Za-z]:$")
+_BEFORE_A_PORT = ("host:", "port:")
 
 
 def safe_text(text: str, after: str = "") -> str:
@@ -77,7 +101,8 @@ def safe_text(text: str, after: str = "") -> str:
     if _SECRET_KEY.fullmatch(after.lower()) or after.lower().endswith(("token", "key", "cookie")):
         text = _GAP + text[_end_of_secret(text, 0) :]
     text = _LOGIN.sub(_GAP, text) if "@" in text else text
-    text = _NEVER_SAFE.sub(_GAP, _without_keyed_values(text))
+    text = _NEVER_SAFE.sub(_GAP, _without_keyed_values(_BEFORE_KEYS.sub(_GAP, text)))
+    text = _GROUPED_NUMBER.sub(_safe_groups, _without_words_after_unknown(text))
     return _GAPS.sub(MASK, _CHUNK.sub(lambda chunk: _safe_chunk(chunk[0]), text))
 
 
@@ -113,7 +138,22 @@ def _without_keyed_values(text: str) -> str:
 
 def _is_unknown_key(text: str, key: re.Match[str]) -> bool:
     """It could mean "password" in any language."""
-    return not _is_word(key[0]) and bool(_ASSIGNS.match(text, key.end()))
+    return bool(_ASSIGNS.match(text, key.end()) and (not _is_word(key[0]) or _KEY_IF_ASSIGNED.fullmatch(key[0])))
+
+
+def _without_words_after_unknown(text: str) -> str:
+    """An unknown word could be a key as well, with only a space before its value."""
+    parts, done = [], 0
+    for word in _LONE_WORD.finditer(text):
+        if not _is_word(word[0].removesuffix(":")):
+            parts += [text[done : word.start()], _GAP]
+            done = _skip(_NEXT_WORD, text, word.end())
+    return "".join([*parts, text[done:]])
+
+
+def _safe_groups(number: re.Match[str]) -> str:
+    """Six digits may be a time of day."""
+    return number[0] if sum(map(str.isdigit, number[0])) <= 6 or _is_address(number[0]) else _GAP
 
 
 def _end_of_value(text: str, start: int) -> int:
@@ -126,8 +166,10 @@ def _end_of_value(text: str, start: int) -> int:
         if not is_key or _TROUBLE.match(text, end + 1) or _FIELD.match(text, end):
             break
         start = _skip(_SEPARATOR, text, _skip(_IS, text, end))
+        if _is_address(text[start : _skip(_VALUE, text, start)]):
+            break
         end = _skip(_VALUE, text, start)
-    return end
+    return _skip(_MORE_OF_VALUE, text, end) if end > start else end
 
 
 def _end_of_secret(text: str, start: int, value_end: int | None = None) -> int:
@@ -155,7 +197,8 @@ def _is_safe(piece: re.Match[str], before: str) -> bool:
     if not (name := (piece["name"] or "").rstrip(".!?")):
         return True
     if _NUMBER.fullmatch(name):
-        return not _IN_A_PATH.search(before)
+        may_be_pin = name.isdigit() and len(name) > 3 and _AFTER_A_NAME.search(before)
+        return not _IN_A_PATH.search(before) and (not may_be_pin or before.lower() in _BEFORE_A_PORT)
     return name in _LEVELS or (not _AFTER_A_NAME.search(before) and _is_name(name))
 
 
