@@ -18,9 +18,9 @@ HOSTILE = '=cmd|"/c calc"!A0 <img src=x onerror="window.owned=1"></style>\x1b[2J
 
 
 @contextmanager
-def served(store, **web):
+def served(store, faults=list, **web):
     """Gives the page's URL."""
-    site = Site(store, CollectorSettings(web=WebSettings(listen="127.0.0.1:0", **web)))
+    site = Site(store, CollectorSettings(web=WebSettings(listen="127.0.0.1:0", **web)), faults=faults)
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()

@@ -65,6 +65,7 @@ def page(request: Request, template: str, *, status: int = 200, **values: Any) -
         theme=theme if theme in ("light", "dark") else "auto",
         notice=site.notice,
         problem=site.problem(),
+        faults=site.faults(),
         **values,
     )
     return HTMLResponse(text, status)

@@ -6,7 +6,7 @@ import pytest
 
 from floodline_collector.model.series import Point
 from support.alerting import report_health
-from support.web import signed_in
+from support.web import served, signed_in
 
 WELL = {"kind": "interface", "name": "eth0", "last_record": 1}
 LOG = {"kind": "file", "name": "/var/log/app.log"}
@@ -59,6 +59,14 @@ def test_the_sources_of_an_agent_that_is_gone_do_not_read_working(store, client,
         line for line in client.get("/metrics").text.split("\n") if "_up" in line
     )
     assert service(client)["state"] == ("calm" if fate == "revoked" else "blind")
+
+
+def test_every_page_shows_what_is_wrong_with_the_collector(store):
+    faults = ["the fusion job fails: <b>"]
+    with served(store, faults.copy) as url, signed_in(store, url) as client:
+        assert all("the fusion job fails: &lt;b&gt;" in client.get(path).text for path in ("/", "/agents"))
+        faults.clear()
+        assert "not working" not in client.get("/").text
 
 
 def test_posts_alone_do_not_make_a_service_calm(store, client, monkeypatch):
