@@ -16,6 +16,8 @@ from floodline_collector.fleet.authority import AUTHORITY_FILE, Authority
 from floodline_collector.fleet.enrolment import require_shared_authority
 from floodline_collector.mitigation.script_check import why_it_cannot_run
 from floodline_collector.settings import CollectorSettings
+from floodline_collector.social.detect.classifier import ComplaintFilter
+from floodline_collector.social.feeds.polling import read_token
 from floodline_collector.store import TABLES, Store, connect, is_postgres
 from floodline_collector.store.backends.sqlite import IN_MEMORY, usable_sqlite
 from floodline_collector.store.migrations.steps import is_up_to_date
@@ -38,6 +40,8 @@ def run_checks(settings: CollectorSettings, config: Path | None) -> Iterator[Res
         "alerts": _destinations,
         "heartbeat": _heartbeat,
         "hook": _hook,
+        "feeds": _feeds,
+        "posts": _post_filter,
     }
     with as_owner_of(settings.state_dir):
         for name, check in checks.items():
@@ -149,3 +153,17 @@ def _hook(settings: CollectorSettings) -> Results:
         yield "failed", fault
     else:
         yield "ok", f"{bans.hook} can be run, and bans are {'armed' if bans.armed else 'not armed'}"
+
+
+def _feeds(settings: CollectorSettings) -> Results:
+    for feed in (settings.social.mastodon, settings.social.x):
+        if feed and feed.token_file:
+            read_token(feed.token_file)
+            yield "ok", f"{feed.token_file} holds a token; it was not tried"
+
+
+def _post_filter(settings: CollectorSettings) -> Results:
+    """The collector loads it only when the first post comes."""
+    if folder := settings.social.models:
+        ComplaintFilter(folder)
+        yield "ok", f"the filter for posts loads with social.models = {folder}"

@@ -92,6 +92,15 @@ def test_a_database_that_cannot_be_reached_fails_without_its_password(run, url):
     assert said(run("", "--json", "--db", url.format(free_port())), "failed").startswith("store:")
 
 
+def test_a_feeds_token_and_your_own_post_filter_are_tried(run, tmp_path):
+    (token := tmp_path / "token").write_text("s3cret")
+    config = f'[[service]]\nname = "shop"\nkeywords = ["acme"]\n[social.x]\ntoken_file = "{token}"\n'
+    assert "holds a token" in said(run(config, "--json"), "ok")
+    token.write_text("token: s3cret")
+    failed = said(run(config + f'[social]\nmodels = "{tmp_path}/absent"', "--json"), "failed")
+    assert "should hold the token" in failed and "absent" in failed
+
+
 def test_an_old_sqlite_fails(run, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
     assert "sqlite: Floodline needs SQLite 3.34" in said(run("", "--json"), "failed")

@@ -64,7 +64,7 @@ _FIELD = re.compile(r"[\s,]*\w+=")
 _REST_OF_KEY = re.compile(r"[\w.-]*")
 
 _AT = r"(?:@|%40|\\u0040|\\x40|&#64;|\[at\]|\(at\))"
-# A value before its key; a quoted name in a mail address; a home folder; quoted values in a list, as a call's arguments.
+# A value before its key; a quoted name in a mail address; a home folder; a call's quoted arguments.
 _BEFORE_KEYS = re.compile(
     r"""(?<!\S)(?:"[^"]*"|'[^']*'|\S++)(?= is (?:not )?(?:an?|the) (?:\w+ )?(?:passw|token|key|secret|pin\b))"""
     r"""|(?<!\S)(?:"[^"]*"|'[^']*')(?= (?:for|as) (?:\w+ )?(?:passw|token|key|secret|pin\b))"""

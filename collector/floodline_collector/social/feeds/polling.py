@@ -70,15 +70,17 @@ class Api:
 
     def headers(self) -> dict[str, str]:
         """The token is read each time, so that it can be replaced without a restart."""
-        if self._token_file is None:
-            return {}
-        try:
-            token = self._token_file.read_text(encoding="utf-8-sig", errors="replace").strip().removeprefix("Bearer ")
-        except OSError as error:
-            raise FeedProblem(f"{self._token_file}: {error.strerror}") from None
-        if not re.fullmatch(r"[!-~]{1,4096}", token):
-            raise FeedProblem(f"{self._token_file}: should hold the token and nothing else")
-        return {"Authorization": f"Bearer {token}"}
+        return {"Authorization": f"Bearer {read_token(self._token_file)}"} if self._token_file else {}
+
+
+def read_token(path: Path) -> str:
+    try:
+        token = path.read_text(encoding="utf-8-sig", errors="replace").strip().removeprefix("Bearer ")
+    except OSError as error:
+        raise FeedProblem(f"{path}: {error.strerror}") from None
+    if not re.fullmatch(r"[!-~]{1,4096}", token):
+        raise FeedProblem(f"{path}: should hold the token and nothing else")
+    return token
 
 
 def _json(body: bytearray) -> object:
