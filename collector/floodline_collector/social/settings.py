@@ -43,8 +43,8 @@ class XSettings(_HttpFeed):
     interval: Annotated[Duration, above(0)] = MINUTE
     # X's guide and its OpenAPI file disagree on this parameter's name.
     fields_parameter: Literal["tweet.fields", "post.fields"] = "tweet.fields"
-    # Where X may have the ids of stored posts uploaded, to check them for deletions.
-    storage_url: _WebUrl = "https://storage.googleapis.com"
+    # Besides `url`, where X may have the ids of stored posts uploaded, to check them for deletions.
+    storage_url: _WebUrl | None = None
 
 
 class SocialSettings(Section):

@@ -75,7 +75,8 @@ class Compliance:
     async def _transfer(self, method: str, url: object, content: str | None = None) -> bytearray:
         """X names the file's address. It is followed only to where the settings say, and only X gets the token."""
         at_x, in_storage = (
-            str(url).startswith(f"{base.rstrip('/')}/") for base in (self._settings.url, self._settings.storage_url)
+            base and str(url).startswith(f"{base.rstrip('/')}/")
+            for base in (self._settings.url, self._settings.storage_url)
         )
         if not at_x and not in_storage:
             raise FeedProblem("the job's file is under neither x.url nor x.storage_url")

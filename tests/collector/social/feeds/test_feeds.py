@@ -353,11 +353,15 @@ def test_x_files_go_only_to_a_host_that_is_named_and_without_the_token(store, to
     store.posts.add("shop", [post := x_post(0)])
     answer = x_compliance([{"id": post.id, "action": "delete"}], lambda: files.url)
     with http_api(answer) as server, http_api(answer) as files:
-        storage = files.url if named else server.url + "/files"
+        storage = files.url if named else None
         feed = XSettings(url=server.url, token_file=token_file, interval=0.01, storage_url=storage)
         run_until(store, SocialSettings(x=feed), lambda: not posts(store) or "storage_url" in caplog.text)
     assert [token for _, _, token in files.requests] == [None, None] * named
     assert store.posts.feed_health()[0].problem == ""
+
+
+def test_x_has_no_storage_host_unless_one_is_named(token_file):
+    assert XSettings(token_file=token_file).storage_url is None
 
 
 def test_x_as_recorded_without_times(store, token_file, shared_data):
