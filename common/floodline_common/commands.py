@@ -1,5 +1,6 @@
 """What the three programs' command lines share."""
 
+import io
 import json
 import logging
 import re
@@ -51,6 +52,9 @@ class Program(click.Group):
             raise _without_usage(error) from None
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A terminal that is not UTF-8 has no chart's blocks, nor most of what strangers write.
+            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
