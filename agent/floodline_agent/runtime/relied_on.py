@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 from floodline_agent.packets.live.links import Link
 from floodline_agent.packets.live.settings import MAX_INTERFACES
+from floodline_common.times import MINUTE
+from floodline_proto.health import carries_traffic
 from floodline_proto.v1.report_pb2 import SourceHealth
+
+# Packets a second. A switch port that mirrors nothing still sends spanning tree's hellos.
+_TRICKLE = 1
+_DRY_AFTER = 3 * MINUTE
 
 
 class ReliedOn:
@@ -34,3 +40,19 @@ class ReliedOn:
             # It was renamed or replaced. A bridge or tunnel that is watched for want of better stands in for nothing.
             self._worked.remove(gone[-1])
         self._worked = [*self._worked, link.name][-2 * MAX_INTERFACES :]
+
+
+class DryMirrors:
+    """A mirror port whose session was removed stays up, and only its traffic tells."""
+
+    def __init__(self) -> None:
+        # For those that have been busy: when each last had more than a trickle.
+        self._flowed: dict[str, float] = {}
+
+    def mark(self, sources: Sequence[SourceHealth], mirrors: Sequence[Link], now: float) -> None:
+        names = {link.name for link in mirrors}
+        for source in (source for source in sources if source.name in names):
+            if carries_traffic([source]) or (source.name in self._flowed and source.records_per_second >= _TRICKLE):
+                self._flowed[source.name] = now
+            elif not source.problem and now - self._flowed.get(source.name, now) >= _DRY_AFTER:
+                source.problem = "its mirrored traffic has stopped; if that is meant, restart the agent"

@@ -9,7 +9,7 @@ from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.live.interfaces import describe_protected, some_of
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets
 from floodline_agent.packets.live.source import LiveCapture
-from floodline_agent.runtime.relied_on import ReliedOn
+from floodline_agent.runtime.relied_on import DryMirrors, ReliedOn
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status, Watch
 from floodline_common.times import HOUR
@@ -45,6 +45,7 @@ class PacketWatch(Watch):
             raise
         self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
         self._relied_on = ReliedOn(settings.capture.interfaces)
+        self._dry_mirrors = DryMirrors()
         self._tick, self._second = 0.0, 0
         self._read_in_tick = False
         self._glanced, self._left = 0.0, 0
@@ -100,6 +101,7 @@ class PacketWatch(Watch):
     def status(self) -> Status:
         share = self._witness.unmatched_share
         sources = self._relied_on.review(self._capture.health(), self._capture.watched)
+        self._dry_mirrors.mark(sources, self._capture.mirrors, time.monotonic())
         if share > 0.5 and carries_traffic(sources) and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + HOUR
             log.warning(

@@ -1,5 +1,5 @@
 from floodline_agent.packets.live.links import Link
-from floodline_agent.runtime.relied_on import ReliedOn
+from floodline_agent.runtime.relied_on import DryMirrors, ReliedOn
 from floodline_proto.v1.report_pb2 import SourceHealth
 
 ETH0, SPARE, LOOPBACK = Link(2, "eth0"), Link(3, "eth1", up=False), Link(1, "lo", loopback=True)
@@ -24,3 +24,21 @@ def test_an_interface_that_vanishes_is_missed_until_it_or_its_like_is_back():
     assert failed(relied_on, LOOPBACK) == ["eth0"]
     assert failed(relied_on, ETH0) + failed(relied_on, Link(2, "wan0")) == []
     assert failed(relied_on, Link(9, "docker0", kind="bridge")) == ["wan0"]
+
+
+def dry_minutes(rates, mirrors):
+    dry, minutes = DryMirrors(), []
+    for minute, rate in enumerate(rates):
+        source = SourceHealth(kind="interface", name="eth0", records_per_second=rate)
+        dry.mark([source], mirrors, minute * 60)
+        minutes += [minute] * bool(source.problem)
+    return minutes
+
+
+def test_a_busy_mirror_port_that_runs_dry_fails_until_traffic_is_back():
+    assert dry_minutes([5000, 0, 0.5, 0.5, 0, 20, 0], [ETH0]) == [3, 4]
+
+
+def test_a_quiet_night_a_mirror_never_busy_and_a_hosts_own_port_are_not_dry():
+    assert dry_minutes([5000, 2, 2, 2, 2], [ETH0]) == dry_minutes([20, 0, 0, 0, 0], [ETH0]) == []
+    assert dry_minutes([5000, 0, 0, 0, 0], []) == []

@@ -56,6 +56,7 @@ class LiveCapture:
         self._capacities: dict[str, float] = {}
         self._own = NetworkSet()
         self.watched: list[Link] = []
+        self.mirrors: list[Link] = []
         self.missing: list[str] = []
         self.own_addresses: list[Address] = []
         self._events = LinkEvents()
@@ -165,6 +166,9 @@ class LiveCapture:
         if [link.index for link in watched] != [link.index for link in self.watched]:
             self._close_ring()
         self.watched = watched
+        self.mirrors = [
+            link for link in watched if settings.interfaces and interfaces.looks_like_mirror_port(link, links)
+        ]
         self.missing = [name for name in settings.interfaces if all(link.name != name for link in links)]
         self.own_addresses = interfaces.own_addresses(links, watched)
         self._own = NetworkSet(map(ip_network, self.own_addresses))
@@ -172,10 +176,7 @@ class LiveCapture:
         self._counts = {name: self._counts.get(name, _Counts()) for name in self._problems()}
         self._ring_problem = ""
         if self._ring is None and watched:
-            mirrors = [
-                link for link in watched if settings.interfaces and interfaces.looks_like_mirror_port(link, links)
-            ]
-            promiscuous = {None: mirrors, True: watched, False: []}[settings.promiscuous]
+            promiscuous = {None: self.mirrors, True: watched, False: []}[settings.promiscuous]
             self._ring = Ring(watched, promiscuous, settings.ring_size, self.sampler.sampling)
 
     def _close_ring(self) -> None:
