@@ -194,8 +194,18 @@ def random_view(rng: np.random.Generator, name: str) -> View:
     return View(inbound_only, sampling, bool(rng.random() < (0.2 if sampling == 1 else 0.45)))
 
 
-def simulate(name: str, seed: int, view: View | None = None, seconds: float | None = None, past: float = 0) -> Scenario:
-    """The scenario `name`, from HONEST or FLOODS, after `past` seconds. What is not given is drawn from the seed."""
+def simulate(
+    name: str,
+    seed: int,
+    view: View | None = None,
+    seconds: float | None = None,
+    past: float = 0,
+    rate: float | None = None,
+) -> Scenario:
+    """The scenario `name`, from HONEST or FLOODS, after `past` seconds. What is not given is drawn from the seed.
+
+    `rate` is a flood's packets a second. One that needs more to be a flood at all takes more.
+    """
     entropy = (seed, *name.encode())
     rng = np.random.default_rng((*entropy, 0))
     view = view or random_view(rng, name)
@@ -222,7 +232,7 @@ def simulate(name: str, seed: int, view: View | None = None, seconds: float | No
         shows_replies=not view.inbound_only,
         past=past,
     )
-    vectors = _flood(stage, name) if name in FLOODS else _honest(stage, name)
+    vectors = _flood(stage, name, rate) if name in FLOODS else _honest(stage, name)
     stage.play(honest_udp.background_scans, -past)
     traffic = stage.traffic()
     link = _link(np.random.default_rng((*entropy, 2)), traffic, may_fill=name in (*FLOODS, *_YIELDING))
@@ -266,14 +276,12 @@ def _honest(stage: Stage, name: str) -> tuple[str, ...]:
     return ()
 
 
-def _flood(stage: Stage, name: str) -> tuple[str, ...]:
+def _flood(stage: Stage, name: str, rate: float | None) -> tuple[str, ...]:
     start = stage.one_of(0, stage.rng.uniform(0, min(stage.seconds / 4, 2)))
-    if stage.seconds < _BRIEF:
+    if rate is None and stage.seconds < _BRIEF:
         # A brief flood has to be a heavy one to be a flood at all.
         rate = stage.between(500 * min(stage.spread, 4), 30_000) * min(stage.spread, 2) / (stage.seconds - start)
-        vectors = stage.play(FLOODS[name], start, rate=rate, attack=True)
-    else:
-        vectors = stage.play(FLOODS[name], start, attack=True)
+    vectors = stage.play(FLOODS[name], start, rate=rate, attack=True)
     flood_rate = stage.attack_rows * stage.sampling / stage.seconds
     if name in _NATURAL_BACKGROUND and stage.chance(0.5):
         background, cover = _NATURAL_BACKGROUND[name]
