@@ -17,6 +17,7 @@ WINDOWS = (0, 60, 180)
 _DEFAULT_WINDOW = int(VoteSettings().window)
 PREVALENCES = (0.5, 0.2, 0.1, 0.05, 0.02)
 _ORDERS = 10
+_BORDER = 2
 
 # A voter hears a second, the weightiest logs within the window, and whether any line there was a symptom.
 Voter = Callable[[Second, Logs, bool], bool]
@@ -71,7 +72,7 @@ def _constant(forest_a: str, forest_b: str) -> Voter:
 def _rate_rules(runs: Sequence[Sequence[Second]]) -> Iterator[Row]:
     def averaged(field: str) -> NDArray[np.float64]:
         sums = (np.convolve([getattr(s, field) for s in run], np.ones(AVERAGE_SECONDS))[: len(run)] for run in runs)
-        return np.concatenate(list(sums)) / AVERAGE_SECONDS
+        return np.asarray(np.concatenate(list(sums)) / AVERAGE_SECONDS)
 
     packets, megabits = averaged("packets"), averaged("megabits")
     attack = np.array([second.attack for run in runs for second in run])
@@ -102,4 +103,13 @@ def as_markdown(runs: Sequence[Sequence[Second]]) -> str:
         scores = (f"{row.f1(prevalence):.3f}" for prevalence in PREVALENCES)
         rows.append([row.voter, window, f"{row.recall:.3f}", f"{row.false_positive_rate:.4f}", *scores])
     attacked = sum(second.attack for second in seconds)
-    return f"{len(runs)} runs: {len(seconds):,} seconds, {attacked:,} under attack.\n\n{table(header, rows)}"
+    borders = [
+        any(near.attack for near in run[max(place - _BORDER, 0) : place + _BORDER + 1])
+        for run in runs
+        for place, second in enumerate(run)
+        if second.forest_a and not second.attack
+    ]
+    return (
+        f"{len(runs)} runs: {len(seconds):,} seconds, {attacked:,} under attack. Forest A accuses {len(borders)} other"
+        f" seconds, {sum(borders)} of them within {_BORDER} s of an attack.\n\n{table(header, rows)}"
+    )

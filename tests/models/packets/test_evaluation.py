@@ -37,6 +37,12 @@ def test_the_week_has_many_hosts_that_are_quieter_at_night():
     assert np.median([len(hour) for hour in hours[1:6]]) < np.median([len(hour) for hour in hours[11:]])
 
 
+def test_a_flood_in_the_week_is_counted_once_for_its_hour(monkeypatch):
+    flood = honest.simulate("syn-flood", 1, View(), 1, rate=20_000)
+    monkeypatch.setattr(honest, "week", lambda *_: [(flood.traffic.packets, {flood.target: "a flood"})])
+    assert honest.week_table(1, 1, None, no_progress).endswith("| 1 | a flood |")
+
+
 def test_an_accused_honest_scenario_is_counted_and_named(monkeypatch):
     flood = honest.simulate("syn-flood", 1, View(), 1, rate=20_000)
     monkeypatch.setattr(honest, "honest_scenarios", lambda *_: [replace(flood, vectors=())])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, Packets, address_parts
+from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, Packets, address_parts, concatenate
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 Hosts = NDArray[np.uint64]
@@ -57,6 +57,11 @@ class Traffic:
 
     def take(self, rows: Numbers) -> "Traffic":
         return Traffic(self.packets.take(rows), self.attack[rows], self.inbound[rows])
+
+    def beside(self, other: "Traffic") -> "Traffic":
+        packets = concatenate([self.packets, other.packets])
+        both = Traffic(packets, np.r_[self.attack, other.attack], np.r_[self.inbound, other.inbound])
+        return both.take(np.argsort(packets.time, kind="stable"))
 
 
 def _occurs_once(values: Numbers) -> NDArray[np.bool_]:

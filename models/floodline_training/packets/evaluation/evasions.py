@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from floodline_training.lab.simulated.floods import aimed, draw_senders
 from floodline_training.lab.simulated.honest_udp import refuse
 from floodline_training.lab.simulated.scenarios import View
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, varied
-from floodline_training.lab.simulated.stage import EPOCH, HELD_OUT_PORTS, TARGETS, Numbers, Stage
+from floodline_training.lab.simulated.stage import EPOCH, HELD_OUT_PORTS, TARGETS, Numbers, Stage, Traffic
 from floodline_training.packets.evaluation.trials import first_verdict
 from floodline_training.tables import table
 
@@ -27,7 +28,8 @@ VIEWS = {"packets": (1,), "1:1,000 samples": (1000,), "flows": (1, 10, 100, 100,
 """Each with the sampling rates that it draws from."""
 
 # Most floods are convicted in this long, which spares simulating the rest.
-_FIRST_LOOK = 0.6
+_FIRST_LOOK, _FIRST_LOOK_AT_SAMPLES = 0.3, 1.1
+_SITES = 5
 _MUTATED_SHARE, _HARDEST = 0.25, 40
 _PROTOCOLS = {"UDP": UDP, "GRE": GRE, "ESP": ESP}
 _TCP_FLAGS = {"SYN": SYN, "SYN-ACK": SYN | ACK, "ACK": ACK, "PSH-ACK": PSH | ACK, "FIN-ACK": FIN | ACK, "RST": RST}
@@ -110,14 +112,19 @@ def _flood(design: Design) -> Callable[[Stage], None]:
     return flood
 
 
+@lru_cache(maxsize=256)
+def _visitors(seed: int, seconds: float, version: int, sampling: int, past: float) -> Traffic:
+    stage = Stage(seed, seconds, version=version, sampling=sampling, past=past)
+    stage.play(honest_tcp.website, -past, rate=max(300, 3 * sampling))
+    return stage.traffic()
+
+
 def traffic_of(design: Design, view: View, seed: int, seconds: float) -> Packets:
     """The flood from EPOCH on, beside the visitors of the victim's web site."""
-    stage = Stage(
-        seed, seconds, version=design.version, sampling=view.sampling, uses_held_out_ports=True, past=design.past
-    )
-    stage.play(honest_tcp.website, -design.past, rate=max(300, 3 * view.sampling))
+    stage = Stage(seed, seconds, version=design.version, sampling=view.sampling, uses_held_out_ports=True)
     stage.play(_flood(design), attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = stage.traffic().beside(_visitors(seed % _SITES, seconds, design.version, view.sampling, design.past))
+    traffic = views.inbound_only(traffic) if view.inbound_only else traffic
     return (views.as_flows(traffic) if view.flows else traffic).packets
 
 
@@ -135,8 +142,8 @@ class Attempt:
 
 
 def _delay(design: Design, view: View, seed: int, models: Path | None) -> float:
-    first_look = _FIRST_LOOK if view.sampling == 1 and not view.flows else 2.1 if view.sampling == 1 else SECONDS
-    for seconds in dict.fromkeys((first_look, SECONDS)):
+    first_look = _FIRST_LOOK if view.sampling == 1 and not view.flows else _FIRST_LOOK_AT_SAMPLES
+    for seconds in (first_look, SECONDS):
         packets = traffic_of(design, view, seed, seconds)
         found = first_verdict(packets, TARGETS[design.version], design.link_bits_per_second, models, since=EPOCH)
         if found is not None:

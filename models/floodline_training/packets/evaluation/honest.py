@@ -98,7 +98,7 @@ def week(seed: int, seconds: float) -> Iterator[tuple[Packets, dict[str, str]]]:
 
 def week_table(seed: int, seconds: float, models: Path | None, progress: Progress) -> str:
     """One witness hears it all, and so learns what is usual as it goes."""
-    witness = PacketWitness(PacketSettings.model_validate({"protect": [PREFIXES[4]]}), models=models)
+    witness = PacketWitness(PacketSettings(protect=(ip_network(PREFIXES[4]),)), models=models)
     witness.link_bits_per_second = _LINK
     wrong: Counter[str] = Counter()
     packets_seen = 0
