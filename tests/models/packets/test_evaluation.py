@@ -10,6 +10,7 @@ from floodline_training.lab.simulated.scenarios import View
 from floodline_training.packets.evaluation import evasions, experiments, honest, report
 from floodline_training.vote.evaluation import evaluate
 from floodline_training.vote.seconds import Second
+from support.witness import syn_flood
 
 DESIGN = evasions.Design("UDP", "fixed", 1087, 972, 0, None, 20, 0, False, 0, 4, 0)
 
@@ -38,8 +39,7 @@ def test_the_week_has_many_hosts_that_are_quieter_at_night():
 
 
 def test_a_flood_in_the_week_is_counted_once_for_its_hour(monkeypatch):
-    flood = honest.simulate("syn-flood", 1, View(), 1, rate=20_000)
-    monkeypatch.setattr(honest, "week", lambda *_: [(flood.traffic.packets, {flood.target: "a flood"})])
+    monkeypatch.setattr(honest, "week", lambda *_: [(syn_flood(5000, 2), {"203.0.113.10": "a flood"})])
     assert honest.week_table(1, 1, None, no_progress).endswith("| 1 | a flood |")
 
 
