@@ -21,7 +21,7 @@ NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 ROUNDS = 100
 
 data_option = click.option("--data", type=FOLDER, help="The public data: the folder that holds packets/manifest.tsv.")
-cache_option = click.option("--cache", type=NEW_FOLDER, help="Keep the simulated examples here, to use them again.")
+cache_option = click.option("--cache", type=NEW_FOLDER, help="Keep the examples here, to use them again.")
 
 
 @click.command()

@@ -31,7 +31,7 @@ def peak(evidence, target=TARGET):
         ("syn-flood", 600, "download", 8000),
         ("udp-flood", 600, "quic-download", 8000),
         ("udp-flood", 2000, "calls", 3000),
-        ("udp-socket-flood", 4000, "tunnel", 4000),
+        ("udp-socket-flood", 4000, "tunnel", 8000),
         ("ack-flood", 600, "download", 8000),
         ("ack-flood", 1000, "file-server", 8000),
         ("ack-flood", 3000, "website", 3000),

@@ -20,7 +20,7 @@ KEEP_ONE_IN = 32
 _MOST_FLOODS = 4
 _FEWEST_ROWS = 2048
 # Telling a slow request from a served one takes all of its segments.
-_NEVER = (TrafficClass.TCP, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
+_NEVER = (TrafficClass.TCP, TrafficClass.TCP_STREAM, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
 _MAY_ANSWER = np.array([traffic_class not in (*_NEVER, TrafficClass.SYN) for traffic_class in TrafficClass])
 _KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
 

@@ -11,7 +11,7 @@ from floodline_agent.detect.measure import sample
 from floodline_agent.detect.measure.breadth import Breadth
 from floodline_agent.detect.measure.candidates import Candidates, Census, find_candidates
 from floodline_agent.detect.measure.conntrack import Conntrack
-from floodline_agent.detect.measure.features import FEATURES, compute_features
+from floodline_agent.detect.measure.features import WINDOW_FEATURES, compute_features
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope
@@ -128,7 +128,7 @@ class WindowBuilder:
         judged = sample.join([rows, self._scope.keep_watched(slow)]) if len(slow) else rows
         candidates, census = find_candidates(judged, step.start, step.end, self.breadth.most_candidates)
         if candidates is None:
-            features = np.zeros((0, len(FEATURES)), np.float32)
+            features = np.zeros((0, len(WINDOW_FEATURES)), np.float32)
         else:
             features = compute_features(candidates, rows, self._conntrack, step.end)
         return Window(step.start, step.end, fresh, rows, candidates, features, self._conntrack, census)
