@@ -1,4 +1,4 @@
-"""A seeded search for a simulated flood that the witness does not report. No scene of the training makes these."""
+"""A seeded search for a simulated flood that the witness does not report."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
