@@ -25,6 +25,8 @@ TABLES: tuple[Table, ...] = (
             "by_company": int,
             "repost": int,
             "expires": float,
+            # The feed that fetched it. Null for an imported post.
+            "feed": str,
         },
         key=("service", "posted", "id"),
         indexes=(("id",), ("author",), ("expires",)),
@@ -73,7 +75,12 @@ class PostChange:
 
 class Posts(Area):
     def add(
-        self, service: str, posts: Sequence[Post], keep: float = DEFAULT_KEEP, progress: Progress = no_progress
+        self,
+        service: str,
+        posts: Sequence[Post],
+        keep: float = DEFAULT_KEEP,
+        progress: Progress = no_progress,
+        feed: str | None = None,
     ) -> int:
         """Store the posts that are new, for `keep` seconds from now, and return how many they were."""
         added, expires = 0, time.time() + keep
@@ -81,19 +88,19 @@ class Posts(Area):
             batch = posts[start : start + _BATCH]
             with self._database.transaction():
                 key = self._author_key()
-                times = [post.time for post in batch if self._add_one(service, post, key, expires)]
+                times = [post.time for post in batch if self._add_one(service, post, key, expires, feed)]
                 if times:
                     self.note_change(service, min(times), max(times))
             added += len(times)
             progress((start + len(batch)) / len(posts))
         return added
 
-    def _add_one(self, service: str, post: Post, key: bytes, expires: float) -> int:
+    def _add_one(self, service: str, post: Post, key: bytes, expires: float, feed: str | None) -> int:
         author = post.author and _hashed(post.author, key)
         return self._database.execute(
-            "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (service, post.time, post.id, post.text, author, int(post.by_company), int(post.repost), expires),
+            "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires, feed)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (service, post.time, post.id, post.text, author, int(post.by_company), int(post.repost), expires, feed),
         )
 
     def _author_key(self) -> bytes:
@@ -110,6 +117,10 @@ class Posts(Area):
             (service, start, end),
         )
         return [Post(row[0], row[1], row[2], row[3], bool(row[4]), bool(row[5])) for row in rows]
+
+    def fetched_by(self, feed: str) -> set[str]:
+        """The ids of that feed's posts."""
+        return {row[0] for row in self._database.query("SELECT id FROM posts WHERE feed = ?", (feed,))}
 
     def first_time(self, service: str, start: float = 0) -> float | None:
         """The time of the oldest post from `start` on."""

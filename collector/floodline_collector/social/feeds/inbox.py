@@ -5,7 +5,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from floodline_collector.model.post import Post, mark_company
@@ -46,11 +46,8 @@ class Inbox:
     def position(self, name: str) -> dict[str, Any]:
         return self._store.posts.position(f"{self.feed} {name}")
 
-    def stored(self, service: Service) -> Iterator[Post]:
-        """From every feed and file. They are fetched an hour at a time."""
-        end = 0.0
-        while (start := self._store.posts.first_time(service.name, end)) is not None:
-            yield from self._store.posts.between(service.name, start, end := start + HOUR)
+    def stored_ids(self) -> set[str]:
+        return self._store.posts.fetched_by(self.feed)
 
     def deliver(
         self,
@@ -67,7 +64,7 @@ class Inbox:
             for service, own in posts.items():
                 room = max(0, MAX_POSTS_AN_HOUR - self._taken[service.name])
                 self._taken[service.name] += store.posts.add(
-                    service.name, mark_company(own[:room], service), self._keep
+                    service.name, mark_company(own[:room], service), self._keep, feed=self.feed
                 )
             for name, posted, post_id in store.posts.delete(deleted, departed):
                 store.signals.unquote(name, posted, post_id)

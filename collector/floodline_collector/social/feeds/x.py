@@ -11,7 +11,7 @@ from floodline_collector.model.post import Post, account_name
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import FeedProblem
 from floodline_collector.social.feeds.polling import Api, PolledFeed
-from floodline_collector.social.feeds.x_compliance import Compliance, time_of
+from floodline_collector.social.feeds.x_compliance import Compliance
 from floodline_collector.social.imports.dates import parse_stamp
 from floodline_collector.social.imports.records import to_record, unwrap
 from floodline_collector.social.settings import XSettings
@@ -25,6 +25,7 @@ _PAGES_A_POLL = 50
 _CATCH_UP = 6 * HOUR
 # X refuses a since_id that is a week old.
 _ID_LIFE = 6 * DAY
+_ID_EPOCH_MS = 1_288_834_974_657
 # `post.fields` has no author_id. There the author comes as a user beside the post, which is one more read.
 _FIELDS = {
     "tweet.fields": {"tweet.fields": "created_at,author_id,note_tweet"},
@@ -49,7 +50,7 @@ class XFeed(PolledFeed):
     _settings: XSettings
 
     async def follow_deletions(self, client: httpx.AsyncClient) -> None:
-        await Compliance(self._settings, self._inbox, self._services, client).step()
+        await Compliance(self._settings, self._inbox, client).step()
 
     async def poll(self, api: Api, service: Service) -> None:
         """Each page is stored with the token of the next and its cost, so that a restart pays for nothing twice."""
@@ -114,8 +115,13 @@ def _bounds(position: dict[str, Any], now: float) -> dict[str, str]:
 
 def _post(item: dict[str, Any]) -> Post | None:
     record = to_record(item)
-    posted = parse_stamp(record.stamp) or time_of(record.id)
+    posted = parse_stamp(record.stamp) or _time_of(record.id)
     return record.at(posted) if record.id and record.text and posted else None
+
+
+def _time_of(post_id: str) -> float:
+    """An id holds the millisecond at which it was made."""
+    return ((int(post_id) >> 22) + _ID_EPOCH_MS) / 1000 if re.fullmatch(r"[0-9]{1,19}", post_id) else 0
 
 
 def _earlier_versions(item: dict[str, Any]) -> list[str]:

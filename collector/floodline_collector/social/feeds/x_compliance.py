@@ -1,4 +1,4 @@
-"""X's batch compliance: it is sent the ids of the stored posts, and says which of them have gone."""
+"""X's batch compliance: it is sent the ids of the posts that the feed fetched, and says which of them have gone."""
 
 import asyncio
 import json
@@ -10,7 +10,6 @@ from typing import Any
 
 import httpx
 
-from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import FeedProblem, Inbox
 from floodline_collector.social.feeds.polling import Api
 from floodline_collector.social.settings import XSettings
@@ -23,23 +22,15 @@ _POSITION = "compliance"
 # Twice a day, so that a post is gone within a day although a job takes its time.
 _PERIOD = 12 * HOUR
 _RETRY = HOUR
-_ID_EPOCH_MS = 1_288_834_974_657
 # No place is stored, so a post that has only lost its place stays.
 _ONLY_THE_PLACE = ("scrub_geo", "geo_scrubbed")
-
-
-def time_of(post_id: str) -> float:
-    """An id holds the millisecond at which it was made."""
-    return ((int(post_id) >> 22) + _ID_EPOCH_MS) / 1000 if re.fullmatch(r"[0-9]{1,19}", post_id) else 0
 
 
 class Compliance:
     """One job at a time. Its id is in the store, so that a restart carries on with it."""
 
-    def __init__(
-        self, settings: XSettings, inbox: Inbox, services: Sequence[Service], client: httpx.AsyncClient
-    ) -> None:
-        self._settings, self._inbox, self._services = settings, inbox, services
+    def __init__(self, settings: XSettings, inbox: Inbox, client: httpx.AsyncClient) -> None:
+        self._settings, self._inbox = settings, inbox
         # These endpoints have rate limits of their own.
         self._api = Api(client, settings.url, settings.token_file)
 
@@ -57,7 +48,7 @@ class Compliance:
             await self._save({"due": now + _RETRY})
 
     async def _begin(self, now: float) -> None:
-        if not (ids := await asyncio.to_thread(self._stored_ids)):
+        if not (ids := await asyncio.to_thread(self._inbox.stored_ids)):
             await self._save({"due": now + _RETRY})
             return
         job = _job(await self._api.post(_JOBS, {"type": "tweets"}))
@@ -68,7 +59,7 @@ class Compliance:
         job = _job(await self._api.get(f"{_JOBS}/{job_id}", {}))
         if job.get("status") == "complete":
             gone = set(_gone(await self._transfer("GET", job.get("download_url"))))
-            await self._save({"due": began + _PERIOD}, sorted(gone & await asyncio.to_thread(self._stored_ids)))
+            await self._save({"due": began + _PERIOD}, sorted(gone & await asyncio.to_thread(self._inbox.stored_ids)))
         elif job.get("status") not in ("created", "in_progress") or now - began > _PERIOD:
             raise FeedProblem("the compliance job failed or expired")
 
@@ -84,11 +75,6 @@ class Compliance:
         if content:
             headers["Content-Type"] = "text/plain"
         return await self._api.request(method, str(url), content=content, headers=headers)
-
-    def _stored_ids(self) -> set[str]:
-        """The store does not say which network a post is from, but only X's ids spell their post's time this way."""
-        posts = (post for service in self._services for post in self._inbox.stored(service))
-        return {post.id for post in posts if abs(time_of(post.id) - post.time) < 5}
 
     async def _save(self, position: dict[str, Any], deleted: Sequence[str] = ()) -> None:
         await asyncio.to_thread(self._inbox.deliver, {}, {_POSITION: position}, deleted)

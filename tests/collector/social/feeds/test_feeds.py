@@ -326,12 +326,10 @@ def x_compliance(results, files_at):
     return answer
 
 
-def test_x_posts_follow_their_deletion(store, token_file):
-    own, other = (
-        [x_post(number) for number in range(5)],
-        Post("113000000000000000", time.time() - DAY, "acme, elsewhere"),
-    )
-    store.posts.add("shop", [*own, other])
+def test_x_posts_follow_their_deletion_and_imported_ones_are_not_sent(store, token_file):
+    *own, other = (x_post(number) for number in range(6))
+    Inbox(store, "x", DAY).deliver({SHOP: own}, {})
+    store.posts.add("shop", [other])
     results = [
         {"id": own[0].id, "action": "delete", "reason": "deleted"},
         {"id": own[1].id, "action": "delete", "reason": "protected"},
@@ -350,7 +348,7 @@ def test_x_posts_follow_their_deletion(store, token_file):
 
 @pytest.mark.parametrize("named", [True, False])
 def test_x_files_go_only_to_a_host_that_is_named_and_without_the_token(store, token_file, caplog, named):
-    store.posts.add("shop", [post := x_post(0)])
+    Inbox(store, "x", DAY).deliver({SHOP: [post := x_post(0)]}, {})
     answer = x_compliance([{"id": post.id, "action": "delete"}], lambda: files.url)
     with http_api(answer) as server, http_api(answer) as files:
         storage = files.url if named else None
