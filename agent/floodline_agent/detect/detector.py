@@ -30,7 +30,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import TrafficException
 
 QUIET_TARGETS = 3
-# A baseline learns nothing from an address while forest A scores it this high.
+# A baseline learns nothing from an address while forest A scores it this high, or B at its threshold.
 _DOUBTFUL = 0.5
 
 
@@ -50,6 +50,7 @@ class PacketWitness:
         self._suspects = Suspects(self._baseline, forests[0].columns)
         self._probation = Probation(self._baseline)
         self._frozen = NetworkSet()
+        self._doubtful = np.array([[_DOUBTFUL], [forests[1].manifest.threshold]])
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
         """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
@@ -103,6 +104,8 @@ class PacketWitness:
         end = window.end
         self._suspects.forget(end)
         scored = self._judge.score(window, self.link_bits_per_second)
+        if scored:
+            self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)
         convicted = [judgement for judgement in judgements.values() if judgement.verdicts[0]]
         # Thinning a class that honest clients share would lose their handshakes, and they would then look forged.
@@ -187,7 +190,7 @@ class PacketWitness:
         keys = [target.key for target in suspects if target.is_address]
         if scored:
             candidates, first = scored.candidates, scored.candidates.first_rows
-            doubted = (scored.suspicion[0] >= _DOUBTFUL) & (candidates.level == ADDRESS)
+            doubted = (scored.suspicion >= self._doubtful).any(axis=0) & (candidates.level == ADDRESS)
             if doubted.any():
                 keys += list(subject_keys(first)[doubted])
                 excepted = {target.key for target in self._judge.excepted if target.is_address}

@@ -27,22 +27,28 @@ from floodline_training.lab.simulated.scenarios import (
 from floodline_training.lab.simulated.stage import Stage, Traffic
 from floodline_training.packets.cache import cached
 from floodline_training.packets.captures import Capture
+from floodline_training.packets.contrasts import contrast_scenario, sampled_syn_scenario
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
 from floodline_training.packets.heavy import heavy_scenario
 
 SIMULATED = "simulated"
-_HEAVY, _CLOSE_UP = "heavy", "close-up"
+_CLOSE_UP = "close-up"
+_OWN_SCENES = {"heavy": heavy_scenario, "contrast": contrast_scenario, "sampled-syn": sampled_syn_scenario}
 # Scenarios with more ways to vary, or that lie close to the other class, are drawn this many times a round.
 _REPEATS = {
-    _HEAVY: 9,
+    "heavy": 9,
+    "contrast": 30,
+    "sampled-syn": 2,
+    "http-flood": 6,
+    "port-scan": 12,
     _CLOSE_UP: 12,
     **dict.fromkeys(("udp-flood", "syn-flood"), 6),
     "ack-flood": 4,
-    **dict.fromkeys(("udp-amplification", "dns-query-flood", "http-flood", "udp-bot-flood", "request-flood"), 3),
+    **dict.fromkeys(("udp-amplification", "dns-query-flood", "udp-bot-flood", "request-flood"), 3),
     **dict.fromkeys(("udp-socket-flood", "rst-flood", "syn-ack-reflection", "fragment-flood", "icmp-flood"), 2),
     **dict.fromkeys(("dns-amplification", "other-amplification", "small-amplification", "slowloris"), 2),
     **dict.fromkeys(("ack-socket-flood", "port-sweep-flood", "connection-flood"), 2),
-    **dict.fromkeys(("dns-resolver", "video", "port-scan", "poller"), 4),
+    **dict.fromkeys(("dns-resolver", "video", "poller"), 4),
     **dict.fromkeys(("load-test", "dns-server", "flash-crowd", "tunnel"), 3),
     **dict.fromkeys(("fragmented", "monitoring", "calls", "lock-step", "bittorrent", "upload", "download"), 2),
     **dict.fromkeys(("game-server", "quic-download", "quic-server", "file-server"), 2),
@@ -71,7 +77,7 @@ _OVERLAID_SECONDS, _EXPORTED_SECONDS = 6, 30
 
 def simulated_examples(first_seed: int, rounds: int, cache: Path | None, progress: Progress = no_progress) -> Examples:
     """Seeds lie in the thousand from `first_seed`."""
-    parts, names = [], (*HONEST, *FLOODS, _HEAVY, _CLOSE_UP)
+    parts, names = [], (*HONEST, *FLOODS, _CLOSE_UP, *_OWN_SCENES)
     for done, name in enumerate(names):
         seeds = range(first_seed, first_seed + min(math.ceil(rounds * _REPEATS.get(name, 1)), 1000))
         for batch in (seeds[first : first + _SEEDS_IN_A_FILE] for first in range(0, len(seeds), _SEEDS_IN_A_FILE)):
@@ -83,8 +89,8 @@ def simulated_examples(first_seed: int, rounds: int, cache: Path | None, progres
 def _scenario(name: str, seed: int) -> Scenario:
     # Some facts show only to a sensor that was already watching.
     past = _WATCHED_BEFORE * (seed % 3 == 0)
-    if name == _HEAVY:
-        return heavy_scenario(seed)
+    if name in _OWN_SCENES:
+        return _OWN_SCENES[name](seed)
     if name != _CLOSE_UP:
         return simulate(name, seed, past=past)
     (name, rates), rng = _CLOSE_UPS[seed % len(_CLOSE_UPS)], np.random.default_rng(seed)

@@ -23,9 +23,9 @@ _QUICK_EXAMPLES, _QUICK_TREES = 9000, 8
 _FOLDS = 3
 _TRIALS = 3
 _SEARCH_SPACE = {"max_features": [0.2, 0.25, 0.3, 0.35]}
-# Honest windows are taken to be 49 times as common as flooded ones. A missed window costs four false ones, since a lone
-# false window opens no incident.
-FALSE_ALARM_COST = 12
+# Honest windows are taken to be 49 times as common as flooded ones. A missed window costs only about two false ones: a
+# lone false window opens no incident, but a wrong ban is the worst outcome.
+FALSE_ALARM_COST = 20
 THRESHOLDS = np.round(np.arange(0.3, 0.9, 0.05), 2)
 
 

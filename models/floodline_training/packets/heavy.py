@@ -10,8 +10,8 @@ from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, s
 from floodline_training.lab.simulated.stage import Numbers, Stage
 
 # The one honest scene among these: a feed or a speed test as fast as one unanswered socket may be.
-FEED = "video"
-FASTEST_FEED = 42_000
+_FEED = "video"
+_FASTEST_FEED = 42_000
 HEAVY = 48_000
 _PORTS = (22, 53, 80, 123, 161, 443, 500, 514, 1194, 1900, 3478, 4500, 5001, 5004, 5060, 5201, 27015, 51820)
 _LEADS = (0, 0x0100, 0x0400_0000, 0x2300_0000, 0x3C31_3334, 0x4701_0010, 0x8060_0001, GET, TLS_RECORD)
@@ -24,7 +24,7 @@ _SHAPES = {
     "ip-flood": (ESP, 0),
     "icmp-flood": (None, 0),
 }
-_FAMILIES = (*["udp-flood"] * 7, "ack-flood", "ack-flood", *_SHAPES, FEED, FEED)
+_FAMILIES = (*["udp-flood"] * 7, "ack-flood", "ack-flood", *_SHAPES, _FEED, _FEED)
 
 
 def heavy_scenario(seed: int) -> Scenario:
@@ -33,22 +33,22 @@ def heavy_scenario(seed: int) -> Scenario:
     seconds = 4.5 if view.sampling > 10 else 1.1 if view.flows or view.sampling > 1 else rng.uniform(0.3, 1.1)
     inbound_only, past = bool(rng.random() < 0.25), rng.choice((0, 3))
     stage = Stage((seed, 1), seconds, version=rng.choice((4, 4, 6)), sampling=view.sampling, past=past)
-    if name != FEED or stage.chance(0.4):
+    if name != _FEED or stage.chance(0.4):
         stage.play(honest_tcp.website, -past, rate=stage.between(100, 1000) * view.sampling**0.4)
     stage.shows_replies = not inbound_only
-    if name == FEED:
+    if name == _FEED:
         stage.play(_feed)
     else:
         stage.play(lambda stage: _flood(stage, name), attack=True)
     traffic = views.inbound_only(stage.traffic()) if inbound_only else stage.traffic()
     traffic = views.as_flows(traffic) if view.flows else traffic
-    return Scenario(name, traffic, view, stage.target, seconds, () if name == FEED else (name,), stage.epoch, 0)
+    return Scenario(name, traffic, view, stage.target, seconds, () if name == _FEED else (name,), stage.epoch, 0)
 
 
 def _feed(stage: Stage) -> None:
     peers = honest_udp.udp_clients(stage, 1, stage.one_of(5001, 5201, 5201, 51820, stage.count(1024, 65535)))
     lead = stage.one_of(int(stage.leads(1)[0]), 0x0400_0000, stage.numbered(0x8060))
-    stream(stage, peers, stage.between(FASTEST_FEED / 3, FASTEST_FEED), steady(stage.count(1200, 1472)), lead=lead)
+    stream(stage, peers, stage.between(_FASTEST_FEED / 3, _FASTEST_FEED), steady(stage.count(1200, 1472)), lead=lead)
 
 
 def _flood(stage: Stage, name: str) -> None:

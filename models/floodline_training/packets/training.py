@@ -18,6 +18,7 @@ from floodline_training.packets.corpus import capture_examples, has_exporter, si
 from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.export import export_forest
 from floodline_training.packets.fitting import find_recipe
+from floodline_training.packets.heavy import HEAVY
 from floodline_training.packets.pasts import with_pasts
 
 # Each training seed owns this many scenario seeds: a thousand for each forest, and the rest for evaluation.
@@ -26,7 +27,7 @@ SEEDS_PER_RUN = 3000
 _SHARED_FEATURES = (
     *("traffic_class", "packet_rate", "sources", "conversations", "mean_payload", "destination_ports"),
     *("unwanted_share", "senseless_share", "handshake_share", "client_share", "answering_ratio", "packets_per_record"),
-    *("source_ports", "conversation_packets"),
+    *("source_ports", "conversation_packets", "payload_variation"),
 )
 OFFERED_FEATURES = (WINDOW_FEATURES, (*_SHARED_FEATURES, *CHANGE_FEATURES))
 # The first release's forests read the first so many features, and so the rulings that it stored hold those.
@@ -95,7 +96,9 @@ def _with_connected_bots(examples: Examples) -> Examples:
     column = {name: examples.features[:, number] for name, number in COLUMN.items()}
     are_bots = examples.is_flood & (2 ** column["packets_per_source"] >= 2 * BOT)
     are_bots &= ~SEGMENTS[column["traffic_class"].astype(int)]
-    are_bots &= (2 ** column["sources"] > FEW) | (column["full_size_share"] < 0.5)
+    are_bots &= (2 ** column["sources"] > FEW) | (
+        (column["full_size_share"] < 0.5) & (2 ** column["packet_rate"] >= HEAVY)
+    )
     features = examples.features.copy()
     features[np.flatnonzero(are_bots)[::6], COLUMN["client_share"]] = 1
     return replace(examples, features=features)

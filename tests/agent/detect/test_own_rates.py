@@ -29,7 +29,7 @@ def peak(evidence, target=TARGET):
     ("flood", "rate", "honest", "honest_rate"),
     [
         ("syn-flood", 600, "download", 8000),
-        ("udp-flood", 600, "quic-download", 8000),
+        ("udp-flood", 1500, "quic-download", 8000),
         ("udp-flood", 2000, "calls", 3000),
         ("udp-socket-flood", 4000, "tunnel", 8000),
         ("ack-flood", 600, "download", 8000),

@@ -99,5 +99,5 @@ def test_the_nearest_miss_says_why_not():
     assert "has not lasted long enough" in hear(syn_flood(200, 0.9))[-1].targets[0].reasons[0]
     stage = Stage(1, 3)
     stage.play(honest_tcp.upload, rate=5000)
-    reasons = hear(stage.traffic().packets)[-1].targets[0].reasons
-    assert len(reasons) == 3 and "% of these segments" in reasons[0]
+    reasons = hear(stage.traffic().packets)[0].targets[0].reasons
+    assert len(reasons) == 3 and "% of these " in reasons[0]

@@ -11,7 +11,7 @@ from floodline_agent.detect.measure.change import Past
 from floodline_agent.detect.measure.hashing import Keys, address_key, slots
 from floodline_agent.detect.measure.regulars import Regulars
 from floodline_agent.detect.measure.sample import ROW, Rows, select
-from floodline_agent.detect.measure.saved_baseline import MEANS, PARTS_OF_DAY, PEAKS, Saved, pack, unpack
+from floodline_agent.detect.measure.saved_baseline import MEANS, PARTS_OF_DAY, Saved, no_peaks, pack, unpack
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS
 from floodline_agent.packets.columns import NetworkSet, is_any
 from floodline_common.times import DAY
@@ -41,7 +41,7 @@ def address_subjects(hi: Keys, lo: Keys, outbound: Mask | bool = False) -> Keys:
     """A key for each address and direction. Its top bits are its slot, which no other address of its /16 has."""
     block = address_key(hi, lo >> np.uint64(16))
     keys = (block + (lo << np.uint64(48))) >> np.uint64(1)
-    return keys | np.asarray(outbound, np.uint64) << np.uint64(63)
+    return keys | np.asarray(outbound, np.uint64) << np.uint64(63) if np.count_nonzero(outbound) else keys
 
 
 def subject_keys(rows: Rows) -> Keys:
@@ -66,7 +66,7 @@ class Baseline:
         self._used = 1
         self._means = np.zeros(64, MEANS)
         # A peak joins `_peaks` when its part of the day has ended, so a ramp cannot raise its own yardstick.
-        self._peaks = np.zeros(len(self._means), PEAKS)
+        self._peaks = no_peaks(len(self._means))
         self._latest_peaks = np.zeros((len(self._means), CLASS_COUNT), np.uint8)
         self._part = 0
         self.regulars = Regulars()
@@ -175,7 +175,7 @@ class Baseline:
         """The entry of each subject's slot, which may be another subject's."""
         slot = slots(subjects, SLOT_BITS)
         if not (entry := self._entry.take(slot)).all():
-            new = np.unique(slot[entry == 0])
+            new = np.unique_counts(slot[entry == 0]).values
             self._entry[new] = self._used + np.arange(len(new))
             self._used += len(new)
             if self._used > len(self._means):
@@ -240,7 +240,7 @@ class Baseline:
 
 
 def _packed(rates: NDArray[np.float64]) -> NDArray[np.uint8]:
-    return np.minimum(np.ceil(np.log2(1 + rates) * _STEPS), 255).astype(np.uint8)
+    return np.asarray(np.minimum(np.ceil(np.log2(1 + rates) * _STEPS), 255), np.uint8)
 
 
 def _unpacked(peaks: NDArray[np.uint8]) -> NDArray[np.float64]:

@@ -31,4 +31,6 @@ def change_features(
     usual = (past.packets_per_second, past.peak_packets_per_second, past.bits_per_second / 1000)
     times = np.log2(np.array([packets, packets, bits / 1000]) / (np.array(usual) + 1)) * past.is_known
     link_share = bits / np.where(link, link, np.inf)
-    return np.array([link_share, past.is_known, *times, past.regular_share * past.is_known], np.float32).T
+    # Senders on probation are noted too, but are no regulars until their traffic has been learnt.
+    regular = past.regular_share * past.is_known * (past.peak_packets_per_second > 0)
+    return np.array([link_share, past.is_known, *times, regular], np.float32).T

@@ -31,7 +31,6 @@ MEANS = np.dtype(
     ],
     align=True,
 )
-PEAKS = np.dtype(("u1", (PARTS_OF_DAY, CLASS_COUNT)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +40,10 @@ class Saved:
     means: NDArray[np.void]
     peaks: NDArray[np.uint8]
     regulars: NDArray[np.uint16]
+
+
+def no_peaks(count: int) -> NDArray[np.uint8]:
+    return np.zeros((count, PARTS_OF_DAY, CLASS_COUNT), np.uint8)
 
 
 def pack(saved: Saved) -> bytes:
@@ -56,9 +59,9 @@ def unpack(state: bytes) -> Saved:
     if version == 1:
         # It holds the means alone.
         means = np.frombuffer(body, MEANS)
-        return Saved(clock, means, np.zeros(len(means), PEAKS), regulars)
+        return Saved(clock, means, no_peaks(len(means)), regulars)
     body = zlib.decompress(body)
-    count = (len(body) - regulars.nbytes) // (MEANS.itemsize + PEAKS.itemsize)
+    count = (len(body) - regulars.nbytes) // (MEANS.itemsize + no_peaks(1).nbytes)
     means = np.frombuffer(body, MEANS, count, regulars.nbytes)
-    peaks = np.frombuffer(body, PEAKS, count, regulars.nbytes + means.nbytes)
+    peaks = np.frombuffer(body, np.uint8)[regulars.nbytes + means.nbytes :].reshape(count, PARTS_OF_DAY, CLASS_COUNT)
     return Saved(clock, means, peaks, np.frombuffer(body, np.uint16, regulars.size).reshape(regulars.shape))
