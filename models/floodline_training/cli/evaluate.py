@@ -10,7 +10,7 @@ from floodline_training.cli.logs import logs
 from floodline_training.cli.packets import FOLDER, NEW_FOLDER, cache_option, data_option, public_captures
 from floodline_training.cli.posts import posts
 
-_OF_PACKETS = ("captures", "scenarios", "evasions", "honest", "week", "families", "vote")
+_OF_PACKETS = ("captures", "scenarios", "evasions", "honest", "week", "families", "features", "vote")
 _OTHERS = ("logs", "posts", "forecast")
 
 
@@ -41,9 +41,8 @@ def evaluate(
 ) -> None:
     """Print the tables of docs/evaluation.md as Markdown, and write its plots.
 
-    With no part named, or with `packets`, these are captures, scenarios, evasions, honest, week, families and vote, as
-    far as their data is given. A round is each scenario twice, two floods of each family, or a second of each of the
-    week's hours.
+    With no part named, or with `packets`, it runs all from `captures` to `vote`, as far as their data is given. A round
+    is each scenario twice, two floods of each family, or a second of each of the week's hours.
     """
     if data is None and (needy := [part for part in parts if part in _OTHERS]):
         raise click.UsageError(f"evaluating {needy[0]} needs --data")

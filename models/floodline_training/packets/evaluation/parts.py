@@ -13,6 +13,7 @@ from floodline_training.packets.captures import Capture, recorded_captures
 from floodline_training.packets.evaluation import evasions, families, honest, report
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.training import Material
+from floodline_training.tables import table
 from floodline_training.vote import evaluation as vote_table
 from floodline_training.vote.seconds import replay
 
@@ -66,6 +67,11 @@ class Evaluation:
     def families(self, progress: Progress) -> dict[str, str]:
         found = families.families_table(self._training, self._seed, 2 * self.rounds, self.models, progress)
         return {"A family left out": found}
+
+    def features(self, progress: Progress) -> dict[str, str]:
+        scores = {name: Forest(name, self.models).manifest.parameters["selections"] for name in FOREST_NAMES}
+        rows = ((name, way, f"{score:.4f}") for name, ways in scores.items() for way, score in ways.items())
+        return {"Choosing features": table(("model", "features", "average precision"), rows)}
 
     def vote(self, progress: Progress) -> dict[str, str]:
         runs = [run for run in load_recordings(self.recordings) if run.logs] if self.recordings else []
