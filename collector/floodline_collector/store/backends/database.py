@@ -54,8 +54,6 @@ class Database(Protocol):
     name: str
     # The name of the function that gives the larger of two values that are not NULL.
     greatest: str
-    # Ends a SELECT that claims rows for the rest of its transaction.
-    skip_locked: str
 
     @property
     def damage(self) -> str:

@@ -29,7 +29,6 @@ class _Pinned(threading.local):
 
 class PostgresDatabase:
     greatest = "greatest"
-    skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, url: str, tables: Iterable[Table]) -> None:
         self._server = Server(url)

@@ -62,7 +62,6 @@ class _Pinned(threading.local):
 
 class SqliteDatabase:
     greatest = "max"
-    skip_locked = ""
 
     def __init__(self, location: str, *, create: bool, as_it_is: bool = False) -> None:
         """`as_it_is` leaves the file's journal mode alone."""
