@@ -102,7 +102,7 @@ class PacketWatch(Watch):
         share = self._witness.unmatched_share
         sources = self._relied_on.review(self._capture.health(), self._capture.watched)
         self._dry_mirrors.mark(sources, self._capture.mirrors, time.monotonic())
-        if share > 0.5 and carries_traffic(sources) and time.monotonic() >= self._next_warning:
+        if share > 0.9 and carries_traffic(sources) and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + HOUR
             log.warning(
                 "%.0f%% of packets match no protected network, and are not judged: see [packets] protect", share * 100
