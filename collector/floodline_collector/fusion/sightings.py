@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from floodline_agent.vote import Logs
@@ -13,7 +13,8 @@ from floodline_collector.fusion.evidence import AllConditions, Conditions, Entry
 from floodline_collector.fusion.vantage import Vantage
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import as_network
-from floodline_proto.reports import attack_rates, is_suspect
+from floodline_common.networks import PRIVATE_NETWORKS
+from floodline_proto.reports import MOST_SUSPECTS, attack_rates, is_suspect
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 
 NAMED_VECTOR_SHARE = 0.1
@@ -90,9 +91,16 @@ def _link_share(evidence: PacketEvidence, suspects: Sequence[TargetWindow], outb
     for window in suspects:
         if window.outbound == outbound:
             rates[window.target] = max(attack_rates(window)[1], rates.get(window.target, 0))
+    # A NAT router may report one flood twice: on its public address, and on the inside one.
+    sides = (math.fsum(rate for target, rate in rates.items() if _is_private(target) == side) for side in (False, True))
     # A prefix and an address in it count the same packets, so the sum is held to the inbound total.
-    together = 0 if outbound else min(math.fsum(rates.values()), evidence.bits_per_second)
+    together = 0 if outbound else min(max(sides), evidence.bits_per_second)
     return max([*rates.values(), together]) / evidence.link_bits_per_second
+
+
+@lru_cache(maxsize=4 * MOST_SUSPECTS)
+def _is_private(target: str) -> bool:
+    return any(map(as_network(target).overlaps, PRIVATE_NETWORKS))
 
 
 class Blame:

@@ -158,6 +158,13 @@ def test_floods_that_fill_a_link_together_are_both_critical():
     assert [finding.level for finding in judge(both)] == ["critical", "critical"]
 
 
+def test_a_flood_that_a_nat_router_reports_on_both_sides_fills_its_link_once():
+    both = flood(T0, "198.51.100.1", rate=1_000_000, link=1e9)
+    both.report.packets[0].targets.extend(flood(T0, "192.168.1.8", rate=1_000_000).report.packets[0].targets)
+    both.report.packets[0].bits_per_second *= 2
+    assert [finding.traffic.link_share for finding in judge(both)] == [0.48, 0.48]
+
+
 def test_severity_and_the_link_go_by_the_attacks_own_rate():
     [alone] = judge(flood(T0, rate=300))
     [beside] = judge(flood(T0, rate=80_300, link=4e7, attack_packets_per_second=300, attack_bits_per_second=144_000))
