@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from support.alerting import receiver
 from support.faults import Link, Reporter, filled, small_disk, tear_spool
 from support.fleet import FLOODLINE, FLOODLINE_AGENT, Collector
 from support.needs import needs_root
@@ -171,3 +172,16 @@ def test_a_second_collector_on_the_same_file_says_so(tmp_path):
         second = subprocess.run([FLOODLINE, "serve", "--config", other], capture_output=True, text=True, timeout=90)
     assert second.returncode == 1
     assert "another collector is running on this file" in second.stderr
+
+
+@needs_root
+def test_a_collector_that_starts_on_a_full_disk_stays_up_and_says_that_it_is_blind(tmp_path):
+    with small_disk(tmp_path / "disk") as disk, receiver() as pager:
+        config = f'[[alerts.destination]]\nname = "pager"\nwebhook = "{pager.url}"'
+        with Collector(tmp_path, config, state_dir=disk) as collector, collector.store() as store:
+            collector.kill()
+            # Or the log would have room of its own to use again.
+            store.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            with filled(disk):
+                collector.start()
+                wait_for(lambda: any(alert["kind"] == "blind" for alert in pager.documents), "a blind alert")
