@@ -10,8 +10,8 @@ from floodline_collector.model.clock import read_clocks
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 
-# Planning compares everything, so in a storm of changes it rests between passes.
-_PLANNING_PAUSE = 0.2
+# In a storm of changes, planning rests between passes.
+_PLANNING_PAUSE = 0.1
 
 
 def alert_job(store: Store, settings: AlertSettings, services: Sequence[Service], changed: Wakeup) -> Job:
@@ -32,7 +32,8 @@ async def _keep_alerting(store: Store, settings: AlertSettings, services: Sequen
             if await asyncio.to_thread(planner.queue_alerts, moment.now):
                 queued.ring()
             await asyncio.sleep(_PLANNING_PAUSE)
-            await news.wait(POLL_PERIOD - _PLANNING_PAUSE)
+            if not planner.is_behind:
+                await news.wait(POLL_PERIOD - _PLANNING_PAUSE)
 
     async def deliver(destination: Destination, mail: Listener) -> None:
         while True:

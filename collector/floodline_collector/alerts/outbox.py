@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from floodline_collector.alerts import blind_spots
@@ -18,6 +18,7 @@ from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_collector.store.alerts import Message
+from floodline_collector.store.open_incidents import OpenIncidents
 from floodline_common.times import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 # A message whose sender died in mid-delivery is tried again after this long.
 _CLAIM = SEND_TIMEOUT + 2
 _AGENTS_PERIOD = 10
+# Of a crowd's incidents that changed, a pass takes this many, so that it stays short.
+_CROWD_PER_PASS = 100
 # Alertmanager asks its clients to repeat a close for this long.
 _CLOSE_REPEATED_FOR = 5 * MINUTE
 # These refuse the message itself, which will not change. A proxy may answer so in passing, so it gets a few tries.
@@ -45,6 +48,13 @@ class Planner:
         self._blind_spots = blind_spots.BlindSpots()
         self._digest = WithheldDigest()
         self._has_tidied = False
+        self._open = OpenIncidents(store.incidents, _CROWD_PER_PASS)
+        # What the last pass went by, if it came to its end. Without it, every incident is weighed again.
+        self._planned: tuple[Mapping[str, float], dict[str, Mapping[str, Alert]]] | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._open.is_behind
 
     def queue_alerts(self, now: float) -> bool:
         """Returns whether it queued any."""
@@ -59,47 +69,71 @@ class Planner:
             store.bans.mark_announced(store.bans.unannounced())
             return False
         before = {destination.name: store.alerts.open_at(destination.name) for destination in destinations}
+        planned, self._planned = self._planned, None
         with store.database.snapshot():
-            news = self._digest.due(store.bans.unannounced(), now)
-            situation = self._situation(before.values(), news, now)
+            news, silences = self._digest.due(store.bans.unannounced(), now), store.alerts.silences(now)
+            situation = self._situation(before.values(), news, silences, planned == (silences, before), now)
         plans = {d.name: Plan(self._settings, d, before[d.name], situation) for d in destinations}
+        after = silences, {name: plan.open for name, plan in plans.items()}
         plans = {name: plan for name, plan in plans.items() if plan.alerts or plan.open != before[name]}
         if not plans and not news:
+            self._planned = after
             return False
         # All or nothing, so that each destination hears of each ban once.
         with suppress(_Overtaken), store.database.transaction(lock="alerts"):
             if not store.bans.mark_announced(news):
                 raise _Overtaken
-            if not all(store.alerts.queue(name, p.alerts, before[name], p.open, now) for name, p in plans.items()):
-                raise _Overtaken
+            for name, plan in plans.items():
+                if not store.alerts.queue(name, plan.alerts, before[name], plan.open, now, plan.in_crowd):
+                    raise _Overtaken
+            self._planned = after
         return bool(plans)
 
-    def _situation(self, open_alerts: Collection[Mapping[str, Alert]], news: Sequence[Ban], now: float) -> Situation:
-        store = self._store
+    def _situation(
+        self,
+        open_alerts: Collection[Mapping[str, Alert]],
+        news: Sequence[Ban],
+        silences: Mapping[str, float],
+        carries_on: bool,
+        now: float,
+    ) -> Situation:
+        store, was_crowd = self._store, set(self._open.crowd)
+        changed = {incident.id: incident for incident in self._open.refresh()}
         bans = {ban.id: ban for ban in (*store.bans.live(), *news) if ban.placed or ban.ended is None}
         told = {number for alerts in open_alerts for number in ids_of("banned", alerts)}
         bans |= {number: ban for number in told - bans.keys() if (ban := store.bans.get(number))}
-        incidents = [number for alerts in open_alerts for number in ids_of("incident", alerts)]
+        wanted = [*changed, *(ban.incident for ban in bans.values() if ban.incident)]
+        if not carries_on:
+            wanted += [*self._open.by_id, *(number for alerts in open_alerts for number in ids_of("incident", alerts))]
+        incidents = self._incidents(list(wanted), changed)
         self._survey(now)
         return Situation(
             now,
-            incidents=self._incidents(incidents + [ban.incident for ban in bans.values() if ban.incident]),
+            incidents=incidents,
+            missing=set(wanted) - incidents.keys(),
+            open_incidents=self._open.by_id.values(),
+            crowd=self._open.crowd | (was_crowd - self._open.by_id.keys()),
             bans=[bans[number] for number in sorted(bans)],
             withheld=[ban for ban in news if not ban.placed],
             agents=self._agents,
             blind_spots=self._blind_spots.current,
             listening_since=self._listening_since,
-            silences=store.alerts.silences(now),
+            silences=silences,
         )
 
-    def _incidents(self, told: Iterable[int]) -> dict[int, Incident]:
-        incidents = {incident.id: incident for incident in self._store.incidents.open_ones()}
-        wanted = list(told)
+    def _incidents(self, wanted: list[int], changed: Mapping[int, Incident]) -> dict[int, Incident]:
+        """With whatever they were merged into, oldest first."""
+        incidents: dict[int, Incident] = {}
         while wanted:
-            if (number := wanted.pop()) not in incidents and (incident := self._store.incidents.get(number)):
-                incidents[number] = incident
-                wanted += [incident.merged_into] if incident.merged_into else []
-        return incidents
+            if (number := wanted.pop()) not in incidents:
+                # The copy of one in a crowd may lag, and so lead round in a ring with those that are fresh.
+                incident = changed.get(number) or self._open.by_id.get(number)
+                if incident is None or (incident.merged_into and number not in changed):
+                    incident = self._store.incidents.get(number)
+                if incident:
+                    incidents[number] = incident
+                    wanted += [incident.merged_into] if incident.merged_into else []
+        return {one.id: one for one in sorted(incidents.values(), key=lambda one: (one.finding.start, one.id))}
 
     def _survey(self, now: float) -> None:
         """Reading a large fleet costs too much to do on each pass."""

@@ -4,8 +4,9 @@ Nothing here follows events, so a restart or a takeover can neither miss one nor
 """
 
 import hashlib
+import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,6 +25,9 @@ from floodline_proto.reports import QUIET_PERIOD
 REMINDER_PERIOD = MINUTE
 # Agents that are cut off at one moment were last heard up to this far apart.
 _TOGETHER = 1.5 * QUIET_PERIOD
+_REMINDERS_PER_PASS = 500
+# It ends the subject of a storm that a crowd has made.
+_OF_CROWD = "-crowd"
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,13 @@ class Unheard:
 @dataclass(frozen=True)
 class Situation:
     now: float
-    # The open ones, those that a destination believes open, and whatever those were merged into.
+    # Those that there may be something new to tell of, those that have bans, and whatever they were merged into.
     incidents: Mapping[int, Incident] = field(default_factory=dict)
+    # Those that a destination believes open, and that the store does not have.
+    missing: Collection[int] = ()
+    open_incidents: Collection[Incident] = ()
+    # The ids of those whose agents report a crowd of targets.
+    crowd: Set[int] = frozenset()
     # The live ones, those that a destination believes in force, and those that ended before any alert told of them.
     bans: Sequence[Ban] = ()
     # Those that it is time to tell of.
@@ -64,6 +73,10 @@ class Plan:
     ) -> None:
         self._news: list[storms.News] = []
         self.open = dict(open_before)
+        # The ids of the alerts that may wait for all others.
+        self.in_crowd: set[str] = set()
+        # Thousands of incidents may be open, and most steps have nothing to do with them.
+        self._others = {subject: alert for subject, alert in open_before.items() if not subject.startswith("incident-")}
         self._settings, self._destination, self._situation = settings, destination, situation
         self._close_incidents()
         self._raise_incidents()
@@ -75,16 +88,31 @@ class Plan:
         self._follow_hook()
         if destination.channel == "alertmanager":
             self._remind()
-        alerts = storms.gather(destination, self._news, self.open, situation.now)
+        alerts = self._in_storms() if destination.channel == "apprise" else [alert for _, alert in self._news]
         self.alerts = [alert for alert in alerts if destination.follow_ups or alert.event in ("open", "reminder")]
 
+    def _in_storms(self) -> list[Alert]:
+        """A crowd has storms of its own, or another agent's flood would wait for their next message."""
+        keys = {alert.key for subject, alert in self._others.items() if subject.endswith(_OF_CROWD)}
+        keys |= {alert.key for _, alert in self._news if alert.id in self.in_crowd and alert.event == "open"}
+        before, self.open, alerts = self.open, {}, []
+        for of_crowd in (False, True):
+            news = [one for one in self._news if (one.alert.key in keys) == of_crowd]
+            part = {subject: alert for subject, alert in before.items() if (alert.key in keys) == of_crowd}
+            alerts += storms.gather(self._destination, news, part, self._situation.now)
+            for subject in part.keys() - before.keys() if of_crowd else ():
+                part[subject + _OF_CROWD] = part.pop(subject)
+            self.open |= part
+        return alerts
+
     def _close_incidents(self) -> None:
-        incidents = self._situation.incidents
-        for number in ids_of("incident", self.open):
-            subject, incident = f"incident-{number}", incidents.get(number)
-            if incident is None:
+        for subject in (f"incident-{number}" for number in self._situation.missing):
+            if subject in self.open:
                 self._close(subject, self.open[subject])
-            elif incident.merged_into is not None:
+        for incident in self._situation.incidents.values():
+            if (subject := f"incident-{incident.id}") not in self.open:
+                continue
+            if incident.merged_into is not None:
                 self._hand_on(subject, incident)
             elif not incident.is_open:
                 prefix = "False alarm" if incident.ruling == "false alarm" else "Ended"
@@ -121,7 +149,7 @@ class Plan:
     def _follow_bans(self) -> None:
         """A ban is open from when the hook takes it until the hook takes its `unban`."""
         bans = {ban.id: ban for ban in self._situation.bans if ban.placed}
-        for number in set(ids_of("banned", self.open)) - bans.keys():
+        for number in set(ids_of("banned", self._others)) - bans.keys():
             self._close(f"banned-{number}", self.open[f"banned-{number}"])
         for ban in bans.values():
             subject = f"banned-{ban.id}"
@@ -132,10 +160,10 @@ class Plan:
 
     def _close_withheld(self) -> None:
         """It is open while any of its addresses is under attack with no ban."""
-        pages = {subject: alert for subject, alert in self.open.items() if subject.startswith("withheld-")}
+        pages = {subject: alert for subject, alert in self._others.items() if subject.startswith("withheld-")}
         if not pages:
             return
-        findings = (incident.finding for incident in self._situation.incidents.values() if incident.is_open)
+        findings = (incident.finding for incident in self._situation.open_incidents if incident.merged_into is None)
         exposed = {finding.target for finding in findings if finding.kind == "attack" and not finding.outbound}
         exposed -= {ban.address for ban in self._situation.bans if ban.placed and ban.ended is None}
         for subject, alert in pages.items():
@@ -154,7 +182,7 @@ class Plan:
 
     def _follow_agents(self) -> None:
         now, limit = self._situation.now, self._settings.silent_after
-        groups = {subject: alert for subject, alert in self.open.items() if alert.kind == "silent-agents"}
+        groups = {subject: alert for subject, alert in self._others.items() if alert.kind == "silent-agents"}
         untold = {agent.name: agent for agent in self._situation.agents}
         for subject, alert in groups.items():
             named = alert.agents or {}
@@ -175,7 +203,7 @@ class Plan:
 
     def _follow_blind_spots(self) -> None:
         spots, due = self._situation.blind_spots, self._situation.now - self._settings.silent_after
-        for subject, told in list(self.open.items()):
+        for subject, told in self._others.items():
             if told.source and subject not in spots:
                 summary = f"No longer blind: {told.source.label} works, or is watched no more"
                 self._close(subject, told.model_copy(update={"summary": summary}))
@@ -204,9 +232,9 @@ class Plan:
             self._close("ban-hook", Concern(kind="ban-hook", level="critical", summary="The ban hook no longer fails"))
 
     def _remind(self) -> None:
-        for subject, told in list(self.open.items()):
-            if abs(self._situation.now - seconds_of(told.time)) >= REMINDER_PERIOD:
-                self._tell(subject, told, "reminder")
+        ages = ((abs(self._situation.now - seconds_of(told.time)), subject) for subject, told in self.open.items())
+        for _, subject in heapq.nlargest(_REMINDERS_PER_PASS, (one for one in ages if one[0] >= REMINDER_PERIOD)):
+            self._tell(subject, self.open[subject], "reminder")
 
     def _wants(self, services: Sequence[str]) -> bool:
         only = self._destination.services
@@ -223,6 +251,9 @@ class Plan:
         self.open[subject] = new_alert(concern, event, key, now, told.opened if told else None)
         if told and told.id == storms.UNTOLD:
             self.open[subject] = self.open[subject].model_copy(update={"id": storms.UNTOLD})
+        family, _, number = subject.partition("-")
+        if family == "incident" and int(number) in self._situation.crowd:
+            self.in_crowd.add(self.open[subject].id)
         self._news.append(storms.News(subject, self.open[subject]))
 
     def _close(self, subject: str, concern: Concern) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from ipaddress import IPv4Network, IPv6Network
 
 from floodline_collector.model.finding import Finding, Kind
 from floodline_collector.model.joining import join
@@ -74,12 +75,21 @@ def causes(findings: Sequence[Finding]) -> dict[int, int]:
         range(len(findings)), key=lambda n: (-findings[n].severity, findings[n].start, subject_of(findings[n]))
     )
     offers: dict[tuple[Kind, str], list[int]] = defaultdict(list)
-    for place in order:
+    # Thousands of prefixes may be under attack, and a target lies in few of them.
+    ranks_by_prefix: dict[IPv4Network | IPv6Network, list[int]] = defaultdict(list)
+    for rank, place in enumerate(order):
         for offer in _offered(findings[place]):
             offers[offer].append(place)
+            if offer[0] == "attack":
+                ranks_by_prefix[as_network(findings[place].target)].append(rank)
+    lengths = {prefix.prefixlen for prefix in ranks_by_prefix}
     found = {}
     for place, effect in enumerate(findings):
         candidates = (other for sought in sorted(_sought(effect)) for other in offers.get(sought, ()))
+        if effect.kind == "attack" and lengths:
+            target = as_network(effect.target)
+            wider = (target.supernet(new_prefix=length) for length in lengths if length < target.prefixlen)
+            candidates = (order[rank] for rank in sorted(r for one in wider for r in ranks_by_prefix.get(one, ())))
         if (cause := next((other for other in candidates if explains(findings[other], effect)), None)) is not None:
             found[place] = cause
     return found
@@ -89,15 +99,15 @@ def _offered(cause: Finding) -> set[tuple[Kind, str]]:
     """What a finding might explain: its service's outage, its hosts' overloads, and attacks inside its prefix."""
     offers: set[tuple[Kind, str]] = {("outage", cause.service)} if cause.public and cause.kind != "outage" else set()
     if cause.kind == "attack":
-        offers.update(("overload", host) for host in _suffering(cause))
+        offers.update(("overload", host) for host in suffering(cause))
         if "/" in cause.target:
             offers.add(("attack", cause.service))
     return offers
 
 
 def _sought(effect: Finding) -> set[tuple[Kind, str]]:
-    return {(effect.kind, name) for name in (_suffering(effect) if effect.kind == "overload" else [effect.service])}
+    return {(effect.kind, name) for name in (suffering(effect) if effect.kind == "overload" else [effect.service])}
 
 
-def _suffering(finding: Finding) -> set[str]:
+def suffering(finding: Finding) -> set[str]:
     return {votes.agent for votes in finding.votes if votes.logs} | {line.host for line in finding.symptoms}

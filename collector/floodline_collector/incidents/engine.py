@@ -1,21 +1,24 @@
 """Keeps the timeline and the incidents up to date with the stored evidence.
 
-It holds no state, so a restart or another collector carries on from the store's marks. An urgent pass fuses only the
-seconds of new suspect packets or symptoms. A thorough pass follows, with the quiet reports and with the past that new
-logs and posts shed light on.
+A restart or another collector carries on from the store's marks. An urgent pass fuses only the seconds of new suspect
+packets or symptoms. It leaves agents that report a crowd of targets to a crowd pass, which runs beside it. A thorough
+pass follows both, with the quiet reports and with the past that new logs and posts shed light on.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.incidents import lifecycle
-from floodline_collector.jobs import Job, Wakeup
+from floodline_collector.incidents.crowds import crowding_agents, narrowed
+from floodline_collector.jobs import Job, Listener, Wakeup
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.model.signal import PUBLIC_LAG
@@ -47,8 +50,9 @@ class Engine:
         """Evidence that is not `live` is history, however recent: it opens no incident, and so pages nobody."""
         self._live = live
         self._store = store
-        # Nobody sees the steps by which history is fused, only what was there before it.
-        self._newest_before = 0 if live else store.incidents.newest_id()
+        self._history_after = None if live else store.incidents.newest_id()
+        # The marks for the thorough pass cover these too, so none is lost with the process.
+        self._crowded: deque[tuple[float, float]] = deque()
         self._names = [service.name for service in services]
         self._services = services
         self._directory, self._directory_made = Directory(services), -math.inf
@@ -61,13 +65,21 @@ class Engine:
             return False
         changed = False
         for start, end in reversed(coalesce((mark.start, mark.end) for mark in marks)):
-            # A long backlog would hold up the present; the thorough pass takes the rest of it.
-            span = range(math.floor(max(start, end - QUIET_PERIOD)), math.floor(end) + 1)
+            heard = self._urgent_evidence(span := _newest_seconds(start, end))
+            if crowding := crowding_agents(heard):
+                self._crowded.append((start, end))
             # What fails here is met again by the thorough pass, which keeps the count.
-            changed |= self._revise(span, self._urgent_evidence(span), now).changed
+            changed |= self._revise(span, [one for one in heard if one.agent not in crowding], now, crowding).changed
             if now - end > PUBLIC_LAG:
                 break
         self._hand_to_thorough_pass(marks)
+        return changed
+
+    def crowd_pass(self, now: float) -> bool:
+        changed = False
+        for start, end in reversed(coalesce(self._crowded.popleft() for _ in range(len(self._crowded)))):
+            span = _newest_seconds(start, end)
+            changed |= self._revise(span, self._urgent_evidence(span), now).changed
         return changed
 
     def thorough_pass(self, now: float) -> bool:
@@ -90,14 +102,17 @@ class Engine:
             self.thorough_pass(now)
 
     def job(self, stored: Wakeup, changed: Wakeup) -> Job:
-        news = stored.listener()
+        fused = Wakeup()
+        reports, crowds = stored.listener(), fused.listener()
 
-        async def urgent() -> None:
+        async def promptly(one_pass: Callable[[float], bool], news: Listener) -> None:
             while True:
                 await news.wait(POLL_PERIOD)
                 began = time.monotonic()
-                if await asyncio.to_thread(self.urgent_pass, time.time()):
+                if await asyncio.to_thread(one_pass, time.time()):
                     changed.ring()
+                if self._crowded:
+                    fused.ring()
                 # Resting as long as it worked lets reports gather into batches when there are many.
                 await asyncio.sleep(min(time.monotonic() - began, POLL_PERIOD))
 
@@ -111,7 +126,8 @@ class Engine:
         async def run() -> None:
             # An upgrade or a new config may have mended what failed.
             await asyncio.to_thread(self._store.unfused.try_all_again)
-            passes = [asyncio.ensure_future(urgent()), asyncio.ensure_future(thorough())]
+            loops = promptly(self.urgent_pass, reports), promptly(self.crowd_pass, crowds), thorough()
+            passes = [asyncio.ensure_future(one) for one in loops]
             try:
                 await asyncio.gather(*passes)
             finally:
@@ -164,10 +180,10 @@ class Engine:
         """Some come twice, which changes nothing."""
         return self._store.reports.with_symptoms(span.start - self._vote.window, span.stop + self._vote.window)
 
-    def _revise(self, span: range, heard: list[Heard], now: float) -> _Outcome:
+    def _revise(self, span: range, heard: list[Heard], now: float, left_out: Set[str] = frozenset()) -> _Outcome:
         """One report that fusion fails on must not hide the attacks in the others."""
         try:
-            return _Outcome(self._record(self._fuse(span, heard, now), now))
+            return _Outcome(self._record(self._fuse(span, heard, now, left_out=left_out), heard, now))
         except FloodlineError:
             # The store's: the marks stay, and the whole pass is tried again.
             raise
@@ -181,7 +197,7 @@ class Engine:
         try:
             self._fuse(span, [], now)
             faulty = list(self._faulty(span, heard, now))
-            changed = self._record(self._fuse(span, heard, now, without=faulty), now)
+            changed = self._record(self._fuse(span, heard, now, without=faulty), heard, now)
         except Exception:
             return _Outcome(False, periods)
         covered = (
@@ -208,7 +224,14 @@ class Engine:
             when = format_time(news[0].start)
             log.error("evidence from %s could not be fused, and %s", when, fate, exc_info=outcome.error)
 
-    def _fuse(self, span: range, heard: list[Heard], now: float, without: Sequence[Heard] = ()) -> Fused:
+    def _fuse(
+        self,
+        span: range,
+        heard: list[Heard],
+        now: float,
+        without: Sequence[Heard] = (),
+        left_out: Set[str] = frozenset(),
+    ) -> Fused:
         signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
 
         def of(reports: list[Heard]) -> Fused:
@@ -218,14 +241,21 @@ class Engine:
         if not (fused := of(heard)).leans_on_symptoms:
             return fused
         reach = 2 * (self._vote.window + 1)
-        return of(heard + self._store.reports.notable(span.start - reach, span.stop + reach))
+        around = self._store.reports.notable(span.start - reach, span.stop + reach)
+        return of(narrowed(heard + around, left_out))
 
-    def _record(self, fused: Fused, now: float) -> bool:
-        with self._store.database.transaction(lock=LOCK):
+    def _record(self, fused: Fused, heard: list[Heard], now: float) -> bool:
+        is_small = len(fused.findings) <= lifecycle.MOST_AT_ONCE
+        # Many findings take several transactions. A few share one with the timeline.
+        with self._store.database.transaction(lock=LOCK) if is_small else nullcontext():
             for service, points in fused.points.items():
                 self._store.timeline.raise_to(service, points)
-            newest_listed = self._store.incidents.newest_id() if self._live else self._newest_before
-            return lifecycle.record(self._store, fused.findings, now, newest_listed, may_open=self._live)
+            return lifecycle.record(self._store, fused.findings, now, crowding_agents(heard), self._history_after)
+
+
+def _newest_seconds(start: float, end: float) -> range:
+    """A long backlog would hold up the present; the thorough pass takes the rest of it."""
+    return range(math.floor(max(start, end - QUIET_PERIOD)), math.floor(end) + 1)
 
 
 def _period_of(moment: float) -> int:

@@ -1,18 +1,21 @@
 """Gives findings their lasting ids, and decides when an incident is open."""
 
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from floodline_collector.fusion.merging import LULLS, causes, explains
+from floodline_collector.incidents.relatives import relatives
 from floodline_collector.model.finding import Finding, Kind
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.joining import join
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import HEADROOM
-from floodline_collector.store.incidents import LOCK
+from floodline_collector.store.incidents import LOCK, Span
 from floodline_common.times import DAY
 
 SILENCE_LIMIT = DAY
@@ -21,32 +24,30 @@ SILENCE_LIMIT = DAY
 OUTGROWN_POINTS, OUTGROWN_TIMES = 5, 10
 """A false alarm opens again when it gets this much severer, or its rate grows this many times."""
 
-Span = tuple[float, float]
+MOST_AT_ONCE = 25
+_LONGEST_REST = 0.25
+
+T = TypeVar("T")
 
 
-def record(store: Store, findings: Sequence[Finding], now: float, newest_listed: int, *, may_open: bool) -> bool:
+def record(
+    store: Store, findings: Sequence[Finding], now: float, crowding: Set[str], history_after: int | None
+) -> bool:
     """Join findings, as `merging.merge` gives them, to the stored incidents. Returns whether anything changed.
 
-    An admin may have seen the incidents up to the id `newest_listed`, so none of those leaves the list.
+    `crowding` names the agents that report a crowd of targets. History opens no incident, and nobody sees the steps by
+    which it is recorded: only the incidents up to the id `history_after` were in the list, and so must stay there.
     """
-    if not findings:
-        return False
-    reach = max(max(LULLS[finding.kind], PUBLIC_LAG if finding.public else 0) for finding in findings)
-    with store.database.transaction(lock=LOCK):
-        stored = _near(store, [(finding.start, finding.end) for finding in findings], reach)
-        by_target: dict[tuple[Kind, str, bool], list[Incident]] = defaultdict(list)
-        for incident in stored:
-            by_target[_target_of(incident.finding)].append(incident)
-        explained = causes(findings)
-        # What another finding explains comes last, so that the ids which an admin sees have no gaps.
-        changed = [
-            span
-            for place in sorted(range(len(findings)), key=explained.__contains__)
-            if (span := _record_one(store, findings[place], by_target[_target_of(findings[place])], now, may_open))
-        ]
-        if changed:
-            _explain(store, _near(store, changed, reach), now, may_open, newest_listed)
-        return bool(changed)
+    explained = causes(findings)
+    # What another finding explains comes last, so that it never stands alone, and the ids in the list have no gaps.
+    order = sorted(
+        range(len(findings)), key=lambda place: (place in explained, _is_in_crowd(findings[place], crowding))
+    )
+    changed = False
+    for some in _in_turns([findings[place] for place in order], rests=bool(crowding) and history_after is None):
+        with store.database.transaction(lock=LOCK):
+            changed |= _record_some(store, some, now, crowding, history_after)
+    return changed
 
 
 def dismiss(store: Store, incident: Incident, now: float) -> None:
@@ -55,27 +56,64 @@ def dismiss(store: Store, incident: Incident, now: float) -> None:
         store.incidents.set_ruling(incident.id, "false alarm")
         store.incidents.close(incident.id)
         span = incident.finding.start, incident.finding.end
-        _explain(store, _near(store, [span], PUBLIC_LAG), now, False, store.incidents.newest_id())
+        _explain(
+            store, store.incidents.unjoined(*_around([span], PUBLIC_LAG)), [], now, False, store.incidents.newest_id()
+        )
 
 
 def close_ended(store: Store, now: float) -> bool:
     """Close the incidents whose lull has run out. Returns whether there were any."""
-    with store.database.transaction(lock=LOCK):
-        open_ones = [incident for incident in store.incidents.unjoined(now, now) if incident.is_open]
-        upheld = _upheld(open_ones, now)
-        heard_until = cache(lambda agent: _packets_heard_until(store, agent))
-        ended = [
-            incident
-            for incident in open_ones
-            if incident.id not in upheld and not _is_recent(incident, now) and _has_ended(incident, heard_until, now)
-        ]
-        for incident in ended:
-            store.incidents.close(incident.id)
-    return bool(ended)
+    heard_until, closed = cache(lambda agent: _packets_heard_until(store, agent)), False
+    for ids in _in_turns(store.incidents.open_and_quiet(now - min(LULLS.values())), rests=True):
+        with store.database.transaction(lock=LOCK):
+            upheld = _upheld(store.incidents.open_parts(ids), now)
+            for incident in store.incidents.with_ids(set(ids) - upheld):
+                if incident.is_open and not _is_recent(incident, now) and _has_ended(incident, heard_until, now):
+                    store.incidents.close(incident.id)
+                    closed = True
+    return closed
 
 
-def _near(store: Store, spans: Sequence[Span], reach: float) -> list[Incident]:
-    return store.incidents.unjoined(min(spans)[0] - reach, max(end for _, end in spans) + reach)
+def _in_turns(items: Sequence[T], *, rests: bool) -> Iterator[Sequence[T]]:
+    """A transaction's worth at a time, so that reports and alerts are written in between.
+
+    Locks are not handed over in turn, so it `rests` for a share of the time that each took: longer on a busy machine.
+    """
+    for first in range(0, len(items), MOST_AT_ONCE):
+        began = time.monotonic()
+        yield items[first : first + MOST_AT_ONCE]
+        if rests and first + MOST_AT_ONCE < len(items):
+            time.sleep(min((time.monotonic() - began) / 2, _LONGEST_REST))
+
+
+def _record_some(
+    store: Store, findings: Sequence[Finding], now: float, crowding: Set[str], history_after: int | None
+) -> bool:
+    may_open = history_after is None
+    newest_listed = store.incidents.newest_id() if history_after is None else history_after
+    reach = max(max(LULLS[finding.kind], PUBLIC_LAG if finding.public else 0) for finding in findings)
+    by_target: dict[tuple[Kind, str, bool], list[Incident]] = defaultdict(list)
+    for incident in store.incidents.on_targets(findings, _around([(f.start, f.end) for f in findings], reach)):
+        by_target[_target_of(incident.finding)].append(incident)
+    spans, changed = [], {}
+    for finding in findings:
+        known = by_target[_target_of(finding)]
+        if span := _record_one(store, finding, known, now, may_open, _is_in_crowd(finding, crowding)):
+            spans.append(span)
+            changed[known[-1].id] = known[-1]
+    if spans:
+        standing = {incident.id for known in by_target.values() for incident in known}
+        effects, others = relatives(store, [changed[n] for n in changed.keys() & standing], _around(spans, reach))
+        _explain(store, effects, others, now, may_open, newest_listed)
+    return bool(spans)
+
+
+def _around(spans: Sequence[Span], reach: float) -> Span:
+    return min(spans)[0] - reach, max(end for _, end in spans) + reach
+
+
+def _is_in_crowd(finding: Finding, crowding: Set[str]) -> bool:
+    return finding.kind == "attack" and bool(crowding) and _sensors(finding) <= crowding
 
 
 def _target_of(finding: Finding) -> tuple[Kind, str, bool]:
@@ -100,12 +138,14 @@ def _continues(store: Store, finding: Finding, incident: Incident) -> bool:
     return not _sensors(known).isdisjoint(_sensors(finding))
 
 
-def _record_one(store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool) -> Span | None:
-    """`known` holds the incidents on the finding's target, and is kept up to date. Returns the time that changed."""
+def _record_one(
+    store: Store, finding: Finding, known: list[Incident], now: float, may_open: bool, in_crowd: bool
+) -> Span | None:
+    """Returns the time that changed. `known` holds the incidents on its target, and the one that changes goes last."""
     touching = [incident for incident in known if _continues(store, finding, incident)]
     if not touching:
         is_open = may_open and _is_recent(Incident(0, finding, False), now)
-        known.append(Incident(store.incidents.add(finding, is_open), finding, is_open))
+        known.append(Incident(store.incidents.add(finding, is_open, in_crowd=in_crowd), finding, is_open))
         return finding.start, finding.end
     survivor = min(touching, key=lambda incident: incident.id)
     ruled = next((incident for incident in touching if incident.ruling), survivor)
@@ -125,7 +165,7 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
         return None
     goes_on = any(incident.is_open for incident in touching) or (may_open and _is_recent(joined, now))
     joined = replace(joined, is_open=goes_on and joined.ruling != "false alarm")
-    store.incidents.revise(joined)
+    store.incidents.revise(joined, in_crowd=in_crowd)
     for incident in touching:
         known.remove(incident)
         if incident is not survivor:
@@ -136,12 +176,18 @@ def _record_one(store: Store, finding: Finding, known: list[Incident], now: floa
     return changed.start, changed.end
 
 
-def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: bool, newest_listed: int) -> None:
+def _explain(
+    store: Store, effects: list[Incident], others: list[Incident], now: float, may_open: bool, newest_listed: int
+) -> None:
+    """Weigh again what explains each of the `effects`: another of them, one of the `others`, or nothing."""
+    incidents, wanted = sorted(effects + others, key=lambda incident: incident.id), {one.id for one in effects}
     candidates = [incident for incident in incidents if incident.ruling != "false alarm"]
     found = causes([incident.finding for incident in candidates])
     loaded = {incident.id for incident in incidents}
     weighed = []
     for place, incident in enumerate(candidates):
+        if incident.id not in wanted:
+            continue
         cause = candidates[found[place]].id if place in found else None
         # An old cause may lie outside the time that was loaded. It stands unless the effect has outgrown it.
         if cause is None and incident.merged_into is not None and incident.merged_into not in loaded:
@@ -155,7 +201,7 @@ def _explain(store: Store, incidents: Sequence[Incident], now: float, may_open: 
     upheld = _upheld(weighed, now) if may_open else set()
     for incident in candidates:
         if incident.id in upheld and not incident.is_open:
-            store.incidents.revise(replace(incident, is_open=True))
+            store.incidents.reopen(incident.id)
 
 
 def _upheld(incidents: Sequence[Incident], now: float) -> set[int]:

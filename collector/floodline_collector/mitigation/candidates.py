@@ -83,6 +83,8 @@ class Floods:
 
     def _flood(self, incident: Incident, moment: Moment) -> Flood | None:
         settings, known = self._settings, self._known.get(incident.id)
+        if known and known.incident is incident and moment.steady - known.heard > _LULL and known.doubt == TOO_LATE:
+            return known
         rates = newest_rates(incident.finding, settings)
         if not (heavy := [rate for rate in rates if weight(rate, settings) >= 1]):
             return None

@@ -12,6 +12,7 @@ from floodline_collector.store import Store
 from floodline_common.boot import steady_time
 
 _BAN_POLL_PERIOD = 0.25
+_LONGEST_REST = 1.0
 
 
 def ban_job(store: Store, settings: BanSettings, calls: BackendCalls, changed: Wakeup) -> Job:
@@ -30,4 +31,6 @@ async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, n
         if steady_time() - moment.steady > RECENT:
             due = [ban for ban in due if ban.state(moment.now) == "unbanning"]
         calls.start(settings, due, moment.now)
+        # Thousands of floods must leave time for the other jobs.
+        await asyncio.sleep(min(steady_time() - moment.steady, _LONGEST_REST))
         await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)

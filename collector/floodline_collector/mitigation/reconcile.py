@@ -25,10 +25,14 @@ from floodline_collector.model.clock import Moment
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
+from floodline_collector.store.open_incidents import OpenIncidents
 from floodline_common.errors import FloodlineError
 from floodline_common.times import MINUTE, format_duration
 
 log = logging.getLogger(__name__)
+
+# A flood that has not been heard of for this long has had its last verdict.
+_SETTLED_AFTER = 15
 
 
 class Reviewer:
@@ -38,6 +42,9 @@ class Reviewer:
         self._store, self._settings, self._keeper = store, settings, keeper
         self._floods, self._slots = Floods(store, settings), Slots()
         self._booted: float | None = None
+        self._open = OpenIncidents(store.incidents)
+        # The incidents that are still to be weighed, and the steady time at which each last changed.
+        self._stirring: dict[int, float] = {}
 
     def review(self, moment: Moment, calling: Collection[str] = ()) -> list[Ban]:
         """Add and lift bans as the incidents ask. Returns those that the back ends are due to hear of.
@@ -60,18 +67,29 @@ class Reviewer:
         can_ban = bool(configured(self._settings))
         if not live and not can_ban:
             return []
-        # An address may bear most of a flood on its prefix.
-        incidents = store.incidents.open_ones(with_parts=True)
+        incidents = self._worth_weighing(live, moment)
         floods = self._floods.among(incidents, moment) if can_ban else {}
         self._floods.forget_pasts({ban.address for ban in live})
-        open_ids = {incident.id for incident in incidents}
         for ban in live:
-            if ban.state(now) != "unbanning" and (reason := self._why_lift(ban, open_ids, floods, calling)):
+            if ban.state(now) != "unbanning" and (reason := self._why_lift(ban, self._open.by_id, floods, calling)):
                 self._lift(ban.address, reason, now)
         self._ban_or_withhold(floods, store.bans.live(), moment)
         live = store.bans.live()
         _show_as_mitigated(store, incidents, live, now)
+        self._stirring = {number: at for number, at in self._stirring.items() if moment.steady - at <= _SETTLED_AFTER}
         return live
+
+    def _worth_weighing(self, live: Sequence[Ban], moment: Moment) -> list[Incident]:
+        """Those that have a ban, or changed of late. Parts too: an address may bear most of a prefix's flood."""
+        self._stirring |= {incident.id: moment.steady for incident in self._open.refresh()}
+        banned = {ban.address for ban in live}
+        return [
+            incident
+            for number, incident in self._open.by_id.items()
+            if number in self._stirring
+            or incident.finding.target in banned
+            or (incident.mitigated_until or 0) > moment.now
+        ]
 
     def _live_on_our_clock(self, moment: Moment) -> list[Ban]:
         """So that a ban lasts as long as it was made to, whatever is done to the wall clock."""

@@ -1,9 +1,16 @@
 """Incidents, and what admins said of them. They outlive their evidence."""
 
+import json
+import math
+from collections.abc import Iterable, Sequence
+from ipaddress import ip_network
+from itertools import starmap
+from typing import Literal, NamedTuple
+
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Note, Ruling
 from floodline_collector.model.signal import PUBLIC_LAG
-from floodline_collector.store.backends.database import Area, Database, Table
+from floodline_collector.store.backends.database import BATCH_ROWS, Area, Database, Table
 
 TABLES = (
     Table(
@@ -27,10 +34,26 @@ TABLES = (
             "ruled_packets_per_second": float,
             "ruled_bits_per_second": float,
             "mitigated_until": float,
+            # It grows with each change to any incident, in the order of the commits.
+            "revision": int,
+            # It was last seen by agents that report a crowd of targets, so the others' incidents go ahead of it.
+            "in_crowd": int,
+            # These are a Filing.
+            "family": str,
+            "first_key": str,
+            "last_key": str,
             "finding": str,
         },
         key=("id",),
-        indexes=(("end_time",), ("is_open",), ("explained_by",)),
+        indexes=(
+            ("end_time",),
+            ("is_open", "end_time"),
+            ("explained_by",),
+            ("revision",),
+            ("in_crowd", "revision"),
+            ("first_key",),
+            ("family", "is_open", "end_time"),
+        ),
         serial=True,
     ),
     Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
@@ -46,6 +69,37 @@ _LARGEST_ID = 2**63 - 1
 LOCK = "incidents"
 """Fusion rewrites what it has just read, so every change to an incident takes its turn."""
 _MOST_PARSED = 20_000
+_NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM incidents)"
+# The sums keep the database from going by the indexes on these columns, through every open incident.
+_NEAR = "(end_time + 0 >= ? OR is_open + 0 = 1) AND start_time <= ? AND joined_to IS NULL"
+
+Span = tuple[float, float]
+# Attacks are on a prefix or an address. One on an address can explain something only if it came with signs of harm.
+Family = Literal["address", "address with harm", "prefix", "overload", "outage"]
+
+
+def _key(ip_version: int, address: int) -> str:
+    return f"{ip_version}{address:032x}"
+
+
+class Filing(NamedTuple):
+    """What lets an incident be found without reading thousands of others."""
+
+    family: Family
+    # An attack's first and last address, in a form that sorts. Of any other incident, its target.
+    first_key: str
+    last_key: str
+
+    @classmethod
+    def of(cls, finding: Finding) -> "Filing":
+        if finding.kind != "attack":
+            return cls(finding.kind, finding.target, finding.target)
+        network = ip_network(finding.target, strict=False)
+        first, last = (_key(network.version, int(address)) for address in (network[0], network[-1]))
+        if "/" in finding.target:
+            return cls("prefix", first, last)
+        has_harm = finding.public or finding.symptoms or any(votes.logs for votes in finding.votes)
+        return cls("address with harm" if has_harm else "address", first, last)
 
 
 class Incidents(Area):
@@ -104,18 +158,74 @@ class Incidents(Area):
             "(end_time >= ? OR is_open = 1) AND start_time <= ? AND joined_to IS NULL ORDER BY id", start, end
         )
 
-    def add(self, finding: Finding, is_open: bool) -> int:
-        is_inbound_attack = finding.kind == "attack" and not finding.outbound
-        return self._database.insert(
-            "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, finding)"
-            " VALUES (?, ?, ?, ?, ?, ?)",
-            (finding.service, finding.start, finding.end, is_open, is_inbound_attack, finding.model_dump_json()),
+    def with_ids(self, ids: Iterable[int]) -> list[Incident]:
+        return self._select_among("id", sorted(ids))
+
+    def open_parts(self, ids: Iterable[int]) -> list[Incident]:
+        return self._select_among("explained_by", sorted(ids), "is_open + 0 = 1 AND joined_to IS NULL")
+
+    def on_targets(self, findings: Iterable[Finding], span: Span) -> list[Incident]:
+        """Of the `unjoined`, those on these targets, and perhaps a few more."""
+        return self._select_among("first_key", sorted({Filing.of(one).first_key for one in findings}), _NEAR, *span)
+
+    def inside(self, prefix: Finding, span: Span) -> list[Incident]:
+        """Of the `unjoined`, those on a part of its target, and perhaps a few more."""
+        return self._select(f"first_key >= ? AND first_key <= ? AND {_NEAR}", *Filing.of(prefix)[1:], *span)
+
+    def prefixes_over(self, attacks: Iterable[Finding], span: Span) -> list[Incident]:
+        """Of the `unjoined`, the attacks on prefixes that hold these targets, and perhaps a few more."""
+        networks = (ip_network(attack.target, strict=False) for attack in attacks)
+        starts = {
+            (network.version, int(network.network_address) >> bits << bits)
+            for network in networks
+            for bits in range(network.max_prefixlen + 1)
+        }
+        return self._select_among(
+            "first_key", sorted(starmap(_key, starts)), f"first_key < last_key AND {_NEAR}", *span
         )
 
-    def revise(self, incident: Incident) -> None:
+    def of_family(self, family: Family, span: Span, naming: str) -> list[Incident]:
+        """Of the `unjoined`, those in whose finding a name stands, such as a host's or a service's."""
+        wanted = (
+            "family = ? AND is_open = ? AND end_time >= ? AND start_time <= ? AND joined_to IS NULL"
+            " AND replace(finding, ?, '') <> finding"
+        )
+        name = json.dumps(naming, ensure_ascii=False)
+        still_open = self._select(wanted, family, True, -math.inf, span[1], name)
+        return still_open + self._select(wanted, family, False, *span, name)
+
+    def open_and_quiet(self, since: float) -> list[int]:
+        """The ids of the open ones that have had no evidence since then."""
+        sql = "SELECT id FROM incidents WHERE is_open = 1 AND end_time < ? ORDER BY end_time"
+        return [row[0] for row in self._database.query(sql, (since,))]
+
+    def revision(self) -> int:
+        return self._database.query("SELECT max(revision) FROM incidents")[0][0] or 0
+
+    def changed(self, since: int, *, in_crowd: bool, after_id: int = 0, limit: int = _LARGEST_ID) -> list[Incident]:
+        """Those that changed after a revision, by id."""
+        ids = "SELECT id FROM incidents WHERE in_crowd = ? AND revision > ? AND id + 0 > ? ORDER BY id + 0 LIMIT ?"
+        return self._select(f"id IN ({ids}) ORDER BY id", in_crowd, since, after_id, limit)
+
+    def open_in_crowd(self) -> set[int]:
+        return {row[0] for row in self._database.query("SELECT id FROM incidents WHERE is_open = 1 AND in_crowd = 1")}
+
+    def add(self, finding: Finding, is_open: bool, *, in_crowd: bool = False) -> int:
+        is_inbound_attack = finding.kind == "attack" and not finding.outbound
+        values = finding.service, finding.start, finding.end, is_open, is_inbound_attack, in_crowd, *Filing.of(finding)
+        with self._database.transaction(lock=LOCK):
+            return self._database.insert(
+                "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, in_crowd, family,"
+                f" first_key, last_key, finding, revision) VALUES ({'?, ' * 10}{_NEXT_REVISION})",
+                (*values, finding.model_dump_json()),
+            )
+
+    def revise(self, incident: Incident, *, in_crowd: bool = False) -> None:
         finding = incident.finding
         self._set(
             incident.id,
+            **Filing.of(finding)._asdict(),
+            in_crowd=in_crowd,
             service=finding.service,
             start_time=finding.start,
             end_time=finding.end,
@@ -138,6 +248,9 @@ class Incidents(Area):
 
     def keep_listed(self, incident_id: int) -> None:
         self._set(incident_id, was_listed=True)
+
+    def reopen(self, incident_id: int) -> None:
+        self._set(incident_id, is_open=True)
 
     def close(self, incident_id: int) -> None:
         self._set(incident_id, is_open=False)
@@ -173,9 +286,18 @@ class Incidents(Area):
         return [Note(*row) for row in rows]
 
     def _set(self, incident_id: int, **columns: object) -> None:
-        assignments = ", ".join(f"{column} = ?" for column in columns)
+        assignments = "".join(f"{column} = ?, " for column in columns) + f"revision = {_NEXT_REVISION}"
         with self._database.transaction(lock=LOCK):
             self._database.execute(f"UPDATE incidents SET {assignments} WHERE id = ?", (*columns.values(), incident_id))
+
+    def _select_among(
+        self, column: str, keys: Sequence[object], condition: str = "1 = 1", *values: object
+    ) -> list[Incident]:
+        return [
+            incident
+            for some in (keys[first : first + BATCH_ROWS] for first in range(0, len(keys), BATCH_ROWS))
+            for incident in self._select(f"{column} IN ({', '.join('?' * len(some))}) AND {condition}", *some, *values)
+        ]
 
     def _select(self, condition: str, *values: object) -> list[Incident]:
         rows = self._database.query(f"SELECT {_COLUMNS} FROM incidents WHERE {condition}", values)

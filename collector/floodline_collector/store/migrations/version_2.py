@@ -6,8 +6,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from floodline_collector.model.finding import Finding
 from floodline_collector.store import reports
 from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
+from floodline_collector.store.incidents import Filing
 from floodline_collector.store.migrations.exception_caps import cap_exceptions
 from floodline_common.systemd import notify
 
@@ -17,6 +19,7 @@ _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"
 def to_version_2(database: Database) -> None:
     _complete_findings(database)
     _complete_rulings(database)
+    _file_incidents(database)
     # Version 1 hid attacks under a prefix that need not hold their time, vector or peak. A live one is weighed anew.
     database.execute("""UPDATE incidents SET explained_by = NULL WHERE finding LIKE '%"kind":"attack"%'""")
     cap_exceptions(database)
@@ -37,6 +40,12 @@ def _completed(finding: dict[str, Any]) -> str:
         traffic["total_bits_per_second"] = traffic["bits_per_second"]
     finding["heard"] = [witness for witness, evidence in _WITNESS_EVIDENCE.items() if finding[evidence]]
     return json.dumps(finding, ensure_ascii=False, separators=(",", ":"))
+
+
+def _file_incidents(database: Database) -> None:
+    update = "UPDATE incidents SET family = ?, first_key = ?, last_key = ?, in_crowd = 0, revision = 0 WHERE id = ?"
+    for rows in _batches(database, "incidents", ["id"], ["finding"]):
+        database.execute_many(update, [(*Filing.of(Finding.model_validate_json(text)), key) for key, text in rows])
 
 
 def _complete_rulings(database: Database) -> None:
