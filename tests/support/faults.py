@@ -1,5 +1,6 @@
 """Ways to break the link, the disks and the processes of a fleet."""
 
+import json
 import os
 import socket
 import subprocess
@@ -16,11 +17,13 @@ from support.waiting import wait_for
 class Reporter:
     """Runs reporter.py, again after each kill, and remembers every report that it spooled. A context manager."""
 
-    def __init__(self, state_dir):
-        self.state_dir = state_dir
+    def __init__(self, state_dir, period=0.025):
+        self.state_dir, self._period = state_dir, period
         self.log, self._ledger = state_dir.with_suffix(".log"), state_dir.with_suffix(".ledger")
         self._starts = 0
         self._process = None
+        self._orders = state_dir.with_suffix(".orders")
+        self.order()
 
     def __enter__(self):
         return self
@@ -32,9 +35,10 @@ class Reporter:
     def start(self, clock_error=0):
         self._starts += 1
         script = Path(__file__).with_name("reporter.py")
+        arguments = self.state_dir, self._starts * 100_000, clock_error, self._period, self._orders
         with self._ledger.open("ab") as ledger, self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", script, self.state_dir, str(self._starts * 100_000), str(clock_error)],
+                [sys.executable, "-P", script, *map(str, arguments)],
                 stdin=subprocess.PIPE,
                 stdout=ledger,
                 stderr=log,
@@ -43,11 +47,25 @@ class Reporter:
 
     def kill(self):
         self._process.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._process.stdin.close()
+
+    def order(self, floods=(), lost=None):
+        """From now on it reports floods on these targets, and these exporters as gone."""
+        (draft := self._orders.with_suffix(".draft")).write_text(json.dumps({"floods": floods, "lost": lost}))
+        draft.replace(self._orders)
+
+    def floods(self):
+        """When each target was first spooled as under attack."""
+        return {target: float(made) for _, made, *targets in reversed(self._entries()) for target in targets}
+
+    def _entries(self):
+        # The last line may be half written.
+        return [line.split() for line in self._ledger.read_text().split("\n")[:-1]]
 
     def spooled(self):
         """The true time of each report, by its number."""
-        return {int(number): float(made) for number, made in map(str.split, self._ledger.read_text().splitlines())}
+        return {int(number): float(made) for number, made, *_ in self._entries()}
 
     def spool_more(self, count):
         wanted = len(self.spooled()) + count
@@ -61,18 +79,26 @@ class Reporter:
         since = time.time()
         wait_for(lambda: store.reports.between(since + 0.1, since + 600), "a new report to be stored")
 
-    def finish_and_check(self, store):
-        """Each spooled report must be in the store exactly once, at its true time. Returns how many there were."""
+    def finish(self):
+        """Returns when all its reports are acknowledged."""
         self._process.communicate(timeout=150)
         assert self._process.returncode == 0, self.log.read_text()
         assert "Traceback" not in self.log.read_text()
+
+    def finish_and_check(self, store):
+        """Each spooled report must be in the store exactly once, at its true time. Returns how many there were."""
+        self.finish()
         spooled, stored = self.spooled(), store.reports.between(0, time.time() + 86_400)
-        copies = Counter(map(number_of, stored))
-        assert {number: copies[number] for number in spooled if copies[number] != 1} == {}
-        assert max(copies.values()) == 1
+        assert not_stored_once(spooled, map(number_of, stored)) == {}
         times = {number_of(heard): heard.report.conditions[0].end + heard.clock_offset for heard in stored}
         assert max(abs(times[number] - made) for number, made in spooled.items()) < 5
         return len(spooled)
+
+
+def not_stored_once(spooled, stored):
+    """The copies of each such report. One that was spooled just before a kill may be stored and not be on the list."""
+    copies = Counter(stored)
+    return {number: copies[number] for number in {*spooled, *copies} if copies[number] != 1}
 
 
 def number_of(heard):
@@ -142,10 +168,10 @@ def _hang_up(connection):
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, megabytes=64):
     """A real file system that can be filled. Needs root."""
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder], check=True)
     try:
         yield folder
     finally:
@@ -153,7 +179,7 @@ def small_disk(folder):
 
 
 @contextmanager
-def filled(disk):
+def filled(disk, period=0.005):
     """Keeps the disk full, taking whatever space is freed."""
     stop, filler = threading.Event(), os.open(disk / "filler", os.O_WRONLY | os.O_CREAT)
 
@@ -163,7 +189,7 @@ def filled(disk):
                 os.write(filler, bytes(1 << 20))
 
     def keep_filling():
-        while not stop.wait(0.005):
+        while not stop.wait(period):
             fill()
 
     fill()

@@ -1,0 +1,1 @@
+"""Seeded faults that overlap, on a real collector and its agents' uplinks, and the checks that must hold after them."""
