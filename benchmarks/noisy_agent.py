@@ -5,16 +5,19 @@ import statistics
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
 import click
 
-from benchmarks.agent.processes import cpu_seconds, within
+from benchmarks.agent.processes import cpu_seconds
 from benchmarks.fleet.agents import Agent, enrol_agents
+from benchmarks.fleet.reports import name_of
 from benchmarks.rig import Collector, Timed, alerted, make_report, receiver
 from floodline_collector.fleet.authority import Authority
+from floodline_collector.store import Store
 from floodline_common.commands import print_json
 from floodline_proto.reports import MAX_TARGETS, MOST_SUSPECTS
 
@@ -28,6 +31,7 @@ armed = true
 networks = ["198.18.0.0/15"]
 min_packets_per_second = 100
 """
+_NOISY_INCIDENTS = f"""SELECT count(*) FROM incidents WHERE finding LIKE '%"{name_of(0)}"%'"""
 _PAGE_PERIOD = 1.7
 _LAST_WAIT = 60
 
@@ -63,17 +67,30 @@ async def _play(agents: Sequence[Agent], address: str, waves: list[list[str]], b
     return due
 
 
+def _wait_for_incidents(store: Store, waves: list[list[str]], began: float) -> float | None:
+    """From the start until each of the noisy agent's targets has an incident."""
+    wanted = len({target for wave in waves for target in wave})
+    while (waited := time.time() - began) < len(waves) + _LAST_WAIT:
+        if store.incidents.newest_id() >= wanted and store.database.query(_NOISY_INCIDENTS)[0][0] >= wanted:
+            return round(waited, 1)
+        time.sleep(0.25)
+    return None
+
+
 def _measure(waves: list[list[str]]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch, receiver() as pager:
+    with tempfile.TemporaryDirectory() as scratch, receiver() as pager, ThreadPoolExecutor() as threads:
         pager.documents = Timed()
         with Collector(Path(scratch), _CONFIG.format(url=pager.url)) as collector, collector.store() as store:
             agents = enrol_agents(store, Authority.open(collector.state_dir), 2)
             began, cpu_before = time.time() + 1, cpu_seconds(collector.process.pid)
+            recorded = threads.submit(_wait_for_incidents, store, waves, began)
             due = asyncio.run(_play(agents, collector.address, waves, began))
             share = (cpu_seconds(collector.process.pid) - cpu_before) / (time.time() - began)
-            incidents, victims = store.incidents.newest_id(), {target for wave in waves for target in wave}
-            within(_LAST_WAIT, lambda: time.sleep(1) or {*due, *victims} <= alerted(pager.documents).keys())
-            told = alerted(pager.documents)
+            all_recorded = recorded.result()
+            victims = {target for wave in waves for target in wave}
+            deadline = time.monotonic() + _LAST_WAIT
+            while {*due, *victims} - (told := alerted(pager.documents)).keys() and time.monotonic() < deadline:
+                time.sleep(1)
     delays = [told[target]["received"] - when for target, when in due.items() if target in told]
     first_named = {target: began + second for second, wave in reversed(list(enumerate(waves))) for target in wave}
     waits = [told[target]["received"] - first_named[target] for target in victims & told.keys()]
@@ -86,7 +103,7 @@ def _measure(waves: list[list[str]]) -> dict[str, Any]:
         },
         "noisy_agent": {
             "victims": len(victims),
-            "incidents_when_it_stopped": incidents - len(due),
+            "seconds_until_all_were_incidents": all_recorded,
             "paged": len(waits),
             "most_seconds": round(max(waits, default=0), 1),
         },

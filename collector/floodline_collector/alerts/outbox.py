@@ -50,7 +50,7 @@ class Planner:
         self._has_tidied = False
         self._open = OpenIncidents(store.incidents, _CROWD_PER_PASS)
         # What the last pass went by, if it came to its end. Without it, every incident is weighed again.
-        self._planned: tuple[Mapping[str, float], dict[str, Mapping[str, Alert]]] | None = None
+        self._planned: tuple[Mapping[str, float], Mapping[str, Mapping[str, Alert]]] | None = None
 
     @property
     def is_behind(self) -> bool:
