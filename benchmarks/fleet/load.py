@@ -16,7 +16,7 @@ _CAPTURE_EVERY = 10
 
 
 class Stopwatch:
-    """Fusion raises the timeline and extends a target's incident in one transaction, so the incident tells when."""
+    """Fusion raises the timeline no later than it extends a target's incident, so the incident tells when."""
 
     def __init__(self, store: Store) -> None:
         self.latencies: list[float] = []

@@ -102,15 +102,16 @@ class Engine:
             self.thorough_pass(now)
 
     def job(self, stored: Wakeup, changed: Wakeup) -> Job:
-        fused = Wakeup()
+        fused, crowd_turn = Wakeup(), asyncio.Lock()
         reports, crowds = stored.listener(), fused.listener()
 
-        async def promptly(one_pass: Callable[[float], bool], news: Listener) -> None:
+        async def promptly(one_pass: Callable[[float], bool], news: Listener, turn: asyncio.Lock) -> None:
             while True:
                 await news.wait(POLL_PERIOD)
                 began = time.monotonic()
-                if await asyncio.to_thread(one_pass, time.time()):
-                    changed.ring()
+                async with turn:
+                    if await asyncio.to_thread(one_pass, time.time()):
+                        changed.ring()
                 if self._crowded:
                     fused.ring()
                 # Resting as long as it worked lets reports gather into batches when there are many.
@@ -118,7 +119,9 @@ class Engine:
 
         async def thorough() -> None:
             while True:
-                began = time.monotonic()
+                # Begun beside a crowd pass, it would record the same victims, and halve the pace of both.
+                async with crowd_turn:
+                    began = time.monotonic()
                 if await asyncio.to_thread(self.thorough_pass, time.time()):
                     changed.ring()
                 await asyncio.sleep(min(max(THOROUGH_PERIOD, 10 * (time.monotonic() - began)), QUIET_PERIOD / 2))
@@ -126,7 +129,8 @@ class Engine:
         async def run() -> None:
             # An upgrade or a new config may have mended what failed.
             await asyncio.to_thread(self._store.unfused.try_all_again)
-            loops = promptly(self.urgent_pass, reports), promptly(self.crowd_pass, crowds), thorough()
+            urgent = promptly(self.urgent_pass, reports, asyncio.Lock())
+            loops = urgent, promptly(self.crowd_pass, crowds, crowd_turn), thorough()
             passes = [asyncio.ensure_future(one) for one in loops]
             try:
                 await asyncio.gather(*passes)

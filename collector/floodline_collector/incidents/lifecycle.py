@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import TypeVar
 
 from floodline_collector.fusion.merging import LULLS, causes, explains
@@ -25,7 +26,7 @@ OUTGROWN_POINTS, OUTGROWN_TIMES = 5, 10
 """A false alarm opens again when it gets this much severer, or its rate grows this many times."""
 
 MOST_AT_ONCE = 25
-_LONGEST_REST = 0.25
+_REST, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 0.002, 0.25
 
 T = TypeVar("T")
 
@@ -39,12 +40,15 @@ def record(
     which it is recorded: only the incidents up to the id `history_after` were in the list, and so must stay there.
     """
     explained = causes(findings)
+    crowd = {place: one for place, one in enumerate(findings) if history_after is None and _is_in_crowd(one, crowding)}
     # What another finding explains comes last, so that it never stands alone, and the ids in the list have no gaps.
-    order = sorted(
-        range(len(findings)), key=lambda place: (place in explained, _is_in_crowd(findings[place], crowding))
-    )
+    order = sorted(range(len(findings)), key=lambda place: (place in explained, place in crowd))
+    # Of a crowd, the victims that have an incident can wait for those that have none.
+    known = store.incidents.open_targets(crowd.values())
+    waiting = {place for place in crowd if crowd[place].target in known and "/" not in crowd[place].target}
+    first, then = ([findings[place] for place in order if (place in waiting) == waits] for waits in (False, True))
     changed = False
-    for some in _in_turns([findings[place] for place in order], rests=bool(crowding) and history_after is None):
+    for some in chain(_in_turns(first, rest=0), _in_turns(then, rest=_REST)):
         with store.database.transaction(lock=LOCK):
             changed |= _record_some(store, some, now, crowding, history_after)
     return changed
@@ -64,7 +68,7 @@ def dismiss(store: Store, incident: Incident, now: float) -> None:
 def close_ended(store: Store, now: float) -> bool:
     """Close the incidents whose lull has run out. Returns whether there were any."""
     heard_until, closed = cache(lambda agent: _packets_heard_until(store, agent)), False
-    for ids in _in_turns(store.incidents.open_and_quiet(now - min(LULLS.values())), rests=True):
+    for ids in _in_turns(store.incidents.open_and_quiet(now - min(LULLS.values())), rest=_REST):
         with store.database.transaction(lock=LOCK):
             upheld = _upheld(store.incidents.open_parts(ids), now)
             for incident in store.incidents.with_ids(set(ids) - upheld):
@@ -74,16 +78,16 @@ def close_ended(store: Store, now: float) -> bool:
     return closed
 
 
-def _in_turns(items: Sequence[T], *, rests: bool) -> Iterator[Sequence[T]]:
+def _in_turns(items: Sequence[T], *, rest: float) -> Iterator[Sequence[T]]:
     """A transaction's worth at a time, so that reports and alerts are written in between.
 
-    Locks are not handed over in turn, so it `rests` for a share of the time that each took: longer on a busy machine.
+    Locks are not handed over in turn, so it pauses after each. `rest` is the pause as a share of the time it took.
     """
     for first in range(0, len(items), MOST_AT_ONCE):
         began = time.monotonic()
         yield items[first : first + MOST_AT_ONCE]
-        if rests and first + MOST_AT_ONCE < len(items):
-            time.sleep(min((time.monotonic() - began) / 2, _LONGEST_REST))
+        if first + MOST_AT_ONCE < len(items):
+            time.sleep(min(_SHORTEST_PAUSE + rest * (time.monotonic() - began), _LONGEST_PAUSE))
 
 
 def _record_some(

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from ipaddress import ip_network
 from itertools import starmap
 from typing import Literal, NamedTuple
@@ -82,6 +83,19 @@ def _key(ip_version: int, address: int) -> str:
     return f"{ip_version}{address:032x}"
 
 
+@lru_cache(maxsize=_MOST_PARSED)
+def _keys_of(target: str) -> tuple[str, str]:
+    network = ip_network(target, strict=False)
+    return _key(network.version, int(network[0])), _key(network.version, int(network[-1]))
+
+
+def _in_batches(keys: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+    """Each with its placeholders."""
+    for first in range(0, len(keys), BATCH_ROWS):
+        some = keys[first : first + BATCH_ROWS]
+        yield ", ".join("?" * len(some)), some
+
+
 class Filing(NamedTuple):
     """What lets an incident be found without reading thousands of others."""
 
@@ -94,8 +108,7 @@ class Filing(NamedTuple):
     def of(cls, finding: Finding) -> "Filing":
         if finding.kind != "attack":
             return cls(finding.kind, finding.target, finding.target)
-        network = ip_network(finding.target, strict=False)
-        first, last = (_key(network.version, int(address)) for address in (network[0], network[-1]))
+        first, last = _keys_of(finding.target)
         if "/" in finding.target:
             return cls("prefix", first, last)
         has_harm = finding.public or finding.symptoms or any(votes.logs for votes in finding.votes)
@@ -167,6 +180,17 @@ class Incidents(Area):
     def on_targets(self, findings: Iterable[Finding], span: Span) -> list[Incident]:
         """Of the `unjoined`, those on these targets, and perhaps a few more."""
         return self._select_among("first_key", sorted({Filing.of(one).first_key for one in findings}), _NEAR, *span)
+
+    def open_targets(self, findings: Iterable[Finding]) -> set[str]:
+        """Which of these targets have an open incident. It reads no finding."""
+        targets = {Filing.of(one).first_key: one.target for one in findings}
+        return {
+            targets[key]
+            for marks, some in _in_batches(list(targets))
+            for (key,) in self._database.query(
+                f"SELECT first_key FROM incidents WHERE first_key IN ({marks}) AND is_open + 0 = 1", some
+            )
+        }
 
     def inside(self, prefix: Finding, span: Span) -> list[Incident]:
         """Of the `unjoined`, those on a part of its target, and perhaps a few more."""
@@ -295,8 +319,8 @@ class Incidents(Area):
     ) -> list[Incident]:
         return [
             incident
-            for some in (keys[first : first + BATCH_ROWS] for first in range(0, len(keys), BATCH_ROWS))
-            for incident in self._select(f"{column} IN ({', '.join('?' * len(some))}) AND {condition}", *some, *values)
+            for marks, some in _in_batches(keys)
+            for incident in self._select(f"{column} IN ({marks}) AND {condition}", *some, *values)
         ]
 
     def _select(self, condition: str, *values: object) -> list[Incident]:

@@ -83,6 +83,15 @@ def test_a_flood_in_the_crowd_still_takes_the_blame_for_its_hosts_symptoms(store
     assert VICTIM in targets and "10.9.9.9" not in targets
 
 
+def test_new_victims_are_recorded_ahead_of_those_that_have_an_incident(store):
+    feeder = Feeder(store)
+    feeder.feed(crowd(T0, 0, 60), now=T0 + 1)
+    feeder.feed(crowd(T0 + 1, 0, 70), now=T0 + 2)
+    assert sorted(n for (n,) in store.database.query("SELECT id FROM incidents ORDER BY revision LIMIT 10")) == [
+        *range(61, 71)
+    ]
+
+
 def test_a_restart_between_the_passes_loses_no_victim(store):
     feeder = Feeder(store)
     feeder.add(crowd(T0, 0, 100))
