@@ -17,12 +17,14 @@ _INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest"
 _PLAIN_WORDS = {
     "amplification",
     "chargen",
+    "connection",
     "flood",
     "fragment",
     "game",
     "memcached",
     "query",
     "reflection",
+    "reflector",
     "slowloris",
 }
 
