@@ -82,7 +82,8 @@ class SqliteStore(_Store):
             site.kill_collector()
             shutil.rmtree(state, ignore_errors=True)
             shutil.move(backup, state)
-            site.restored = time.time()
+            if not any(state.glob("blind-*")):
+                site.restored = time.time()
 
 
 class PostgresStore(_Store):

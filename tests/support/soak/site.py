@@ -63,7 +63,7 @@ class Site(ExitStack):
         # Held by whoever stops, starts or signals the collector.
         self.control = threading.Lock()
         self.crashes = self.failed_starts = 0
-        # When the state folder last came from a backup, which knows of no open alert about the collector.
+        # When the state folder last came from a backup that knows of no open alert about the collector.
         self.restored = 0
         self._is_up = True
         self._addresses = map(str, TARGETS.hosts())
