@@ -27,7 +27,7 @@ SEEDS_PER_RUN = 3000
 _SHARED_FEATURES = (
     *("traffic_class", "packet_rate", "sources", "conversations", "mean_payload", "destination_ports"),
     *("unwanted_share", "senseless_share", "handshake_share", "client_share", "answering_ratio", "packets_per_record"),
-    *("source_ports", "conversation_packets", "payload_variation"),
+    *("source_ports", "conversation_packets", "payload_spread"),
 )
 OFFERED_FEATURES = (WINDOW_FEATURES, (*_SHARED_FEATURES, *CHANGE_FEATURES))
 # The first release's forests read the first so many features, and so the rulings that it stored hold those.
