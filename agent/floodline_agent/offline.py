@@ -28,6 +28,7 @@ class FileOptions:
     year: int | None = None
     sampling_rate: int | None = None
     models: Path | None = None
+    link_bits_per_second: float = 0
 
 
 def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
@@ -98,6 +99,7 @@ def _survey(tally: InputTally) -> tuple[float, float]:
 
 def _judge_packets(batches: Iterable[Packets], options: FileOptions) -> Iterator[Report]:
     witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
+    witness.link_bits_per_second = options.link_bits_per_second
     for evidence in packet_evidence(witness, batches):
         yield from pacer.add(packets=evidence)
     yield from pacer.flush()

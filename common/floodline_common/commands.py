@@ -15,7 +15,7 @@ import click
 
 from floodline_common import VERSION
 from floodline_common.errors import FloodlineError
-from floodline_common.text import printable
+from floodline_common.text import parse_bit_rate, printable
 from floodline_common.times import parse_duration, parse_time
 
 _PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(password=)\S+")
@@ -88,6 +88,7 @@ def _parsed_by(name: str, parse: Callable[[str], object]) -> Any:
     return kind
 
 
+BIT_RATE = _parsed_by("rate", parse_bit_rate)
 DURATION = _parsed_by("duration", parse_duration)
 TIME = _parsed_by("time", lambda text: parse_time(text, time.time()))
 NETWORK = _parsed_by("cidr", lambda text: ip_network(text.strip(), strict=False))

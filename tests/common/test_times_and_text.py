@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from floodline_common.text import printable
+from floodline_common.text import format_bit_rate, parse_bit_rate, printable
 from floodline_common.times import format_time, parse_duration, parse_time
 
 
@@ -34,3 +34,15 @@ def test_a_bare_number_is_seconds():
 def test_printable_text_keeps_its_length_and_holds_no_control(text):
     assert printable(text).isprintable()
     assert len(printable(text)) == len(text)
+
+
+@given(st.floats(1e5, 1e13), st.sampled_from(["bit/s", "bps", ""]), st.sampled_from([" ", ""]))
+def test_a_link_speed_reads_back_as_it_is_written(rate, unit, space):
+    text = format_bit_rate(rate).replace("bit/s", unit).replace(" ", space)
+    assert parse_bit_rate(text) == parse_bit_rate(text.lower()) == pytest.approx(rate, rel=0.051)
+
+
+@pytest.mark.parametrize("text", ["", "100", "0G", "-1G", "1,5G", "100MB", "nan", "fast"])
+def test_what_is_no_link_speed_is_refused(text):
+    with pytest.raises(ValueError, match="such as 100M"):
+        parse_bit_rate(text)

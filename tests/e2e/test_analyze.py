@@ -87,6 +87,15 @@ def test_a_bad_flag_or_key_gets_one_line(flood, tmp_path):
     assert_refused(floodline("serve", "--config", tmp_path / "bad.toml"), "bad.toml", "colour", "vote.window")
 
 
+def test_a_flood_that_fills_the_named_link_is_critical(tmp_path):
+    capture = write_flood(tmp_path / "flood.pcap", T0)
+    levels = [
+        floodline_json("analyze", "--pcap", capture, "--link", link)["incidents"][0]["level"] for link in ("1G", "200k")
+    ]
+    assert levels == ["low", "critical"]
+    assert_refused(floodline("analyze", "--pcap", capture, "--link", "100"), "--link", "100M")
+
+
 def test_real_short_captures_are_told_apart(shared_data):
     [attack] = floodline_json("analyze", "--pcap", shared_data / "packets/attack/stopddos_snmp-amp.pcap")["incidents"]
     assert attack["vectors"][0] == "snmp-amplification"

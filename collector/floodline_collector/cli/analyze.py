@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from floodline_collector.cli.progress import progress_bars
-from floodline_common.commands import DURATION, NETWORK, json_option, print_json, say
+from floodline_common.commands import BIT_RATE, DURATION, NETWORK, json_option, print_json, say
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 from floodline_common.times import format_time
@@ -36,6 +36,7 @@ def _files(flag: str, what: str) -> Callable[[Callable[..., None]], Callable[...
 @_files("--logs", "A log, gzipped or not.")
 @_files("--posts", "Posts as JSON Lines or CSV.")
 @click.option("--protect", multiple=True, type=NETWORK, help="Judge only these targets.  [default: every destination]")
+@click.option("--link", type=BIT_RATE, help="The speed of the link that the traffic came over, such as 100M or 10G.")
 @click.option("--timezone", help="The zone of log and post times that state none, such as Europe/Oslo or +02:00.")
 @click.option("--year", type=click.IntRange(1970, 2200), help="The year of log times that state none.")
 @click.option("--sampling-rate", type=click.IntRange(1, 2**24), help="The packets or flows are a sample of 1 in N.")
@@ -53,6 +54,7 @@ def analyze(
     logs: Sequence[Path],
     posts: Sequence[Path],
     protect: tuple[IPv4Network | IPv6Network, ...],
+    link: float | None,
     timezone: str | None,
     year: int | None,
     sampling_rate: int | None,
@@ -86,7 +88,7 @@ def analyze(
     if not tallies:
         raise click.UsageError("give at least one of --pcap, --flows, --logs and --posts")
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
-    options = FileOptions(protect, vote, timezone, year, sampling_rate, models)
+    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0)
     with closing(open_store(db or ":memory:")) as store:
         with progress_bars(*(tally.path.name for tally in tallies)) as bars:
             for tally, bar in zip(tallies, bars, strict=True):

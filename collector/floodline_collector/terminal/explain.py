@@ -10,19 +10,19 @@ from floodline_common.text import format_bit_rate
 from floodline_common.times import format_time
 
 
-def rate_table(readings: Iterable[TargetRates]) -> Table:
+def rate_table(rates: Iterable[TargetRates]) -> Table:
     numbers = ("packets/s", "attack", "usual", "traffic")
     rows = table("target", *numbers, "forest A", "forest B", "agent", "as of", right=numbers)
-    for reading in readings:
+    for one in rates:
         rows.add_row(
-            plain(f"{reading.target} (outbound)" if reading.outbound else reading.target),
-            f"{reading.packets_per_second:,.0f}",
-            "-" if reading.attack_packets_per_second is None else f"{reading.attack_packets_per_second:,.0f}",
-            f"{reading.usual_packets_per_second:,.0f}" if reading.usual_packets_per_second else "-",
-            format_bit_rate(reading.bits_per_second),
-            forest_verdict(reading.forest_a_score, reading.forest_a),
-            forest_verdict(reading.forest_b_score, reading.forest_b),
-            plain(reading.agent),
-            format_time(int(reading.end)),
+            plain(f"{one.target} (outbound)" if one.outbound else one.target),
+            f"{one.packets_per_second:,.0f}",
+            "-" if one.attack_packets_per_second is None else f"{one.attack_packets_per_second:,.0f}",
+            f"{one.usual_packets_per_second:,.0f}" if one.usual_packets_per_second else "-",
+            format_bit_rate(one.bits_per_second),
+            forest_verdict(one.forest_a_score, one.forest_a),
+            forest_verdict(one.forest_b_score, one.forest_b),
+            plain(one.agent),
+            format_time(int(one.end)),
         )
     return rows
