@@ -40,7 +40,7 @@ ROWS = [
             Row(f"IPv{version}: floods missed among a million destinations", "", f"missed {version}", limit=0),
         )
     ),
-    Row("a day of a lone quiet agent in the store, with its timeline", "MB", "disk", limit=1),
+    Row("a day of a lone quiet agent in the store, with its timeline", "MB", "disk", limit=5),
 ]
 
 

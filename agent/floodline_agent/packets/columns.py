@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from floodline_common.networks import PRIVATE_NETWORKS
 
 IPV4_MAPPED = 0xFFFF << 32
 """An IPv4 address is held as ::ffff:a.b.c.d, so that both families take one path."""
@@ -215,5 +217,4 @@ class NetworkSet:
         return found
 
 
-PRIVATE = NetworkSet(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")))
-"""The addresses that stand on the inside of a NAT."""
+PRIVATE = NetworkSet(PRIVATE_NETWORKS)
