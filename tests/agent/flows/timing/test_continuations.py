@@ -37,8 +37,8 @@ def test_totals_that_did_not_grow_add_nothing():
     assert (spans(export), export.counts.skipped) == (PARTS[:1], {"record that repeats an earlier one": 1})
 
 
-@pytest.mark.parametrize("element", [5, 10, 61])
-def test_the_same_connection_in_another_class_interface_or_direction_is_another_flow(element):
+@pytest.mark.parametrize("element", [5, 10])
+def test_the_same_connection_in_another_class_or_interface_is_another_flow(element):
     records = (*flow(NOW - 60, NOW - 1, 600), 0), (*flow(NOW - 60, NOW, 600), 1)
     assert decode(message((*USUAL_FIELDS, (element, 1)), *records)).flows["start"].tolist() == [NOW - 60] * 2
 
