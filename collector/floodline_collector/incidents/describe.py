@@ -1,6 +1,5 @@
 """Incidents in plain words, and as JSON."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,18 +12,16 @@ from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 
-_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources", "reasons"}
+_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources"}
 _PLAIN_WORDS = {
     "amplification",
     "chargen",
-    "connection",
     "flood",
     "fragment",
     "game",
     "memcached",
     "query",
     "reflection",
-    "reflector",
     "slowloris",
 }
 
@@ -87,11 +84,6 @@ def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
     ]
 
 
-def because(reasons: Sequence[str]) -> str:
-    """To follow a sentence that has no full stop."""
-    return f". Why: {'; '.join(reasons)}" if reasons else ""
-
-
 def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
     """`end` is the latest evidence so far; `state` says whether that is the end."""
     finding, traffic = incident.finding, incident.finding.traffic
@@ -112,7 +104,6 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "state": incident.state(now),
         "harm": finding.harm,
         "headline": headline(finding),
-        "reasons": list(finding.traffic.reasons) if finding.traffic else [],
         "parts": finding.parts.model_dump(),
         "packets_per_second": traffic and round(traffic.packets_per_second),
         "bits_per_second": traffic and round(traffic.bits_per_second),

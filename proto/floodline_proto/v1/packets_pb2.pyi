@@ -89,7 +89,6 @@ class TargetWindow(_message.Message):
     CAPTURE_FIELD_NUMBER: _builtins.int
     ATTACK_PACKETS_PER_SECOND_FIELD_NUMBER: _builtins.int
     ATTACK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
-    REASONS_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """A bare address, or a prefix where the traffic is spread. For an outbound flood, its inside source."""
     outbound: _builtins.bool
@@ -125,12 +124,6 @@ class TargetWindow(_message.Message):
 
     @_builtins.property
     def fingerprint(self) -> Global___Fingerprint: ...
-    @_builtins.property
-    def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The two or three facts that decided the verdict, in an admin's words. Set for a suspect target that has a whole
-        fingerprint, and for the other target that came nearest to a verdict of attack.
-        """
-
     def __init__(
         self,
         *,
@@ -152,11 +145,10 @@ class TargetWindow(_message.Message):
         capture: _builtins.bytes = ...,
         attack_packets_per_second: _builtins.float | None = ...,
         attack_bits_per_second: _builtins.float | None = ...,
-        reasons: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "fingerprint", b"fingerprint", "forest_a", b"forest_a", "forest_b", b"forest_b"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack", b"attack", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "reasons", b"reasons", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack", b"attack", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__attack_bits_per_second: _TypeAlias = _typing.Literal["attack_bits_per_second"]  # noqa: Y015
     _WhichOneofArgType__attack_bits_per_second: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second"]  # noqa: Y015

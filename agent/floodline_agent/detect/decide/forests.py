@@ -11,7 +11,6 @@ from floodline_agent.detect.measure.features import FEATURES
 from floodline_models.loader import load_model, onnx_session
 
 FOREST_NAMES = ("forest_a", "forest_b")
-_RETRAIN = "train it again with `floodline-train packets --out {models}`, or move it away to use the shipped one"
 
 
 @lru_cache(maxsize=4)
@@ -22,7 +21,7 @@ def _session(folder: Path, version: str) -> Any:
 
 class Forest:
     def __init__(self, name: str, models: Path | None = None) -> None:
-        model = load_model(name, FEATURES, models, remedy=_RETRAIN)
+        model = load_model(name, FEATURES, models)
         self.manifest = model.manifest
         self.columns = [FEATURES.index(feature) for feature in self.manifest.features]
         self._session = _session(model.folder, model.manifest.version)
