@@ -68,6 +68,7 @@ class ServerThread:
         self._call(self._stack.aclose())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+        self._loop.close()
 
     def token(self, name, **options):
         return invite(self.store, self.state_dir, name, [self.address], time.time(), **options)

@@ -31,6 +31,7 @@ def served(store, faults=list, **web):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+        loop.close()
 
 
 @contextmanager
