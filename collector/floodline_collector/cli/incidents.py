@@ -16,7 +16,7 @@ from floodline_collector.status.services import service_names
 from floodline_collector.store import Store
 from floodline_collector.terminal.incidents import incident_table, show_detail
 from floodline_collector.terminal.style import console, plain
-from floodline_collector.web.export import as_csv_text, export_incident
+from floodline_collector.web.exports.incidents import as_csv_text, export_incident
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time

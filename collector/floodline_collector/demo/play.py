@@ -22,7 +22,7 @@ from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.terminal.overview import overview
 from floodline_collector.terminal.style import console
-from floodline_collector.web.incident_page import SIMULATED
+from floodline_collector.web.exports.incident_page import SIMULATED
 from floodline_collector.web.server import sign_in_link
 from floodline_collector.web.settings import WebSettings
 from floodline_common.commands import print_json, say

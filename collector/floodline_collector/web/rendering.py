@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 
 from floodline_collector.incidents import describe, reasons
 from floodline_collector.model.finding import level_of
-from floodline_collector.web.guard import csrf_token
+from floodline_collector.web.access.guard import csrf_token
 from floodline_collector.web.site import site_of
 from floodline_common.text import count_of, format_bit_rate, printable
 from floodline_common.times import format_duration, format_time

@@ -19,8 +19,11 @@ from starlette.staticfiles import StaticFiles
 
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
-from floodline_collector.web import api, healthz, monitoring, pages, signin
-from floodline_collector.web.guard import guard, is_for_programs
+from floodline_collector.web import healthz, monitoring
+from floodline_collector.web.access import signin
+from floodline_collector.web.access.guard import guard, is_for_programs
+from floodline_collector.web.api import routes as api
+from floodline_collector.web.pages import routes as pages
 from floodline_collector.web.rendering import page
 from floodline_collector.web.settings import LINK_LIFETIME
 from floodline_collector.web.site import Site

@@ -15,8 +15,8 @@ from floodline_collector.incidents.describe import headline
 from floodline_collector.incidents.detail import gather
 from floodline_collector.terminal.chart import chart
 from floodline_collector.terminal.incidents import show_detail
-from floodline_collector.web.chart import draw
-from floodline_collector.web.export import export_incident
+from floodline_collector.web.charts.chart import draw
+from floodline_collector.web.exports.incidents import export_incident
 from floodline_collector.web.queries import Range
 from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
 

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from floodline_collector.cli import main
-from floodline_collector.web import api
+from floodline_collector.web.api import routes as api
 from support.evidence import VICTIM
 from support.needs import needs_programs
 from support.web import HOSTILE, hostile_incident

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from floodline_collector.forecast.history import store_outlooks
 from floodline_collector.model.series import Point
-from floodline_collector.web.export import export_incident
+from floodline_collector.web.exports.incidents import export_incident
 from floodline_collector.web.server import sign_in_link
 from floodline_common.times import DAY, format_time
 from support.evidence import VICTIM, Feeder, calm, flood

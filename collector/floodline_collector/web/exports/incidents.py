@@ -34,7 +34,7 @@ def export_incident(store: Store, incident: Incident, form: str, now: float) -> 
         return as_csv_text([incident], now).encode()
     if form == "html":
         # Jinja and Starlette would slow every `floodline incidents` command.
-        from floodline_collector.web.incident_page import standalone_html
+        from floodline_collector.web.exports.incident_page import standalone_html
 
         return standalone_html(store, gather(store, incident), now).encode()
     return json.dumps(gather(store, incident).document(now), indent=2).encode() + b"\n"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from floodline_collector.forecast.history import OutlookDay
 from floodline_collector.store import Store
-from floodline_collector.web.chart import Row, chart_row, place
+from floodline_collector.web.charts.chart import Row, chart_row, place
 from floodline_collector.web.queries import Range
 from floodline_common.times import DAY
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from floodline_collector.incidents.detail import Detail
 from floodline_collector.store import Store
-from floodline_collector.web import chart
+from floodline_collector.web.charts import chart
 from floodline_collector.web.queries import Range
 from floodline_collector.web.rendering import render
 

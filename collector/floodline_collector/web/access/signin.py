@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from floodline_collector.web.guard import check_csrf, cookie_name
+from floodline_collector.web.access.guard import check_csrf, cookie_name
 from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
 

@@ -18,11 +18,11 @@ from floodline_collector.incidents.detail import gather
 from floodline_collector.status.agents import source_state
 from floodline_collector.status.services import service_names, service_statuses
 from floodline_collector.store.agents import Agent
-from floodline_collector.web import chart
-from floodline_collector.web.export import MEDIA_TYPES, export_incident
-from floodline_collector.web.guard import check_csrf
-from floodline_collector.web.incident_page import detail_values
-from floodline_collector.web.outlooks import outcome, outlook_row
+from floodline_collector.web.access.guard import check_csrf
+from floodline_collector.web.charts import chart
+from floodline_collector.web.charts.outlooks import outcome, outlook_row
+from floodline_collector.web.exports.incident_page import detail_values
+from floodline_collector.web.exports.incidents import MEDIA_TYPES, export_incident
 from floodline_collector.web.queries import Range, incident_of, range_of, service_of
 from floodline_collector.web.rendering import page, zone_of
 from floodline_collector.web.site import site_of

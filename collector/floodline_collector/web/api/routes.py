@@ -20,7 +20,7 @@ from floodline_collector.status.agents import agent_summary
 from floodline_collector.status.explain import busiest, latest_time
 from floodline_collector.status.explain import explain as explain_address
 from floodline_collector.status.services import service_statuses
-from floodline_collector.web.guard import check_csrf
+from floodline_collector.web.access.guard import check_csrf
 from floodline_collector.web.queries import incident_of, parameter, range_of, service_of, time_parameter
 from floodline_collector.web.site import site_of
 from floodline_common.times import format_time
