@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_network
 
-from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, State
+from floodline_proto.v1.conditions_pb2 import STATE_SERVED, STATE_SUFFERING, STATE_WELL, Condition, State
 
-LOGS = "logs"
+LOGS, PACKETS, REQUESTS, PROBES = "logs", "packets", "requests", "probes"
 _parsed = lru_cache(maxsize=4096)(ip_network)
 
 
@@ -19,7 +19,7 @@ def state_of(condition: Condition) -> State.ValueType:
 
 
 def tells_of_trouble(condition: Condition) -> bool:
-    return bool(condition.state or condition.symptoms)
+    return condition.state not in (STATE_WELL, STATE_SERVED) or bool(condition.symptoms)
 
 
 class Speakers:

@@ -24,19 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#floodline_proto/v1/conditions.proto\x12\x0c\x66loodline.v1\"\x81\x02\n\tCondition\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x12\n\nspeaks_for\x18\x04 \x03(\t\x12\r\n\x05lines\x18\x05 \x01(\r\x12\x0c\n\x04shed\x18\x06 \x01(\r\x12\'\n\x08symptoms\x18\x07 \x03(\x0b\x32\x15.floodline.v1.Symptom\x12\x0f\n\x07lasting\x18\x08 \x01(\x08\x12\x15\n\rlasting_since\x18\t \x01(\x01\x12\x0f\n\x07witness\x18\x0b \x01(\t\x12\"\n\x05state\x18\x0c \x01(\x0e\x32\x13.floodline.v1.State\x12\r\n\x05share\x18\r \x01(\x02J\x04\x08\n\x10\x0b\"\xd6\x01\n\x07Symptom\x12,\n\x06origin\x18\x01 \x01(\x0e\x32\x1c.floodline.v1.Symptom.Origin\x12\x0f\n\x07program\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\x12\x0f\n\x07\x65xample\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\r\x12\r\n\x05score\x18\x06 \x01(\x02\"K\n\x06Origin\x12\x0f\n\x0bORIGIN_LINE\x10\x00\x12\x15\n\x11ORIGIN_ACCESS_LOG\x10\x01\x12\x19\n\x15ORIGIN_KERNEL_COUNTER\x10\x02*A\n\x05State\x12\x0e\n\nSTATE_WELL\x10\x00\x12\x13\n\x0fSTATE_SUFFERING\x10\x01\x12\x13\n\x0fSTATE_CONGESTED\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#floodline_proto/v1/conditions.proto\x12\x0c\x66loodline.v1\"\xe5\x02\n\tCondition\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x12\n\nspeaks_for\x18\x04 \x03(\t\x12\r\n\x05lines\x18\x05 \x01(\r\x12\x0c\n\x04shed\x18\x06 \x01(\r\x12\'\n\x08symptoms\x18\x07 \x03(\x0b\x32\x15.floodline.v1.Symptom\x12\x0f\n\x07lasting\x18\x08 \x01(\x08\x12\x15\n\rlasting_since\x18\t \x01(\x01\x12\x0f\n\x07witness\x18\x0b \x01(\t\x12\"\n\x05state\x18\x0c \x01(\x0e\x32\x13.floodline.v1.State\x12\r\n\x05share\x18\r \x01(\x02\x12\r\n\x05tried\x18\x0e \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x0f \x01(\r\x12\x0f\n\x07latency\x18\x10 \x01(\x02\x12\x15\n\rusual_latency\x18\x11 \x01(\x02\x12\x0c\n\x04port\x18\x12 \x01(\r\x12\r\n\x05\x63\x61use\x18\x13 \x01(\tJ\x04\x08\n\x10\x0b\"\xd6\x01\n\x07Symptom\x12,\n\x06origin\x18\x01 \x01(\x0e\x32\x1c.floodline.v1.Symptom.Origin\x12\x0f\n\x07program\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\x12\x0f\n\x07\x65xample\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\r\x12\r\n\x05score\x18\x06 \x01(\x02\"K\n\x06Origin\x12\x0f\n\x0bORIGIN_LINE\x10\x00\x12\x15\n\x11ORIGIN_ACCESS_LOG\x10\x01\x12\x19\n\x15ORIGIN_KERNEL_COUNTER\x10\x02*w\n\x05State\x12\x0e\n\nSTATE_WELL\x10\x00\x12\x13\n\x0fSTATE_SUFFERING\x10\x01\x12\x13\n\x0fSTATE_CONGESTED\x10\x02\x12\x10\n\x0cSTATE_SERVED\x10\x03\x12\x12\n\x0eSTATE_DEGRADED\x10\x04\x12\x0e\n\nSTATE_DOWN\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'floodline_proto.v1.conditions_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STATE']._serialized_start=530
-  _globals['_STATE']._serialized_end=595
+  _globals['_STATE']._serialized_start=630
+  _globals['_STATE']._serialized_end=749
   _globals['_CONDITION']._serialized_start=54
-  _globals['_CONDITION']._serialized_end=311
-  _globals['_SYMPTOM']._serialized_start=314
-  _globals['_SYMPTOM']._serialized_end=528
-  _globals['_SYMPTOM_ORIGIN']._serialized_start=453
-  _globals['_SYMPTOM_ORIGIN']._serialized_end=528
+  _globals['_CONDITION']._serialized_end=411
+  _globals['_SYMPTOM']._serialized_start=414
+  _globals['_SYMPTOM']._serialized_end=628
+  _globals['_SYMPTOM_ORIGIN']._serialized_start=553
+  _globals['_SYMPTOM_ORIGIN']._serialized_end=628
 # @@protoc_insertion_point(module_scope)

@@ -30,12 +30,24 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     STATE_WELL: _State.ValueType  # 0
     STATE_SUFFERING: _State.ValueType  # 1
     STATE_CONGESTED: _State.ValueType  # 2
+    STATE_SERVED: _State.ValueType  # 3
+    """Honest clients or a probe succeed, at about the usual speed."""
+    STATE_DEGRADED: _State.ValueType  # 4
+    """Over a fifth of them fail, or they wait far longer than usual."""
+    STATE_DOWN: _State.ValueType  # 5
+    """Nearly all of them fail."""
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
 STATE_WELL: State.ValueType  # 0
 STATE_SUFFERING: State.ValueType  # 1
 STATE_CONGESTED: State.ValueType  # 2
+STATE_SERVED: State.ValueType  # 3
+"""Honest clients or a probe succeed, at about the usual speed."""
+STATE_DEGRADED: State.ValueType  # 4
+"""Over a fifth of them fail, or they wait far longer than usual."""
+STATE_DOWN: State.ValueType  # 5
+"""Nearly all of them fail."""
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final
@@ -54,6 +66,12 @@ class Condition(_message.Message):
     WITNESS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    TRIED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    LATENCY_FIELD_NUMBER: _builtins.int
+    USUAL_LATENCY_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     host: _builtins.str
@@ -62,14 +80,28 @@ class Condition(_message.Message):
     shed: _builtins.int
     """Lines that were counted, but not classified for want of CPU."""
     lasting: _builtins.bool
-    """Symptoms have gone on for long enough to mean STATE_SUFFERING. Read both through `conditions.state_of`."""
+    """Symptoms have gone on for long enough to mean STATE_SUFFERING. Read both through `conditions.state_of`.
+    Of STATE_DEGRADED and STATE_DOWN: it has outlasted a restart, and so is an incident even with no flood.
+    """
     lasting_since: _builtins.float
     """When the state began."""
     witness: _builtins.str
-    """A word such as "probes"; empty for logs and kernel counters."""
+    """"packets", "requests" or "probes"; empty for logs and kernel counters."""
     state: Global___State.ValueType
     share: _builtins.float
     """For STATE_CONGESTED, the share of the link that is taken."""
+    tried: _builtins.int
+    """What honest clients or a probe met at one port. `service.measured` fills these in.
+    Connections, requests or queries whose outcome became known in this time, and how many of them failed.
+    """
+    failed: _builtins.int
+    latency: _builtins.float
+    """The typical wait for an answer, in seconds, now and usually. 0 where it is not known."""
+    usual_latency: _builtins.float
+    port: _builtins.int
+    """0 where it is not known."""
+    cause: _builtins.str
+    """What the failures had in common, as it reads after "port 443": "refuses connections"."""
     @_builtins.property
     def speaks_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The addresses and networks that the host owns or forwards. Its symptoms count for these alone."""
@@ -93,10 +125,16 @@ class Condition(_message.Message):
         witness: _builtins.str = ...,
         state: Global___State.ValueType = ...,
         share: _builtins.float = ...,
+        tried: _builtins.int = ...,
+        failed: _builtins.int = ...,
+        latency: _builtins.float = ...,
+        usual_latency: _builtins.float = ...,
+        port: _builtins.int = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "lines", b"lines", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
