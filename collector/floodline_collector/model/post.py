@@ -21,6 +21,8 @@ class Post:
     author: str = ""
     by_company: bool = False
     repost: bool = False
+    # A review's rating, from 1 to 5.
+    stars: int | None = None
 
 
 def account_name(name: str) -> str:

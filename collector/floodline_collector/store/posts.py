@@ -27,6 +27,7 @@ TABLES: tuple[Table, ...] = (
             "expires": float,
             # The feed that fetched it. Null for an imported post.
             "feed": str,
+            "stars": int,
         },
         key=("service", "posted", "id"),
         indexes=(("id",), ("author",), ("expires",)),
@@ -97,10 +98,11 @@ class Posts(Area):
 
     def _add_one(self, service: str, post: Post, key: bytes, expires: float, feed: str | None) -> int:
         author = post.author and _hashed(post.author, key)
+        flags = int(post.by_company), int(post.repost)
         return self._database.execute(
-            "INSERT INTO posts (service, posted, id, body, author, by_company, repost, expires, feed)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (service, post.time, post.id, post.text, author, int(post.by_company), int(post.repost), expires, feed),
+            "INSERT INTO posts (service, posted, id, body, author, by_company, repost, stars, expires, feed)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (service, post.time, post.id, post.text, author, *flags, post.stars, expires, feed),
         )
 
     def _author_key(self) -> bytes:
@@ -112,11 +114,11 @@ class Posts(Area):
     def between(self, service: str, start: float, end: float) -> list[Post]:
         """The posts from `start` up to, but without, `end`, oldest first."""
         rows = self._database.query(
-            "SELECT id, posted, body, author, by_company, repost FROM posts"
+            "SELECT id, posted, body, author, by_company, repost, stars FROM posts"
             " WHERE service = ? AND posted >= ? AND posted < ? ORDER BY posted",
             (service, start, end),
         )
-        return [Post(row[0], row[1], row[2], row[3], bool(row[4]), bool(row[5])) for row in rows]
+        return [Post(row[0], row[1], row[2], row[3], bool(row[4]), bool(row[5]), row[6]) for row in rows]
 
     def fetched_by(self, feed: str) -> set[str]:
         """The ids of that feed's posts."""
