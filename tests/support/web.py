@@ -35,9 +35,9 @@ def served(store, faults=list, **web):
 
 
 @contextmanager
-def signed_in(store, url):
+def signed_in(store, url, name="admin"):
     with httpx.Client(base_url=url, follow_redirects=True, trust_env=False, timeout=60) as client:
-        client.get(sign_in_link(store, url)).raise_for_status()
+        client.post("/login", data={"token": sign_in_link(store, url, name)}).raise_for_status()
         yield client
 
 

@@ -28,6 +28,14 @@ def as_network(text: str) -> IPv4Network | IPv6Network:
     return ip_network(text, strict=False)
 
 
+def typed_network(text: str) -> IPv4Network | IPv6Network:
+    """An address or a prefix as a person gives it."""
+    try:
+        return ip_network(text.strip(), strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address or a prefix, such as 192.0.2.7 or 2001:db8::/32") from None
+
+
 class Directory:
     """Gives each target and host one service, so that one attack is one incident."""
 

@@ -1,8 +1,10 @@
 """What a URL asks for."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -10,10 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.service import typed_network
 from floodline_collector.status.services import service_names
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, HOUR, format_time, parse_duration, parse_time
 
+MAX_LISTED = 10_000
 SHORTEST_RANGE = 1.0
 LONGEST_RANGE = 10 * 365 * DAY
 _YEAR_2200 = 7_258_118_400
@@ -56,6 +60,20 @@ def parameter(request: Request, name: str, parse: Callable[[str], T], default: T
         return parse(text) if text else default
     except ValueError as error:
         raise HTTPException(400, f"{name}: {error}") from None
+
+
+def count_parameter(request: Request, name: str, default: int, least: int = 1, most: int = MAX_LISTED) -> int:
+    return min(max(parameter(request, name, _whole_number, default), least), most)
+
+
+def _whole_number(text: str) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,30}", text.strip()):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def network_parameter(request: Request, name: str) -> IPv4Network | IPv6Network | None:
+    return parameter(request, name, typed_network, None)
 
 
 def time_parameter(request: Request, name: str, default: float) -> float:

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
@@ -21,13 +21,14 @@ from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web import healthz, monitoring
 from floodline_collector.web.access import signin
-from floodline_collector.web.access.guard import guard, is_for_programs
+from floodline_collector.web.access.guard import guard, is_for_programs, own_path
 from floodline_collector.web.api import routes as api
 from floodline_collector.web.pages import routes as pages
 from floodline_collector.web.rendering import page
 from floodline_collector.web.settings import LINK_LIFETIME
 from floodline_collector.web.site import Site
 from floodline_common.errors import FloodlineError
+from floodline_common.text import printable
 from floodline_proto.addresses import split_address
 
 
@@ -36,8 +37,9 @@ def application(site: Site) -> Starlette:
     app = Starlette(
         routes=[*pages.ROUTES, *signin.ROUTES, *api.ROUTES, *monitoring.ROUTES, *healthz.ROUTES, static],
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
-        exception_handlers={HTTPException: _explain_error, FloodlineError: _explain_error},
+        exception_handlers={HTTPException: _explain_error, FloodlineError: _explain_error, Exception: _explain_error},
     )
+    app.router.redirect_slashes = False
     app.state.site = site
     return app
 
@@ -98,10 +100,19 @@ class _Server(uvicorn.Server):
 
 
 def _explain_error(request: Request, error: Exception) -> Response:
+    path, headers = request.scope["path"], None
     if isinstance(error, HTTPException):
-        status, message = error.status_code, error.detail
-    else:
+        status, message, headers = error.status_code, error.detail, error.headers
+        if message == "Not Found":
+            if path.endswith("/") and not is_for_programs(request):
+                return RedirectResponse(own_path(path.rstrip("/")), 303)
+            message = f"There is nothing at {path}."
+        elif status == 405:
+            message = f"{path} does not take {request.method}."
+    elif isinstance(error, FloodlineError):
         status, message = 503 if isinstance(error, StoreUnavailable) else 400, str(error)
+    else:
+        status, message = 500, "This is a fault in Floodline. The collector's log has the cause."
     if is_for_programs(request):
-        return JSONResponse({"error": message}, status)
+        return JSONResponse({"error": printable(message)}, status, headers)
     return page(request, "error.html", status=status, message=message)

@@ -17,6 +17,11 @@ def get(address, **options):
     return httpx.get(address, trust_env=False, timeout=60, **options)
 
 
+def press_sign_in(link, **options):
+    address = httpx.URL(link)
+    return httpx.post(address.copy_with(query=None), data=dict(address.params), trust_env=False, timeout=60, **options)
+
+
 def test_nothing_but_the_health_check_answers_without_signing_in(store, url):
     hostile_incident(store)
     for path in ("/", "/timeline", "/agents", "/incidents/1", "/incidents/1/export.json"):
@@ -29,15 +34,23 @@ def test_nothing_but_the_health_check_answers_without_signing_in(store, url):
 def test_a_link_signs_in_once_and_is_no_api_token(store, url):
     link = sign_in_link(store, url)
     assert get(url + "/metrics", headers={"Authorization": f"Bearer {link.partition('=')[2]}"}).status_code == 401
-    first = get(link)
+    first = press_sign_in(link)
     assert first.status_code == 303
-    assert "HttpOnly" in first.headers["set-cookie"]
-    assert get(link).status_code == 401
+    assert "HttpOnly" in "".join(first.headers.get_list("set-cookie"))
+    assert press_sign_in(link).status_code == get(link).status_code == 401
+
+
+def test_a_chat_preview_neither_spends_a_link_nor_gets_a_session(store, url):
+    link = sign_in_link(store, url, "alice")
+    preview = get(link, follow_redirects=True)
+    assert "Sign in as alice" in preview.text
+    assert not preview.cookies
+    assert [grant.kind for grant in store.access.all(0)] == ["link"]
 
 
 @pytest.mark.parametrize("elsewhere", ["https://example.com", "//example.com", "/\\example.com", "/\t/example.com"])
 def test_signing_in_never_leads_to_another_site(store, url, elsewhere):
-    assert get(sign_in_link(store, url, then=elsewhere)).headers["location"] == "/"
+    assert press_sign_in(sign_in_link(store, url, then=elsewhere)).headers["location"] == "/"
 
 
 def test_revoking_a_name_ends_its_sessions_and_expired_tokens_fail(store, url):
@@ -52,9 +65,9 @@ def test_a_form_needs_the_pages_own_token(store, url):
     incident = hostile_incident(store)
     with signed_in(store, url) as client:
         token = re.search(r'name="csrf" value="(\w+)"', client.get("/").text)[1]
-        path = f"/incidents/{incident.id}/acknowledge"
+        path = f"/api/v1/incidents/{incident.id}/acknowledge"
         assert client.post(path).status_code == 403
-        assert client.post(f"/api/v1{path}").status_code == 403
+        assert client.post(path, data={"csrf": "a guess"}).status_code == 403
         assert client.post(path, data={"csrf": token}, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
         assert client.post(path, data={"csrf": token, "more": "x" * 300_000}).status_code == 413
         assert store.incidents.get(incident.id).acknowledged is None
@@ -92,5 +105,5 @@ def test_the_page_is_served_over_tls(store, tmp_path):
         capture_output=True,
     )
     with served(store, tls_certificate=certificate, tls_key=key) as url:
-        response = get(sign_in_link(store, url), verify=ssl.create_default_context(cafile=certificate))
+        response = press_sign_in(sign_in_link(store, url), verify=ssl.create_default_context(cafile=certificate))
     assert "Secure" in response.headers["set-cookie"]

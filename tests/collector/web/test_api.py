@@ -88,6 +88,11 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
         ("GET /api/v1/timeline?last=999y", None, 400),
         ("GET /api/v1/timeline?from=2027-01-02&to=2027-01-01", None, 400),
         ("GET /api/v1/explain?address=here", None, 400),
+        ("GET /api/v1/incidents?limit=many", None, 400),
+        ("GET /api/v1/incidents/", None, 404),
+        ("GET /api", None, 404),
+        ("GET /incidents/7/export.json", None, 404),
+        ("GET /api/v1/incidents/1/note", None, 405),
         ("POST /api/v1/incidents/1/note", b"[1]", 400),
         ("POST /api/v1/incidents/1/note", b"[" * 100_000, 400),
         ("POST /api/v1/exceptions/99999999999999999999999/remove", None, 404),
@@ -99,6 +104,13 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
 def test_a_bad_request_is_told_why(client, request_line, body, status):
     response = client.request(*request_line.split(), content=body)
     assert (response.status_code, list(response.json())) == (status, ["error"])
+    assert not re.search("literal|does not appear|Not Found|Not Allowed", response.text)
+
+
+def test_a_fault_of_our_own_is_json_too(client, store, monkeypatch):
+    monkeypatch.setattr(store.posts, "feed_health", lambda: 1 / 0)
+    response = client.get("/api/v1/feeds")
+    assert (response.status_code, "division" in response.json()["error"]) == (500, False)
 
 
 def test_hostile_text_stays_text_in_exports(client):

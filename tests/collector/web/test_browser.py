@@ -1,42 +1,21 @@
 """The page in headless Chromium."""
 
 import re
-import shutil
 import time
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from floodline_collector.forecast.history import store_outlooks
 from floodline_collector.model.series import Point
 from floodline_collector.web.exports.incidents import export_incident
 from floodline_collector.web.server import sign_in_link
 from floodline_common.times import DAY, format_time
+from support.browser import IN_BROWSER, sign_in
 from support.evidence import VICTIM, Feeder, calm, flood
 from support.forecasts import add_posts, constant_model
-from support.needs import needs_programs
 from support.web import hostile_incident
 
-pytestmark = [needs_programs("chromium"), pytest.mark.xdist_group("browser")]
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
-
-
-@pytest.fixture
-def page(browser, url):
-    """Any error on the console fails the test."""
-    context = browser.new_context(timezone_id="Asia/Tokyo", permissions=["clipboard-read", "clipboard-write"])
-    opened, errors = context.new_page(), []
-    opened.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    opened.on("pageerror", lambda error: errors.append(error))
-    yield opened
-    context.close()
-    assert errors == []
+pytestmark = IN_BROWSER
 
 
 def test_signing_in_and_out(page, store, url):
@@ -50,7 +29,7 @@ def test_signing_in_and_out(page, store, url):
 
 
 def test_an_empty_install_shows_the_next_step_and_then_an_attack_appears(page, store, url):
-    page.goto(sign_in_link(store, url))
+    sign_in(page, store, url)
     expect(page.get_by_text("floodline agents invite")).to_be_visible()
     Feeder(store).feed(flood(time.time() - 2), now=time.time())
     page.get_by_role("link", name=f"SYN flood on {VICTIM}").click()
@@ -65,7 +44,7 @@ def test_an_empty_install_shows_the_next_step_and_then_an_attack_appears(page, s
 def test_zooming_from_a_year_to_a_second_keeps_the_peak_and_the_range_in_the_url(page, store, url):
     moment = int(time.time()) - 100 * DAY
     [attack] = Feeder(store).feed(flood(moment), calm(moment - 60))
-    page.goto(sign_in_link(store, url, then="/timeline?last=1y"))
+    sign_in(page, store, url, then="/timeline?last=1y")
     chart, peak = page.locator("#chart"), page.get_by_text(f"peak medium {attack.finding.severity}")
     for _ in range(12):
         expect(peak).to_be_visible()
@@ -92,7 +71,7 @@ def test_each_row_reads_out_its_value_under_the_pointer(page, store, url):
     moment = int(time.time()) - DAY
     store.timeline.raise_to("default", [Point(moment, 600, 40, 12_345, 1_234_567, reporters=3)])
     span = f"from={format_time(moment)}&to={format_time(moment + 600)}"
-    page.goto(sign_in_link(store, url))
+    sign_in(page, store, url)
     page.goto(f"{url}/timeline?{span}")
     page.locator(".plot.tall").hover()
     readouts = [re.compile("· severity 40$"), "12,345 a second", "1.23 Mbit/s", "no data", "3 reporting"]
@@ -101,7 +80,7 @@ def test_each_row_reads_out_its_value_under_the_pointer(page, store, url):
 
 def test_local_time_and_theme_are_kept(page, store, url):
     hostile_incident(store)
-    page.goto(sign_in_link(store, url, then="/incidents/1"))
+    sign_in(page, store, url, then="/incidents/1")
     expect(page.locator("#summary")).to_contain_text("JST")
     page.get_by_role("button", name="Time: local").click()
     page.get_by_role("button", name="Theme: auto").click()
@@ -114,7 +93,7 @@ def test_hostile_text_stays_text_and_no_page_overflows_a_phone(page, store, url,
     report = tmp_path / "report.html"
     report.write_bytes(export_incident(store, hostile_incident(store), "html", time.time()))
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(sign_in_link(store, url))
+    sign_in(page, store, url)
     for address in (url, f"{url}/timeline", f"{url}/incidents/1", report.as_uri()):
         page.goto(address)
         expect(page.locator("main")).to_contain_text("<img src=x")
@@ -128,7 +107,7 @@ def test_a_forecast_is_a_row_beside_what_happened(page, store, url):
     store.forecasts.set_model(constant_model(0.25))
     for issued in (now - 2 * DAY, now):
         store_outlooks(store, ["default"], issued)
-    page.goto(sign_in_link(store, url, then="/timeline?last=7d"))
+    sign_in(page, store, url, then="/timeline?last=7d")
     expect(page.get_by_role("img", name="Outlook: peak 25% chance of an attack")).to_be_visible()
     expect(page.get_by_role("listitem").filter(has_text="still to come")).to_contain_text(
         "Probability of an attack: 25%"
@@ -140,7 +119,7 @@ def test_a_forecast_is_a_row_beside_what_happened(page, store, url):
 
 def test_an_exception_is_made_and_removed_on_its_incident_s_page(page, store, url):
     Feeder(store).feed(flood(time.time() - 2, rate=300), now=time.time())
-    page.goto(sign_in_link(store, url, then="/incidents/1"))
+    sign_in(page, store, url, then="/incidents/1")
     page.get_by_role("button", name="Close as a false alarm").click()
     page.get_by_role("button", name="Ignore this vector").click()
     expect(page.locator("#holds")).to_contain_text("up to 450 packets a second")

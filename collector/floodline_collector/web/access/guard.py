@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 import time
 from contextlib import suppress
 from ipaddress import ip_address
@@ -18,6 +19,7 @@ from floodline_collector.web.site import Site, site_of
 
 MAX_BODY_BYTES = 256 * 1024
 _OPEN_PATHS = ("/login", "/healthz")
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
     " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -35,7 +37,14 @@ async def guard(request: Request, call_next: RequestResponseEndpoint) -> Respons
 
 
 def is_for_programs(request: Request) -> bool:
-    return str(request.scope["path"]).startswith(("/api/", "/metrics", "/healthz"))
+    """Such a request is refused in JSON, and never sent to the sign-in page."""
+    has_token = request.headers.get("authorization", "").lower().startswith("bearer")
+    return has_token or request.scope["path"].lstrip("/").partition("/")[0] in ("api", "metrics", "healthz")
+
+
+def own_path(wanted: str) -> str:
+    """Where to send a browser, which is never to another site."""
+    return wanted if _OWN_PATH.fullmatch(wanted) else "/"
 
 
 def cookie_name(request: Request) -> str:
@@ -72,6 +81,7 @@ async def _refusal(request: Request) -> Response | None:
     except StoreUnavailable:
         return _refuse(request, "The database is away. Agents keep their reports until it is back.", 503)
     if grant and grant.kind == ("token" if request.state.by_token else "session"):
+        request.state.user = grant.name
         return None
     if is_for_programs(request):
         advice = "send Authorization: Bearer TOKEN; `floodline access token NAME` makes one"
