@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from floodline_proto.v1 import conditions_pb2 as floodline__proto_dot_v1_dot_conditions__pb2
 from floodline_proto.v1 import packets_pb2 as floodline__proto_dot_v1_dot_packets__pb2
+from floodline_proto.v1 import traffic_pb2 as floodline__proto_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66loodline_proto/v1/report.proto\x12\x0c\x66loodline.v1\x1a#floodline_proto/v1/conditions.proto\x1a floodline_proto/v1/packets.proto\"\xab\x01\n\x06Report\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12-\n\x07packets\x18\x02 \x03(\x0b\x32\x1c.floodline.v1.PacketEvidence\x12+\n\nconditions\x18\x03 \x03(\x0b\x32\x17.floodline.v1.Condition\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x14.floodline.v1.Health\x12\r\n\x05\x64\x65lay\x18\x05 \x01(\x02\"\x98\x02\n\x06Health\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x30\n\x06models\x18\x02 \x03(\x0b\x32 .floodline.v1.Health.ModelsEntry\x12\x11\n\taddresses\x18\x03 \x03(\t\x12+\n\x07sources\x18\x04 \x03(\x0b\x32\x1a.floodline.v1.SourceHealth\x12\x17\n\x0funmatched_share\x18\x05 \x01(\x02\x12\x17\n\x0fspooled_reports\x18\x06 \x01(\x04\x12\x17\n\x0f\x64ropped_reports\x18\x07 \x01(\x04\x12\x11\n\tsimulated\x18\x08 \x01(\x08\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb3\x02\n\x0cSourceHealth\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0blast_record\x18\x03 \x01(\x01\x12\x1a\n\x12records_per_second\x18\x04 \x01(\x02\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x10\n\x08sampling\x18\x06 \x01(\x02\x12\x17\n\x0fsampling_origin\x18\x07 \x01(\t\x12\r\n\x05\x64\x65lay\x18\x08 \x01(\x02\x12\x38\n\x07skipped\x18\t \x03(\x0b\x32\'.floodline.v1.SourceHealth.SkippedEntry\x12\x0f\n\x07problem\x18\n \x01(\t\x12\x10\n\x08required\x18\x0b \x01(\x08\x1a.\n\x0cSkippedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x92\x01\n\x10TrafficException\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06vector\x18\x02 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x03 \x01(\x01\x12\x1e\n\x16max_packets_per_second\x18\x04 \x01(\x02\x12\x1b\n\x13max_bits_per_second\x18\x05 \x01(\x02\x12\x10\n\x08outbound\x18\x06 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66loodline_proto/v1/report.proto\x12\x0c\x66loodline.v1\x1a#floodline_proto/v1/conditions.proto\x1a floodline_proto/v1/packets.proto\x1a floodline_proto/v1/traffic.proto\"\x86\x02\n\x06Report\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12-\n\x07packets\x18\x02 \x03(\x0b\x32\x1c.floodline.v1.PacketEvidence\x12+\n\nconditions\x18\x03 \x03(\x0b\x32\x17.floodline.v1.Condition\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x14.floodline.v1.Health\x12\r\n\x05\x64\x65lay\x18\x05 \x01(\x02\x12+\n\x07traffic\x18\n \x03(\x0b\x32\x1a.floodline.v1.TrafficCount\x12,\n\x07sources\x18\x0b \x03(\x0b\x32\x1b.floodline.v1.AttackSources\"\x98\x02\n\x06Health\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x30\n\x06models\x18\x02 \x03(\x0b\x32 .floodline.v1.Health.ModelsEntry\x12\x11\n\taddresses\x18\x03 \x03(\t\x12+\n\x07sources\x18\x04 \x03(\x0b\x32\x1a.floodline.v1.SourceHealth\x12\x17\n\x0funmatched_share\x18\x05 \x01(\x02\x12\x17\n\x0fspooled_reports\x18\x06 \x01(\x04\x12\x17\n\x0f\x64ropped_reports\x18\x07 \x01(\x04\x12\x11\n\tsimulated\x18\x08 \x01(\x08\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb3\x02\n\x0cSourceHealth\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0blast_record\x18\x03 \x01(\x01\x12\x1a\n\x12records_per_second\x18\x04 \x01(\x02\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x10\n\x08sampling\x18\x06 \x01(\x02\x12\x17\n\x0fsampling_origin\x18\x07 \x01(\t\x12\r\n\x05\x64\x65lay\x18\x08 \x01(\x02\x12\x38\n\x07skipped\x18\t \x03(\x0b\x32\'.floodline.v1.SourceHealth.SkippedEntry\x12\x0f\n\x07problem\x18\n \x01(\t\x12\x10\n\x08required\x18\x0b \x01(\x08\x1a.\n\x0cSkippedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x92\x01\n\x10TrafficException\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06vector\x18\x02 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x03 \x01(\x01\x12\x1e\n\x16max_packets_per_second\x18\x04 \x01(\x02\x12\x1b\n\x13max_bits_per_second\x18\x05 \x01(\x02\x12\x10\n\x08outbound\x18\x06 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,16 +38,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEALTH_MODELSENTRY']._serialized_options = b'8\001'
   _globals['_SOURCEHEALTH_SKIPPEDENTRY']._loaded_options = None
   _globals['_SOURCEHEALTH_SKIPPEDENTRY']._serialized_options = b'8\001'
-  _globals['_REPORT']._serialized_start=121
-  _globals['_REPORT']._serialized_end=292
-  _globals['_HEALTH']._serialized_start=295
-  _globals['_HEALTH']._serialized_end=575
-  _globals['_HEALTH_MODELSENTRY']._serialized_start=530
-  _globals['_HEALTH_MODELSENTRY']._serialized_end=575
-  _globals['_SOURCEHEALTH']._serialized_start=578
-  _globals['_SOURCEHEALTH']._serialized_end=885
-  _globals['_SOURCEHEALTH_SKIPPEDENTRY']._serialized_start=839
-  _globals['_SOURCEHEALTH_SKIPPEDENTRY']._serialized_end=885
-  _globals['_TRAFFICEXCEPTION']._serialized_start=888
-  _globals['_TRAFFICEXCEPTION']._serialized_end=1034
+  _globals['_REPORT']._serialized_start=155
+  _globals['_REPORT']._serialized_end=417
+  _globals['_HEALTH']._serialized_start=420
+  _globals['_HEALTH']._serialized_end=700
+  _globals['_HEALTH_MODELSENTRY']._serialized_start=655
+  _globals['_HEALTH_MODELSENTRY']._serialized_end=700
+  _globals['_SOURCEHEALTH']._serialized_start=703
+  _globals['_SOURCEHEALTH']._serialized_end=1010
+  _globals['_SOURCEHEALTH_SKIPPEDENTRY']._serialized_start=964
+  _globals['_SOURCEHEALTH_SKIPPEDENTRY']._serialized_end=1010
+  _globals['_TRAFFICEXCEPTION']._serialized_start=1013
+  _globals['_TRAFFICEXCEPTION']._serialized_end=1159
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ The unit that an agent spools, and that a collector stores and acknowledges."""
 from collections import abc as _abc
 from floodline_proto.v1 import conditions_pb2 as _conditions_pb2
 from floodline_proto.v1 import packets_pb2 as _packets_pb2
+from floodline_proto.v1 import traffic_pb2 as _traffic_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -29,6 +30,8 @@ class Report(_message.Message):
     CONDITIONS_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Counts up from 1 within a spool epoch."""
     delay: _builtins.float
@@ -45,6 +48,12 @@ class Report(_message.Message):
     def health(self) -> Global___Health:
         """The collector keeps only the latest."""
 
+    @_builtins.property
+    def traffic(self) -> _containers.RepeatedCompositeFieldContainer[_traffic_pb2.TrafficCount]:
+        """For the history and for abuse reports. No verdict depends on them."""
+
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_traffic_pb2.AttackSources]: ...
     def __init__(
         self,
         *,
@@ -53,10 +62,12 @@ class Report(_message.Message):
         conditions: _abc.Iterable[_conditions_pb2.Condition] | None = ...,
         health: Global___Health | None = ...,
         delay: _builtins.float = ...,
+        traffic: _abc.Iterable[_traffic_pb2.TrafficCount] | None = ...,
+        sources: _abc.Iterable[_traffic_pb2.AttackSources] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "delay", b"delay", "health", b"health", "packets", b"packets", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "delay", b"delay", "health", b"health", "packets", b"packets", "sequence", b"sequence", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""Counts traffic by link, prefix and address for the history, and by sender during an attack."""

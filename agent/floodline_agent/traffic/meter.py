@@ -1,0 +1,99 @@
+"""Turns packets into a count for each minute. It does no I/O and reads no clock."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from ipaddress import IPv4Network, IPv6Network
+from itertools import pairwise
+
+import numpy as np
+
+from floodline_agent.packets.columns import Packets, concatenate
+from floodline_agent.traffic.minute import Minute, Protected
+from floodline_common.times import MINUTE
+from floodline_proto.traffic import packed_parts
+from floodline_proto.v1.report_pb2 import Report
+
+# Counting has a fixed cost that a few packets should not pay.
+_WORTH_COUNTING = 4096
+# A packet this late starts a new run of time. Less is only disorder between interfaces.
+_LATE = 2
+
+
+class TrafficMeter:
+    def __init__(
+        self, protect: Iterable[IPv4Network | IPv6Network], own_addresses: Iterable[object] = (), view: str = ""
+    ) -> None:
+        self.link_bits_per_second = 0.0
+        self._protect, self._view = tuple(protect), view
+        self._minute: Minute | None = None
+        self._waiting: list[Packets] = []
+        self._waiting_rows = 0
+        # When watching began, and how far it has come.
+        self._began, self._reached = math.inf, -math.inf
+        self._first_packet = 0.0
+        self.set_own_addresses(own_addresses)
+
+    def set_own_addresses(self, addresses: Iterable[object]) -> None:
+        self._protected = Protected(self._protect, addresses)
+        if self._minute:
+            self._minute.protected = self._protected
+
+    def feed(self, packets: Packets) -> list[Report]:
+        """The counts of the minutes that these packets' times complete. The packets may be held for a minute."""
+        if not len(packets):
+            return []
+        packets, first, last = replace(packets, headers=None), float(packets.time.min()), float(packets.time.max())
+        if first // MINUTE == last // MINUTE:
+            return self._take(packets, first, last)
+        packets = packets.take(packets.time.argsort(kind="stable"))
+        cuts = [0, *(np.flatnonzero(np.diff(np.floor(packets.time / MINUTE))) + 1).tolist(), len(packets)]
+        parts = (packets.take(slice(start, stop)) for start, stop in pairwise(cuts))
+        return [report for part in parts for report in self._take(part, float(part.time[0]), float(part.time[-1]))]
+
+    def advance(self, now: float, *, watching: bool = False) -> list[Report]:
+        """The count of a minute that has ended by `now`. While `watching`, a minute with no packet has one too."""
+        if watching:
+            return self._reach(now, now)
+        return self._close(self._minute.start + MINUTE) if self._minute and now >= self._minute.start + MINUTE else []
+
+    def finish(self) -> list[Report]:
+        """The count of the minute so far."""
+        return self._close(math.floor(self._reached) + 1) if self._minute else []
+
+    def _take(self, packets: Packets, first: float, last: float) -> list[Report]:
+        reports = self._reach(first, last)
+        self._first_packet = self._first_packet or first
+        self._waiting.append(packets)
+        self._waiting_rows += len(packets)
+        if self._waiting_rows >= _WORTH_COUNTING:
+            self._count()
+        return reports
+
+    def _reach(self, first: float, last: float) -> list[Report]:
+        reports = []
+        if self._minute and first < self._minute.start - _LATE:
+            reports = self.finish()
+            self._began, self._reached = math.inf, -math.inf
+        elif self._minute and first >= self._minute.start + MINUTE:
+            reports = self._close(self._minute.start + MINUTE)
+        self._minute = self._minute or Minute(int(first // MINUTE) * MINUTE, self._protected)
+        self._began, self._reached = min(self._began, first), max(self._reached, last)
+        return reports
+
+    def _count(self) -> None:
+        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        if self._minute and waiting:
+            self._minute.add(concatenate(waiting))
+
+    def _close(self, end: int) -> list[Report]:
+        assert self._minute
+        self._count()
+        start = max(self._minute.start, math.floor(self._began))
+        reports = []
+        for rows in packed_parts(self._minute.rows()):
+            reports.append(report := Report())
+            count = report.traffic.add(start=start, end=max(end, start + 1), view=self._view, rows=rows)
+            count.link_bits_per_second, count.first_packet = self.link_bits_per_second, self._first_packet
+        self._minute, self._first_packet = None, 0.0
+        return reports

@@ -1,0 +1,1 @@
+"""Traffic history, and who sent an attack."""
