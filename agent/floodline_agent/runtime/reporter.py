@@ -59,6 +59,12 @@ class Reporter:
             view.delay = max(0.0, time.time() - watermark)
             self._send(view.stamped(view.pacer.add(packets=packets, now=watermark)))
 
+    def add_counts(self, reports: Sequence[Report], delay: float = 0) -> None:
+        """Counts of traffic and of sources keep their own pace, and no vote reads them."""
+        for report in reports:
+            report.delay = delay
+            self.uplink.send(report)
+
     def set_health(self, health: Health) -> None:
         """It goes along with the next evidence, or alone if it is news or nothing else has gone for long."""
         with self._lock:

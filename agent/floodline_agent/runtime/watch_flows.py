@@ -7,6 +7,7 @@ from floodline_agent.flows.sources.listener import FlowListener
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status, Watch
+from floodline_agent.traffic.meter import TrafficMeter
 
 POLL_PERIOD = 0.1
 
@@ -22,6 +23,7 @@ class FlowWatch(Watch):
     def start(self) -> None:
         settings = self._settings
         self._witnesses: dict[int, PacketWitness] = {}
+        self._meters: dict[int, TrafficMeter] = {}
         self._upkeeps: list[Upkeep] = []
         # A model that cannot be loaded should stop the start, not the first export.
         self._witness(0)
@@ -34,6 +36,9 @@ class FlowWatch(Watch):
             evidence = [evidence for packets in played.batches for evidence in witness.feed(packets)]
             evidence += witness.advance(played.watermark)
             self._reporter.add_flows(_view_name(played.view), played.watermark, evidence)
+            meter = self._meters[played.view]
+            counts = [count for packets in played.batches for count in meter.feed(packets)]
+            self._reporter.add_counts(counts + meter.advance(played.watermark), max(0.0, now - played.watermark))
         for upkeep in self._upkeeps:
             upkeep.step()
         return max(0.0, min(POLL_PERIOD, now + POLL_PERIOD - time.time()))
@@ -44,6 +49,8 @@ class FlowWatch(Watch):
 
     def close(self) -> None:
         self._listener.close()
+        for meter in self._meters.values():
+            self._reporter.add_counts(meter.finish())
         for upkeep in self._upkeeps:
             upkeep.save()
 
@@ -51,7 +58,8 @@ class FlowWatch(Watch):
         if view not in self._witnesses:
             settings = self._settings
             witness = self._witnesses[view] = PacketWitness(settings.packets, models=settings.models)
-            witness.link_bits_per_second = (settings.flow_link_megabits or 0) * 1e6
+            meter = self._meters[view] = TrafficMeter(settings.packets.protect, view=_view_name(view))
+            witness.link_bits_per_second = meter.link_bits_per_second = (settings.flow_link_megabits or 0) * 1e6
             state_file = settings.state_dir / f"usual-{_view_name(view)}"
             self._upkeeps.append(Upkeep(witness, self._reporter, state_file))
         return self._witnesses[view]

@@ -12,6 +12,7 @@ from floodline_agent.packets.live.source import LiveCapture
 from floodline_agent.runtime.relied_on import DryMirrors, ReliedOn
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status, Watch
+from floodline_agent.traffic.meter import TrafficMeter
 from floodline_common.times import HOUR
 from floodline_proto.health import carries_traffic
 from floodline_proto.v1.packets_pb2 import PacketEvidence
@@ -43,6 +44,7 @@ class PacketWatch(Watch):
         except BaseException:
             capture.close()
             raise
+        self._meter = TrafficMeter(settings.packets.protect, capture.own_addresses)
         self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
         self._relied_on = ReliedOn(settings.capture.interfaces)
         self._dry_mirrors = DryMirrors()
@@ -79,17 +81,22 @@ class PacketWatch(Watch):
 
     def _end_tick(self, now: float) -> None:
         capture, witness, self._second = self._capture, self._witness, int(now)
-        witness.link_bits_per_second = capture.link_bits_per_second
+        witness.link_bits_per_second = self._meter.link_bits_per_second = capture.link_bits_per_second
         self._report(now, self._read() + witness.advance(now))
+        self._reporter.add_counts(self._meter.advance(now, watching=any(link.up for link in capture.watched)))
         self._upkeep.step()
         if capture.follow_links():
             witness.set_own_addresses(capture.own_addresses)
+            self._meter.set_own_addresses(capture.own_addresses)
 
     def _next_batch(self) -> int:
         return min(self._capture.worth_reading, self._witness.rows_to_next_chunk)
 
     def _read(self, most: int | None = None) -> list[PacketEvidence]:
-        evidence = [one for packets in self._capture.read(most) for one in self._witness.feed(packets)]
+        evidence = []
+        for packets in self._capture.read(most):
+            evidence += self._witness.feed(packets)
+            self._reporter.add_counts(self._meter.feed(packets))
         self._left = self._capture.waiting()
         return evidence
 
@@ -111,6 +118,7 @@ class PacketWatch(Watch):
 
     def close(self) -> None:
         self._capture.close()
+        self._reporter.add_counts(self._meter.finish())
         self._upkeep.save()
 
 

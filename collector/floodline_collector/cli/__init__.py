@@ -19,6 +19,7 @@ main = Program(
         "incidents": "List, show, export and act on incidents.",
         "exceptions": "List and remove the exceptions that false alarms made.",
         "top": "Show the busiest targets now.",
+        "traffic": "Show traffic history, top talkers and link use.",
         "explain": "Show the rates and votes kept for an address at a time.",
         "agents": "Invite, list and revoke agents.",
         "access": "Let people into the page, and programs into the API.",

@@ -15,9 +15,11 @@ from floodline_common.evidence import without_payloads
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank, time_span
+from floodline_proto.traffic import COUNT, SOURCE, unpack_part
 from floodline_proto.v1.conditions_pb2 import Condition, State
 from floodline_proto.v1.packets_pb2 import Match, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report
+from floodline_proto.v1.traffic_pb2 import AttackSources
 
 MAX_FUTURE = MINUTE
 MAX_HEALTH_BYTES = 64 * 1024
@@ -26,6 +28,7 @@ MAX_TEXT = 2048
 MAX_VIEW = 128
 MAX_LIST = 1024
 MAX_CLOCK_OFFSET = 2**32
+_MOST_SOURCE_PARTS = 16
 
 # Past any real rate or time, and small enough that sums and dates made from them stay in range.
 _CEILINGS = {FieldDescriptor.CPPTYPE_FLOAT: 1e18, FieldDescriptor.CPPTYPE_DOUBLE: 1e10}
@@ -57,6 +60,8 @@ def clean_report(report: Report, clock_offset: float, now: float, max_age: float
     for parts in evidence_lists(report):
         _keep(parts, [_on_time(part, earliest, latest, faults) for part in parts])
     _keep(report.conditions, [_clean_condition(condition, earliest, faults) for condition in report.conditions])
+    _keep(report.traffic, [_has_sound_rows(count.rows, COUNT, faults) for count in report.traffic])
+    _keep(report.sources, [_clean_sources(sources, faults) for sources in report.sources])
     if not (span := time_span(report)):
         raise Unusable(faults[-1] if faults else "it holds no evidence")
     if span[1] - span[0] > MAX_SPAN:
@@ -149,6 +154,24 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
             faults.append("a vector has no proper name")
             _keep(vectors, named)
         _keep(matches, [_is_sound(match, faults) for match in matches])
+    return True
+
+
+def _clean_sources(sources: AttackSources, faults: list[str]) -> bool:
+    target = _canonical(sources.target)
+    if target is None or len(sources.view) > MAX_VIEW or sources.part >= _MOST_SOURCE_PARTS:
+        faults.append("a list of sources has no proper target, or is too long")
+        return False
+    sources.target, sources.first_packet = target, min(sources.first_packet, sources.end)
+    return _has_sound_rows(sources.rows, SOURCE, faults)
+
+
+def _has_sound_rows(packed: bytes, dtype: Any, faults: list[str]) -> bool:
+    try:
+        unpack_part(packed, dtype)
+    except ValueError as error:
+        faults.append(f"a count of traffic or of sources is damaged: {error}")
+        return False
     return True
 
 

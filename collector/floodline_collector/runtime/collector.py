@@ -19,6 +19,7 @@ from floodline_collector.runtime.retention import retention_job
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.jobs import social_jobs
 from floodline_collector.store import Store
+from floodline_collector.traffic.jobs import traffic_job
 from floodline_collector.web.server import serving
 from floodline_collector.web.site import Site
 from floodline_common import systemd
@@ -80,6 +81,7 @@ class Collector:
             _vital(alert_job(store, settings.alerts, services, changed)),
             *social_jobs(store, settings.social, services),
             *forecast_jobs(store, services),
+            traffic_job(store),
             retention_job(store, settings.retention),
         ]
 

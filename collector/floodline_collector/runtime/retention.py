@@ -12,6 +12,7 @@ from floodline_common.times import DAY, HOUR
 def expire(store: Store, settings: RetentionSettings, now: float) -> None:
     # Evidence goes a whole day at a time, which on PostgreSQL drops a partition and deletes no row.
     store.reports.expire(*((now - kept) // DAY * DAY for kept in (settings.quiet, settings.notable)))
+    store.sources.expire(now - settings.notable)
     for area in (
         store.access,
         store.agents,
@@ -22,6 +23,7 @@ def expire(store: Store, settings: RetentionSettings, now: float) -> None:
         store.posts,
         store.signals,
         store.timeline,
+        store.traffic,
         store.unfused,
     ):
         area.expire(now)

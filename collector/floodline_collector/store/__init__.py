@@ -14,7 +14,9 @@ from floodline_collector.store import (
     posts,
     reports,
     signals,
+    sources,
     timeline,
+    traffic,
     unfused,
 )
 from floodline_collector.store.backends.database import Database, Table
@@ -22,7 +24,7 @@ from floodline_collector.store.backends.sqlite import SqliteDatabase
 from floodline_collector.store.migrations.steps import migrate
 from floodline_common.errors import FloodlineError
 
-_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, timeline, unfused)
+_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, sources, timeline, traffic, unfused)
 TABLES = tuple(table for area in _AREAS for table in area.TABLES)
 
 
@@ -39,7 +41,9 @@ class Store:
         self.posts = posts.Posts(database)
         self.reports = reports.Reports(database)
         self.signals = signals.Signals(database)
+        self.sources = sources.Sources(database)
         self.timeline = timeline.Timeline(database)
+        self.traffic = traffic.Traffic(database)
         self.unfused = unfused.Unfused(database)
 
     def is_empty(self) -> bool:
