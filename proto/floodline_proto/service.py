@@ -10,6 +10,9 @@ DEGRADED_SHARE, DOWN_SHARE = 0.2, 0.9
 LEAST_FAILURES = 3
 # Answers are slow from this many seconds, if that is also this many times the usual.
 SLOW_SECONDS, SLOW_FACTOR = 1.0, 5
+# Served clients outrank the symptoms within this many seconds. A probe that fails says so, where clients may only fall
+# silent, so its word holds until its prober's next report.
+SERVED_HOLDS, PROBE_HOLDS = 15, 45
 
 # Causes. Each reads after "port 443" or "the service".
 REFUSED, UNANSWERED, SERVER_ERRORS = "refuses connections", "does not answer", "answers with errors"

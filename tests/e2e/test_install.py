@@ -55,4 +55,4 @@ def test_the_demo_finds_the_two_floods_and_nothing_else(installed):
     assert (absorbed["targets"], absorbed["vectors"]) == ([script.MAIL_SERVER], ["ntp-amplification"])
     assert absorbed["harm"] == "absorbed"
     assert (hurting["targets"], hurting["vectors"]) == ([script.WEB_SERVER], ["syn-flood"])
-    assert (hurting["witnesses"], hurting["level"]) == (["packets", "logs", "posts"], "critical")
+    assert (hurting["witnesses"], hurting["level"]) == (["packets", "logs", "probes", "posts"], "critical")

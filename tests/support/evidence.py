@@ -1,11 +1,13 @@
 """Evidence as agents and feeds give it, for tests of fusion and of what shows it."""
 
+from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store.reports import Delivery
+from floodline_proto.service import measured
 from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match, PacketEvidence, Share, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
@@ -53,6 +55,17 @@ def symptoms(at, address=VICTIM, *, agent="web1", count=5, lasting=True, line="t
 
 def ordinary_lines(at, **options):
     return symptoms(at, count=0, **options)
+
+
+def clients(at, failures, address=VICTIM, *, agent="web1", witness="packets", tried=10, step=1, port=443, **fields):
+    """The reports of a live agent whose clients fail so many times in each step."""
+    pacer, reports, blind = Pacer(VoteSettings()), [], fields.pop("blind", False)
+    for place, failed in enumerate(failures):
+        start = at + place * step
+        counts = measured(witness, [address], start, start + 1, tried=tried, failed=failed, port=port, **fields)
+        counts.blind = blind
+        reports += pacer.add(conditions=[counts], now=start + 1)
+    return [Heard(agent, 0, report) for report in reports + pacer.flush()]
 
 
 def alarm(at, *, strength=0.6, reporters=34, **fields):

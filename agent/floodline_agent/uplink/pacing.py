@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 
+from floodline_agent.uplink.outcomes import Outcomes
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
 from floodline_proto.conditions import Speakers, tells_of_trouble
 from floodline_proto.link import MAX_REPORT_BYTES
@@ -33,6 +34,7 @@ SURGE_FACTOR, SURGE_PACKETS_PER_SECOND, SURGE_PERIOD = 4, 1000, 2.0
 
 # The rest of a report is for conditions and health.
 _PACKET_BYTES = MAX_REPORT_BYTES // 2
+_MOST_WAITING = 256
 
 TargetKey = tuple[str, bool]
 
@@ -47,6 +49,7 @@ class Pacer:
         self._packets_are_suspect = False
         self._quiet: dict[tuple[str, ...], Condition] = {}
         self._troubles: list[Condition] = []
+        self._outcomes = Outcomes()
         self._verdicts_sent: dict[TargetKey, set[str]] = {}
         self._rate_sent = 0.0
         self._last_sent: float | None = None
@@ -68,7 +71,8 @@ class Pacer:
 
     def flush(self) -> list[Report]:
         """Everything that is waiting."""
-        conditions = [*self._troubles, *self._quiet.values()]
+        served = self._outcomes.take_served(all_ports=bool(self._troubles) or self._packets_are_suspect)
+        conditions = [*self._troubles, *self._quiet.values(), *served]
         self._troubles, self._quiet = [], {}
         return _bundled(self._take_packets(), conditions)
 
@@ -85,6 +89,11 @@ class Pacer:
         return not 0 <= now - self._last_sent < period
 
     def _add_condition(self, evidence: Condition) -> list[Report]:
+        if evidence.tried:
+            if (failing := self._outcomes.add(evidence)) is None:
+                # Only files, which no clock paces, build up a backlog.
+                return self.flush() if self._outcomes.backlog >= _MOST_WAITING else []
+            evidence = failing
         if heard := logs_heard(evidence):
             self._last_heard.update({(network, heard): evidence.end for network in evidence.speaks_for})
         subject = evidence.witness, evidence.host, *evidence.speaks_for

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from floodline_collector.demo import script, texts, traffic
+from floodline_collector.demo.probes import SimulatedProbes
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.incidents.describe import headline, incident_summary
@@ -115,11 +116,14 @@ class _Demo:
 
     async def _play(self, agents: list[asyncio.subprocess.Process], posts: list[Post]) -> None:
         """In step, so that on a slow machine no witness runs ahead of the others."""
+        probes = SimulatedProbes(self._start, random.Random(self._seed))
         for played in range(_STRIDE, HOUR + 2 * _STRIDE, _STRIDE):
             began = time.monotonic()
             for scene in script.SCENES:
                 if played - _STRIDE <= scene.start < played:
                     say(f"{self._clock(scene.start)}  simulated input: {scene.caption}")
+            probed = list(probes.play(range(played - _STRIDE, min(played, HOUR))))
+            await asyncio.to_thread(self._store.reports.add, probed)
             for agent in agents:
                 assert agent.stdin
                 agent.stdin.write(f"{self._start + played}\n".encode())

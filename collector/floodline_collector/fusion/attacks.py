@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from floodline_agent.vote import Logs, VoteSettings, log_verdict, vote
 from floodline_collector.fusion import severity
+from floodline_collector.fusion.clients import clients_in
 from floodline_collector.fusion.evidence import AllConditions, Conditions, Public
 from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
 from floodline_collector.fusion.vantage import add_up
 from floodline_collector.model import finding
+from floodline_collector.model.clients import Clients
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import AgentVotes, Finding, Parts, Rate, Traffic, witnesses_among
 from floodline_collector.model.rule_sources import join_rule_sources, rule_sources_in
@@ -31,8 +33,8 @@ _RATES: dict[str, Callable[[Sighting], float]] = {
     "usual_bits_per_second": attrgetter("window.usual_bits_per_second"),
 }
 _OF_ONE = _RATES | {name: attrgetter(name) for name in ("link_share", "delay")}
-# The hosts' votes, their reasons, and the witnesses that had data.
-_Testimony = tuple[set[AgentVotes], tuple[finding.SymptomLine, ...], list[finding.Witness]]
+# The hosts' votes, their reasons, the witnesses that had data, and what clients met.
+_Testimony = tuple[set[AgentVotes], tuple[finding.SymptomLine, ...], list[finding.Witness], Clients | None]
 _NO_LOGS, _NO_POSTS = Conditions(()), Public(())
 
 
@@ -154,7 +156,8 @@ def _testimony(logs: Conditions, seconds: Sequence[int], settings: VoteSettings)
         for host in {entry.host for entry in logs.entries(heard, seconds, settings.window)}
     }
     reasons = (line for entry in logs.harmful(seconds, settings.window) for line in entry.reasons)
-    return votes, finding.join_symptoms(reasons), logs.witnesses(seconds)
+    measured = logs.served(seconds).union(*map(logs.failing, seconds))
+    return votes, finding.join_symptoms(reasons), logs.witnesses(seconds), clients_in(measured, seconds)
 
 
 def _finding(
@@ -170,9 +173,13 @@ def _finding(
         for sighting in described
         if sighting.packets_per_second == top_rate
     )
-    log_votes, symptoms, watching = said
+    log_votes, symptoms, watching, clients = said
     posts_watched = public.watched([one.start for one in run])
-    speaking = [*watching, *(line.witness for line in symptoms)]
+    speaking = [
+        *watching,
+        *(line.witness for line in symptoms),
+        *(one.witness for one in (clients.readings if clients else ())),
+    ]
     listed = (one for sighting in described for one in rule_sources_in(sighting.window.fingerprint))
     peak = max((one.parts for one in run), key=Parts.rank)
     latest = (Rate(s.start, s.rates["packets_per_second"], s.rates["bits_per_second"], s.rates["delay"]) for s in run)
@@ -200,8 +207,9 @@ def _finding(
         capture=finding.fullest_capture(sighting.window.capture for sighting in sightings),
         votes=finding.join_votes([*_forest_votes(sightings), *log_votes]),
         symptoms=symptoms,
+        clients=clients,
         public=max(alarms, key=finding.alarm_rank, default=None),
-        watched=bool(watching) or posts_watched,
+        watched=any(witness != "packets" for witness in watching) or posts_watched,
         heard=witnesses_among(speaking, packets=True, posts=posts_watched or alarms),
     )
 

@@ -8,12 +8,21 @@ from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from floodline_agent.vote import Logs, logs_heard
-from floodline_collector.fusion.severity import harm_of
+from floodline_collector.fusion.severity import clients_harm, harm_of
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_rank
+from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
-from floodline_proto.conditions import Speakers, state_of, witness_of
-from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, Symptom
+from floodline_proto.conditions import PROBES, Speakers, state_of, witness_of
+from floodline_proto.service import PROBE_HOLDS, SERVED_HOLDS
+from floodline_proto.v1.conditions_pb2 import (
+    STATE_DEGRADED,
+    STATE_DOWN,
+    STATE_SERVED,
+    STATE_SUFFERING,
+    Condition,
+    Symptom,
+)
 
 K = TypeVar("K")
 
@@ -21,7 +30,7 @@ K = TypeVar("K")
 @dataclass(frozen=True, eq=False)
 class Entry:
     agent: str
-    # Who the entry speaks as: the agent, or a sender of syslog to it.
+    # Who the entry speaks as: the agent, a sender of syslog to it, or the host whose clients it measured.
     host: str
     clock_offset: float
     evidence: Condition
@@ -32,17 +41,32 @@ class Entry:
         return witness_of(self.evidence)
 
     @property
+    def state(self) -> int:
+        return state_of(self.evidence)
+
+    @property
+    def is_served(self) -> bool:
+        return self.evidence.state == STATE_SERVED and self.evidence.tried > 0
+
+    @property
+    def is_failing(self) -> bool:
+        return self.state in (STATE_DEGRADED, STATE_DOWN) and self.evidence.tried > 0
+
+    @property
     def symptoms_per_second(self) -> float:
         return sum(symptom.count for symptom in self.evidence.symptoms) / len(self.seconds)
 
     @property
     def level(self) -> float:
         """How bad its state is."""
-        return self.symptoms_per_second if state_of(self.evidence) == STATE_SUFFERING else self.evidence.share
+        if self.is_failing:
+            return clients_harm(self.evidence)
+        return self.symptoms_per_second if self.state == STATE_SUFFERING else self.evidence.share
 
     @cached_property
     def harm(self) -> Harm | None:
-        return harm_of(state_of(self.evidence), self.level)
+        """Of a host or a link. What clients meet is told apart."""
+        return harm_of(self.state, self.level)
 
     @cached_property
     def reasons(self) -> list[SymptomLine]:
@@ -53,10 +77,25 @@ class Entry:
         return [line(program=s.program, template=s.template, example=s.example, count=s.count) for s in symptoms]
 
 
-def entries_in(heard: Iterable[Heard]) -> Iterator[Entry]:
+def entries_in(heard: Iterable[Heard], directory: Directory | None = None) -> Iterator[Entry]:
     for agent, offset, report in heard:
         for one in report.conditions:
-            yield Entry(agent, one.host or agent, offset, one, seconds_of(one.start + offset, one.end + offset))
+            host = one.host or agent
+            if directory and (address := measured_address(one)):
+                host = directory.host_at(agent, address)
+            yield Entry(agent, host, offset, one, seconds_of(one.start + offset, one.end + offset))
+
+
+def measured_address(condition: Condition) -> str | None:
+    """Packets and probes measure one address, which may be another machine's. An access log is its own host's."""
+    is_single = len(condition.speaks_for) == 1 and "/" not in condition.speaks_for[0]
+    return condition.speaks_for[0] if condition.tried and is_single and not condition.host else None
+
+
+def service_of(entry: Entry, directory: Directory) -> str:
+    if address := measured_address(entry.evidence):
+        return directory.of_target(entry.agent, address)
+    return directory.of_host(entry.agent, entry.evidence.speaks_for)
 
 
 class _BySecond:
@@ -72,7 +111,7 @@ class _BySecond:
     def levels(self) -> list[float]:
         return [max(entry.level for entry in entries) for entries in self.entries]
 
-    def near(self, second: int, window: float) -> range:
+    def near(self, second: float, window: float) -> range:
         """Places in `entries` and `levels`."""
         return range(bisect_left(self._seconds, second - window), bisect_right(self._seconds, second + window))
 
@@ -89,6 +128,12 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], K | None]) -> dict
     return {sort: _BySecond(group) for sort, group in groups.items()}
 
 
+def _holds_for(entry: Entry) -> int | None:
+    if not entry.is_served:
+        return None
+    return PROBE_HOLDS if entry.witness == PROBES else SERVED_HOLDS
+
+
 class Conditions:
     """The conditions that speak for one target, by second."""
 
@@ -97,6 +142,9 @@ class Conditions:
         self._by_vote = _grouped(self.all, lambda entry: logs_heard(entry.evidence))
         self._by_state = _grouped(self.all, lambda entry: state_of(entry.evidence) if entry.harm else None)
         self._by_witness = _grouped(self.all, lambda entry: entry.witness)
+        # By the seconds for which their word holds.
+        self._served = _grouped(self.all, _holds_for)
+        self._failing = _BySecond(entry for entry in self.all if entry.is_failing)
 
     def witnesses(self, seconds: Sequence[int]) -> list[Witness]:
         return [name for name, own in self._by_witness.items() if any(own.near(second, 0) for second in seconds)]
@@ -105,12 +153,37 @@ class Conditions:
         return max((heard for heard, own in self._by_vote.items() if own.near(second, window)), default=Logs.NOTHING)
 
     def levels(self, second: int, window: float) -> dict[int, float]:
-        """The peak of each harmful state near that second."""
-        return {
+        """The peak of each state near that second."""
+        levels: dict[int, float] = {
             state: max(own.levels[near.start : near.stop])
             for state, own in self._by_state.items()
             if (near := own.near(second, window))
         }
+        for entry in self.failing(second):
+            levels[entry.state] = max(entry.level, levels.get(entry.state, 0))
+        return levels | {STATE_SERVED: 1} if self._are_served(second) else levels
+
+    def outrank_symptoms(self, second: int) -> bool:
+        return self._are_served(second) and not self.failing(second)
+
+    def failing(self, second: int) -> list[Entry]:
+        """The failures then, or so soon after that they may be its timeouts. A blind prober yields to others."""
+        if not self._failing.entries:
+            return []
+        places = self._failing.near(second + SERVED_HOLDS / 2, SERVED_HOLDS / 2)
+        entries = (entry for place in places for entry in self._failing.entries[place])
+        return [entry for entry in entries if not (entry.evidence.blind and self._gainsay(entry, second))]
+
+    def served(self, seconds: Sequence[int]) -> set[Entry]:
+        return {entry for own in self._served.values() for entry in own.around(seconds, 0)}
+
+    def _gainsay(self, blind: Entry, second: int) -> bool:
+        """Its own earlier successes are no second opinion."""
+        served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
+        return any((entry.agent, entry.witness) != (blind.agent, blind.witness) for entry in served)
+
+    def _are_served(self, second: int) -> bool:
+        return any(own.near(second, holds) for holds, own in self._served.items())
 
     def first_known(self, heard: Logs, second: int, window: float) -> float:
         """The earliest time at which such logs, near that second, had been written."""
@@ -136,8 +209,8 @@ class AllConditions:
         self._speaking: dict[frozenset[str], Conditions] = {}
         self._speakers_of = cache(Speakers(self._by_network).of)
 
-    def speaking_for(self, target: str) -> Conditions:
-        if (networks := self._speakers_of(target)) not in self._speaking:
+    def speaking_for(self, *targets: str) -> Conditions:
+        if (networks := frozenset[str]().union(*map(self._speakers_of, targets))) not in self._speaking:
             self._speaking[networks] = Conditions(
                 {entry for network in networks for entry in self._by_network[network]}
             )

@@ -35,9 +35,10 @@ def fuse(
     """What the evidence says of the seconds in `span`.
 
     The answer is complete given the logs within the vote's window of the span, and the signals up to PUBLIC_LAG after
-    it. Given less it is a lower bound, which `joining.join` raises when the rest comes.
+    it. Given less it is a lower bound, which `joining.join` raises when the rest comes. Served clients alone lower it,
+    so all that is known of them within PROBE_HOLDS of the span must be given.
     """
-    logs, timeline = AllConditions(entries_in(heard)), Timeline(span)
+    logs, timeline = AllConditions(entries_in(heard, directory)), Timeline(span)
     publics = {service: Public(own) for service, own in signals.items()}
     timeline.add_packets(heard, directory)
     timeline.add_conditions(logs.entries, directory)

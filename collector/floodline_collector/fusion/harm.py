@@ -1,16 +1,17 @@
-"""Hosts that suffer and users who complain. `merging.explains` hides those that an attack explains."""
+"""Hosts that suffer, clients that fail and users who complain. `merging.explains` hides what an attack explains."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_collector.fusion import severity
-from floodline_collector.fusion.evidence import AllConditions, Entry, Public
+from floodline_collector.fusion.clients import clients_in
+from floodline_collector.fusion.evidence import AllConditions, Entry, Public, service_of
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
-from floodline_proto.conditions import state_of
-from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING
+from floodline_proto.conditions import PACKETS
+from floodline_proto.v1.conditions_pb2 import STATE_SERVED, STATE_SUFFERING
 
 EVERY_ADDRESS = "0.0.0.0/0"
 
@@ -23,16 +24,20 @@ def find_overloads(
     span: range,
     timeline: Timeline,
 ) -> Iterator[Finding]:
-    harmful = [entry for entry in logs.entries if entry.harm]
+    harmful = [entry for entry in logs.entries if entry.harm or (entry.is_failing and entry.evidence.lasting)]
     with_packets = _with_packets(harmful, heard, logs, span) if harmful else set()
     for entry in harmful:
         if not (seconds := [second for second in entry.seconds if second in span]):
             continue
         evidence, offset = entry.evidence, entry.clock_offset
-        service = directory.of_host(entry.agent, evidence.speaks_for)
+        service = service_of(entry, directory)
         public = publics.get(service) or Public(())
         alarm = public.strongest(entry.seconds.start)
-        points = severity.points("overload", {state_of(evidence): entry.level}, alarm)
+        levels, beside = {entry.state: entry.level}, logs.speaking_for(*evidence.speaks_for)
+        if entry.harm and beside.outrank_symptoms(entry.seconds.start):
+            levels[STATE_SERVED] = 1
+        measured = beside.served(seconds) | ({entry} if entry.is_failing else set())
+        points = severity.points("overload", levels, alarm)
         posts = alarm or public.watched(seconds)
         for second in seconds:
             timeline.raise_severity(service, second, 1, points.total)
@@ -45,10 +50,11 @@ def find_overloads(
             end=evidence.end + offset,
             severity=points.total,
             parts=points,
-            votes=(AgentVotes(agent=entry.host, logs=True),) if state_of(evidence) == STATE_SUFFERING else (),
-            symptoms=join_symptoms(entry.reasons),
+            votes=(AgentVotes(agent=entry.host, logs=True),) if entry.state == STATE_SUFFERING else (),
+            symptoms=join_symptoms(entry.reasons) if entry.harm else (),
+            clients=clients_in(measured, seconds),
             public=alarm,
-            watched=True,
+            watched=entry.witness != PACKETS,
             heard=witnesses_among(logs.heard_with(entry, seconds), packets=entry in with_packets, posts=posts),
         )
 
@@ -65,7 +71,7 @@ def _with_packets(entries: Iterable[Entry], heard: Iterable[Heard], logs: AllCon
             seconds = [second for second in seconds_of(packets.start + offset, packets.end + offset) if second in span]
             found.update(entry for second in seconds for entry in own.get((agent, second), ()))
             for hosts in {logs.speaking_for(window.target) for window in packets.targets}:
-                found |= hosts.harmful(seconds, 0)
+                found |= hosts.harmful(seconds, 0).union(*map(hosts.failing, seconds))
     return found
 
 

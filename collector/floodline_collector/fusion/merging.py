@@ -110,4 +110,5 @@ def _sought(effect: Finding) -> set[tuple[Kind, str]]:
 
 
 def suffering(finding: Finding) -> set[str]:
-    return {votes.agent for votes in finding.votes if votes.logs} | {line.host for line in finding.symptoms}
+    voters = {votes.agent for votes in finding.votes if votes.logs}
+    return voters | {line.host for line in finding.symptoms} | {reading.host for reading in finding.harmed}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from floodline_collector.fusion.evidence import Entry, Public
+from floodline_collector.fusion.evidence import Entry, Public, service_of
 from floodline_collector.fusion.vantage import Vantage, add_up
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Witness
@@ -12,6 +12,7 @@ from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
 from floodline_proto.conditions import LOGS
 from floodline_proto.reports import QUIET_PERIOD, is_suspect
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 Cell = tuple[str, int, int]
@@ -19,7 +20,7 @@ Cell = tuple[str, int, int]
 
 
 class Timeline:
-    """Suspect traffic and symptoms are kept by the second; everything else by the quiet period."""
+    """Suspect traffic, symptoms and failing clients are kept by the second; everything else by the quiet period."""
 
     def __init__(self, span: range) -> None:
         self._span = span
@@ -53,10 +54,19 @@ class Timeline:
 
     def add_conditions(self, entries: Iterable[Entry], directory: Directory) -> None:
         for entry in entries:
-            service, rate = directory.of_host(entry.agent, entry.evidence.speaks_for), entry.symptoms_per_second
-            for cell in self._cells(entry.witness, service, entry.seconds, rate > 0):
+            service, rate = service_of(entry, directory), entry.symptoms_per_second
+            for cell in self._cells(entry.witness, service, entry.seconds, rate > 0 or entry.is_failing):
                 if entry.witness == LOGS:
                     self.feed("symptoms_per_second", cell, rate, entry.host)
+                if entry.is_served or entry.is_failing:
+                    self._add_clients(cell, entry.evidence)
+
+    def _add_clients(self, cell: Cell, counts: Condition) -> None:
+        """The port that fares worst stands for the service."""
+        if not counts.blind:
+            self.feed("failing_percent", cell, min(100 * counts.failed / counts.tried, 100))
+            if counts.latency:
+                self.feed("latency_milliseconds", cell, round(1000 * counts.latency, 1))
 
     def add_posts(self, publics: Mapping[str, Public]) -> None:
         for service, public in publics.items():

@@ -1,7 +1,7 @@
 """The severity formula. docs/incidents.md states it in words.
 
 Each witness gives a harm from 0 to 1, and takes that share of the points that the witnesses before it left. So more
-evidence always adds something, and nothing passes 100.
+evidence of harm always adds something, and nothing passes 100.
 """
 
 import math
@@ -9,13 +9,25 @@ from collections.abc import Callable, Mapping
 
 from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Harm, Kind, Parts
 from floodline_collector.model.signal import PublicSignal
-from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SUFFERING
+from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, SLOW_SECONDS, is_slow
+from floodline_proto.v1.conditions_pb2 import (
+    STATE_CONGESTED,
+    STATE_DEGRADED,
+    STATE_DOWN,
+    STATE_SERVED,
+    STATE_SUFFERING,
+    Condition,
+)
 
 CAPS: dict[Kind, int] = {
     "attack": 100,
     "overload": LEVEL_FLOORS["critical"] - 1,
     "outage": LEVEL_FLOORS["critical"] - 1,
 }
+OUTRANKED = 0.1
+"""What symptoms and a filling link count for while clients are served. With any flood, that stays below high."""
+# Clients give up on an answer that takes this many seconds.
+_PATIENCE = 5
 
 
 def flood_harm(packets_per_second: float, bits_per_second: float) -> float:
@@ -32,6 +44,17 @@ def host_harm(symptoms_per_second: float) -> float:
     return 0.45 + 0.10 * _on_log_scale(symptoms_per_second, 1, 1e3)
 
 
+def clients_harm(counts: Condition) -> float:
+    """Waiting is medium until it is as bad as failing, failing is high, and down is critical."""
+    share = min(counts.failed / counts.tried, 1)
+    if counts.state == STATE_DOWN:
+        return 0.75 + 0.10 * _on_log_scale(share, DOWN_SHARE, 1)
+    if share > DEGRADED_SHARE:
+        return 0.50 + 0.24 * _on_log_scale(share, DEGRADED_SHARE, DOWN_SHARE)
+    is_waiting = is_slow(counts.latency, counts.usual_latency)
+    return 0.25 + 0.25 * _on_log_scale(counts.latency, SLOW_SECONDS, _PATIENCE) if is_waiting else 0.25
+
+
 def public_harm(strength: float) -> float:
     return 0.47 + 0.27 * min(max(strength, 0), 1)
 
@@ -40,6 +63,8 @@ def public_harm(strength: float) -> float:
 _HARMS: dict[int, tuple[str, Callable[[float], float]]] = {
     STATE_CONGESTED: ("link", link_harm),
     STATE_SUFFERING: ("host", host_harm),
+    STATE_DEGRADED: ("clients", float),
+    STATE_DOWN: ("clients", float),
 }
 
 
@@ -50,15 +75,21 @@ def harm_of(state: int, level: float) -> Harm | None:
 
 
 def points(kind: Kind, levels: Mapping[int, float], alarm: PublicSignal | None, flood: float = 0) -> Parts:
-    """`levels` has the level of each state that some condition is in."""
-    harms = {"flood": flood, "link": 0, "host": 0, "public": public_harm(alarm.strength) if alarm else 0}
+    """`levels` has the level of each state that some condition is in. That of failing clients is their harm."""
+    harms = {"flood": flood, "link": 0, "host": 0, "clients": 0, "public": public_harm(alarm.strength) if alarm else 0}
     for state, level in levels.items():
-        part, harm_at = _HARMS[state]
-        harms[part] = max(harms[part], harm_at(level))
+        if state in _HARMS:
+            part, harm_at = _HARMS[state]
+            harms[part] = max(harms[part], harm_at(level))
+    if STATE_SERVED in levels and not harms["clients"]:
+        harms["host"] *= OUTRANKED
+        # A full link drops packets of every service on it, and the measured one may only be lucky.
+        harms["link"] *= OUTRANKED if levels.get(STATE_CONGESTED, 0) < FULL_LINK else 1
+    cap = 100 if STATE_DOWN in levels else CAPS[kind]
     unharmed, parts = 1.0, dict[str, int]()
     for part, harm in harms.items():
         unharmed *= 1 - harm
-        parts[part] = min(round(100 * (1 - unharmed)), CAPS[kind]) - sum(parts.values())
+        parts[part] = min(round(100 * (1 - unharmed)), cap) - sum(parts.values())
     return Parts(**parts)
 
 

@@ -1,18 +1,21 @@
 """Incidents in plain words, and as JSON."""
 
 from dataclasses import asdict
+from textwrap import shorten
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from floodline_collector.model.finding import FULL_LINK, Finding, Traffic, level_of
+from floodline_collector.incidents.harm_words import what_fails, what_ran_out, who_fails
+from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Finding, Traffic, level_of
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.series import Point
 from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
-from floodline_common.times import format_time
+from floodline_common.times import MINUTE, format_time
 
 _INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources"}
+_LONGEST_QUOTE = 80
 _PLAIN_WORDS = {
     "amplification",
     "chargen",
@@ -37,7 +40,9 @@ def title(finding: Finding) -> str:
     if finding.kind == "outage":
         return f"Outage of {finding.service}" if finding.service != "default" else "Outage"
     if finding.kind == "overload":
-        return f"Overload on {finding.target}" if finding.target else "Overload"
+        # With no symptoms, nothing says that load is the cause.
+        what = f"Service {finding.harm}" if finding.harmed and not finding.symptoms else "Overload"
+        return f"{what} on {finding.target}" if finding.target else what
     names = [vector_name(vector) for vector in finding.vectors] or ["flood"]
     what = " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
     if len(names) > 3:
@@ -60,15 +65,20 @@ def headline(finding: Finding) -> str:
             clauses.append(f"the link is full, and this flood reached {format_bit_rate(traffic.bits_per_second)}")
         elif finding.parts.link:
             clauses.append(f"the link is {traffic.link_share:.0%} full")
-    if hosts := sorted({line.host for line in finding.symptoms if line.harm == "host suffering"}):
-        who = f"{hosts[0]} shows" if len(hosts) == 1 else f"{count_of(len(hosts), 'host')} show"
-        clauses.append(f"{who} signs of overload")
+    if finding.harmed:
+        clauses += filter(None, (what_fails(finding.harmed[0]), who_fails(finding.harmed[0])))
+    if pressure := _pressure(finding):
+        clauses.append(pressure)
     if not traffic and finding.parts.link:
         clauses.append("the link is full" if finding.harm == "link full" else "the link is filling")
     if finding.public:
         people = count_of(finding.public.reporters, "person reports", "people report")
         clauses.append(f"{people} trouble")
-    return "; ".join([", ".join(opening), *(clauses or [_calm(finding)])])
+    if finding.harm == "absorbed":
+        clauses.append("absorbed, with clients served" if finding.clients else "absorbed, with no sign of harm")
+    elif not traffic and finding.clients and finding.severity < LEVEL_FLOORS["medium"]:
+        clauses.append("clients are served")
+    return "; ".join([", ".join(opening), *(clauses or ["harm unknown"])])
 
 
 def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
@@ -87,6 +97,8 @@ def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
 def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
     """`end` is the latest evidence so far; `state` says whether that is the end."""
     finding, traffic = incident.finding, incident.finding.traffic
+    minutes = (round(seconds / MINUTE, 2) if finding.clients else None for seconds in finding.seconds_degraded_and_down)
+    degraded, down = minutes
     return {
         "id": incident.id,
         "service": finding.service,
@@ -103,6 +115,8 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "direction": "outbound" if finding.outbound else "inbound",
         "state": incident.state(now),
         "harm": finding.harm,
+        "minutes_degraded": degraded,
+        "minutes_down": down,
         "headline": headline(finding),
         "parts": finding.parts.model_dump(),
         "packets_per_second": traffic and round(traffic.packets_per_second),
@@ -123,6 +137,7 @@ def finding_evidence(finding: Finding) -> dict[str, Any]:
         "fingerprint": traffic and MessageToDict(traffic.fingerprint, preserving_proto_field_name=True),
         "votes": [votes.model_dump() for votes in finding.votes],
         "symptoms": [line.model_dump(exclude_defaults=True) for line in finding.symptoms],
+        "clients": [reading.model_dump() for reading in finding.clients.readings] if finding.clients else [],
         "public": public
         and {**public.model_dump(exclude={"examples", "until", "first_report"}), "time": format_time(public.time)},
     }
@@ -167,11 +182,18 @@ def _times_the_usual(traffic: Traffic) -> list[str]:
     return [f"{times} times the usual" if own >= 0.9 * total else f"raising its traffic to {times} times the usual"]
 
 
-def _calm(finding: Finding) -> str:
-    if finding.harm != "absorbed":
-        return "harm unknown"
-    heard = " or ".join(witness for witness in finding.heard if witness != "packets")
-    return f"absorbed, with no sign of harm in the {heard}" if heard else "absorbed, with no sign of harm"
+def _pressure(finding: Finding) -> str:
+    """What ran out. Where no line names it, an overload quotes its commonest."""
+    if not (lines := [line for line in finding.symptoms if line.harm == "host suffering"]):
+        return ""
+    hosts, resource = sorted({line.host for line in lines}), what_ran_out(lines)
+    if finding.kind == "overload":
+        line = max(lines, key=lambda line: line.count)
+        return f"out of {resource}" if resource else f'"{shorten(line.example, _LONGEST_QUOTE, placeholder="...")}"'
+    who, is_one = hosts[0] if len(hosts) == 1 else count_of(len(hosts), "host"), len(hosts) == 1
+    if resource:
+        return f"{who} {'is' if is_one else 'are'} out of {resource}"
+    return f"{who} {'shows' if is_one else 'show'} signs of overload"
 
 
 def _roughly(number: float) -> str:

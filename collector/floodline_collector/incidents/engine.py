@@ -9,12 +9,13 @@ import asyncio
 import logging
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from floodline_agent.vote import VoteSettings
+from floodline_collector.fusion.clients import outrankable, served_in
 from floodline_collector.fusion.fuse import Fused, fuse
 from floodline_collector.incidents import lifecycle
 from floodline_collector.incidents.crowds import crowding_agents, narrowed
@@ -28,6 +29,7 @@ from floodline_collector.store.timeline import StaleSpan, coalesce
 from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time
 from floodline_proto.reports import QUIET_PERIOD, time_span
+from floodline_proto.service import PROBE_HOLDS, SERVED_HOLDS
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +57,10 @@ class Engine:
         self._crowded: deque[tuple[float, float]] = deque()
         self._names = [service.name for service in services]
         self._services = services
-        self._directory, self._directory_made = Directory(services), -math.inf
+        self._directory, self._directory_made, self._directory_lasts = Directory(services), -math.inf, 0.0
         self._vote = vote
+        # How far from a flood symptoms and failing clients bear on it.
+        self._reach = max(vote.window, SERVED_HOLDS)
 
     def urgent_pass(self, now: float) -> bool:
         """Each pass returns whether an incident changed."""
@@ -141,16 +145,20 @@ class Engine:
         return Job("fusion", run)
 
     def _directory_at(self, now: float) -> Directory:
-        """With the owners of addresses, so that a router's sighting of a host goes to that host's service."""
-        if any(service.agents for service in self._services) and abs(now - self._directory_made) > QUIET_PERIOD:
-            agents = (agent for agent in self._store.agents.all(now) if not agent.revoked)
-            owners = {address: agent.name for agent in agents for address in agent.health.addresses}
+        """With the owners of addresses, so that a router's sighting of a host goes to that host and its service."""
+        if abs(now - self._directory_made) > self._directory_lasts:
+            owners = defaultdict(list)
+            for agent in self._store.agents.all(now):
+                for address in () if agent.revoked else agent.health.addresses:
+                    owners[address].append(agent.name)
             self._directory, self._directory_made = Directory(self._services, owners), now
+            # A new agent is soon known, unless the fleet takes long to read.
+            self._directory_lasts = min(1 + len(owners) / 100, QUIET_PERIOD)
         return self._directory
 
     def _hand_to_thorough_pass(self, marks: Sequence[StaleSpan]) -> None:
         """Symptoms bear on every vote within the window of them."""
-        window = self._vote.window + 1
+        window = self._reach + 1
         spans = [
             (start - window, end + window) if self._store.reports.any_symptoms(start, end) else (start, end)
             for start, end in coalesce((mark.start, mark.end) for mark in marks)
@@ -177,12 +185,12 @@ class Engine:
 
     def _all_evidence(self, span: range) -> list[Heard]:
         if self._vote.rule == "literal":
-            return self._store.reports.between(span.start - self._vote.window, span.stop + self._vote.window)
+            return self._store.reports.between(span.start - self._reach, span.stop + self._reach)
         return self._store.reports.between(span.start, span.stop) + self._symptoms_around(span)
 
     def _symptoms_around(self, span: range) -> list[Heard]:
         """Some come twice, which changes nothing."""
-        return self._store.reports.with_symptoms(span.start - self._vote.window, span.stop + self._vote.window)
+        return self._store.reports.with_symptoms(span.start - self._reach, span.stop + self._reach)
 
     def _revise(self, span: range, heard: list[Heard], now: float, left_out: Set[str] = frozenset()) -> _Outcome:
         """One report that fusion fails on must not hide the attacks in the others."""
@@ -237,6 +245,10 @@ class Engine:
         left_out: Set[str] = frozenset(),
     ) -> Fused:
         signals = {name: self._store.signals.between(name, span.start, span.stop + PUBLIC_LAG) for name in self._names}
+        if networks := outrankable(heard):
+            # Severity is never lowered, so served clients must be known before it is first raised.
+            near = self._store.reports.between(span.start - PROBE_HOLDS - 1, span.stop + PROBE_HOLDS)
+            heard = [*heard, *served_in(near, networks)]
 
         def of(reports: list[Heard]) -> Fused:
             usable = [one for one in reports if one not in without]

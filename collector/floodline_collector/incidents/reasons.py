@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from floodline_collector.incidents.detail import Detail
+from floodline_collector.incidents.harm_words import who_fails
 from floodline_collector.model.finding import AgentVotes, Finding, Witness, witnesses_among
 from floodline_common.text import count_of
-from floodline_proto.conditions import LOGS
+from floodline_proto.conditions import LOGS, PROBES, REQUESTS
 
 
 class Reason(NamedTuple):
@@ -31,8 +32,15 @@ def severity_reasons(detail: Detail) -> list[Reason]:
         Reason("Flood", flood, finding.parts.flood),
         Reason("Link", link, finding.parts.link),
         Reason("Host", host, finding.parts.host),
+        Reason("Clients", _clients(finding), finding.parts.clients),
         Reason("Users", users, finding.parts.public),
     ]
+
+
+def _clients(finding: Finding) -> str:
+    if finding.harmed:
+        return who_fails(finding.harmed[0])
+    return "served, which outranks symptoms" if finding.clients else "not measured"
 
 
 def log_vote(finding: Finding, votes: AgentVotes) -> str:
@@ -58,10 +66,9 @@ def _without_evidence(detail: Detail, side: str, calm: str) -> str:
 
 
 def _sides(witnesses: Iterable[Witness]) -> set[str]:
-    """Every witness that reports conditions speaks for the host."""
-    return {witness if witness in ("packets", "posts") else "host" for witness in witnesses}
+    """Every other witness that reports conditions speaks for the host."""
+    return {witness if witness in ("packets", "posts", PROBES, REQUESTS) else "host" for witness in witnesses}
 
 
 def _unheard(finding: Finding) -> str:
-    """The first release stored only whether logs or posts were heard, and not which."""
-    return "not recorded" if finding.watched and finding.heard == ("packets",) else "no data"
+    return "not recorded" if finding.is_upgraded else "no data"

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator
 
-from floodline_collector.model.joining import Join, join, union
+from floodline_collector.model.clients import Clients, Reading
+from floodline_collector.model.joining import FIRST, LEAST, MOST, Join, Record, join, union
 from floodline_collector.model.rule_sources import RuleSources, join_rule_sources, widen_rules
 from floodline_collector.model.signal import PublicSignal
 from floodline_common.evidence import without_payloads
@@ -16,7 +17,9 @@ from floodline_proto.v1.packets_pb2 import Fingerprint
 Kind = Literal["attack", "overload", "outage"]
 Level = Literal["none", "low", "medium", "high", "critical"]
 # From the least to the worst.
-Harm = Literal["unknown", "absorbed", "link filling", "host suffering", "link full", "users affected"]
+Harm = Literal[
+    "unknown", "absorbed", "link filling", "host suffering", "link full", "users affected", "degraded", "down"
+]
 Witness = str
 
 LEVEL_FLOORS: dict[Level, int] = {"none": 0, "low": 1, "medium": 25, "high": 50, "critical": 75}
@@ -26,7 +29,6 @@ MAX_SYMPTOMS = 12
 LATEST_SECONDS = 5
 _WITNESS_ORDER = {"packets": 0, LOGS: 1, "posts": 3}
 
-LEAST, MOST, FIRST = Join(min), Join(max), Join(lambda values: values[0])
 AT_PEAK = Join(rank=lambda one: (one.severity, one.parts.rank()))
 # In a wide attack most windows name only their vectors.
 OF_BUSIEST = Join(
@@ -52,25 +54,22 @@ def fullest_capture(captures: Iterable[bytes]) -> bytes:
     return max(captures, key=lambda capture: (len(capture), capture))
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
-
-
 class Parts(Record):
     """The points that each witness adds. Severity is their sum, up to the kind's cap."""
 
     flood: int = 0
     link: int = 0
     host: int = 0
+    clients: int = 0
     public: int = 0
 
     @property
     def total(self) -> int:
-        return self.flood + self.link + self.host + self.public
+        return self.flood + self.link + self.host + self.clients + self.public
 
-    def rank(self) -> tuple[int, int, int, int]:
+    def rank(self) -> tuple[int, ...]:
         """The highest is an incident's peak."""
-        return self.total, self.flood, self.link, self.host
+        return self.total, self.flood, self.link, self.host, self.clients
 
 
 class AgentVotes(Record):
@@ -181,9 +180,11 @@ class Finding(Record):
     capture: Annotated[bytes, AfterValidator(without_payloads), Join(fullest_capture)] = b""
     votes: Annotated[tuple[AgentVotes, ...], union(join_votes)] = ()
     symptoms: Annotated[tuple[SymptomLine, ...], union(join_symptoms)] = ()
+    # None where no client or probe was measured.
+    clients: Annotated[Clients | None, Join(join)] = None
     # The strongest public signal that counted, without the posts that it quotes.
     public: Annotated[PublicSignal | None, Join(lambda alarms: max(alarms, key=alarm_rank))] = None
-    # A witness of harm was being heard at the time, so its calm means something.
+    # A witness besides the packets was being heard at the time.
     watched: Annotated[bool, MOST] = False
     # The witnesses that had data at the time. Of any other, nothing can be said.
     heard: Annotated[tuple[Witness, ...], union(witnesses_among)] = ()
@@ -194,16 +195,37 @@ class Finding(Record):
 
     @property
     def witnesses(self) -> list[str]:
-        return list(witnesses_among((line.witness for line in self.symptoms), packets=self.traffic, posts=self.public))
+        names = [*(line.witness for line in self.symptoms), *(reading.witness for reading in self.harmed)]
+        return list(witnesses_among(names, packets=self.traffic, posts=self.public))
+
+    @property
+    def harmed(self) -> list[Reading]:
+        """Where clients or probes failed or waited, the worst first."""
+        return self.clients.harmed if self.clients else []
+
+    @property
+    def seconds_degraded_and_down(self) -> tuple[float, float]:
+        return self.clients.seconds_degraded_and_down(self.start, self.end) if self.clients else (0, 0)
+
+    @property
+    def is_upgraded(self) -> bool:
+        """The first release stored only that logs or posts were heard, and not which."""
+        return self.watched and self.heard == ("packets",)
 
     @property
     def harm(self) -> Harm:
+        if self.harmed:
+            return "down" if self.harmed[0].outcome == "down" else "degraded"
         if self.public:
             return "users affected"
         if self.traffic and self.traffic.link_share >= FULL_LINK:
             return "link full"
+        were_served = self.clients and self.clients.were_served(self.start, self.end)
+        if self.traffic and were_served and self.severity < LEVEL_FLOORS["high"]:
+            return "absorbed"
         if self.symptoms:
             return max((line.harm for line in self.symptoms), key=get_args(Harm).index)
         if self.parts.link:
             return "link filling"
-        return "absorbed" if self.watched else "unknown"
+        # An old incident keeps the verdict that it was given.
+        return "absorbed" if self.is_upgraded else "unknown"

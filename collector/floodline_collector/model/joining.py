@@ -9,9 +9,13 @@ from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 R = TypeVar("R", bound=BaseModel)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Join(NamedTuple):
@@ -19,6 +23,9 @@ class Join(NamedTuple):
 
     combine: Callable[[list[Any]], Any] = max
     rank: Callable[[Any], Any] | None = None
+
+
+LEAST, MOST, FIRST = Join(min), Join(max), Join(lambda values: values[0])
 
 
 def union(gather: Callable[[Iterable[Any]], Any]) -> Join:

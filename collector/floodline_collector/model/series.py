@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from floodline_common.text import count_of, format_bit_rate
+from floodline_common.times import format_duration
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Series:
     column: type = float
     # A name and a factor, where Prometheus wants another unit.
     metric: tuple[str, float] | None = None
+    # Where less is worse, the store keeps what is missing of this whole, since it keeps peaks. The rest is shown.
+    whole: float | None = None
+
+    def shown(self, value: float) -> float:
+        return value if self.whole is None else self.whole - value
 
     def as_field(self) -> Any:
         return field(default=None, metadata={"series": self})
@@ -54,6 +60,21 @@ class Point:
         lambda peak: f"peak {count_of(int(peak), 'person', 'people')} reporting trouble" if peak else "no reports",
         lambda peak: count_of(int(peak), "reporter"),
         column=int,
+    ).as_field()
+    failing_percent: float | None = Series(
+        "Served",
+        "% of clients",
+        lambda peak: f"{100 - peak:.0f}% of clients at worst" if peak else "all clients",
+        lambda peak: f"{100 - peak:.0f}%",
+        metric=("clients_served_ratio", 1 / 100),
+        whole=100,
+    ).as_field()
+    latency_milliseconds: float | None = Series(
+        "Latency",
+        "ms",
+        lambda peak: f"peak {format_duration(peak / 1000)}",
+        lambda peak: format_duration(peak / 1000),
+        metric=("client_latency_seconds", 1 / 1000),
     ).as_field()
 
 

@@ -39,8 +39,8 @@ def typed_network(text: str) -> IPv4Network | IPv6Network:
 class Directory:
     """Gives each target and host one service, so that one attack is one incident."""
 
-    def __init__(self, services: Sequence[Service], owners: Mapping[str, str] | None = None) -> None:
-        """`owners` gives the agent that runs on each address."""
+    def __init__(self, services: Sequence[Service], owners: Mapping[str, Sequence[str]] | None = None) -> None:
+        """`owners` gives the agents that run on each address."""
         self._owners = owners or {}
         self._services = services
         networks = [(network, service.name) for service in services for network in service.networks]
@@ -49,11 +49,16 @@ class Directory:
         self._rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
 
     def of_target(self, agent: str, target: str) -> str:
-        owner = self._owners.get(target, agent)
+        owner = self._owners.get(target, [agent])[-1]
         return self._by_network([target]) or self._by_agent(owner) or self._by_agent(agent) or self._rest
 
     def of_host(self, agent: str, addresses: Iterable[str]) -> str:
         return self._by_agent(agent) or self._by_network(a for a in addresses if "/" not in a) or self._rest
+
+    def host_at(self, agent: str, address: str) -> str:
+        """The name of the agent on an address that `agent` measured; the address itself if none or several are."""
+        owners = self._owners.get(address, ())
+        return agent if agent in owners else owners[0] if len(owners) == 1 else address
 
     def _by_agent(self, agent: str) -> str | None:
         return next((s.name for s in self._services for pattern in s.agents if fnmatchcase(agent, pattern)), None)

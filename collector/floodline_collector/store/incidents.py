@@ -111,7 +111,7 @@ class Filing(NamedTuple):
         first, last = _keys_of(finding.target)
         if "/" in finding.target:
             return cls("prefix", first, last)
-        has_harm = finding.public or finding.symptoms or any(votes.logs for votes in finding.votes)
+        has_harm = finding.public or finding.symptoms or finding.harmed or any(votes.logs for votes in finding.votes)
         return cls("address with harm" if has_harm else "address", first, last)
 
 

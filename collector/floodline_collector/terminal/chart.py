@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.text import Text
 
 from floodline_collector.model.finding import level_of
-from floodline_collector.model.series import SERIES, Point
+from floodline_collector.model.series import SERIES, Point, Series
 from floodline_collector.terminal.style import LEVEL_STYLES, plain, severity_label
 from floodline_common.times import DAY, MINUTE, format_duration
 
@@ -34,7 +34,7 @@ def chart(service: str, points: Sequence[Point]) -> Group:
     severities = [point.severity for point in points if point.severity is not None]
     severity_rows[0].append(Text("  peak ") + severity_label(max(severities)) if severities else "  no data")
     series_rows = [
-        _series_row(series.title.lower(), [getattr(point, name) for point in points], series.in_terminal)
+        _series_row(series, [getattr(point, name) for point in points], series.in_terminal)
         for name, series in SERIES.items()
         if series.in_terminal
     ]
@@ -55,16 +55,20 @@ def _severity_row(points: Sequence[Point], row: int) -> Text:
     return line
 
 
-def _series_row(name: str, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
+def _series_row(series: Series, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
     peak = max((value for value in values if value is not None), default=None)
-    line = Text(no_wrap=True).append(name.ljust(LABEL_WIDTH), "dim")
+    line = Text(no_wrap=True).append(series.title.lower().ljust(LABEL_WIDTH), "dim")
     for value in values:
-        if not value or not peak:
+        if value is not None and series.whole:
+            line.append(_BLOCKS[round(8 * series.shown(value) / series.whole)].replace(" ", "_"), "blue")
+        elif not value or not peak:
             line.append(_NO_DATA if value is None else "_", "dim")
         else:
             # A square root keeps the usual traffic visible beside a flood.
             line.append(_BLOCKS[math.ceil(8 * math.sqrt(value / peak))], "blue")
-    return line.append("  no data" if peak is None else f"  peak {describe_peak(peak)}")
+    return line.append(
+        "  no data" if peak is None else f"  {'least' if series.whole else 'peak'} {describe_peak(peak)}"
+    )
 
 
 def _axis(points: Sequence[Point]) -> Text:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from floodline_collector.incidents.describe import exception_scope, headline, title, traffic_rows, vector_name
 from floodline_collector.incidents.detail import Detail
+from floodline_collector.incidents.harm_words import harm_and_time, reading_rows
 from floodline_collector.incidents.reasons import log_vote, severity_reasons
 from floodline_collector.model.finding import Finding, Traffic
 from floodline_collector.model.incident import Incident
@@ -76,6 +77,8 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     finding = detail.incident.finding
     yield f"Incident {detail.incident.id}", _facts(_overview(detail, now))
     yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(detail)))
+    if finding.clients:
+        yield "Clients", _grid(("where", "measured from", "at worst"), reading_rows(finding))
     if finding.traffic:
         yield "Peaks", _grid(("", "packets a second", "bits a second"), traffic_rows(finding.traffic))
     if detail.explains:
@@ -103,7 +106,7 @@ def _overview(detail: Detail, now: float) -> Iterator[tuple[str, str | Text]]:
     marks = [_state(incident, now), "acknowledged" if incident.acknowledged else None, incident.ruling]
     yield "severity", severity_label(finding.severity)
     yield "kind", f"{finding.kind}, on service {finding.service}"
-    yield "harm", finding.harm
+    yield "harm", harm_and_time(finding)
     yield "witnesses", ", ".join(finding.witnesses)
     yield "state", ", ".join(filter(None, marks))
     yield "start", format_time(finding.start)

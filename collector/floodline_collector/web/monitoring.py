@@ -21,6 +21,7 @@ from floodline_proto.reports import QUIET_PERIOD
 
 Samples = Iterable[tuple[Sequence[str], float | None]]
 _PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
+_WORST = f"The least of the last {HEARD_WITHIN} seconds."
 _AGENT_METRICS: list[tuple[str, str, Callable[[Agent], float | None]]] = [
     ("connected", "1 while it has a stream.", lambda agent: agent.connected),
     ("last_heard_timestamp_seconds", "Its last message.", lambda agent: agent.last_heard),
@@ -57,8 +58,8 @@ class _StoreMetrics(Collector):
         for name, series in SERIES.items():
             metric, factor = series.metric or (name, 1)
             peaks = {s.name: getattr(s.latest, name) for s in services}
-            samples = [([service], peak * factor) for service, peak in peaks.items() if peak is not None]
-            yield _family(metric, _PEAK, ["service"], samples)
+            samples = [([service], series.shown(peak) * factor) for service, peak in peaks.items() if peak is not None]
+            yield _family(metric, _WORST if series.whole else _PEAK, ["service"], samples)
         for name, meaning, measure in _AGENT_METRICS:
             yield _family(f"agent_{name}", meaning, ["agent"], (([agent.name], measure(agent)) for agent in agents))
         yield from _source_metrics(agents, now)

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from floodline_collector.incidents import describe, reasons
+from floodline_collector.incidents import describe, harm_words, reasons
 from floodline_collector.model.finding import level_of
 from floodline_collector.web.access.guard import csrf_token
 from floodline_collector.web.site import site_of
@@ -33,6 +33,8 @@ _templates.filters.update(
     exception_scope=describe.exception_scope,
     headline=describe.headline,
     level=level_of,
+    harm_and_time=harm_words.harm_and_time,
+    reading_rows=harm_words.reading_rows,
     log_vote=reasons.log_vote,
     name_of=describe.title,
     number=lambda value: f"{value:,.0f}",

@@ -72,6 +72,8 @@ class Condition(_message.Message):
     USUAL_LATENCY_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    DOWN_SINCE_FIELD_NUMBER: _builtins.int
+    BLIND_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     host: _builtins.str
@@ -102,6 +104,10 @@ class Condition(_message.Message):
     """0 where it is not known."""
     cause: _builtins.str
     """What the failures had in common, as it reads after "port 443": "refuses connections"."""
+    down_since: _builtins.float
+    """When STATE_DOWN began. `lasting_since` is when clients began to fail at all."""
+    blind: _builtins.bool
+    """Every probe of this prober fails, so the fault may be its own."""
     @_builtins.property
     def speaks_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The addresses and networks that the host owns or forwards. Its symptoms count for these alone."""
@@ -131,10 +137,12 @@ class Condition(_message.Message):
         usual_latency: _builtins.float = ...,
         port: _builtins.int = ...,
         cause: _builtins.str = ...,
+        down_since: _builtins.float = ...,
+        blind: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "cause", b"cause", "down_since", b"down_since", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -95,7 +95,7 @@ def test_its_full_link_is_as_severe_as_one_that_the_packets_show(incidents_from)
 
 def test_its_calm_is_kept_apart_from_that_of_other_witnesses_and_addresses(incidents_from):
     [incident] = incidents_from(FLOOD, *ordinary_lines(NOW).report.conditions, canary("192.0.2.99"), canary())
-    assert (incident.finding.heard, incident.finding.harm) == (("packets", "logs", "canary"), "absorbed")
+    assert (incident.finding.heard, incident.finding.harm) == (("packets", "logs", "canary"), "unknown")
 
 
 @pytest.mark.parametrize("flaw", [{"state": 99}, {"witness": "<b>"}])

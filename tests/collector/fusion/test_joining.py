@@ -2,11 +2,12 @@
 
 import pytest
 
+from floodline_collector.model.clients import Clients
 from floodline_collector.model.finding import MAX_SYMPTOMS, AgentVotes, Finding, SymptomLine, Traffic, join_symptoms
 from floodline_collector.model.joining import join, rules_of
 
 
-@pytest.mark.parametrize("record", [Finding, Traffic, AgentVotes])
+@pytest.mark.parametrize("record", [Finding, Traffic, AgentVotes, Clients])
 def test_every_field_has_a_rule(record):
     assert sorted(name for names in rules_of(record).values() for name in names) == sorted(record.model_fields)
 

@@ -44,10 +44,8 @@ def test_a_full_link_is_critical_alone_and_other_witnesses_still_add():
     assert judge(full)[0].harm == "link full"
 
 
-def test_harm_is_unknown_until_another_witness_is_heard():
-    assert judge(flood(T0))[0].harm == "unknown"
-    assert judge(flood(T0), ordinary_lines(T0))[0].harm == "absorbed"
-    assert judge(flood(T0), ordinary_lines(T0, address="192.0.2.99"))[0].harm == "unknown"
+def test_calm_logs_do_not_show_that_a_flood_is_absorbed():
+    assert judge(flood(T0))[0].harm == judge(flood(T0), ordinary_lines(T0))[0].harm == "unknown"
 
 
 def test_without_an_attack_nothing_passes_high():

@@ -122,9 +122,9 @@ def test_only_a_witness_that_was_heard_is_said_to_be_calm(store, shown, evidence
 
 
 @pytest.mark.parametrize(("evidence", "witness"), [(ordinary_lines(T0), "logs"), (quiet_posts(T0), "posts")])
-def test_absorbed_names_the_witness_that_says_so(store, evidence, witness):
+def test_a_calm_witness_is_heard_but_does_not_make_a_flood_absorbed(store, evidence, witness):
     [attack] = Feeder(store).feed(flood(T0), evidence)
-    assert headline(attack.finding).endswith(f"absorbed, with no sign of harm in the {witness}")
+    assert headline(attack.finding).endswith("harm unknown")
     assert as_json(store, attack)["heard"] == ["packets", witness]
 
 
@@ -132,7 +132,7 @@ def test_absorbed_names_the_witness_that_says_so(store, evidence, witness):
 def test_an_upgraded_incident_does_not_guess_which_witness_was_calm(store, shown):
     [attack] = Feeder(store).feed(flood(T0), ordinary_lines(T0))
     upgraded = replace(attack, finding=attack.finding.model_copy(update={"heard": ("packets",)}))
-    assert "Host not recorded +0 Users not recorded" in shown(store, upgraded)
+    assert "Host not recorded +0 Clients not measured +0 Users not recorded" in shown(store, upgraded)
 
 
 @everywhere

@@ -75,8 +75,8 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
     rows = []
     for name, series in SERIES.items():
         values = [getattr(point, name) for point in points]
-        rows.append(replace(chart_row(series.title, values, edges, series.on_page), series=series))
-    readouts = [[point.start, point.severity, *(_whole(getattr(point, name)) for name in SERIES)] for point in points]
+        rows.append(_series_row(series, values, edges))
+    readouts = [[point.start, point.severity, *_readout(point)] for point in points]
     return Chart(
         span,
         points[0].seconds,
@@ -102,6 +102,14 @@ def chart_row(
     summary = "no data" if peak is None else summarize(peak)
     heard = _area([None if value is None else 100 for value in values], edges)
     return Row(name, summary, heard, {"data": _area(heights, edges)}, _gaps(values, edges))
+
+
+def _series_row(series: Series, values: Sequence[float | None], edges: Sequence[float]) -> Row:
+    row = replace(chart_row(series.title, values, edges, series.on_page), series=series)
+    if series.whole is None:
+        return row
+    heights = [None if value is None else 92 * series.shown(value) / series.whole for value in values]
+    return replace(row, areas={"data": _area(heights, edges)})
 
 
 def _severity_row(points: Sequence[Point], edges: Sequence[float]) -> Row:
@@ -150,5 +158,7 @@ def _ticks(span: Range, zone: tzinfo) -> Iterator[tuple[float, str]]:
         yield place(span, local - shift), label
 
 
-def _whole(value: float | None) -> int | None:
-    return None if value is None else math.ceil(value)
+def _readout(point: Point) -> Iterator[float | None]:
+    for name, series in SERIES.items():
+        value = getattr(point, name)
+        yield None if value is None else series.shown(math.ceil(value))
