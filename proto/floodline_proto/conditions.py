@@ -19,7 +19,7 @@ def state_of(condition: Condition) -> State.ValueType:
 
 
 def tells_of_trouble(condition: Condition) -> bool:
-    return condition.state not in (STATE_WELL, STATE_SERVED) or bool(condition.symptoms)
+    return condition.state not in (STATE_WELL, STATE_SERVED) or bool(condition.symptoms or condition.requests.floods)
 
 
 class Speakers:

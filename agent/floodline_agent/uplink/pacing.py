@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 
+from floodline_agent.uplink.flood_targets import FloodTargets
 from floodline_agent.uplink.outcomes import Outcomes
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
 from floodline_proto.conditions import Speakers, tells_of_trouble
@@ -50,6 +51,7 @@ class Pacer:
         self._quiet: dict[tuple[str, ...], Condition] = {}
         self._troubles: list[Condition] = []
         self._outcomes = Outcomes()
+        self._flood_targets = FloodTargets()
         self._verdicts_sent: dict[TargetKey, set[str]] = {}
         self._rate_sent = 0.0
         self._last_sent: float | None = None
@@ -106,11 +108,14 @@ class Pacer:
         elif held and (trouble or max(held.end, evidence.end) - min(held.start, evidence.start) > period):
             reports = _bundled([], [self._quiet.pop(subject)])
         if trouble:
+            self._flood_targets.name_in(evidence)
             self._troubles.append(evidence)
         elif held := self._quiet.get(subject):
             held.start, held.end = min(held.start, evidence.start), max(held.end, evidence.end)
             held.lines += evidence.lines
             held.shed += evidence.shed
+            if evidence.requests.requests_per_second > held.requests.requests_per_second:
+                held.requests.CopyFrom(evidence.requests)
         else:
             self._quiet[subject] = deepcopy(evidence)
         return reports
@@ -121,6 +126,7 @@ class Pacer:
         if (held := self._packets) and self._must_part(held, evidence, bool(suspects)):
             reports = self.flush()
         self._hold(evidence)
+        self._flood_targets.packets = evidence
         self._packets_are_suspect |= bool(suspects)
         assert self._packets is not None
         span = self._packets.end - self._packets.start

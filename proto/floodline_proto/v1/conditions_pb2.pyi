@@ -6,6 +6,7 @@ Times are seconds since the epoch, on the agent's clock.
 """
 
 from collections import abc as _abc
+from floodline_proto.v1 import requests_pb2 as _requests_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -74,6 +75,7 @@ class Condition(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     DOWN_SINCE_FIELD_NUMBER: _builtins.int
     BLIND_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     host: _builtins.str
@@ -116,6 +118,10 @@ class Condition(_message.Message):
     def symptoms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Symptom]:
         """The reasons."""
 
+    @_builtins.property
+    def requests(self) -> _requests_pb2.RequestEvidence:
+        """The rate of requests in access logs, and the floods among them."""
+
     def __init__(
         self,
         *,
@@ -139,10 +145,11 @@ class Condition(_message.Message):
         cause: _builtins.str = ...,
         down_since: _builtins.float = ...,
         blind: _builtins.bool = ...,
+        requests: _requests_pb2.RequestEvidence | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["requests", b"requests"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "cause", b"cause", "down_since", b"down_since", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "cause", b"cause", "down_since", b"down_since", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "requests", b"requests", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
