@@ -34,7 +34,7 @@ class SimulatedProbes:
                 now - 1,
                 now,
                 tried=1,
-                failed=failed,
+                failed=int(failed),
                 latency=latency,
                 usual_latency=_USUAL_LATENCY,
                 port=port,
