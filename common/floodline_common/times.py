@@ -1,7 +1,7 @@
 """Times are seconds since the epoch everywhere inside; these convert at the edges."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 
 MINUTE = 60
 HOUR = 3600
@@ -32,8 +32,8 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
-def parse_time(text: str, now: float) -> float:
-    """An RFC 3339 time (UTC unless it says otherwise), 'now', or a duration before now."""
+def parse_time(text: str, now: float, zone: tzinfo = UTC) -> float:
+    """An RFC 3339 time (in `zone` unless it says otherwise), 'now', or a duration before now."""
     text = text.strip()
     if text.lower() == "now":
         return now
@@ -45,4 +45,4 @@ def parse_time(text: str, now: float) -> float:
         raise ValueError(f"{text!r} is neither a time such as 2027-01-31T03:00:00Z nor an age such as 2h") from None
     if not 1970 <= moment.year < 2200:
         raise ValueError(f"{text!r} is not between 1970 and 2200")
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()

@@ -16,6 +16,7 @@ from floodline_collector.model.alert import Alert, seconds_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import Service
+from floodline_collector.model.silence import Silence
 from floodline_collector.store import Store
 from floodline_collector.store.alerts import Message
 from floodline_collector.store.open_incidents import OpenIncidents
@@ -50,7 +51,7 @@ class Planner:
         self._has_tidied = False
         self._open = OpenIncidents(store.incidents, _CROWD_PER_PASS)
         # What the last pass went by, if it came to its end. Without it, every incident is weighed again.
-        self._planned: tuple[Mapping[str, float], Mapping[str, Mapping[str, Alert]]] | None = None
+        self._planned: tuple[Sequence[Silence], Mapping[str, Mapping[str, Alert]]] | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -71,7 +72,7 @@ class Planner:
         before = {destination.name: store.alerts.open_at(destination.name) for destination in destinations}
         planned, self._planned = self._planned, None
         with store.database.snapshot():
-            news, silences = self._digest.due(store.bans.unannounced(), now), store.alerts.silences(now)
+            news, silences = self._digest.due(store.bans.unannounced(), now), store.silences.in_force(now)
             situation = self._situation(before.values(), news, silences, planned == (silences, before), now)
         plans = {d.name: Plan(self._settings, d, before[d.name], situation) for d in destinations}
         after = silences, {name: plan.open for name, plan in plans.items()}
@@ -93,7 +94,7 @@ class Planner:
         self,
         open_alerts: Collection[Mapping[str, Alert]],
         news: Sequence[Ban],
-        silences: Mapping[str, float],
+        silences: Sequence[Silence],
         carries_on: bool,
         now: float,
     ) -> Situation:

@@ -18,6 +18,7 @@ from floodline_collector.model.alert import Alert, Concern, Event, is_worse, new
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import LEVEL_FLOORS
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.silence import Silence, is_silenced
 from floodline_common.text import count_of
 from floodline_common.times import MINUTE, format_time
 from floodline_proto.reports import QUIET_PERIOD
@@ -58,7 +59,8 @@ class Situation:
     blind_spots: Mapping[str, BlindSpot] = field(default_factory=dict)
     # Since when agents could have been heard: a collector's own downtime is not their silence.
     listening_since: float = 0
-    silences: Mapping[str, float] = field(default_factory=dict)
+    # Those in force.
+    silences: Sequence[Silence] = ()
 
 
 def ids_of(kind: Literal["incident", "banned"], open_alerts: Mapping[str, Alert]) -> list[int]:
@@ -136,6 +138,8 @@ class Plan:
             finding, subject = incident.finding, f"incident-{incident.id}"
             if not incident.is_open or incident.merged_into is not None or not self._wants([finding.service]):
                 continue
+            if is_silenced(finding, self._situation.silences):
+                continue
             if told := self.open.get(subject):
                 if is_worse(finding, told):
                     self._tell(subject, self._about(incident), "escalation")
@@ -193,7 +197,7 @@ class Plan:
                 self._close(subject, _agents_concern(named, "No longer silent: {names}", alert.url))
         if "silent-agents" not in self._destination.kinds or now - self._situation.listening_since < limit:
             return
-        wanted = [agent for agent in untold.values() if self._wants(agent.services)]
+        wanted = [agent for agent in untold.values() if self._wants(agent.services, agent.name)]
         if wanted and (first := min(agent.since for agent in wanted)) <= now - limit:
             latest = now - max(limit - _TOGETHER, limit / 2)
             lost = {agent.name: format_time(agent.since) for agent in wanted if agent.since <= latest}
@@ -210,7 +214,8 @@ class Plan:
         if "blind" not in self._destination.kinds:
             return
         for subject, spot in spots.items():
-            if spot.is_evident and spot.since <= due and subject not in self.open and self._wants(spot.services):
+            is_news = spot.is_evident and spot.since <= due and subject not in self.open
+            if is_news and self._wants(spot.services, spot.source.agent):
                 concern = Concern(
                     kind="blind",
                     # Posts only ever add to what the agents see.
@@ -236,9 +241,12 @@ class Plan:
         for _, subject in heapq.nlargest(_REMINDERS_PER_PASS, (one for one in ages if one[0] >= REMINDER_PERIOD)):
             self._tell(subject, self.open[subject], "reminder")
 
-    def _wants(self, services: Sequence[str]) -> bool:
-        only = self._destination.services
-        return any(name not in self._situation.silences and (not only or name in only) for name in services)
+    def _wants(self, services: Sequence[str], agent: str | None = None) -> bool:
+        only, silences = self._destination.services, self._situation.silences
+        if any(silence.covers_agent(agent) for silence in silences):
+            return False
+        silenced = {silence.service for silence in silences}
+        return any(name not in silenced and (not only or name in only) for name in services)
 
     def _wants_ban(self, ban: Ban) -> bool:
         """Whatever the level, and through a silence. A ban made by hand has no service, and may concern any."""

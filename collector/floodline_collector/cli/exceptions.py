@@ -4,14 +4,15 @@ import time
 
 import click
 
-from floodline_collector.cli.options import with_store
-from floodline_collector.incidents.actions import remove_exception
+from floodline_collector.cli.options import user_name, with_store
+from floodline_collector.incidents.actions import Admin
 from floodline_collector.incidents.describe import exception_ended, exception_summary
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_collector.terminal.incidents import exception_table
 from floodline_collector.terminal.style import console
 from floodline_common.commands import json_option, print_json, say
+from floodline_common.errors import FloodlineError
 
 
 @click.group()
@@ -39,7 +40,8 @@ def list_exceptions(settings: CollectorSettings, store: Store, as_json: bool) ->
 @with_store
 def remove(settings: CollectorSettings, store: Store, exception_id: int, as_json: bool) -> None:
     """End an exception now. Its incident stays a false alarm."""
-    removed = remove_exception(store, exception_id)
+    if (removed := Admin(store, user_name(), time.time()).remove_exception(exception_id)) is None:
+        raise FloodlineError(f"there is no exception {exception_id}")
     if as_json:
         print_json(exception_summary(removed))
     else:

@@ -1,23 +1,23 @@
 """`floodline incidents`."""
 
-import math
 import sys
 import time
 
 import click
 
-from floodline_collector.cli.options import with_store
-from floodline_collector.incidents.actions import add_note, find, mark_false_alarm, mark_real
+from floodline_collector.cli.options import user_name, with_search, with_store
+from floodline_collector.incidents.actions import Admin, find
 from floodline_collector.incidents.describe import exception_ended, exception_scope, incident_summary
 from floodline_collector.incidents.detail import gather
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.search import Search
 from floodline_collector.settings import CollectorSettings
-from floodline_collector.status.services import service_names
 from floodline_collector.store import Store
+from floodline_collector.store.backends.database import LARGEST_ID
 from floodline_collector.terminal.incidents import incident_table, show_detail
 from floodline_collector.terminal.style import console, plain
 from floodline_collector.web.exports.incidents import as_csv_text, export_incident
-from floodline_common.commands import DURATION, TIME, json_option, print_json, say
+from floodline_common.commands import DURATION, json_option, print_json, say
 from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time
 
@@ -30,27 +30,20 @@ def incidents() -> None:
 
 
 @incidents.command("list")
-@click.option("--since", type=TIME, help="A time, or an age such as 7d.")
-@click.option("--service", help="Only this service's.")
-@click.option("--open", "only_open", is_flag=True, help="Only those that are still open.")
+@click.option("--limit", type=click.IntRange(1, LARGEST_ID), metavar="N", help="Only the newest N.")
+@click.option("--skip", type=click.IntRange(0, LARGEST_ID), default=0, metavar="N", help="Leave out the newest N.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 @with_store
+@with_search
 def list_incidents(
-    settings: CollectorSettings,
-    store: Store,
-    since: float | None,
-    service: str | None,
-    only_open: bool,
-    as_csv: bool,
-    as_json: bool,
+    settings: CollectorSettings, store: Store, search: Search, limit: int | None, skip: int, as_csv: bool, as_json: bool
 ) -> None:
     """List incidents, oldest first."""
-    service_names(settings, store, service)
     now = time.time()
-    found = store.incidents.between(since or 0, math.inf, service)
-    if only_open:
-        found = [incident for incident in found if incident.is_open and incident.part_of is None]
+    found = store.incidents.search(search, limit or LARGEST_ID, skip)[::-1]
+    if (limit or skip) and len(found) < (total := store.incidents.count(search)):
+        say(f"These are {len(found):,} of {total:,}.")
     if as_json:
         print_json({"incidents": [incident_summary(incident, now) for incident in found]})
     elif as_csv:
@@ -97,12 +90,13 @@ def export(settings: CollectorSettings, store: Store, incident_id: int, form: st
 
 @incidents.command()
 @id_argument
+@click.option("--undo", is_flag=True, help="Take the acknowledgement back.")
 @with_store
-def ack(settings: CollectorSettings, store: Store, incident_id: int) -> None:
+def ack(settings: CollectorSettings, store: Store, incident_id: int, undo: bool) -> None:
     """Acknowledge an incident."""
-    incident = _find(store, incident_id)
-    store.incidents.acknowledge(incident.id, time.time())
-    say(f"Incident {incident.id} is acknowledged.")
+    incident, admin = _find(store, incident_id), _admin(store)
+    (admin.unacknowledge if undo else admin.acknowledge)(incident.id)
+    say(f"Incident {incident.id} is {'no longer ' * undo}acknowledged.")
 
 
 @incidents.command()
@@ -112,8 +106,19 @@ def ack(settings: CollectorSettings, store: Store, incident_id: int) -> None:
 def note(settings: CollectorSettings, store: Store, incident_id: int, text: str) -> None:
     """Add a note to an incident."""
     incident = _find(store, incident_id)
-    add_note(store, incident, text, time.time())
+    _admin(store).add_note(incident.id, text)
     say(f"Noted on incident {incident.id}.")
+
+
+@incidents.command("remove-note")
+@id_argument
+@click.argument("note_id", metavar="NOTE", type=int)
+@with_store
+def remove_note(settings: CollectorSettings, store: Store, incident_id: int, note_id: int) -> None:
+    """Remove a note. `floodline incidents show` has its id."""
+    incident = _find(store, incident_id)
+    _admin(store).remove_note(incident.id, note_id)
+    say(f"Note {note_id} is removed from incident {incident.id}.")
 
 
 @incidents.command()
@@ -122,8 +127,20 @@ def note(settings: CollectorSettings, store: Store, incident_id: int, text: str)
 def real(settings: CollectorSettings, store: Store, incident_id: int) -> None:
     """Mark an incident as real, so that the forecaster may learn from it. Its exceptions end."""
     incident = _find(store, incident_id)
-    ended = mark_real(store, incident)
+    ended = _admin(store).mark_real(incident.id)
     say(f"Incident {incident.id} is marked as real.")
+    for exception in ended:
+        say(exception_ended(exception))
+
+
+@incidents.command("undo-ruling")
+@id_argument
+@with_store
+def undo_ruling(settings: CollectorSettings, store: Store, incident_id: int) -> None:
+    """Take back `real` or `false-alarm`. Its exceptions end, and it opens again if its flood goes on."""
+    incident = _find(store, incident_id)
+    ended = _admin(store).withdraw_ruling(incident.id)
+    say(f"Incident {incident.id} has no ruling, and is {find(store, incident.id).state(time.time())}.")
     for exception in ended:
         say(exception_ended(exception))
 
@@ -140,7 +157,7 @@ def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, exc
     """Close an incident as a false alarm, lift its ban, and keep its features for retraining."""
     now = time.time()
     incident = _find(store, incident_id)
-    mark_false_alarm(store, incident, now, except_for)
+    _admin(store).mark_false_alarm(incident.id, except_for)
     say(f"Incident {incident.id} is closed as a false alarm.")
     exceptions = store.exceptions.of_incident(incident.id, now)
     for exception in exceptions:
@@ -149,6 +166,10 @@ def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, exc
     if incident.finding.vectors and not exceptions:
         what = f"{', '.join(incident.finding.vectors)} on {incident.finding.target}"
         say(f"To have the agents ignore {what} for a week, run this again with --except-for 7d.")
+
+
+def _admin(store: Store) -> Admin:
+    return Admin(store, user_name(), time.time())
 
 
 def _find(store: Store, incident_id: int) -> Incident:

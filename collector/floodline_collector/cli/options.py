@@ -1,5 +1,7 @@
 """Options that the collector's commands share."""
 
+import math
+import os
 from collections.abc import Callable
 from contextlib import closing
 from functools import wraps
@@ -8,8 +10,14 @@ from typing import Any
 
 import click
 
+from floodline_collector.model.search import Search, parse_kind, parse_level, parse_target, parse_vector
 from floodline_collector.settings import CollectorSettings, read_settings
-from floodline_collector.store import open_store
+from floodline_collector.status.services import service_names
+from floodline_collector.store import Store, open_store
+from floodline_common.commands import TIME
+from floodline_common.errors import FloodlineError
+
+_NAMING_THE_USER = ("SUDO_USER", "LOGNAME", "USER")
 
 config_option = click.option(
     "--config",
@@ -23,6 +31,11 @@ db_option = click.option(
     envvar="FLOODLINE_DB",
     help="A SQLite file or a postgresql:// URL, in place of the config's.",
 )
+
+
+def user_name() -> str:
+    """Who is typing. The Debian package runs every command as the service's user, so sudo's own record comes first."""
+    return next((os.environ[name] for name in _NAMING_THE_USER if os.environ.get(name)), f"uid {os.getuid()}")
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -57,3 +70,29 @@ with_store = _opening_store(create=False)
 
 with_new_store = _opening_store(create=True)
 """The same, but makes the store if there is none."""
+
+
+def with_search(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that pick incidents, and passes `search`. It stands below `with_store`."""
+
+    @click.option("--since", type=TIME, help="A time, or an age such as 7d.")
+    @click.option("--until", type=TIME, help="A time, or an age.")
+    @click.option("--service", help="Only this service's.")
+    @click.option("--address", type=parse_target, metavar="ADDRESS", help="On this address, prefix or host name.")
+    @click.option("--vector", type=parse_vector, metavar="NAME", help="With this vector, such as syn-flood.")
+    @click.option("--level", type=parse_level, metavar="LEVEL", help="This or worse: low, medium, high or critical.")
+    @click.option("--kind", type=parse_kind, metavar="KIND", help="One of attack, overload and outage.")
+    @click.option("--open", "only_open", is_flag=True, help="Only those that are still open.")
+    @wraps(command)
+    def run(
+        settings: CollectorSettings, store: Store, since: float | None, until: float | None, **options: Any
+    ) -> None:
+        start, end = since or 0, math.inf if until is None else until
+        if start > end:
+            raise FloodlineError("--since is after --until")
+        picked = (options.pop(name) for name in ("service", "address", "vector", "level", "kind", "only_open"))
+        search = Search(start, end, *picked)
+        service_names(settings, store, search.service)
+        command(settings=settings, store=store, search=search, **options)
+
+    return run

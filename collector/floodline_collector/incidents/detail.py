@@ -6,7 +6,7 @@ from typing import Any
 
 from floodline_collector.incidents.describe import exception_summary, finding_evidence, incident_summary
 from floodline_collector.incidents.filter_rules import Filter, suggest_filters, why_no_filter
-from floodline_collector.model.incident import Incident, Note
+from floodline_collector.model.incident import Action, Incident, Note
 from floodline_collector.model.signal import QuotedPost
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
@@ -21,6 +21,7 @@ class Detail:
     explains: list[Incident]
     linked: list[Incident]
     notes: list[Note]
+    actions: list[Action]
     filters: list[Filter]
     why_no_filter: list[str]
     posts: list[QuotedPost]
@@ -36,8 +37,13 @@ class Detail:
             "explains": [incident_summary(part, now) for part in self.explains],
             "linked": [other.id for other in self.linked],
             "exceptions": [exception_summary(exception) for exception in self.exceptions],
-            "notes": [{"time": format_time(note.time), "text": note.text} for note in self.notes],
+            "notes": [asdict(note) | {"time": format_time(note.time)} for note in self.notes],
+            "actions": [action_summary(action) for action in self.actions],
         }
+
+
+def action_summary(action: Action) -> dict[str, Any]:
+    return asdict(action) | {"time": format_time(action.time)}
 
 
 def gather(store: Store, incident: Incident) -> Detail:
@@ -50,7 +56,8 @@ def gather(store: Store, incident: Incident) -> Detail:
         part_of=part_of,
         explains=store.incidents.parts(incident.id),
         linked=[other for other in store.incidents.linked(incident) if other != part_of],
-        notes=store.incidents.notes(incident.id),
+        notes=store.logbook.notes(incident.id),
+        actions=store.logbook.actions_on(incident.id),
         filters=suggest_filters(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
         why_no_filter=why_no_filter(finding.target, finding.outbound, traffic.fingerprint) if traffic else [],
         posts=[post for signal in signals for post in signal.examples],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
 from itertools import chain
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from floodline_collector.fusion.merging import LULLS, causes, explains
 from floodline_collector.incidents.relatives import relatives
@@ -59,10 +59,22 @@ def dismiss(store: Store, incident: Incident, now: float) -> None:
     with store.database.transaction(lock=LOCK):
         store.incidents.set_ruling(incident.id, "false alarm")
         store.incidents.close(incident.id)
-        span = incident.finding.start, incident.finding.end
-        _explain(
-            store, store.incidents.unjoined(*_around([span], PUBLIC_LAG)), [], now, False, store.incidents.newest_id()
-        )
+        _weigh_again(store, incident, now)
+
+
+def reinstate(store: Store, incident: Incident, ruling: Literal["real"] | None, now: float) -> None:
+    """Give it another ruling, or none. A false alarm that would otherwise still be open opens again."""
+    with store.database.transaction(lock=LOCK):
+        store.incidents.set_ruling(incident.id, ruling)
+        if incident.ruling == "false alarm":
+            if _is_recent(incident, now):
+                store.incidents.reopen(incident.id)
+            _weigh_again(store, incident, now)
+
+
+def _weigh_again(store: Store, ruled: Incident, now: float) -> None:
+    near = store.incidents.unjoined(*_around([(ruled.finding.start, ruled.finding.end)], PUBLIC_LAG))
+    _explain(store, near, [], now, False, store.incidents.newest_id())
 
 
 def close_ended(store: Store, now: float) -> bool:

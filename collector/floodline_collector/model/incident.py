@@ -38,3 +38,16 @@ class Incident:
 class Note:
     time: float
     text: str
+    # Empty for one that the first release stored.
+    author: str = ""
+    # Given by the store.
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Action:
+    time: float
+    author: str
+    # It follows the author's name: "acknowledged it".
+    deed: str
+    incident: int | None = None

@@ -36,6 +36,11 @@ def typed_network(text: str) -> IPv4Network | IPv6Network:
         raise ValueError(f"{text!r} is not an address or a prefix, such as 192.0.2.7 or 2001:db8::/32") from None
 
 
+def network_name(network: IPv4Network | IPv6Network) -> str:
+    """One address is written without its length, as targets are."""
+    return str(network.network_address if network.num_addresses == 1 else network)
+
+
 class Directory:
     """Gives each target and host one service, so that one attack is one incident."""
 

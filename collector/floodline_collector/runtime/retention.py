@@ -22,6 +22,7 @@ def expire(store: Store, settings: RetentionSettings, now: float) -> None:
         store.forecasts,
         store.posts,
         store.signals,
+        store.silences,
         store.timeline,
         store.traffic,
         store.unfused,

@@ -62,7 +62,7 @@ def service_statuses(settings: CollectorSettings, store: Store, now: float) -> l
     """Those with the severest open incidents first."""
     open_ones = sorted(store.incidents.open_ones(), key=lambda incident: -incident.finding.severity)
     since = now - HEARD_WITHIN - max(exporter_delays(store).values(), default=0)
-    silences = store.alerts.silences(now)
+    silences = store.silences.of_services(now)
     unseen = _blind_spots(settings, store, now)
     statuses = [
         ServiceStatus(

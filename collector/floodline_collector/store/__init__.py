@@ -11,9 +11,11 @@ from floodline_collector.store import (
     exceptions,
     forecasts,
     incidents,
+    logbook,
     posts,
     reports,
     signals,
+    silences,
     sources,
     timeline,
     traffic,
@@ -24,7 +26,24 @@ from floodline_collector.store.backends.sqlite import SqliteDatabase
 from floodline_collector.store.migrations.steps import migrate
 from floodline_common.errors import FloodlineError
 
-_AREAS = (access, agents, alerts, bans, exceptions, forecasts, incidents, posts, reports, signals, sources, timeline, traffic, unfused)
+_AREAS = (
+    access,
+    agents,
+    alerts,
+    bans,
+    exceptions,
+    forecasts,
+    incidents,
+    logbook,
+    posts,
+    reports,
+    signals,
+    silences,
+    sources,
+    timeline,
+    traffic,
+    unfused,
+)
 TABLES = tuple(table for area in _AREAS for table in area.TABLES)
 
 
@@ -38,9 +57,11 @@ class Store:
         self.exceptions = exceptions.Exceptions(database)
         self.forecasts = forecasts.Forecasts(database)
         self.incidents = incidents.Incidents(database)
+        self.logbook = logbook.Logbook(database)
         self.posts = posts.Posts(database)
         self.reports = reports.Reports(database)
         self.signals = signals.Signals(database)
+        self.silences = silences.Silences(database)
         self.sources = sources.Sources(database)
         self.timeline = timeline.Timeline(database)
         self.traffic = traffic.Traffic(database)

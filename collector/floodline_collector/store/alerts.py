@@ -1,4 +1,4 @@
-"""The alert outbox, the alerts that each destination knows to be open, and silences."""
+"""The alert outbox, and the alerts that each destination knows to be open."""
 
 import secrets
 from collections.abc import Mapping, Sequence, Set
@@ -38,7 +38,6 @@ TABLES = (
     Table("open_alerts", {"destination": str, "subject": str, "alert": str}, key=("destination", "subject")),
     # A destination gets a new stamp whenever its open alerts change, so that thousands need not be read to find out.
     Table("open_alert_stamps", {"destination": str, "stamp": str}, key=("destination",)),
-    Table("silences", {"service": str, "until_time": float}, key=("service",)),
 )
 
 _State = Literal["waiting", "sent", "given up"]
@@ -196,17 +195,22 @@ class Alerts(Area):
         sql = "SELECT destination, count(*) FROM outbox WHERE state = ? GROUP BY destination"
         return dict(self._database.query(sql, (state,)))
 
-    def silence(self, service: str, until: float) -> None:
-        """Replaces the service's silence. A time in the past ends it."""
-        self._upsert("silences", {"service": service}, until_time=until)
+    def undelivered(self, limit: int) -> list[Message]:
+        """The newest of those that were given up, or that have failed and wait for another try."""
+        failing = "state IN ('given up', 'waiting') AND problem IS NOT NULL"
+        sql = f"SELECT {_COLUMNS} FROM outbox WHERE {failing} ORDER BY id DESC LIMIT ?"
+        return list(map(_message, self._database.query(sql, (limit,))))
 
-    def silences(self, now: float) -> dict[str, float]:
-        sql = "SELECT service, until_time FROM silences WHERE until_time > ? ORDER BY service"
-        return dict(self._database.query(sql, (now,)))
+    def last_tried(self, destination: str) -> Message | None:
+        """One that is failing now, or else the newest that was sent or given up."""
+        for condition in ("state = 'waiting' AND problem IS NOT NULL", "state IN ('sent', 'repeating', 'given up')"):
+            newest = f"SELECT max(id) FROM outbox WHERE {condition} AND destination = ?"
+            if rows := self._database.query(f"SELECT {_COLUMNS} FROM outbox WHERE id = ({newest})", (destination,)):
+                return _message(rows[0])
+        return None
 
     def expire(self, now: float) -> None:
         self._database.execute("DELETE FROM outbox WHERE queued < ?", (now - _HISTORY,))
-        self._database.execute("DELETE FROM silences WHERE until_time < ?", (now,))
 
 
 def _urgency(alert: Alert, in_crowd: Set[str]) -> int:

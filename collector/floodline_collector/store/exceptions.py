@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from floodline_collector.store.backends.database import Area, Row, Table
+from floodline_collector.store.backends.database import LARGEST_ID, Area, Row, Table
 
 TABLES = (
     Table(
@@ -17,6 +17,7 @@ TABLES = (
             "max_packets_per_second": float,
             "max_bits_per_second": float,
             "outbound": int,
+            "author": str,
         },
         key=("id",),
         serial=True,
@@ -26,7 +27,6 @@ TABLES = (
 HEADROOM = 1.5
 """An exception covers this many times the peak that was ruled on, since honest traffic seldom repeats itself."""
 
-_LARGEST_ID = 2**63 - 1
 # Follows each exception's incident through its merges.
 _OF_INCIDENT = """incident IN (
     WITH RECURSIVE merges (ruled, became) AS (
@@ -46,6 +46,8 @@ class VectorException(NamedTuple):
     max_packets_per_second: float
     max_bits_per_second: float
     outbound: bool = False
+    # None for one that the first release stored.
+    author: str | None = None
 
 
 _COLUMNS = ", ".join(VectorException._fields)
@@ -61,6 +63,7 @@ class Exceptions(Area):
         packets_per_second: float,
         bits_per_second: float,
         outbound: bool = False,
+        author: str | None = None,
     ) -> None:
         """The rates are those that were ruled on. It replaces any earlier exception for the same traffic."""
         # To an agent a cap of 0 is no cap.
@@ -71,9 +74,9 @@ class Exceptions(Area):
             )
             self._database.execute(
                 "INSERT INTO exceptions"
-                " (incident, target, vector, expires, max_packets_per_second, max_bits_per_second, outbound)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (incident, target, vector, expires, *map(float, caps), outbound),
+                " (incident, target, vector, expires, max_packets_per_second, max_bits_per_second, outbound, author)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (incident, target, vector, expires, *map(float, caps), outbound, author),
             )
 
     def active(self, now: float) -> list[VectorException]:
@@ -87,7 +90,7 @@ class Exceptions(Area):
         return self._delete(_OF_INCIDENT, incident_id)
 
     def remove(self, exception_id: int) -> VectorException | None:
-        return next(iter(self._delete("id = ?", exception_id)), None) if 0 < exception_id <= _LARGEST_ID else None
+        return next(iter(self._delete("id = ?", exception_id)), None) if 0 < exception_id <= LARGEST_ID else None
 
     def expire(self, now: float) -> None:
         self._delete("expires <= ?", now)
@@ -104,4 +107,5 @@ class Exceptions(Area):
 
 
 def _exception(row: Row) -> VectorException:
-    return VectorException(*row)._replace(outbound=bool(row[-1]))
+    exception = VectorException(*row)
+    return exception._replace(outbound=bool(exception.outbound))

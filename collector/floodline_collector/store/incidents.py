@@ -1,17 +1,17 @@
-"""Incidents, and what admins said of them. They outlive their evidence."""
+"""Incidents. They outlive their evidence."""
 
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from ipaddress import ip_network
 from itertools import starmap
-from typing import Literal, NamedTuple
 
 from floodline_collector.model.finding import Finding
-from floodline_collector.model.incident import Incident, Note, Ruling
+from floodline_collector.model.incident import Incident, Ruling
+from floodline_collector.model.search import Search
 from floodline_collector.model.signal import PUBLIC_LAG
-from floodline_collector.store.backends.database import BATCH_ROWS, Area, Database, Table
+from floodline_collector.store.backends.database import BATCH_ROWS, LARGEST_ID, Area, Database, Table
+from floodline_collector.store.incident_index import SEARCH_INDEX, Family, Filing, address_key, as_condition
 
 TABLES = (
     Table(
@@ -43,6 +43,8 @@ TABLES = (
             "family": str,
             "first_key": str,
             "last_key": str,
+            "severity": int,
+            "vectors": str,
             "finding": str,
         },
         key=("id",),
@@ -54,10 +56,10 @@ TABLES = (
             ("in_crowd", "revision"),
             ("first_key",),
             ("family", "is_open", "end_time"),
+            SEARCH_INDEX,
         ),
         serial=True,
     ),
-    Table("notes", {"id": int, "incident": int, "written": float, "body": str}, ("id",), (("incident",),), serial=True),
 )
 
 _COLUMNS = (
@@ -65,8 +67,6 @@ _COLUMNS = (
     " ruled_packets_per_second, ruled_bits_per_second, CASE WHEN joined_to IS NULL THEN explained_by END"
 )
 _STANDING = "joined_to IS NULL AND explained_by IS NULL"
-_LISTED = "joined_to IS NULL AND (explained_by IS NULL OR was_listed = 1)"
-_LARGEST_ID = 2**63 - 1
 LOCK = "incidents"
 """Fusion rewrites what it has just read, so every change to an incident takes its turn."""
 _MOST_PARSED = 20_000
@@ -75,18 +75,6 @@ _NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM incidents)"
 _NEAR = "(end_time + 0 >= ? OR is_open + 0 = 1) AND start_time <= ? AND joined_to IS NULL"
 
 Span = tuple[float, float]
-# Attacks are on a prefix or an address. One on an address can explain something only if it came with signs of harm.
-Family = Literal["address", "address with harm", "prefix", "overload", "outage"]
-
-
-def _key(ip_version: int, address: int) -> str:
-    return f"{ip_version}{address:032x}"
-
-
-@lru_cache(maxsize=_MOST_PARSED)
-def _keys_of(target: str) -> tuple[str, str]:
-    network = ip_network(target, strict=False)
-    return _key(network.version, int(network[0])), _key(network.version, int(network[-1]))
 
 
 def _in_batches(keys: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
@@ -96,25 +84,6 @@ def _in_batches(keys: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]
         yield ", ".join("?" * len(some)), some
 
 
-class Filing(NamedTuple):
-    """What lets an incident be found without reading thousands of others."""
-
-    family: Family
-    # An attack's first and last address, in a form that sorts. Of any other incident, its target.
-    first_key: str
-    last_key: str
-
-    @classmethod
-    def of(cls, finding: Finding) -> "Filing":
-        if finding.kind != "attack":
-            return cls(finding.kind, finding.target, finding.target)
-        first, last = _keys_of(finding.target)
-        if "/" in finding.target:
-            return cls("prefix", first, last)
-        has_harm = finding.public or finding.symptoms or finding.harmed or any(votes.logs for votes in finding.votes)
-        return cls("address with harm" if has_harm else "address", first, last)
-
-
 class Incidents(Area):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
@@ -122,7 +91,7 @@ class Incidents(Area):
         self._parsed: dict[int, tuple[str, Finding]] = {}
 
     def get(self, incident_id: int) -> Incident | None:
-        return next(iter(self._select("id = ?", incident_id)), None) if 0 < incident_id <= _LARGEST_ID else None
+        return next(iter(self._select("id = ?", incident_id)), None) if 0 < incident_id <= LARGEST_ID else None
 
     def resolve(self, incident_id: int) -> Incident | None:
         """The incident that an id stands for now, where two on one target turned out to be one."""
@@ -144,12 +113,27 @@ class Incidents(Area):
 
     def between(self, start: float, end: float, service: str | None = None, limit: int = 100_000) -> list[Incident]:
         """The incidents that overlap the range, oldest first; past `limit`, the newest of them."""
-        newest_first = self._select(
-            f"(end_time >= ? OR is_open = 1) AND start_time <= ? AND service = coalesce(?, service) AND {_LISTED}"
-            " ORDER BY start_time DESC, id DESC LIMIT ?",
-            *(start, end, service, limit),
-        )
-        return newest_first[::-1]
+        return self.search(Search(start, end, service), limit)[::-1]
+
+    def search(
+        self, search: Search, limit: int = LARGEST_ID, skip: int = 0, *, severest_first: bool = False
+    ) -> list[Incident]:
+        """The newest first. Only the findings that are given are read."""
+        condition, values = as_condition(search)
+        order = f"{'severity DESC, ' * severest_first}start_time DESC, id DESC"
+        sql = f"SELECT id FROM incidents WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
+        ids = [number for (number,) in self._database.query(sql, (*values, limit, skip))]
+        found = {incident.id: incident for incident in self.with_ids(ids)}
+        return [found[number] for number in ids]
+
+    def count(self, search: Search) -> int:
+        condition, values = as_condition(search)
+        return int(self._database.query(f"SELECT count(*) FROM incidents WHERE {condition}", values)[0][0])
+
+    def vectors(self) -> list[str]:
+        """Every vector that has been seen."""
+        rows = self._database.query("SELECT DISTINCT vectors FROM incidents")
+        return sorted({vector for (names,) in rows for vector in names.split()})
 
     def inbound_attacks(self, start: float, end: float, service: str) -> list[tuple[Ruling | None, float]]:
         """The ruling and the start of each that overlaps the range. A year's findings would take long to read."""
@@ -194,7 +178,7 @@ class Incidents(Area):
 
     def inside(self, prefix: Finding, span: Span) -> list[Incident]:
         """Of the `unjoined`, those on a part of its target, and perhaps a few more."""
-        return self._select(f"first_key >= ? AND first_key <= ? AND {_NEAR}", *Filing.of(prefix)[1:], *span)
+        return self._select(f"first_key >= ? AND first_key <= ? AND {_NEAR}", *Filing.of(prefix)[1:3], *span)
 
     def prefixes_over(self, attacks: Iterable[Finding], span: Span) -> list[Incident]:
         """Of the `unjoined`, the attacks on prefixes that hold these targets, and perhaps a few more."""
@@ -205,7 +189,7 @@ class Incidents(Area):
             for bits in range(network.max_prefixlen + 1)
         }
         return self._select_among(
-            "first_key", sorted(starmap(_key, starts)), f"first_key < last_key AND {_NEAR}", *span
+            "first_key", sorted(starmap(address_key, starts)), f"first_key < last_key AND {_NEAR}", *span
         )
 
     def of_family(self, family: Family, span: Span, naming: str) -> list[Incident]:
@@ -226,7 +210,7 @@ class Incidents(Area):
     def revision(self) -> int:
         return self._database.query("SELECT max(revision) FROM incidents")[0][0] or 0
 
-    def changed(self, since: int, *, in_crowd: bool, after_id: int = 0, limit: int = _LARGEST_ID) -> list[Incident]:
+    def changed(self, since: int, *, in_crowd: bool, after_id: int = 0, limit: int = LARGEST_ID) -> list[Incident]:
         """Those that changed after a revision, by id."""
         ids = "SELECT id FROM incidents WHERE in_crowd = ? AND revision > ? AND id + 0 > ? ORDER BY id + 0 LIMIT ?"
         return self._select(f"id IN ({ids}) ORDER BY id", in_crowd, since, after_id, limit)
@@ -240,7 +224,7 @@ class Incidents(Area):
         with self._database.transaction(lock=LOCK):
             return self._database.insert(
                 "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, in_crowd, family,"
-                f" first_key, last_key, finding, revision) VALUES ({'?, ' * 10}{_NEXT_REVISION})",
+                f" first_key, last_key, severity, vectors, finding, revision) VALUES ({'?, ' * 12}{_NEXT_REVISION})",
                 (*values, finding.model_dump_json()),
             )
 
@@ -265,7 +249,8 @@ class Incidents(Area):
 
     def join(self, incident_id: int, survivor: int) -> None:
         self._set(incident_id, joined_to=survivor, is_open=False)
-        self._database.execute("UPDATE notes SET incident = ? WHERE incident = ?", (survivor, incident_id))
+        for table in ("notes", "actions"):
+            self._database.execute(f"UPDATE {table} SET incident = ? WHERE incident = ?", (survivor, incident_id))
 
     def set_explained_by(self, incident_id: int, cause: int | None) -> None:
         self._set(incident_id, explained_by=cause)
@@ -280,10 +265,10 @@ class Incidents(Area):
         self._set(incident_id, is_open=False)
         self._parsed.pop(incident_id, None)
 
-    def acknowledge(self, incident_id: int, now: float) -> None:
+    def acknowledge(self, incident_id: int, now: float | None) -> None:
         self._set(incident_id, acknowledged=now)
 
-    def set_ruling(self, incident_id: int, ruling: Ruling) -> None:
+    def set_ruling(self, incident_id: int, ruling: Ruling | None) -> None:
         if incident := self.get(incident_id):
             traffic = incident.finding.traffic
             self._set(
@@ -296,18 +281,6 @@ class Incidents(Area):
 
     def set_mitigated(self, incident_id: int, until: float | None) -> None:
         self._set(incident_id, mitigated_until=until)
-
-    def add_note(self, incident_id: int, note: Note) -> None:
-        self._insert("notes", incident=incident_id, written=note.time, body=note.text)
-
-    def notes(self, incident_id: int) -> list[Note]:
-        """Its own, and those on the incidents that it explains."""
-        rows = self._database.query(
-            "SELECT written, body FROM notes"
-            " WHERE incident = ? OR incident IN (SELECT id FROM incidents WHERE explained_by = ?) ORDER BY written, id",
-            (incident_id, incident_id),
-        )
-        return [Note(*row) for row in rows]
 
     def _set(self, incident_id: int, **columns: object) -> None:
         assignments = "".join(f"{column} = ?, " for column in columns) + f"revision = {_NEXT_REVISION}"

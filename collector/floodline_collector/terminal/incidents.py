@@ -98,7 +98,13 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     if finding.public:
         yield "Posts", _facts(_public(finding, detail))
     if detail.notes:
-        yield "Notes", _facts((format_time(int(note.time)), note.text) for note in detail.notes)
+        notes = ((str(note.id), format_time(int(note.time)), note.author, note.text) for note in detail.notes)
+        yield "Notes", _grid(("id", "written", "by", ""), notes)
+    if detail.actions:
+        yield (
+            "What was done",
+            _facts((format_time(int(one.time)), f"{one.author} {one.deed}") for one in detail.actions),
+        )
 
 
 def _overview(detail: Detail, now: float) -> Iterator[tuple[str, str | Text]]:

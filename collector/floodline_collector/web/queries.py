@@ -1,17 +1,22 @@
 """What a URL asks for."""
 
+import math
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from ipaddress import IPv4Network, IPv6Network
 from typing import TypeVar
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.search import Search, parse_kind, parse_level, parse_target, parse_vector
 from floodline_collector.model.service import typed_network
 from floodline_collector.status.services import service_names
 from floodline_collector.web.site import site_of
@@ -77,7 +82,7 @@ def network_parameter(request: Request, name: str) -> IPv4Network | IPv6Network 
 
 
 def time_parameter(request: Request, name: str, default: float) -> float:
-    moment = parameter(request, name, lambda text: parse_time(text, time.time()), default)
+    moment = parameter(request, name, lambda text: parse_time(text, time.time(), zone_of(request)), default)
     return min(max(moment, 0), _YEAR_2200)
 
 
@@ -92,6 +97,32 @@ def range_of(request: Request, service: str) -> Range:
     if not SHORTEST_RANGE <= round(end - start, 3) <= LONGEST_RANGE:
         raise HTTPException(400, "A range runs forward, for a second to ten years.")
     return Range(start, end, live=not (request.query_params.get("from") or request.query_params.get("to")))
+
+
+def search_of(request: Request) -> Search:
+    if (state := request.query_params.get("state") or None) not in (None, "open"):
+        raise HTTPException(400, "state: only `open` can be asked for")
+    start, end = time_parameter(request, "from", 0), time_parameter(request, "to", math.inf)
+    if start > end:
+        raise HTTPException(400, "from: it is after `to`")
+    return Search(
+        start,
+        end,
+        service_of(request) if request.query_params.get("service") else None,
+        parameter(request, "address", parse_target, None),
+        parameter(request, "vector", parse_vector, None),
+        parameter(request, "level", parse_level, None),
+        parameter(request, "kind", parse_kind, None),
+        only_open=state is not None,
+    )
+
+
+def zone_of(request: Request) -> tzinfo:
+    """The zone of the times that are shown, and of those that are typed without one. The page's script sets it."""
+    if request.cookies.get("floodline-clock") != "utc":
+        with suppress(ValueError, OSError, ZoneInfoNotFoundError):
+            return ZoneInfo(unquote(request.cookies.get("floodline-zone", "UTC")))
+    return UTC
 
 
 def service_of(request: Request) -> str:

@@ -1,11 +1,8 @@
 """Templates. Every value that reaches one is escaped and stripped of control characters."""
 
 import time
-from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
-from urllib.parse import unquote
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
@@ -14,6 +11,7 @@ from starlette.responses import HTMLResponse
 from floodline_collector.incidents import describe, harm_words, reasons
 from floodline_collector.model.finding import level_of
 from floodline_collector.web.access.guard import csrf_token
+from floodline_collector.web.queries import zone_of
 from floodline_collector.web.site import site_of
 from floodline_common.text import count_of, format_bit_rate, printable
 from floodline_common.times import format_duration, format_time
@@ -71,10 +69,3 @@ def page(request: Request, template: str, *, status: int = 200, **values: Any) -
         **values,
     )
     return HTMLResponse(text, status)
-
-
-def zone_of(request: Request) -> tzinfo:
-    """The page's script keeps the browser's time zone, or UTC, in a cookie."""
-    with suppress(ValueError, OSError, ZoneInfoNotFoundError):
-        return ZoneInfo(unquote(request.cookies.get("floodline-zone", "UTC")))
-    return UTC

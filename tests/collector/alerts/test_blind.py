@@ -3,6 +3,7 @@
 import pytest
 
 from floodline_collector.model.service import Service
+from floodline_collector.model.silence import Silence
 from support.alerting import Watcher, report_health
 
 NOW = 1_800_000_000.0
@@ -110,7 +111,7 @@ def test_a_failing_feed_alerts_for_its_service(store):
 
 
 def test_a_silence_holds_it_back(store):
-    store.alerts.silence("shop", NOW + 195)
+    store.silences.add(Silence(0, NOW + 195, "shop"))
     watcher = Watcher(store, [Service(name="shop", agents=["edge"]), Service()])
     assert [second for second, _ in run(watcher, 0, 250, GONE)] == [200]
 

@@ -75,10 +75,10 @@ def test_a_silent_after_that_healthy_agents_would_pass_is_refused(floodline, con
 def test_a_silence_is_set_listed_and_ended(floodline, store):
     assert "no service 'shop'" in floodline("alerts silence shop").stderr
     floodline("alerts silence --for 2h")
-    assert store.alerts.silences(time.time() + 7000).keys() == {"default"}
+    assert store.silences.of_services(time.time() + 7000).keys() == {"default"}
     assert floodline("alerts list").stdout.startswith("default is silenced until")
     floodline("alerts silence default --for 0")
-    assert json.loads(floodline("alerts list --json").stdout) == {"messages": [], "silences": {}}
+    assert json.loads(floodline("alerts list --json").stdout) == {"messages": [], "silences": {}, "all_silences": []}
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import pytest
 
 from floodline_collector.alerts.outbox import Planner
 from floodline_collector.alerts.settings import AlertSettings
-from floodline_collector.incidents import actions
+from floodline_collector.incidents.actions import Admin
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import SymptomLine
 from floodline_collector.model.service import Service
+from floodline_collector.model.silence import Silence
 from floodline_collector.store.agents import Contact
 from support.alerting import VICTIM, finding
 
@@ -112,9 +113,9 @@ def test_of_two_merged_pages_one_is_resolved_quietly(store, plan, channel, expec
 def test_a_silence_holds_back_pages_until_it_ends_but_no_close(store, plan):
     earlier = store.incidents.add(finding(NOW), True)
     plan()
-    store.alerts.silence("default", NOW + 60)
+    store.silences.add(Silence(0, NOW + 60, "default"))
     store.incidents.add(finding(NOW, target="2001:db8::1"), True)
-    actions.mark_false_alarm(store, store.incidents.get(earlier), NOW)
+    Admin(store, "alice", NOW).mark_false_alarm(earlier)
     [close] = plan()
     assert close.summary.startswith("False alarm")
     assert [(alert.event, alert.target) for alert in plan(NOW + 61)] == [("open", "2001:db8::1")]
@@ -146,13 +147,13 @@ def test_the_collectors_own_downtime_and_a_silenced_service_raise_no_silent_agen
     hear(store, shop1=NOW - 3600)
     services = [Service(name="shop", agents=["shop*"]), Service()]
     assert plan(up_since=NOW - 60) == []
-    store.alerts.silence("shop", NOW + 1)
+    store.silences.add(Silence(0, NOW + 1, "shop"))
     assert plan(services=services) == []
     assert events(plan(NOW + 2, services=services)) == ["open"]
 
 
 def test_a_failing_hook_alerts_through_a_silence(store, plan):
-    store.alerts.silence("default", NOW + 60)
+    store.silences.add(Silence(0, NOW + 60, "default"))
     store.bans.add(Ban("203.0.113.9", NOW, NOW + 60, problem="ban exited with status 3"))
     [alert] = plan(kinds=["ban-hook"]) + plan(kinds=["ban-hook"])
     assert alert.summary == "The ban hook fails for 203.0.113.9: ban exited with status 3"
@@ -172,7 +173,7 @@ def withhold(store, addresses, reason="max_bans (10) is reached", **fields):
 
 @pytest.mark.parametrize("planned_between", [True, False])
 def test_a_ban_is_told_once_as_placed_and_once_as_lifted_at_any_level(store, plan, planned_between):
-    store.alerts.silence("default", NOW + 60)
+    store.silences.add(Silence(0, NOW + 60, "default"))
     number = store.incidents.add(finding(NOW), True)
     store.bans.add(Ban(VICTIM, NOW, NOW + 60, 50_000, incident=number, service="default"))
     [ban] = store.bans.live()

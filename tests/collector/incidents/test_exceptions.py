@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from floodline_collector.incidents import actions
-from floodline_common.errors import FloodlineError
+from floodline_collector.incidents.actions import Admin
 from floodline_common.times import DAY
 from support.evidence import T0, VICTIM, Feeder, flood
 
@@ -13,7 +13,7 @@ OTHER = "192.0.2.8"
 
 
 def except_for_a_day(store, incident, now=T0):
-    actions.perform(store, incident, "false-alarm", {"except_for": "1d"}, now)
+    Admin(store, "alice", now).perform(incident.id, "false-alarm", {"except_for": "1d"})
 
 
 def test_an_exception_is_capped_by_the_attack_s_own_rate(store):
@@ -41,7 +41,7 @@ def test_marking_an_incident_real_ends_its_exceptions_and_no_others(store):
     except_for_a_day(store, first)
     except_for_a_day(store, second)
     assert len(store.exceptions.active(T0)) == 3
-    actions.perform(store, first, "real", {}, T0)
+    Admin(store, "alice", T0).perform(first.id, "real", {})
     assert [held.target for held in store.exceptions.active(T0)] == [OTHER]
 
 
@@ -54,7 +54,7 @@ def test_an_exception_follows_its_incident_through_merges(store, marked):
     feeder.feed(flood(T0 + 750))
     [merged] = feeder.feed(flood(T0 + 250))
     assert [held.incident for held in store.exceptions.of_incident(merged.id, T0)] == [3]
-    actions.perform(store, actions.find(store, marked), "real", {}, T0)
+    Admin(store, "alice", T0).perform(actions.find(store, marked).id, "real", {})
     assert store.exceptions.active(T0) == []
 
 
@@ -69,8 +69,7 @@ def test_expired_exceptions_are_deleted(store):
 
 @pytest.mark.parametrize("exception_id", [0, -1, 7, 10**30])
 def test_removing_what_is_not_there_is_refused(store, exception_id):
-    with pytest.raises(FloodlineError, match=f"there is no exception {exception_id}"):
-        actions.remove_exception(store, exception_id)
+    assert Admin(store, "alice", T0).remove_exception(exception_id) is None
 
 
 def test_each_direction_has_its_own_exception(store):

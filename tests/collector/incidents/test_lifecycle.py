@@ -1,7 +1,7 @@
 """Incidents over time: their ids, their opening and their end."""
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.incidents import actions
+from floodline_collector.incidents.actions import Admin
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
@@ -13,13 +13,13 @@ from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, symptoms
 def test_an_incident_keeps_its_id_and_notes_across_a_restart(store_location):
     first = open_store(store_location)
     [opened] = Feeder(first).feed(flood(T0), now=T0 + 1)
-    actions.add_note(first, opened, "called the upstream", T0)
+    Admin(first, "alice", T0).add_note(opened.id, "called the upstream")
     Feeder(first).add(flood(T0 + 5, rate=900_000))
     first.close()
     second = open_store(store_location)
     [resumed] = Feeder(second).feed(now=T0 + 7)
     assert (resumed.id, resumed.is_open, resumed.finding.traffic.packets_per_second) == (opened.id, True, 900_000)
-    assert [note.text for note in second.incidents.notes(opened.id)] == ["called the upstream"]
+    assert [note.text for note in second.logbook.notes(opened.id)] == ["called the upstream"]
     second.close()
 
 
@@ -27,13 +27,13 @@ def test_a_late_report_that_bridges_two_incidents_leaves_a_pointer(store):
     feeder = Feeder(store)
     feeder.feed(flood(T0))
     early, late = feeder.feed(flood(T0 + 500))
-    actions.add_note(store, late, "second wave", T0)
+    Admin(store, "alice", T0).add_note(late.id, "second wave")
     store.incidents.acknowledge(late.id, T0)
     [whole] = feeder.feed(flood(T0 + 250))
     assert (whole.id, whole.acknowledged, whole.finding.end) == (early.id, T0, late.finding.end)
     assert store.incidents.get(late.id).state(T0) == "merged"
     assert store.incidents.resolve(late.id).id == early.id
-    assert [note.text for note in store.incidents.notes(early.id)] == ["second wave"]
+    assert [note.text for note in store.logbook.notes(early.id)] == ["second wave"]
 
 
 def test_an_attack_ends_on_calm_packets_and_not_on_silence(store):
@@ -76,7 +76,7 @@ def test_an_overload_is_part_of_the_attack_until_it_outlasts_it(store):
 def test_a_false_alarm_stays_closed_but_hides_no_other_attack(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0), now=T0 + 1)
-    actions.mark_false_alarm(store, attack, T0 + 2, except_for=60)
+    Admin(store, "alice", T0 + 2).mark_false_alarm(attack.id, except_for=60)
     assert [(e.target, e.vector) for e in store.exceptions.active(T0 + 61)] == [(attack.finding.target, "syn-flood")]
     assert store.exceptions.active(T0 + 63) == []
     [dismissed] = feeder.feed(flood(T0 + 3), now=T0 + 4)
@@ -92,14 +92,14 @@ def test_one_outage_lasts_through_a_lull_of_two_hours(store):
 def test_a_false_alarm_does_not_swallow_a_flood_that_grows_in_small_steps(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0, rate=1000), now=T0 + 1)
-    actions.mark_false_alarm(store, attack, T0 + 2)
+    Admin(store, "alice", T0 + 2).mark_false_alarm(attack.id)
     states = [feeder.feed(flood(T0 + n, rate=1000 * 3**n), now=T0 + 9)[0].is_open for n in (1, 2, 3)]
     assert (states[0], states[-1]) == (False, True)
 
 
 def test_dismissing_an_attack_uncovers_the_overload_that_it_explained(store):
     [attack] = Feeder(store).feed(flood(T0), symptoms(T0), now=T0 + 1)
-    actions.mark_false_alarm(store, attack, T0 + 2)
+    Admin(store, "alice", T0 + 2).mark_false_alarm(attack.id)
     assert [incident.finding.kind for incident in store.incidents.open_ones()] == ["overload"]
 
 
@@ -209,7 +209,7 @@ def test_an_analysis_that_is_added_to_the_store_takes_nothing_out_of_the_list(st
 def test_a_flood_that_passes_its_exception_opens_the_false_alarm_again(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0, rate=30_000), now=T0 + 1)
-    actions.mark_false_alarm(store, attack, T0 + 2, except_for=3600)
+    Admin(store, "alice", T0 + 2).mark_false_alarm(attack.id, except_for=3600)
     assert not feeder.feed(flood(T0 + 2, rate=40_000), now=T0 + 3)[0].is_open
     assert feeder.feed(flood(T0 + 60, rate=50_000), now=T0 + 61)[0].is_open
 
@@ -217,7 +217,7 @@ def test_a_flood_that_passes_its_exception_opens_the_false_alarm_again(store):
 def test_a_false_alarm_that_came_with_symptoms_hides_no_heavier_flood(store):
     feeder = Feeder(store)
     [attack] = feeder.feed(flood(T0, rate=300), symptoms(T0), now=T0 + 1)
-    actions.mark_false_alarm(store, attack, T0 + 2)
+    Admin(store, "alice", T0 + 2).mark_false_alarm(attack.id)
     feeder.feed(flood(T0 + 200, rate=300_000), now=T0 + 201)
     assert store.incidents.get(attack.id).is_open
 

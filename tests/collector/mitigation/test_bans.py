@@ -7,7 +7,7 @@ import pytest
 
 from floodline_collector.alerts.jobs import alert_job
 from floodline_collector.alerts.settings import AlertSettings
-from floodline_collector.incidents import actions
+from floodline_collector.incidents.actions import Admin
 from floodline_collector.jobs import Wakeup, keep_running
 from floodline_collector.mitigation import calls as hook_calls
 from floodline_collector.mitigation.calls import BackendCalls
@@ -370,7 +370,7 @@ def test_a_store_that_takes_no_new_ban_holds_up_no_unban(store, clock, step, mon
 def test_a_false_alarm_lifts_its_ban(store, clock, step):
     number = store.incidents.add(finding(clock.now), True)
     step()
-    actions.mark_false_alarm(store, store.incidents.get(number), clock.now)
+    Admin(store, "alice", clock.now).mark_false_alarm(number)
     assert step(1) == [BAN, UNBAN]
 
 

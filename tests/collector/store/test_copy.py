@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from floodline_collector.cli import main
+from floodline_collector.model.silence import Silence
 from floodline_collector.store import TABLES, open_store
 from floodline_collector.store.backends.database import BATCH_ROWS
 from floodline_collector.store.copy import back_up, copy_store
@@ -62,7 +63,7 @@ def test_a_backup_is_of_one_moment_while_writes_go_on(store, store_location, tmp
 
         def write_meanwhile(share):
             shares.append(share)
-            collector.alerts.silence(f"service {share}", time.time())
+            collector.silences.add(Silence(0, time.time(), f"service {share}"))
             collector.database.insert(NOTE)
 
         back_up(store, tmp_path / "backup.db", write_meanwhile)

@@ -50,7 +50,7 @@ def test_acting(client, store):
     assert client.post("/api/v1/incidents/1/false-alarm", json={"except_for": "1h"}).json()["state"] == "ended"
     assert [held.target for held in store.exceptions.active(time.time())] == [VICTIM]
     client.post("/api/v1/services/default/silence", json={"duration": "2h"}).raise_for_status()
-    assert list(store.alerts.silences(time.time() + 7000)) == ["default"]
+    assert list(store.silences.of_services(time.time() + 7000)) == ["default"]
 
 
 def test_exceptions_are_listed_shown_with_their_incident_and_removed(client):

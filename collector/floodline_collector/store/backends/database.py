@@ -11,6 +11,7 @@ from floodline_common.errors import FloodlineError
 Row = tuple[Any, ...]
 
 BATCH_ROWS = 1000
+LARGEST_ID = 2**63 - 1
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 

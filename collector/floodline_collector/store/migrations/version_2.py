@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from floodline_collector.model.finding import Finding
-from floodline_collector.store import reports
+from floodline_collector.store import reports, silences
 from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
-from floodline_collector.store.incidents import Filing
+from floodline_collector.store.incident_index import Filing
 from floodline_collector.store.migrations.exception_caps import cap_exceptions
 from floodline_common.systemd import notify
 
@@ -23,6 +23,7 @@ def to_version_2(database: Database) -> None:
     # Version 1 hid attacks under a prefix that need not hold their time, vector or peak. A live one is weighed anew.
     database.execute("""UPDATE incidents SET explained_by = NULL WHERE finding LIKE '%"kind":"attack"%'""")
     cap_exceptions(database)
+    _number_silences(database)
     for table in reports.TABLES:
         _file_reports_by_true_time(database, table)
 
@@ -43,7 +44,7 @@ def _completed(finding: dict[str, Any]) -> str:
 
 
 def _file_incidents(database: Database) -> None:
-    update = "UPDATE incidents SET family = ?, first_key = ?, last_key = ?, in_crowd = 0, revision = 0 WHERE id = ?"
+    update = f"UPDATE incidents SET {' = ?, '.join(Filing._fields)} = ?, in_crowd = 0, revision = 0 WHERE id = ?"
     for rows in _batches(database, "incidents", ["id"], ["finding"]):
         database.execute_many(update, [(*Filing.of(Finding.model_validate_json(text)), key) for key, text in rows])
 
@@ -56,6 +57,17 @@ def _complete_rulings(database: Database) -> None:
                 "UPDATE incidents SET ruled_packets_per_second = ?, ruled_bits_per_second = ? WHERE id = ?",
                 (traffic["packets_per_second"], traffic["bits_per_second"], incident),
             )
+
+
+def _number_silences(database: Database) -> None:
+    """Version 1 keeps one silence for each service, which starts when it is made."""
+    old = database.set_aside("silences")
+    database.create_table(*silences.TABLES)
+    database.execute(
+        "INSERT INTO silences (start_time, until_time, service, reason, author)"
+        f" SELECT 0, until_time, service, '', '' FROM {old}"
+    )
+    database.execute(f"DROP TABLE {old}")
 
 
 def _file_reports_by_true_time(database: Database, table: Table) -> None:

@@ -1,7 +1,9 @@
 """What every POST to the API shares. The page's forms post to the same routes."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -10,9 +12,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from floodline_collector.incidents.actions import Admin
 from floodline_collector.web.access.guard import check_csrf, own_path
+from floodline_collector.web.site import site_of
 
 Fields = Mapping[str, str]
+T = TypeVar("T")
 
 
 def action(path: str, handler: Callable[[Request, Fields], Response]) -> Route:
@@ -34,6 +39,17 @@ def action(path: str, handler: Callable[[Request, Fields], Response]) -> Route:
         return response
 
     return Route(path, endpoint, methods=["POST"], name=handler.__name__)
+
+
+def field(fields: Fields, name: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(fields.get(name, ""))
+    except ValueError as error:
+        raise HTTPException(400, f"{name}: {error}") from None
+
+
+def admin_of(request: Request) -> Admin:
+    return Admin(site_of(request).store, request.state.user, time.time())
 
 
 def _json_fields(body: bytes) -> Fields:

@@ -2,22 +2,62 @@
 
 import time
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
-from floodline_collector.incidents import actions
-from floodline_collector.web.api.acting import Fields, action
-from floodline_collector.web.queries import service_of
+from floodline_collector.alerts.silencing import end_silence, parse_start, set_silence, silence_summary
+from floodline_collector.model.service import network_name, typed_network
+from floodline_collector.model.silence import Silence
+from floodline_collector.status.services import service_names
+from floodline_collector.web.api.acting import Fields, action, field
+from floodline_collector.web.queries import service_of, zone_of
 from floodline_collector.web.site import site_of
-from floodline_common.times import format_time
+from floodline_common.times import format_time, parse_duration
+
+
+def silences(request: Request) -> Response:
+    listed = site_of(request).store.silences.not_over(time.time())
+    return JSONResponse({"silences": list(map(silence_summary, listed))})
+
+
+def add(request: Request, fields: Fields) -> Response:
+    site = site_of(request)
+    if "scope" in fields:
+        # The page's form has one box, and a list that says what is in it.
+        fields = {**fields, fields["scope"]: fields.get("subject", "")}
+    service, agent = (fields.get(name, "").strip() or None for name in ("service", "agent"))
+    service_names(site.settings, site.store, service)
+    address = network_name(field(fields, "address", typed_network)) if fields.get("address") else None
+    return JSONResponse(silence_summary(_set(request, fields, service, address, agent)))
 
 
 def silence_service(request: Request, fields: Fields) -> Response:
-    service = service_of(request)
-    until = actions.silence(site_of(request).store, service, fields, time.time())
-    return JSONResponse({"service": service, "silenced_until": format_time(until)})
+    silence = _set(request, fields, service_of(request))
+    return JSONResponse({"service": silence.service, "silenced_until": format_time(silence.until)})
+
+
+def end(request: Request, fields: Fields) -> Response:
+    number = request.path_params["id"]
+    if (ended := end_silence(site_of(request).store, number, request.state.user, time.time())) is None:
+        raise HTTPException(404, f"There is no silence {number}.")
+    return JSONResponse(silence_summary(ended))
+
+
+def _set(
+    request: Request, fields: Fields, service: str | None, address: str | None = None, agent: str | None = None
+) -> Silence:
+    now, zone = time.time(), zone_of(request)
+    start = field(fields, "start", lambda text: parse_start(text, now, zone)) if fields.get("start") else now
+    until, reason = start + field(fields, "duration", parse_duration), fields.get("reason", "").strip()
+    silence = Silence(start, until, service, address, agent, reason, request.state.user)
+    return set_silence(site_of(request).store, silence, now)
 
 
 ROUTES = [
+    Route("/api/v1/silences", silences),
+    action("/api/v1/silences", add),
+    action("/api/v1/silences/{id:int}/end", end),
     action("/api/v1/services/{service}/silence", silence_service),
 ]

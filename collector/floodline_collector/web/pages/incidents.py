@@ -10,8 +10,8 @@ from starlette.routing import Route
 from floodline_collector.incidents.detail import gather
 from floodline_collector.web.exports.incident_page import detail_values
 from floodline_collector.web.exports.incidents import MEDIA_TYPES, export_incident
-from floodline_collector.web.queries import incident_of
-from floodline_collector.web.rendering import page, zone_of
+from floodline_collector.web.queries import incident_of, zone_of
+from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
 
 
@@ -23,7 +23,7 @@ def incident(request: Request) -> Response:
     return page(
         request,
         "incident.html",
-        silenced_until=store.alerts.silences(now).get(found.finding.service),
+        silenced_until=store.silences.of_services(now).get(found.finding.service),
         **detail_values(store, gather(store, found), zone_of(request), now),
     )
 

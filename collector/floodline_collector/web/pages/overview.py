@@ -10,8 +10,8 @@ from starlette.routing import Route
 from floodline_collector.alerts.blind_spots import is_silent
 from floodline_collector.status.services import service_statuses
 from floodline_collector.web.charts import chart
-from floodline_collector.web.queries import Range
-from floodline_collector.web.rendering import page, zone_of
+from floodline_collector.web.queries import Range, zone_of
+from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
 from floodline_common.times import HOUR
 

@@ -11,8 +11,8 @@ from floodline_collector.forecast.wording import describe_outlook
 from floodline_collector.status.services import service_names
 from floodline_collector.web.charts import chart
 from floodline_collector.web.charts.outlooks import outcome, outlook_row
-from floodline_collector.web.queries import Range, range_of, service_of
-from floodline_collector.web.rendering import page, zone_of
+from floodline_collector.web.queries import Range, range_of, service_of, zone_of
+from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, HOUR, MINUTE
 
