@@ -45,6 +45,7 @@ class CollectorSettings(Section):
 
     def check(self) -> None:
         self.alerts.check_services([service.name for service in self.services])
+        self.bans.check_services([service.name for service in self.services])
 
     @property
     def services(self) -> tuple[Service, ...]:

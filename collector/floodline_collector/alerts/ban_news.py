@@ -31,34 +31,47 @@ class WithheldDigest:
 
 def why_withheld(ban: Ban) -> str:
     """Of a ban that is over without having been placed."""
-    return ban.withheld or f"{_why_over(ban)}, and the hook was not seen to take it"
+    return ban.withheld or f"{_why_over(ban)}, and it was not seen to take effect"
 
 
 def placed(ban: Ban) -> Concern:
     until = format_time(int(ban.until))
-    cause = f"for an attack of {ban.packets_per_second:,} packets a second" if ban.incident else "by hand"
-    facts = BanFacts(state="placed", addresses=(ban.address,), until=until)
-    return _concern(f"Ban placed on {ban.address} {cause}: it is cut off until {until}", facts, [ban])
+    cause = f"for an attack of {ban.packets_per_second:,} packets a second" if ban.is_automatic else "by hand"
+    facts = BanFacts(state="placed", addresses=(ban.address,), until=until, rule=_rule_of([ban]))
+    effect = f"it drops {facts.rule}" if facts.rule else "it is cut off"
+    return _concern(f"{facts.noun} placed on {ban.address} {cause}: {effect} until {until}", facts, [ban])
 
 
 def lifted(ban: Ban) -> Concern:
-    facts = BanFacts(state="lifted", addresses=(ban.address,), reason=_why_over(ban))
-    return _concern(f"Ban lifted from {ban.address}: {facts.reason}", facts, [ban])
+    facts = BanFacts(state="lifted", addresses=(ban.address,), reason=_why_over(ban), rule=_rule_of([ban]))
+    return _concern(f"{facts.noun} lifted from {ban.address}: {facts.reason}", facts, [ban])
 
 
 def withheld(bans: Sequence[Ban]) -> Concern:
     """Of bans that share a reason."""
     heaviest_first = sorted(bans, key=lambda ban: -ban.packets_per_second)
     addresses = tuple(dict.fromkeys(ban.address for ban in heaviest_first))
-    facts = BanFacts(state="withheld", addresses=addresses, reason=why_withheld(bans[0]))
-    what = "Ban" if len(addresses) == 1 else count_of(len(addresses), "ban")
+    facts = BanFacts(state="withheld", addresses=addresses, reason=why_withheld(bans[0]), rule=_rule_of(heaviest_first))
+    what = facts.noun if len(addresses) == 1 else count_of(len(addresses), facts.noun.lower())
     return _concern(f"{what} withheld from {some_of(addresses)}: {facts.reason}", facts, bans)
+
+
+def failing(bans: Sequence[Ban]) -> Concern:
+    """Of bans that a back end has not taken, or that the BGP speaker does not have in effect."""
+    first = next((ban for ban in bans if ban.fault), bans[0])
+    what = "Mitigation is not in effect" if first.fault else "The ban hook fails"
+    addresses = some_of(list(dict.fromkeys(ban.address for ban in bans)))
+    return Concern(kind="ban-hook", level="critical", summary=f"{what} for {addresses}: {first.fault or first.problem}")
 
 
 def settled(told: Concern, facts: BanFacts) -> Concern:
     """Closes an alert on bans that were withheld."""
     summary = f"The attack is over, or has had its ban, on {some_of(facts.addresses)}"
     return told.model_copy(update={"summary": summary, "incident": None})
+
+
+def _rule_of(bans: Sequence[Ban]) -> str | None:
+    return str(bans[0].rule) if all(ban.rule for ban in bans) else None
 
 
 def _why_over(ban: Ban) -> str:

@@ -14,7 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from floodline_collector.fleet.authority import AUTHORITY_FILE, Authority
 from floodline_collector.fleet.enrolment import require_shared_authority
-from floodline_collector.mitigation.script_check import why_it_cannot_run
+from floodline_collector.mitigation.checks import check_hook, check_speaker
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.feeds.polling import read_token
@@ -39,7 +39,8 @@ def run_checks(settings: CollectorSettings, config: Path | None) -> Iterator[Res
         "page": _page,
         "alerts": _destinations,
         "heartbeat": _heartbeat,
-        "hook": _hook,
+        "hook": lambda settings: check_hook(settings.bans),
+        "bgp": lambda settings: check_speaker(settings.bans),
         "feeds": _feeds,
         "posts": _post_filter,
     }
@@ -143,16 +144,6 @@ def _reach(name: str, url: str, with_tls: bool = True) -> tuple[Outcome, str]:
     except OSError as error:
         return "failed", f"{name}: cannot be reached: {error.strerror or f'no answer in {_TIMEOUT} s'}"
     return "ok", f"{name}: takes connections; nothing was sent"
-
-
-def _hook(settings: CollectorSettings) -> Results:
-    bans = settings.bans
-    if bans.hook is None:
-        return
-    if fault := why_it_cannot_run(bans.hook):
-        yield "failed", fault
-    else:
-        yield "ok", f"{bans.hook} can be run, and bans are {'armed' if bans.armed else 'not armed'}"
 
 
 def _feeds(settings: CollectorSettings) -> Results:

@@ -1,8 +1,9 @@
-"""A fingerprint's rules as text for tcpdump, nftables and FlowSpec. Floodline applies none of them.
+"""A fingerprint's rules as text for tcpdump, nftables and FlowSpec.
 
 An admin pastes these into a root shell, so they are built from parsed addresses and numbers alone.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
@@ -17,6 +18,8 @@ _NAMES = {ICMP: "icmp", TCP: "tcp", UDP: "udp"}
 _FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr")
 _FLAG_LETTERS = "FSRPAUEC"
 _FRAGMENT_HEADER = 44
+_OF_FRAGMENTS = ("protocol", "sources", "attack_share", "normal_share")
+_IMPOSSIBLE = "no packet could match the agent's rule"
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,24 @@ def why_no_filter(target: str, outbound: bool, fingerprint: Fingerprint) -> list
     return list(dict.fromkeys(sentences))
 
 
+def weighed_matches(target: str, fingerprint: Fingerprint) -> Iterator[tuple[str, Match, bool]]:
+    """For an inbound attack, each vector with its rule as a router is to get it, and whether that is safe."""
+    names = [vector.name for vector in fingerprint.vectors]
+    if len(fingerprint.matches) != min(len(names), VECTORS_WITH_RULES):
+        # A rule was left out on its way here, so the rest cannot be told apart.
+        names = ["part of this attack"] * len(fingerprint.matches)
+    for name, match, outcome in zip(names, fingerprint.matches, _weigh(target, False, fingerprint), strict=False):
+        if outcome != _IMPOSSIBLE:
+            yield name, _rule(_network(target), False, match).match, isinstance(outcome, Filter)
+
+
+def written_out(target: str, match: Match, outbound: bool = False) -> Filter:
+    """Raises ValueError if no packet could match."""
+    rule = _rule(_network(target), outbound, match)
+    normal_share = match.normal_share if match.HasField("normal_share") else None
+    return Filter(_tcpdump(rule), _nftables(rule), _flowspec(rule), match.attack_share, normal_share)
+
+
 def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter | str]:
     """For each rule, its filter or the objection to it."""
     vectors = {vector.name for vector in fingerprint.vectors}
@@ -92,13 +113,9 @@ def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter
         try:
             rule = _rule(_network(target), outbound, match)
         except ValueError:
-            weighed.append("no packet could match the agent's rule")
+            weighed.append(_IMPOSSIBLE)
             continue
-        normal_share = match.normal_share if match.HasField("normal_share") else None
-        weighed.append(
-            objection(rule.match, rule.version, outbound, vectors)
-            or Filter(_tcpdump(rule), _nftables(rule), _flowspec(rule), match.attack_share, normal_share)
-        )
+        weighed.append(objection(rule.match, rule.version, outbound, vectors) or written_out(target, match, outbound))
     return weighed
 
 
@@ -121,7 +138,8 @@ def _rule(target: Network, outbound: bool, match: Match) -> _Rule:
     ):
         raise ValueError("no packet could match")
     if rule.later_fragments:
-        return _Rule(Match(protocol=match.protocol, fragments=True), rule.version, sources, rule.destination)
+        kept = {field.name: value for field, value in match.ListFields() if field.name in _OF_FRAGMENTS}
+        return _Rule(Match(**kept, fragments=True), rule.version, sources, rule.destination)
     return rule
 
 

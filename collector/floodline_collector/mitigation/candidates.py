@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 
 from floodline_collector.mitigation.policy import TOO_LATE, due_at, newest_rates, weight, why_barred, why_not_now
-from floodline_collector.mitigation.settings import BanSettings
+from floodline_collector.mitigation.settings import BanSettings, Measure, Policy
 from floodline_collector.model.clock import STEP, Moment
 from floodline_collector.model.finding import Rate
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.service import as_network
 from floodline_collector.store import Store
 
 # A flood that goes on is heard of each second. This is steady time, so old evidence does not pass for new when the wall
@@ -18,23 +18,27 @@ _LULL = 4
 
 @dataclass
 class Past:
-    """The bans that an attack has had."""
+    """The bans and rules that an attack has had."""
 
+    # An admin removed one, and so has taken the attack in hand.
     removed: bool = False
-    # When the last of them was over.
+    # When the last blackhole was over.
     over: float = 0
     # The reasons for which one has been withheld since.
     withheld: set[str] = field(default_factory=set)
+    # Of rules, each vector with the reason for which its rule was withheld.
+    withheld_rules: set[tuple[str, str]] = field(default_factory=set)
 
 
 @dataclass
 class Flood:
-    """An open attack on one address that was over the minimum when it was last heard of."""
+    """An open attack that was over the minimum when it was last heard of."""
 
     incident: Incident
     rate: Rate
     weight: float
-    # Why its address may not be banned.
+    policy: Policy
+    # Why its address may not be blackholed.
     barred: str | None
     # Why it is not known to be over the minimum now.
     doubt: str | None
@@ -49,8 +53,9 @@ class Flood:
 
 
 class Floods:
-    def __init__(self, store: Store, settings: BanSettings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(self, store: Store, settings: BanSettings, measure: Measure) -> None:
+        """The minimums are those for `measure`. Only a filter is put on a prefix."""
+        self._store, self._settings, self._measure = store, settings, measure
         self._known: dict[int, Flood] = {}
 
     def among(self, incidents: Sequence[Incident], moment: Moment) -> dict[str, Flood]:
@@ -69,11 +74,14 @@ class Floods:
                 if ban.start > now + STEP:
                     # It was made by a clock that has since been set back.
                     continue
-                if not ban.withheld:
-                    over = ban.until if ban.ended is None else ban.ended
-                    flood.past = Past(flood.past.removed or ban.removed, over)
-                elif ban.incident == flood.incident.id or ban.start >= start:
-                    flood.past.withheld.add(ban.withheld)
+                flood.past.removed |= ban.removed and (ban.rule is not None or self._measure == "blackhole")
+                if not ban.withheld and not ban.rule:
+                    flood.past.over, flood.past.withheld = ban.until if ban.ended is None else ban.ended, set()
+                elif ban.withheld and (ban.incident == flood.incident.id or ban.start >= start):
+                    if ban.rule:
+                        flood.past.withheld_rules.add((ban.rule.vector, ban.withheld))
+                    else:
+                        flood.past.withheld.add(ban.withheld)
         return flood.past
 
     def forget_pasts(self, addresses: Collection[str] | None = None) -> None:
@@ -82,14 +90,17 @@ class Floods:
                 flood.past = None
 
     def _flood(self, incident: Incident, moment: Moment) -> Flood | None:
-        settings, known = self._settings, self._known.get(incident.id)
+        finding, measure, known = incident.finding, self._measure, self._known.get(incident.id)
         if known and known.incident is incident and moment.steady - known.heard > _LULL and known.doubt == TOO_LATE:
             return known
-        rates = newest_rates(incident.finding, settings)
-        if not (heavy := [rate for rate in rates if weight(rate, settings) >= 1]):
+        if finding.traffic is None or ("/" in finding.target and measure == "blackhole"):
+            return None
+        policy = known.policy if known else self._settings.policy_for(as_network(finding.target), finding.service)
+        rates = newest_rates(finding, policy)
+        if not (heavy := [rate for rate in rates if weight(rate, policy, measure) >= 1]):
             return None
         current = [rate for rate in heavy if not why_not_now(rate, moment.now)]
-        rate = max(current or heavy, key=lambda rate: (weight(rate, settings), rate.second))
+        rate = max(current or heavy, key=lambda rate: (weight(rate, policy, measure), rate.second))
         newest = max(map(due_at, rates))
         if known is None:
             # It may be the last word on a flood that ended while the collector was away or reloading.
@@ -97,7 +108,8 @@ class Floods:
         else:
             heard = known.heard if known.newest == newest else moment.steady
         doubt = why_not_now(rate, moment.now) or (TOO_LATE if moment.steady - heard > _LULL else None)
-        barred = known.barred if known else why_barred(ip_address(incident.finding.target), settings)
-        return Flood(
-            incident, rate, weight(rate, settings), barred, doubt, newest, heard, known.past if known else None
-        )
+        if known:
+            barred, past = known.barred, known.past
+        else:
+            barred, past = why_barred(as_network(finding.target)[0], finding.service, self._settings), None
+        return Flood(incident, rate, weight(rate, policy, measure), policy, barred, doubt, newest, heard, past)

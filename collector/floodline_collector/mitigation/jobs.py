@@ -1,6 +1,7 @@
 """The job that keeps bans in step with the incidents."""
 
 import asyncio
+import math
 
 from floodline_collector.jobs import POLL_PERIOD, Job, Listener, Wakeup
 from floodline_collector.mitigation.calls import BackendCalls
@@ -13,16 +14,17 @@ from floodline_common.boot import steady_time
 
 _BAN_POLL_PERIOD = 0.25
 _LONGEST_REST = 1.0
+_CHECK_PERIOD = 2.0
 
 
 def ban_job(store: Store, settings: BanSettings, calls: BackendCalls, changed: Wakeup) -> Job:
-    """It runs even with no hook, since a ban from before may be owed its unban."""
+    """It runs even with no back end, since a ban from before may be owed its unban."""
     news = changed.listener()
     return Job("bans", lambda: _keep_bans(store, settings, calls, news))
 
 
 async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, news: Listener) -> None:
-    reviewer = Reviewer(store, settings, calls.keeper)
+    reviewer, checked = Reviewer(store, settings, calls.keeper), -math.inf
     while True:
         # Only a call that was done before the review began has its result in what the review reads.
         calling, moment = calls.under_way(), read_clocks()
@@ -30,7 +32,10 @@ async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, n
         # The store can hold a review up for longer than its verdicts are good for.
         if steady_time() - moment.steady > RECENT:
             due = [ban for ban in due if ban.state(moment.now) == "unbanning"]
-        calls.start(settings, due, moment.now)
+        calls.start(settings, due, reviewer.live, moment.now)
+        if moment.steady - checked >= _CHECK_PERIOD:
+            calls.start_upkeep()
+            checked = moment.steady
         # Thousands of floods must leave time for the other jobs.
         await asyncio.sleep(min(steady_time() - moment.steady, _LONGEST_REST))
         await news.wait(_BAN_POLL_PERIOD if settings.armed else POLL_PERIOD)

@@ -1,21 +1,24 @@
-"""Keeps the stored bans in step with the incidents."""
+"""Keeps the stored bans and rules in step with the incidents."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from ipaddress import ip_address
 
-from floodline_collector.mitigation.backends import configured
 from floodline_collector.mitigation.candidates import Flood, Floods
+from floodline_collector.mitigation.filters import Filters
 from floodline_collector.mitigation.policy import (
     NEVER_BANNED,
-    NOT_ARMED,
+    NO_BLACKHOLES,
     TOO_LATE,
-    Address,
     ban_for,
+    filterable,
     no_slot,
+    prolonged,
     why_barred,
+    why_unarmed,
 )
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.mitigation.slots import Slots
@@ -23,10 +26,10 @@ from floodline_collector.model.alert import some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.rule import lie_within
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.open_incidents import OpenIncidents
-from floodline_common.errors import FloodlineError
 from floodline_common.times import MINUTE, format_duration
 
 log = logging.getLogger(__name__)
@@ -40,42 +43,52 @@ class Reviewer:
 
     def __init__(self, store: Store, settings: BanSettings, keeper: str) -> None:
         self._store, self._settings, self._keeper = store, settings, keeper
-        self._floods, self._slots = Floods(store, settings), Slots()
+        self._floods, self._slots = Floods(store, settings, "blackhole"), Slots()
+        self._filters = Filters(store, settings, keeper)
+        self._filterable = lru_cache(2 * settings.max_rules)(partial(filterable, settings=settings))
         self._booted: float | None = None
         self._open = OpenIncidents(store.incidents)
         # The incidents that are still to be weighed, and the steady time at which each last changed.
         self._stirring: dict[int, float] = {}
+        # What the last review left.
+        self.live: Sequence[Ban] = ()
 
     def review(self, moment: Moment, calling: Collection[str] = ()) -> list[Ban]:
         """Add and lift bans as the incidents ask. Returns those that the back ends are due to hear of.
 
-        `calling` holds the addresses for which a call is under way.
+        `calling` holds the keys of the bans for which a call is under way.
         """
         try:
-            live = self._revise(moment, calling)
+            live = self.live = self._revise(moment, calling)
         except StoreUnavailable:
             # A full disk must not keep an address cut off.
-            live = [ban for ban in self._store.bans.live() if self._is_on_our_clock(ban, moment)]
-            live = [ban for ban in live if ban.state(moment.now) == "unbanning"]
+            self.live = self._store.bans.live()
+            live = [ban for ban in self.live if self._is_on_our_clock(ban, moment) and not ban.is_wanted(moment.now)]
             if not live:
                 raise
-        return [ban for ban in live if ban.address not in calling and self._is_due(ban, moment.now)]
+        return [ban for ban in live if ban.key not in calling and self._is_due(ban, moment.now)]
 
     def _revise(self, moment: Moment, calling: Collection[str]) -> list[Ban]:
         store, now = self._store, moment.now
         live = self._live_on_our_clock(moment)
-        can_ban = bool(configured(self._settings))
+        can_ban = self._settings.can_ban
         if not live and not can_ban:
             return []
         incidents = self._worth_weighing(live, moment)
         floods = self._floods.among(incidents, moment) if can_ban else {}
         self._floods.forget_pasts({ban.address for ban in live})
-        for ban in live:
-            if ban.state(now) != "unbanning" and (reason := self._why_lift(ban, self._open.by_id, floods, calling)):
-                self._lift(ban.address, reason, now)
-        self._ban_or_withhold(floods, store.bans.live(), moment)
+        if self._settings.can_filter:
+            self._filters.review(incidents, live, moment)
+            floods = {address: flood for address, flood in floods.items() if not self._filters.hold(flood, moment)}
+        for ban in (ban for ban in live if ban.is_wanted(now)):
+            flood = (self._filters.floods if ban.rule else floods).get(ban.address)
+            if reason := self._why_lift(ban, flood, calling):
+                self._lift(ban, reason, now)
+            elif flood and not ban.rule and (until := self._prolonged(ban, flood, now)):
+                store.bans.prolong(ban, until)
+        self._ban_or_withhold(floods, [ban for ban in store.bans.live() if not ban.rule], moment)
         live = store.bans.live()
-        _show_as_mitigated(store, incidents, live, now)
+        self._show_as_mitigated(incidents, live, now)
         self._stirring = {number: at for number, at in self._stirring.items() if moment.steady - at <= _SETTLED_AFTER}
         return live
 
@@ -105,29 +118,36 @@ class Reviewer:
         for ban in astray:
             if ban.keeper != self._keeper:
                 # Its last keeper may have left a call running where this one cannot see it.
-                may_be_called = ban.keeper is not None and ban.state(moment.now) != "banned"
-                next_attempt = moment.now + self._settings.timeout if may_be_called else 0
+                may_be_called = ban.keeper is not None and (not ban.placed or not ban.is_wanted(moment.now))
+                next_attempt = moment.now + self._settings.timeout if may_be_called and self._settings.hook else 0
                 bans.take_over(ban, self._keeper, moment, next_attempt)
         return bans.live() if astray else live
 
     def _is_on_our_clock(self, ban: Ban, moment: Moment) -> bool:
         return ban.keeper == self._keeper and not moment.was_set_since(ban.booted)
 
-    def _why_lift(
-        self, ban: Ban, open_ids: Collection[int], floods: Mapping[str, Flood], calling: Collection[str]
-    ) -> str | None:
-        barred = why_barred(ip_address(ban.address), self._settings)
+    def _why_lift(self, ban: Ban, flood: Flood | None, calling: Collection[str]) -> str | None:
+        settings = self._settings
+        if ban.rule and not settings.can_filter:
+            return "filters are turned off"
+        if ban.rule and not lie_within(ban.rule.destinations, self._filterable(ban.address, ban.service)):
+            return "the config no longer allows it"
+        # A ban made by hand has no service here, and was held against its policy when it was made.
+        barred = None if ban.rule else why_barred(ip_address(ban.address), ban.service, settings)
         if barred == NEVER_BANNED:
             return barred
-        if ban.incident and ban.incident not in open_ids and self._was_false_alarm(ban.incident):
+        if ban.incident and ban.incident not in self._open.by_id and self._was_false_alarm(ban.incident):
             return "its incident was a false alarm"
         # A script that is running may have cut the flood off already.
-        if ban.placed or ban.address in calling:
+        if ban.placed or ban.key in calling:
             return None
-        if barred or not self._settings.armed:
-            return barred or NOT_ARMED
-        flood = floods.get(ban.address)
-        return "the flood is over" if ban.incident and (flood is None or flood.doubt) else None
+        if reason := (barred if ban.is_automatic or barred != NO_BLACKHOLES else None) or why_unarmed(settings):
+            return reason
+        return "the flood is over" if ban.is_automatic and (flood is None or flood.doubt) else None
+
+    def _prolonged(self, ban: Ban, flood: Flood, now: float) -> float | None:
+        is_due_again = self._settings.armed and not (flood.doubt or flood.barred)
+        return prolonged(ban, flood.rate, flood.policy, now) if is_due_again else None
 
     def _was_false_alarm(self, incident_id: int) -> bool:
         incidents = self._store.incidents.get(incident_id), self._store.incidents.resolve(incident_id)
@@ -148,7 +168,7 @@ class Reviewer:
             if flood.rate.second < past.over:
                 # It keeps its place in the queue while evidence from after its last ban is on the way.
                 unproven.add(address)
-            if (reason := flood.barred or flood.doubt or (None if settings.armed else NOT_ARMED)) is None:
+            if (reason := flood.barred or flood.doubt or why_unarmed(settings)) is None:
                 asking[address] = flood.weight
             # All evidence grows old when its flood ends, which is no news after another reason.
             elif address not in unproven and (reason != TOO_LATE or not past.withheld):
@@ -163,7 +183,7 @@ class Reviewer:
                 self._store.bans.add_if_room(self._ban_for(floods[address], moment), settings.max_bans)
         self._floods.forget_pasts(set(shares.granted))
         for address in shares.displaced:
-            self._lift(address, "a heavier flood needs its slot", now)
+            self._lift(holders[address], "a heavier flood needs its slot", now)
         withheld[no_slot(settings)] += [floods[address] for address in shares.refused if address not in unproven]
         for reason, group in withheld.items():
             self._withhold(group, reason, moment)
@@ -176,39 +196,32 @@ class Reviewer:
         for flood in floods:
             self._floods.past_of(flood, now).withheld.add(reason)
         addresses = some_of([flood.address for flood in floods])
-        log.warning("would ban %s for %s, but %s", addresses, format_duration(self._settings.duration), reason)
+        log.warning("would ban %s for %s, but %s", addresses, format_duration(floods[0].policy.duration), reason)
 
     def _ban_for(self, flood: Flood, moment: Moment) -> Ban:
-        ban = ban_for(flood.incident, flood.rate, self._settings, moment.now)
+        ban = ban_for(flood.incident, flood.rate, flood.policy.duration, moment.now)
         return replace(ban, keeper=self._keeper, booted=moment.booted)
 
-    def _lift(self, address: str, reason: str, now: float) -> None:
-        self._store.bans.lift(address, now, reason)
-        log.info("lifting the ban on %s: %s", address, reason)
+    def _lift(self, ban: Ban, reason: str, now: float) -> None:
+        self._store.bans.lift_one(ban, now, reason)
+        log.info("lifting %s: %s", ban.subject, reason)
 
     def _is_due(self, ban: Ban, now: float) -> bool:
         # A try that is further off than any wait was planned while the clock was being set.
         is_waiting = 0 < ban.next_attempt - now <= 2 * MINUTE + self._settings.timeout
-        return ban.state(now) in ("banning", "unbanning") and not is_waiting
+        # One back end may have placed it while another fails, or has yet to have its turn.
+        is_hook_owed = bool(ban.took) and "hook" not in ban.took and self._settings.hook_takes(ban)
+        return (not ban.placed or not ban.is_wanted(now) or ban.failures > 0 or is_hook_owed) and not is_waiting
 
-
-def add_by_hand(store: Store, settings: BanSettings, address: Address, duration: float, now: float) -> None:
-    """The collector runs the hook when it sees the ban."""
-    if reason := why_barred(address, settings) or (None if settings.armed else NOT_ARMED):
-        raise FloodlineError(f"{address} was not banned: {reason}")
-    ban = Ban(str(address), now, now + duration, details=f"IP: {address}\nAttack type: manual\n")
-    if not store.bans.add_if_room(ban, settings.max_bans):
-        if any(other.address == ban.address and not other.is_stuck(now) for other in store.bans.live()):
-            raise FloodlineError(f"{address} has a ban already")
-        raise FloodlineError(f"{address} was not banned: {no_slot(settings)}")
-
-
-def _show_as_mitigated(store: Store, incidents: list[Incident], live: list[Ban], now: float) -> None:
-    ends = {ban.address: ban.until for ban in live if ban.state(now) == "banned"}
-    for incident in incidents:
-        finding = incident.finding
-        until = ends.get(finding.target) if finding.kind == "attack" and not finding.outbound else None
-        if until is None and (incident.mitigated_until or 0) > now:
-            until = now
-        if until is not None and until != incident.mitigated_until:
-            store.incidents.set_mitigated(incident.id, until)
+    def _show_as_mitigated(self, incidents: Sequence[Incident], live: Sequence[Ban], now: float) -> None:
+        ends: dict[str, float] = {}
+        for ban in live:
+            if ban.state(now) == "banned" and not (ban.rule and self._filters.slips_by(ban.address)):
+                ends[ban.address] = max(ban.until, ends.get(ban.address, 0))
+        for incident in incidents:
+            finding = incident.finding
+            until = ends.get(finding.target) if finding.kind == "attack" and not finding.outbound else None
+            if until is None and (incident.mitigated_until or 0) > now:
+                until = now
+            if until is not None and until != incident.mitigated_until:
+                self._store.incidents.set_mitigated(incident.id, until)

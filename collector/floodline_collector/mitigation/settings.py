@@ -1,31 +1,191 @@
 """The [bans] section."""
 
+from dataclasses import fields, replace
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from floodline_common.settings import Duration, Network, Section, above, at_most
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.finding import Level
+from floodline_common.settings import (
+    Duration,
+    IPAddress,
+    Name,
+    Network,
+    Section,
+    above,
+    at_most,
+    matching,
+    no_more_than,
+)
 from floodline_common.times import DAY, MINUTE
 
+Measure = Literal["filter", "blackhole"]
+Minimum = Annotated[float, above(0)]
+BanTime = Annotated[Duration, above(0), at_most(365 * DAY)]
 
-class BanSettings(Section):
+
+def _community(text: str) -> str:
+    halves = text.strip().split(":")
+    if len(halves) != 2 or not all(half.isdecimal() and int(half) <= 0xFFFF for half in halves):
+        raise ValueError("must be two numbers up to 65535, such as 65535:666")
+    return ":".join(str(int(half)) for half in halves)
+
+
+Community = Annotated[str, _community]
+Communities = Annotated[tuple[Community, ...], no_more_than(16)]
+
+
+class SpeakerSettings(Section):
+    # Addresses that the routers discard.
+    next_hop: IPAddress = IPv4Address("192.0.2.1")
+    next_hop_ipv6: IPAddress = IPv6Address("100::1")
+    # For blackholes. Unset, IPv6 has the same as IPv4.
+    communities: Communities = ("65535:666",)
+    communities_ipv6: Communities | None = None
+    # The routers apply FlowSpec rules.
+    flowspec: bool = False
+    # The community that tells our routes from all others in the speaker.
+    mark: Community = "64512:7469"
+
+    def check(self) -> None:
+        if (self.next_hop.version, self.next_hop_ipv6.version) != (4, 6):
+            raise ValueError("next_hop must be an IPv4 address, and next_hop_ipv6 an IPv6 one")
+        if self.mark in (*self.communities, *(self.communities_ipv6 or ())) or self.mark.startswith("65535:"):
+            raise ValueError("mark must be a community that means nothing else, or others' routes would pass for ours")
+
+    def blackhole(self, version: int) -> tuple[IPv4Address | IPv6Address, tuple[str, ...]]:
+        """Its next hop and communities."""
+        if version == 4:
+            return self.next_hop, self.communities
+        return self.next_hop_ipv6, self.communities if self.communities_ipv6 is None else self.communities_ipv6
+
+
+class GobgpSettings(SpeakerSettings):
+    address: Annotated[str, matching(r"unix:/.+|([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", "HOST:PORT, or unix:///PATH")] = (
+        "127.0.0.1:50051"
+    )
+
+
+class ExabgpSettings(SpeakerSettings):
+    # ExaBGP answers on the pipe beside it, whose name ends in .out.
+    pipe: Path = Path("/run/exabgp/exabgp.in")
+
+    def check(self) -> None:
+        super().check()
+        if not self.pipe.is_absolute() or self.pipe.suffix != ".in":
+            raise ValueError("pipe must be the absolute path of ExaBGP's own pipe, such as /run/exabgp/exabgp.in")
+
+
+class Policy(Section):
+    """When to act on an attack, how, and for how long."""
+
+    actions: tuple[Measure, ...] = ("filter", "blackhole")
+    # For a blackhole, an attack's own traffic must be over one of these at the time.
+    min_packets_per_second: Minimum | None = None
+    min_bits_per_second: Minimum | None = None
+    # The same for a filter. With neither, any attack is filtered.
+    filter_min_packets_per_second: Minimum | None = None
+    filter_min_bits_per_second: Minimum | None = None
+    min_level: Level = "none"
+    min_duration: Duration = 0
+    duration: BanTime = 30 * MINUTE
+
+    def minimums(self, measure: Measure) -> tuple[float | None, float | None]:
+        if measure == "filter":
+            return self.filter_min_packets_per_second, self.filter_min_bits_per_second
+        return self.min_packets_per_second, self.min_bits_per_second
+
+
+class LocalPolicy(Section):
+    """Policy's keys for some networks or services. Those that are unset are as in [bans]."""
+
+    networks: tuple[Network, ...] = ()
+    services: tuple[Name, ...] = ()
+    actions: tuple[Measure, ...] | None = None
+    min_packets_per_second: Minimum | None = None
+    min_bits_per_second: Minimum | None = None
+    filter_min_packets_per_second: Minimum | None = None
+    filter_min_bits_per_second: Minimum | None = None
+    min_level: Level | None = None
+    min_duration: Duration | None = None
+    duration: BanTime | None = None
+
+    def check(self) -> None:
+        if bool(self.networks) == bool(self.services):
+            raise ValueError("give either networks or services")
+
+    def over(self, general: Policy) -> Policy:
+        keys = [key.name for key in fields(Policy)]
+        changes = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+        # Either minimum is enough to act, so one that was inherited would undo a higher one that is set here.
+        for prefix in ("min", "filter_min"):
+            pair = f"{prefix}_packets_per_second", f"{prefix}_bits_per_second"
+            if changes.keys() & pair:
+                changes |= {key: getattr(self, key) for key in pair}
+        return replace(Policy(**{key: getattr(general, key) for key in keys}), **changes)
+
+
+class BanSettings(Policy):
     # A program that takes FastNetMon's notify-script arguments.
     hook: Path | None = None
+    # What it gets on standard input: FastNetMon's lines, or the ban and its whole incident.
+    hook_input: Literal["text", "json"] = "text"
+    # The hook applies rules too.
+    hook_filters: bool = False
+    gobgp: GobgpSettings | None = None
+    exabgp: ExabgpSettings | None = None
     # Until this is set, the collector only says what it would do.
     armed: bool = False
     networks: tuple[Network, ...] = ()
     never: tuple[Network, ...] = ()
-    # An attack's own traffic must be over one of these at the time of the ban.
-    min_packets_per_second: Annotated[float, above(0)] | None = None
-    min_bits_per_second: Annotated[float, above(0)] | None = None
-    min_duration: Duration = 0
-    duration: Annotated[Duration, above(0), at_most(365 * DAY)] = 30 * MINUTE
+    policy: tuple[LocalPolicy, ...] = ()
     max_bans: Annotated[int, above(0), at_most(1000)] = 10
+    # In FlowSpec routes: a rule takes one for each of its sources.
+    max_rules: Annotated[int, above(0), at_most(1000)] = 100
     timeout: Annotated[Duration, above(0)] = 30
 
     def check(self) -> None:
         if self.hook and not self.hook.is_absolute():
             raise ValueError("hook must be an absolute path")
-        if self.armed and not (
-            self.hook and self.networks and (self.min_packets_per_second or self.min_bits_per_second)
-        ):
-            raise ValueError("armed needs hook, networks, and min_packets_per_second or min_bits_per_second")
+        if self.hook_filters and not (self.hook and self.hook_input == "json"):
+            raise ValueError('hook_filters needs hook, and hook_input = "json"')
+        if self.gobgp and self.exabgp:
+            raise ValueError("set gobgp or exabgp, not both")
+        if not self.armed:
+            return
+        if not (self.can_ban and self.networks):
+            raise ValueError("armed needs networks, and one of hook, gobgp and exabgp")
+        policies = self, *(local.over(self) for local in self.policy)
+        if any("blackhole" in policy.actions and not any(policy.minimums("blackhole")) for policy in policies):
+            raise ValueError("armed needs min_packets_per_second or min_bits_per_second wherever it may blackhole")
+
+    def check_services(self, names: list[str]) -> None:
+        if unknown := sorted({name for local in self.policy for name in local.services} - set(names)):
+            raise ValueError(f"bans.policy: no service is named {', '.join(unknown)}")
+
+    @property
+    def speaker(self) -> SpeakerSettings | None:
+        return self.gobgp or self.exabgp
+
+    @property
+    def can_ban(self) -> bool:
+        return bool(self.hook or self.speaker)
+
+    @property
+    def can_filter(self) -> bool:
+        return self.hook_filters or bool(self.speaker and self.speaker.flowspec)
+
+    def hook_takes(self, ban: Ban) -> bool:
+        return self.hook_filters if ban.rule else self.hook is not None
+
+    def policy_for(self, target: IPv4Network | IPv6Network, service: str | None) -> Policy:
+        """That of the narrowest network that holds the target; failing one, its service's."""
+        holding = [
+            (network.prefixlen, local)
+            for local in self.policy
+            for network in local.networks
+            if network.overlaps(target) and network.prefixlen <= target.prefixlen
+        ]
+        holding += [(-1, local) for local in self.policy if service in local.services]
+        return max(holding, key=lambda pair: pair[0])[1].over(self) if holding else self

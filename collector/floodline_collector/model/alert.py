@@ -31,6 +31,12 @@ class BanFacts(BaseModel):
     # Why it was withheld or lifted.
     reason: str | None = None
     until: str | None = None
+    # What a filter drops. None for a blackhole.
+    rule: str | None = None
+
+    @property
+    def noun(self) -> str:
+        return "Filter" if self.rule else "Ban"
 
 
 class SourceFacts(BaseModel):
@@ -96,7 +102,7 @@ class Alert(Concern):
             state = "Merged"
         what = f"{state}: {self.kind.replace('-', ' ')}"
         if self.ban and (self.event == "open" or self.ban.state == "lifted"):
-            what = f"Ban {self.ban.state}"
+            what = f"{self.ban.noun} {self.ban.state}"
         return f"Floodline: {what}" + (f" on {self.service}" if self.service else "")
 
 

@@ -1,12 +1,14 @@
-"""Bans. Each is on disk before the hook runs, so its `unban` outlasts any crash."""
+"""Bans and rules. Each is on disk before a back end hears of it, so its `unban` outlasts any crash."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from floodline_collector.model.ban import Ban
+from floodline_collector.model.ban import Action, Ban, HookTrial
 from floodline_collector.model.clock import STEP, Moment
+from floodline_collector.model.rule import Rule
 from floodline_collector.store.backends.database import BATCH_ROWS, Area, Row, Table, insert_into
 from floodline_common.times import DAY
 
@@ -32,18 +34,26 @@ _COLUMNS = {
     "keeper": str,
     "booted": float,
     "unannounced": int,
+    "filter_rule": str,
+    "by_hand": int,
+    "took": str,
+    "fault": str,
     "id": int,
 }
 _INDEXES = (("ended",), ("address", "until_time"), ("unannounced",))
-TABLES = (Table("bans", _COLUMNS, key=("id",), indexes=_INDEXES, serial=True),)
+_TRIAL_COLUMNS = {"id": int, "address": str, "asked": float, "begun": int, "report": str, "passed": int}
+TABLES = (
+    Table("bans", _COLUMNS, key=("id",), indexes=_INDEXES, serial=True),
+    Table("hook_trials", _TRIAL_COLUMNS, key=("id",), serial=True),
+)
 
-_FLAGS = ("placed", "removed", "unannounced")
+_FLAGS = ("placed", "removed", "unannounced", "by_hand")
 _values_but_id = attrgetter(*(field.name for field in fields(Ban)[:-1]))
 
 
 class Bans(Area):
     def live(self) -> list[Ban]:
-        """The bans whose `unban` the hook has yet to take."""
+        """The bans and rules whose `unban` a back end has yet to take."""
         return self._select("ended IS NULL ORDER BY id")
 
     def get(self, ban_id: int) -> Ban | None:
@@ -72,34 +82,35 @@ class Bans(Area):
 
     def add(self, *bans: Ban) -> None:
         *columns, _ = _COLUMNS
-        self._database.execute_many(insert_into("bans", columns), map(_values_but_id, bans))
+        self._database.execute_many(insert_into("bans", columns), map(_row, bans))
 
     def add_if_room(self, ban: Ban, most: int) -> bool:
-        """Adds nothing if the address holds a slot, or all `most` are held, whoever else is adding a ban.
+        """Adds a blackhole, or nothing if the address holds a slot, or all `most` are held, whoever else is adding.
 
         It takes over from a ban on the address whose `unban` keeps failing.
         """
         with self._database.transaction(lock="bans"):
-            live = self.live()
+            live = [other for other in self.live() if other.rule is None]
             holders = [other.address for other in live if not other.is_stuck(ban.start)]
             if ban.address in holders or len(holders) >= most:
                 return False
             if any(other.address == ban.address for other in live):
                 self._database.execute(
-                    "UPDATE bans SET ended = ?, lifted = ? WHERE address = ? AND ended IS NULL",
+                    "UPDATE bans SET ended = ?, lifted = ? WHERE address = ? AND ended IS NULL AND filter_rule IS NULL",
                     (ban.start, "a new ban takes its place", ban.address),
                 )
             self.add(ban)
         return True
 
     def lift(self, address: str, now: float, reason: str = "an admin removed it", *, by_hand: bool = False) -> bool:
-        """Have the collector unban an address now. Returns whether it has a ban."""
-        lifted = self._database.execute(
-            f"UPDATE bans SET removed = {self._database.greatest}(removed, ?), lifted = ?, until_time = ?,"
-            " next_attempt = CASE WHEN failures = 0 THEN next_attempt ELSE 0 END WHERE address = ? AND ended IS NULL",
-            (by_hand, reason, now, address),
-        )
-        return lifted > 0
+        """Have the collector end an address's blackhole and rules now. Returns whether it has any."""
+        return self._lift("address", address, now, reason, by_hand)
+
+    def lift_one(self, ban: Ban, now: float, reason: str = "an admin removed it", *, by_hand: bool = False) -> bool:
+        return self._lift("id", ban.id, now, reason, by_hand)
+
+    def prolong(self, ban: Ban, until: float) -> None:
+        self._database.execute("UPDATE bans SET until_time = ? WHERE id = ? AND lifted IS NULL", (until, ban.id))
 
     def follow_clock(self, keeper: str, moment: Moment) -> None:
         """After a keeper's wall clock has been set, move the times of its live and recent bans by as much."""
@@ -122,8 +133,22 @@ class Bans(Area):
     def mark_placed(self, ban: Ban) -> None:
         self._database.execute("UPDATE bans SET placed = 1, failures = 0, problem = NULL WHERE id = ?", (ban.id,))
 
+    def mark_taken(self, ban: Ban, took: Mapping[str, Action]) -> None:
+        """One back end is enough to place it, though another may still be failing."""
+        self._database.execute(
+            f"UPDATE bans SET took = ?, placed = {self._database.greatest}(placed, ?) WHERE id = ?",
+            (json.dumps(took), "ban" in took.values(), ban.id),
+        )
+
+    def mark_fault(self, ban: Ban, fault: str | None) -> None:
+        """When a fault is over, a call that it failed need wait no longer."""
+        retry = "" if fault else ", next_attempt = CASE WHEN failures = 0 THEN next_attempt ELSE 0 END"
+        self._database.execute(f"UPDATE bans SET fault = ?{retry} WHERE id = ? AND ended IS NULL", (fault, ban.id))
+
     def mark_ended(self, ban: Ban, now: float) -> None:
-        self._database.execute("UPDATE bans SET ended = ?, failures = 0, problem = NULL WHERE id = ?", (now, ban.id))
+        self._database.execute(
+            "UPDATE bans SET ended = ?, failures = 0, problem = NULL, fault = NULL WHERE id = ?", (now, ban.id)
+        )
 
     def mark_failed(self, ban: Ban, problem: str, retry_at: float) -> None:
         self._database.execute(
@@ -133,12 +158,55 @@ class Bans(Area):
 
     def expire(self, now: float) -> None:
         self._database.execute("DELETE FROM bans WHERE ended < ?", (now - _HISTORY,))
+        self._database.execute("DELETE FROM hook_trials WHERE asked < ?", (now - DAY,))
+
+    def ask_for_trial(self, address: str, now: float) -> int:
+        sql = "INSERT INTO hook_trials (address, asked, begun, passed) VALUES (?, ?, 0, 0)"
+        return self._database.insert(sql, (address, now))
+
+    def begin_trial(self, asked_since: float) -> HookTrial | None:
+        """One that no collector has begun."""
+        sql = "SELECT id, address FROM hook_trials WHERE begun = 0 AND asked >= ? ORDER BY id LIMIT 1"
+        for number, address in self._database.query(sql, (asked_since,)):
+            if self._database.execute("UPDATE hook_trials SET begun = 1 WHERE id = ? AND begun = 0", (number,)):
+                return HookTrial(number, address)
+        return None
+
+    def cancel_trial(self, trial_id: int) -> bool:
+        """Returns False if it has begun."""
+        return self._database.execute("DELETE FROM hook_trials WHERE id = ? AND begun = 0", (trial_id,)) > 0
+
+    def end_trial(self, trial: HookTrial) -> None:
+        sql = "UPDATE hook_trials SET report = ?, passed = ? WHERE id = ?"
+        self._database.execute(sql, (trial.report, trial.passed, trial.id))
+
+    def trial(self, trial_id: int) -> HookTrial:
+        sql = "SELECT address, report, passed FROM hook_trials WHERE id = ?"
+        address, report, passed = self._database.query(sql, (trial_id,))[0]
+        return HookTrial(trial_id, address, report, bool(passed))
+
+    def _lift(self, column: str, value: object, now: float, reason: str, by_hand: bool) -> bool:
+        lifted = self._database.execute(
+            f"UPDATE bans SET removed = {self._database.greatest}(removed, ?), lifted = ?, until_time = ?,"
+            f" next_attempt = CASE WHEN failures = 0 THEN next_attempt ELSE 0 END WHERE {column} = ? AND ended IS NULL",
+            (by_hand, reason, now, value),
+        )
+        return lifted > 0
 
     def _select(self, condition: str, *values: object) -> list[Ban]:
         rows = self._database.query(f"SELECT {', '.join(_COLUMNS)} FROM bans WHERE {condition}", values)
         return list(map(_ban, rows))
 
 
+def _row(ban: Ban) -> Row:
+    values = dict(zip(_COLUMNS, _values_but_id(ban), strict=False))
+    values |= {"filter_rule": ban.rule and ban.rule.model_dump_json(), "took": json.dumps(ban.took)}
+    return tuple(values.values())
+
+
 def _ban(row: Row) -> Ban:
-    values: list[Any] = [bool(value) if name in _FLAGS else value for name, value in zip(_COLUMNS, row, strict=True)]
-    return Ban(*values)
+    values: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
+    values |= {name: bool(values[name]) for name in _FLAGS}
+    values["filter_rule"] = values["filter_rule"] and Rule.model_validate_json(values["filter_rule"])
+    values["took"] = json.loads(values["took"] or "{}")
+    return Ban(*values.values())

@@ -10,14 +10,16 @@ from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.incidents.actions import Admin
 from floodline_collector.jobs import Wakeup, keep_running
 from floodline_collector.mitigation import calls as hook_calls
+from floodline_collector.mitigation.by_hand import add_ban
 from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job
 from floodline_collector.mitigation.policy import TOO_LATE
-from floodline_collector.mitigation.reconcile import Reviewer, add_by_hand
+from floodline_collector.mitigation.reconcile import Reviewer
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.mitigation.slots import WAVE
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.service import Service
+from floodline_collector.settings import CollectorSettings
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_common.errors import FloodlineError
 from support.alerting import VICTIM, Hook, finding, receiver
@@ -53,6 +55,10 @@ def armed(hook, **changes):
     return BanSettings(**{"hook": hook.path, "duration": "10m", **options, **changes})
 
 
+def add_by_hand(store, settings, address, duration, now):
+    add_ban(store, CollectorSettings(bans=settings), address, duration, now)
+
+
 @pytest.fixture
 def step(store, hook, clock):
     """One round of a collector, some seconds later. It starts afresh when its settings change."""
@@ -60,7 +66,7 @@ def step(store, hook, clock):
 
     async def call(settings, due):
         calls = BackendCalls(store, hook.folder / "turns")
-        calls.start(settings, due, clock.now)
+        calls.start(settings, due, reviewers[settings].live, clock.now)
         await calls.finish()
         calls.under_way()
 
@@ -270,7 +276,7 @@ def test_a_flood_that_outlasts_its_ban_does_not_lose_the_slot_to_a_lighter_one(
         calls = step(1, max_bans=1)
     assert in_force(store) == {VICTIM}
     # Only a flood that waits alone, with no heavier one in sight, gets the slot meanwhile.
-    assert len(calls) == (5 if hidden_by_its_ban and others == 1 else 3)
+    assert len(calls) == ((5 if others == 1 else 3) if hidden_by_its_ban else 1)
 
 
 def test_a_reload_does_not_make_the_last_report_of_a_flood_new(store, clock, step):

@@ -38,7 +38,8 @@ def turn_for(hook, timeout=600):
 
 def call(hook, timeout=600):
     with closing(wait_for(lambda: turn_for(hook, timeout), "the turn")) as turn:
-        problem = asyncio.run(run_hook(BanSettings(hook=hook.path, timeout=timeout), Ban(VICTIM, 0, 1), "ban", turn))
+        settings = BanSettings(hook=hook.path, timeout=timeout)
+        problem = asyncio.run(run_hook(settings, Ban(VICTIM, 0, 1), "ban", "", turn)).problem
     turn.forget()
     return problem
 

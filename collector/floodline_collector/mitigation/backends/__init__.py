@@ -1,11 +1,13 @@
-"""The ways in which a ban is carried out."""
+"""The ways in which a ban or a rule is carried out."""
 
-from floodline_collector.mitigation.backends.interface import Backend
+from floodline_collector.mitigation.backends.exabgp import Exabgp
+from floodline_collector.mitigation.backends.gobgp import Gobgp
+from floodline_collector.mitigation.backends.interface import Backend, Workplace
 from floodline_collector.mitigation.backends.script import Script
 from floodline_collector.mitigation.settings import BanSettings
 
-BACKENDS: list[type[Backend]] = [Script]
+BACKENDS: list[type[Backend]] = [Gobgp, Exabgp, Script]
 
 
-def configured(settings: BanSettings) -> list[type[Backend]]:
-    return [backend for backend in BACKENDS if getattr(settings, backend.name)]
+def configured(settings: BanSettings, place: Workplace) -> list[Backend]:
+    return [backend(settings, place) for backend in BACKENDS if getattr(settings, backend.name)]

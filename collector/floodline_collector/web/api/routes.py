@@ -1,6 +1,6 @@
 """Every route of the API."""
 
-from floodline_collector.web.api import incidents, services, silences, sources, targets
+from floodline_collector.web.api import bans, incidents, services, silences, sources, targets
 
 # A narrower route, such as one more action on an incident, stands before `incidents`.
-ROUTES = [route for subject in (services, silences, sources, targets, incidents) for route in subject.ROUTES]
+ROUTES = [route for subject in (services, silences, sources, targets, bans, incidents) for route in subject.ROUTES]
