@@ -53,7 +53,7 @@ SOURCE = np.dtype(
         # Seconds after the attack's first packet.
         ("first", "<f4"),
         ("last", "<f4"),
-        # Of its first packet.
+        # Of one of its packets.
         ("source_port", "<u2"),
         ("destination_port", "<u2"),
         ("protocol", "u1"),
@@ -94,6 +94,11 @@ def busiest(sums: NDArray[np.floating], count: int) -> NDArray[np.intp]:
     volumes = sums.sum(axis=(1, 3), dtype=np.float64)
     shares = volumes / np.maximum(volumes.sum(axis=0), 1)
     return np.argsort(-np.maximum(shares[:, PACKETS], shares[:, BITS]), kind="stable")[:count]
+
+
+def seldom_repeat(repeats: int, strangers: int) -> bool:
+    """Whether so few packets came from a known sender that the addresses look drawn at random."""
+    return repeats < 0.15 * (repeats + strangers)
 
 
 def prefix_masks(length: int) -> tuple[np.uint64, np.uint64]:

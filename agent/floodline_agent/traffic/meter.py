@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from ipaddress import IPv4Network, IPv6Network
 from itertools import pairwise
 
 import numpy as np
 
-from floodline_agent.packets.columns import Packets, concatenate
+from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
 from floodline_agent.traffic.minute import Minute, Protected
+from floodline_agent.traffic.senders import Senders
 from floodline_common.times import MINUTE
 from floodline_proto.traffic import packed_parts
 from floodline_proto.v1.report_pb2 import Report
@@ -21,11 +22,12 @@ _LATE = 2
 
 
 class TrafficMeter:
-    def __init__(
-        self, protect: Iterable[IPv4Network | IPv6Network], own_addresses: Iterable[object] = (), view: str = ""
-    ) -> None:
+    """Give `senders` to the witness of the same packets as its `follower`, and its lists come out here too."""
+
+    def __init__(self, settings: PacketSettings, own_addresses: Iterable[object] = (), view: str = "") -> None:
+        self.senders = Senders(NetworkSet(settings.allow_sources), view)
         self.link_bits_per_second = 0.0
-        self._protect, self._view = tuple(protect), view
+        self._settings, self._view = settings, view
         self._minute: Minute | None = None
         self._waiting: list[Packets] = []
         self._waiting_rows = 0
@@ -35,7 +37,7 @@ class TrafficMeter:
         self.set_own_addresses(own_addresses)
 
     def set_own_addresses(self, addresses: Iterable[object]) -> None:
-        self._protected = Protected(self._protect, addresses)
+        self._protected = Protected(self._settings, addresses)
         if self._minute:
             self._minute.protected = self._protected
 
@@ -45,21 +47,22 @@ class TrafficMeter:
             return []
         packets, first, last = replace(packets, headers=None), float(packets.time.min()), float(packets.time.max())
         if first // MINUTE == last // MINUTE:
-            return self._take(packets, first, last)
+            return self._take(packets, first, last) + self.senders.take_reports()
         packets = packets.take(packets.time.argsort(kind="stable"))
         cuts = [0, *(np.flatnonzero(np.diff(np.floor(packets.time / MINUTE))) + 1).tolist(), len(packets)]
         parts = (packets.take(slice(start, stop)) for start, stop in pairwise(cuts))
-        return [report for part in parts for report in self._take(part, float(part.time[0]), float(part.time[-1]))]
+        counts = [report for part in parts for report in self._take(part, float(part.time[0]), float(part.time[-1]))]
+        return counts + self.senders.take_reports()
 
     def advance(self, now: float, *, watching: bool = False) -> list[Report]:
         """The count of a minute that has ended by `now`. While `watching`, a minute with no packet has one too."""
-        if watching:
-            return self._reach(now, now)
-        return self._close(self._minute.start + MINUTE) if self._minute and now >= self._minute.start + MINUTE else []
+        self.senders.advance(now)
+        return (self._reach(now, now) if watching else self._close_if_over(now)) + self.senders.take_reports()
 
     def finish(self) -> list[Report]:
         """The count of the minute so far."""
-        return self._close(math.floor(self._reached) + 1) if self._minute else []
+        self.senders.finish()
+        return (self._close(math.floor(self._reached) + 1) if self._minute else []) + self.senders.take_reports()
 
     def _take(self, packets: Packets, first: float, last: float) -> list[Report]:
         reports = self._reach(first, last)
@@ -71,15 +74,16 @@ class TrafficMeter:
         return reports
 
     def _reach(self, first: float, last: float) -> list[Report]:
-        reports = []
+        reports = self._close_if_over(first)
         if self._minute and first < self._minute.start - _LATE:
-            reports = self.finish()
+            reports = self._close(math.floor(self._reached) + 1)
             self._began, self._reached = math.inf, -math.inf
-        elif self._minute and first >= self._minute.start + MINUTE:
-            reports = self._close(self._minute.start + MINUTE)
         self._minute = self._minute or Minute(int(first // MINUTE) * MINUTE, self._protected)
         self._began, self._reached = min(self._began, first), max(self._reached, last)
         return reports
+
+    def _close_if_over(self, now: float) -> list[Report]:
+        return self._close(self._minute.start + MINUTE) if self._minute and now >= self._minute.start + MINUTE else []
 
     def _count(self) -> None:
         waiting, self._waiting, self._waiting_rows = self._waiting, [], 0

@@ -1,11 +1,12 @@
 """One minute's traffic by link, prefix and address, in tables of a bounded size."""
 
 from collections.abc import Iterable
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import ip_network
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.traffic.index import MISSING, AddressIndex, Halves, Places, PrefixIndex
 from floodline_agent.traffic.tally import Runs, Tally
@@ -25,8 +26,8 @@ _PROTOCOL[[TCP, UDP, ICMP, ICMPV6]] = 0, 1, 2, 2
 class Protected:
     """Whose traffic is counted. With no networks and no addresses of its own, that is every destination."""
 
-    def __init__(self, protect: Iterable[IPv4Network | IPv6Network], own_addresses: Iterable[object]) -> None:
-        networks, own = list(protect), [ip_network(str(address), strict=False) for address in own_addresses]
+    def __init__(self, settings: PacketSettings, own_addresses: Iterable[object]) -> None:
+        networks, own = list(settings.protect), [ip_network(str(address), strict=False) for address in own_addresses]
         self.networks = NetworkSet(networks or own)
         self.own = NetworkSet(one for one in own if not networks or any(map(one.overlaps, networks)))
         self.prefixes = PrefixIndex(networks)

@@ -7,13 +7,12 @@ from floodline_collector.model.service import as_network
 from floodline_collector.store.backends.database import Area, Table
 from floodline_proto.v1.traffic_pb2 import AttackSources
 
-_LIST = ("target", "outbound", "agent", "view", "raw_start")
+_LIST = ("target", "agent", "view", "raw_start")
 TABLES = (
     Table(
         "attack_sources",
         {
             "target": str,
-            "outbound": int,
             "agent": str,
             "view": str,
             # On the agent's clock. They tell one list from another, and its older state from its newer.
@@ -44,7 +43,7 @@ class Sources(Area):
     def receive(self, lists: Iterable[SourceList]) -> None:
         """The order does not matter: a part never replaces a newer one."""
         for agent, offset, sources in lists:
-            key = sources.target, sources.outbound, agent, sources.view, sources.first_packet
+            key = sources.target, agent, sources.view, sources.first_packet
             sql = f"SELECT 1 FROM attack_sources WHERE {_SAME_LIST} AND raw_end > ? LIMIT 1"
             if not self._database.query(sql, (*key, sources.end)):
                 sql = f"DELETE FROM attack_sources WHERE {_SAME_LIST} AND raw_end < ?"
@@ -58,10 +57,10 @@ class Sources(Area):
                     body=sources.SerializeToString(),
                 )
 
-    def of_attack(self, target: str, outbound: bool, start: float, end: float) -> list[SourceList]:
+    def of_attack(self, target: str, start: float, end: float) -> list[SourceList]:
         """The lists of that time, on the target or on anything inside it."""
-        then = "outbound = ? AND true_end >= ? AND true_end <= ? AND raw_start + clock_offset <= ?"
-        values, network, targets = (outbound, start, end + _SLACK, end), as_network(target), [target]
+        then = "true_end >= ? AND true_end <= ? AND raw_start + clock_offset <= ?"
+        values, network, targets = (start, end + _SLACK, end), as_network(target), [target]
         if network.num_addresses > 1:
             named = self._database.query(f"SELECT DISTINCT target FROM attack_sources WHERE {then}", values)
             targets = sorted(name for (name,) in named if network.overlaps(as_network(name)))[:_MOST_TARGETS]

@@ -101,7 +101,7 @@ def _rows_of(entry: Waiting) -> tuple[Rows, Link]:
     rows = unpack_part(count.rows, COUNT)
     rows = rows.compress((rows["kind"] != TOTAL) | rows["sums"].any(axis=(1, 2, 3)))
     # An agent's groups of exporters are one way in.
-    name = f"{entry.agent}/flows" if count.view else entry.agent
+    name = "/".join(filter(None, (entry.agent, count.view and "flows", count.link[:64])))
     link_id = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
     rows["agent"], rows["exported"] = zlib.crc32(entry.agent.encode()) or 1, bool(count.view)
     rows["count"] = zlib.crc32(f"{count.view} {count.start} {count.first_packet}".encode()) or 1

@@ -181,7 +181,9 @@ def _summary(whole: Rows, seconds: float, usual: NDArray[np.float64] | None) -> 
 
 
 def _listed(kind: str, rows: Rows, seconds: float) -> list[Document]:
-    return [{kind: name_of(row), **rates, **_volumes(row)} for row, rates in zip(rows, _rates(rows, seconds), strict=True)]
+    return [
+        {kind: name_of(row), **rates, **_volumes(row)} for row, rates in zip(rows, _rates(rows, seconds), strict=True)
+    ]
 
 
 def _links(store: Store, rows: Rows, start: int, end: int) -> list[Document]:

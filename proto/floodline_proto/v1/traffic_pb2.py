@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n floodline_proto/v1/traffic.proto\x12\x0c\x66loodline.v1\"z\n\x0cTrafficCount\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04view\x18\x03 \x01(\t\x12\x1c\n\x14link_bits_per_second\x18\x04 \x01(\x02\x12\x14\n\x0c\x66irst_packet\x18\x05 \x01(\x01\x12\x0c\n\x04rows\x18\x06 \x01(\x0c\"\xc8\x01\n\rAttackSources\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04view\x18\x03 \x01(\t\x12\x0e\n\x06target\x18\x04 \x01(\t\x12\x10\n\x08outbound\x18\x05 \x01(\x08\x12\x14\n\x0c\x66irst_packet\x18\x06 \x01(\x01\x12\x0c\n\x04part\x18\x07 \x01(\r\x12\x0c\n\x04rows\x18\x08 \x01(\x0c\x12\x15\n\rother_packets\x18\t \x01(\x02\x12\x0f\n\x07repeats\x18\n \x01(\x04\x12\x11\n\tstrangers\x18\x0b \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n floodline_proto/v1/traffic.proto\x12\x0c\x66loodline.v1\"\x88\x01\n\x0cTrafficCount\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04view\x18\x03 \x01(\t\x12\x1c\n\x14link_bits_per_second\x18\x04 \x01(\x02\x12\x14\n\x0c\x66irst_packet\x18\x05 \x01(\x01\x12\x0c\n\x04rows\x18\x06 \x01(\x0c\x12\x0c\n\x04link\x18\x07 \x01(\t\"\xb6\x01\n\rAttackSources\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x0c\n\x04view\x18\x03 \x01(\t\x12\x0e\n\x06target\x18\x04 \x01(\t\x12\x14\n\x0c\x66irst_packet\x18\x05 \x01(\x01\x12\x0c\n\x04part\x18\x06 \x01(\r\x12\x0c\n\x04rows\x18\x07 \x01(\x0c\x12\x15\n\rother_packets\x18\x08 \x01(\x02\x12\x0f\n\x07repeats\x18\t \x01(\x04\x12\x11\n\tstrangers\x18\n \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'floodline_proto.v1.traffic_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TRAFFICCOUNT']._serialized_start=50
-  _globals['_TRAFFICCOUNT']._serialized_end=172
-  _globals['_ATTACKSOURCES']._serialized_start=175
-  _globals['_ATTACKSOURCES']._serialized_end=375
+  _globals['_TRAFFICCOUNT']._serialized_start=51
+  _globals['_TRAFFICCOUNT']._serialized_end=187
+  _globals['_ATTACKSOURCES']._serialized_start=190
+  _globals['_ATTACKSOURCES']._serialized_end=372
 # @@protoc_insertion_point(module_scope)

@@ -28,6 +28,7 @@ class TrafficCount(_message.Message):
     LINK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
     FIRST_PACKET_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     view: _builtins.str
@@ -37,6 +38,8 @@ class TrafficCount(_message.Message):
     """With the times, it tells a count that comes again from another count of the same minute."""
     rows: _builtins.bytes
     """Packed by `floodline_proto.traffic`, as COUNT. A message for each of thousands of addresses would be too slow."""
+    link: _builtins.str
+    """The name of a link in the agent's settings, whose row is then the only one."""
     def __init__(
         self,
         *,
@@ -46,10 +49,11 @@ class TrafficCount(_message.Message):
         link_bits_per_second: _builtins.float = ...,
         first_packet: _builtins.float = ...,
         rows: _builtins.bytes = ...,
+        link: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "first_packet", b"first_packet", "link_bits_per_second", b"link_bits_per_second", "rows", b"rows", "start", b"start", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "first_packet", b"first_packet", "link", b"link", "link_bits_per_second", b"link_bits_per_second", "rows", b"rows", "start", b"start", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -65,7 +69,6 @@ class AttackSources(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     VIEW_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
-    OUTBOUND_FIELD_NUMBER: _builtins.int
     FIRST_PACKET_FIELD_NUMBER: _builtins.int
     PART_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
@@ -78,13 +81,12 @@ class AttackSources(_message.Message):
     view: _builtins.str
     target: _builtins.str
     """As in TargetWindow."""
-    outbound: _builtins.bool
     first_packet: _builtins.float
     part: _builtins.int
     rows: _builtins.bytes
     """Packed by `floodline_proto.traffic`, as SOURCE."""
     other_packets: _builtins.float
-    """The packets of the senders that the list has no room for. Only the first part has it."""
+    """The packets of the senders that are not listed. Only the first part has this and the rest."""
     repeats: _builtins.int
     """Of the packets that were looked at, how many came from a sender that had been seen before, and how many did not."""
     strangers: _builtins.int
@@ -95,7 +97,6 @@ class AttackSources(_message.Message):
         end: _builtins.float = ...,
         view: _builtins.str = ...,
         target: _builtins.str = ...,
-        outbound: _builtins.bool = ...,
         first_packet: _builtins.float = ...,
         part: _builtins.int = ...,
         rows: _builtins.bytes = ...,
@@ -105,7 +106,7 @@ class AttackSources(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "first_packet", b"first_packet", "other_packets", b"other_packets", "outbound", b"outbound", "part", b"part", "repeats", b"repeats", "rows", b"rows", "start", b"start", "strangers", b"strangers", "target", b"target", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "first_packet", b"first_packet", "other_packets", b"other_packets", "part", b"part", "repeats", b"repeats", "rows", b"rows", "start", b"start", "strangers", b"strangers", "target", b"target", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,187 @@
+"""Who sends each attack, with counts and times, for an abuse report."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.detect.decide.judge import Judgement
+from floodline_agent.detect.describe.targets import Target
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
+from floodline_agent.detect.measure.windows import Chunk
+from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.traffic.index import MISSING, AddressIndex, Places
+from floodline_proto.traffic import MOST_SOURCES, SOURCE, packed_parts, seldom_repeat
+from floodline_proto.v1.report_pb2 import Report
+
+MOST_LISTS = 8
+"""So many attacks at a time have a list, of up to 1 MB each."""
+
+_FULL = MOST_SOURCES * 5 // 4
+# Seconds since the last verdict: until packets no longer count, and until the attack is over.
+_LULL, _OVER = 2.0, 30.0
+# A list is sent each time that its attack has lasted twice as long, within these seconds.
+_SOONEST, _LATEST = 5.0, 300.0
+# Forged sources teach nothing, and the link is full: few are looked at, and few are sent before the end.
+_FORGED_ONE_IN, _FORGED_SENT = 16, 200
+
+# In these classes honest clients cannot be told by kind, only by how little they send beside the attackers.
+_SHARED = SEGMENTS | class_table(
+    TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.DNS_QUERY, TrafficClass.GAME_QUERY
+)
+_LEAST_SHARE_OF_AN_ATTACKER = 0.01
+_QUESTIONS = class_table(TrafficClass.UDP, TrafficClass.DNS_QUERY, TrafficClass.REFLECTED, TrafficClass.SYN)
+
+_ENTRY = np.dtype(
+    [
+        *((name, "f8") for name in ("packets", "bytes")),
+        *((name, SOURCE[name]) for name in ("first", "last", "source_port", "destination_port", "protocol")),
+        # Its packets that only an honest peer exchanges with the target.
+        ("honest", "f4"),
+    ]
+)
+
+
+class _SenderList:
+    def __init__(self, target: Target, first_packet: float, allowed: NetworkSet) -> None:
+        self.target, self.first_packet, self._allowed = target, first_packet, allowed
+        self.classes = np.zeros(CLASS_COUNT, np.bool_)
+        self.last_verdict = self.last_packet = self.sent_at = first_packet
+        self.has_news = False
+        self._index, self._entries = AddressIndex(), np.zeros(0, _ENTRY)
+        self._packets, self._repeats, self._strangers = 0.0, 0, 0
+
+    def count(self, chunk: Chunk, classes: NDArray[np.bool_]) -> None:
+        packets = chunk.packets
+        inbound = self.target.addresses.contains(packets.dst_hi, packets.dst_lo)
+        rows = np.flatnonzero(inbound & classes.take(chunk.classes) & (packets.time >= self.first_packet - 0.01))
+        if self._allowed:
+            rows = rows[~self._allowed.contains(packets.src_hi[rows], packets.src_lo[rows])]
+        if len(rows):
+            is_forged = self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
+            some = rows[::_FORGED_ONE_IN] if is_forged else rows
+            self._add(packets, some, len(rows) / len(some))
+            self.last_packet, self.has_news = max(self.last_packet, float(packets.time[rows[-1]])), True
+        if not (self.classes & SEGMENTS).any():
+            # A client's SYN looks like the flood's, but its connection follows.
+            self._note_honest(packets, inbound & SEGMENTS.take(chunk.classes), packets.src_hi, packets.src_lo)
+        if self.classes[TrafficClass.REFLECTED] or self.classes[TrafficClass.SYN_ACK]:
+            # The host's own resolver answers from the port that reflectors do, but it was asked.
+            asks = self.target.addresses.contains(packets.src_hi, packets.src_lo) & _QUESTIONS.take(chunk.classes)
+            self._note_honest(packets, asks, packets.dst_hi, packets.dst_lo)
+
+    def reports(self, view: str, is_final: bool) -> list[Report]:
+        entries = self._entries
+        order = np.argsort(-entries["packets"], kind="stable")
+        order = order[2 * entries["honest"][order] < entries["packets"][order]]
+        if len(order) and (self.classes & _SHARED).any():
+            sent = entries["packets"][order]
+            typical = sent[sent.cumsum().searchsorted(sent.sum() / 2)]
+            order = order[sent >= _LEAST_SHARE_OF_AN_ATTACKER * typical]
+        is_cut_short = not is_final and self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
+        order = order[: _FORGED_SENT if is_cut_short else MOST_SOURCES]
+        rows = np.zeros(len(order), SOURCE)
+        rows["hi"], rows["lo"] = self._index.hi[order], self._index.lo[order]
+        for name in set(SOURCE.names or ()) - {"hi", "lo"}:
+            rows[name] = entries[name][order]
+        self.has_news = is_cut_short
+        reports = []
+        for part, packed in enumerate(packed_parts(rows)):
+            reports.append(report := Report())
+            sources = report.sources.add(start=self.last_packet, end=self.last_packet, view=view, rows=packed)
+            sources.target, sources.first_packet, sources.part = self.target.name, self.first_packet, part
+            if not part:
+                sources.other_packets = max(self._packets - entries["packets"][order].sum(), 0)
+                sources.repeats, sources.strangers = self._repeats, self._strangers
+        return reports
+
+    def _add(self, packets: Packets, rows: Places, scale: float) -> None:
+        if len(self._index) > _FULL:
+            kept = np.argpartition(-self._entries["packets"], MOST_SOURCES)[:MOST_SOURCES]
+            self._index.keep(kept)
+            self._entries = self._entries.take(kept)
+        hi, lo, times = packets.src_hi[rows], packets.src_lo[rows], (packets.time[rows] - self.first_packet).clip(0)
+        places, known = self._index.find(hi, lo), len(self._index)
+        if len(new := np.flatnonzero(places == MISSING)):
+            firsts = new[self._index.add(hi[new], lo[new])]
+            self._entries = np.concatenate((self._entries.view(np.uint8), np.zeros(len(firsts), _ENTRY).view(np.uint8)))
+            self._entries = self._entries.view(_ENTRY)
+            self._entries["first"][known:] = times[firsts]
+            places[new] = self._index.find(hi[new], lo[new])
+        entries, weight = self._entries, packets.weight[rows].astype(np.float64) * scale
+        np.add.at(entries["packets"], places, weight)
+        np.add.at(entries["bytes"], places, weight * packets.length[rows])
+        entries["last"][places], entries["protocol"][places] = times, packets.protocol[rows]
+        # A later fragment has no ports.
+        ported = np.flatnonzero(packets.src_port[rows] | packets.dst_port[rows])
+        entries["source_port"][places[ported]] = packets.src_port[rows[ported]]
+        entries["destination_port"][places[ported]] = packets.dst_port[rows[ported]]
+        self._packets += float(weight.sum())
+        self._strangers += len(entries) - known
+        self._repeats += len(rows) - (len(entries) - known)
+
+    def _note_honest(
+        self, packets: Packets, honest: NDArray[np.bool_], hi: NDArray[np.uint64], lo: NDArray[np.uint64]
+    ) -> None:
+        if len(rows := np.flatnonzero(honest)):
+            places = self._index.find(hi[rows], lo[rows])
+            np.add.at(self._entries["honest"], places[places != MISSING], packets.weight[rows[places != MISSING]])
+
+
+class Senders:
+    """Follows a `PacketWitness`. Only what forest A or a ceiling convicts gets a list, so calm sends no address."""
+
+    def __init__(self, allowed: NetworkSet, view: str) -> None:
+        self._allowed, self._view = allowed, view
+        self._lists: dict[Target, _SenderList] = {}
+        self._judged = 0.0
+        self._reports: list[Report] = []
+
+    def saw(self, chunk: Chunk) -> None:
+        for senders in self._lists.values():
+            if self._judged - senders.last_verdict < _LULL:
+                senders.count(chunk, senders.classes)
+
+    def judged(self, judgements: Mapping[Target, Judgement], recent: Iterable[Chunk], now: float) -> None:
+        """The heaviest come first."""
+        self._judged = now
+        self.advance(now)
+        for target, judgement in judgements.items():
+            if target.outbound or not (judgement.verdicts[0] or judgement.over_ceiling):
+                continue
+            if target not in self._lists and len(self._lists) < MOST_LISTS:
+                self._lists[target] = _SenderList(target, judgement.first_packet, self._allowed)
+            if senders := self._lists.get(target):
+                senders.last_verdict, new = now, _classes_of(judgement) & ~senders.classes
+                if new.any():
+                    senders.classes |= new
+                    for chunk in recent:
+                        senders.count(chunk, new)
+
+    def advance(self, now: float) -> None:
+        for target, senders in list(self._lists.items()):
+            quiet = abs(now - senders.last_verdict)
+            wait = min(max(senders.sent_at - senders.first_packet, _SOONEST), _LATEST)
+            if senders.has_news and (quiet > _SOONEST or now - senders.sent_at >= wait):
+                self._reports += senders.reports(self._view, is_final=quiet > _SOONEST)
+                senders.sent_at = now
+            if quiet > _OVER:
+                del self._lists[target]
+
+    def finish(self) -> None:
+        self.advance(np.inf)
+
+    def take_reports(self) -> list[Report]:
+        reports, self._reports = self._reports, []
+        return reports
+
+
+def _classes_of(judgement: Judgement) -> NDArray[np.bool_]:
+    classes = np.zeros(CLASS_COUNT, np.bool_)
+    for rows in judgement.vectors.values():
+        classes[rows["class"]] = True
+    classes[TrafficClass.WEB_REQUEST] |= classes[TrafficClass.SLOW_REQUEST]
+    # A conversation moves between these as it goes on, and a flood that is being thinned keeps the first.
+    for kin in ([TrafficClass.UDP, TrafficClass.UDP_STREAM], [TrafficClass.TCP, TrafficClass.TCP_STREAM]):
+        classes[kin[0]] |= classes[kin[1]]
+    return classes
