@@ -4,13 +4,15 @@ import logging
 import zlib
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from floodline_collector.model.evidence import Heard
 from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table, insert_statement
+from floodline_collector.store.sources import SourceList, Sources
 from floodline_collector.store.timeline import Timeline
+from floodline_collector.store.traffic import Traffic
 from floodline_common.times import format_time
 from floodline_proto.conditions import tells_of_trouble
 from floodline_proto.reports import MAX_SPAN, is_notable, time_span
@@ -34,6 +36,7 @@ _COLUMNS = {
 _KEY = ("agent", "true_end", "epoch", "sequence")
 _INDEXES = (("true_end",), ("tag",))
 _RAW_DEFLATE = -15
+_KEPT_ELSEWHERE: Final = ("sequence", "health", "traffic", "sources")
 
 # Two tables, since they expire apart and the urgent reader wants only the first.
 NOTABLE = Table("notable_reports", _COLUMNS, _KEY, (*_INDEXES, ("symptoms", "true_end")), partition_by="true_end")
@@ -77,15 +80,20 @@ class Reports:
         """Store the evidence in one transaction, and mark its time for fusion. Repeats change nothing."""
         found: dict[bool, dict[Origin, tuple[Row, tuple[float, float]]]] = {True: {}, False: {}}
         for agent, epoch, offset, report in deliveries:
-            if (span := time_span(report)) is None:
+            evidence = deepcopy(report)
+            for name in _KEPT_ELSEWHERE:
+                evidence.ClearField(name)
+            if (span := time_span(evidence)) is None:
                 continue
             origin = Origin(agent, span[1], epoch, report.sequence)
-            evidence = deepcopy(report)
-            evidence.ClearField("sequence")
-            evidence.ClearField("health")
             row = origin.row(offset, any(map(tells_of_trouble, report.conditions)), evidence.SerializeToString())
             found[is_notable(report)].setdefault(origin, (row, (span[0] + offset, span[1] + offset)))
         with self._database.transaction():
+            if counts := [(one.agent, one.clock_offset, count) for one in deliveries for count in one.report.traffic]:
+                Traffic(self._database).receive(counts)
+            Sources(self._database).receive(
+                SourceList(one.agent, one.clock_offset, part) for one in deliveries for part in one.report.sources
+            )
             for notable, table in ((True, NOTABLE), (False, QUIET)):
                 stored = self._stored(table, [origin.tag for origin in found[notable]])
                 if new := [entry for origin, entry in found[notable].items() if origin not in stored]:

@@ -34,11 +34,11 @@ def chart(service: str, points: Sequence[Point]) -> Group:
     severities = [point.severity for point in points if point.severity is not None]
     severity_rows[0].append(Text("  peak ") + severity_label(max(severities)) if severities else "  no data")
     series_rows = [
-        _series_row(series, [getattr(point, name) for point in points], series.in_terminal)
+        series_row(series, [getattr(point, name) for point in points], series.in_terminal)
         for name, series in SERIES.items()
         if series.in_terminal
     ]
-    return Group(heading, *severity_rows, *series_rows, _axis(points))
+    return Group(heading, *severity_rows, *series_rows, axis(points))
 
 
 def _severity_row(points: Sequence[Point], row: int) -> Text:
@@ -55,7 +55,7 @@ def _severity_row(points: Sequence[Point], row: int) -> Text:
     return line
 
 
-def _series_row(series: Series, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
+def series_row(series: Series, values: Sequence[float | None], describe_peak: Callable[[float], str]) -> Text:
     peak = max((value for value in values if value is not None), default=None)
     line = Text(no_wrap=True).append(series.title.lower().ljust(LABEL_WIDTH), "dim")
     for value in values:
@@ -71,7 +71,7 @@ def _series_row(series: Series, values: Sequence[float | None], describe_peak: C
     )
 
 
-def _axis(points: Sequence[Point]) -> Text:
+def axis(points: Sequence[Point]) -> Text:
     span = points[-1].start - points[0].start
     if span > DAY:
         layout = "%Y-%m-%d" if span > 10 * DAY else "%m-%d %H:%M"

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from floodline_collector.model.series import Point
+from floodline_collector.model.series import Series as Row
 from floodline_collector.terminal.chart import axis, columns_for, series_row
 from floodline_collector.terminal.style import plain, table
 from floodline_collector.traffic.history import Series
@@ -58,17 +59,16 @@ def _chart(series: Series, columns: int) -> list[RenderableType]:
     seconds = step * math.ceil((end - start) / step / columns)
     points = [Point(first, seconds) for first in range(start, end, seconds)]
     places = (series.starts - start) // seconds
-    watched = np.bincount(places, series.rows["seconds"], len(points)).tolist()
-    rows: list[RenderableType] = [plain(f"each column is the mean of {format_duration(seconds)}", "dim")]
+    rows: list[RenderableType] = [plain(f"each column is the busiest second of {format_duration(seconds)}", "dim")]
     for label, direction, measure, describe in (
         ("bits in", IN, BITS, format_bit_rate),
         ("bits out", OUT, BITS, format_bit_rate),
         ("pkts in", IN, PACKETS, format_packet_rate),
         ("pkts out", OUT, PACKETS, format_packet_rate),
     ):
-        sums = np.bincount(places, series.rows["sums"][:, direction, measure].sum(axis=1), len(points)).tolist()
-        means = [amount / known if known else None for amount, known in zip(sums, watched, strict=True)]
-        rows.append(series_row(label, means, describe, "up to"))
+        peaks = np.full(len(points), -1.0)
+        np.maximum.at(peaks, places, series.rows["peaks"][:, direction, measure])
+        rows.append(series_row(Row(label, "", describe), [None if peak < 0 else peak for peak in peaks], describe))
     return [*rows, axis(points)]
 
 

@@ -58,5 +58,7 @@ def owners_in(paths: Sequence[Path]) -> Iterator[Owners]:
             except OSError as error:
                 raise FloodlineError(f"{path} (traffic.mmdb): {error.strerror or error}") from None
             except (maxminddb.InvalidDatabaseError, ValueError):
-                raise FloodlineError(f"{path} (traffic.mmdb): not an MMDB file; unpack it if it is an archive") from None
+                raise FloodlineError(
+                    f"{path} (traffic.mmdb): not an MMDB file; unpack it if it is an archive"
+                ) from None
         yield Owners(readers)

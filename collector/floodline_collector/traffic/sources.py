@@ -35,7 +35,7 @@ COLUMNS = (
 
 _PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmpv6", GRE: "gre", ESP: "esp"}
 _NEVER_SEND = [ip_network(text) for text in ("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "ff00::/8")]
-_CONNECTED_VECTORS = {"http-flood", "https-flood", "slowloris", "connection-flood"}
+_CONNECTED_VECTORS = {"http-flood", "slowloris", "connection-flood"}
 _MANY = 1000
 
 

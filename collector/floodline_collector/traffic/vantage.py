@@ -19,7 +19,7 @@ FILLED_IN = 0
 # The better witness is overruled by one that saw this many times as much, as when a flood is dropped on the way.
 _CLEARLY_MORE = 1.25
 # Of so few packets a minute, sampled flows may well show several times too many.
-_SAMPLING_NOISE = 30_000
+_SAMPLING_NOISE = 30_000.0
 
 
 def seen_once(rows: Rows, minutes: NDArray[Any]) -> tuple[Rows, NDArray[Any]]:

@@ -86,7 +86,10 @@ def test_an_idle_interface_counts_zero_and_a_silent_exporter_nothing():
 
 
 def test_no_packet_is_lost_when_time_goes_back():
-    meter, parts = TrafficMeter(PacketSettings(), [HOST]), [stream(start=START + at, seconds=5) for at in (60, 59, -3600, 61)]
+    meter, parts = (
+        TrafficMeter(PacketSettings(), [HOST]),
+        [stream(start=START + at, seconds=5) for at in (60, 59, -3600, 61)],
+    )
     reports = [report for part in parts for report in meter.feed(mixed(part))] + meter.finish()
     assert (
         sum(row["sums"].sum(axis=2)[IN, PACKETS] for r in reports for k, row in by_name([r]).items() if HOST in k)
