@@ -25,6 +25,8 @@ class TrafficMeter:
     """Give `senders` to the witness of the same packets as its `follower`, and its lists come out here too."""
 
     def __init__(self, settings: PacketSettings, own_addresses: Iterable[object] = (), view: str = "") -> None:
+        if isinstance(settings, tuple):
+            settings = PacketSettings(protect=settings)
         self.senders = Senders(NetworkSet(settings.allow_sources), view)
         self.link_bits_per_second = 0.0
         self._settings, self._view = settings, view
