@@ -50,8 +50,11 @@ def onnx_session(model: Path | bytes, *, optimise: bool = True) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load_model(name: str, known_features: Sequence[str], models: Path | None = None) -> Model:
-    """The model `name` from the folder `models` if that has one, and otherwise the shipped one."""
+def load_model(name: str, known_features: Sequence[str], models: Path | None = None, remedy: str = "") -> Model:
+    """The model `name` from the folder `models` if that has one, and otherwise the shipped one.
+
+    `remedy` says what to do about a model that was trained on other features. It may name `{models}`.
+    """
     if models is not None and not models.is_dir():
         raise FloodlineError(f"{models}: no such folder of models")
     folder = models / name if models is not None and (models / name).exists() else SHIPPED / name
@@ -60,7 +63,8 @@ def load_model(name: str, known_features: Sequence[str], models: Path | None = N
         if manifest.format != MANIFEST_FORMAT:
             raise ValueError(f"its manifest has format {manifest.format}, and this release reads {MANIFEST_FORMAT}")
         if unknown := [feature for feature in manifest.features if feature not in known_features]:
-            raise ValueError(f"it needs features that this release does not compute: {', '.join(unknown)}")
+            advice = f"; {remedy.format(models=models)}" if remedy else ""
+            raise ValueError(f"it needs features that this release does not compute: {', '.join(unknown)}{advice}")
         for filename, checksum in manifest.checksums.items():
             if _checksum(folder / filename) != checksum:
                 raise ValueError(f"{filename} does not match the checksum in its manifest")

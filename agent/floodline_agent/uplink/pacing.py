@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from copy import deepcopy
 
 from floodline_agent.uplink.flood_targets import FloodTargets
+from floodline_agent.uplink.full_links import congestion_in
 from floodline_agent.uplink.outcomes import Outcomes
 from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
 from floodline_proto.conditions import Speakers, tells_of_trouble
@@ -62,6 +63,7 @@ class Pacer:
         self, packets: Sequence[PacketEvidence] = (), conditions: Sequence[Condition] = (), now: float | None = None
     ) -> list[Report]:
         """The reports that are due. Files give no `now`: the evidence's own times then pace them."""
+        conditions = [*conditions, *(link for evidence in packets for link in congestion_in(evidence))]
         reports = [report for evidence in conditions for report in self._add_condition(evidence)]
         reports += [report for evidence in packets for report in self._add_packets(evidence)]
         if now is not None:

@@ -11,7 +11,7 @@ from floodline_collector.status.explain import explain as explain_address
 from floodline_collector.status.explain import latest_time
 from floodline_collector.store import Store
 from floodline_collector.terminal.explain import rate_table
-from floodline_collector.terminal.style import console
+from floodline_collector.terminal.style import console, plain
 from floodline_common.commands import NETWORK, TIME, json_option, print_json
 from floodline_common.times import format_time
 
@@ -34,7 +34,7 @@ def explain(
         print_json(found.document(now))
         return
     out = console()
-    out.print(f"{format_time(moment)}: {found.verdict}")
+    out.print(plain(f"{format_time(moment)}: {found.verdict}"))
     if found.rates:
         out.print(rate_table(found.rates))
     out.print(f"Its host's logs within {settings.vote.window:.0f} s: {found.logs}")

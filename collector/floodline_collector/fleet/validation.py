@@ -26,6 +26,7 @@ MAX_HEALTH_BYTES = 64 * 1024
 MAX_CAPTURE_BYTES = 64 * 1024
 MAX_TEXT = 2048
 MAX_VIEW = 128
+MAX_REASONS, MAX_REASON = 5, 200
 MAX_LIST = 1024
 MAX_CLOCK_OFFSET = 2**32
 _MOST_SOURCE_PARTS = 16
@@ -135,6 +136,7 @@ def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float
         faults.append("a target is not an address or a prefix")
         return False
     window.target = target
+    window.reasons[:] = [reason[:MAX_REASON] for reason in window.reasons[:MAX_REASONS]]
     if window.capture:
         window.capture = without_payloads(window.capture)
     for verdict in (window.forest_a, window.forest_b):

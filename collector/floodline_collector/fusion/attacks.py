@@ -168,8 +168,12 @@ def _finding(
     # In a wide attack most windows name only their vectors.
     described = [sighting for sighting in sightings if sighting.window.fingerprint.sizes] or sightings
     top_rate = max(sighting.packets_per_second for sighting in described)
-    fingerprint, features = max(
-        (sighting.window.fingerprint.SerializeToString(), tuple(sighting.window.features))
+    fingerprint, features, reasons = max(
+        (
+            sighting.window.fingerprint.SerializeToString(),
+            tuple(sighting.window.features),
+            tuple(sighting.window.reasons),
+        )
         for sighting in described
         if sighting.packets_per_second == top_rate
     )
@@ -200,6 +204,7 @@ def _finding(
             over_ceiling=any(sighting.window.over_ceiling for sighting in sightings),
             window_packets_per_second=top_rate,
             features=features,
+            reasons=reasons,
             serialized_fingerprint=fingerprint,
             # The rule for an outbound flood names its target as the source.
             rule_sources=() if outbound else join_rule_sources(listed),

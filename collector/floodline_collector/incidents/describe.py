@@ -1,5 +1,6 @@
 """Incidents in plain words, and as JSON."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from textwrap import shorten
 from typing import Any
@@ -14,17 +15,19 @@ from floodline_collector.store.exceptions import VectorException
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import MINUTE, format_time
 
-_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources"}
+_INNER_FIELDS = {"serialized_fingerprint", "window_packets_per_second", "latest", "rule_sources", "reasons"}
 _LONGEST_QUOTE = 80
 _PLAIN_WORDS = {
     "amplification",
     "chargen",
+    "connection",
     "flood",
     "fragment",
     "game",
     "memcached",
     "query",
     "reflection",
+    "reflector",
     "slowloris",
 }
 
@@ -94,6 +97,11 @@ def traffic_rows(traffic: Traffic) -> list[tuple[str, str, str]]:
     ]
 
 
+def because(reasons: Sequence[str]) -> str:
+    """To follow a sentence that has no full stop."""
+    return f". Why: {'; '.join(reasons)}" if reasons else ""
+
+
 def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
     """`end` is the latest evidence so far; `state` says whether that is the end."""
     finding, traffic = incident.finding, incident.finding.traffic
@@ -118,6 +126,7 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "minutes_degraded": degraded,
         "minutes_down": down,
         "headline": headline(finding),
+        "reasons": list(finding.traffic.reasons) if finding.traffic else [],
         "parts": finding.parts.model_dump(),
         "packets_per_second": traffic and round(traffic.packets_per_second),
         "bits_per_second": traffic and round(traffic.bits_per_second),

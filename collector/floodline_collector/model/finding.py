@@ -32,7 +32,13 @@ _WITNESS_ORDER = {"packets": 0, LOGS: 1, "posts": 3}
 AT_PEAK = Join(rank=lambda one: (one.severity, one.parts.rank()))
 # In a wide attack most windows name only their vectors.
 OF_BUSIEST = Join(
-    rank=lambda t: (bool(t.fingerprint.sizes), t.window_packets_per_second, t.serialized_fingerprint, t.features)
+    rank=lambda t: (
+        bool(t.fingerprint.sizes),
+        t.window_packets_per_second,
+        t.serialized_fingerprint,
+        t.features,
+        t.reasons,
+    )
 )
 
 
@@ -149,6 +155,8 @@ class Traffic(Record):
     window_packets_per_second: Annotated[float, OF_BUSIEST] = 0
     features: Annotated[tuple[float, ...], OF_BUSIEST] = ()
     serialized_fingerprint: Annotated[bytes, OF_BUSIEST] = b""
+    # The facts that decided it, in the agent's words.
+    reasons: Annotated[tuple[str, ...], OF_BUSIEST] = ()
     rule_sources: Annotated[tuple[RuleSources, ...], union(join_rule_sources)] = ()
 
     @property

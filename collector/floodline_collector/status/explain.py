@@ -7,7 +7,7 @@ from typing import Any
 from floodline_agent.vote import VoteSettings, vote
 from floodline_collector.fusion.evidence import AllConditions, entries_in
 from floodline_collector.fusion.sightings import Blame, sightings_in
-from floodline_collector.incidents.describe import incident_summary
+from floodline_collector.incidents.describe import because, incident_summary
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import as_network
@@ -42,6 +42,8 @@ class TargetRates:
     forest_b_score: float
     forest_b: bool
     over_ceiling: bool
+    # For a suspect target and for the nearest miss, the facts that decided it.
+    reasons: tuple[str, ...]
 
     def document(self) -> dict[str, Any]:
         return {**asdict(self), "start": format_time(self.start), "end": format_time(self.end)}
@@ -117,6 +119,9 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
     else:
         totals = [packets.packets_per_second for _, _, packets in then]
         verdict = _why_not(rates, totals, is_excepted=bool(exceptions))
+    if reasoned := [one for one in voted or rates if one.reasons]:
+        surest = max(reasoned, key=lambda one: max(one.forest_a_score, one.forest_b_score))
+        verdict = f"{verdict.removesuffix('.')}{because(surest.reasons)}."
     verdict = " ".join([verdict, *map(_exception, exceptions)])
     return Explanation(moment, verdict, rates, logs.name.lower().replace("_", " "), incidents, cut)
 
@@ -201,4 +206,5 @@ def _rates_of(agent: str, offset: float, packets: PacketEvidence) -> Iterator[Ta
             window.forest_b.score,
             window.forest_b.attack,
             window.over_ceiling,
+            tuple(window.reasons),
         )

@@ -30,6 +30,7 @@ class PacketEvidence(_message.Message):
     TARGETS_FIELD_NUMBER: _builtins.int
     VIEW_FIELD_NUMBER: _builtins.int
     TARGETS_CUT_FIELD_NUMBER: _builtins.int
+    FULL_LINKS_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     packets_per_second: _builtins.float
@@ -45,6 +46,10 @@ class PacketEvidence(_message.Message):
     def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___TargetWindow]:
         """Suspect targets first, then the busiest others."""
 
+    @_builtins.property
+    def full_links(self) -> _containers.RepeatedCompositeFieldContainer[Global___FullLink]:
+        """The agent sends these on as conditions, so a report never has them here."""
+
     def __init__(
         self,
         *,
@@ -56,14 +61,52 @@ class PacketEvidence(_message.Message):
         targets: _abc.Iterable[Global___TargetWindow] | None = ...,
         view: _builtins.str = ...,
         targets_cut: _builtins.int = ...,
+        full_links: _abc.Iterable[Global___FullLink] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "targets", b"targets", "targets_cut", b"targets_cut", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "full_links", b"full_links", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "targets", b"targets", "targets_cut", b"targets_cut", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PacketEvidence: _TypeAlias = PacketEvidence  # noqa: Y015
+
+@_typing.final
+class FullLink(_message.Message):
+    """A link that is full of traffic which is not known to be wanted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Empty for the sensor's own link."""
+    share: _builtins.float
+    since: _builtins.float
+    reason: _builtins.str
+    @_builtins.property
+    def targets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The addresses that draw the traffic."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        share: _builtins.float = ...,
+        since: _builtins.float = ...,
+        targets: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reason", b"reason", "share", b"share", "since", b"since", "targets", b"targets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FullLink: _TypeAlias = FullLink  # noqa: Y015
 
 @_typing.final
 class TargetWindow(_message.Message):
@@ -89,6 +132,7 @@ class TargetWindow(_message.Message):
     CAPTURE_FIELD_NUMBER: _builtins.int
     ATTACK_PACKETS_PER_SECOND_FIELD_NUMBER: _builtins.int
     ATTACK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """A bare address, or a prefix where the traffic is spread. For an outbound flood, its inside source."""
     outbound: _builtins.bool
@@ -124,6 +168,12 @@ class TargetWindow(_message.Message):
 
     @_builtins.property
     def fingerprint(self) -> Global___Fingerprint: ...
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The two or three facts that decided the verdict, in an admin's words. Set for a suspect target that has a whole
+        fingerprint, and for the other target that came nearest to a verdict of attack.
+        """
+
     def __init__(
         self,
         *,
@@ -145,10 +195,11 @@ class TargetWindow(_message.Message):
         capture: _builtins.bytes = ...,
         attack_packets_per_second: _builtins.float | None = ...,
         attack_bits_per_second: _builtins.float | None = ...,
+        reasons: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "fingerprint", b"fingerprint", "forest_a", b"forest_a", "forest_b", b"forest_b"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack", b"attack", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second", "_attack_packets_per_second", b"_attack_packets_per_second", "attack", b"attack", "attack_bits_per_second", b"attack_bits_per_second", "attack_packets_per_second", b"attack_packets_per_second", "bits_per_second", b"bits_per_second", "capture", b"capture", "features", b"features", "fingerprint", b"fingerprint", "first_packet", b"first_packet", "forest_a", b"forest_a", "forest_b", b"forest_b", "last_packet", b"last_packet", "local", b"local", "outbound", b"outbound", "over_ceiling", b"over_ceiling", "packets_per_second", b"packets_per_second", "reasons", b"reasons", "target", b"target", "usual_bits_per_second", b"usual_bits_per_second", "usual_packets_per_second", b"usual_packets_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__attack_bits_per_second: _TypeAlias = _typing.Literal["attack_bits_per_second"]  # noqa: Y015
     _WhichOneofArgType__attack_bits_per_second: _TypeAlias = _typing.Literal["_attack_bits_per_second", b"_attack_bits_per_second"]  # noqa: Y015
