@@ -1,8 +1,10 @@
 """Runs files through the witnesses of a live agent, for `analyze`, the demo and `run --pcap`. It never sheds."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
@@ -10,14 +12,26 @@ import numpy as np
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.flows.sources.recognise import count_exports
+from floodline_agent.kinds import is_log as is_log
+from floodline_agent.kinds import stored_kind
+from floodline_agent.kinds import traffic_kind as traffic_kind
 from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.packets.files.outside import noting_outsiders
+from floodline_agent.packets.files.reader import is_capture as is_capture
 from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
+from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
+from floodline_common.unpacking import peek
+from floodline_common.zones import parse_zone
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
+
+# A share of the frames: random bytes begin like an export now and then.
+_EXPORTS_BY_CHANCE = 0.002
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,14 @@ class FileOptions:
     sampling_rate: int | None = None
     models: Path | None = None
     link_bits_per_second: float = 0
+    day_first: bool | None = None
+
+    @property
+    def zone(self) -> tzinfo | None:
+        try:
+            return parse_zone(self.timezone) if self.timezone else None
+        except ValueError as error:
+            raise FloodlineError(f"--timezone: {error}") from None
 
 
 def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[tuple[str, Report]]:
@@ -36,22 +58,45 @@ def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator
 
     Inputs of another kind, such as posts, only lend their times, which settle the year of logs that state none.
     """
-    sources = {
-        "the capture" if number == 1 else f"capture {number}": read_captures(captures, options)
-        for number, captures in enumerate(_sensors([tally for tally in tallies if tally.kind == "packets"]), 1)
-    }
-    if flows := [tally for tally in tallies if tally.kind == "flows"]:
-        # Flows and logs are each imported only if given, which a small capture would otherwise wait for.
-        from floodline_agent.flows.settings import FlowSettings
-        from floodline_agent.flows.sources.files import read_flows
-
-        sources["the flows"] = read_flows(flows, FlowSettings(sampling_rate=options.sampling_rate))
-    for name, batches in sources.items():
+    for name, files, batches in _traffic(tallies, options):
+        if options.protect:
+            batches = noting_outsiders(batches, NetworkSet(options.protect), files[0])
         for report in _judge_packets(batches, options):
             yield name, report
     if logs := [tally for tally in tallies if tally.kind == "logs"]:
         for report in _judge_logs(logs, _best_known_time(tallies), options):
             yield "the host", report
+
+
+def _traffic(
+    tallies: Sequence[InputTally], options: FileOptions
+) -> Iterator[tuple[str, list[InputTally], Iterator[Packets]]]:
+    """Each source of packets or flows: its name, its files and its rows.
+
+    The rates of sources add up unless they share a name. Two kinds of file most likely tell of the same packets.
+    """
+    sensors = _sensors([tally for tally in tallies if tally.kind == "packets"])
+    for number, captures in enumerate(sensors, 1):
+        yield "the capture" if number == 1 else f"capture {number}", captures, read_captures(captures, options)
+    by_maker: defaultdict[str | None, list[InputTally]] = defaultdict(list)
+    for tally in tallies:
+        if tally.kind == "flows":
+            by_maker[stored_kind(peek(tally.path))].append(tally)
+    for maker, files in by_maker.items():
+        yield "the capture" if sensors else "the flows", files, _read_flows(files, bool(maker), options)
+
+
+def _read_flows(tallies: Sequence[InputTally], are_stored: bool, options: FileOptions) -> Iterator[Packets]:
+    # Each reader is imported only if it is needed, which a small capture would otherwise wait for.
+    if are_stored:
+        from floodline_agent.flows.stored.conversion import Reading
+        from floodline_agent.flows.stored.reader import read_stored
+
+        return read_stored(tallies, Reading(options.zone, options.day_first, options.sampling_rate))
+    from floodline_agent.flows.settings import FlowSettings
+    from floodline_agent.flows.sources.files import read_flows
+
+    return read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate))
 
 
 def packet_evidence(witness: PacketWitness, batches: Iterable[Packets]) -> Iterator[list[PacketEvidence]]:
@@ -62,10 +107,16 @@ def packet_evidence(witness: PacketWitness, batches: Iterable[Packets]) -> Itera
 
 def read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
     for tally in tallies:
+        exports = 0
         for packets in read_capture(tally, NetworkSet(options.protect)):
+            exports += count_exports(packets)
             if options.sampling_rate:
                 packets.weight = packets.weight * np.float32(options.sampling_rate)
             yield packets
+        if exports > _EXPORTS_BY_CHANCE * tally.records:
+            (tally.doubts if 2 * exports > tally.records else tally.notes).append(
+                f"{exports:,} of its frames are flow exports: to judge the traffic that they report, use --flows"
+            )
 
 
 def _sensors(captures: Sequence[InputTally]) -> list[list[InputTally]]:

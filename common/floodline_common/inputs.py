@@ -6,8 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+Kind = Literal["packets", "flows", "logs", "posts"]
+STDIN = Path("/dev/stdin")
+
 Progress = Callable[[float], None]
 """Takes the share of a job that is done, from 0 to 1."""
+
+
+class Repeat(str):
+    """A reason for skipping what has been counted already. However common it is, nothing was lost."""
 
 
 def no_progress(share: float) -> None:
@@ -19,12 +26,14 @@ class InputTally:
     """A reader fills this in as it goes. Notes are warnings, and choices made for the user."""
 
     path: Path
-    kind: Literal["packets", "flows", "logs", "posts"]
+    kind: Kind
     records: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     first: float | None = None
     last: float | None = None
     notes: list[str] = field(default_factory=list)
+    # Why finding nothing in this file would be no all-clear, each with what to do about it.
+    doubts: list[str] = field(default_factory=list)
     # Further counts for the JSON output, such as the packets and bytes that flow records stand for.
     totals: dict[str, int] = field(default_factory=dict)
     progress: Progress = no_progress

@@ -6,39 +6,69 @@ import atexit
 import gc
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from ipaddress import IPv4Network, IPv6Network
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from floodline_collector.cli.post_options import column_options, date_order_option
 from floodline_collector.cli.progress import progress_bars
 from floodline_common.commands import BIT_RATE, DURATION, NETWORK, json_option, print_json, say
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import STDIN, InputTally, Kind
 from floodline_common.text import count_of
 from floodline_common.times import format_time
 
 if TYPE_CHECKING:
     from floodline_collector.model.incident import Incident
+    from floodline_collector.runtime.coverage import Coverage
+    from floodline_collector.runtime.inputs import Named
+    from floodline_collector.social.imports.fields import Columns
     from floodline_collector.store import Store
 
 
+_KINDS: dict[str, Kind] = {"--pcap": "packets", "--flows": "flows", "--logs": "logs", "--posts": "posts"}
+_PATH = click.Path(exists=True, allow_dash=True, path_type=Path)
+_MOST_BARS = 8
+
+
+class _Analyze(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Notes which paths stand after a flag's own, as a shell's glob puts them."""
+        flag: tuple[Kind, Path] | None = None
+        followers = ctx.meta["followers"] = {}
+        for before, word in pairwise(["", *args]):
+            if before in _KINDS:
+                flag = _KINDS[before], Path(word)
+            elif word.startswith("--"):
+                flag = None
+            elif flag:
+                followers[Path(word)] = flag
+        return super().parse_args(ctx, args)
+
+
 def _files(flag: str, what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    kind = click.Path(exists=True, dir_okay=False, path_type=Path)
-    return click.option(flag, metavar="FILE", multiple=True, type=kind, help=f"{what} May be repeated.")
+    return click.option(flag, metavar="PATH...", multiple=True, type=_PATH, help=f"Read these as {what}.")
 
 
-@click.command()
-@_files("--pcap", "A pcap or pcapng capture, gzipped or not.")
-@_files("--flows", "A capture of sFlow, NetFlow or IPFIX exports.")
-@_files("--logs", "A log, gzipped or not.")
-@_files("--posts", "Posts as JSON Lines or CSV.")
+@click.command(cls=_Analyze)
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=_PATH)
+@_files("--pcap", "pcap or pcapng captures")
+@_files("--flows", "captures of flow exports, or stored flows")
+@_files("--logs", "logs")
+@_files("--posts", "posts, in JSON or CSV")
 @click.option("--protect", multiple=True, type=NETWORK, help="Judge only these targets.  [default: every destination]")
 @click.option("--link", type=BIT_RATE, help="The speed of the link that the traffic came over, such as 100M or 10G.")
-@click.option("--timezone", help="The zone of log and post times that state none, such as Europe/Oslo or +02:00.")
+@click.option("--timezone", help="The zone of times that state none, such as Europe/Oslo or +02:00.")
 @click.option("--year", type=click.IntRange(1970, 2200), help="The year of log times that state none.")
+@date_order_option
+@column_options
 @click.option("--sampling-rate", type=click.IntRange(1, 2**24), help="The packets or flows are a sample of 1 in N.")
 @click.option("--vote", "rule", type=click.Choice(["default", "literal"]), default="default", help="The voting rule.")
 @click.option("--vote-window", type=DURATION, help="How far from the traffic a log line still counts.")
@@ -49,6 +79,7 @@ def _files(flag: str, what: str) -> Callable[[Callable[..., None]], Callable[...
 @click.option("--web", is_flag=True, help="Then serve the result as a web page, on loopback, until Ctrl-C.")
 @json_option
 def analyze(
+    paths: Sequence[Path],
     pcap: Sequence[Path],
     flows: Sequence[Path],
     logs: Sequence[Path],
@@ -57,6 +88,8 @@ def analyze(
     link: float | None,
     timezone: str | None,
     year: int | None,
+    day_first: bool | None,
+    columns: Columns,
     sampling_rate: int | None,
     rule: str,
     vote_window: float | None,
@@ -67,42 +100,46 @@ def analyze(
 ) -> None:
     """Say whether files show an attack, on what, of what kind, and how badly it hurt.
 
-    The files are treated as one service. Nothing is kept unless --db is given.
+    A PATH is a capture, stored flows, a log, an export of posts, a folder of them, or - for standard input. Each
+    file's kind is told from its content, compressed or not. The files are treated as one service.
+    Nothing is kept unless --db is given.
     """
     _tune_process()
     from floodline_agent.offline import FileOptions
     from floodline_agent.vote import VoteSettings
     from floodline_collector.incidents.describe import incident_summary
     from floodline_collector.model.service import Service
-    from floodline_collector.runtime.offline import analyze_files, overlap_warnings
+    from floodline_collector.runtime.coverage import Coverage, overlap_warnings
+    from floodline_collector.runtime.inputs import find_inputs
+    from floodline_collector.runtime.offline import analyze_files
     from floodline_collector.social.settings import SocialSettings
     from floodline_collector.store import open_store
     from floodline_common.settings import checked
 
-    tallies = [
-        *(InputTally(path, "packets") for path in _once_each(pcap)),
-        *(InputTally(path, "flows") for path in _once_each(flows)),
-        *(InputTally(path, "logs") for path in _once_each(logs)),
-        *(InputTally(path, "posts") for path in _once_each(posts)),
-    ]
-    if not tallies:
-        raise click.UsageError("give at least one of --pcap, --flows, --logs and --posts")
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
-    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0)
+    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first)
+    inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
+    coverage = Coverage(tallies := inputs.tallies)
     with closing(open_store(db or ":memory:")) as store:
-        with progress_bars(*(tally.path.name for tally in tallies)) as bars:
-            for tally, bar in zip(tallies, bars, strict=True):
-                tally.progress = bar
-            found = analyze_files(store, tallies, options, Service(), SocialSettings(models=models))
-        warnings = [f"{tally.path}: {note}" for tally in tallies for note in tally.notes]
-        warnings += overlap_warnings(tallies, vote.window)
-        for message in [*map(_describe, tallies), *warnings]:
+        with _showing_progress(tallies):
+            found = analyze_files(store, coverage, options, columns, Service(), SocialSettings(models=models))
+        doubts = coverage.doubts()
+        notes = [f"{path}: passed over: {cause}" for path, cause in inputs.passed_over.items()]
+        notes += _notes(tallies) + overlap_warnings(tallies, vote.window)
+        for message in [*map(_describe, tallies), *notes, *(doubts if as_json else [])]:
             say(message)
         if as_json:
-            summaries = [incident_summary(incident, time.time()) for incident in found]
-            print_json({"inputs": [_summary(tally) for tally in tallies], "incidents": summaries, "warnings": warnings})
+            print_json(
+                {
+                    "inputs": [_summary(tally) for tally in tallies],
+                    "incidents": [incident_summary(incident, time.time()) for incident in found],
+                    "conclusive": not doubts and any(tally.first is not None for tally in tallies),
+                    "looked_at": coverage.summary(),
+                    "warnings": doubts + notes,
+                }
+            )
         else:
-            _draw(store, tallies, found)
+            _draw(store, coverage, found)
         if web:
             from floodline_collector.web.viewer import view
 
@@ -117,15 +154,46 @@ def _tune_process() -> None:
     atexit.register(gc.freeze)
 
 
-def _once_each(paths: Sequence[Path]) -> list[Path]:
-    """A file that is named twice would count twice."""
-    return list({path.resolve(): path for path in paths}.values())
+def _named(paths: Sequence[Path], flagged: Sequence[Sequence[Path]]) -> list[Named]:
+    from floodline_collector.runtime.inputs import Named
+
+    followers = click.get_current_context().meta["followers"]
+    named = [Named(path, kind) for kind, own in zip(_KINDS.values(), flagged, strict=True) for path in own]
+    named += [Named(path, *followers.get(path, ())) for path in paths]
+    if not named:
+        raise click.UsageError("give a file, a folder or -, alone or after --pcap, --flows, --logs or --posts")
+    return [replace(one, path=STDIN) if str(one.path) == "-" else one for one in named]
+
+
+@contextmanager
+def _showing_progress(tallies: Sequence[InputTally]) -> Iterator[None]:
+    """A bar for each file, or one for them all."""
+    if len(tallies) <= _MOST_BARS:
+        with progress_bars(*(tally.path.name for tally in tallies)) as bars:
+            for tally, bar in zip(tallies, bars, strict=True):
+                tally.progress = bar
+            yield
+        return
+    with progress_bars(count_of(len(tallies), "file")) as [bar]:
+        for done, tally in enumerate(tallies):
+            tally.progress = partial(lambda done, share: bar((done + share) / len(tallies)), done)
+        yield
 
 
 def _describe(tally: InputTally) -> str:
-    noun = {"packets": "frame", "flows": "flow record", "logs": "line", "posts": "post"}[tally.kind]
+    from floodline_collector.runtime.coverage import NOUNS
+
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.most_common() if count)
-    return f"{tally.path}: {count_of(tally.records, noun)}" + (f"; skipped {reasons}" if reasons else "")
+    return f"{tally.path}: {count_of(tally.records, NOUNS[tally.kind])}" + (f"; skipped {reasons}" if reasons else "")
+
+
+def _notes(tallies: Sequence[InputTally]) -> list[str]:
+    """A note that many files share is given once."""
+    paths: defaultdict[str, list[Path]] = defaultdict(list)
+    for tally in tallies:
+        for note in tally.notes:
+            paths[note].append(tally.path)
+    return [f"{first}{f' and {len(more):,} more' if more else ''}: {note}" for note, (first, *more) in paths.items()]
 
 
 def _summary(tally: InputTally) -> dict[str, Any]:
@@ -141,17 +209,22 @@ def _summary(tally: InputTally) -> dict[str, Any]:
     }
 
 
-def _draw(store: Store, tallies: Sequence[InputTally], found: Sequence[Incident]) -> None:
+def _draw(store: Store, coverage: Coverage, found: Sequence[Incident]) -> None:
     from floodline_collector.incidents.detail import gather
     from floodline_collector.model.service import DEFAULT_SERVICE
     from floodline_collector.terminal.chart import chart, columns_for
     from floodline_collector.terminal.incidents import incident_table, show_detail
-    from floodline_collector.terminal.style import console
+    from floodline_collector.terminal.style import console, plain
 
     out = console()
-    times = [moment for tally in tallies for moment in (tally.first, tally.last) if moment is not None]
+    doubts, looked_at = coverage.doubts(), list(coverage.sentences())
+    for doubt in doubts:
+        out.print(plain(f"{'Not judged in full' if found else 'No verdict'}: {doubt}.", "bold yellow"), soft_wrap=True)
     if not found:
-        out.print("No incidents." if times else "No incidents: there was nothing to judge.")
+        if not doubts:
+            out.print("No incidents." if looked_at else "No incidents: there was nothing to judge.")
+        for sentence in looked_at:
+            out.print(plain(sentence), soft_wrap=True)
         return
     start, end = min(i.finding.start for i in found), max(i.finding.end for i in found)
     margin = max((end - start) / 4, 10)

@@ -9,11 +9,13 @@ from typing import Any
 import click
 
 from floodline_collector.cli.options import with_new_store
+from floodline_collector.cli.post_options import column_options, date_order_option
 from floodline_collector.cli.progress import progress_bars
 from floodline_collector.model.post import Post, in_order, mark_company
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.social.detect.classifier import ComplaintFilter
 from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.imports.fields import Columns
 from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.imports.labelled import read_labelled
 from floodline_collector.social.topics import ranking
@@ -36,7 +38,7 @@ def _finite(context: click.Context, parameter: click.Parameter, number: float | 
     return number
 
 
-def _date_options(command: Callable[..., None]) -> Callable[..., None]:
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
     zone = click.option(
         "--timezone",
         "zone",
@@ -44,13 +46,14 @@ def _date_options(command: Callable[..., None]) -> Callable[..., None]:
         type=parse_zone,
         help="For times in the file that name none, such as Europe/Oslo or +02:00.  [default: UTC]",
     )
-    order = click.option("--day-first/--month-first", default=None, help="How to read a date such as 03/04/2027.")
-    return zone(order(command))
+    return zone(date_order_option(column_options(command)))
 
 
-def _read(path: Path, zone: tzinfo | None, day_first: bool | None, progress: Progress) -> tuple[InputTally, list[Post]]:
+def _read(
+    path: Path, zone: tzinfo | None, day_first: bool | None, columns: Columns, progress: Progress
+) -> tuple[InputTally, list[Post]]:
     tally = InputTally(path, "posts", progress=progress)
-    found = read_posts(tally, zone, day_first)
+    found = read_posts(tally, zone, day_first, columns)
     for cause, count in tally.skipped.items():
         say(f"{path}: skipped {count_of(count, 'row')} with {cause}")
     for note in tally.notes:
@@ -66,7 +69,7 @@ def posts() -> None:
 @posts.command("import")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--service", "name", help="The service that the posts are about.  [default: the only one]")
-@_date_options
+@_reading_options
 @json_option
 @with_new_store
 def import_posts(
@@ -76,6 +79,7 @@ def import_posts(
     name: str | None,
     zone: tzinfo | None,
     day_first: bool | None,
+    columns: Columns,
     as_json: bool,
 ) -> None:
     """Store the posts of JSON Lines or CSV files. The collector then judges them, old or new.
@@ -91,7 +95,7 @@ def import_posts(
     results: list[dict[str, Any]] = []
     with progress_bars(*(f"reading {path}" for path in files), "storing") as bars:
         # Every file is read first, so that a bad one leaves the store as it was.
-        read = [_read(path, zone, day_first, bar) for path, bar in zip(files, bars, strict=False)]
+        read = [_read(path, zone, day_first, columns, bar) for path, bar in zip(files, bars, strict=False)]
         for tally, found in read:
             own = mark_company(found, services[name])
             added = store.posts.add(name, own, settings.social.keep, bars[-1])
@@ -128,7 +132,7 @@ def import_posts(
     help="As in the paper: reports must pass a CART tree, fitted to this file of text and label.",
 )
 @click.option("--models", type=click.Path(path_type=Path), help="A folder with a retrained filter.")
-@_date_options
+@_reading_options
 @json_option
 def rank(
     file: Path,
@@ -143,6 +147,7 @@ def rank(
     models: Path | None,
     zone: tzinfo | None,
     day_first: bool | None,
+    columns: Columns,
     as_json: bool,
 ) -> None:
     """Rank a day's topics and posts by how new they are against the week before.
@@ -154,7 +159,7 @@ def rank(
     if beta is None:
         beta = 0.5 if followers else 1.0
     with progress_bars(f"reading {file}", "fitting topics") as (reading, fitting):
-        found = in_order(_read(file, zone, day_first, reading)[1])
+        found = in_order(_read(file, zone, day_first, columns, reading)[1])
         current, week = ranking.day_and_week(found, day.replace(tzinfo=UTC).timestamp())
         if not current:
             span = (

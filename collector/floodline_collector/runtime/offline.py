@@ -10,7 +10,8 @@ from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.post import mark_company
 from floodline_collector.model.service import Service
-from floodline_collector.model.signal import COMPLAINT_LAG
+from floodline_collector.runtime.coverage import Coverage
+from floodline_collector.social.imports.fields import Columns
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
@@ -18,7 +19,6 @@ from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 from floodline_common.times import HOUR, MINUTE, format_time
-from floodline_common.zones import parse_zone
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
 
@@ -26,15 +26,16 @@ _BATCH = 500
 
 
 def analyze_files(
-    store: Store, tallies: Sequence[InputTally], options: FileOptions, service: Service, social: SocialSettings
+    store: Store, coverage: Coverage, options: FileOptions, columns: Columns, service: Service, social: SocialSettings
 ) -> list[Incident]:
     """The incidents of the files' time. Either all of the files' evidence is stored or none is."""
+    tallies = coverage.tallies
     if store.agents.all():
         raise FloodlineError(f"{store.database.name} is a collector's store, with agents: give --db another place")
     with store.database.transaction():
         if post_files := [tally for tally in tallies if tally.kind == "posts"]:
-            _judge_posts(store, post_files, options.timezone, service, social)
-        reports = _noting_cuts(judge_files(tallies, options), tallies)
+            _judge_posts(store, post_files, options, columns, service, social)
+        reports = coverage.watch(_noting_cuts(judge_files(tallies, options), tallies))
         deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
@@ -43,29 +44,6 @@ def analyze_files(
     if not spans:
         return []
     return store.incidents.between(min(spans)[0] - MINUTE, max(last for _, last in spans) + HOUR, service.name)
-
-
-def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
-    """One for each input that shares no time with any input of another kind, and so cannot bear witness for it."""
-    timed = [
-        (tally, tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None
-    ]
-    warnings = []
-    for tally, first, last in timed:
-        others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
-        if not others:
-            continue
-        other_kind = others[0][0].kind
-        # Files of one kind that follow one another are a rotated set, which is no surprise.
-        slack = HOUR if other_kind == tally.kind else window
-        if "posts" in (tally.kind, other_kind):
-            slack = max(slack, COMPLAINT_LAG)
-        if not any(start - slack <= last and first <= end + slack for _, start, end in others):
-            warnings.append(
-                f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
-                " so it was judged on its own"
-            )
-    return warnings
 
 
 def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputTally]) -> Iterator[tuple[str, Report]]:
@@ -84,17 +62,19 @@ def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputT
 
 
 def _judge_posts(
-    store: Store, tallies: Sequence[InputTally], timezone: str | None, service: Service, settings: SocialSettings
+    store: Store,
+    tallies: Sequence[InputTally],
+    options: FileOptions,
+    columns: Columns,
+    service: Service,
+    settings: SocialSettings,
 ) -> None:
     # Loading the detector would slow every analysis that has no posts.
     from floodline_collector.social.imports.files import read_posts
     from floodline_collector.social.replay import replay
 
-    try:
-        zone = parse_zone(timezone) if timezone else None
-    except ValueError as error:
-        raise FloodlineError(f"--timezone: {error}") from None
-    posts = mark_company([post for tally in tallies for post in read_posts(tally, zone)], service)
+    read = (post for tally in tallies for post in read_posts(tally, options.zone, options.day_first, columns))
+    posts = mark_company(read, service)
     store.posts.add(service.name, posts, settings.keep)
     signals = list(replay(posts, service, settings, tallies[-1].progress))
     store.signals.add(service.name, signals, settings.keep)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from floodline_agent.flows.decode.elements import Element
 from floodline_agent.flows.decode.exporter_cache import Domain
 from floodline_agent.flows.decode.flow_times import START_ELEMENTS, Headers, flow_times, widened_start
-from floodline_agent.flows.decode.records import FLOW, Counts, Flows, flow_keys, join_flows, no_flows
+from floodline_agent.flows.decode.records import FLOW, Counts, Flows, flow_keys, join_flows, no_flows, turned
 from floodline_agent.flows.decode.templates import Table
 from floodline_agent.flows.timing.continuations import Continuations, new_part
 from floodline_agent.packets.columns import IPV4_MAPPED, LATER_FRAGMENT, address_hash, is_ipv4
+from floodline_common.inputs import Repeat
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 _PUSH = 0x08
-_ETHERNET_HEADER = 14
+ETHERNET_HEADER = 14
 _MOST_PACKETS = 2.0**40
 _FLOW_DELETED = 2
 # A lighter flow is not worth remembering, as it matters little where its packets are put.
@@ -95,11 +96,7 @@ def set_sizes(flows: Flows, mean_length: Floats) -> None:
 
 
 def _reversed(flows: Flows, table: Table) -> Flows:
-    back = flows.copy()
-    for one, other in (("src_hi", "dst_hi"), ("src_lo", "dst_lo"), ("src_port", "dst_port")):
-        back[one], back[other] = flows[other], flows[one]
-    icmp = np.isin(flows["protocol"], (ICMP, ICMPV6))
-    back["src_port"][icmp] = back["dst_port"][icmp] = 0
+    back = turned(flows)
     if table.has(Element.REVERSE_TCP_FLAGS):
         back["tcp_flags"] = table.column(Element.REVERSE_TCP_FLAGS)
     return back
@@ -122,7 +119,7 @@ def _ip_octets(flows: Flows, table: Table, packets: Floats, octets: Floats) -> F
     if counter == Element.INITIATOR_OCTETS:
         # These count the transport's payload alone.
         return octets + packets * (_network_header(flows) + np.where(flows["protocol"] == TCP, 20, 8))
-    return octets - packets * _ETHERNET_HEADER if counter == Element.LAYER2_OCTETS else octets
+    return octets - packets * ETHERNET_HEADER if counter == Element.LAYER2_OCTETS else octets
 
 
 def _keep_what_is_new(flows: Flows, octets: Floats, table: Table, origin: Origin) -> None:
@@ -145,6 +142,10 @@ def _keep_what_is_new(flows: Flows, octets: Floats, table: Table, origin: Origin
         # Cisco's ASA sends a flow's last update, and at the same moment a teardown that counts those packets again.
         deleted = table.column(Element.FIREWALL_EVENT)[records] == _FLOW_DELETED
         flows["packets"][rows[deleted & (np.abs(some["end"] - before[0]) < 1)]] = 0
+
+
+def are_believable(packets: Floats, octets: Floats) -> NDArray[np.bool_]:
+    return (packets > 0) & (packets < _MOST_PACKETS) & (octets > 0) & (octets <= packets * 0xFFFF)
 
 
 def _records_with(directions: NDArray[np.bool_], table: Table) -> int:
@@ -173,7 +174,7 @@ def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, coun
     if len(packets) > table.count:
         flows = join_flows((flows, _reversed(flows, table)))
     octets = _ip_octets(flows, table, packets, octets)
-    believable = (packets > 0) & (packets < _MOST_PACKETS) & (octets > 0) & (octets <= packets * 0xFFFF)
+    believable = are_believable(packets, octets)
     flows["packets"] = packets * believable
     _keep_what_is_new(flows, octets, table, origin)
     packets = flows["packets"].copy()
@@ -185,7 +186,7 @@ def to_flows(table: Table, headers: Headers, origin: Origin, rates: Floats, coun
     counts.skipped += Counter(
         {
             "record without packet and byte counts": table.count - counted,
-            "record that repeats an earlier one": counted - used,
+            Repeat("record that repeats an earlier one"): counted - used,
         }
     )
     return flows.compress(new), np.flatnonzero(new)

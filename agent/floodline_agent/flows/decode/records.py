@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import COLUMNS, Packets, address_hash
+from floodline_common.inputs import Repeat
+from floodline_common.protocols import ICMP, ICMPV6
 
 # Widest first, so that every field is aligned with no gap before it.
 SHARED_COLUMNS = tuple(
@@ -32,7 +34,7 @@ OVERRIDE, RECORD, HEADER, OPTIONS = "the settings", "the records", "the header",
 NOT_STATED = "not stated by the exporter, so counted as 1:1"
 NO_TEMPLATE = "data set without its template"
 UNSENT = "sample that the exporter dropped"
-COPY = "record of packets that were exported at both ingress and egress"
+COPY = Repeat("record of packets that were exported at both ingress and egress")
 NOT_AN_EXPORT = "not sFlow, NetFlow or IPFIX"
 
 
@@ -47,6 +49,16 @@ def no_flows() -> Flows:
 def join_flows(parts: Sequence[Flows]) -> Flows:
     # As plain bytes, since numpy would otherwise copy field by field.
     return parts[0] if len(parts) == 1 else np.concatenate([p.view(np.uint8) for p in (no_flows(), *parts)]).view(FLOW)
+
+
+def turned(flows: Flows) -> Flows:
+    """The same flows from their other end. An ICMP message's type does not tell its reply's."""
+    back = flows.copy()
+    for one, other in (("src_hi", "dst_hi"), ("src_lo", "dst_lo"), ("src_port", "dst_port")):
+        back[one], back[other] = flows[other], flows[one]
+    icmp = np.isin(flows["protocol"], (ICMP, ICMPV6))
+    back["src_port"][icmp] = back["dst_port"][icmp] = 0
+    return back
 
 
 def flow_keys(flows: Flows) -> NDArray[np.uint64]:

@@ -1,4 +1,4 @@
-"""Captures of exports, for `analyze`.
+"""Files of exports, for `analyze`.
 
 The files are read more than once: first for their templates and sampling rates, which may come after the data or in
 another file, and for how far back each batch of flows reaches. Rows can then be given in order, in bounded memory.
@@ -8,6 +8,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import accumulate
 
 from floodline_agent.flows.decode.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
@@ -18,21 +19,29 @@ from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.captures import read_datagrams
 from floodline_agent.flows.timing.spreading import Spreader, kept_start
 from floodline_agent.packets.columns import Packets
-from floodline_agent.packets.files.reader import read_capture
+from floodline_agent.packets.files.reader import is_capture, read_capture
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
+from floodline_common.unpacking import BrokenPacking, open_input, plain_file
 
 UNKNOWN_SENDER = "0.0.0.0"
 """Stands for the exporter of a saved payload."""
 _BATCH_BYTES = 1 << 20
 _LONGEST_DATAGRAM = 0xFFFF
 _NOTED_EXPORTERS = 20
-_NFDUMP_MAGIC = b"\x0c\xa5"
 
 
 def read_flows(tallies: Sequence[InputTally], settings: FlowSettings) -> Iterator[Packets]:
-    """The rows of all the files together, in time order. Each is a capture of exports, or one saved payload."""
+    """The rows of all the files together, in time order: captures of exports, IPFIX files and saved payloads."""
+    with ExitStack() as copies:
+        for tally in tallies:
+            if not tally.path.is_file():
+                copies.enter_context(plain_file(tally.path))
+        yield from _read_files(tallies, settings)
+
+
+def _read_files(tallies: Sequence[InputTally], settings: FlowSettings) -> Iterator[Packets]:
     scout = FlowDecoder(settings, ExporterCache(keep_first=True))
     reach, incomplete = _look_ahead(tallies, scout)
     learnt = scout.cache.dump()
@@ -96,11 +105,9 @@ def _merged_batches(tallies: Sequence[InputTally]) -> Iterator[tuple[int, list[D
 
 
 def _datagrams(tally: InputTally) -> Iterator[Datagram]:
-    path = tally.path
-    if path.is_fifo() or path.is_char_device():
-        raise FloodlineError(f"{path}: flows are read twice, so they must be in a file, not a pipe")
+    path, head = tally.path, b""
     try:
-        with path.open("rb") as file:
+        with open_input(path, tally.progress) as file:
             head = file.read(4)
             if head[:2] == IPFIX.to_bytes(2):
                 # Messages end to end, which is also the IPFIX file format.
@@ -109,14 +116,21 @@ def _datagrams(tally: InputTally) -> Iterator[Datagram]:
                     head = file.read(4) if message[:2] == IPFIX.to_bytes(2) else b""
                 return
             payload = head + file.read(_LONGEST_DATAGRAM)
-    except OSError as error:
-        raise FloodlineError(f"{path}: {error.strerror}") from None
+    except BrokenPacking as error:
+        if head[:2] == IPFIX.to_bytes(2):
+            tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
+            return
+        # A capture is read up to the damage, and anything else is refused there.
+        payload = head = b""
     if version := OLD_VERSIONS.get(head[:2]) or OLD_VERSIONS.get(head):
         raise FloodlineError(f"{path}: {version} is not supported; export sFlow v5, NetFlow v5 or v9, or IPFIX")
-    if head.startswith(_NFDUMP_MAGIC):
-        raise FloodlineError(f"{path}: this is nfdump's own format; give a capture of the exports")
-    if not payload.startswith(MAGICS):
+    if not head or is_capture(head):
         yield from read_datagrams(tally)
+    elif not payload.startswith(MAGICS):
+        raise FloodlineError(
+            f"{path}: not a pcap of flow exports, an IPFIX or nfcapd file, or a table of flows with a header that names"
+            " their times, addresses, protocol, packets and bytes"
+        )
     elif len(payload) > _LONGEST_DATAGRAM:
         raise FloodlineError(f"{path}: too long for one datagram; give exports as a pcap or pcapng capture")
     else:

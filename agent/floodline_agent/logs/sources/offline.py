@@ -1,6 +1,5 @@
 """Reads whole log files, plain or compressed. Nothing is shed."""
 
-import io
 import re
 import stat
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from floodline_agent.logs.parse.clocks import RequestClock
 from floodline_agent.logs.parse.formats import MAX_LINE, Record, parse_line
-from floodline_agent.logs.parse.timestamps import STAMP, Calendar
+from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.symptoms.access import FAILURES
 from floodline_agent.logs.symptoms.classifier import LogClassifier
@@ -18,21 +17,17 @@ from floodline_agent.logs.witness import LogWitness
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
-from floodline_common.unpacking import BrokenPacking, open_input
+from floodline_common.unpacking import BrokenPacking, as_text, open_input, why_unreadable
 from floodline_proto.v1.conditions_pb2 import Condition
 
 EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
 
 _NOT_LOGS = {
     rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\xa1\xb2\x3c\x4d|\n\r\r\n": "a packet capture, not a log",
-    rb"LPKSHHRH": "a binary journal: export it with journalctl --file FILE -o json",
-    rb"\xff\xfe.\x00|\xfe\xff\x00": "UTF-16 text: save it as UTF-8",
-    rb"\x28\xb5\x2f\xfd|PK\x03\x04": "packed with something other than gzip, bzip2 or xz: unpack it first",
     rb'(?:\xef\xbb\xbf)?(?=[^\n]*\bcreated_at"?[:,;\r\n])(?=[^\n]*\btext"?[:,;\r\n])(?:\{|[\w",;]+\r?\n)': (
         "a file of posts, not a log"
     ),
 }
-_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
 _HEAD = 8192
 
 
@@ -79,7 +74,8 @@ def _read_into(
             previous = moment
             tally.saw_times(moment, moment)
     if borrowed:
-        tally.notes.append(f"{count_of(borrowed, 'line')} with no timestamp took the time of the line before")
+        remarks = tally.doubts if borrowed > 0.95 * tally.records else tally.notes
+        remarks.append(f"{count_of(borrowed, 'line')} with no timestamp took the time of the line before")
     if untimed := tally.skipped["no time"]:
         tally.notes.append(
             f"{count_of(untimed, 'line')} with no date, {untimed_symptoms:,} of them symptoms, could not be placed "
@@ -122,7 +118,7 @@ def _lines(tally: InputTally) -> Iterator[str]:
             _refuse_other_kinds(tally.path, head)
             # A stray carriage return, which a client may send, must not begin a line.
             end = "\r" if b"\r" in head and b"\n" not in head else "\n"
-            text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace", newline=end)
+            text = as_text(source, end)
             while line := text.readline(MAX_LINE):
                 yield line
                 while line and line[-1] != end:
@@ -139,5 +135,5 @@ def _refuse_other_kinds(path: Path, head: bytes) -> None:
     for signature, kind in _NOT_LOGS.items():
         if re.match(signature, head):
             raise FloodlineError(f"{path}: this is {kind}")
-    if len(_CONTROL_BYTES.findall(head)) > max(2, len(head) / 25) and not STAMP.search(head.decode(errors="replace")):
-        raise FloodlineError(f"{path}: this is binary data, not a log")
+    if cause := why_unreadable(head):
+        raise FloodlineError(f"{path}: this is {cause}" + ", not a log" * (":" not in cause))

@@ -1,6 +1,10 @@
 """From a file's name to its packets, with an account of what could not be used."""
 
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +19,7 @@ from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 
 YEAR_2100 = 4_102_444_800
-_OTHER_FORMATS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
+_OTHER_FORMATS = {b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
 
 
 def read_capture(tally: InputTally, protected: NetworkSet | None = None) -> Iterator[Packets]:
@@ -26,6 +30,10 @@ def read_capture(tally: InputTally, protected: NetworkSet | None = None) -> Iter
         if len(packets):
             tally.saw_times(float(packets.time.min()), float(packets.time.max()))
             yield packets
+
+
+def is_capture(head: bytes) -> bool:
+    return head[:4] in (*PCAP_MAGICS, PCAPNG_MAGIC)
 
 
 def usable_records(tally: InputTally) -> Iterator[Records]:
@@ -63,11 +71,22 @@ def _container(tally: InputTally, stream: Stream) -> Iterator[Records]:
     magic = stream.buffer[:4]
     if magic in _OTHER_FORMATS:
         raise FloodlineError(f"{tally.path}: compressed with {_OTHER_FORMATS[magic]}; unpack it first")
-    if magic not in PCAP_MAGICS and magic != PCAPNG_MAGIC:
+    if not is_capture(magic):
         raise FloodlineError(f"{tally.path}: not a pcap or pcapng capture")
     if stream.size < FILE_HEADER:
         raise FloodlineError(f"{tally.path}: the capture is cut off inside its file header")
     return read_pcapng(stream) if magic == PCAPNG_MAGIC else read_pcap(stream)
+
+
+def first_packets(head: bytes) -> Iterator[Packets]:
+    """The packets in the first bytes of a capture, without their times and weights."""
+    stream = Stream(BytesIO(head))
+    stream.advance(0)
+    with suppress(Damaged, FloodlineError):
+        for records in _container(InputTally(Path(), "packets"), stream):
+            if _link_types(records) <= LINK_TYPES.keys():
+                decoded = decode_layers(*past_link_header(records), None)
+                yield usable_rows(decoded, finish(decoded, 0, 1), Counter())
 
 
 def _link_types(records: Records) -> set[int]:

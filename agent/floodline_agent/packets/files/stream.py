@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedIOBase
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ class Records:
 class Stream:
     """`buffer[:size]` is the part of the file in hand. A reader uses some of it, then asks for more."""
 
-    def __init__(self, source: BufferedReader) -> None:
+    def __init__(self, source: BufferedIOBase) -> None:
         self._source = source
         self.buffer = b""
         self.size = 0

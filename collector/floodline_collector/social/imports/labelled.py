@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from floodline_collector.social.detect.history import Kind
-from floodline_collector.social.imports.records import TEXT_FIELDS, field_name, is_yes, to_record
+from floodline_collector.social.imports.fields import TEXT, Columns
+from floodline_collector.social.imports.records import is_yes, to_record
 from floodline_collector.social.imports.rows import read_rows
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
+from floodline_common.tables import field_name
 
 _LABEL_FIELDS = ("label", "report", "kind", "class")
 _NO = frozenset({"false", "0", "0.0", "no", "n", "f", "falsch", "faux", "falso"})
@@ -26,7 +28,7 @@ class Example:
 def read_labelled(tally: InputTally) -> list[Example]:
     """JSON Lines or CSV with `text` and `label`: outage, trouble, unclear or other, or yes or no for a complaint."""
     examples = []
-    for row in read_rows(tally, (TEXT_FIELDS, _LABEL_FIELDS), "text and label"):
+    for row in read_rows(tally, _is_header, Columns()):
         tally.records += 1
         if row is None or not (text := to_record(row).text):
             tally.skipped["no text"] += 1
@@ -40,6 +42,10 @@ def read_labelled(tally: InputTally) -> list[Example]:
     if {example.kind >= Kind.TROUBLE for example in examples} != {True, False}:
         raise FloodlineError(f"{tally.path}: needs rows with text and label, both for reports and for other posts")
     return examples
+
+
+def _is_header(names: list[str]) -> bool:
+    return all(set(known).intersection(map(field_name, names)) for known in (TEXT, _LABEL_FIELDS))
 
 
 def _kind(label: str, tally: InputTally) -> Kind:

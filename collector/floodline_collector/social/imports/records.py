@@ -5,27 +5,17 @@ import html
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from floodline_collector.model.post import MAX_TEXT, Post, account_name
+from floodline_collector.social.imports.fields import AUTHOR, COMPANY, FORUM, ID, REPOST, SCORE, STARS, TITLE, Columns
+from floodline_common.tables import field_name
 
-# Names without case or punctuation, the likeliest first.
-TIME_FIELDS = (
-    *("createdat", "tweetcreated", "tweetcreatedat", "datetime", "timestamp", "timestamputc", "createdutc", "created"),
-    *("createdtime", "postedat", "publishedat", "published", "posted", "reviewdate", "postdate", "date", "at", "time"),
-)
-TEXT_FIELDS = (
-    *("fulltext", "text", "rawcontent", "content", "tweettext", "tweet", "posttext", "reviewtext", "body", "message"),
-    *("review", "comment", "post"),
-)
-_ID_FIELDS = ("idstr", "id", "tweetid", "postid", "statusid", "reviewid")
-_AUTHOR_FIELDS = (
-    *("acct", "screenname", "userscreenname", "handle", "authorhandle", "authorusername", "username", "author"),
-    *("user", "account", "authorid", "userid", "did", "authorname", "name"),
-)
-_COMPANY_FIELDS = ("bycompany", "iscompany")
-_REPOST_FIELDS = ("repost", "isrepost", "isretweet", "retweet")
+# Objects that hold a post's own fields: Bluesky's, X's for a long post, Reddit's, the App Store's, YouTube's.
+_HOLDERS = ("record", "extendedtweet", "notetweet", "notepost", "data", "attributes", "snippet", "toplevelcomment")
+_DEEPEST_LIST = 4
+_NO_COLUMNS = Columns()
+_GONE = ("[deleted]", "[removed]")
 # What app stores and forums write where the author is unknown.
 _NOBODY = frozenset({"a google user", "anonymous", "[deleted]", "unknown", "null", "none", "nan", "n/a", "na", "-"})
 _YES = frozenset({"true", "1", "1.0", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"})
@@ -35,6 +25,8 @@ _TAG = re.compile(r"<[^<>]*>")
 _ENDLESS_REFERENCE = re.compile(r"&(?=#[0-9]{10})")
 # A spreadsheet saves a long id as 1.23457E+18, which many posts then share.
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d+")
+_RATING = re.compile(r"-?[0-9]{1,9}(?:[.,][0-9]+)?")
+_IN_WORDS = {"one": 1, "two": 2, "three": 3, "four": 4, "five": 5}
 _MIDNIGHT = re.compile(r"[ T]00:00(?::00)?$")
 
 
@@ -50,62 +42,94 @@ class Record:
     author: str
     by_company: bool
     repost: bool
+    # As written, on whatever scale. A score may count votes.
+    rating: float | None = None
+    score: float | None = None
 
-    def at(self, time: float) -> Post:
+    def at(self, time: float, stars: int | None = None) -> Post:
         post_id = self.id or digest(f"{time}\n{self.author}\n{self.text}")
-        return Post(post_id, time, self.text, self.author, self.by_company, self.repost)
+        return Post(post_id, time, self.text, self.author, self.by_company, self.repost, stars)
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]
 
 
-@lru_cache(maxsize=1024)
-def field_name(name: str) -> str:
-    """'Created At (UTC)' is 'createdat'."""
-    return re.sub(r"\([^()]*\)|[\W_]", "", name[:100]).lower()
-
-
 def is_yes(value: object) -> bool:
     return str(value).strip().lower() in _YES
 
 
-def unwrap(document: object) -> Iterator[object]:
+def unwrap(document: object, columns: Columns = _NO_COLUMNS) -> Iterator[object]:
     """The posts in a JSON value, which may be one post, a list of them, or a whole reply of an API."""
     if isinstance(document, list):
         yield from document
     elif not isinstance(document, dict):
         yield document
-    elif isinstance(page := document.get("data"), list | dict) and "text" not in document:
+    elif isinstance(page := document.get("data"), list | dict) and "text" not in document and "children" not in page:
         users = _object(document.get("includes")).get("users")
         names = {str(_object(user).get("id")): user for user in users} if isinstance(users, list) else {}
         for item in page if isinstance(page, list) else [page]:
             yield {"user": names.get(str(_object(item).get("author_id"))), **_object(item)}
     else:
-        lists = (document.get(key) for key in ("statuses", "posts", "tweets", "results"))
-        yield from next((found for found in lists if isinstance(found, list)), [document])
+        fields = _fields(document)
+        is_post = all(_first(fields, names) for names in columns.among(fields))
+        yield from [document] if is_post else max(_lists(document, columns, _DEEPEST_LIST), key=len, default=[document])
 
 
-def to_record(row: Mapping[str, Any]) -> Record:
-    row = _object(row.get("tweet")) or row
-    fields = {field_name(name): value for name, value in row.items()}
-    # Bluesky keeps the text in `record`, and X a long post's in a note.
-    for holder in ("record", "extendedtweet", "notetweet", "notepost"):
-        fields |= {field_name(name): value for name, value in _object(fields.get(holder)).items()}
+def _lists(holder: dict[str, Any], columns: Columns, depth: int) -> Iterator[list[object]]:
+    """The lists of posts under its keys. An API's reply may have an empty one."""
+    for key, value in holder.items():
+        if isinstance(value, dict) and depth:
+            yield from _lists(value, columns, depth - 1)
+        elif isinstance(value, list) and (
+            key in ("statuses", "posts", "tweets", "results")
+            or any(columns.fit(_fields(_object(v))) for v in value[:20])
+        ):
+            yield value
+
+
+def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {field_name(name): value for name, value in (_object(row.get("tweet")) or row).items()}
+    for holder in (*_HOLDERS, "snippet"):
+        if isinstance(inner := fields.get(holder), dict):
+            fields |= {field_name(name): value for name, value in inner.items()}
+    return fields
+
+
+def to_record(row: Mapping[str, Any], columns: Columns = _NO_COLUMNS) -> Record:
+    fields = _fields(row)
+    times, texts = columns.among(fields)
     is_mastodon = "content" in fields and isinstance(fields.get("account"), dict)
-    text = (_first(_object(fields.get("reblog")), ("content",)) or _first(fields, TEXT_FIELDS))[: 4 * MAX_TEXT]
+    text = (_first(_object(fields.get("reblog")), ("content",)) or _first(fields, texts))[: 4 * MAX_TEXT]
     if is_mastodon or text.startswith("<p>"):
         text = _TAG.sub("", _BREAK.sub("\n", text))
+    text = _under_title(_first(fields, TITLE)[:MAX_TEXT], text)
     text = html.unescape(_ENDLESS_REFERENCE.sub("&amp;", text)).strip()
     return Record(
         id=_id(fields),
-        stamp=_stamp(fields),
-        in_utc=_is_in_utc(row, fields),
+        stamp=_stamp(fields, times),
+        in_utc=_is_in_utc(row, fields, times),
         text=text[:MAX_TEXT],
         author=_author(fields),
-        by_company=is_yes(_first(fields, _COMPANY_FIELDS)),
+        by_company=is_yes(_first(fields, COMPANY)),
         repost=_is_repost(fields) or text.startswith("RT @"),
+        rating=_number(_first(fields, STARS)),
+        score=_number(_first(fields, SCORE)) if FORUM.isdisjoint(fields) else None,
     )
+
+
+def _under_title(title: str, body: str) -> str:
+    """A review site makes a missing title from the first words of the body."""
+    if not title or body.startswith(title.rstrip(".…")):
+        return body
+    return title if body in _GONE else f"{title}\n{body}"
+
+
+def _number(text: str) -> float | None:
+    """From '4', '4,0', '4/5', '4 stars' or '★★★★☆'."""
+    if match := _RATING.match(text):
+        return float(match[0].replace(",", "."))
+    return text.count("★") + text.count("⭐") or _IN_WORDS.get(text.lower())
 
 
 def _object(value: object) -> dict[str, Any]:
@@ -115,6 +139,12 @@ def _object(value: object) -> dict[str, Any]:
 def _first(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
     for name in names:
         value = fields.get(name)
+        if isinstance(value, list):  # Telegram's text, in pieces.
+            value = "".join(
+                str(_object(piece).get("text", "") if isinstance(piece, dict) else piece) for piece in value
+            )
+        elif isinstance(value, dict):  # Apple's feeds, and WordPress.
+            value = value.get("label", value.get("rendered"))
         if isinstance(value, str | int | float) and (text := str(value).strip()):
             # No database takes half a surrogate pair, and PostgreSQL takes no NUL.
             return text.replace("\0", "").encode(errors="replace").decode()
@@ -125,12 +155,12 @@ def _id(fields: Mapping[str, Any]) -> str:
     # A Bluesky post's address names its author.
     if (uri := _first(fields, ("uri",))).startswith("at://"):
         return digest(uri)
-    written = _first(fields, _ID_FIELDS)[:200]
+    written = _first(fields, ID)[:200]
     return "" if _ROUNDED_ID.fullmatch(written) else written
 
 
-def _stamp(fields: Mapping[str, Any]) -> str:
-    stamp, clock = _first(fields, TIME_FIELDS), _first(fields, ("time",))
+def _stamp(fields: Mapping[str, Any], times: tuple[str, ...]) -> str:
+    stamp, clock = _first(fields, times), _first(fields, ("time",))
     if ":" not in clock or clock == stamp:
         return stamp
     day = _MIDNIGHT.sub("", stamp)
@@ -138,17 +168,17 @@ def _stamp(fields: Mapping[str, Any]) -> str:
     return f"{day} {clock}" if is_day else stamp
 
 
-def _is_in_utc(row: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+def _is_in_utc(row: Mapping[str, Any], fields: Mapping[str, Any], times: tuple[str, ...]) -> bool:
     in_utc = tuple(field_name(name) for name in row if "utc" in name.lower())
-    return bool(in_utc) and _first(fields, in_utc) == _first(fields, TIME_FIELDS)
+    return bool(in_utc) and _first(fields, in_utc) == _first(fields, times)
 
 
 def _author(fields: Mapping[str, Any]) -> str:
     for holder in ("account", "user", "author"):
         inner = {field_name(name): value for name, value in _object(fields.get(holder)).items()}
-        if name := _first(inner, ("did", *_AUTHOR_FIELDS, "id")):
+        if name := _first(inner, ("did", *AUTHOR, "id")):
             return account_name(name)[:200]
-    name = account_name(_first(fields, _AUTHOR_FIELDS))[:200]
+    name = account_name(_first(fields, AUTHOR))[:200]
     return "" if name in _NOBODY else name
 
 
@@ -156,6 +186,4 @@ def _is_repost(fields: Mapping[str, Any]) -> bool:
     references = fields.get("referencedtweets") or fields.get("referencedposts")
     if isinstance(references, list) and any(_object(r).get("type") in ("retweeted", "reposted") for r in references):
         return True
-    return bool(_object(fields.get("reblog") or fields.get("retweetedstatus"))) or is_yes(
-        _first(fields, _REPOST_FIELDS)
-    )
+    return bool(_object(fields.get("reblog") or fields.get("retweetedstatus"))) or is_yes(_first(fields, REPOST))

@@ -1,22 +1,21 @@
 """The rows of a JSON Lines, JSON or CSV file."""
 
 import csv
-import io
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
-from floodline_collector.social.imports.records import field_name, unwrap
+from floodline_collector.social.imports.fields import Columns
+from floodline_collector.social.imports.records import unwrap
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
-from floodline_common.unpacking import BrokenPacking, open_input
+from floodline_common.tables import HEAD_LINES, find_header, first_table
+from floodline_common.unpacking import BrokenPacking, as_text, open_input, why_unreadable
 
 # A line, or a JSON document that spans lines, is parsed whole. A file of lines may be far larger.
 MAX_DOCUMENT = 128_000_000
-_HEAD_LINES = 30
-_SEPARATORS = ",;\t|"
 # X's archive is JSON behind an assignment.
 _ASSIGNMENT = re.compile(r"^window\.[\w.]+ *= *")
 
@@ -24,18 +23,19 @@ Row = dict[str, Any] | None
 """None stands for a row that could not be read."""
 
 
-def read_rows(tally: InputTally, columns: Sequence[Sequence[str]], wanted: str) -> Iterator[Row]:
-    """Every row that is not blank. A CSV header has one name from each of `columns`, which `wanted` describes."""
+def read_rows(tally: InputTally, fits: Callable[[list[str]], bool], columns: Columns) -> Iterator[Row]:
+    """Every row that is not blank. A CSV header is the first line that `fits`, or else any that looks like one."""
     try:
         with open_input(tally.path, tally.progress) as file:
-            lines = _lines(tally, io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline=""))
-            head = list(islice(lines, _HEAD_LINES))
+            if cause := why_unreadable(file.peek()):
+                raise FloodlineError(f"{tally.path}: this is {cause}; posts are JSON or CSV")
+            lines = _lines(tally, as_text(file, newline=""))
+            head = list(islice(lines, HEAD_LINES))
             head[:1] = [_ASSIGNMENT.sub("", line) for line in head[:1]]
             if not "".join(head).strip():
                 raise FloodlineError(f"{tally.path}: the file is empty")
-            if "\0" in head[0][:20]:
-                raise FloodlineError(f"{tally.path}: not UTF-8 text; posts are JSON Lines or CSV, saved as UTF-8")
-            yield from _choose_reader(tally, head, columns, wanted)(chain(head, lines))
+            for row in _rows(tally, head, chain(head, lines), fits):
+                yield from (item if isinstance(item, dict) else None for item in unwrap(row, columns))
     except OSError as error:
         raise FloodlineError(f"{tally.path}: {error.strerror}") from None
     except BrokenPacking as error:
@@ -51,38 +51,30 @@ def _lines(tally: InputTally, file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _choose_reader(
-    tally: InputTally, head: list[str], columns: Sequence[Sequence[str]], wanted: str
-) -> Callable[[Iterator[str]], Iterator[Row]]:
+def _rows(
+    tally: InputTally, head: list[str], lines: Iterator[str], fits: Callable[[list[str]], bool]
+) -> Iterator[object]:
     first = next(line.strip() for line in head if line.strip())
     if first[0] in "[{" and not first.endswith(("}", "]")) and (first[0] == "[" or first.endswith(("{", "[", ","))):
-        return lambda lines: _json_document(tally, lines)
-    if first[0] not in "[{":
-        for index, line in enumerate(head):
-            for separator in _SEPARATORS:
-                header = next(csv.reader([line[:20_000].strip("\r\n")], delimiter=separator, skipinitialspace=True), [])
-                names = {field_name(name) for name in header}
-                if not line.lstrip().startswith("{") and all(names.intersection(column) for column in columns):
-                    return lambda lines: _csv(islice(lines, index + 1, None), header, separator)
-    if any(line.lstrip().startswith(("{", "[{", "[]")) for line in head):
-        return _json_lines
-    raise FloodlineError(f"{tally.path}: neither JSON Lines nor CSV with a header that has {wanted}")
+        return _json_document(tally, lines)
+    is_json = any(line.lstrip().startswith(("{", "[{", "[]")) for line in head)
+    if first[0] not in "[{" and (header := find_header(head, fits) or (None if is_json else first_table(head))):
+        return _csv(islice(lines, header.line + 1, None), header.names, header.separator)
+    if is_json:
+        return _json_lines(lines)
+    raise FloodlineError(f"{tally.path}: neither JSON Lines nor CSV with a header")
 
 
-def _objects(document: object) -> Iterator[Row]:
-    return (item if isinstance(item, dict) else None for item in unwrap(document))
-
-
-def _json_lines(lines: Iterator[str]) -> Iterator[Row]:
+def _json_lines(lines: Iterator[str]) -> Iterator[object]:
     for line in lines:
         if line := line.strip().removeprefix("\ufeff").removesuffix(","):
             try:
-                yield from _objects(json.loads(line, strict=False))
+                yield json.loads(line, strict=False)
             except (ValueError, RecursionError):
                 yield None
 
 
-def _json_document(tally: InputTally, lines: Iterator[str]) -> Iterator[Row]:
+def _json_document(tally: InputTally, lines: Iterator[str]) -> Iterator[object]:
     """One JSON value over many lines, or several in a row, as jq prints them."""
     kept, size = [], 0
     for line in lines:
@@ -96,7 +88,7 @@ def _json_document(tally: InputTally, lines: Iterator[str]) -> Iterator[Row]:
             document, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise FloodlineError(f"{tally.path}: not valid JSON: {error}") from None
-        yield from _objects(document)
+        yield document
 
 
 def _csv(lines: Iterator[str], header: list[str], separator: str) -> Iterator[Row]:

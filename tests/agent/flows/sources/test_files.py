@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from scapy.layers.inet import IP, TCP
@@ -106,8 +104,6 @@ def test_a_capture_with_no_frames_is_no_error(tmp_path):
         (lambda path: path.touch(), "empty"),
         (lambda path: path.write_text("some text"), "not a pcap"),
         (lambda path: path.write_bytes(b"\0\x07" + netflow5()[2:]), "NetFlow v7 is not supported"),
-        (lambda path: path.write_bytes(b"\x0c\xa5\x02\0" + bytes(40)), "nfdump's own format"),
-        (lambda path: os.mkfifo(path), "not a pipe"),
         (lambda path: wrpcap(str(path), [IP(src=ROUTER) / TCP()]), "holds no sFlow"),
         (lambda path: write_exports(path, [(NOW, ROUTER, b"hello")]), "holds no sFlow"),
     ],

@@ -132,10 +132,10 @@ def test_bad_rows_are_counted_and_the_rest_are_kept(read):
     [
         (b"", "empty"),
         (b"window.YTD.tweets.part0 = ", "empty"),
-        (b"\xd4\xc3\xb2\xa1\x02\0\x04\0", "not UTF-8 text"),
+        (b"\xd4\xc3\xb2\xa1\x02\0\x04\0", "neither JSON Lines nor CSV|binary"),
         (b"Mar 14 09:30:00 web1 kernel: hello\n", "neither JSON Lines nor CSV"),
         (b"[Sat Mar 14 09:30:00 2026] [error] hello\n", "not valid JSON"),
-        (b'{"level": "info"}\n', "no post with created_at and text"),
+        (b'{"level": "info"}\n', "no post with a time and a text: its columns are level"),
         (b"created_at,text\n09:30,a\n", "a time that cannot be read, such as '09:30'"),
     ],
 )

@@ -1,0 +1,134 @@
+"""From the text of a table of flows to columns of text, one for each field that it has, a few megabytes at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, TextIO
+
+import msgspec
+import polars as pl
+
+from floodline_agent.flows.stored.layouts import NAMES, Layout
+from floodline_common.errors import FloodlineError
+from floodline_common.inputs import InputTally
+from floodline_common.unpacking import BrokenPacking
+
+BROKEN = "row with broken syntax"
+CHUNK = 8 << 20
+"""Characters that are parsed at once. No record may be longer."""
+
+_BETWEEN_RECORDS = re.compile(r"\}\s*(?:,|\]\s*\[)?\s*\{")
+# Zeek's comments, the summary that nfdump ends with, and rows of empty cells.
+_NO_RECORD = r"^[\W_]*$|^\W?#|^\W?(?:Summary|No matching flows|flows\W+bytes\W+packets)"
+_SUMMARY = re.compile(r"^\W?flows\W+bytes\W+packets.*\n.*", re.MULTILINE)
+_UNSET = ["", "-", "(empty)"]
+
+
+def read_table(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[pl.DataFrame]:
+    """The columns are named as in NAMES. Rows that cannot be taken apart are counted, and left out."""
+    for _ in range(layout.skip):
+        text.readline(CHUNK)
+    for chunk in _chunks(text, layout, tally):
+        cells, broken = _csv(chunk, layout) if layout.separator else _json(chunk, layout)
+        tally.records += broken
+        tally.skipped[BROKEN] += broken
+        if cells.height:
+            filled = {name for name in cells.columns if cells[name].null_count() < cells.height}
+            sources = {role: [name for name in layout.columns(role) if name in filled] for role in NAMES}
+            yield cells.select(
+                pl.int_range(pl.len()).alias("row"),
+                **{role: pl.coalesce(map(_stated, names)) for role, names in sources.items() if names},
+            )
+
+
+def _stated(name: str) -> pl.Expr:
+    cell = pl.selectors.by_name(name).as_expr().str.strip_chars()
+    return pl.when(~cell.is_in(_UNSET)).then(cell)
+
+
+def _chunks(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[str]:
+    """Whole lines, each a record."""
+    rest = ""
+    for part in _parts(text, tally):
+        if layout.is_document:
+            part, rest = _BETWEEN_RECORDS.sub("}\n{", (rest + part.replace("\n", " ")).lstrip("[ ")), ""
+        whole, _, rest = (rest + part).rpartition("\n")
+        if len(rest) > CHUNK:
+            raise FloodlineError(f"{tally.path}: has a record of more than {CHUNK:,} characters")
+        if whole:
+            yield whole
+    if rest := rest.rstrip("] ") if layout.is_document else rest:
+        yield rest
+
+
+def _parts(text: TextIO, tally: InputTally) -> Iterator[str]:
+    """Read in small pieces, since damage takes the whole of one with it."""
+    pieces: list[str] = []
+    try:
+        while piece := text.read(CHUNK >> 8):
+            pieces.append(piece)
+            if len(pieces) == 1 << 8:
+                yield "".join(pieces)
+                pieces = []
+    except BrokenPacking as error:
+        tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
+    yield "".join(pieces)
+
+
+def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
+    if "avg_bps" in chunk:
+        chunk = _SUMMARY.sub("", chunk)
+    # A cell past the last column shows a row whose cells have slipped.
+    count, known = len(layout.names), {name for role in NAMES for name in layout.columns(role)}
+    places = {name: layout.names.index(name) for name in known}
+    header = layout.separator.join(map(str, range(count + 1))) + "\n"
+
+    def parse(text: str) -> pl.DataFrame:
+        wanted = [str(place) for place in sorted({0, *places.values(), count})]
+        data = (header + text).encode()
+        return pl.read_csv(
+            data, separator=layout.separator, columns=wanted, infer_schema=False, truncate_ragged_lines=True
+        )
+
+    cells = None
+    with suppress(pl.exceptions.PolarsError):
+        cells = parse(chunk)
+    if cells is None or ('"' in chunk and cells.height < chunk.rstrip("\n").count("\n") + 1):
+        # A quote that is never closed must not swallow the rows after it.
+        cells = parse(chunk.replace('"', ""))
+    first, destination = pl.col("0").fill_null(""), pl.col(str(places[layout.columns("dst")[0]]))
+    is_blank = first.str.contains(_NO_RECORD) & (destination.is_null() | first.str.starts_with("#"))
+    cells = cells.filter(~is_blank & destination.ne_missing(layout.columns("dst")[0]))
+    whole = cells.filter(pl.col(str(count)).is_null())
+    return pl.DataFrame({name: whole[str(place)] for name, place in places.items()}), cells.height - whole.height
+
+
+def _json(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
+    known = {name for role in NAMES for name in layout.columns(role)}
+    inner: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for holder, _, key in (name.partition("/") for name in known if "/" in name):
+        inner[holder][key] = pl.String
+    schema: dict[str, Any] = {name: pl.String for name in known if "/" not in name}
+    schema |= {holder: pl.Struct(keys) for holder, keys in inner.items()}
+    broken = 0
+    try:
+        cells = pl.read_ndjson(chunk.encode(), schema=schema, ignore_errors=True)
+    except pl.exceptions.PolarsError:
+        lines = [line for line in chunk.split("\n") if line.strip()]
+        good = [line for line in map(_as_record, lines) if line]
+        broken = len(lines) - len(good)
+        cells = pl.read_ndjson(b"\n".join(good), schema=schema, ignore_errors=True) if good else pl.DataFrame()
+    if cells.height:
+        cells = cells.with_columns(
+            cells[holder].struct.field(key).alias(f"{holder}/{key}") for holder, keys in inner.items() for key in keys
+        )
+    return cells, broken
+
+
+def _as_record(line: str) -> bytes | None:
+    """Written anew, since two parsers never refuse quite the same lines."""
+    try:
+        return msgspec.json.encode(msgspec.json.decode(line.strip("\0\ufeff, \t"), type=dict))
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return None

@@ -1,0 +1,53 @@
+"""Tells from a file's first bytes which witness reads it. Each reader is imported only if the file may be its own."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from floodline_agent.flows.sources.recognise import count_exports
+from floodline_agent.flows.stored.layouts import is_nfcapd, layout_of
+from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.files.reader import first_packets, is_capture, read_capture
+from floodline_common.inputs import InputTally, Kind
+from floodline_common.unpacking import head_lines
+
+# The versions of NetFlow, IPFIX and sFlow, with the old ones, which their reader refuses by name.
+_EXPORTS = (*(version.to_bytes(2) for version in (1, 5, 6, 7, 8, 9, 10)), *(v.to_bytes(4) for v in (2, 4, 5)))
+_LINES_TRIED = 500
+# The others may be stack traces.
+_STAMPED_SHARE = 0.1
+
+
+def traffic_kind(path: Path, head: bytes) -> Kind | None:
+    if is_capture(head):
+        # A capture may begin with a quiet spell of exports, and go on with the flood itself.
+        if _are_exports(first_packets(head)) and (
+            not path.is_file() or _are_exports(read_capture(InputTally(path, "packets")))
+        ):
+            return "flows"
+        return "packets"
+    return "flows" if head.startswith(_EXPORTS) or stored_kind(head) else None
+
+
+def stored_kind(head: bytes) -> str | None:
+    """For stored flows, a name that the files of one maker share."""
+    if is_nfcapd(head):
+        return "nfcapd"
+    layout = None if is_capture(head) or head.startswith(_EXPORTS) else layout_of(head)
+    return layout and layout.maker
+
+
+def is_log(head: bytes) -> bool:
+    from floodline_agent.logs.parse.formats import parse_line
+
+    records = [parse_line(line) for line in head_lines(head)[:_LINES_TRIED] if line.strip()]
+    logged = sum(bool((r.stamp or r.program) and (r.message or r.status is not None)) for r in records)
+    return logged > _STAMPED_SHARE * len(records)
+
+
+def _are_exports(batches: Iterable[Packets]) -> bool:
+    """A datagram of exports is worth many packets of whatever else reaches a collector, such as its admin's SSH."""
+    exports = others = 0
+    for packets in batches:
+        exports += (count := count_exports(packets))
+        others += len(packets) - count
+    return exports > 0 and 2 * exports >= others

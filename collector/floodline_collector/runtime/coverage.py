@@ -1,0 +1,123 @@
+"""What an analysis looked at, and what it could not. "No incidents" is worth no more than that."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from floodline_collector.model.signal import COMPLAINT_LAG
+from floodline_common.inputs import InputTally, Kind, Repeat
+from floodline_common.text import count_of, format_bit_rate
+from floodline_common.times import HOUR, format_duration, format_time
+from floodline_proto.v1.report_pb2 import Report
+
+NOUNS: dict[Kind, str] = {"packets": "frame", "flows": "flow record", "logs": "line", "posts": "post"}
+_BUSIEST, _MOST_TARGETS = 3, 1000
+# By the words of the commonest reason for skipping, and else by the kind of file.
+_ADVICE = {
+    "snap length": "capture the exports again with tcpdump -s 0",
+    "end of the IP header": "capture again with a longer snap length, such as tcpdump -s 128",
+    "not IP": "capture where the traffic is IP, and not encrypted at the link",
+    "link type": "capture on an Ethernet or IP interface, or with tcpdump -i any",
+    "template": "give the capture that holds the exporter's templates as well",
+    "fragment missing": "capture by the exporter's address, since a filter on the port loses fragments",
+    "not supported": "export sFlow v5, NetFlow v5 or v9, or IPFIX",
+    "counts": "have the exporter include packet and byte counts",
+    "syntax": "give the file as its program wrote it",
+    "packets": "check that the capture is whole",
+    "flows": "check that the records have times, addresses and a protocol",
+    "logs": "write the log with full dates, as journalctl -o short-iso and dmesg --time-format iso do",
+    "posts": "name the right columns with --time-column and --text-column",
+}
+
+
+class Peak(NamedTuple):
+    packets_per_second: float
+    bits_per_second: float
+
+
+@dataclass
+class Coverage:
+    tallies: Sequence[InputTally]
+    # By target, and whether its traffic is outbound.
+    peaks: dict[tuple[str, bool], Peak] = field(default_factory=dict)
+
+    def watch(self, reports: Iterable[tuple[str, Report]]) -> Iterator[tuple[str, Report]]:
+        for name, report in reports:
+            for seen in (target for evidence in report.packets for target in evidence.targets):
+                packets, bits = self.peaks.get(key := (seen.target, seen.outbound), Peak(0, 0))
+                self.peaks[key] = Peak(max(packets, seen.packets_per_second), max(bits, seen.bits_per_second))
+            if len(self.peaks) > _MOST_TARGETS:
+                self.peaks = self._busiest(_MOST_TARGETS // 4)
+            yield name, report
+
+    def doubts(self) -> list[str]:
+        """Why finding nothing would be no all-clear."""
+        return [f"{tally.path}: {doubt}" for tally in self.tallies for doubt in (*tally.doubts, *_unused(tally))]
+
+    def summary(self) -> dict[str, Any]:
+        spans = _spans(self.tallies)
+        return {
+            "first": format_time(min(spans)[0]) if spans else None,
+            "last": format_time(max(last for _, last in spans)) if spans else None,
+            "requests": sum(tally.totals.get("requests", 0) for tally in self.tallies),
+            "busiest": [
+                {"target": target, "outbound": outbound, **{name: round(rate) for name, rate in peak._asdict().items()}}
+                for (target, outbound), peak in self._busiest(_BUSIEST).items()
+            ],
+        }
+
+    def sentences(self) -> Iterator[str]:
+        for kind, noun in NOUNS.items():
+            if spans := _spans(tallies := [tally for tally in self.tallies if tally.kind == kind]):
+                first, last = min(spans)[0], max(last for _, last in spans)
+                requests = sum(tally.totals.get("requests", 0) for tally in tallies)
+                yield (
+                    f"Looked at {count_of(sum(tally.records for tally in tallies), noun)}"
+                    + (f", {requests:,} of them requests," if kind == "logs" else "")
+                    + f" from {format_time(int(first))} to {format_time(int(last))} ({format_duration(last - first)})."
+                )
+        for (target, outbound), (packets, bits) in self._busiest(_BUSIEST).items():
+            way = "from" if outbound else "to"
+            yield f"Traffic {way} {target} peaked at {packets:,.0f} packets/s and {format_bit_rate(bits)}."
+
+    def _busiest(self, count: int) -> dict[tuple[str, bool], Peak]:
+        """By packets, and the one with the most bits."""
+        by_packets = sorted(self.peaks, key=lambda key: -self.peaks[key].packets_per_second)[:count]
+        by_bits = sorted(self.peaks, key=lambda key: -self.peaks[key].bits_per_second)[:1]
+        return {key: self.peaks[key] for key in by_packets + by_bits}
+
+
+def _spans(tallies: Iterable[InputTally]) -> list[tuple[float, float]]:
+    return [(tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None]
+
+
+def _unused(tally: InputTally) -> Iterator[str]:
+    faults = {reason: count for reason, count in tally.skipped.items() if not isinstance(reason, Repeat)}
+    if 2 * (unused := sum(faults.values())) > tally.records:
+        reason = max(faults, key=faults.__getitem__)
+        advice = next((advice for words, advice in _ADVICE.items() if words in reason), _ADVICE[tally.kind])
+        share = "none" if tally.first is None else "little" if unused > 0.9 * tally.records else "less than half"
+        yield f"{share} of it could be used (skipped {faults[reason]:,} {reason}); {advice}"
+
+
+def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
+    """One for each input that shares no time with any input of another kind, and so cannot bear witness for it."""
+    timed = [
+        (tally, tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None
+    ]
+    warnings = []
+    for tally, first, last in timed:
+        others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
+        if not others:
+            continue
+        other_kind = others[0][0].kind
+        # Files of one kind that follow one another are a rotated set, which is no surprise.
+        slack = HOUR if other_kind == tally.kind else window
+        if "posts" in (tally.kind, other_kind):
+            slack = max(slack, COMPLAINT_LAG)
+        if not any(start - slack <= last and first <= end + slack for _, start, end in others):
+            warnings.append(
+                f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
+                " so it was judged on its own"
+            )
+    return warnings
