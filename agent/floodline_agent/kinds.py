@@ -33,7 +33,7 @@ def stored_kind(head: bytes) -> str | None:
     if is_nfcapd(head):
         return "nfcapd"
     layout = None if is_capture(head) or head.startswith(_EXPORTS) else layout_of(head)
-    return layout and layout.maker
+    return layout.maker if layout else None
 
 
 def is_log(head: bytes) -> bool:

@@ -160,7 +160,7 @@ def _unpacked(path: Path, counted: _Counted) -> io.BufferedReader:
 @contextmanager
 def open_input(path: Path, progress: Progress = no_progress) -> Iterator[io.BufferedReader]:
     """The unpacked bytes. Reading raises BrokenPacking at damage, and FloodlineError past the ratio."""
-    file, head = _peeked.pop(path, None) or (_open(_copies.get(path, path)), b"")
+    file, head = _peeked.pop(path) if path in _peeked else (_open(_copies.get(path, path)), b"")
     with file:
         yield _unpacked(path, _Counted(file, head, os.fstat(file.fileno()).st_size if file.seekable() else 0, progress))
 

@@ -62,11 +62,11 @@ class Converter:
             uncounted = (packets == 0) & ~(self._counts("_back")[0] > 0)
             packets[uncounted], octets[uncounted] = 1, _BARE_SYN
         packets_back, octets_back = self._counts("_back")
-        forth, back = are_believable(packets, octets), are_believable(packets_back, octets_back)
-        usable &= self._keep(forth | back | ~usable, "row without packet and byte counts")
+        has_forth, has_back = are_believable(packets, octets), are_believable(packets_back, octets_back)
+        usable &= self._keep(has_forth | has_back | ~usable, "row without packet and byte counts")
         flags = self._flags()
         flows["tcp_flags"] = flags & 0xFF
-        forth, back = np.flatnonzero(usable & forth), np.flatnonzero(usable & back)
+        forth, back = np.flatnonzero(usable & has_forth), np.flatnonzero(usable & has_back)
         replies = turned(flows.take(back))
         replies["tcp_flags"] = flags[back] >> 8
         flows, rows = join_flows((flows.take(forth), replies)), np.r_[forth, back]
@@ -190,7 +190,8 @@ class Converter:
         saw_every_syn = lacks_acks or "hex_flags" in self._cells
         refused = (self._text("action").str.to_uppercase() == "REJECT").fill_null(False).to_numpy()[rows]
         guessed = complete_flags(flows, refused, lacks_acks=lacks_acks, saw_every_syn=saw_every_syn)
-        self._flagless += guessed > np.count_nonzero(flows["protocol"] == TCP) / 2
+        if "history" not in self._cells and 2 * guessed > np.count_nonzero(flows["protocol"] == TCP):
+            self._flagless += guessed
 
     def _count(self, flows: Flows, packets: Floats, rows: NDArray[np.intp]) -> None:
         """nfcapd multiplies the counts by the sampling rate before it stores them."""

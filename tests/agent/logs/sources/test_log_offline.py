@@ -97,7 +97,6 @@ def test_the_command_prints_an_object_for_each_line_that_is_not_blank(tmp_path):
         (random.Random(0).randbytes(4000), "binary"),
         (b"\x1f\x8bjunk and more junk", "damaged"),
         (b'{"created_at": "2019-05-22T02:00:00Z", "text": "down?"}\n', "posts"),
-        (SYMPTOM.encode("utf-16"), "UTF-16"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

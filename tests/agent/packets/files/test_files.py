@@ -119,7 +119,7 @@ def test_impossible_times_are_counted_and_skipped(read):
     [
         (b"", "the file is empty"),
         (b"May 22 02:00:00 web1 kernel: hello\n", "not a pcap or pcapng capture"),
-        (b"\x28\xb5\x2f\xfd" + bytes(40), "compressed with zstd"),
+        (b"\x04\x22\x4d\x18" + bytes(40), "compressed with lz4"),
         (b"\x1f\x8b" + bytes(40), "it cannot be read"),
         (pcap()[:10], "cut off inside its file header"),
     ],
