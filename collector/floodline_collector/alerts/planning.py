@@ -229,12 +229,11 @@ class Plan:
 
     def _follow_hook(self) -> None:
         """One alert however many bans fail. No silence holds it back: an address may be left cut off."""
-        failing = [ban for ban in self._situation.bans if ban.problem and ban.ended is None]
+        failing = [ban for ban in self._situation.bans if (ban.problem or ban.fault) and ban.ended is None]
         if failing and "ban-hook" not in self.open and "ban-hook" in self._destination.kinds:
-            summary = f"The ban hook fails for {some_of([ban.address for ban in failing])}: {failing[0].problem}"
-            self._tell("ban-hook", Concern(kind="ban-hook", level="critical", summary=summary), "open")
+            self._tell("ban-hook", ban_news.failing(failing), "open")
         elif not failing and "ban-hook" in self.open:
-            self._close("ban-hook", Concern(kind="ban-hook", level="critical", summary="The ban hook no longer fails"))
+            self._close("ban-hook", Concern(kind="ban-hook", level="critical", summary="Mitigation no longer fails"))
 
     def _remind(self) -> None:
         ages = ((abs(self._situation.now - seconds_of(told.time)), subject) for subject, told in self.open.items())
