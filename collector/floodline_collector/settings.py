@@ -14,6 +14,7 @@ from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.service import DEFAULT_SERVICE, Service
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store.settings import RetentionSettings
+from floodline_collector.traffic.settings import TrafficSettings
 from floodline_collector.web.settings import WebSettings
 from floodline_common.errors import FloodlineError
 from floodline_common.settings import Section, default_state_dir, load_settings
@@ -41,6 +42,7 @@ class CollectorSettings(Section):
     alerts: AlertSettings = AlertSettings()
     heartbeat: HeartbeatSettings = HeartbeatSettings()
     bans: BanSettings = BanSettings()
+    traffic: TrafficSettings = TrafficSettings()
     retention: RetentionSettings = RetentionSettings()
 
     def check(self) -> None:

@@ -34,12 +34,13 @@ def link(settings: CollectorSettings, store: Store, name: str) -> None:
 @access.command()
 @click.argument("name")
 @click.option("--for", "lifetime", type=DURATION, default="1y", show_default=True, help="How long it lasts.")
+@click.option("--read-only", is_flag=True, help="It cannot act or sign in. Give a scraper no more.")
 @with_store
-def token(settings: CollectorSettings, store: Store, name: str, lifetime: float) -> None:
+def token(settings: CollectorSettings, store: Store, name: str, lifetime: float, read_only: bool) -> None:
     """Print a token for the API and /metrics. It cannot be shown again."""
     if not 0 < lifetime <= LONGEST_TOKEN:
         raise FloodlineError("--for: a token lasts from a second to ten years")
-    click.echo(store.access.grant("token", name, time.time(), lifetime))
+    click.echo(store.access.grant("read-only token" if read_only else "token", name, time.time(), lifetime))
 
 
 @access.command("list")

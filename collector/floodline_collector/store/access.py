@@ -8,7 +8,7 @@ from floodline_collector.store.backends.database import Area, Table
 
 TABLES = (Table("access", {"digest": str, "kind": str, "name": str, "made": float, "expires": float}, ("digest",)),)
 
-Kind = Literal["link", "session", "token"]
+Kind = Literal["link", "session", "token", "read-only token"]
 
 
 class Grant(NamedTuple):

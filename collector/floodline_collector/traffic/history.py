@@ -111,6 +111,9 @@ class History:
             return rows[:0]
         minute = int(minutes[links == links.max()].max())
         rows = rows.compress(starts == minute)
+        if not (rows["kind"] == TOTAL).any():
+            rows = join([rows, np.zeros(1, rows.dtype)])
+            rows["kind"][-1] = TOTAL
         rows["seconds"][rows["kind"] != LINK] = seconds[minute]
         return rows
 

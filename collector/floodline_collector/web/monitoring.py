@@ -15,10 +15,20 @@ from floodline_collector.fusion.merging import LULLS
 from floodline_collector.model.series import SERIES
 from floodline_collector.status.agents import source_state
 from floodline_collector.status.services import service_statuses
+from floodline_collector.store import Store
 from floodline_collector.store.agents import Agent
+from floodline_collector.traffic.history import History
+from floodline_collector.traffic.link_use import percentiles
+from floodline_collector.traffic.rows import name_of
 from floodline_collector.web.site import Site, site_of
+from floodline_common.times import DAY
 from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.traffic import BITS, LINK, PACKETS, PREFIX, PROTOCOLS, TOTAL, Rows, busiest
 
+MOST_SUBJECTS = 256
+"""Links and prefixes each, with about 20 series for each one."""
+
+_WAYS = ("in", "out")
 Samples = Iterable[tuple[Sequence[str], float | None]]
 _PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
 _WORST = f"The least of the last {HEARD_WITHIN} seconds."
@@ -63,6 +73,7 @@ class _StoreMetrics(Collector):
         for name, meaning, measure in _AGENT_METRICS:
             yield _family(f"agent_{name}", meaning, ["agent"], (([agent.name], measure(agent)) for agent in agents))
         yield from _source_metrics(agents, now)
+        yield from _traffic_metrics(store, now)
         unseen = (([s.name], len(s.blind_spots)) for s in services)
         yield _family("blind_spots", "Agents, sources and feeds that give no data.", ["service"], unseen)
         unfused = store.unfused.between()
@@ -89,6 +100,47 @@ def _source_metrics(agents: Sequence[Agent], now: float) -> Iterator[Metric]:
     yield _family("source_up", "1 while its agent is connected and reports no problem with it.", labels, up)
     last = ((key, source.last_record + agent.clock_offset) for key, (agent, source) in sources if source.last_record)
     yield _family("source_last_record_timestamp_seconds", "Its last packet, export or line.", labels, last)
+
+
+def _traffic_metrics(store: Store, now: float) -> Iterator[Metric]:
+    """No address is a label: strangers choose which ones have traffic."""
+    rows, links = History(store).latest_minute(now), {link.id: link for link in store.traffic.links()}
+    rows = rows.take(busiest(rows["sums"], len(rows)))
+    total, of_links, of_prefixes = (rows.compress(rows["kind"] == kind) for kind in (TOTAL, LINK, PREFIX))
+    listed = [links[link] for link in of_links["lo"][:MOST_SUBJECTS].tolist()]
+    yield from _rate_metrics("traffic", [], [[]], total)
+    yield from _rate_metrics("link", ["link"], [[link.name] for link in listed], of_links)
+    yield from _rate_metrics("prefix", ["prefix"], [[name_of(row)] for row in of_prefixes[:MOST_SUBJECTS]], of_prefixes)
+    capacities = (([link.name], link.bits_per_second / 8 or None) for link in listed)
+    yield _family("link_capacity_bytes_per_second", "Where it is known.", ["link"], capacities)
+    billed = percentiles(store, [link.id for link in listed], int(now) - 30 * DAY, int(now))
+    yield _family(
+        "link_p95_bytes_per_second",
+        "The 95th percentile of the five-minute means of 30 days.",
+        ["link", "direction"],
+        (([links[link].name, way], bits / 8) for link in billed for way, bits in zip(_WAYS, billed[link], strict=True)),
+    )
+    left_out = [([kind], len(some[MOST_SUBJECTS:])) for kind, some in (("link", of_links), ("prefix", of_prefixes))]
+    yield _family("traffic_left_out", f"Those past the {MOST_SUBJECTS} busiest.", ["kind"], left_out)
+
+
+def _rate_metrics(kind: str, labels: list[str], names: Sequence[list[str]], rows: Rows) -> Iterator[Metric]:
+    means, peaks = (rows["sums"] / rows["seconds"][:, None, None, None]).tolist(), rows["peaks"].tolist()
+    ways = [(row, [*name, way], at) for row, name in enumerate(names[: len(rows)]) for at, way in enumerate(_WAYS)]
+    for unit, measure, size in (("bytes", BITS, 8), ("packets", PACKETS, 1)):
+        yield _family(
+            f"{kind}_{unit}_per_second",
+            "The mean of the latest minute.",
+            [*labels, "direction", "protocol"],
+            (
+                ([*values, protocol], mean / size)
+                for row, values, direction in ways
+                for protocol, mean in zip(PROTOCOLS, means[row][direction][measure], strict=True)
+            ),
+        )
+        busiest_second = ((values, peaks[row][direction][measure] / size) for row, values, direction in ways)
+        meaning = "The busiest second of the latest minute."
+        yield _family(f"{kind}_peak_{unit}_per_second", meaning, [*labels, "direction"], busiest_second)
 
 
 def _family(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:

@@ -80,7 +80,9 @@ async def _refusal(request: Request) -> Response | None:
         grant = await run_in_threadpool(site.store.access.find, secret, time.time())
     except StoreUnavailable:
         return _refuse(request, "The database is away. Agents keep their reports until it is back.", 503)
-    if grant and grant.kind == ("token" if request.state.by_token else "session"):
+    if grant and grant.kind in (("token", "read-only token") if request.state.by_token else ("session",)):
+        if grant.kind == "read-only token" and request.method not in ("GET", "HEAD"):
+            return _refuse(request, "This token is read-only.", 403)
         request.state.user = grant.name
         return None
     if is_for_programs(request):
