@@ -20,6 +20,7 @@ from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.files.outside import noting_outsiders
 from floodline_agent.packets.files.reader import is_capture as is_capture
 from floodline_agent.packets.files.reader import read_capture
+from floodline_agent.traffic.files import FileCounts
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
@@ -44,6 +45,8 @@ class FileOptions:
     models: Path | None = None
     link_bits_per_second: float = 0
     day_first: bool | None = None
+    # Whether to count traffic and senders too, which is of use only in a store that is kept.
+    count_traffic: bool = False
 
     @property
     def zone(self) -> tzinfo | None:
@@ -61,7 +64,9 @@ def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator
     for name, files, batches in _traffic(tallies, options):
         if options.protect:
             batches = noting_outsiders(batches, NetworkSet(options.protect), files[0])
-        for report in _judge_packets(batches, options):
+        # Flows that share a name with a capture must not be added to it.
+        view = "flows" if files[0].kind == "flows" and name == "the capture" else ""
+        for report in judge_packets(batches, options, view):
             yield name, report
     if logs := [tally for tally in tallies if tally.kind == "logs"]:
         for report in _judge_logs(logs, _best_known_time(tallies), options):
@@ -148,12 +153,17 @@ def _survey(tally: InputTally) -> tuple[float, float]:
     return scratch.first or 0, scratch.last or 0
 
 
-def _judge_packets(batches: Iterable[Packets], options: FileOptions) -> Iterator[Report]:
-    witness, pacer = PacketWitness(PacketSettings(protect=options.protect), models=options.models), Pacer(options.vote)
+def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = "") -> Iterator[Report]:
+    settings = PacketSettings(protect=options.protect)
+    witness, pacer = PacketWitness(settings, models=options.models), Pacer(options.vote)
     witness.link_bits_per_second = options.link_bits_per_second
-    for evidence in packet_evidence(witness, batches):
-        yield from pacer.add(packets=evidence)
+    counts = FileCounts(settings, witness, view)
+    for evidence in packet_evidence(witness, counts.of(batches) if options.count_traffic else batches):
+        for report in pacer.add(packets=evidence):
+            yield from counts.ended_by(report.packets[0].end)
+            yield report
     yield from pacer.flush()
+    yield from counts.rest()
 
 
 def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: FileOptions) -> Iterator[Report]:

@@ -1,12 +1,17 @@
 """Traffic as columns, and its way into the history."""
 
+import time
 from ipaddress import ip_network
 
 import numpy as np
 
 from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.offline import FileOptions, judge_packets
 from floodline_agent.packets.columns import Packets, address_parts, concatenate
 from floodline_agent.traffic.meter import TrafficMeter
+from floodline_agent.vote import VoteSettings
+from floodline_collector.incidents.engine import Engine
+from floodline_collector.model.service import Service
 from floodline_collector.store.reports import Delivery
 from floodline_collector.traffic.filing import file_counts
 from floodline_collector.traffic.report import find_subject, traffic_report
@@ -46,3 +51,28 @@ def deliver(store, agent, reports, offset=0):
 
 def history(store, target=None, *, link=None, start=START, seconds=3600, **options):
     return traffic_report(store, find_subject(store, target, link), start, start + seconds, **options).document()
+
+
+def reflection(servers=300, *, start=START, seconds=10):
+    """NTP replies, 3,000 a second. The first server sends most."""
+    packets = stream(rate=3000, start=start, seconds=seconds, size=468, protocol=17)
+    turn = np.arange(len(packets), dtype=np.uint64)
+    packets.src_lo += np.where(turn % 2, turn // 2 % servers, 0) * np.uint64(257)
+    packets.src_port[:], packets.dst_port[:], packets.payload[:] = 123, 40_000, 440
+    return packets
+
+
+def witnessed(*streams, protect=(NETWORK,)):
+    """All reports of an agent that sees these packets."""
+    packets, options = mixed(*streams), FileOptions(protect=tuple(map(ip_network, protect)), count_traffic=True)
+    batches = (packets.take(slice(start, start + 8192)) for start in range(0, len(packets), 8192))
+    return list(judge_packets(batches, options))
+
+
+def attack_in(store, reports, agent="edge"):
+    for sequence, report in enumerate(reports, 1):
+        report.sequence = sequence
+    deliver(store, agent, reports)
+    Engine(store, [Service()], VoteSettings(), live=False).catch_up(time.time())
+    (incident,) = store.incidents.between(0, 2 * START)
+    return incident

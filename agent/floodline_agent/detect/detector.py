@@ -15,6 +15,7 @@ from floodline_agent.detect.describe.own_rate import own_rates
 from floodline_agent.detect.describe.suspects import Suspects
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import name_bulk
+from floodline_agent.detect.follower import Follower
 from floodline_agent.detect.measure.baseline import Baseline, Usual, frozen_rows, subject_keys
 from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
@@ -39,6 +40,7 @@ class PacketWitness:
         forests = [Forest(name, models) for name in FOREST_NAMES]
         self.model_versions = {forest.manifest.name: forest.manifest.version for forest in forests}
         self.link_bits_per_second = 0.0
+        self.follower: Follower | None = None
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
         self._ticker = Ticker()
@@ -92,6 +94,8 @@ class PacketWitness:
         for seen in self._windows.feed(events):
             if isinstance(seen, Chunk):
                 self._suspects.count_sources(seen)
+                if self.follower:
+                    self.follower.saw(seen)
             else:
                 evidence.append(self._evidence(seen))
         return evidence
@@ -123,6 +127,8 @@ class PacketWitness:
         reported = dict(suspects[:MOST_SUSPECTS])
         self._suspects.describe(reported, judgements, self._windows.recent, end)
         evidence.targets.extend(reported.values())
+        if self.follower:
+            self.follower.judged({target: judgements[target] for target in reported}, self._windows.recent, end)
         evidence.targets_cut = len(suspects[MOST_SUSPECTS:]) + len(over_ceiling[MOST_SUSPECTS:])
         if was_wide and breadth.is_wide_attack:
             # Among so many victims, a busy class that found no room is likely one more.

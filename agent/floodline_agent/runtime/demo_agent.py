@@ -40,7 +40,9 @@ def play(part: Part) -> None:
     enrol(part.token, Path(part.state_dir))
     uplink, tally = Uplink(UplinkSettings(), Path(part.state_dir)), InputTally(Path(part.path), part.kind)
     uplink.start()
-    options = FileOptions(protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling)
+    options = FileOptions(
+        protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling, count_traffic=True
+    )
     reports = (report for _, report in judge_files([tally], options))
     report, played = next(reports, None), 0.0
     for until in _cues():

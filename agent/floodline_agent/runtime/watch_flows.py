@@ -59,6 +59,7 @@ class FlowWatch(Watch):
             settings = self._settings
             witness = self._witnesses[view] = PacketWitness(settings.packets, models=settings.models)
             meter = self._meters[view] = TrafficMeter(settings.packets, view=_view_name(view))
+            witness.follower = meter.senders
             witness.link_bits_per_second = meter.link_bits_per_second = (settings.flow_link_megabits or 0) * 1e6
             state_file = settings.state_dir / f"usual-{_view_name(view)}"
             self._upkeeps.append(Upkeep(witness, self._reporter, state_file))

@@ -9,6 +9,7 @@ from floodline_agent.detect.decide.judge import Judgement
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
 from floodline_agent.detect.measure.windows import Chunk
+from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.traffic.index import MISSING, AddressIndex, Places
 from floodline_proto.traffic import MOST_SOURCES, SOURCE, packed_parts, seldom_repeat
@@ -60,7 +61,7 @@ class _SenderList:
     def count(self, chunk: Chunk, classes: NDArray[np.bool_]) -> None:
         packets = chunk.packets
         inbound = self.target.addresses.contains(packets.dst_hi, packets.dst_lo)
-        rows = np.flatnonzero(inbound & classes.take(chunk.classes) & (packets.time >= self.first_packet - 0.01))
+        rows = np.flatnonzero(inbound & classes.take(chunk.classes) & (packets.time >= self.first_packet))
         if self._allowed:
             rows = rows[~self._allowed.contains(packets.src_hi[rows], packets.src_lo[rows])]
         if len(rows):
@@ -149,14 +150,14 @@ class Senders:
                 senders.count(chunk, senders.classes)
 
     def judged(self, judgements: Mapping[Target, Judgement], recent: Iterable[Chunk], now: float) -> None:
-        """The heaviest come first."""
         self._judged = now
         self.advance(now)
         for target, judgement in judgements.items():
             if target.outbound or not (judgement.verdicts[0] or judgement.over_ceiling):
                 continue
             if target not in self._lists and len(self._lists) < MOST_LISTS:
-                self._lists[target] = _SenderList(target, judgement.first_packet, self._allowed)
+                # The verdict knows the first packet only from a sample.
+                self._lists[target] = _SenderList(target, judgement.first_packet - TICK, self._allowed)
             if senders := self._lists.get(target):
                 senders.last_verdict, new = now, _classes_of(judgement) & ~senders.classes
                 if new.any():

@@ -117,7 +117,7 @@ def analyze(
     from floodline_common.settings import checked
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
-    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first)
+    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
     inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
     coverage = Coverage(tallies := inputs.tallies)
     with closing(open_store(db or ":memory:")) as store:

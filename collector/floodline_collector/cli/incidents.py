@@ -90,6 +90,25 @@ def export(settings: CollectorSettings, store: Store, incident_id: int, form: st
 
 @incidents.command()
 @id_argument
+@json_option
+@with_store
+def sources(settings: CollectorSettings, store: Store, incident_id: int, as_json: bool) -> None:
+    """Print who sent an attack, as CSV for an abuse report."""
+    from floodline_collector.traffic.owners import owners_in
+    from floodline_collector.traffic.sources import NO_LIST, attack_sources
+
+    if (found := attack_sources(store, _find(store, incident_id).finding)) is None:
+        raise FloodlineError(NO_LIST)
+    with owners_in(settings.traffic.mmdb) as owners:
+        if as_json:
+            print_json(found.document(owners))
+        else:
+            click.echo(found.as_csv(owners), nl=False)
+            say(found.verdict)
+
+
+@incidents.command()
+@id_argument
 @click.option("--undo", is_flag=True, help="Take the acknowledgement back.")
 @with_store
 def ack(settings: CollectorSettings, store: Store, incident_id: int, undo: bool) -> None:

@@ -15,6 +15,7 @@ from floodline_collector.social.imports.fields import Columns
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
+from floodline_collector.traffic.filing import file_counts
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
@@ -39,6 +40,8 @@ def analyze_files(
         deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
+    if options.count_traffic:
+        file_counts(store)
     Engine(store, [service], options.vote, live=False).catch_up(time.time())
     spans = [(tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None]
     if not spans:
