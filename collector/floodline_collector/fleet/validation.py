@@ -126,6 +126,12 @@ def _clean_condition(condition: Condition, earliest: float, faults: list[str]) -
         faults.append("a condition has an unknown state, or its witness no proper name")
         return False
     _keep_networks(condition.speaks_for, faults)
+    for flood in condition.requests.floods:
+        if flood.target and ((target := _canonical(flood.target)) != flood.target or "/" in target):
+            faults.append("a flood's target is not an address")
+            flood.target = ""
+        if not earliest <= flood.since <= condition.end:
+            flood.since = condition.start
     if (condition.lasting or condition.state) and not earliest <= condition.lasting_since <= condition.end:
         condition.lasting_since = condition.start
     return True

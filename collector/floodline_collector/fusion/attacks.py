@@ -18,6 +18,7 @@ from floodline_collector.model import finding
 from floodline_collector.model.clients import Clients
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import AgentVotes, Finding, Parts, Rate, Traffic, witnesses_among
+from floodline_collector.model.http_flood import HTTP_FLOOD
 from floodline_collector.model.rule_sources import join_rule_sources, rule_sources_in
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
@@ -70,7 +71,7 @@ def find_attacks(
             if second in span:
                 seen[subject][second].append(sighting)
     # Thousands of victims may share their logs and their seconds.
-    testimony = cache(partial(_testimony, settings=settings))
+    testimony = cache(partial(testimony_of, settings=settings))
     findings, lean_on_symptoms = [], False
     for (service, target, outbound), by_second in seen.items():
         # The logs and the users of a network say nothing of a flood that leaves it.
@@ -95,7 +96,7 @@ def _convict(
         convicted = {
             sighting: when
             for sighting in suspects
-            if (when := _convicted_at(sighting, second, heard, blame, settings)) is not None
+            if (when := _convicted_at(sighting, second, heard, blame, settings) or _seconded(sighting, second, logs))
         }
         if not convicted:
             continue
@@ -134,6 +135,12 @@ def _convicted_at(sighting: Sighting, second: int, heard: Logs, blame: Blame, se
     return max(sighting.judged, logs.first_known(heard, second, settings.window))
 
 
+def _seconded(sighting: Sighting, second: int, logs: Conditions) -> float | None:
+    """Where the packets only suspect a flood of requests, the access log's forest decides."""
+    in_requests = logs.flooded(second) if HTTP_FLOOD in sighting.flood.vectors else None
+    return in_requests and max(in_requests, sighting.judged)
+
+
 def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     """One second of one target, by the names of Traffic's fields."""
     if len(sightings) == 1:
@@ -148,7 +155,7 @@ def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     return rates
 
 
-def _testimony(logs: Conditions, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
+def testimony_of(logs: Conditions, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
     votes = {
         AgentVotes(agent=host, logs=verdict)
         for heard in Logs

@@ -26,6 +26,9 @@ from floodline_proto.v1.conditions_pb2 import (
 
 K = TypeVar("K")
 
+# Access logs and packets that show a flood no more seconds apart than this show the same one.
+_SAME_FLOOD = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Entry:
@@ -51,6 +54,10 @@ class Entry:
     @property
     def is_failing(self) -> bool:
         return self.state in (STATE_DEGRADED, STATE_DOWN) and self.evidence.tried > 0
+
+    @property
+    def is_flooded(self) -> bool:
+        return bool(self.evidence.requests.floods)
 
     @property
     def symptoms_per_second(self) -> float:
@@ -144,6 +151,7 @@ class Conditions:
         self._by_witness = _grouped(self.all, lambda entry: entry.witness)
         # By the seconds for which their word holds.
         self._served = _grouped(self.all, _holds_for)
+        self._flooded = _BySecond(entry for entry in self.all if entry.is_flooded)
         self._failing = _BySecond(entry for entry in self.all if entry.is_failing)
 
     def witnesses(self, seconds: Sequence[int]) -> list[Witness]:
@@ -162,6 +170,11 @@ class Conditions:
         for entry in self.failing(second):
             levels[entry.state] = max(entry.level, levels.get(entry.state, 0))
         return levels | {STATE_SERVED: 1} if self._are_served(second) else levels
+
+    def flooded(self, second: int) -> float | None:
+        """When access logs had shown a flood of requests in about that second."""
+        near = self._flooded.near(second, _SAME_FLOOD)
+        return min(one.evidence.end + one.clock_offset for one in self._flooded.entries[near.start]) if near else None
 
     def outrank_symptoms(self, second: int) -> bool:
         return self._are_served(second) and not self.failing(second)

@@ -7,6 +7,7 @@ from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.attacks import find_attacks
 from floodline_collector.fusion.evidence import AllConditions, Public, entries_in
 from floodline_collector.fusion.harm import find_outages, find_overloads
+from floodline_collector.fusion.http_floods import find_http_floods
 from floodline_collector.fusion.merging import merge
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard
@@ -44,6 +45,7 @@ def fuse(
     timeline.add_conditions(logs.entries, directory)
     timeline.add_posts(publics)
     attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline)
+    attacks += list(find_http_floods(logs, attacks, publics, directory, settings, span, timeline))
     overloads = find_overloads(heard, logs, publics, directory, span, timeline)
     findings = merge([*attacks, *overloads, *find_outages(publics, span, timeline)])
     return Fused(findings, timeline.points(), lean_on_symptoms)

@@ -54,7 +54,8 @@ def _covers(cause: Finding, effect: Finding, slack: float) -> bool:
 
 def _is_carpet_over(wide: Finding, narrow: Finding) -> bool:
     """Whether the attack on a prefix holds the other's time, target, vectors and peak."""
-    assert wide.traffic and narrow.traffic
+    if not wide.traffic or not narrow.traffic or narrow.http:
+        return False
     prefix, target = as_network(wide.target), as_network(narrow.target)
     return (
         wide.start <= narrow.end

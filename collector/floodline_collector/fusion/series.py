@@ -55,9 +55,13 @@ class Timeline:
     def add_conditions(self, entries: Iterable[Entry], directory: Directory) -> None:
         for entry in entries:
             service, rate = service_of(entry, directory), entry.symptoms_per_second
-            for cell in self._cells(entry.witness, service, entry.seconds, rate > 0 or entry.is_failing):
+            for cell in self._cells(
+                entry.witness, service, entry.seconds, rate > 0 or entry.is_failing or entry.is_flooded
+            ):
                 if entry.witness == LOGS:
                     self.feed("symptoms_per_second", cell, rate, entry.host)
+                if entry.evidence.HasField("requests"):
+                    self.feed("requests_per_second", cell, entry.evidence.requests.requests_per_second, entry.host)
                 if entry.is_served or entry.is_failing:
                     self._add_clients(cell, entry.evidence)
 

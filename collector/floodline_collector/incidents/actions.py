@@ -72,6 +72,8 @@ class Admin:
             finding, traffic = incident.finding, incident.finding.traffic
             if except_for is not None and (finding.kind != "attack" or not finding.vectors):
                 raise FloodlineError("only an attack with a named vector can have an exception")
+            if except_for is not None and not traffic:
+                raise FloodlineError("exceptions are for packets: list an honest client in allow_clients under [logs]")
             if except_for is not None and not 0 < except_for <= LONGEST_EXCEPTION:
                 raise FloodlineError("an exception lasts from a second to a year")
             lifecycle.dismiss(self._store, incident, self._now)

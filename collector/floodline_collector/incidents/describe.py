@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from floodline_collector.incidents.harm_words import what_fails, what_ran_out, who_fails
+from floodline_collector.incidents.http_words import http_opening, http_summary
 from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Finding, Traffic, level_of
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.series import Point
@@ -52,15 +53,19 @@ def title(finding: Finding) -> str:
         what = f"{len(names)}-vector flood"
     if finding.outbound:
         return f"Outbound {what} from {finding.target}"
-    return f"{what[0].upper()}{what[1:]} on {finding.target}"
+    sites = finding.http.sites if finding.http else ()
+    where = finding.known_target or (sites[0] if len(sites) == 1 else "")
+    return f"{what[0].upper()}{what[1:]}" + f" on {where}" * bool(where)
 
 
 def headline(finding: Finding) -> str:
     """One sentence: what is under attack, how hard, and who is hurt."""
     opening, clauses = [title(finding)], []
+    if finding.http:
+        opening.append(http_opening(finding.http))
     if traffic := finding.traffic:
         opening.append(f"{_roughly(traffic.packets_per_second)} packets a second")
-        opening += _times_the_usual(traffic)
+        opening += [] if finding.http else _times_the_usual(traffic)
         if traffic.over_ceiling:
             opening.append("over a set ceiling")
         if traffic.link_share >= FULL_LINK:
@@ -79,7 +84,7 @@ def headline(finding: Finding) -> str:
         clauses.append(f"{people} trouble")
     if finding.harm == "absorbed":
         clauses.append("absorbed, with clients served" if finding.clients else "absorbed, with no sign of harm")
-    elif not traffic and finding.clients and finding.severity < LEVEL_FLOORS["medium"]:
+    elif finding.kind != "attack" and finding.clients and finding.severity < LEVEL_FLOORS["medium"]:
         clauses.append("clients are served")
     return "; ".join([", ".join(opening), *(clauses or ["harm unknown"])])
 
@@ -116,7 +121,7 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "start": format_time(finding.start),
         "detected": format_time(finding.detected),
         "end": format_time(finding.end),
-        "targets": [finding.target] if finding.target else [],
+        "targets": [finding.target] if finding.known_target else [],
         "vectors": ranked_vectors(finding),
         "witnesses": finding.witnesses,
         "heard": list(finding.heard),
@@ -132,6 +137,7 @@ def incident_summary(incident: Incident, now: float) -> dict[str, Any]:
         "bits_per_second": traffic and round(traffic.bits_per_second),
         "total_packets_per_second": traffic and round(traffic.total_packets_per_second),
         "total_bits_per_second": traffic and round(traffic.total_bits_per_second),
+        "http": finding.http and http_summary(finding.http),
         "acknowledged": incident.acknowledged and format_time(incident.acknowledged),
         "ruling": incident.ruling,
         "merged_into": incident.merged_into,

@@ -129,7 +129,7 @@ def _around(spans: Sequence[Span], reach: float) -> Span:
 
 
 def _is_in_crowd(finding: Finding, crowding: Set[str]) -> bool:
-    return finding.kind == "attack" and bool(crowding) and _sensors(finding) <= crowding
+    return finding.traffic is not None and bool(crowding) and _sensors(finding) <= crowding
 
 
 def _target_of(finding: Finding) -> tuple[Kind, str, bool]:

@@ -25,6 +25,9 @@ def severity_reasons(detail: Detail) -> list[Reason]:
     else:
         flood, link = _without_evidence(detail, "packets", "none in the packets"), "counts only in an attack"
         link = "congested" if finding.parts.link else link
+    if finding.http:
+        flood = f"{finding.http.requests_per_second:,.0f} requests/s" + f", {flood}" * bool(traffic)
+        link = link if traffic or finding.parts.link else "no data"
     suffering = any(line.harm == "host suffering" for line in finding.symptoms)
     host = "lasting symptoms" if suffering else _without_evidence(detail, "host", "no sign of it")
     users = count_of(public.reporters, "reporter") if public else _without_evidence(detail, "posts", "no sign of it")

@@ -7,11 +7,12 @@ from typing import Annotated, Literal, NamedTuple, get_args
 from pydantic import AfterValidator
 
 from floodline_collector.model.clients import Clients, Reading
+from floodline_collector.model.http_flood import NO_ADDRESS, HttpFlood
 from floodline_collector.model.joining import FIRST, LEAST, MOST, Join, Record, join, union
 from floodline_collector.model.rule_sources import RuleSources, join_rule_sources, widen_rules
 from floodline_collector.model.signal import PublicSignal
 from floodline_common.evidence import without_payloads
-from floodline_proto.conditions import LOGS
+from floodline_proto.conditions import LOGS, REQUESTS
 from floodline_proto.v1.packets_pb2 import Fingerprint
 
 Kind = Literal["attack", "overload", "outage"]
@@ -184,6 +185,8 @@ class Finding(Record):
     parts: Annotated[Parts, AT_PEAK]
     vectors: Annotated[tuple[str, ...], union(lambda names: tuple(sorted(set(names))))] = ()
     traffic: Annotated[Traffic | None, Join(join)] = None
+    # A flood of requests, where access logs show one.
+    http: Annotated[HttpFlood | None, Join(join)] = None
     # A pcap file of headers. One that an earlier release stored has payload, which goes as it is read.
     capture: Annotated[bytes, AfterValidator(without_payloads), Join(fullest_capture)] = b""
     votes: Annotated[tuple[AgentVotes, ...], union(join_votes)] = ()
@@ -204,7 +207,11 @@ class Finding(Record):
     @property
     def witnesses(self) -> list[str]:
         names = [*(line.witness for line in self.symptoms), *(reading.witness for reading in self.harmed)]
-        return list(witnesses_among(names, packets=self.traffic, posts=self.public))
+        return list(witnesses_among(names, packets=self.traffic, posts=self.public, **{REQUESTS: self.http}))
+
+    @property
+    def known_target(self) -> str:
+        return "" if self.target == NO_ADDRESS else self.target
 
     @property
     def harmed(self) -> list[Reading]:
@@ -229,7 +236,7 @@ class Finding(Record):
         if self.traffic and self.traffic.link_share >= FULL_LINK:
             return "link full"
         were_served = self.clients and self.clients.were_served(self.start, self.end)
-        if self.traffic and were_served and self.severity < LEVEL_FLOORS["high"]:
+        if self.kind == "attack" and were_served and self.severity < LEVEL_FLOORS["high"]:
             return "absorbed"
         if self.symptoms:
             return max((line.harm for line in self.symptoms), key=get_args(Harm).index)

@@ -48,6 +48,9 @@ class Point:
     bits_per_second: float | None = Series(
         "Bits", "Mbit/s", lambda peak: f"peak {format_bit_rate(peak)}", scale=10**6, metric=("bytes_per_second", 1 / 8)
     ).as_field()
+    requests_per_second: float | None = Series(
+        "Requests", "a second", lambda peak: f"peak {peak:,.0f} a second", lambda peak: f"{peak:,.0f} a second"
+    ).as_field()
     symptoms_per_second: float | None = Series(
         "Logs",
         "symptoms a second",

@@ -56,6 +56,12 @@ def show_detail(out: Console, detail: Detail, now: float) -> None:
     out.print(plain(headline(finding), "bold"))
     for heading, body in _sections(detail, now):
         out.print(Text(f"\n{heading}", "bold"), Padding(body, (0, 0, 0, 2), expand=False))
+    for http_rule in detail.http_rules:
+        out.print(Text(f"\nRule. {http_rule.summary}", "bold"))
+        for form, text in http_rule.forms:
+            out.print(Text(f"  {form}", "dim"))
+            for line in text.splitlines():
+                out.print(plain(f"    {line}"), soft_wrap=True)
     for rule in detail.filters:
         normal = (
             "no normal traffic was seen" if rule.normal_share is None else f"{rule.normal_share:.1%} of normal traffic"
@@ -79,6 +85,8 @@ def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]
     yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(detail)))
     if finding.clients:
         yield "Clients", _grid(("where", "measured from", "at worst"), reading_rows(finding))
+    if finding.http:
+        yield "Requests", _facts(detail.http_facts)
     if finding.traffic:
         yield "Peaks", _grid(("", "packets a second", "bits a second"), traffic_rows(finding.traffic))
     if detail.explains:
