@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import subprocess
+from datetime import datetime
 
 from support.needs import needs_programs
 from support.waiting import wait_for
@@ -48,6 +49,7 @@ class Bird(Daemon):
         channels = " ".join(f"{channel} {{ import all; export none; }};" for channel in self._channels)
         (self.folder / "bird.conf").write_text(
             f"router id {ROUTER}; flow4 table rules4; flow6 table rules6; protocol device {{}}\n"
+            "timeformat route iso long ms;\n"
             f"protocol bgp speaker {{ local {ROUTER} as 65001; neighbor {SPEAKER} as 65001;\n"
             f"connect delay time 1; connect retry time 1; error wait time 1, 1; {channels} }}\n"
         )
@@ -74,6 +76,11 @@ class Bird(Daemon):
         """Each prefix or flow, with the lines of its attributes."""
         shown = self.ask("show route table all all")
         return dict(re.findall(r"^(flow[46] \{.*?\}|[\da-f.:]+/\d+) .*\n((?:\t.*\n)*)", shown, re.MULTILINE))
+
+    def first_heard(self):
+        """When it got the oldest route that it holds, by its own clock; None if it holds none."""
+        times = re.findall(r"\[speaker (\d\S+ [\d:.]+)", self.ask("show route table all"))
+        return min((datetime.fromisoformat(text).timestamp() for text in times), default=None)
 
 
 class Gobgpd(Daemon):

@@ -22,6 +22,7 @@ class Past:
 
     # An admin removed one, and so has taken the attack in hand.
     removed: bool = False
+    had_rule: bool = False
     # When the last blackhole was over.
     over: float = 0
     # The reasons for which one has been withheld since.
@@ -75,6 +76,7 @@ class Floods:
                     # It was made by a clock that has since been set back.
                     continue
                 flood.past.removed |= ban.removed and (ban.rule is not None or self._measure == "blackhole")
+                flood.past.had_rule |= ban.rule is not None
                 if not ban.withheld and not ban.rule:
                     flood.past.over, flood.past.withheld = ban.until if ban.ended is None else ban.ended, set()
                 elif ban.withheld and (ban.incident == flood.incident.id or ban.start >= start):

@@ -114,6 +114,8 @@ class Filters:
                 holding.append(part)
         cover.packet_share = sum(part.packet_share for part in holding)
         cover.bit_share = sum(part.bit_share for part in holding)
+        if cover.packet_share >= NEARLY_ALL:
+            cover.held = moment.steady
         return rules
 
     def _works(self, ban: Ban, part: Part, flood: Flood) -> bool:

@@ -171,7 +171,7 @@ class Reviewer:
             if (reason := flood.barred or flood.doubt or why_unarmed(settings)) is None:
                 asking[address] = flood.weight
             # All evidence grows old when its flood ends, which is no news after another reason.
-            elif address not in unproven and (reason != TOO_LATE or not past.withheld):
+            elif address not in unproven and (reason != TOO_LATE or not (past.withheld or past.had_rule)):
                 withheld[reason].append(flood)
         staying = [address for address, ban in holders.items() if ban.state(now) != "unbanning"]
         banned = {address: floods[address].weight if address in floods else 0 for address in staying}
