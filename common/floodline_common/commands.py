@@ -24,7 +24,7 @@ _PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(password=)\S+")
 class Program(click.Group):
     """Imports a command only when it runs, so that `--help` is quick, and turns errors into one line.
 
-    The command `name` is the attribute `name` of the module `package.name`.
+    The command `name` is the attribute `name` of the module `package.name`, with underscores for dashes.
     """
 
     def __init__(self, name: str, package: str, summary: str, summaries: Mapping[str, str], extra: str) -> None:
@@ -38,7 +38,8 @@ class Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._summaries:
             return None
-        command: click.Command = getattr(import_module(f"{self._package}.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"{self._package}.{name}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -39,6 +39,8 @@ class FlowSettings(Section):
     sampling_rate: Rate | None = None
     # The same for single exporters, by address or network. This wins over sampling_rate.
     sampling_rates: dict[Network, Rate] = field(default_factory=dict)
+    # For records whose exporter states no rate.
+    default_sampling_rate: Rate | None = None
     # The capacity of the link that the exported traffic comes in by. Unset, it is that under [capture].
     link_megabits: Annotated[float, above(0)] | None = None
     # The longest that a verdict waits for a slow exporter.

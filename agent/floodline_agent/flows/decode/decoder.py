@@ -25,7 +25,7 @@ from floodline_agent.flows.decode.records import (
     Malformed,
     join_flows,
 )
-from floodline_agent.flows.decode.sampling import choose_rates, record_rates
+from floodline_agent.flows.decode.sampling import Configured, choose_rates, record_rates
 from floodline_agent.flows.decode.sflow import Samples, SflowBatch
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.timing.continuations import Continuations
@@ -76,7 +76,8 @@ class FlowDecoder:
                 counts.skipped[f"malformed datagram: {fault}"] += 1
             except struct.error:
                 counts.skipped["malformed datagram: cut short"] += 1
-        converter = _Converter(export, self._settings.sampling_override(export.exporter), self._continuations)
+        rates = Configured(self._settings.sampling_override(export.exporter), self._settings.default_sampling_rate or 0)
+        converter = _Converter(export, rates, self._continuations)
         if sflow:
             converter.add_samples(sflow.read())
         for group in netflow.groups.values():
@@ -93,20 +94,20 @@ def _why_unread(data: bytes) -> str:
 class _Converter:
     """Gathers one export's flows and samples, each part with where it was metered, if that is told."""
 
-    def __init__(self, export: Export, override: int, continuations: Continuations) -> None:
-        self._export, self._override, self._continuations = export, override, continuations
+    def __init__(self, export: Export, configured: Configured, continuations: Continuations) -> None:
+        self._export, self._configured, self._continuations = export, configured, continuations
         self._flows: list[tuple[Flows, Sights | None]] = []
         self._samples: list[tuple[Packets, Sights | None]] = []
 
     def add_samples(self, samples: Samples) -> None:
         export, origin = self._export, Origin("", Domain(), self._continuations)
         for link_type, frames, lengths, rows in samples.raw_headers():
-            rates = choose_rates(export, len(rows), self._override, (RECORD, samples.rates[rows]))
+            rates = choose_rates(export, len(rows), self._configured, (RECORD, samples.rates[rows]))
             packets, usable = self._decode_frames(link_type, frames, samples.times[rows], lengths, rates)
             self._samples.append((packets, samples.sights.take(rows[usable])))
         for table, rows in samples.summaries():
             times, stated = samples.times[rows], samples.rates[rows]
-            rates = choose_rates(export, len(stated), self._override, (RECORD, stated))
+            rates = choose_rates(export, len(stated), self._configured, (RECORD, stated))
             headers = Headers(times, times, np.zeros_like(times), np.full_like(times, NO_UPTIME), stated)
             flows, usable = to_flows(table, headers, origin, rates, export.counts)
             self._flows.append((flows, samples.sights.take(rows[usable])))
@@ -114,7 +115,7 @@ class _Converter:
     def add_records(self, exporter: Exporter, group: Group) -> None:
         export, (table, headers), section = self._export, group.read(), group.template.section
         place = group.domain, group.template_id
-        rates = record_rates(export, group.rates, place, table, headers.sampling, self._override)
+        rates = record_rates(export, group.rates, place, table, headers.sampling, self._configured)
         export.counts.records += table.count
         if section and not (table.has(Element.PACKETS) and table.has(Element.DESTINATION_V4, Element.DESTINATION_V6)):
             link_type = RAW_IP if section == Element.IP_SECTION else ETHERNET

@@ -1,5 +1,7 @@
 """Where a record's sampling rate comes from: the settings, the record, its header or the exporter's options."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +22,13 @@ _SCOPES: dict[Scope, tuple[int, ...]] = {
 _PACKET_RUNS = Element.SAMPLING_PACKET_INTERVAL, Element.SAMPLING_PACKET_SPACE
 _FLOW_RUNS = Element.SAMPLING_FLOW_INTERVAL, Element.SAMPLING_FLOW_SPACING
 _IPT_NETFLOW_SIZES = 1, 2
+
+
+class Configured(NamedTuple):
+    """An exporter's rates in the settings: in place of what it states, and where it states none. 0 is unset."""
+
+    override: int
+    default: int
 
 
 def _systematic_rates(table: Table, interval: Element, space: Element) -> Rates:
@@ -80,10 +89,11 @@ def _from_options(known: RateTable, domain: DomainKey, template_id: int, table: 
     return np.where(rates, rates, known.get((domain, "template", template_id), general))
 
 
-def choose_rates(export: Export, count: int, override: int, *candidates: tuple[str, Rates]) -> Rates:
+def choose_rates(export: Export, count: int, configured: Configured, *candidates: tuple[str, Rates]) -> Rates:
     """For each record the first rate that is believable. The export is told where it came from."""
     rates = np.zeros(count)
-    for origin, offered in ((OVERRIDE, np.full(count, override)), *candidates, (NOT_STATED, np.ones(count))):
+    last = (OVERRIDE if configured.default else NOT_STATED), np.full(count, configured.default or 1)
+    for origin, offered in ((OVERRIDE, np.full(count, configured.override)), *candidates, last):
         fits = (rates == 0) & (offered >= 1) & (offered <= HIGHEST_SAMPLING)
         if fits.any():
             np.copyto(rates, offered, where=fits)
@@ -95,8 +105,13 @@ def choose_rates(export: Export, count: int, override: int, *candidates: tuple[s
 
 
 def record_rates(
-    export: Export, known: RateTable, place: tuple[DomainKey, int], table: Table, in_header: Rates, override: int
+    export: Export,
+    known: RateTable,
+    place: tuple[DomainKey, int],
+    table: Table,
+    in_header: Rates,
+    configured: Configured,
 ) -> Rates:
     """`place` is the records' domain and template id."""
     candidates = (RECORD, stated_rates(table)), (HEADER, in_header), (OPTIONS, _from_options(known, *place, table))
-    return choose_rates(export, table.count, override, *candidates)
+    return choose_rates(export, table.count, configured, *candidates)

@@ -145,6 +145,11 @@ def test_a_rate_with_its_bytes_reversed_is_not_believed():
     assert decode(message((*USUAL_FIELDS, (34, 4)), (*flow(), 1 << 24))).sampling == {(1, NOT_STATED): 1}
 
 
+def test_the_default_rate_serves_only_where_none_is_stated():
+    assert decode(netflow5(sampling=100), default_sampling_rate=7).sampling == {(100, HEADER): 1}
+    assert decode(netflow5(sampling=0), default_sampling_rate=7).sampling == {(7, OVERRIDE): 1}
+
+
 def test_the_narrowest_override_wins():
     settings = {"sampling_rate": 7, "sampling_rates": {"192.0.2.0/24": 8, ROUTER: 9}}
     for sender, rate in ((ROUTER, 9), ("192.0.2.2", 8), ("2001:db8::1", 7)):
