@@ -1,4 +1,4 @@
-"""GRE, ERSPAN, VXLAN, Geneve and IP in IP: which packets to judge by the header inside.
+"""GRE, ERSPAN, VXLAN, Geneve, TZSP and IP in IP: which packets to judge by the header inside.
 
 A mirror or an honest tunnel is judged by what it carries. But anybody can send GRE or VXLAN with made-up contents,
 and that is a flood on the outer address, which would vanish among its random inner ones. So a tunnel is opened only
@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, NetworkSet, Packets, address_hash
-from floodline_agent.packets.decode.frames import U8, U16, Frames
+from floodline_agent.packets.decode.frames import U8, U16, U32, Frames, Offsets
 from floodline_agent.packets.decode.ip import USABLE, Decoded, decode_ip
 from floodline_agent.packets.decode.link import BRIDGED_ETHERNET, IPV4, IPV6, NOT_IP, Located, unwrap
 from floodline_common.protocols import ACK, GRE, IP_IN_IP, IPV6_IN_IP, RST, SYN, TCP, UDP
 
-VXLAN_PORT, LINUX_VXLAN_PORT, GENEVE_PORT = 4789, 8472, 6081
+VXLAN_PORT, LINUX_VXLAN_PORT, GENEVE_PORT, TZSP_PORT = 4789, 8472, 6081, 37008
 _ERSPAN, _ERSPAN_3 = 0x88BE, 0x22EB
+_TZSP_END, _MOST_TZSP_TAGS = 1, 16
 
 MAX_DEPTH = 3
 FEW = 16
@@ -27,7 +28,7 @@ CONVERSATION_SHARE = 0.1
 
 def is_tunnel_port(port: NDArray[np.uint16]) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = (port == VXLAN_PORT) | (port == LINUX_VXLAN_PORT) | (port == GENEVE_PORT)
-    return found
+    return found | (port == TZSP_PORT)
 
 
 def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_DEPTH) -> None:
@@ -62,7 +63,9 @@ def _step_inside(frames: Frames, protocol: NDArray[np.uint8], port: NDArray[np.u
     # A checksum, a key and a sequence number, of four bytes each, are optional.
     sequenced = flags >> 4 & 1
     gre_size = 4 + 4 * ((flags >> 7) + (flags >> 5 & 1) + sequenced)
+    tzsp_size = _tzsp_header(frames, (protocol == UDP) & (port == TZSP_PORT))
     cases = [
+        (tzsp_size > 0, tzsp_size, BRIDGED_ETHERNET),
         (protocol == IP_IN_IP, 0, IPV4),
         (protocol == IPV6_IN_IP, 0, IPV6),
         # ERSPAN I has neither a sequence number nor a header of its own; III may have a second header.
@@ -74,6 +77,23 @@ def _step_inside(frames: Frames, protocol: NDArray[np.uint8], port: NDArray[np.u
     ]
     conditions, sizes, types = zip(*cases, strict=True)
     return frames.skip(np.select(conditions, sizes)), np.select(conditions, types, NOT_IP).astype(np.uint16)
+
+
+def _tzsp_header(frames: Frames, chosen: NDArray[np.bool_]) -> Offsets:
+    """The size of the header that MikroTik's sniffer puts before an Ethernet frame, or 0 where there is none."""
+    size = np.zeros(len(frames), np.intp)
+    # Version 1, a packet that was received or sent, and Ethernet.
+    rows = np.flatnonzero(chosen & (frames.read(U32) & 0xFFFE_FFFF == 0x0100_0001))
+    tags = frames.take(rows).skip(4)
+    for _ in range(_MOST_TZSP_TAGS):
+        if not len(rows):
+            break
+        tag = tags.read(U8)
+        tags = tags.skip(np.where(tag <= _TZSP_END, 1, 2 + tags.read(U8, 1).astype(np.intp)))
+        ended = tag == _TZSP_END
+        size[rows[ended]] = tags.at[ended] - frames.at[rows[ended]]
+        rows, tags = rows[~ended], tags.take(np.flatnonzero(~ended))
+    return size
 
 
 def _believable(outer: Packets, inner: Packets, protected: NetworkSet | None) -> NDArray[np.bool_]:

@@ -10,7 +10,9 @@ import numpy as np
 
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish, unknown_link, usable_rows
+from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.decode.link import LINK_TYPES, Located
+from floodline_agent.packets.files.copies import COPY, Copies, places_of
 from floodline_agent.packets.files.pcap import FILE_HEADER, PCAP_MAGICS, read_pcap
 from floodline_agent.packets.files.pcapng import PCAPNG_MAGIC, read_pcapng
 from floodline_agent.packets.files.stream import Damaged, Records, Stream, open_stream
@@ -24,9 +26,14 @@ _OTHER_FORMATS = {b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
 
 def read_capture(tally: InputTally, protected: NetworkSet | None = None) -> Iterator[Packets]:
     """The IP packets of `tally.path`, in the file's order. `protected` helps to tell a tunnel from a flood."""
+    copies = Copies()
     for records in usable_records(tally):
+        places = places_of(records)
         decoded = decode_layers(*past_link_header(records), protected)
-        packets = usable_rows(decoded, finish(decoded, records.times, 1), tally.skipped)
+        packets = usable_rows(decoded, every := finish(decoded, records.times, 1), tally.skipped)
+        if places is not None and (again := copies.find(decoded, every, places)[decoded.fault == USABLE]).any():
+            tally.skipped[COPY] += int(np.count_nonzero(again))
+            packets = packets.take(~again)
         if len(packets):
             tally.saw_times(float(packets.time.min()), float(packets.time.max()))
             yield packets

@@ -4,6 +4,8 @@ from collections import Counter
 from ipaddress import ip_network
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scapy.layers.inet import GRE, IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.layers.vxlan import VXLAN
@@ -14,11 +16,17 @@ from support.frames import MACS, decode
 PEER, END, INSIDE = "198.51.100.1", "203.0.113.1", "192.0.2.7"
 ONLY_THE_END = NetworkSet([ip_network(END)])
 STRANGERS = [f"198.18.{number}.9" for number in range(40)]
+TZSP = bytes(IP(src=PEER, dst=END, len=0) / UDP(dport=37008))
+FRAME = bytes(Ether(**MACS) / IP(src=PEER, dst=INSIDE) / TCP())
 
 
-@pytest.fixture(params=["gre", "vxlan"])
+@pytest.fixture(params=["gre", "vxlan", "tzsp"])
 def tunnel(request):
-    middle = GRE() if request.param == "gre" else UDP(dport=4789) / VXLAN(flags=8) / Ether(**MACS)
+    middle = {
+        "gre": GRE(),
+        "vxlan": UDP(dport=4789) / VXLAN(flags=8) / Ether(**MACS),
+        "tzsp": UDP(dport=37008) / b"\1\0\0\1\1" / Ether(**MACS),
+    }[request.param]
     return lambda inner, sender=PEER: IP(src=sender, dst=END) / middle / inner
 
 
@@ -46,3 +54,13 @@ def test_conversations_are_opened_even_beside_a_flood(tunnel):
     talk = [tunnel(IP(src=a, dst=b) / UDP()) for a, b in [(INSIDE, "192.0.2.8"), ("192.0.2.8", INSIDE)] * 10]
     flood = [tunnel(IP(src=stranger, dst=stranger[:-1] + "1") / UDP(), stranger) for stranger in STRANGERS]
     assert destinations(talk + flood, ONLY_THE_END) == {INSIDE: 10, "192.0.2.8": 10, END: 40}
+
+
+@given(st.lists(st.just(b"\0") | st.binary(max_size=9).map(lambda value: bytes([40, len(value)]) + value), max_size=9))
+def test_tzsp_is_opened_past_any_tags(tags):
+    assert destinations([TZSP + b"\1\0\0\1" + b"".join(tags) + b"\1" + FRAME]) == {INSIDE: 1}
+
+
+@given(st.binary(max_size=20))
+def test_other_datagrams_to_its_port_stay_as_they_are(payload):
+    assert destinations([TZSP + b"\1\0\0\1" + payload]) == {END: 1}
