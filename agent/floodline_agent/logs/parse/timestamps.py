@@ -1,28 +1,38 @@
 """Finds timestamps in log lines, and turns them into times."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from itertools import product
 
+from floodline_agent.logs.parse.months import ENGLISH, months_named
 from floodline_common.times import DAY
 from floodline_common.zones import AMBIGUOUS_ZONES, ZONE_HOURS
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # A log that names an ambiguous zone is read in the one that was given, or the machine's.
 _ZONES = {name: hours for name, hours in ZONE_HOURS.items() if name not in AMBIGUOUS_ZONES}
 
-_MONTH = f"(?i:{'|'.join(_MONTHS)})"
+_MONTH = f"(?i:{'|'.join(ENGLISH)})"
+# A month or a weekday in any language. It counts only where nothing else could stand.
+_WORD = r"(?:[^\x00-@\[-`{-\x7f]{2,12}\.?|\d\d?[月월])"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
 _ZONE = rf"(?: ?[+-]\d\d(?::?\d\d)?\b| ?(?:{'|'.join(_ZONES)})\b)?"
 _CLOCK = rf"\d\d?:\d\d:\d\d(?:[.,]\d{{1,9}})?(?: [AP]M)?{_ZONE}"
 _YEAR = r"(?:19[7-9]|2[01]\d)\d"
+_PRINTED = " by RouterOS"
 
-SYSLOG_STAMP = rf"{_MONTH} +\d\d?,? (?:{_YEAR} )?{_CLOCK}(?: {_YEAR}(?= |\]|$))?"
+SYSLOG_STAMP = rf"(?:{_MONTH}|(?:^|(?<=\d>)){_WORD}) +\d\d?,? (?:{_YEAR} )?{_CLOCK}(?: {_YEAR}(?= |\]|$))?"
 ISO_STAMP = rf"{_YEAR}[-/.]\d\d?[-/.]\d\d?(?:[Tt_-]| +| time=){_CLOCK}"
 STAMP = re.compile(
-    rf"(?<![\w.])(?:{ISO_STAMP}|{_WEEKDAY}(?:{_YEAR} )?{SYSLOG_STAMP}"
+    rf"(?<=^# )[\w/-]{{10,11}} [ \d:]{{7,9}}{_PRINTED}|(?<![\w.])(?:{ISO_STAMP}|{_WEEKDAY}(?:{_YEAR} )?{SYSLOG_STAMP}"
     rf"|{_WEEKDAY}\d\d?[-/ ]{_MONTH}(?:[-/ ]{_YEAR})?[: ]{_CLOCK}"
-    rf"|{_MONTH}/\d\d/{_YEAR} {_CLOCK}|\d\d\.\d\d\.{_YEAR},? {_CLOCK})"
+    rf"|{_MONTH}/\d\d(?:/{_YEAR})? {_CLOCK}|\d\d?[./]\d\d?[./]{_YEAR}(?:,? | -- |-){_CLOCK}"
+    rf"|\d\d?\.?[-/ ]{_WORD}[-/ ]{_YEAR}[: ]{_CLOCK})"
+    # dmesg -T in another language; Snort; and RouterOS, which leaves out the year, and for today the whole date.
+    rf"|(?:^|(?<=^\[))(?:{_WORD}|[^\x00-\x7f]) +{_WORD} +\d\d? {_CLOCK} {_YEAR}"
+    rf"|^\d\d(?:/\d\d(?:/\d\d)?-|-\d\d ){_CLOCK}"
+    rf"|^\d\d:\d\d:\d\d(?= [a-z]+,[a-z]+[, ])"
     rf"|^(?:[IWEF]\d{{4}}|\d{{6}}) +{_CLOCK}|(?:(?<=^\[)|^|(?<=audit\())1\d{{9}}(?:\.\d{{1,9}})?(?=[\]: ])",
     re.ASCII,
 )
@@ -43,6 +53,11 @@ class Calendar:
 
     def __init__(self, zone: tzinfo | None, year: int | None, near: float | None, latest: float) -> None:
         self.latest = latest
+        # Of dates such as 03/04/2027. One that can be read only one way settles it; until then they have no time.
+        self.day_first: bool | None = None
+        self.doubtful_date = ""
+        # The day on which RouterOS printed its log.
+        self._today = ""
         self.assumed_zones: set[str] = set()
         self.assumed_years: set[int] = set()
         self._zone, self._year, self._near = zone, year, near
@@ -51,6 +66,11 @@ class Calendar:
 
     def time_of(self, stamp: str) -> float | None:
         """None for a stamp that names no real moment."""
+        if stamp.endswith(_PRINTED):
+            self._today, _, clock = stamp.removesuffix(_PRINTED).partition(" ")
+            stamp = f"{self._today} {clock.strip().replace(' ', '0')}"
+        elif len(stamp) == len("09:30:00") and ":" in stamp:
+            stamp = f"{self._today or datetime.fromtimestamp(self.latest, self._zone).date()} {stamp}"
         seconds = _SECONDS.search(stamp)
         if not seconds:
             return float(stamp) if _EPOCH.fullmatch(stamp) else None
@@ -73,21 +93,16 @@ class Calendar:
         hour, minute = int(clock[1]), int(clock[2])
         if clock[3]:
             hour = hour % 12 + 12 * (clock[3] == "PM")
-        year, month, day = _date(f"{stamp[: clock.start()]} {stamp[clock.end() :]}")
+        year, months, day = self._date(f"{stamp[: clock.start()]} {stamp[clock.end() :]}")
         stated_zone = _stated_zone(clock[4])
 
-        def in_year(year: int) -> datetime:
-            return datetime(year, month, day, hour, minute, tzinfo=stated_zone or self._zone)
-
+        candidates = []
+        for one_year, month in product([year] if year else self._possible_years(min(months)), months):
+            with suppress(ValueError):  # 29 February
+                candidates.append(datetime(one_year, month, day, hour, minute, tzinfo=stated_zone or self._zone))
+        moment = self._choose(candidates, is_year_known=bool(year or self._year))
         if year is None:
-            candidates = []
-            for candidate in self._possible_years(month):
-                with suppress(ValueError):  # 29 February
-                    candidates.append(in_year(candidate))
-            moment = self._choose(candidates)
             self.assumed_years.add(moment.year)
-        else:
-            moment = in_year(year)
         if not stated_zone:
             self.assumed_zones.add(str(self._zone or moment.astimezone().tzname()))
         return moment.timestamp()
@@ -103,30 +118,49 @@ class Calendar:
         self._month = month
         return range(self._year, self._year + 1)
 
-    def _choose(self, candidates: list[datetime]) -> datetime:
-        near = self._near
-        if near is not None or self._year is not None:
-            return min(candidates, key=lambda moment: abs(moment.timestamp() - (near or 0)))
+    def _choose(self, candidates: list[datetime], is_year_known: bool) -> datetime:
+        if self._near is not None or is_year_known:
+            near = self.latest if self._near is None else self._near
+            return min(candidates, key=lambda moment: abs(moment.timestamp() - near))
         # A day's grace, for a writer in a zone ahead of ours.
         return max(moment for moment in candidates if moment.timestamp() <= self.latest + DAY)
+
+    def _date(self, text: str) -> tuple[int | None, Collection[int], int]:
+        """The year if it is stated, the months that may be meant, and the day."""
+        digits = re.findall(r"\d+", text, re.ASCII)
+        year = next((int(number) for number in digits if len(number) == 4), None)
+        small = [int(number) for number in digits if len(number) <= 2]
+        if len(small) == 1:
+            # The month is the last word, after any weekday.
+            *_, name = re.findall(r"[^\d\s,/:-]{2,}", text) or [""]
+            return year, months_named(name) if name else (), small[0]
+        if not small:  # glog's I0131, and MySQL's 270131
+            [number] = digits
+            return 2000 + int(number[:2]) if len(number) == 6 else None, [int(number[-4:-2])], int(number[-2:])
+        if len(small) == 3:  # Snort's 01/31/27
+            year = 2000 + small.pop()
+        month, day = reversed(small) if self._is_day_first(text.strip(), *small) else small
+        return year, [month], day
+
+    def _is_day_first(self, date: str, first: int, second: int) -> bool:
+        # Suricata puts the month first before its one dash, and the day first in its own log, before two.
+        if not re.match(rf"\d\d?[./]\d\d?[./]{_YEAR}(?!-)", date, re.ASCII):
+            return False
+        if "." in date or date.endswith("--"):
+            return True
+        if (first > 12) != (second > 12):
+            if self.day_first is None:
+                self.day_first, self._minutes = first > 12, {}
+            return first > 12
+        if self.day_first is None and first != second:
+            self.doubtful_date = date
+            raise ValueError(date)
+        return bool(self.day_first)
 
 
 def states_zone(stamp: str) -> bool:
     """Seconds since the epoch count as stating one."""
     return _STATED_ZONE.search(stamp) is not None
-
-
-def _date(text: str) -> tuple[int | None, int, int]:
-    numbers = re.findall(r"\d+", text)
-    if name := re.search(_MONTH, text):
-        years = [int(number) for number in numbers if len(number) == 4]
-        [day] = [int(number) for number in numbers if len(number) <= 2]
-        return years[0] if years else None, _MONTHS.index(name[0].lower()) + 1, day
-    if len(numbers) == 1:  # glog's I0131, and MySQL's 270131
-        [digits] = numbers
-        return 2000 + int(digits[:2]) if len(digits) == 6 else None, int(digits[-4:-2]), int(digits[-2:])
-    year, month, day = map(int, numbers if numbers and len(numbers[0]) == 4 else reversed(numbers))
-    return year, month, day
 
 
 def _stated_zone(text: str | None) -> tzinfo | None:
