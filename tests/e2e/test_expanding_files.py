@@ -18,6 +18,7 @@ from floodline_collector.social.imports.files import read_posts
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
 from floodline_common.pcap import RAW_IP, pcap_header
+from floodline_common.unpacking import zstd
 
 READERS = {
     "packets": lambda tally: list(read_capture(tally)),
@@ -42,7 +43,7 @@ def write_slowly(path, data):
         pipe.write(data[1:])
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
 @pytest.mark.parametrize("kind", READERS)
 def test_a_file_that_expands_without_end_is_refused(tmp_path, kind, pack):
     (path := tmp_path / "input").write_bytes(bomb(kind, pack))

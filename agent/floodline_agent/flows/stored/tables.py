@@ -20,8 +20,8 @@ CHUNK = 8 << 20
 
 _BETWEEN_RECORDS = re.compile(r"\}\s*(?:,|\]\s*\[)?\s*\{")
 # Zeek's comments, the summary that nfdump ends with, and rows of empty cells.
-_NO_RECORD = r"^[\W_]*$|^\W?#|^\W?(?:Summary|No matching flows|flows\W+bytes\W+packets)"
-_SUMMARY = re.compile(r"^\W?flows\W+bytes\W+packets.*\n.*", re.MULTILINE)
+_NO_RECORD = r"(?i)^[\W_]*$|^#|^Summary|^No matching flows"
+_SUMMARY = re.compile(r"^\W?flows\W+bytes\W+packets.*\n.*", re.MULTILINE | re.IGNORECASE)
 _UNSET = ["", "-", "(empty)"]
 
 
@@ -77,7 +77,7 @@ def _parts(text: TextIO, tally: InputTally) -> Iterator[str]:
 
 
 def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
-    if "avg_bps" in chunk:
+    if "avg_bps" in chunk or "AVG_BPS" in chunk:
         chunk = _SUMMARY.sub("", chunk)
     # A cell past the last column shows a row whose cells have slipped.
     count, known = len(layout.names), {name for role in NAMES for name in layout.columns(role)}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from floodline_collector.model.post import in_order
 from floodline_collector.social.imports.dates import parse_stamp
+from floodline_collector.social.imports.fields import Columns
 from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.imports.records import to_record
 from floodline_common.errors import FloodlineError
@@ -61,11 +62,59 @@ def test_spellings_of_a_time(read, stamp):
         '{"created_at": "2026-03-14T09:30:00Z", "content": "<p>no <a>wifi</a></p>", "account": {"acct": "ann"}}',
         'window.YTD.tweets.part0 = [\n{"tweet": {"created_at": "2026-03-14T09:30Z", "full_text": "no wifi",'
         ' "author": "ann"}}]',
+        "Review Submit Date and Time,Review Text,Developer Reply Text,Reviewer\n"
+        "2026-03-14T09:30Z,no wifi,sorry,ann\n".encode("utf-16"),
+        '{"guild": {"name": "a"}, "roles": [{"name": "b"}, {"name": "c"}], "exportedAt": "2027-01-01", "messages":'
+        ' [{"timestamp": "2026-03-14T09:30Z", "content": "no wifi", "author": {"id": "7", "name": "ann"}}]}',
+        '{"messages": [{"date_unixtime": "1773480600", "from": "ann",'
+        ' "text": ["no ", {"type": "bold", "text": "wifi"}]}]}',
+        '{"data": {"children": [{"data": {"created_utc": 1773480600, "title": "no wifi", "selftext": "[removed]",'
+        ' "author": "ann"}}]}}',
+        '{"feed": {"entry": [{"updated": {"label": "2026-03-14T09:30Z"}, "content": {"label": "no wifi"},'
+        ' "author": {"name": {"label": "ann"}}}]}}',
+        '[{"ts": "1773480600.000000", "text": "no wifi", "user": "ann"}]',
     ],
 )
 def test_shapes_of_an_export(read, content):
     assert [(post.time, post.text, post.author) for post in read(content)] == [(WHEN, "no wifi", "ann")]
     assert (read.tally.records, read.tally.skipped) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("title", "body", "text"),
+    [
+        ("Down", "since noon", "Down\nsince noon"),
+        ("Down", "", "Down"),
+        ("Down si...", "Down since noon", "Down since noon"),
+    ],
+)
+def test_a_title_is_joined_to_its_body(read, title, body, text):
+    assert read(f"date,title,body\n2026-03-14,{title},{body}\n")[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "stars"),
+    [
+        ("Star Rating", ["1", "4.0", ""], [1, 4, None]),
+        ("rating", ["★★☆☆☆", "5 stars", "ONE"], [2, 5, 1]),
+        ("rating", ["2", "9", "10"], [1, 5, 5]),
+        ("rating", ["20", "90", "100"], [None] * 3),
+        ("score", ["1", "5", "3"], [1, 5, 3]),
+        ("score", ["1", "1", "1"], [None] * 3),
+        ("score", ["1", "5", "312"], [None] * 3),
+        ("score,subreddit", ["1,a", "5,a", "3,a"], [None] * 3),
+    ],
+)
+def test_a_rating_is_read_and_a_forums_votes_are_not(read, header, cells, stars):
+    rows = "".join(f"2026-03-14,hello,{cell}\n" for cell in cells)
+    assert [post.stars for post in read(f"date,text,{header}\n{rows}")] == stars
+
+
+def test_columns_of_other_names_are_listed_and_can_be_named(read):
+    export = "Bericht\nWann;Was;text\n2026-03-14 09:30;no wifi;other\n"
+    with pytest.raises(FloodlineError, match=r"its columns are Wann, Was, text; .* --time-column and --text-column"):
+        read(export)
+    assert [(post.time, post.text) for post in read(export, columns=Columns("wann", "Was"))] == [(WHEN, "no wifi")]
 
 
 def test_the_order_of_day_and_month_is_never_guessed(read):
