@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from floodline_agent.clients.witness import ClientWitness
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows.sources.recognise import count_exports
@@ -28,6 +29,7 @@ from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
 from floodline_common.unpacking import peek
 from floodline_common.zones import parse_zone
+from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
 
@@ -104,10 +106,21 @@ def _read_flows(tallies: Sequence[InputTally], are_stored: bool, options: FileOp
     return read_flows(tallies, FlowSettings(sampling_rate=options.sampling_rate))
 
 
-def packet_evidence(witness: PacketWitness, batches: Iterable[Packets]) -> Iterator[list[PacketEvidence]]:
-    """What each batch completes, and then what the end of the input does."""
-    yield from map(witness.feed, batches)
-    yield witness.finish()
+def packet_evidence(
+    witness: PacketWitness, settings: PacketSettings, batches: Iterable[Packets]
+) -> Iterator[tuple[list[PacketEvidence], list[Condition]]]:
+    """The verdicts and what clients met: those that each batch completes, and then those that the end does."""
+    clients = ClientWitness(settings)
+    for packets in batches:
+        evidence = witness.feed(packets)
+        # Samples and flow records part questions from their answers.
+        if packets.from_flows or not (packets.weight == 1).any():
+            yield evidence, []
+        else:
+            clients.hear(evidence)
+            yield evidence, clients.feed(packets)
+    clients.hear(evidence := witness.finish())
+    yield evidence, clients.finish()
 
 
 def read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
@@ -158,11 +171,14 @@ def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = 
     witness, pacer = PacketWitness(settings, models=options.models), Pacer(options.vote)
     witness.link_bits_per_second = options.link_bits_per_second
     counts = FileCounts(settings, witness, view)
-    for evidence in packet_evidence(witness, counts.of(batches) if options.count_traffic else batches):
+    # A batch may span hours, so the two streams are not in step.
+    clients_pacer = Pacer(options.vote)
+    for evidence, met in packet_evidence(witness, settings, counts.of(batches) if options.count_traffic else batches):
+        yield from clients_pacer.add(conditions=met)
         for report in pacer.add(packets=evidence):
             yield from counts.ended_by(report.packets[0].end)
             yield report
-    yield from pacer.flush()
+    yield from pacer.flush() + clients_pacer.flush()
     yield from counts.rest()
 
 

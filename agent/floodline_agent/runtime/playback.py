@@ -18,6 +18,7 @@ from floodline_agent.settings import AgentSettings
 from floodline_agent.uplink.pacing import SUSPECT_TARGETS
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
+from floodline_proto.conditions import PACKETS
 from floodline_proto.reports import MAX_SPAN
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
@@ -68,8 +69,9 @@ class Playback:
                 targets = [window.target for window in moved.targets[:SUSPECT_TARGETS]]
                 self._reporter.add(time.time(), packets=[moved])
             else:
-                # A file speaks for every address, which on a live collector would take in other agents' targets.
-                moved.speaks_for[:] = targets
+                if moved.witness != PACKETS:
+                    # A log speaks for every address, which on a live collector would take in other agents' targets.
+                    moved.speaks_for[:] = targets
                 self._reporter.add(time.time(), conditions=[moved])
             self._upkeep.step()
         for tally in (*self._captures, *self._logs):
@@ -87,9 +89,11 @@ class Playback:
         merged = heapq.merge(*streams, key=lambda evidence: evidence.end)
         return takewhile(lambda one: not self._packets_end or one.start <= self._packets_end + LONGEST_SILENCE, merged)
 
-    def _packet_evidence(self) -> Iterator[PacketEvidence]:
+    def _packet_evidence(self) -> Iterator[Evidence]:
         batches = read_captures(self._captures, FileOptions(protect=self._settings.packets.protect))
-        yield from chain.from_iterable(packet_evidence(self._witness, batches))
+        for verdicts, met in packet_evidence(self._witness, self._settings.packets, batches):
+            evidence: list[Evidence] = [*verdicts, *met]
+            yield from sorted(evidence, key=lambda one: one.end)
         self._packets_end = self._captures[-1].last
 
 

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from floodline_agent.clients.live import LiveClients
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet
@@ -44,7 +45,8 @@ class PacketWatch(Watch):
         except BaseException:
             capture.close()
             raise
-        self._meter = TrafficMeter(settings.packets.protect, capture.own_addresses)
+        self._meter = TrafficMeter(settings.packets, capture.own_addresses)
+        self._clients = LiveClients(capture, settings.packets)
         self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
         self._relied_on = ReliedOn(settings.capture.interfaces)
         self._dry_mirrors = DryMirrors()
@@ -82,11 +84,12 @@ class PacketWatch(Watch):
     def _end_tick(self, now: float) -> None:
         capture, witness, self._second = self._capture, self._witness, int(now)
         witness.link_bits_per_second = self._meter.link_bits_per_second = capture.link_bits_per_second
-        self._report(now, self._read() + witness.advance(now))
+        self._report(now, self._read() + witness.advance(now), caught_up=True)
         self._reporter.add_counts(self._meter.advance(now, watching=any(link.up for link in capture.watched)))
         self._upkeep.step()
         if capture.follow_links():
             witness.set_own_addresses(capture.own_addresses)
+            self._clients.follow_addresses()
             self._meter.set_own_addresses(capture.own_addresses)
 
     def _next_batch(self) -> int:
@@ -96,12 +99,16 @@ class PacketWatch(Watch):
         evidence = []
         for packets in self._capture.read(most):
             evidence += self._witness.feed(packets)
+            self._clients.feed(packets)
             self._reporter.add_counts(self._meter.feed(packets))
         self._left = self._capture.waiting()
         return evidence
 
-    def _report(self, now: float, evidence: list[PacketEvidence]) -> None:
+    def _report(self, now: float, evidence: list[PacketEvidence], *, caught_up: bool = False) -> None:
+        # A flood's news goes first, since opening the clients' ring takes a moment.
         self._reporter.add(now, packets=evidence)
+        if conditions := self._clients.step(now, evidence, caught_up=caught_up):
+            self._reporter.add(now, conditions=conditions)
         if evidence:
             self._capture.sampler.flooded = _is_flooded(evidence[-1])
 
@@ -117,6 +124,7 @@ class PacketWatch(Watch):
         return Status(sources, self._witness.model_versions, share)
 
     def close(self) -> None:
+        self._clients.close()
         self._capture.close()
         self._reporter.add_counts(self._meter.finish())
         self._upkeep.save()

@@ -3,6 +3,7 @@
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
@@ -14,6 +15,7 @@ _XDP = 43
 _KIND, _XDP_ATTACHED = 1, 2
 _PEER_ADDRESS, _LOCAL_ADDRESS = 1, 2
 _UP, _LOOPBACK, _CARRIER = 0x1, 0x8, 0x10000
+_GET_QUEUES, _QUEUE_COUNTERS, _ROOT_QUEUE = 38, 3, 0xFFFFFFFF
 _MESSAGE = struct.Struct("=IHHII")
 
 ROUTER_ADVICE = (
@@ -85,6 +87,16 @@ def read_links() -> list[Link]:
             found = _attributes(message[8:])
             links[index].addresses.append(ip_address(found.get(_LOCAL_ADDRESS) or found[_PEER_ADDRESS]))
     return list(links.values())
+
+
+def read_queues() -> Iterator[tuple[str, int, int]]:
+    """The name of each interface whose queue for leaving packets has dropped any, and its packets sent and dropped."""
+    for message in _dump(_GET_QUEUES, 20):
+        index, parent = struct.unpack_from("=4xi4xI", message)
+        sent, dropped = struct.unpack_from("=8xII", _attributes(message[20:]).get(_QUEUE_COUNTERS, bytes(16)))
+        if parent == _ROOT_QUEUE and dropped:
+            with suppress(OSError):  # The interface has just gone.
+                yield socket.if_indextoname(index), sent, dropped
 
 
 class LinkEvents:

@@ -28,21 +28,20 @@ _FILLED = 1
 
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ABOVE, _RETURN = 0x20, 0x15, 0x25, 0x06
 _PACKET_TYPE, _INTERFACE_INDEX, _RANDOM = 0xFFFFF004, 0xFFFFF008, 0xFFFFF038
+_REJECT = (_RETURN, 0, 0, 0)
+
+Instruction = tuple[int, int, int, int]
+"""Classic BPF: (operation, instructions to skip if true, if false, operand)."""
 
 
-def _filter_program(links: Sequence[Link], sampling: int) -> list[tuple[int, int, int, int]]:
-    """Classic BPF: (operation, instructions to skip if true, if false, operand)."""
-    reject = (_RETURN, 0, 0, 0)
-    program = []
-    if sampling > 1:
-        program += [(_LOAD, 0, 0, _RANDOM), (_JUMP_IF_ABOVE, 0, 1, 2**32 // sampling - 1), reject]
-    program.append((_LOAD, 0, 0, _INTERFACE_INDEX))
+def _filter_program(links: Sequence[Link], choice: Sequence[Instruction]) -> list[Instruction]:
+    program = [*choice, (_LOAD, 0, 0, _INTERFACE_INDEX)]
     for link in links:
         accept = [(_RETURN, 0, 0, SLOT_BYTES)]
         if link.loopback:  # It shows each packet twice: leaving, then arriving.
-            accept = [(_LOAD, 0, 0, _PACKET_TYPE), (_JUMP_IF_EQUAL, 0, 1, OUTGOING), reject, *accept]
+            accept = [(_LOAD, 0, 0, _PACKET_TYPE), (_JUMP_IF_EQUAL, 0, 1, OUTGOING), _REJECT, *accept]
         program += [(_JUMP_IF_EQUAL, 0, len(accept), link.index), *accept]
-    return [*program, reject]
+    return [*program, _REJECT]
 
 
 def kernel_tells_segment_sizes() -> bool:
@@ -89,7 +88,12 @@ class Ring:
 
     def set_sampling(self, sampling: int) -> None:
         """From now on the kernel passes 1 in this many packets, at random."""
-        program = _filter_program(self._links, sampling)
+        at_random = [(_LOAD, 0, 0, _RANDOM), (_JUMP_IF_ABOVE, 0, 1, 2**32 // sampling - 1), _REJECT]
+        self.set_choice(at_random if sampling > 1 else [])
+
+    def set_choice(self, choice: Sequence[Instruction]) -> None:
+        """From now on the kernel passes the packets that run off the end of this program."""
+        program = _filter_program(self._links, choice)
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
         self._socket.setsockopt(
             socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import COLUMNS, Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish
 from floodline_agent.packets.decode.frames import U16, Frames, gather, layout
-from floodline_agent.packets.decode.ip import Decoded
+from floodline_agent.packets.decode.ip import USABLE, Decoded
 from floodline_agent.packets.live.plain import ETHERNET_HEADER, decode_plain, frame_runs, words
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
 from floodline_common.protocols import TCP, UDP
@@ -21,7 +21,7 @@ _ETHERNET = 1
 # Where the kernel puts an Ethernet frame: with struct virtio_net_hdr in front of it, and without.
 _ETHERNET_AT = {True: 76, False: 66}
 _SEGMENT_SIZE_AT = -6
-_KEPT_HEADERS, _KEPT_BYTES = 512, 80
+_KEPT_HEADERS, _KEPT_BYTES = 512, 88
 # With fewer slots, trying the short way first costs more than it saves.
 _FEWEST_FOR_SHORT_WAY = 256
 _GLANCED_AT = 16
@@ -52,6 +52,8 @@ class Batch:
     fault: NDArray[np.uint8]
     interface: NDArray[np.int32]
     outgoing: NDArray[np.bool_]
+    # How many were inside a tunnel or a stack of tags, where the kernel's filters do not look.
+    wrapped: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,15 +93,17 @@ class SlotDecoder:
         fault, kept = np.zeros(len(packets), np.uint8), _kept_rows(len(packets))
         starts = kept * SLOT_BYTES + ip_at
         ends = starts + packets.length[kept]
+        wrapped = 0
         if not plain.all():
             rows = np.flatnonzero(~plain)
             decoded, others = self._in_full(data, rows * SLOT_BYTES)
             _put(packets, rows, others.packets)
-            fault[rows], unusual = others.fault, ~plain[kept]
+            fault[rows], unusual, wrapped = others.fault, ~plain[kept], others.wrapped
             among = np.searchsorted(rows, kept[unusual])
             starts[unusual], ends[unusual] = decoded.frames.at[among], decoded.frames.captured_end[among]
         packets.headers = _some_headers(data, kept, starts, ends)
-        return Batch(packets, fault, interface.view(np.int32), (kind >> _THIRD_BYTE).astype(np.uint8) == OUTGOING)
+        outgoing = (kind >> _THIRD_BYTE).astype(np.uint8) == OUTGOING
+        return Batch(packets, fault, interface.view(np.int32), outgoing, wrapped)
 
     def _in_full(self, data: NDArray[np.uint8], slot_starts: NDArray[np.intp]) -> tuple[Decoded, Batch]:
         slots = gather(data, slot_starts, _SLOT)
@@ -112,9 +116,11 @@ class SlotDecoder:
         # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
         if (other := slots["hardware"] != _ETHERNET).any():
             frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], slots["ether_type"][other]
+        outermost = frames.at.copy()
         decoded = decode_layers(frames, types, self.protected)
+        wrapped = int(np.count_nonzero((decoded.frames.at != outermost) & (decoded.fault == USABLE)))
         packets = finish(decoded, _times(slots["seconds"], slots["nanoseconds"]), 1, segment_sizes, self.mtu)
-        return decoded, Batch(packets, decoded.fault, slots["interface"], slots["direction"] == OUTGOING)
+        return decoded, Batch(packets, decoded.fault, slots["interface"], slots["direction"] == OUTGOING, wrapped)
 
 
 def _put(packets: Packets, rows: NDArray[np.intp], others: Packets) -> None:

@@ -49,6 +49,8 @@ class LiveCapture:
         self._counts: dict[str, _Counts] = {}
         self._counted_since = time.monotonic()
         self._dropped = 0
+        # Reads that found the ring overflowed, and packets that came wrapped; both since the start.
+        self.overflows = self.wrapped = 0
         # The N before the last change, and the times between which the kernel took the new one.
         self._change: tuple[int, float, float] | None = None
         self._ring_problem = ""
@@ -75,6 +77,11 @@ class LiveCapture:
             self._capacities[max(self._capacities, key=lambda name: self._counts[name].packets)] if self.watched else 0
         )
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the ring is given every packet."""
+        return self.sampler.sampling == 1 and self._change is None
+
     def waiting(self) -> int:
         return self._ring.waiting() if self._ring else 0
 
@@ -87,6 +94,7 @@ class LiveCapture:
         self._dropped += dropped
         # With room in the ring, a drop is a frame that the kernel could not describe, not a share of the traffic.
         overflow = dropped if waiting > ring.slots // 2 else 0
+        self.overflows += bool(overflow)
         if most and not overflow and not self._change and waiting - most < self.worth_reading:
             waiting = min(waiting, most)
         first = None
@@ -99,11 +107,15 @@ class LiveCapture:
                 packets.weight *= 1 + overflow / waiting
                 packets.time[:] = first + (now - first) * np.arange(done, done + len(packets)) / waiting
             self._count(batch, now)
-            keep = batch.fault == USABLE
-            keep[self._forwarded.seen_before(packets, batch.outgoing, self._own, now)] = False
-            yield packets if keep.all() else packets.take(keep)
+            self.wrapped += batch.wrapped
+            yield self._first_sights(batch, now)
         self._change = None
         self._resample(ring, waiting, overflow)
+
+    def read_beside(self, ring: Ring) -> Iterator[Packets]:
+        """What is waiting in another ring on the same interfaces."""
+        for _, batch in self._batches(ring, ring.waiting()):
+            yield self._first_sights(batch, time.time())
 
     def follow_links(self) -> bool:
         """Notice interfaces and addresses that came or went. True if there was any news."""
@@ -155,6 +167,11 @@ class LiveCapture:
             ring.release(rows := len(batch.packets))
             yield done, batch
             done += rows
+
+    def _first_sights(self, batch: Batch, now: float) -> Packets:
+        keep = batch.fault == USABLE
+        keep[self._forwarded.seen_before(batch.packets, batch.outgoing, self._own, now)] = False
+        return batch.packets if keep.all() else batch.packets.take(keep)
 
     def _problems(self) -> dict[str, str]:
         problems = {link.name: self._ring_problem if link.up else "the link is down" for link in self.watched}

@@ -1,0 +1,251 @@
+"""What the packets show of honest clients. All traffic here is simulated."""
+
+from ipaddress import ip_network
+
+import numpy as np
+import pytest
+
+from floodline_agent.clients.lanes import ROWS_PER_SECOND
+from floodline_agent.clients.ports import MOST_PORTS
+from floodline_agent.clients.witness import ClientWitness
+from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.packets.columns import COLUMNS, Packets
+from floodline_common.protocols import ACK, RST, TCP, UDP
+from floodline_proto.v1.packets_pb2 import PacketEvidence
+from support.evidence import T0, VICTIM
+from support.visits import HTTP, Site
+
+RESOLVERS = [f"203.0.113.{last}" for last in range(1, 20)]
+
+
+def verdicts(start, end, vector, sources=()):
+    for second in range(start + 1, end + 1):
+        evidence = PacketEvidence(start=T0 + second - 1, end=T0 + second)
+        window = evidence.targets.add(target=VICTIM, first_packet=T0 + start)
+        window.forest_a.attack = True
+        window.fingerprint.vectors.add(name=vector, share=1)
+        window.fingerprint.matches.add(sources=sources)
+        yield evidence
+
+
+def told(packets, attack=(), batch=5000, **settings):
+    witness = ClientWitness(PacketSettings(**settings))
+    witness.hear(attack)
+    parts = (packets.take(slice(start, start + batch)) for start in range(0, len(packets), batch))
+    return [condition for part in parts for condition in witness.feed(part)] + witness.finish()
+
+
+def failed_share(conditions, start=0, end=1e6):
+    """None if nothing was said of that time."""
+    during = [one for one in conditions if start <= one.start - T0 and one.end - T0 <= end]
+    return sum(one.failed for one in during) / sum(one.tried for one in during) if during else None
+
+
+def causes(conditions):
+    return {(one.port, one.cause) for one in conditions if one.failed}
+
+
+@pytest.mark.parametrize("server", [VICTIM, "2001:db8:1::10"])
+@pytest.mark.parametrize(
+    ("met", "cause"),
+    [
+        ("refusal", "refuses connections"),
+        ("silence", "does not answer"),
+        ("stall", "does not answer"),
+        ("close", "turns clients away"),
+    ],
+)
+def test_a_port_that_stops_serving_its_visitors_is_named_with_the_cause(server, met, cause):
+    site = Site(server)
+    site.visits(0, 20, 4)
+    site.visits(20, 45, 4, met=met)
+    conditions = told(site.packets())
+    assert (failed_share(conditions, 0, 20), failed_share(conditions, 24, 44)) == (0, 1)
+    assert causes(conditions) == {(443, cause)}
+    assert {(one.witness, *one.speaks_for) for one in conditions} == {("packets", server)}
+    assert conditions[1].latency == pytest.approx(0.01, rel=0.01)
+
+
+def test_how_the_packets_are_batched_changes_nothing():
+    site = Site()
+    site.visits(0, 20, 4)
+    site.visits(20, 40, 4, met="refusal")
+    assert told(site.packets(), batch=7) == told(site.packets())
+
+
+def test_a_port_that_recovers_is_served_again():
+    site = Site()
+    site.loop(0, 10.2)
+    site.loop(10.2, 90, met="refusal")
+    site.loop(90, 120)
+    conditions = told(site.packets())
+    assert failed_share(conditions, 10, 20) > 0.7
+    assert (failed_share(conditions, 20, 90), failed_share(conditions, 91, 120)) == (1, 0)
+
+
+def test_scans_of_closed_and_filtered_ports_are_no_outage():
+    site = Site()
+    site.visits(0, 40, 3)
+    for port in range(1000, 1300):
+        site.visit(10 + port % 300 / 12, "192.0.2.66", met=("refusal", "silence")[port % 2], port=port)
+    site.forged_syns(10, 40, 30, port=23, reply=RST | ACK)
+    conditions = told(site.packets())
+    assert ({one.port for one in conditions}, failed_share(conditions)) == ({443}, 0)
+
+
+@pytest.mark.parametrize("met", ["silence", "close"])
+def test_one_client_that_is_banned_is_no_outage_even_on_an_idle_port(met):
+    site = Site()
+    site.loop(0, 20, port=22)
+    site.loop(20, 60, port=22, met=met)
+    assert not causes(told(site.packets()))
+
+
+def test_a_share_of_failures_that_is_usual_is_no_harm():
+    site = Site()
+    for client in RESOLVERS:
+        site.visits(0, 90, 0.3, client)
+        site.visits(0, 90, 0.2, client, met="stall")
+    assert failed_share(told(site.packets())) < 0.1
+
+
+def test_one_direction_alone_says_nothing():
+    site = Site()
+    site.visits(0, 40, 5)
+    assert told(site.packets(replies=False)) == []
+
+
+def test_replies_that_start_to_take_another_way_are_no_outage():
+    site = Site()
+    site.visits(0, 60, 5)
+    packets = site.packets()
+    assert not causes(told(packets.take((packets.time < T0 + 25) | (packets.dst_port == 443))))
+
+
+def test_visitors_that_leave_are_no_outage():
+    site = Site()
+    site.visits(0, 20, 10)
+    site.visits(20, 60, 0.2)
+    assert not causes(told(site.packets()))
+
+
+def test_only_protected_servers_and_clients_that_are_judged_count():
+    site = Site()
+    site.loop(0, 10)
+    site.loop(10, 30, met="refusal")
+    packets, ours, theirs = site.packets(), (ip_network(VICTIM),), (ip_network("198.51.100.0/24"),)
+    assert causes(told(packets, protect=ours))
+    assert (
+        told(packets, protect=theirs) == told(packets, allow_targets=ours) == told(packets, allow_sources=theirs) == []
+    )
+
+
+@pytest.mark.parametrize("reply", [None, 18])
+def test_a_floods_own_handshakes_are_not_clients_that_fail(reply):
+    site = Site()
+    site.visits(0, 40, 3)
+    site.forged_syns(20, 40, 1500, reply=reply)
+    assert failed_share(told(site.packets(), verdicts(20, 40, "syn-flood")), 20, 40) == 0
+
+
+@pytest.mark.parametrize(("left", "share"), [(10, 0), (4, 0.6), (0, 1)])
+def test_visitors_that_vanish_beside_a_flood_have_failed(left, share):
+    site = Site()
+    site.visits(0, 20, 10)
+    site.visits(20, 40, left)
+    site.forged_udp(20, 40, 50)
+    conditions = told(site.packets(), verdicts(20, 40, "udp-flood"))
+    assert failed_share(conditions, 21, 40) == pytest.approx(share, abs=0.12)
+
+
+def test_a_session_that_ends_beside_a_flood_is_no_harm_while_another_port_serves():
+    site = Site()
+    site.visits(0, 40, 5)
+    site.loop(0, 20, port=22)
+    assert not causes(told(site.packets(), verdicts(20, 40, "udp-flood")))
+
+
+@pytest.mark.parametrize(("bots_meet", "visitors_meet", "share"), [("close", "answer", 0), ("answer", "stall", 1)])
+def test_the_bots_of_an_http_flood_do_not_speak_for_the_visitors(bots_meet, visitors_meet, share):
+    site = Site()
+    site.visits(0, 20, 4)
+    site.visits(20, 40, 4, met=visitors_meet)
+    for bot in range(40):
+        site.visits(20, 40, 6, f"203.0.113.{bot + 1}", met=bots_meet)
+    conditions = told(site.packets(), verdicts(20, 40, "http-flood"))
+    assert failed_share(conditions, 30, 40) == pytest.approx(share, abs=0.15)
+
+
+def test_slow_requests_are_not_visitors_that_wait():
+    site = Site()
+    site.visits(0, 40, 4)
+    site.visits(15, 40, 30, met="stall")
+    assert not causes(told(site.packets(), verdicts(22, 40, "slowloris")))
+
+
+@pytest.mark.parametrize(("result", "cause"), [(None, "does not answer"), (2, "answers with errors"), (3, None)])
+def test_a_name_server_is_judged_by_its_resolvers_whatever_forged_queries_meet(result, cause):
+    site = Site()
+    site.queries(0, 20, 20, RESOLVERS)
+    site.queries(20, 40, 20, RESOLVERS, result)
+    site.queries(20, 40, 1500)
+    conditions = told(site.packets(), verdicts(20, 40, "dns-query-flood"))
+    assert failed_share(conditions, 30, 40) == (1 if cause else 0)
+    assert cause is None or (53, cause) in causes(conditions)
+
+
+def test_a_proxy_that_answers_502_serves_nobody():
+    site = Site()
+    site.visits(0, 40, 4)
+    packets = site.packets()
+    status = np.where(packets.time < T0 + 20, 200, 502)
+    packets.headers = lambda rows: [bytes(52) + b"HTTP/1.1 %d" % status[row] for row in rows]
+    assert (packets.lead == HTTP).any()
+    assert causes(told(packets)) == {(443, "answers with errors")}
+
+
+def test_a_busy_site_is_judged_on_a_sample_of_its_clients():
+    site = Site()
+    site.visits(0, 8, 1200)
+    site.visits(8, 14, 600)
+    site.visits(8, 14, 600, met="close")
+    conditions = told(site.packets())
+    assert failed_share(conditions, 0, 8) == 0
+    assert failed_share(conditions, 8, 14) == pytest.approx(0.5, abs=0.1)
+
+
+def test_packets_that_the_capture_lost_are_not_clients_that_failed():
+    site = Site()
+    site.visits(0, 40, 10)
+    packets, witness, conditions = site.packets(), ClientWitness(PacketSettings()), []
+    witness.hear(verdicts(20, 40, "udp-flood"))
+    for second in range(40):
+        kept = packets.time.astype(int) == T0 + second
+        if second >= 20:
+            kept &= np.random.default_rng(second).random(len(packets)) < 0.3
+        conditions += witness.feed(packets.take(kept))
+        if second >= 19:
+            witness.missed(T0 + second + 1.5)
+    assert conditions
+    assert not causes(conditions)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_packets_at_any_times_stay_within_the_limits(seed):
+    rng, witness = np.random.default_rng(seed), ClientWitness(PacketSettings())
+    for _ in range(25):
+        packets = Packets.zeros(int(rng.choice([1, 50, 20_000])))
+        for name in COLUMNS:
+            getattr(packets, name)[:] = rng.integers(0, rng.choice([2, 60, 256]), len(packets))
+        packets.protocol[:] = rng.choice([TCP, UDP], len(packets))
+        packets.time[:] = rng.choice([0, T0, T0 + 3, 4e9]) + np.sort(rng.uniform(0, rng.choice([0.5, 9]), len(packets)))
+        assert all(one.failed <= one.tried and one.start < one.end for one in witness.feed(packets))
+        assert witness.lanes.held <= 2 * ROWS_PER_SECOND.sum() * 15
+
+
+def test_ports_past_the_cap_are_counted():
+    site, witness = Site(), ClientWitness(PacketSettings())
+    for port in range(1, MOST_PORTS + 100):
+        site.loop(port / 12, 70, every=20, port=port)
+    witness.feed(site.packets())
+    assert witness.ports_cut >= 50
