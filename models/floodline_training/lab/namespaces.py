@@ -21,6 +21,7 @@ from floodline_common.errors import FloodlineError
 SERVER = {4: "203.0.113.10", 6: "2001:db8:1::10"}
 SERVER_NETWORK = {4: "203.0.113.0/24", 6: "2001:db8:1::/64"}
 CLIENT = {4: "198.51.100.2", 6: "2001:db8:2::2"}
+PROBER = {4: "198.51.100.4", 6: "2001:db8:2::4"}
 CROWD = {4: "198.18.0.0/15", 6: "2001:2::/48"}
 """The client owns every address in these ranges: crowds and forged sources come from here, and replies end there."""
 
@@ -175,6 +176,14 @@ class RoutedNetwork(Network):
     router: Host
 
 
+@dataclass(frozen=True)
+class ProvidedNetwork(RoutedNetwork):
+    """The provider's `site` leads to the router: shape it to choke the link upstream. The prober has PROBER."""
+
+    provider: Host
+    prober: Host
+
+
 def _address(host: Host, interface: str, addresses: dict[int, str]) -> None:
     host.ip(*(f"address add {addresses[v]}/{_PREFIX_LENGTH[v]} dev {interface}" for v in (4, 6)))
 
@@ -202,21 +211,44 @@ def direct_network(*, offloads: bool = False) -> Iterator[Network]:
         yield Network(client, server)
 
 
+def _routed(stack: ExitStack, offloads: bool, outside: Host | None = None) -> RoutedNetwork:
+    router = stack.enter_context(Host())
+    client, server = _ends(stack)
+    router.sysctl("net.ipv4.ip_forward", 1)
+    router.sysctl("net.ipv6.conf.all.forwarding", 1)
+    if outside:
+        connect(client, "eth0", outside, "client", offloads=offloads)
+        connect(router, "wan", outside, "site", offloads=offloads)
+    else:
+        connect(client, "eth0", router, "wan", offloads=offloads)
+    connect(server, "eth0", router, "lan", offloads=offloads)
+    _address(client, "eth0", CLIENT)
+    _address(server, "eth0", SERVER)
+    _address(router, "wan", _CLIENT_GATEWAY)
+    _address(router, "lan", _SERVER_GATEWAY)
+    _route(client, "eth0", _CLIENT_GATEWAY, SERVER_NETWORK)
+    _route(server, "eth0", _SERVER_GATEWAY, CLIENT, CROWD)
+    _route(router, "wan", CLIENT, CROWD)
+    return RoutedNetwork(client, server, router)
+
+
 @contextmanager
 def routed_network(*, offloads: bool = False) -> Iterator[RoutedNetwork]:
     """A client and a server with a router between them. None has a default route."""
     with ExitStack() as stack:
-        router = stack.enter_context(Host())
-        client, server = _ends(stack)
-        router.sysctl("net.ipv4.ip_forward", 1)
-        router.sysctl("net.ipv6.conf.all.forwarding", 1)
-        connect(client, "eth0", router, "wan", offloads=offloads)
-        connect(server, "eth0", router, "lan", offloads=offloads)
-        _address(client, "eth0", CLIENT)
-        _address(server, "eth0", SERVER)
-        _address(router, "wan", _CLIENT_GATEWAY)
-        _address(router, "lan", _SERVER_GATEWAY)
-        _route(client, "eth0", _CLIENT_GATEWAY, SERVER_NETWORK)
-        _route(server, "eth0", _SERVER_GATEWAY, CLIENT, CROWD)
-        _route(router, "wan", CLIENT, CROWD)
-        yield RoutedNetwork(client, server, router)
+        yield _routed(stack, offloads)
+
+
+@contextmanager
+def provided_network() -> Iterator[ProvidedNetwork]:
+    """A routed network with a provider's switch in front of the router. None has a default route."""
+    with ExitStack() as stack:
+        provider, prober = stack.enter_context(Host()), stack.enter_context(Host())
+        network = _routed(stack, False, provider)
+        connect(prober, "eth0", provider, "prober")
+        ports = (f"link set {port} master switch" for port in ("client", "site", "prober"))
+        provider.ip("link add switch type bridge", *ports, "link set switch up")
+        _address(prober, "eth0", PROBER)
+        _route(prober, "eth0", _CLIENT_GATEWAY, SERVER_NETWORK)
+        _route(network.server, "eth0", _SERVER_GATEWAY, PROBER)
+        yield ProvidedNetwork(network.client, network.server, network.router, provider, prober)

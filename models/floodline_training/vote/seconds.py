@@ -60,10 +60,14 @@ def _log_evidence(recording: Recording, classifier: LogClassifier) -> Iterator[C
             for _, record, moment in read_records(InputTally(path, "logs"), settings, near=None):
                 if moment is not None:
                     witness.add(record, moment)
+    add_counters(witness, recording)
+    return witness.drain()
+
+
+def add_counters(witness: LogWitness, recording: Recording) -> None:
     if recording.counters:
         signals = CounterSignals()
         for reading in map(json.loads, recording.counters.read_text().splitlines()):
             conntrack = reading["conntrack_count"], reading["conntrack_max"]
             symptoms = signals.judge(reading["time"], parse_netstat(reading["netstat"]), conntrack)
             witness.add_readings(symptoms, reading["time"] - 1)
-    return witness.drain()

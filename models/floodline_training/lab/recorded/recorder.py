@@ -8,33 +8,33 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from floodline_common.errors import FloodlineError
-from floodline_training.lab.namespaces import direct_network, require_programs
+from floodline_training.lab.namespaces import Host, direct_network, require_programs
 from floodline_training.lab.recorded.recordings import CAPTURE, LABEL, Label, Recording
 from floodline_training.lab.recorded.scenarios import TOOLS, Scenario
-from floodline_training.lab.recorded.stage import LONGEST_RUN, Stage
+from floodline_training.lab.recorded.stage import LONGEST_RUN, Script, Stage
 from floodline_training.lab.sources import USUAL, crowd_range
 
 SNAP_LENGTH = 128
 
 
-def _capture_while_playing(scenario: Scenario, stage: Stage) -> int:
-    """Gives the number of packets that tcpdump dropped."""
-    server = stage.network.server
-    command = ("tcpdump", "-i", "eth0", "-s", SNAP_LENGTH, "-B", 32768, "-Z", "root", "-w", stage.folder / CAPTURE)
-    tcpdump = server.start(*command, seconds=LONGEST_RUN, stderr=subprocess.PIPE, text=True)
+def capture_while_playing(script: Script, stage: Stage, host: Host, interface: str, wanted: str = "") -> int:
+    """Gives the number of packets that tcpdump dropped. `wanted` is a filter for it."""
+    command = ("tcpdump", "-i", interface, "-s", SNAP_LENGTH, "-B", 32768, "-Z", "root", "-w", stage.folder / CAPTURE)
+    tcpdump = host.start(*command, wanted, seconds=LONGEST_RUN, stderr=subprocess.PIPE, text=True)
     assert tcpdump.stderr is not None
     with tcpdump.stderr as messages:
         if "listening" not in (greeting := messages.readline()):
             raise FloodlineError(greeting.strip())
-        scenario.script(stage)
+        script(stage)
         # The kernel hands packets to tcpdump once a second.
         time.sleep(1.2)
-        server.stop(tcpdump)
+        host.stop(tcpdump)
         return sum(map(int, re.findall(r"(\d+) packets? dropped by kernel", messages.read())))
 
 
@@ -60,7 +60,7 @@ def _record_one(
     try:
         with tempfile.TemporaryDirectory() as scratch, direct_network() as network:
             stage = Stage(network, version, rng, folder, Path(scratch), length, cancelled)
-            dropped = _capture_while_playing(scenario, stage)
+            dropped = capture_while_playing(scenario.script, stage, network.server, "eth0")
             start, end = _attack_span(stage) if scenario.kind == "attack" else (stage.start, stage.end)
     except FloodlineError as error:
         raise FloodlineError(f"{folder.name}: {error}") from None
@@ -84,6 +84,18 @@ def record(
     scenarios: Sequence[Scenario], folder: Path, seed: int, *, at_once: int = 12, length: float = 1.0
 ) -> Iterator[Recording]:
     """Records each scenario in each of its IP versions, and yields the runs as they end."""
+    yield from side_by_side(
+        [
+            partial(_record_one, each, version, folder.resolve() / f"{each.name}-v{version}", seed, length)
+            for each in scenarios
+            for version in each.ip_versions
+        ],
+        at_once,
+    )
+
+
+def side_by_side(runs: Sequence[Callable[[threading.Event], Recording]], at_once: int) -> Iterator[Recording]:
+    """Each run is given an event, which is set when another has failed."""
     require_programs("ip", "ethtool", "tc", "nft", "tcpdump", *TOOLS)
     # A crowd holds thousands of sockets open.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -91,12 +103,7 @@ def record(
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(at_once)
     try:
-        runs = [
-            pool.submit(_record_one, each, v, folder.resolve() / f"{each.name}-v{v}", seed, length, cancelled)
-            for each in scenarios
-            for v in each.ip_versions
-        ]
-        for run in as_completed(runs):
+        for run in as_completed([pool.submit(run, cancelled) for run in runs]):
             yield run.result()
     finally:
         cancelled.set()

@@ -19,7 +19,7 @@ _BACK_END_PORT = 9000
 
 
 @contextmanager
-def _nginx(stage: Stage, name: str, port: int, connections: int, error_log: Path, http: str) -> Iterator[None]:
+def nginx(stage: Stage, name: str, port: int, connections: int, error_log: Path, http: str) -> Iterator[None]:
     temporary = (f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"""
         daemon off; master_process off; user root; pid {name}.pid; error_log "{error_log}" warn;
@@ -33,7 +33,7 @@ def _nginx(stage: Stage, name: str, port: int, connections: int, error_log: Path
 
 
 @contextmanager
-def _recording_counters(server: Host, path: Path) -> Iterator[None]:
+def recording_counters(server: Host, path: Path) -> Iterator[None]:
     # A firewall that tracks connections, as most hosts have.
     tracking = "table inet host {\n chain in {\n type filter hook input priority 0\n ct state established accept\n}\n}"
     server.run("nft", "-f", "-", stdin=tracking)
@@ -91,9 +91,9 @@ def web_site(stage: Stage, *, roomy: bool = False) -> Iterator[int]:
     """
     rate, seed = stage.draw("usual_visitors", 2, 6), stage.rng.getrandbits(32)
     with (
-        _nginx(stage, "application", _BACK_END_PORT, 8192, Path("/dev/null"), application),
-        _nginx(stage, "front", port, connections, stage.folder / ERROR_LOG, front),
-        _recording_counters(stage.network.server, stage.folder / COUNTERS),
+        nginx(stage, "application", _BACK_END_PORT, 8192, Path("/dev/null"), application),
+        nginx(stage, "front", port, connections, stage.folder / ERROR_LOG, front),
+        recording_counters(stage.network.server, stage.folder / COUNTERS),
         visitors(stage.network.client, stage.version, port, part=USUAL, rate=rate, ramp=0.1, seed=seed),
     ):
         stage.calm(40)
@@ -120,8 +120,8 @@ def name_server(stage: Stage, host: Host, address: str) -> Iterator[None]:
 
 
 @contextmanager
-def resolver(stage: Stage) -> Iterator[None]:
-    """Unbound on the server. It asks Knot, on the client, for everything, so answers from port 53 pour in."""
+def forwarder(stage: Stage, address: str, *options: str) -> Iterator[None]:
+    """Unbound on the server, which asks `address` for everything."""
     config = f"""
         server:
             interface: {stage.target}
@@ -133,13 +133,18 @@ def resolver(stage: Stage) -> Iterator[None]:
             pidfile: ""
             use-syslog: no
             module-config: "iterator"
+            {" ".join(options)}
         forward-zone:
             name: "."
-            forward-addr: {CLIENT[stage.version]}
+            forward-addr: {address}
     """
-    with (
-        name_server(stage, stage.network.client, CLIENT[stage.version]),
-        stage.running(stage.network.server, "unbound", "-d", "-c", stage.write("unbound.conf", config)),
-    ):
+    with stage.running(stage.network.server, "unbound", "-d", "-c", stage.write("unbound.conf", config)):
         stage.network.server.wait_for_port(53)
+        yield
+
+
+@contextmanager
+def resolver(stage: Stage) -> Iterator[None]:
+    """It asks Knot, on the client, so answers from port 53 pour in."""
+    with name_server(stage, stage.network.client, CLIENT[stage.version]), forwarder(stage, CLIENT[stage.version]):
         yield
