@@ -15,6 +15,7 @@ from floodline_agent.packets.live.interfaces import capacity, choose, describe_p
 from floodline_agent.packets.live.links import ROUTER_ADVICE, forwards_packets, read_links
 from floodline_agent.packets.live.offloads import merging_offloads
 from floodline_agent.packets.live.ring import Ring, kernel_tells_segment_sizes
+from floodline_agent.probes.prober import check_probes
 from floodline_agent.settings import AgentSettings
 from floodline_agent.uplink.probe import probe_collectors
 from floodline_common.checks import Result, Results, as_owner_of, check_state_folder, results_of
@@ -39,6 +40,7 @@ def run_checks(settings: AgentSettings) -> Iterator[Result]:
         ("flows", bool(settings.flows.listen), _flows),
         ("models", True, _forests),
         ("logs", reading_logs, _logs),
+        ("probes", bool(settings.probe), lambda settings: check_probes(settings.probe)),
         ("clock", True, _clock),
         ("collector", True, _collectors),
     ]

@@ -10,6 +10,7 @@ from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.networks_list import read_networks
 from floodline_agent.packets.live.settings import CaptureSettings
+from floodline_agent.probes.settings import Probes
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
@@ -39,6 +40,7 @@ class AgentSettings(Section):
     packets: AgentPacketSettings = AgentPacketSettings()
     flows: FlowSettings = FlowSettings()
     logs: AgentLogSettings = AgentLogSettings()
+    probe: Probes = ()
     vote: VoteSettings = VoteSettings()
     uplink: UplinkSettings = UplinkSettings()
 

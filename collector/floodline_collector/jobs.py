@@ -97,6 +97,8 @@ class Job:
     longest_rest: float = math.inf
     failures: Failures = field(default_factory=Failures)
     steps: Steps = field(default_factory=Steps)
+    # Its name, unless this is given.
+    lease: str = ""
 
     def fault(self, now: float) -> str:
         """Why it is not doing its work; empty while it is, or while another collector has it."""
@@ -157,7 +159,7 @@ async def keep_running(job: Job, store: Store) -> None:
 
 
 async def _run_while_owned(job: Job, store: Store) -> None:
-    lease = store.database.lease(job.name)
+    lease = store.database.lease(job.lease or job.name)
     try:
         while not await asyncio.to_thread(lease.held):
             await asyncio.sleep(LEASE_CHECK_PERIOD)

@@ -5,6 +5,7 @@ from dataclasses import field, replace
 from pathlib import Path
 from typing import Annotated
 
+from floodline_agent.probes.settings import Probes
 from floodline_agent.vote import VoteSettings
 from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.fleet.settings import FleetSettings
@@ -35,6 +36,7 @@ class CollectorSettings(Section):
     # A SQLite file or a postgresql:// URL.
     db: str | None = field(default=None, repr=False)
     service: Annotated[tuple[Service, ...], _names_differ] = ()
+    probe: Probes = ()
     vote: VoteSettings = VoteSettings()
     fleet: FleetSettings = FleetSettings()
     web: WebSettings = WebSettings()

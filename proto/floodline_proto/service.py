@@ -65,6 +65,11 @@ def service_state(tried: int, failed: int, latency: float = 0, usual_latency: fl
     return STATE_SERVED if tried else STATE_WELL
 
 
+def sure_share(tried: int, failed: int) -> float:
+    """The share that fails, discounted where the tries are few: 15 of 20 say more than 3 of 3."""
+    return min(failed, tried) / (tried + 4)
+
+
 def is_slow(latency: float, usual_latency: float) -> bool:
     """With no usual to go by, nothing is slow: long polls and large downloads always take seconds."""
     return usual_latency > 0 and latency >= max(SLOW_SECONDS, SLOW_FACTOR * usual_latency)

@@ -14,6 +14,7 @@ from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.watch_flows import FlowWatch
 from floodline_agent.runtime.watch_logs import LogWatch
 from floodline_agent.runtime.watch_packets import PacketWatch
+from floodline_agent.runtime.watch_probes import ProbeWatch
 from floodline_agent.runtime.worker import STATUS_PERIOD, Status, Watch, Worker
 from floodline_agent.settings import AgentSettings
 from floodline_common import VERSION
@@ -23,7 +24,7 @@ from floodline_common.text import count_of
 from floodline_proto.health import carries_traffic
 from floodline_proto.v1.report_pb2 import Health
 
-WATCHES: list[type[Watch]] = [LogWatch, PacketWatch, FlowWatch]
+WATCHES: list[type[Watch]] = [LogWatch, PacketWatch, FlowWatch, ProbeWatch]
 """In the order in which they start. Logs come first, since loading their model holds up every other thread."""
 
 log = logging.getLogger(__name__)

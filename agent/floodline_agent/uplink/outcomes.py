@@ -41,12 +41,15 @@ class _Spell:
         self.since = self.until = first.start
         self.was_told = False
         self._recent: deque[Condition] = deque()
-        self._bad_seconds = self._down_since = 0.0
+        self._bad_seconds = self._blind_seconds = self._down_since = 0.0
 
     def add(self, counts: Condition) -> Condition:
         """The sums, with the times of `counts`."""
         if _is_bad(counts):
             self._bad_seconds += min(max(counts.end - self.until, 0), max(counts.end - counts.start, _LONGEST_WAIT))
+        if counts.blind:
+            # What fails as a blind prober's sight returns has to last anew.
+            self._blind_seconds = self._bad_seconds
         self.until = max(self.until, counts.end)
         recent = self._recent
         recent.append(counts)
@@ -62,7 +65,7 @@ class _Spell:
         if sums.state:
             self._down_since = (self._down_since or recent[0].start) if sums.state == STATE_DOWN else 0
             sums.lasting_since, sums.down_since = self.since, self._down_since
-            sums.lasting = self._bad_seconds >= LASTS_AFTER and not counts.blind
+            sums.lasting = self._bad_seconds - self._blind_seconds >= LASTS_AFTER
             self.was_told = True
         return sums
 
@@ -73,7 +76,9 @@ class _Spell:
         is_sure = beyond_chance or is_slow(sums.latency, sums.usual_latency)
         if state not in (STATE_DEGRADED, STATE_DOWN) or not is_sure or self._bad_seconds < COUNTS_AFTER:
             return STATE_WELL
-        return state if self._bad_seconds >= DOWN_AFTER else STATE_DEGRADED
+        # Where half get through, a few tries in a row fail often enough.
+        needed = DOWN_AFTER if sums.tried >= _ENOUGH_TRIES / 2 else LASTS_AFTER
+        return state if self._bad_seconds >= needed else STATE_DEGRADED
 
 
 class Outcomes:

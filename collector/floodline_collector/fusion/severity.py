@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from floodline_collector.model.finding import FULL_LINK, LEVEL_FLOORS, Harm, Kind, Parts
 from floodline_collector.model.signal import PublicSignal
-from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, SLOW_SECONDS, is_slow
+from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, SLOW_SECONDS, is_slow, sure_share
 from floodline_proto.v1.conditions_pb2 import (
     STATE_CONGESTED,
     STATE_DEGRADED,
@@ -46,10 +46,10 @@ def host_harm(symptoms_per_second: float) -> float:
 
 def clients_harm(counts: Condition) -> float:
     """Waiting is medium until it is as bad as failing, failing is high, and down is critical."""
-    share = min(counts.failed / counts.tried, 1)
+    share = sure_share(counts.tried, counts.failed)
     if counts.state == STATE_DOWN:
         return 0.75 + 0.10 * _on_log_scale(share, DOWN_SHARE, 1)
-    if share > DEGRADED_SHARE:
+    if counts.failed > DEGRADED_SHARE * counts.tried:
         return 0.50 + 0.24 * _on_log_scale(share, DEGRADED_SHARE, DOWN_SHARE)
     is_waiting = is_slow(counts.latency, counts.usual_latency)
     return 0.25 + 0.25 * _on_log_scale(counts.latency, SLOW_SECONDS, _PATIENCE) if is_waiting else 0.25

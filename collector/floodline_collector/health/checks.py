@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from floodline_agent.probes.prober import check_probes
 from floodline_collector.fleet.authority import AUTHORITY_FILE, Authority
 from floodline_collector.fleet.enrolment import require_shared_authority
 from floodline_collector.mitigation.checks import check_hook, check_speaker
@@ -41,6 +42,7 @@ def run_checks(settings: CollectorSettings, config: Path | None) -> Iterator[Res
         "heartbeat": _heartbeat,
         "hook": lambda settings: check_hook(settings.bans),
         "bgp": lambda settings: check_speaker(settings.bans),
+        "probes": lambda settings: check_probes(settings.probe),
         "feeds": _feeds,
         "posts": _post_filter,
     }

@@ -28,9 +28,9 @@ _RESOURCES = {
 
 
 def what_ran_out(lines: Iterable[SymptomLine]) -> str:
-    """The two resources that most lines name; empty if they name none."""
-    named = (_resource(line) for line in sorted(lines, key=lambda line: -line.count))
-    return " and ".join(list(dict.fromkeys(filter(None, named)))[:2])
+    """Up to two resources; empty if the lines name none."""
+    named = set(map(_resource, lines))
+    return " and ".join([name for name in _RESOURCES if name in named][:2])
 
 
 def _resource(line: SymptomLine) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from floodline_collector.model.joining import MOST, Record, union
-from floodline_proto.service import SERVED_HOLDS
+from floodline_proto.service import SERVED_HOLDS, sure_share
 
 Outcome = Literal["served", "degraded", "down"]
 Span = tuple[float, float]
@@ -35,8 +35,8 @@ class Reading(Record):
 
     def rank(self) -> tuple[object, ...]:
         """The worst is the highest. No two that differ are level, so the order of arrival changes nothing."""
-        badness = self.outcome == "down", self.outcome == "degraded", self.failed_share, self.tried, self.latency
-        return *badness, self.usual_latency, self.cause, self.witness, self.seen_by, self.host, self.port
+        badness = self.outcome == "down", self.outcome == "degraded", sure_share(self.tried, self.failed), self.latency
+        return *badness, self.tried, self.usual_latency, self.cause, self.witness, self.seen_by, self.host, self.port
 
 
 def join_readings(readings: Iterable[Reading]) -> tuple[Reading, ...]:

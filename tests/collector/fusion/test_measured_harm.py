@@ -96,6 +96,11 @@ def test_over_a_fifth_failing_makes_the_least_flood_high(feeder, failed, words):
     assert incident_summary(attack, T0)["minutes_degraded"] == 0.5
 
 
+def test_the_first_few_failures_do_not_stand_for_all(feeder):
+    [incident] = feeder.feed(*clients(T0, [1, 1, 1, 0] * 15, tried=1))
+    assert headline(incident.finding).endswith(("3 in 4 visitors fail", "4 in 5 visitors fail"))
+
+
 def test_a_twentieth_failing_by_chance_is_served(feeder):
     chance = random.Random(1)
     failures = [sum(chance.random() < 0.05 for _ in range(3)) for _ in range(120)]

@@ -1,0 +1,124 @@
+"""One exchange with a server, bounded in time and size. No redirect is followed, and no proxy is used."""
+
+import asyncio
+import errno
+import re
+import secrets
+import socket
+import ssl
+import struct
+import time
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from floodline_agent.probes.settings import Endpoint, ProbeSettings
+from floodline_common import VERSION
+from floodline_proto.service import REFUSED, SERVER_ERRORS, UNANSWERED
+
+MAX_BYTES = 64 * 1024
+UNTRUSTED = "has a certificate that is not valid"
+
+_STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([1-5]\d\d)\b")
+# Any other status shows a server that works, be it one that says no.
+_FAILING_STATUSES = {408, 429, *range(500, 600)}
+_NO_ERROR, _NO_SUCH_NAME = 0, 3
+_OWN_FAULTS = {
+    *(errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.EPERM, errno.EACCES),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM),
+}
+
+
+class Untried(Exception):
+    """The prober could not ask, which says nothing of the service."""
+
+
+class Answer(NamedTuple):
+    # Why it failed; empty if it was served.
+    cause: str = ""
+    latency: float = 0
+    # The server took the connection or replied, so the way there works.
+    reached: bool = True
+
+
+async def ask(probe: ProbeSettings, address: str) -> Answer:
+    endpoint, began, connected = probe.endpoint, time.monotonic(), False
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM if endpoint.scheme == "dns" else socket.SOCK_STREAM) as channel:
+            channel.setblocking(False)
+            async with asyncio.timeout(probe.timeout) as deadline:
+                await asyncio.get_running_loop().sock_connect(channel, (address, endpoint.port))
+                if endpoint.scheme == "dns":
+                    return await _look_up(channel, endpoint.asks_for, began)
+                connected = True
+                if endpoint.scheme == "tcp":
+                    return _served(began)
+                return await _get(channel, probe, began, deadline)
+    except ssl.SSLCertVerificationError:
+        return Answer(UNTRUSTED)
+    except ssl.SSLError:
+        return Answer("fails the TLS handshake")
+    except TimeoutError:
+        return Answer(UNANSWERED, reached=connected)
+    except ConnectionRefusedError:
+        return Answer("refuses queries" if endpoint.scheme == "dns" else REFUSED, reached=False)
+    except OSError as error:
+        if error.errno in _OWN_FAULTS:
+            raise Untried(f"cannot send to {address}: {errno.errorcode[error.errno]}") from None
+        return Answer("drops connections" if connected else "cannot be reached", reached=connected)
+
+
+def _served(began: float) -> Answer:
+    return Answer(latency=time.monotonic() - began)
+
+
+async def _get(channel: socket.socket, probe: ProbeSettings, began: float, deadline: asyncio.Timeout) -> Answer:
+    endpoint = probe.endpoint
+    tls, name = (tls_context(probe.verify), endpoint.host) if endpoint.scheme == "https" else (None, None)
+    reader, writer = await asyncio.open_connection(sock=channel, ssl=tls, server_hostname=name, limit=MAX_BYTES)
+    try:
+        writer.write(_request(endpoint))
+        try:
+            status = _STATUS_LINE.match(await reader.readexactly(len("HTTP/1.1 200 ")))
+        except asyncio.IncompleteReadError:
+            return Answer("drops connections")
+        if not status:
+            return Answer("does not speak HTTP")
+        answer = Answer(SERVER_ERRORS) if int(status[1]) in _FAILING_STATUSES else _served(began)
+        deadline.reschedule(None)
+        # Hanging up on an ordinary page would show in the server's logs as a client that gave up.
+        with suppress(OSError, asyncio.IncompleteReadError):
+            await asyncio.wait_for(reader.readexactly(MAX_BYTES), 0.5)
+        return answer
+    finally:
+        writer.transport.abort()
+
+
+def _request(endpoint: Endpoint) -> bytes:
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    port = "" if (endpoint.scheme, endpoint.port) in (("http", 80), ("https", 443)) else f":{endpoint.port}"
+    headers = f"Host: {host}{port}\r\nUser-Agent: floodline-probe/{VERSION}\r\nAccept: */*\r\nConnection: close\r\n"
+    return f"GET {endpoint.asks_for} HTTP/1.1\r\n{headers}\r\n".encode()
+
+
+@cache
+def tls_context(verify: bool) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+async def _look_up(channel: socket.socket, name: str, began: float) -> Answer:
+    loop, number = asyncio.get_running_loop(), secrets.token_bytes(2)
+    labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
+    # Recursion is desired, and the one question is of type A and class IN.
+    query = number + struct.pack("!5H", 0x0100, 1, 0, 0, 0) + labels + struct.pack("!B2H", 0, 1, 1)
+    await loop.sock_sendall(channel, query)
+    while True:
+        reply = await loop.sock_recv(channel, 512)
+        if len(reply) >= 12 and reply.startswith(number) and reply[2] & 0x80:
+            return _served(began) if reply[3] & 0x0F in (_NO_ERROR, _NO_SUCH_NAME) else Answer(SERVER_ERRORS)
+        # A stream of other datagrams must not keep the timeout from its turn.
+        await asyncio.sleep(0.001)

@@ -1,0 +1,65 @@
+"""`[[probe]]`, in an agent's or a collector's config."""
+
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+from urllib.parse import quote, urlsplit, urlunsplit
+
+from floodline_common.settings import Duration, IPAddress, Section, at_least, at_most, no_more_than
+
+MAX_PROBES = 64
+_PORTS = {"http": 80, "https": 443, "dns": 53, "tcp": None}
+_FORMS = "must be http://HOST/PATH, https://HOST/PATH, tcp://HOST:PORT or dns://SERVER/NAME"
+
+
+class Endpoint(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    # The path and query to get, or the name to look up.
+    asks_for: str
+    # Without the query, which may hold a secret.
+    name: str
+
+
+@lru_cache(maxsize=MAX_PROBES)
+def parse_url(url: str) -> Endpoint:
+    try:
+        parts = urlsplit(url.strip())
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS.get(parts.scheme)
+        if parts.scheme == "dns":
+            asks_for = parts.path.strip("/").removesuffix(".").encode("idna").decode()
+        else:
+            asks_for = quote(urlunsplit(("", "", parts.path or "/", parts.query, "")), safe="%/?=&:@!$'()*+,;[]")
+    except ValueError:
+        raise ValueError(_FORMS) from None
+    is_whole = parts.scheme in _PORTS and host and asks_for and parts.port != 0
+    if not is_whole or not port or not (host + asks_for).isprintable() or " " in host + asks_for:
+        raise ValueError(_FORMS)
+    if parts.scheme == "dns" and len(asks_for) > 253:
+        raise ValueError("the name is longer than DNS allows")
+    if parts.username is not None:
+        raise ValueError("must hold no user name or password: a refusal to let it in is an answer too")
+    return Endpoint(parts.scheme, host, port, asks_for, f"{parts.scheme}://{parts.netloc}{parts.path}")
+
+
+def _usable(url: str) -> str:
+    parse_url(url)
+    return url
+
+
+class ProbeSettings(Section):
+    url: Annotated[str, no_more_than(2048), _usable]
+    # The address that it speaks for, where that is not the one that it reaches.
+    target: IPAddress | None = None
+    # While all is well. Otherwise it runs each second.
+    every: Annotated[Duration, at_least(1), at_most(300)] = 5
+    timeout: Annotated[Duration, at_least(0.1), at_most(30)] = 5
+    # Whether an https server's certificate has to be valid.
+    verify: bool = True
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return parse_url(self.url)
+
+
+Probes = Annotated[tuple[ProbeSettings, ...], no_more_than(MAX_PROBES)]

@@ -1,0 +1,195 @@
+"""Probes against real servers on loopback."""
+
+import asyncio
+import socket
+import ssl
+import subprocess
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scapy.layers.dns import DNS
+
+from floodline_agent.probes import prober as prober_module
+from floodline_agent.probes.exchanges import Untried
+from floodline_agent.probes.probe import Probe
+from floodline_agent.probes.prober import MAX_UNDER_WAY, Prober, check_probes
+from floodline_agent.probes.settings import ProbeSettings, parse_url
+from floodline_agent.settings import AgentSettings
+from floodline_common.errors import FloodlineError
+from floodline_common.settings import checked
+from support.servers import OK, replying, serving
+from support.waiting import free_port
+
+
+def run(url, timeout=30, **keys):
+    return asyncio.run(Probe(ProbeSettings(url=url, timeout=timeout, **keys)).run())
+
+
+def silent(connection):
+    while connection.recv(4096):
+        pass
+
+
+def endless(connection):
+    connection.sendall(OK)
+    for _ in range(10_000):
+        connection.sendall(bytes(4096))
+
+
+@pytest.fixture
+def advance(monkeypatch):
+    """Runs a prober for some periods, which are short, and on until it has enough counts."""
+    monkeypatch.setattr(prober_module, "PERIOD", 0.01)
+
+    async def steps(prober, periods, counts, in_incident):
+        found = []
+        async with asyncio.timeout(60):
+            while periods > 0 or len(found) < counts:
+                found += await prober.advance(in_incident=in_incident)
+                periods -= 1
+        await prober.stop()
+        return found
+
+    return lambda prober, periods=0, counts=0, incident=False: asyncio.run(steps(prober, periods, counts, incident))
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (replying(OK), ""),
+        (endless, ""),
+        (replying(b"HTTP/1.0 404 Not Found\r\n\r\n"), ""),
+        (replying(b"HTTP/1.1 502 Bad Gateway\r\n\r\n"), "answers with errors"),
+        (replying(b"HTTP/1.1 429 \r\n\r\n"), "answers with errors"),
+        (replying(b"SSH-2.0-OpenSSH_9.2\r\n"), "does not speak HTTP"),
+        (replying(b""), "drops connections"),
+    ],
+)
+def test_what_a_web_server_may_answer(answer, cause):
+    with serving(answer) as port:
+        found = run(f"http://127.0.0.1:{port}/")
+    assert (found.cause, found.latency > 0, found.reached) == (cause, not cause, True)
+
+
+def test_silence_and_refusal():
+    with serving(silent) as port:
+        assert run(f"http://127.0.0.1:{port}/", timeout=0.1).cause == "does not answer"
+        assert run(f"tcp://127.0.0.1:{port}").cause == ""
+    assert run(f"tcp://127.0.0.1:{port}").cause == "refuses connections"
+
+
+def test_it_sends_one_request_and_follows_no_redirect():
+    asked, elsewhere = [], []
+    with serving(replying(OK, elsewhere)) as other:
+        moved = f"HTTP/1.1 302 Found\r\nLocation: http://127.0.0.1:{other}/\r\n\r\n".encode()
+        with serving(replying(moved, asked)) as port:
+            assert run(f" HTTP://LocalHost:{port}/søk etter?q=1#top").cause == ""
+    [request] = asked
+    assert request.startswith(f"GET /s%C3%B8k%20etter?q=1 HTTP/1.1\r\nHost: localhost:{port}\r\n".encode())
+    assert elsewhere == []
+
+
+def test_a_certificate_that_was_never_valid_is_the_probes_problem_and_no_outage(tmp_path):
+    pem = tmp_path / "self-signed.pem"
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", pem]
+    subprocess.run(["openssl", "req", "-x509", *key, "-out", pem, "-subj", "/CN=test"], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    with serving(replying(OK), tls=tls) as port:
+        assert run(f"https://127.0.0.1:{port}/", verify=False).cause == ""
+        with pytest.raises(Untried, match="verify = false"):
+            run(f"https://127.0.0.1:{port}/")
+        expired = Probe(ProbeSettings(url=f"https://127.0.0.1:{port}/", timeout=30))
+        expired.learn(0.01, is_calm=True)
+        assert asyncio.run(expired.run()).cause == "has a certificate that is not valid"
+
+
+@pytest.mark.parametrize(("code", "cause"), [(0, ""), (3, ""), (2, "answers with errors"), (5, "answers with errors")])
+def test_dns_takes_only_the_reply_to_its_own_query(code, cause):
+    asked = []
+
+    def answer(datagram):
+        asked.append(query := DNS(datagram))
+        stray = DNS(id=query.id ^ 1, qr=1, rcode=0 if cause else 2)
+        return [b"?", bytes(stray), bytes(DNS(id=query.id, qr=1, rcode=code))]
+
+    with serving(answer, udp=True) as port:
+        assert run(f"dns://127.0.0.1:{port}/shop.example.net.").cause == cause
+    assert (asked[0].qd[0].qname, asked[0].qd[0].qtype) == (b"shop.example.net.", 1)
+
+
+def test_a_name_is_served_if_any_of_its_addresses_is(monkeypatch):
+    found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{last}", 0)) for last in (2, 1)]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: found)
+    with serving(replying(OK)) as port:
+        probe = Probe(ProbeSettings(url=f"http://shop.test:{port}/", timeout=30))
+        assert (asyncio.run(probe.run()).cause, probe.address) == ("", "127.0.0.1")
+
+
+def test_a_name_that_cannot_be_looked_up_is_a_problem_and_no_failure(monkeypatch, advance):
+    def unknown(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    settings = [ProbeSettings(url="http://shop.test/?key=secret")]
+    assert list(check_probes(settings)) == [
+        ("failed", "http://shop.test/: cannot look up shop.test: Name or service not known")
+    ]
+    assert advance(Prober(settings), periods=5) == []
+
+
+def test_it_is_slow_while_all_is_well_and_fast_in_an_incident(advance, monkeypatch):
+    # A loaded machine must not look like trouble.
+    monkeypatch.setattr(prober_module, "is_slow", lambda *_: False)
+    with serving(replying(OK)) as port:
+        settings = [ProbeSettings(url=f"http://127.0.0.1:{port}/", every=300, timeout=30, target="203.0.113.10")]
+        counts = advance(Prober(settings), counts=5, incident=True)
+        assert (counts[-1].speaks_for, counts[-1].port, counts[-1].failed) == (["203.0.113.10"], port, 0)
+        assert counts[-1].usual_latency > 0
+        assert len(advance(Prober(settings), periods=20, counts=1)) == 1
+
+
+def test_few_wait_at_once_on_a_server_that_hangs(advance):
+    connections = []
+    with serving(lambda connection: connections.append(connection) or silent(connection)) as port:
+        advance(Prober([ProbeSettings(url=f"http://127.0.0.1:{port}/", timeout=30)]), periods=30, incident=True)
+    assert len(connections) <= MAX_UNDER_WAY
+
+
+@pytest.mark.parametrize(("addresses", "blind"), [(["127.0.0.1"], False), (["127.0.0.1", "127.0.0.2"], True)])
+def test_a_prober_that_reaches_none_of_several_addresses_is_blind(advance, addresses, blind):
+    prober = Prober([ProbeSettings(url=f"tcp://{address}:{free_port()}") for address in addresses])
+    assert advance(prober, counts=12)[-1].blind == blind
+    assert any(source.problem for source in prober.health()) == blind
+
+
+def test_one_that_reaches_any_address_is_not_blind(advance):
+    with serving(replying(b"HTTP/1.1 503 \r\n\r\n")) as port:
+        prober = Prober([ProbeSettings(url=f"http://127.0.0.{last}:{port}/") for last in (1, 2)])
+        assert not any(one.blind for one in advance(prober, counts=6))
+
+
+@pytest.mark.parametrize(
+    ("probe", "words"),
+    [
+        ({"url": "shop.example.net"}, "probe.0.url: must be http://HOST/PATH"),
+        ({"url": "tcp://127.0.0.1"}, "must be http"),
+        ({"url": "dns://127.0.0.1"}, "must be http"),
+        ({"url": "http://127.0.0.1:99999/"}, "must be http"),
+        ({"url": "http://admin:secret@127.0.0.1/"}, "no user name or password"),
+        ({"url": "http://127.0.0.1/", "every": "0.1s"}, "every: must be at least 1"),
+    ],
+)
+def test_a_mistake_in_the_config_is_named(probe, words):
+    with pytest.raises(FloodlineError, match=words) as refusal:
+        checked(AgentSettings, {"probe": [probe]}, "agent.toml")
+    assert "secret" not in str(refusal.value)
+
+
+@given(st.sampled_from(["http://", "dns://", "http://shop.test/", "dns://shop.test/"]), st.text(max_size=30))
+def test_no_url_can_add_a_header(start, rest):
+    with suppress(ValueError):
+        endpoint = parse_url(start + rest)
+        assert all("!" <= char <= "~" for char in endpoint.host + endpoint.asks_for)
