@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 import click
 
-from floodline_collector.cli.options import with_store
+from floodline_collector.cli.options import user_name, with_store
 from floodline_collector.incidents.actions import find
 from floodline_collector.mitigation import by_hand
 from floodline_collector.mitigation.describe import ban_summary
@@ -78,7 +78,9 @@ def list_bans(settings: CollectorSettings, store: Store, since: float, as_json: 
 def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Address, duration: float | None) -> None:
     """Ban one of your own addresses. A blackhole cuts it off."""
     by_hand.add_ban(store, settings, address, duration, time.time())
-    _say_outcomes(store, [ban for ban in store.bans.on_address(str(address), 0) if ban.by_hand and not ban.rule][-1:])
+    _see_through(
+        store, "asked for", [ban for ban in store.bans.on_address(str(address), 0) if ban.by_hand and not ban.rule][-1:]
+    )
 
 
 @bans.command()
@@ -94,7 +96,7 @@ def remove(settings: CollectorSettings, store: Store, address: str, forget: bool
             raise FloodlineError(f"{address} has no ban")
         for ban in live if forget else ():
             store.bans.mark_ended(ban, now)
-    _say_outcomes(store, live)
+    _see_through(store, "lifted", live)
 
 
 @bans.command()
@@ -104,8 +106,10 @@ def remove(settings: CollectorSettings, store: Store, address: str, forget: bool
 @with_store
 def apply(settings: CollectorSettings, store: Store, incident: int, vector: str | None, duration: float | None) -> None:
     """Apply the safe rules that an incident suggests."""
-    _say_outcomes(
-        store, by_hand.apply_rules(store, settings.bans, find(store, incident), vector, duration, time.time())
+    _see_through(
+        store,
+        "asked for",
+        by_hand.apply_rules(store, settings.bans, find(store, incident), vector, duration, time.time()),
     )
 
 
@@ -115,7 +119,7 @@ def apply(settings: CollectorSettings, store: Store, incident: int, vector: str 
 @with_store
 def withdraw(settings: CollectorSettings, store: Store, incident: int, vector: str | None) -> None:
     """Withdraw an incident's rules. That attack then gets no new rule or blackhole, unless by hand."""
-    _say_outcomes(store, by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
+    _see_through(store, "lifted", by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
 
 
 @bans.command()
@@ -144,7 +148,8 @@ def trial(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6
         raise FloodlineError("the hook failed its trial")
 
 
-def _say_outcomes(store: Store, asked: Sequence[Ban]) -> None:
+def _see_through(store: Store, verb: str, asked: Sequence[Ban]) -> None:
+    by_hand.record(store, user_name(), verb, asked, time.time())
     deadline, problems = time.monotonic() + _WAIT_FOR_HOOK, []
     for ban in asked:
         while True:

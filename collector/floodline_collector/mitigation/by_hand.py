@@ -1,5 +1,6 @@
 """What an admin can do about bans and rules. Each is only stored: the collector calls the back ends."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from floodline_collector.incidents.filter_rules import weighed_matches
@@ -7,7 +8,7 @@ from floodline_collector.mitigation.policy import Address, ban_for, filterable, 
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import Rate
-from floodline_collector.model.incident import Incident
+from floodline_collector.model.incident import Action, Incident
 from floodline_collector.model.rule import Rule
 from floodline_collector.model.service import Directory, as_network
 from floodline_collector.settings import CollectorSettings
@@ -68,6 +69,13 @@ def withdraw_rules(store: Store, incident: Incident, vector: str | None, now: fl
     if not (lifted := [ban for ban in rules if store.bans.lift_one(ban, now, by_hand=True)]):
         raise FloodlineError(f"incident {incident.id} has no rule in force" + (f" for {vector}" if vector else ""))
     return lifted
+
+
+def record(store: Store, author: str, verb: str, bans: Iterable[Ban], now: float) -> None:
+    """Tell the logbook who did it."""
+    for ban in bans:
+        incident = store.incidents.resolve(ban.incident) if ban.incident else None
+        store.logbook.record(Action(now, author, f"{verb} {ban.subject}", incident.id if incident else None))
 
 
 def bans_of(store: Store, incident: Incident) -> list[Ban]:

@@ -68,7 +68,9 @@ class BackendCalls:
             await asyncio.wait(tasks)
 
     async def _verify(self) -> None:
-        faults = {number: fault for backend in self._backends for number, fault in (await backend.verify()).items()}
+        faults: dict[int, str | None] = {}
+        for verdicts in await asyncio.gather(*(backend.verify() for backend in self._backends)):
+            faults |= {number: faults.get(number) or fault for number, fault in verdicts.items()}
         for ban in self._place.wanted:
             if (fault := faults.get(ban.id, ban.fault)) != ban.fault:
                 if fault:
@@ -116,8 +118,8 @@ class BackendCalls:
         def store_outcome(now: float) -> None:
             with self._store.database.transaction():
                 bans.mark_taken(ban, {**ban.took, **{name: action for name in problems if not problems[name]}})
-                for fault in faults:
-                    bans.mark_fault(ban, fault)
+                if faults:
+                    bans.mark_fault(ban, next(filter(None, faults), None))
                 if problem:
                     bans.mark_failed(ban, problem, now + RETRY.after(ban.failures + 1))
                 elif is_complete and action == "ban":

@@ -4,7 +4,7 @@ import asyncio
 
 from floodline_collector.mitigation.script_check import why_it_cannot_run
 from floodline_collector.mitigation.settings import BanSettings
-from floodline_common.checks import Results
+from floodline_common.checks import Outcome, Results
 
 
 def check_hook(bans: BanSettings) -> Results:
@@ -17,27 +17,25 @@ def check_hook(bans: BanSettings) -> Results:
 
 
 def check_speaker(bans: BanSettings) -> Results:
-    if bans.speaker is None:
+    if not bans.speakers:
         return
-    from floodline_collector.mitigation.backends.exabgp import Exabgp
-    from floodline_collector.mitigation.backends.gobgp import Gobgp
-    from floodline_collector.mitigation.backends.speaker import FAMILIES, Family, SpeakerFault
+    from floodline_collector.mitigation.backends import SPEAKERS
+    from floodline_collector.mitigation.backends.speaker import FAMILIES, SpeakerFault
 
-    speaker = Gobgp if bans.gobgp else Exabgp
-
-    async def established() -> set[Family]:
-        async with speaker.connect(bans) as session:
-            return await session.established()
-
-    try:
-        found = asyncio.run(established())
-    except SpeakerFault as error:
-        yield "failed" if bans.armed else "warning", f"{speaker.name} {error}"
-        return
+    bad: Outcome = "failed" if bans.armed else "warning"
     versions = {network.version for network in bans.networks} or {4}
-    for family in FAMILIES:
-        if family.version in versions and (bans.speaker.flowspec or not family.is_flowspec):
-            if family in found:
-                yield "ok", f"{speaker.name} has an established peer for {family}"
-            else:
-                yield "failed" if bans.armed else "warning", f"{speaker.name} has no established peer for {family}"
+    for speaker in SPEAKERS:
+        if (section := getattr(bans, speaker.name)) is None:
+            continue
+        try:
+            found = asyncio.run(speaker.established(bans))
+        except SpeakerFault as error:
+            yield bad, f"{speaker.name} {error}"
+            continue
+        for family in FAMILIES:
+            if family.version in versions and (section.flowspec or not family.is_flowspec):
+                is_up = family in found
+                yield (
+                    "ok" if is_up else bad,
+                    f"{speaker.name} has {'an' if is_up else 'no'} established peer for {family}",
+                )

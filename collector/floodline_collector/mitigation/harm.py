@@ -63,7 +63,7 @@ class HarmWatch:
         """When clients or probes were seen to fail, how badly, and at which addresses."""
         for _, offset, report in self._store.reports.with_symptoms(start, end):
             for condition in report.conditions:
-                if condition.state in _RANKS and condition.start + offset <= end:
+                if condition.state in _RANKS and condition.start + offset < end:
                     yield condition.end + offset, _RANKS[condition.state], condition.speaks_for
 
 

@@ -67,7 +67,7 @@ def why_not_now(rate: Rate, now: float) -> str | None:
 def why_unarmed(settings: BanSettings) -> str | None:
     if settings.armed:
         return None
-    return "bans are not armed" if settings.speaker else "the hook is not armed"
+    return "bans are not armed" if settings.speakers else "the hook is not armed"
 
 
 def why_barred(address: Address, service: str | None, settings: BanSettings) -> str | None:

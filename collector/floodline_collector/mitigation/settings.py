@@ -150,8 +150,6 @@ class BanSettings(Policy):
             raise ValueError("hook must be an absolute path")
         if self.hook_filters and not (self.hook and self.hook_input == "json"):
             raise ValueError('hook_filters needs hook, and hook_input = "json"')
-        if self.gobgp and self.exabgp:
-            raise ValueError("set gobgp or exabgp, not both")
         if not self.armed:
             return
         if not (self.can_ban and self.networks):
@@ -165,16 +163,16 @@ class BanSettings(Policy):
             raise ValueError(f"bans.policy: no service is named {', '.join(unknown)}")
 
     @property
-    def speaker(self) -> SpeakerSettings | None:
-        return self.gobgp or self.exabgp
+    def speakers(self) -> list[SpeakerSettings]:
+        return [speaker for speaker in (self.gobgp, self.exabgp) if speaker]
 
     @property
     def can_ban(self) -> bool:
-        return bool(self.hook or self.speaker)
+        return bool(self.hook or self.speakers)
 
     @property
     def can_filter(self) -> bool:
-        return self.hook_filters or bool(self.speaker and self.speaker.flowspec)
+        return self.hook_filters or any(speaker.flowspec for speaker in self.speakers)
 
     def hook_takes(self, ban: Ban) -> bool:
         return self.hook_filters if ban.rule else self.hook is not None

@@ -4,9 +4,11 @@ from floodline_collector.mitigation.backends.exabgp import Exabgp
 from floodline_collector.mitigation.backends.gobgp import Gobgp
 from floodline_collector.mitigation.backends.interface import Backend, Workplace
 from floodline_collector.mitigation.backends.script import Script
+from floodline_collector.mitigation.backends.speaker import Speaker
 from floodline_collector.mitigation.settings import BanSettings
 
-BACKENDS: list[type[Backend]] = [Gobgp, Exabgp, Script]
+SPEAKERS: list[type[Speaker]] = [Gobgp, Exabgp]
+BACKENDS: list[type[Backend]] = [*SPEAKERS, Script]
 
 
 def configured(settings: BanSettings, place: Workplace) -> list[Backend]:

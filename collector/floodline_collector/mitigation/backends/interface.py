@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +27,8 @@ class Workplace:
     # As of the latest review: what should be in force, and what is owed its `unban`.
     wanted: Sequence[Ban] = ()
     leaving: Sequence[Ban] = ()
-    speaker_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # By the name of a speaker.
+    turns: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
 
 class Backend(ABC):

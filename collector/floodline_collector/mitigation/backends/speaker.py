@@ -106,8 +106,13 @@ class Speaker(Backend):
     @abstractmethod
     def connect(cls, settings: BanSettings) -> AbstractAsyncContextManager[Session]: ...
 
+    @classmethod
+    async def established(cls, settings: BanSettings) -> set[Family]:
+        async with cls.connect(settings) as session:
+            return await session.established()
+
     def takes(self, ban: Ban) -> bool:
-        return ban.rule is None or bool(self.settings.speaker and self.settings.speaker.flowspec)
+        return ban.rule is None or bool(getattr(self.settings, self.name).flowspec)
 
     async def apply(self, ban: Ban, action: Action) -> str | None:
         verdicts = await self._join_round()
@@ -131,7 +136,7 @@ class Speaker(Backend):
         return await asyncio.shield(self._next_round)
 
     async def _round(self) -> Verdicts:
-        async with self.place.speaker_turn:
+        async with self.place.turns[self.name]:
             self._next_round = None
             work: dict[tuple[int, Action], list[Route]] = {
                 (ban.id, "ban"): routes_of(ban) for ban in self.place.wanted if self.takes(ban)

@@ -25,6 +25,7 @@ def remove_ban(request: Request, fields: Fields) -> Response:
     stored, number = site_of(request).store.bans, request.path_params["id"]
     if number >= 2**63 or (ban := stored.get(number)) is None or not stored.lift_one(ban, time.time(), by_hand=True):
         raise HTTPException(404, f"No ban or rule {number} is in force.")
+    _record(request, "lifted", [ban])
     return _listed(request, filter(None, [stored.get(number)]))
 
 
@@ -35,13 +36,19 @@ def apply_rules(request: Request, fields: Fields) -> Response:
     except ValueError as error:
         raise HTTPException(400, f"duration: {error}") from None
     applied = by_hand.apply_rules(site.store, site.settings.bans, incident_of(request), vector, duration, time.time())
+    _record(request, "asked for", applied)
     return _listed(request, applied)
 
 
 def withdraw_rules(request: Request, fields: Fields) -> Response:
     store = site_of(request).store
     lifted = by_hand.withdraw_rules(store, incident_of(request), fields.get("vector") or None, time.time())
+    _record(request, "lifted", lifted)
     return _listed(request, filter(None, (store.bans.get(ban.id) for ban in lifted)))
+
+
+def _record(request: Request, verb: str, found: Iterable[Ban]) -> None:
+    by_hand.record(site_of(request).store, request.state.user, verb, found, time.time())
 
 
 def _listed(request: Request, found: Iterable[Ban]) -> Response:
