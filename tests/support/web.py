@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
 
 import httpx
 
@@ -18,9 +19,10 @@ HOSTILE = '=cmd|"/c calc"!A0 <img src=x onerror="window.owned=1"></style>\x1b[2J
 
 
 @contextmanager
-def served(store, faults=list, **web):
+def served(store, faults=list, settings=None, is_live=True, **web):
     """Gives the page's URL."""
-    site = Site(store, CollectorSettings(web=WebSettings(listen="127.0.0.1:0", **web)), faults=faults)
+    settings = replace(settings or CollectorSettings(), web=WebSettings(listen="127.0.0.1:0", **web))
+    site = Site(store, settings, faults=faults, is_live=is_live)
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -30,7 +32,6 @@ def served(store, faults=list, **web):
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result(60)
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
-        loop.close()
         loop.close()
 
 

@@ -18,6 +18,8 @@ from floodline_common.times import DAY, format_duration, parse_duration
 
 MAX_NOTE_LENGTH = 10_000
 LONGEST_EXCEPTION = 365 * DAY
+ACKNOWLEDGED = "acknowledged it"
+RULED = {"real": "marked it as real", "false alarm": "closed it as a false alarm"}
 # The same note from the same author within this many seconds is the same note.
 _REPEAT = 10
 
@@ -39,7 +41,7 @@ class Admin:
         with self._holding(incident_id) as incident:
             if not incident.acknowledged:
                 self._store.incidents.acknowledge(incident.id, self._now)
-                self._record("acknowledged it", incident.id)
+                self._record(ACKNOWLEDGED, incident.id)
 
     def unacknowledge(self, incident_id: int) -> None:
         with self._holding(incident_id) as incident:
@@ -78,7 +80,7 @@ class Admin:
                 raise FloodlineError("an exception lasts from a second to a year")
             lifecycle.dismiss(self._store, incident, self._now)
             if incident.ruling != "false alarm":
-                self._record("closed it as a false alarm", incident.id)
+                self._record(RULED["false alarm"], incident.id)
             if except_for and traffic:
                 rates, expires = (traffic.packets_per_second, traffic.bits_per_second), self._now + except_for
                 for vector in finding.vectors:
@@ -94,7 +96,7 @@ class Admin:
         with self._holding(incident_id) as incident:
             lifecycle.reinstate(self._store, incident, "real", self._now)
             if incident.ruling != "real":
-                self._record("marked it as real", incident.id)
+                self._record(RULED["real"], incident.id)
             return self._end_exceptions(incident)
 
     def withdraw_ruling(self, incident_id: int) -> list[VectorException]:

@@ -1,15 +1,58 @@
 """How an agent stands, for the command line and the API."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 from google.protobuf.json_format import MessageToDict
 
-from floodline_collector.alerts.blind_spots import is_watching
+from floodline_collector.alerts.blind_spots import is_silent, is_watching, of_agent
+from floodline_collector.alerts.settings import AlertSettings
 from floodline_collector.store.agents import Agent
 from floodline_common.text import count_of
 from floodline_common.times import format_time
 from floodline_proto.health import carries_traffic
 from floodline_proto.v1.report_pb2 import SourceHealth
+
+# How an agent can stand, from the worst to the best, each with the level of severity whose colour it takes.
+STANDINGS = {
+    "silent": "critical",
+    "partly blind": "high",
+    "duplicate": "medium",
+    "disconnected": "medium",
+    "never connected": "low",
+    "working": "none",
+    "revoked": "idle",
+}
+
+
+class Standing(NamedTuple):
+    state: str
+    reasons: Sequence[str] = ()
+
+    @property
+    def level(self) -> str:
+        return STANDINGS[self.state]
+
+    @property
+    def rank(self) -> int:
+        return list(STANDINGS).index(self.state)
+
+
+def standing_of(agent: Agent, settings: AlertSettings, now: float) -> Standing:
+    if agent.revoked:
+        return Standing("revoked", ["It may no longer connect."])
+    if agent.last_heard is None:
+        return Standing("never connected", ["It has enrolled, but has not been started or cannot reach the collector."])
+    if is_silent(agent, now):
+        cause = "Its certificate has run out, so enrol it again. " if agent.expires < now else ""
+        return Standing("silent", [f"{cause}An attack there would not be seen."])
+    if not agent.connected:
+        return Standing("disconnected", ["Its stream has just broken. It keeps its reports meanwhile."])
+    if spots := [spot.source for spot in of_agent(agent, [], settings.max_unmatched_share, now) if spot.is_evident]:
+        return Standing("partly blind", [f"{source.kind} {source.name}: {source.problem}" for source in spots])
+    if agent.duplicate:
+        return Standing("duplicate", ["Two machines use this identity. Enrol each one."])
+    return Standing("working")
 
 
 def agent_state(agent: Agent, now: float) -> str:

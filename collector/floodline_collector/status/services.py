@@ -86,8 +86,9 @@ def _blind_spots(settings: CollectorSettings, store: Store, now: float) -> dict[
         if blind_spots.is_watching(agent, now):
             spots += blind_spots.of_agent(agent, services, settings.alerts.max_unmatched_share, now)
         elif not agent.revoked:
+            fault = "has never connected" if agent.last_heard is None else "is not heard"
             for service in services:
-                sentences[service].append(f"agent {agent.name} is not heard")
+                sentences[service].append(f"agent {agent.name} {fault}")
     for spot in spots:
         for service in spot.services if spot.is_evident else ():
             sentences[service].append(str(spot.source))

@@ -190,6 +190,9 @@ class Agents(Area):
     def invite(self, invitation: Invitation) -> None:
         self._insert("invitations", **asdict(invitation))
 
+    def has_invitation(self, now: float) -> bool:
+        return bool(self._database.query("SELECT 1 FROM invitations WHERE used < uses AND expires > ?", (now,)))
+
     def use_invitation(self, invitation_id: str) -> Invitation | None:
         """Count one use, and return the invitation as it is then. Call it in a transaction, and roll back to refuse."""
         key = (invitation_id,)

@@ -40,7 +40,7 @@ _COLUMNS = {
     "fault": str,
     "id": int,
 }
-_INDEXES = (("ended",), ("address", "until_time"), ("unannounced",))
+_INDEXES = (("ended",), ("address", "until_time"), ("unannounced",), ("incident",))
 _TRIAL_COLUMNS = {"id": int, "address": str, "asked": float, "begun": int, "report": str, "passed": int}
 TABLES = (
     Table("bans", _COLUMNS, key=("id",), indexes=_INDEXES, serial=True),
@@ -65,6 +65,17 @@ class Bans(Area):
     def since(self, time: float) -> list[Ban]:
         """Live bans, and those that ended or were withheld since then."""
         return self._select("ended IS NULL OR ended >= ? ORDER BY id", time)
+
+    def past(self, limit: int, skip: int) -> list[Ban]:
+        """Those that ended or were withheld, the latest first."""
+        return self._select("ended IS NOT NULL ORDER BY ended DESC, id DESC LIMIT ? OFFSET ?", limit, skip)
+
+    def count_past(self) -> int:
+        return int(self._database.query("SELECT count(*) FROM bans WHERE ended IS NOT NULL")[0][0])
+
+    def of_parts(self, incident_id: int) -> list[Ban]:
+        """Those of the incidents that this one explains."""
+        return self._select("incident IN (SELECT id FROM incidents WHERE explained_by = ?) ORDER BY id", incident_id)
 
     def unannounced(self) -> list[Ban]:
         """The bans that have had an outcome which no alert has told of."""

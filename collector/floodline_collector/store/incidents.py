@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_network
 from itertools import starmap
+from typing import TypeVar
 
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Ruling
@@ -75,9 +76,10 @@ _NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM incidents)"
 _NEAR = "(end_time + 0 >= ? OR is_open + 0 = 1) AND start_time <= ? AND joined_to IS NULL"
 
 Span = tuple[float, float]
+T = TypeVar("T")
 
 
-def _in_batches(keys: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+def _in_batches(keys: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
     """Each with its placeholders."""
     for first in range(0, len(keys), BATCH_ROWS):
         some = keys[first : first + BATCH_ROWS]
@@ -119,10 +121,20 @@ class Incidents(Area):
         self, search: Search, limit: int = LARGEST_ID, skip: int = 0, *, severest_first: bool = False
     ) -> list[Incident]:
         """The newest first. Only the findings that are given are read."""
-        condition, values = as_condition(search)
         order = f"{'severity DESC, ' * severest_first}start_time DESC, id DESC"
+        return self._in_order(self._ids(search, order, limit, skip))
+
+    def each(self, search: Search) -> Iterator[Incident]:
+        """The oldest first, with only a batch in memory at a time."""
+        for _, ids in _in_batches(self._ids(search, "start_time, id", LARGEST_ID, 0)):
+            yield from self._in_order(ids)
+
+    def _ids(self, search: Search, order: str, limit: int, skip: int) -> list[int]:
+        condition, values = as_condition(search)
         sql = f"SELECT id FROM incidents WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
-        ids = [number for (number,) in self._database.query(sql, (*values, limit, skip))]
+        return [number for (number,) in self._database.query(sql, (*values, limit, skip))]
+
+    def _in_order(self, ids: Sequence[int]) -> list[Incident]:
         found = {incident.id: incident for incident in self.with_ids(ids)}
         return [found[number] for number in ids]
 

@@ -19,7 +19,7 @@ from floodline_collector.model.incident import Incident
 from floodline_collector.model.search import Search, parse_kind, parse_level, parse_target, parse_vector
 from floodline_collector.model.service import typed_network
 from floodline_collector.status.services import service_names
-from floodline_collector.web.site import site_of
+from floodline_collector.web.site import Site, site_of
 from floodline_common.times import DAY, HOUR, format_time, parse_duration, parse_time
 
 MAX_LISTED = 10_000
@@ -58,6 +58,11 @@ class Range:
         start = max(0, round(self.start + max(1, abs(share) * self.seconds) * (1 if share > 0 else -1)))
         return Range(start, start + self.seconds)
 
+    def later(self, now: float) -> "Range":
+        """One that reaches the present follows it."""
+        moved = self.moved(0.5)
+        return Range(now - self.seconds, now, live=True) if moved.end >= now else moved
+
 
 def parameter(request: Request, name: str, parse: Callable[[str], T], default: T) -> T:
     text = request.query_params.get(name, "")
@@ -86,12 +91,17 @@ def time_parameter(request: Request, name: str, default: float) -> float:
     return min(max(moment, 0), _YEAR_2200)
 
 
+def default_range(site: Site, service: str) -> Range:
+    now = time.time()
+    start, end = site.store.timeline.default_range([service], now)
+    return Range(start, end, live=end == now)
+
+
 def range_of(request: Request, service: str) -> Range:
     """`last=1h`, or `from` and `to`."""
     now = time.time()
     if not any(request.query_params.get(name) for name in ("last", "from", "to")):
-        start, end = site_of(request).store.timeline.default_range([service], now)
-        return Range(start, end, live=end == now)
+        return default_range(site_of(request), service)
     end = time_parameter(request, "to", now)
     start = time_parameter(request, "from", end - parameter(request, "last", parse_duration, float(HOUR)))
     if not SHORTEST_RANGE <= round(end - start, 3) <= LONGEST_RANGE:

@@ -10,6 +10,7 @@ from starlette.responses import HTMLResponse
 
 from floodline_collector.incidents import describe, harm_words, reasons
 from floodline_collector.model.finding import level_of
+from floodline_collector.status.story import who_was_hurt
 from floodline_collector.web.access.guard import csrf_token
 from floodline_collector.web.queries import zone_of
 from floodline_collector.web.site import site_of
@@ -41,6 +42,7 @@ _templates.filters.update(
     severity_reasons=reasons.severity_reasons,
     traffic_rows=describe.traffic_rows,
     vector_name=describe.vector_name,
+    who_was_hurt=who_was_hurt,
 )
 
 
@@ -51,7 +53,10 @@ def render(template: str, zone: tzinfo, now: float, **values: Any) -> str:
     def ago(moment: float) -> str:
         return f"{format_duration(now - moment)} ago" if now - moment >= 1 else "just now"
 
-    return _templates.get_template(template).render(now=now, clock=clock, ago=ago, **values)
+    def typed(moment: float) -> str:
+        return f"{datetime.fromtimestamp(moment, zone):%Y-%m-%dT%H:%M:%S}"
+
+    return _templates.get_template(template).render(now=now, zone=zone, clock=clock, ago=ago, typed=typed, **values)
 
 
 def page(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
@@ -63,6 +68,9 @@ def page(request: Request, template: str, *, status: int = 200, **values: Any) -
         path=request.scope["path"],
         csrf=csrf_token(request),
         theme=theme if theme in ("light", "dark") else "auto",
+        in_utc=request.cookies.get("floodline-clock") == "utc",
+        user=getattr(request.state, "user", None),
+        is_live=site.is_live,
         notice=site.notice,
         problem=site.problem(),
         faults=site.faults(),

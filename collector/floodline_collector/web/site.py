@@ -20,6 +20,8 @@ class Site:
     notice: str = ""
     # All that is wrong with this collector, the problem included.
     faults: Callable[[], list[str]] = list
+    # False where the store holds an analysis of files, whose present is their end.
+    is_live: bool = True
 
 
 def site_of(request: Request) -> Site:

@@ -17,7 +17,9 @@ def view(store: Store, vote: VoteSettings) -> None:
     settings = CollectorSettings(vote=vote, web=WebSettings(listen="127.0.0.1:0"))
 
     async def run() -> None:
-        async with serving(Site(store, settings, notice="This is the analysis of files, not a live view.")) as url:
+        async with serving(
+            Site(store, settings, notice="This is the analysis of files, not a live view.", is_live=False)
+        ) as url:
             say(f"Open {sign_in_link(store, url, then='/timeline')} (Ctrl-C ends it)")
             await asyncio.Event().wait()
 

@@ -76,7 +76,7 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
     finding = store.incidents.get(1).finding
     for host in range(200):
         store.incidents.add(finding.model_copy(update={"target": f"198.51.100.{host}"}), False)
-    assert "These are the newest 200" in client.get("/timeline").text
+    assert re.search("These are the newest 20. <a[^>]+>See all 20\\d<", client.get("/timeline").text)
 
 
 @pytest.mark.parametrize(

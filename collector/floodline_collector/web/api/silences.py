@@ -1,4 +1,4 @@
-"""Silences."""
+"""Alert destinations and silences."""
 
 import time
 
@@ -10,11 +10,18 @@ from starlette.routing import Route
 from floodline_collector.alerts.silencing import end_silence, parse_start, set_silence, silence_summary
 from floodline_collector.model.service import network_name, typed_network
 from floodline_collector.model.silence import Silence
+from floodline_collector.status.destinations import destination_statuses
 from floodline_collector.status.services import service_names
 from floodline_collector.web.api.acting import Fields, action, field
 from floodline_collector.web.queries import service_of, zone_of
 from floodline_collector.web.site import site_of
 from floodline_common.times import format_time, parse_duration
+
+
+def destinations(request: Request) -> Response:
+    site = site_of(request)
+    found = destination_statuses(site.settings.alerts, site.store)
+    return JSONResponse({"destinations": [status.document() for status in found]})
 
 
 def silences(request: Request) -> Response:
@@ -56,6 +63,7 @@ def _set(
 
 
 ROUTES = [
+    Route("/api/v1/destinations", destinations),
     Route("/api/v1/silences", silences),
     action("/api/v1/silences", add),
     action("/api/v1/silences/{id:int}/end", end),

@@ -4,26 +4,19 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from itertools import groupby
 
 from floodline_collector.model.finding import LEVEL_FLOORS, level_of
 from floodline_collector.model.incident import Incident
+from floodline_collector.model.search import Search
 from floodline_collector.model.series import SERIES, Point, Series
 from floodline_collector.store import Store
+from floodline_collector.web.charts.ticks import ticks
 from floodline_collector.web.queries import Range
-from floodline_common.times import DAY, HOUR, MINUTE
 
 POINTS = 480
-MARKED_INCIDENTS = 200
-_TICK_STEPS = (
-    *(1, 2, 5, 10, 15, 30),
-    *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
-    *(n * HOUR for n in (1, 2, 3, 6, 12)),
-    *(n * DAY for n in (1, 2, 7, 14, 30, 61, 122, 365, 730)),
-)
-# For steps below each length.
-_TICK_LAYOUTS = {MINUTE: "%H:%M:%S", DAY: "%H:%M", 30 * DAY: "%b %d", math.inf: "%Y-%m-%d"}
+MARKED_INCIDENTS = 50
 _WIDE_GAP = 18
 
 
@@ -57,7 +50,7 @@ class Chart:
     severity: Row
     witnesses: list[Row]
     marks: list[Mark]
-    # Older incidents in the range have no mark.
+    # Lesser incidents in the range have no mark.
     marks_cut: bool
     ticks: list[tuple[float, str]]
     # For the readout under the pointer.
@@ -68,8 +61,8 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
     points = store.timeline.read(service, span.start, span.end, count)
     edges = [place(span, point.start) for point in points] + [100.0]
     marks = []
-    incidents = store.incidents.between(span.start, span.end, service, MARKED_INCIDENTS + 1)
-    for incident in incidents[-MARKED_INCIDENTS:]:
+    incidents = store.incidents.search(Search(span.start, span.end, service), MARKED_INCIDENTS + 1, severest_first=True)
+    for incident in incidents[:MARKED_INCIDENTS]:
         left, right = place(span, incident.finding.start), place(span, incident.finding.end)
         marks.append(Mark(incident, min(left, 99.2), max(right - left, 0.8)))
     rows = []
@@ -84,9 +77,18 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
         rows,
         marks,
         len(incidents) > MARKED_INCIDENTS,
-        list(_ticks(span, zone)),
+        axis(span, zone),
         json.dumps(readouts, separators=(",", ":")),
     )
+
+
+def severity_alone(store: Store, service: str, span: Range) -> Row:
+    points = store.timeline.read(service, span.start, span.end, POINTS // 4)
+    return _severity_row(points, [place(span, point.start) for point in points] + [100.0])
+
+
+def axis(span: Range, zone: tzinfo) -> list[tuple[float, str]]:
+    return [(place(span, moment), label) for moment, label in ticks(span.start, span.end, zone)]
 
 
 def place(span: Range, moment: float) -> float:
@@ -145,17 +147,6 @@ def _gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]
     return [
         (left + right) / 2 for value, left, right in _runs(values, edges) if value is None and right - left > _WIDE_GAP
     ]
-
-
-def _ticks(span: Range, zone: tzinfo) -> Iterator[tuple[float, str]]:
-    step = next((step for step in _TICK_STEPS if span.seconds / step <= 7), _TICK_STEPS[-1])
-    layout = next(layout for below, layout in _TICK_LAYOUTS.items() if step < below)
-    offset = datetime.fromtimestamp(span.start, zone).utcoffset()
-    shift = int(offset.total_seconds()) if offset else 0
-    for local in range(math.ceil((span.start + shift) / step) * step, math.floor(span.end + shift) + 1, step):
-        new_day = step < DAY and local % DAY == 0
-        label = datetime.fromtimestamp(local - shift, zone).strftime("%b %d" if new_day else layout)
-        yield place(span, local - shift), label
 
 
 def _readout(point: Point) -> Iterator[float | None]:

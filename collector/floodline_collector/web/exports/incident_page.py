@@ -10,6 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from floodline_collector.incidents.detail import Detail
+from floodline_collector.status.story import bans_during, steps
 from floodline_collector.store import Store
 from floodline_collector.web.charts import chart
 from floodline_collector.web.queries import Range
@@ -24,26 +25,34 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dic
     margin = max(60, (finding.end - finding.start) / 3)
     end = max(finding.end, finding.public.time if finding.public else 0) + margin
     span = Range(int(finding.start - margin), int(max(min(end, now), finding.end) + 1))
+    bans = bans_during(store, detail.incident)
     return {
         "detail": detail,
         "incident": detail.incident,
         "finding": finding,
         "chart": chart.draw(store, finding.service, span, zone),
+        "bans": bans,
+        "steps": steps(detail, bans, now),
         "packets": _dissected(finding.capture),
     }
 
 
 def standalone_html(store: Store, detail: Detail, now: float) -> str:
+    capture = base64.b64encode(detail.incident.finding.capture).decode()
+    return one_file(store, "standalone.html", UTC, now, capture=capture, **detail_values(store, detail, UTC, now))
+
+
+def one_file(store: Store, template: str, zone: tzinfo, now: float, **values: Any) -> str:
+    """With the style sheet inside it."""
     style = files("floodline_collector.web").joinpath("static", "style.css").read_text(encoding="utf-8")
     return render(
-        "standalone.html",
-        UTC,
+        template,
+        zone,
         now,
         notice=SIMULATED if any(agent.health.simulated for agent in store.agents.all(now)) else "",
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        capture=base64.b64encode(detail.incident.finding.capture).decode(),
-        **detail_values(store, detail, UTC, now),
+        **values,
     )
 
 

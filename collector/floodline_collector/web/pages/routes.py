@@ -1,5 +1,5 @@
 """Every page."""
 
-from floodline_collector.web.pages import agents, incidents, overview, timeline
+from floodline_collector.web.pages import agents, alerts, incidents, mitigation, overview, timeline
 
-ROUTES = [route for subject in (overview, incidents, timeline, agents) for route in subject.ROUTES]
+ROUTES = [route for subject in (overview, incidents, timeline, mitigation, alerts, agents) for route in subject.ROUTES]
