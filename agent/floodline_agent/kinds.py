@@ -7,6 +7,7 @@ from floodline_agent.flows.sources.recognise import count_exports
 from floodline_agent.flows.stored.layouts import is_nfcapd, layout_of
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.files.reader import first_packets, is_capture, read_capture
+from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Kind
 from floodline_common.unpacking import head_lines
 
@@ -25,6 +26,8 @@ def traffic_kind(path: Path, head: bytes) -> Kind | None:
         ):
             return "flows"
         return "packets"
+    if b"Src IP Addr:Port" in head[:500]:
+        raise FloodlineError(f"{path}: this is nfdump's table for people: give the nfcapd file, or `nfdump -o json`")
     return "flows" if head.startswith(_EXPORTS) or stored_kind(head) else None
 
 

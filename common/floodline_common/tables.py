@@ -10,8 +10,8 @@ from typing import NamedTuple
 HEAD_LINES = 30
 """A header may stand below so many lines of titles and comments."""
 SEPARATORS = ",;\t|"
-# X's archive is JSON behind an assignment.
-_JSON_START = re.compile(r"\s*(?:window\.[\w.]+ *= *)?(?:\[\s*)?\{")
+# X's archive is JSON behind an assignment. What was pasted may begin with a comment or a fence.
+_JSON_START = re.compile(r"(?:\s*(?:#|//|```).*\n){0,9}\s*(?:window\.[\w.]+ *= *)?(?:\[\s*)?\{")
 _JSON_KEY = re.compile(r'[{,]\s*"([^"\\]{1,100})"\s*:')
 _CLOCK = re.compile(r"\d:\d\d|\d{10}")
 _DATA = re.compile(r"\d[-/.:]\d|\d{5}")
@@ -37,9 +37,10 @@ def find_header(lines: Iterable[str], fits: Callable[[list[str]], bool], separat
     """The first line whose cells fit, under any of the separators."""
     for index, line in zip(range(HEAD_LINES), lines, strict=False):
         if not line.lstrip().startswith("{"):
-            for separator in separators:
-                if fits(names := split_cells(line, separator)):
-                    return Header(index, names, separator)
+            splits = [Header(index, split_cells(line, separator), separator) for separator in separators]
+            if fitting := [split for split in splits if len(split.names) > 1 and fits(split.names)]:
+                # Names may have spaces in them.
+                return max(fitting, key=lambda split: (split.separator != " ", len(split.names)))
     return None
 
 

@@ -53,6 +53,13 @@ _MAKERS = {
     "zeek": {"idorigh"},
     "nfdump": {"ipkt", "inpackets", "firstseen"},
 }
+# These may first appear late in a file of JSON, as an IPv6 address does.
+_OPTIONAL = {
+    "nfdump": "src4_addr dst4_addr src6_addr dst6_addr src_port dst_port icmp_type icmp_code tcp_flags out_packets"
+    " out_bytes direction input_snmp output_snmp",
+    "zeek": "duration history",
+    "suricata": "src_ip dest_ip src_port dest_port proto icmp_type icmp_code",
+}
 _NFCAPD_MAGICS = (b"\x0c\xa5", b"\xa5\x0c")
 _AWS_DEFAULT = (
     "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end action log-status"
@@ -86,9 +93,9 @@ def is_nfcapd(head: bytes) -> bool:
 
 def layout_of(head: bytes) -> Layout | None:
     """None unless the file that begins so is a table of flows."""
-    lines = head_lines(head)
-    if keys := json_keys(text := "\n".join(lines)):
-        return _json_layout(text, keys)
+    lines = [line.replace("\xa0", " ") for line in head_lines(head)]
+    if keys := json_keys("\n".join(lines)):
+        return _json_layout(lines, keys)
     # Zeek's header is a comment.
     named = (re.sub(r'^"?#fields"?\W', "", line) for line in lines)
     if header := find_header(named, _describe_flows, SEPARATORS + " "):
@@ -98,15 +105,16 @@ def layout_of(head: bytes) -> Layout | None:
     return None
 
 
-def _json_layout(text: str, keys: list[str]) -> Layout | None:
+def _json_layout(lines: list[str], keys: list[str]) -> Layout | None:
     # Suricata's other events may go on for long before the first flow ends.
     is_eve = "event_type" in keys and ("flow_id" in keys or "stats" in keys or "src_ip" in keys)
     if not (is_eve or _describe_flows(keys)):
         return None
-    # A field may first appear late in the file, as an IPv6 address does.
-    names = [*keys, *(name for names in NAMES.values() for name in names)]
-    first = text.lstrip().partition("\n")[0].strip()
-    return Layout(names, _maker(keys), is_document=not (first.startswith("{") and first.endswith("}")))
+    nested = [name for names in NAMES.values() for name in names if "/" in name and (is_eve or "flow" in keys)]
+    names = [*keys, *nested, *_OPTIONAL.get(_maker(keys), "").split()]
+    skip = next((number for number, line in enumerate(lines) if line.lstrip().startswith(("[", "{"))), 0)
+    first = lines[skip].strip()
+    return Layout(names, _maker(keys), skip=skip, is_document=not (first.startswith("{") and first.endswith("}")))
 
 
 def _maker(names: list[str]) -> str:

@@ -19,9 +19,9 @@ CHUNK = 8 << 20
 """Characters that are parsed at once. No record may be longer."""
 
 _BETWEEN_RECORDS = re.compile(r"\}\s*(?:,|\]\s*\[)?\s*\{")
-# Zeek's comments, the summary that nfdump ends with, and rows of empty cells.
-_NO_RECORD = r"(?i)^[\W_]*$|^#|^Summary|^No matching flows"
-_SUMMARY = re.compile(r"^\W?flows\W+bytes\W+packets.*\n.*", re.MULTILINE | re.IGNORECASE)
+# Rows of empty cells, and what nfdump ends with. Zeek's comments begin with #.
+_NO_RECORD = r"(?i)^[\W_]*$|^Summary|^No matching flows"
+_SAMPLE = 1 << 16
 _UNSET = ["", "-", "(empty)"]
 
 
@@ -38,47 +38,40 @@ def read_table(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[pl.D
             sources = {role: [name for name in layout.columns(role) if name in filled] for role in NAMES}
             yield cells.select(
                 pl.int_range(pl.len()).alias("row"),
-                **{role: pl.coalesce(map(_stated, names)) for role, names in sources.items() if names},
+                **{role: pl.coalesce(map(pl.selectors.by_name, names)) for role, names in sources.items() if names},
             )
-
-
-def _stated(name: str) -> pl.Expr:
-    cell = pl.selectors.by_name(name).as_expr().str.strip_chars()
-    return pl.when(~cell.is_in(_UNSET)).then(cell)
 
 
 def _chunks(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[str]:
     """Whole lines, each a record."""
     rest = ""
-    for part in _parts(text, tally):
+    for part, is_last in _parts(text, tally):
         if layout.is_document:
             part, rest = _BETWEEN_RECORDS.sub("}\n{", (rest + part.replace("\n", " ")).lstrip("[ ")), ""
+        if is_last:
+            part = (part.rstrip("]` ") if layout.is_document else part) + "\n"
         whole, _, rest = (rest + part).rpartition("\n")
         if len(rest) > CHUNK:
             raise FloodlineError(f"{tally.path}: has a record of more than {CHUNK:,} characters")
-        if whole:
+        if whole.strip():
             yield whole
-    if rest := rest.rstrip("] ") if layout.is_document else rest:
-        yield rest
 
 
-def _parts(text: TextIO, tally: InputTally) -> Iterator[str]:
-    """Read in small pieces, since damage takes the whole of one with it."""
+def _parts(text: TextIO, tally: InputTally) -> Iterator[tuple[str, bool]]:
+    """Each says whether it is the last. They are read in small pieces, since damage takes the whole of one with it."""
     pieces: list[str] = []
     try:
         while piece := text.read(CHUNK >> 8):
-            pieces.append(piece)
+            pieces.append(piece.replace("\xa0", " "))
             if len(pieces) == 1 << 8:
-                yield "".join(pieces)
+                yield "".join(pieces), False
                 pieces = []
     except BrokenPacking as error:
         tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
-    yield "".join(pieces)
+    yield "".join(pieces), True
 
 
 def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
-    if "avg_bps" in chunk or "AVG_BPS" in chunk:
-        chunk = _SUMMARY.sub("", chunk)
     # A cell past the last column shows a row whose cells have slipped.
     count, known = len(layout.names), {name for role in NAMES for name in layout.columns(role)}
     places = {name: layout.names.index(name) for name in known}
@@ -88,7 +81,12 @@ def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
         wanted = [str(place) for place in sorted({0, *places.values(), count})]
         data = (header + text).encode()
         return pl.read_csv(
-            data, separator=layout.separator, columns=wanted, infer_schema=False, truncate_ragged_lines=True
+            data,
+            separator=layout.separator,
+            columns=wanted,
+            null_values=_UNSET,
+            infer_schema=False,
+            truncate_ragged_lines=True,
         )
 
     cells = None
@@ -97,8 +95,12 @@ def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
     if cells is None or ('"' in chunk and cells.height < chunk.rstrip("\n").count("\n") + 1):
         # A quote that is never closed must not swallow the rows after it.
         cells = parse(chunk.replace('"', ""))
+    if any(padding in chunk[:_SAMPLE] for padding in (f"{layout.separator} ", f" {layout.separator}", " \n")):
+        cells = cells.select(pl.all().str.strip_chars().replace(_UNSET, None))
     first, destination = pl.col("0").fill_null(""), pl.col(str(places[layout.columns("dst")[0]]))
-    is_blank = first.str.contains(_NO_RECORD) & (destination.is_null() | first.str.starts_with("#"))
+    is_blank = first.str.starts_with("#") | (destination.is_null() & first.str.contains(_NO_RECORD))
+    is_summary = first.is_in(["flows", "FLOWS"])
+    is_blank |= is_summary | is_summary.shift(fill_value=False)
     cells = cells.filter(~is_blank & destination.ne_missing(layout.columns("dst")[0]))
     whole = cells.filter(pl.col(str(count)).is_null())
     return pl.DataFrame({name: whole[str(place)] for name, place in places.items()}), cells.height - whole.height

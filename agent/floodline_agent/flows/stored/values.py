@@ -1,5 +1,6 @@
 """Numbers, addresses and times from columns of text. What cannot be read becomes NaN, or an address of zeros."""
 
+import re
 import socket
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
@@ -20,6 +21,7 @@ _CLOCKS = ("%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M", "%I:%M %p")
 _YEAR_FIRST = [f"%Y{dash}%m{dash}%d{gap}{clock}" for clock in _CLOCKS for dash in "-/" for gap in " T"]
 _WITH_OFFSET = [f"%Y-%m-%d{gap}%H:%M:%S%.f{zone}" for gap in "T " for zone in ("%#z", " %#z", " UTC")]
 _DOTTED = [f"%d.%m.{year} {clock}" for year in ("%y", "%Y") for clock in _CLOCKS]
+_NAMED = [f"{date} {clock}" for date in ("%d %B %Y", "%B %d, %Y", "%d-%b-%y", "%d-%b-%Y") for clock in _CLOCKS]
 _DAY_FIRST = [f"%d{dash}%m{dash}{year} {clock}" for dash in "/-" for year in ("%y", "%Y") for clock in _CLOCKS]
 _MONTH_FIRST = [f"%m{form[2]}%d{form[5:]}" for form in _DAY_FIRST]
 _YEAR_1990 = 631_152_000
@@ -29,8 +31,8 @@ _SAMPLE = 64
 
 def numbers(cells: pl.Series, *, whole: bool = False) -> Floats:
     """A spreadsheet groups the digits of a whole number, and may write a comma for the decimal point."""
-    values = cells.cast(pl.Float64, strict=False)
-    if values.null_count() > cells.null_count() or (whole and cells.str.contains(".", literal=True).any()):
+    values = cells.cast(pl.Int64 if whole else pl.Float64, strict=False).cast(pl.Float64)
+    if values.null_count() > cells.null_count():
         is_grouped = cells.str.contains(r"^[1-9]\d{0,2}(?:[.,'’\s]\d{3})+$") & whole
         plain = cells.str.replace_all(r"\D", "").zip_with(is_grouped, cells.str.replace(",", ".", literal=True))
         values = plain.cast(pl.Float64, strict=False)
@@ -111,7 +113,7 @@ class Clock:
         def fits(forms: list[str]) -> str | None:
             return next((f for f in forms if 2 * np.sum(_parsed(sample, f) > _YEAR_1990) > len(sample)), None)
 
-        form = fits(_YEAR_FIRST[:2] + _WITH_OFFSET + _YEAR_FIRST[2:] + _DOTTED)
+        form = fits(_YEAR_FIRST[:2] + _WITH_OFFSET + _YEAR_FIRST[2:] + _DOTTED + _NAMED)
         if not form:
             by_day, by_month = fits(_DAY_FIRST), fits(_MONTH_FIRST)
             if by_day and by_month and self._day_first is None:
@@ -143,5 +145,12 @@ class Clock:
 
 
 def _parsed(cells: pl.Series, form: str) -> Floats:
-    moments = cells.str.replace(",", ".", literal=True).str.to_datetime(form, strict=False, time_unit="us", cache=False)
-    return (moments.dt.epoch("us") / 1e6).to_numpy(writable=True)
+    def parse(cells: pl.Series, form: str) -> pl.Series:
+        return cells.str.to_datetime(form, strict=False, time_unit="us", cache=False).dt.epoch("us")
+
+    # A fixed number of decimals is read several times faster.
+    decimals = re.search(r":\d\d\.(\d{3}(?:\d{3})?)(?!\d)", cells[0] or "")
+    moments = parse(cells, form.replace("%.f", f"%.{len(decimals[1])}f" if decimals else ""))
+    if moments.null_count() > cells.null_count():
+        moments = parse(cells.str.replace(",", ".", literal=True), form)
+    return (moments / 1e6).to_numpy(writable=True)

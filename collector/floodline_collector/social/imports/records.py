@@ -25,7 +25,7 @@ _TAG = re.compile(r"<[^<>]*>")
 _ENDLESS_REFERENCE = re.compile(r"&(?=#[0-9]{10})")
 # A spreadsheet saves a long id as 1.23457E+18, which many posts then share.
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d+")
-_RATING = re.compile(r"-?[0-9]{1,9}(?:[.,][0-9]+)?")
+_RATING = re.compile(r"-?\d{1,9}(?:[.,]\d+)?")
 _IN_WORDS = {"one": 1, "two": 2, "three": 3, "four": 4, "five": 5}
 _MIDNIGHT = re.compile(r"[ T]00:00(?::00)?$")
 

@@ -86,6 +86,7 @@ SAVED = {
     "UTF-16 with tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
     "American dates": lambda text: text.replace("2027-01-15 08:", "1/15/2027 8:"),
     "German dates": lambda text: text.replace("2027-01-15", "15.01.2027"),
+    "named months": lambda text: text.replace("2027-01-15", "15 Jan 2027").rstrip(),
     "grouped digits": lambda text: text.replace(",6000000,", ',"6,000,000",').replace(",4000,", ",4.000,"),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
@@ -105,6 +106,11 @@ def test_a_table_as_people_save_it(read, way):
 def test_times_that_a_spreadsheet_has_spoilt_are_refused(read, stamp, cause):
     with pytest.raises(FloodlineError, match=f"flows0: .*{cause}"):
         read(nfdump_csv([Talk()]).replace("2027-01-15 08:00:00", stamp))
+
+
+@pytest.mark.parametrize("maker", ["nfdump json", "suricata"])
+def test_json_under_a_comment(read, maker):
+    assert rows_of(read("// last night\n" + (text := WRITERS[maker]([DOWNLOAD])).rstrip())) == rows_of(read(text))
 
 
 def test_local_times_are_in_the_given_zone_and_otherwise_said_to_be_the_machines(read):

@@ -53,6 +53,7 @@ def test_spellings_of_a_time(read, stamp):
         "sep=|\nDate|Time|Content|Screen_Name\n2026-03-14|09:30|no wifi|ann\n",
         "date,time,text,user\n2026-03-14 00:00:00,09:30:00,no wifi,ann\n",
         "date,time,text,user\n20260314,09:30,no wifi,ann\n",
+        "Review Date;User;Review Body\n2026-03-14 09:30;ann;no wifi\n",
         "userName\tat\tcontent\nann\t2026-03-14 09:30:00\tno wifi",
         '[\n{"createdAt": "2026-03-14T09:30:00Z", "Text": "no wifi", "author": "ann"}\n]',
         '{\n"created_at": 1773480600,\n"text": "no wifi", "user": "ann"\n}',
