@@ -6,6 +6,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from support.alerting import receiver  # type: ignore[import-not-found]
+from support.counted_link import counted_link, transfer  # type: ignore[import-not-found]
 from support.fleet import Collector  # type: ignore[import-not-found]
 from support.postgres import PostgresServer  # type: ignore[import-not-found]
 from support.reporter import make_report  # type: ignore[import-not-found]
@@ -13,4 +14,16 @@ from support.soak.checks import alerted, breaches_of  # type: ignore[import-not-
 from support.soak.run import Soak  # type: ignore[import-not-found]
 from support.soak.site import Site, Timed  # type: ignore[import-not-found]
 
-__all__ = ["Collector", "PostgresServer", "Site", "Soak", "Timed", "alerted", "breaches_of", "make_report", "receiver"]
+__all__ = [
+    "Collector",
+    "PostgresServer",
+    "Site",
+    "Soak",
+    "Timed",
+    "alerted",
+    "breaches_of",
+    "counted_link",
+    "make_report",
+    "receiver",
+    "transfer",
+]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from ipaddress import ip_network
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,7 +85,7 @@ class Minute:
         addresses["hi"], addresses["lo"], addresses["local"] = self._index.hi, self._index.lo, self._local
         of_prefixes["hi"], of_prefixes["lo"], of_prefixes["length"] = prefixes.hi, prefixes.lo, prefixes.length
         # A prefix with nothing but this machine's traffic is named too, so that the collector can fill it in.
-        listed, around = of_prefixes["sums"].any(axis=(1, 2, 3)), self._prefix[self._local]
+        listed, around = of_prefixes["sums"].sum(axis=(1, 2, 3)) > 0, self._prefix[self._local]
         while len(around := around[around != MISSING]):
             listed[around], around = True, prefixes.parent[around]
         parts = link, total, of_prefixes[listed], addresses[busiest(addresses["sums"], MOST_ADDRESSES)]
@@ -131,10 +132,8 @@ def _runs(
 ) -> tuple[Places, Runs]:
     """With the first packet of each. A flood is a few long runs, so the tables see next to nothing of it."""
     chosen = None if mine.all() else np.flatnonzero(mine)
-    weight, length, *columns = (
-        column if chosen is None else column[chosen]
-        for column in (packets.weight, packets.length, second, packets.protocol, *alike_in)
-    )
+    columns: list[NDArray[Any]] = [packets.weight, packets.length, second, packets.protocol, *alike_in]
+    weight, length, *columns = columns if chosen is None else [column[chosen] for column in columns]
     begins = np.zeros(len(weight), np.bool_)
     begins[0] = True
     for column in columns:

@@ -1,6 +1,6 @@
 """Sums and peaks of one direction's traffic within a minute, for numbered rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,13 +32,13 @@ class Tally:
         self._second, self._so_far = 0, np.zeros((rows, 2), np.float32)
 
     def grow(self, rows: int) -> None:
-        self.sums, self.peaks, self._so_far = (
-            np.concatenate((table, np.zeros((rows - len(table), *table.shape[1:]), table.dtype)))
-            for table in (self.sums, self.peaks, self._so_far)
-        )
+        self.sums, self.peaks, self._so_far = (_grown(table, rows) for table in self._tables())
 
     def keep(self, rows: Places) -> None:
-        self.sums, self.peaks, self._so_far = self.sums[rows], self.peaks[rows], self._so_far[rows]
+        self.sums, self.peaks, self._so_far = (table[rows] for table in self._tables())
+
+    def _tables(self) -> list[NDArray[Any]]:
+        return [self.sums, self.peaks, self._so_far]
 
     def add(self, rows: Places, runs: Runs) -> None:
         """Runs that come after a later second has begun count in the sums, and in no peak."""
@@ -58,3 +58,7 @@ class Tally:
                 self.peaks[:, measure] = np.maximum(self.peaks[:, measure], by_second.max(axis=0))
                 self._so_far[:, measure] = by_second[-1]
             start, self._second = stop, last
+
+
+def _grown(table: NDArray[Any], rows: int) -> NDArray[Any]:
+    return np.concatenate((table, np.zeros((rows - len(table), *table.shape[1:]), table.dtype)))

@@ -71,7 +71,7 @@ def hosts_share(rows: Rows) -> Rows:
     watchers: dict[int, dict[int, set[tuple[int, int]]]] = defaultdict(lambda: defaultdict(set))
     prefixes = rows.compress(rows["kind"] == PREFIX)
     named = prefixes[["hi", "lo", "length", "agent", "exported"]].tolist()
-    for (hi, lo, length, *watcher), is_busy in zip(named, prefixes["sums"].any(axis=(1, 2, 3)), strict=True):
+    for (hi, lo, length, *watcher), is_busy in zip(named, prefixes["sums"].sum(axis=(1, 2, 3)) > 0, strict=True):
         watchers[length][hi << 64 | lo].update([tuple(watcher)] if is_busy else [])
     places, owners = [], []
     for place, (hi, lo, agent) in enumerate(hosts[["hi", "lo", "agent"]].tolist()):

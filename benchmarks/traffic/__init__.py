@@ -1,0 +1,1 @@
+"""Whether the traffic history is right, and what it costs."""
