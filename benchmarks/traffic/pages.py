@@ -1,7 +1,7 @@
 """How fast the traffic pages answer, on a simulated store of a year, 100 agents, 4,000 addresses and 50,000 incidents.
 
 Four routers count 1,000 addresses each, and 96 hosts behind them their own. A few minutes go the real way, through the
-meter and the filing. Their frames are then copied back in time, as far as the longest range that each resolution serves.
+meter and the filing. Their frames are then copied back in time, over the longest range that each resolution serves.
 """
 
 import asyncio
@@ -85,7 +85,9 @@ def fill(store: Store, now: int) -> None:
         store.traffic.replace_frames(step, dict.fromkeys(range(last - count * step, last + 1, step), frame))
     days = range((now - YEAR) // DAY, now // DAY + 1)
     links = [link.id for link in store.traffic.links()]
-    store.traffic.replace_link_days((link, day, rng.random(576, np.float32).tobytes()) for link in links for day in days)
+    store.traffic.replace_link_days(
+        (link, day, rng.random(576, np.float32).tobytes()) for link in links for day in days
+    )
     store.reports.add(list(_counts(rng, now - MINUTE)))
     began = time.process_time()
     file_counts(store)
@@ -98,7 +100,9 @@ def fill(store: Store, now: int) -> None:
 def _attack(target: str, start: int) -> Finding:
     times = {"start": start, "detected": start, "end": start + 5 * MINUTE}
     traffic = Traffic(packets_per_second=9e5, bits_per_second=3e9)
-    return Finding(service="default", kind="attack", target=target, severity=30, parts=Parts(flood=30), traffic=traffic, **times)
+    return Finding(
+        service="default", kind="attack", target=target, severity=30, parts=Parts(flood=30), traffic=traffic, **times
+    )
 
 
 async def measure(store: Store, now: int) -> None:
@@ -119,7 +123,9 @@ async def measure(store: Store, now: int) -> None:
         for span in SPANS:
             ends = [now - span * number / 61 for number in range(TRIES)]
             ranges = [f"from={format_time(end - span)}&to={format_time(end)}" for end in ends]
-            print(f"{format_duration(span):<9}", *[await timed([page + one for one in ranges]) for page in PAGES.values()])
+            print(
+                f"{format_duration(span):<9}", *[await timed([page + one for one in ranges]) for page in PAGES.values()]
+            )
         for path in ("/metrics", f"/incidents/{INCIDENTS}"):
             print(path, await timed([path] * TRIES))
 

@@ -91,9 +91,8 @@ def unpack_part(packed: bytes, dtype: np.dtype[Any]) -> Rows:
 
 def busiest(sums: NDArray[np.floating], count: int) -> NDArray[np.intp]:
     """The places of the busiest rows, in order. A flood of small packets ranks as high as a large transfer."""
-    volumes = sums.sum(axis=(1, 3), dtype=np.float64)
-    shares = volumes / np.maximum(volumes.sum(axis=0), 1)
-    return np.argsort(-np.maximum(shares[:, PACKETS], shares[:, BITS]), kind="stable")[:count]
+    packets, bits = (np.einsum("rdp->r", sums[:, :, measure], dtype=np.float64) for measure in (PACKETS, BITS))
+    return np.argsort(-np.maximum(packets / max(packets.sum(), 1), bits / max(bits.sum(), 1)))[:count]
 
 
 def seldom_repeat(repeats: int, strangers: int) -> bool:

@@ -15,14 +15,15 @@ from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status
 from floodline_agent.settings import AgentSettings
+from floodline_agent.traffic.files import FileCounts
 from floodline_agent.uplink.pacing import SUSPECT_TARGETS
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
 from floodline_proto.conditions import PACKETS
-from floodline_proto.reports import MAX_SPAN
+from floodline_proto.reports import MAX_SPAN, evidence_lists
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
-from floodline_proto.v1.report_pb2 import SourceHealth
+from floodline_proto.v1.report_pb2 import Report, SourceHealth
 
 LONGEST_SILENCE = 5
 """Longer gaps are cut to this. Logs play from this long before the first packet to this long after the last."""
@@ -47,6 +48,7 @@ class Playback:
                 next(read_capture(InputTally(tally.path, "packets")), None)
         self._witness = PacketWitness(settings.packets, models=settings.models)
         self._witness.link_bits_per_second = (settings.capture.link_megabits or 0) * 1e6
+        self._counts = FileCounts(settings.packets, self._witness)
         self._upkeep = Upkeep(self._witness, self._reporter, None)
 
     def status(self) -> Status:
@@ -73,7 +75,9 @@ class Playback:
                     # A log speaks for every address, which on a live collector would take in other agents' targets.
                     moved.speaks_for[:] = targets
                 self._reporter.add(time.time(), conditions=[moved])
+            self._reporter.add_counts([_moved_count(count, shift) for count in self._counts.ended_by(reached)])
             self._upkeep.step()
+        self._reporter.add_counts([_moved_count(count, shift) for count in self._counts.rest()])
         for tally in (*self._captures, *self._logs):
             played = count_of(tally.records, "frame" if tally.kind == "packets" else "line")
             log.info("%s: %s", tally.path, "; ".join([f"{played}, {tally.skipped.total():,} skipped", *tally.notes]))
@@ -91,10 +95,17 @@ class Playback:
 
     def _packet_evidence(self) -> Iterator[Evidence]:
         batches = read_captures(self._captures, FileOptions(protect=self._settings.packets.protect))
-        for verdicts, met in packet_evidence(self._witness, self._settings.packets, batches):
+        for verdicts, met in packet_evidence(self._witness, self._settings.packets, self._counts.of(batches)):
             evidence: list[Evidence] = [*verdicts, *met]
             yield from sorted(evidence, key=lambda one: one.end)
         self._packets_end = self._captures[-1].last
+
+
+def _moved_count(report: Report, shift: float) -> Report:
+    for parts in evidence_lists(report):
+        for part in parts:
+            part.start, part.end, part.first_packet = part.start + shift, part.end + shift, part.first_packet + shift
+    return report
 
 
 def _moved(evidence: Evidence, shift: float) -> Evidence:

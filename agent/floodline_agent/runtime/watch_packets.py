@@ -46,6 +46,7 @@ class PacketWatch(Watch):
             capture.close()
             raise
         self._meter = TrafficMeter(settings.packets, capture.own_addresses)
+        self._witness.follower = self._meter.senders
         self._clients = LiveClients(capture, settings.packets)
         self._upkeep = Upkeep(self._witness, self._reporter, settings.state_dir / "usual-packets")
         self._relied_on = ReliedOn(settings.capture.interfaces)
@@ -125,8 +126,9 @@ class PacketWatch(Watch):
 
     def close(self) -> None:
         self._clients.close()
+        last = [count for packets in self._capture.read() for count in self._meter.feed(packets)]
         self._capture.close()
-        self._reporter.add_counts(self._meter.finish())
+        self._reporter.add_counts(last + self._meter.finish())
         self._upkeep.save()
 
 

@@ -1,11 +1,13 @@
 """Gives addresses and prefixes a row each in a table, a column of addresses at a time."""
 
+import os
 from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.hashing import mix
 from floodline_agent.packets.columns import address_hash, address_parts, is_ipv4
 from floodline_proto.traffic import prefix_masks
 
@@ -14,13 +16,17 @@ Places = NDArray[np.intp]
 
 MISSING = -1
 
+_SLOTS_FOR_EACH = 4
+# Or a sender could choose addresses that all want one slot. No result depends on it.
+_SECRET = np.uint64(int.from_bytes(os.urandom(8)))
+
 
 class AddressIndex:
-    """Rows are numbered in the order in which their addresses were added."""
+    """A hash table. Rows are numbered in the order in which their addresses were added."""
 
     def __init__(self) -> None:
-        self.hi = self.lo = self._sorted_keys = np.zeros(0, np.uint64)
-        self._rows = np.zeros(0, np.intp)
+        self.hi = self.lo = self._keys = np.zeros(0, np.uint64)
+        self._rebuild()
 
     def __len__(self) -> int:
         return len(self.lo)
@@ -29,25 +35,51 @@ class AddressIndex:
         """The row of each address, or MISSING."""
         if not len(self):
             return np.full(len(lo), MISSING)
-        keys = address_hash(hi, lo)
-        places = self._sorted_keys.searchsorted(keys, side="right") - 1
-        return np.where(self._sorted_keys[places] == keys, self._rows[places], MISSING)
+        keys = _keys(hi, lo)
+        slots = self._slots(keys)
+        rows = self._table.take(slots).astype(np.intp)
+        astray = np.flatnonzero(self._keys.take(rows) != keys)
+        while len(astray := astray[rows[astray] != MISSING]):
+            slots[astray] = (slots[astray] + 1) % len(self._table)
+            rows[astray] = self._table.take(slots[astray])
+            astray = astray[self._keys.take(rows[astray]) != keys[astray]]
+        return rows
 
-    def add(self, hi: Halves, lo: Halves) -> Places:
-        """Takes addresses that it lacks, which may repeat. Returns where each new row's address first stands."""
-        keys, firsts = np.unique(address_hash(hi, lo), return_index=True)
-        places = self._sorted_keys.searchsorted(keys)
-        self._sorted_keys = np.insert(self._sorted_keys, places, keys)
-        self._rows = np.insert(self._rows, places, len(self) + np.arange(len(keys)))
+    def add(self, hi: Halves, lo: Halves) -> tuple[Places, Places]:
+        """Takes addresses that it lacks, which may repeat. Returns where each new one first stands, and each's row."""
+        _, firsts, numbers = np.unique(address_hash(hi, lo), return_index=True, return_inverse=True)
+        known, self._keys = len(self), np.concatenate((self._keys, _keys(hi[firsts], lo[firsts])))
         self.hi, self.lo = np.concatenate((self.hi, hi[firsts])), np.concatenate((self.lo, lo[firsts]))
-        return firsts
+        if len(self) * _SLOTS_FOR_EACH > len(self._table):
+            self._rebuild()
+        else:
+            self._enter(np.arange(known, len(self)))
+        return firsts, known + numbers
 
     def keep(self, rows: Places) -> None:
         """These become rows 0, 1, 2 and so on."""
-        self.hi, self.lo = self.hi[rows], self.lo[rows]
-        keys = address_hash(self.hi, self.lo)
-        self._rows = keys.argsort()
-        self._sorted_keys = keys[self._rows]
+        self.hi, self.lo, self._keys = self.hi[rows], self.lo[rows], self._keys[rows]
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        bits = (2 * _SLOTS_FOR_EACH * (len(self) + 8)).bit_length()
+        self._table, self._shift = np.full(1 << bits, MISSING, np.int32), np.uint64(64 - bits)
+        self._enter(np.arange(len(self)))
+
+    def _enter(self, rows: Places) -> None:
+        slots = self._slots(self._keys[rows])
+        while len(rows):
+            free = self._table[slots] == MISSING
+            self._table[slots[free]] = rows[free]
+            left = self._table[slots] != rows
+            rows, slots = rows[left], (slots[left] + 1) % len(self._table)
+
+    def _slots(self, keys: Halves) -> NDArray[np.int64]:
+        return (keys >> self._shift).view(np.int64)
+
+
+def _keys(hi: Halves, lo: Halves) -> Halves:
+    return mix(address_hash(hi, lo) ^ _SECRET)
 
 
 class PrefixIndex:
@@ -66,7 +98,7 @@ class PrefixIndex:
         for length in sorted({length for length, _, _ in prefixes}):
             rows, index = np.flatnonzero(self.length == length), AddressIndex()
             self.parent[rows] = self.narrowest(self.hi[rows], self.lo[rows])
-            self._by_length.append((length, index, rows[index.add(self.hi[rows], self.lo[rows])]))
+            self._by_length.append((length, index, rows[index.add(self.hi[rows], self.lo[rows])[0]]))
 
     def __len__(self) -> int:
         return len(self.lo)

@@ -12,21 +12,21 @@ from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
 from floodline_agent.traffic.minute import Minute, Protected
 from floodline_agent.traffic.senders import Senders
 from floodline_common.times import MINUTE
-from floodline_proto.traffic import packed_parts
+from floodline_proto.traffic import pack, packed_parts
 from floodline_proto.v1.report_pb2 import Report
+from floodline_proto.v1.traffic_pb2 import TrafficCount
 
 # Counting has a fixed cost that a few packets should not pay.
-_WORTH_COUNTING = 4096
+_WORTH_COUNTING = 2048
 # A packet this late starts a new run of time. Less is only disorder between interfaces.
 _LATE = 2
+_LINKS_IN_A_REPORT = 500
 
 
 class TrafficMeter:
     """Give `senders` to the witness of the same packets as its `follower`, and its lists come out here too."""
 
     def __init__(self, settings: PacketSettings, own_addresses: Iterable[object] = (), view: str = "") -> None:
-        if isinstance(settings, tuple):
-            settings = PacketSettings(protect=settings)
         self.senders = Senders(NetworkSet(settings.allow_sources), view)
         self.link_bits_per_second = 0.0
         self._settings, self._view = settings, view
@@ -39,9 +39,8 @@ class TrafficMeter:
         self.set_own_addresses(own_addresses)
 
     def set_own_addresses(self, addresses: Iterable[object]) -> None:
+        """They count from the next minute on."""
         self._protected = Protected(self._settings, addresses)
-        if self._minute:
-            self._minute.protected = self._protected
 
     def feed(self, packets: Packets) -> list[Report]:
         """The counts of the minutes that these packets' times complete. The packets may be held for a minute."""
@@ -96,10 +95,20 @@ class TrafficMeter:
         assert self._minute
         self._count()
         start = max(self._minute.start, math.floor(self._began))
-        reports = []
-        for rows in packed_parts(self._minute.rows()):
-            reports.append(report := Report())
-            count = report.traffic.add(start=start, end=max(end, start + 1), view=self._view, rows=rows)
-            count.link_bits_per_second, count.first_packet = self.link_bits_per_second, self._first_packet
+        rows, of_links = self._minute.rows()
+        reports = [
+            Report(traffic=[TrafficCount(rows=part, link_bits_per_second=self.link_bits_per_second)])
+            for part in packed_parts(rows)
+        ]
+        named = [
+            TrafficCount(rows=pack(of_links[at : at + 1]), link=link.name, link_bits_per_second=link.megabits * 1e6)
+            for at, link in enumerate(getattr(self._settings, "links", ()))
+        ]
+        reports += [
+            Report(traffic=named[at : at + _LINKS_IN_A_REPORT]) for at in range(0, len(named), _LINKS_IN_A_REPORT)
+        ]
+        for count in (count for report in reports for count in report.traffic):
+            count.start, count.end, count.first_packet = start, max(end, start + 1), self._first_packet
+            count.view = self._view
         self._minute, self._first_packet = None, 0.0
         return reports

@@ -1,6 +1,7 @@
 """Who sends each attack, with counts and times, for an abuse report."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +12,20 @@ from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficCla
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_agent.traffic.index import MISSING, AddressIndex, Places
+from floodline_agent.traffic.index import MISSING, AddressIndex, Halves
 from floodline_proto.traffic import MOST_SOURCES, SOURCE, packed_parts, seldom_repeat
 from floodline_proto.v1.report_pb2 import Report
 
 MOST_LISTS = 8
 """So many attacks at a time have a list, of up to 1 MB each."""
 
-_FULL = MOST_SOURCES * 5 // 4
+_FULL, _ROWS_AT_ONCE = MOST_SOURCES * 5 // 4, 4096
 # Seconds since the last verdict: until packets no longer count, and until the attack is over.
 _LULL, _OVER = 2.0, 30.0
 # A list is sent each time that its attack has lasted twice as long, within these seconds.
 _SOONEST, _LATEST = 5.0, 300.0
 # Forged sources teach nothing, and the link is full: few are looked at, and few are sent before the end.
-_FORGED_ONE_IN, _FORGED_SENT = 16, 200
+_FORGED_ONE_IN, _FORGED_SENT = 31, 200
 
 
 def class_table(*classes: TrafficClass) -> NDArray[np.bool_]:
@@ -45,8 +46,23 @@ _ENTRY = np.dtype(
         *((name, SOURCE[name]) for name in ("first", "last", "source_port", "destination_port", "protocol")),
         # Its packets that only an honest peer exchanges with the target.
         ("honest", "f4"),
-    ]
+    ],
+    align=True,
 )
+_End = tuple[Halves, Halves]
+
+
+class _Sent(NamedTuple):
+    """Columns of an attack's packets."""
+
+    time: NDArray[np.float64]
+    src_hi: Halves
+    src_lo: Halves
+    weight: NDArray[np.float32]
+    length: NDArray[np.uint16]
+    protocol: NDArray[np.uint8]
+    src_port: NDArray[np.uint16]
+    dst_port: NDArray[np.uint16]
 
 
 class _SenderList:
@@ -56,28 +72,34 @@ class _SenderList:
         self.last_verdict = self.last_packet = self.sent_at = first_packet
         self.has_news = False
         self._index, self._entries = AddressIndex(), np.zeros(0, _ENTRY)
+        self._sent: list[_Sent] = []
+        self._honest: list[tuple[Halves, Halves, NDArray[np.float32]]] = []
         self._packets, self._repeats, self._strangers = 0.0, 0, 0
 
     def count(self, chunk: Chunk, classes: NDArray[np.bool_]) -> None:
-        packets = chunk.packets
-        inbound = self.target.addresses.contains(packets.dst_hi, packets.dst_lo)
-        rows = np.flatnonzero(inbound & classes.take(chunk.classes) & (packets.time >= self.first_packet))
+        packets, target = chunk.packets, self.target.addresses
+        one_in = _FORGED_ONE_IN if self._looks_forged else 1
+        rows = one_in * np.flatnonzero(classes.take(chunk.classes[::one_in]))
+        mine = target.contains(packets.dst_hi.take(rows), packets.dst_lo.take(rows))
         if self._allowed:
-            rows = rows[~self._allowed.contains(packets.src_hi[rows], packets.src_lo[rows])]
-        if len(rows):
-            is_forged = self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
-            some = rows[::_FORGED_ONE_IN] if is_forged else rows
-            self._add(packets, some, len(rows) / len(some))
-            self.last_packet, self.has_news = max(self.last_packet, float(packets.time[rows[-1]])), True
+            mine &= ~self._allowed.contains(packets.src_hi.take(rows), packets.src_lo.take(rows))
+        if len(rows := rows[mine & (packets.time.take(rows) >= self.first_packet)]):
+            columns = [getattr(packets, name).take(rows) for name in _Sent._fields]
+            self._sent.append(sent := _Sent(*columns))
+            sent.weight[:] *= one_in
+            self.last_packet, self.has_news = max(self.last_packet, float(sent.time[-1])), True
+        source, destination = (packets.src_hi, packets.src_lo), (packets.dst_hi, packets.dst_lo)
         if not (self.classes & SEGMENTS).any():
             # A client's SYN looks like the flood's, but its connection follows.
-            self._note_honest(packets, inbound & SEGMENTS.take(chunk.classes), packets.src_hi, packets.src_lo)
+            self._note_honest(packets, SEGMENTS.take(chunk.classes), destination, source)
         if self.classes[TrafficClass.REFLECTED] or self.classes[TrafficClass.SYN_ACK]:
             # The host's own resolver answers from the port that reflectors do, but it was asked.
-            asks = self.target.addresses.contains(packets.src_hi, packets.src_lo) & _QUESTIONS.take(chunk.classes)
-            self._note_honest(packets, asks, packets.dst_hi, packets.dst_lo)
+            self._note_honest(packets, target.contains(*source) & _QUESTIONS.take(chunk.classes), source, destination)
+        if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= _ROWS_AT_ONCE:
+            self._enter()
 
     def reports(self, view: str, is_final: bool) -> list[Report]:
+        self._enter()
         entries = self._entries
         order = np.argsort(-entries["packets"], kind="stable")
         order = order[2 * entries["honest"][order] < entries["packets"][order]]
@@ -85,7 +107,7 @@ class _SenderList:
             sent = entries["packets"][order]
             typical = sent[sent.cumsum().searchsorted(sent.sum() / 2)]
             order = order[sent >= _LEAST_SHARE_OF_AN_ATTACKER * typical]
-        is_cut_short = not is_final and self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
+        is_cut_short = not is_final and self._looks_forged
         order = order[: _FORGED_SENT if is_cut_short else MOST_SOURCES]
         rows = np.zeros(len(order), SOURCE)
         rows["hi"], rows["lo"] = self._index.hi[order], self._index.lo[order]
@@ -102,37 +124,52 @@ class _SenderList:
                 sources.repeats, sources.strangers = self._repeats, self._strangers
         return reports
 
-    def _add(self, packets: Packets, rows: Places, scale: float) -> None:
+    @property
+    def _looks_forged(self) -> bool:
+        return self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
+
+    def _note_honest(self, packets: Packets, honest: NDArray[np.bool_], ours: _End, theirs: _End) -> None:
+        if len(rows := np.flatnonzero(honest)):
+            rows = rows[self.target.addresses.contains(ours[0].take(rows), ours[1].take(rows))]
+            self._honest.append((theirs[0].take(rows), theirs[1].take(rows), packets.weight.take(rows)))
+
+    def _enter(self) -> None:
+        """Puts what is waiting into the table."""
+        if self._sent:
+            self._add(_Sent(*map(np.concatenate, zip(*self._sent, strict=True))))
+        if self._honest:
+            hi, lo, weight = map(np.concatenate, zip(*self._honest, strict=True))
+            self._entries["honest"] += np.bincount(self._index.find(hi, lo) + 1, weight, len(self._entries) + 1)[1:]
+        self._sent, self._honest = [], []
+
+    def _add(self, sent: _Sent) -> None:
         if len(self._index) > _FULL:
-            kept = np.argpartition(-self._entries["packets"], MOST_SOURCES)[:MOST_SOURCES]
+            kept = np.argsort(-self._entries["packets"], kind="stable")[:MOST_SOURCES]
             self._index.keep(kept)
             self._entries = self._entries.take(kept)
-        hi, lo, times = packets.src_hi[rows], packets.src_lo[rows], (packets.time[rows] - self.first_packet).clip(0)
-        places, known = self._index.find(hi, lo), len(self._index)
+        places, known = self._index.find(sent.src_hi, sent.src_lo), len(self._index)
         if len(new := np.flatnonzero(places == MISSING)):
-            firsts = new[self._index.add(hi[new], lo[new])]
-            self._entries = np.concatenate((self._entries.view(np.uint8), np.zeros(len(firsts), _ENTRY).view(np.uint8)))
-            self._entries = self._entries.view(_ENTRY)
-            self._entries["first"][known:] = times[firsts]
-            places[new] = self._index.find(hi[new], lo[new])
-        entries, weight = self._entries, packets.weight[rows].astype(np.float64) * scale
-        np.add.at(entries["packets"], places, weight)
-        np.add.at(entries["bytes"], places, weight * packets.length[rows])
-        entries["last"][places], entries["protocol"][places] = times, packets.protocol[rows]
+            firsts, places[new] = self._index.add(sent.src_hi[new], sent.src_lo[new])
+            added = np.zeros(len(firsts), _ENTRY)
+            added["first"] = sent.time[new[firsts]] - self.first_packet
+            self._entries = np.concatenate((self._entries.view(np.uint8), added.view(np.uint8))).view(_ENTRY)
+        entries, latest = self._entries, np.full(len(self._entries), MISSING)
+        entries["packets"] += np.bincount(places, sent.weight, len(entries))
+        entries["bytes"] += np.bincount(places, sent.weight * sent.length, len(entries))
+        latest[places] = np.arange(len(places))
+        seen = np.flatnonzero(latest != MISSING)
+        entries["last"][seen] = sent.time[latest[seen]] - self.first_packet
+        entries["protocol"][seen] = sent.protocol[latest[seen]]
         # A later fragment has no ports.
-        ported = np.flatnonzero(packets.src_port[rows] | packets.dst_port[rows])
-        entries["source_port"][places[ported]] = packets.src_port[rows[ported]]
-        entries["destination_port"][places[ported]] = packets.dst_port[rows[ported]]
-        self._packets += float(weight.sum())
+        if len(ported := np.flatnonzero(sent.src_port | sent.dst_port)) < len(places):
+            latest[:] = MISSING
+            latest[places[ported]] = ported
+            seen = np.flatnonzero(latest != MISSING)
+        entries["source_port"][seen] = sent.src_port[latest[seen]]
+        entries["destination_port"][seen] = sent.dst_port[latest[seen]]
+        self._packets += float(sent.weight.sum(dtype=np.float64))
         self._strangers += len(entries) - known
-        self._repeats += len(rows) - (len(entries) - known)
-
-    def _note_honest(
-        self, packets: Packets, honest: NDArray[np.bool_], hi: NDArray[np.uint64], lo: NDArray[np.uint64]
-    ) -> None:
-        if len(rows := np.flatnonzero(honest)):
-            places = self._index.find(hi[rows], lo[rows])
-            np.add.at(self._entries["honest"], places[places != MISSING], packets.weight[rows[places != MISSING]])
+        self._repeats += len(places) - (len(entries) - known)
 
 
 class Senders:

@@ -17,48 +17,76 @@ class Runs(NamedTuple):
     second: NDArray[np.uint8]
     # A place in PROTOCOLS.
     protocol: NDArray[np.uint8]
-    # A row of packets and a row of bits.
-    amounts: NDArray[np.float64]
+    packets: NDArray[np.float64]
+    bits: NDArray[np.float64]
 
     def take(self, places: Places | slice) -> "Runs":
-        return Runs(self.second[places], self.protocol[places], self.amounts[:, places])
+        return Runs(self.second[places], self.protocol[places], self.packets[places], self.bits[places])
+
+    def condensed(self, rows: Places, count: int) -> tuple[Places, "Runs"]:
+        """One run for each second, protocol and row, where that takes little room. Rows are below `count`."""
+        first = int(self.second[0])
+        shape = int(self.second[-1]) + 1 - first, len(PROTOCOLS), count
+        if np.prod(shape) > len(rows):
+            return rows, self
+        cells = ((self.second - np.uint8(first)) * np.uint8(len(PROTOCOLS)) + self.protocol).astype(
+            np.intp
+        ) * count + rows
+        packets, bits = np.bincount(cells, self.packets), np.bincount(cells, self.bits)
+        second, protocol, rows = np.unravel_index(used := np.flatnonzero(packets), shape)
+        return rows, Runs((second + first).astype(np.uint8), protocol.astype(np.uint8), packets[used], bits[used])
 
 
 class Tally:
-    def __init__(self, rows: int = 0) -> None:
-        self.sums = np.zeros((rows, 2, len(PROTOCOLS)))
-        self.peaks = np.zeros((rows, 2), np.float32)
-        # The latest second, which the next runs may add to.
-        self._second, self._so_far = 0, np.zeros((rows, 2), np.float32)
+    """Each table has a row of packets and a row of bits."""
 
-    def grow(self, rows: int) -> None:
-        self.sums, self.peaks, self._so_far = (_grown(table, rows) for table in self._tables())
+    def __init__(self, count: int = 0) -> None:
+        self._count, self._sums, self._peaks = count, np.zeros((2, count, len(PROTOCOLS))), np.zeros((2, count))
+        # The latest second, which the next runs may add to.
+        self._second, self._so_far = 0, np.zeros((2, count))
+
+    @property
+    def sums(self) -> NDArray[np.float64]:
+        """By row, by PACKETS or BITS, and by protocol."""
+        return self._sums[:, : self._count].swapaxes(0, 1)
+
+    @property
+    def peaks(self) -> NDArray[np.float64]:
+        return np.maximum(self._peaks, self._so_far)[:, : self._count].T
+
+    def grow(self, count: int) -> None:
+        if count > self._peaks.shape[1]:
+            self._move(np.arange(self._count), 1 << count.bit_length())
+        self._count = count
 
     def keep(self, rows: Places) -> None:
-        self.sums, self.peaks, self._so_far = (table[rows] for table in self._tables())
+        self._move(rows, self._peaks.shape[1])
+        self._count = len(rows)
 
-    def _tables(self) -> list[NDArray[Any]]:
-        return [self.sums, self.peaks, self._so_far]
+    def _move(self, rows: Places, room: int) -> None:
+        def moved(table: NDArray[Any]) -> NDArray[Any]:
+            new = np.zeros((2, room, *table.shape[2:]))
+            new[:, : len(rows)] = table.take(rows, axis=1)
+            return new
+
+        self._sums, self._peaks, self._so_far = moved(self._sums), moved(self._peaks), moved(self._so_far)
 
     def add(self, rows: Places, runs: Runs) -> None:
         """Runs that come after a later second has begun count in the sums, and in no peak."""
-        count, cells = len(self.sums), rows * len(PROTOCOLS) + runs.protocol
-        for measure, amounts in enumerate(runs.amounts):
-            self.sums[:, measure] += np.bincount(cells, amounts, count * len(PROTOCOLS)).reshape(count, -1)
-        start = int(runs.second.searchsorted(np.uint8(self._second)))
-        while start < len(rows):
+        cells, count = rows * len(PROTOCOLS) + runs.protocol, self._count
+        start, stop = runs.second.searchsorted(np.array([self._second, self._second + 1], np.uint8)).tolist()
+        for measure, amounts in enumerate((runs.packets, runs.bits)):
+            np.add.at(self._sums[measure].reshape(-1), cells, amounts)
+            np.add.at(self._so_far[measure], rows[start:stop], amounts[start:stop])
+        while (start := stop) < len(rows):
             first = int(runs.second[start])
             stop = int(runs.second.searchsorted(np.uint8(min(first + _CELLS_AT_ONCE // count, 60)), side="right"))
-            last = int(runs.second[stop - 1])
+            self._second = int(runs.second[stop - 1])
             cells = (runs.second[start:stop].astype(np.intp) - first) * count + rows[start:stop]
-            for measure, amounts in enumerate(runs.amounts):
-                by_second = np.bincount(cells, amounts[start:stop], (last - first + 1) * count).reshape(-1, count)
-                if first == self._second:
-                    by_second[0] += self._so_far[:, measure]
-                self.peaks[:, measure] = np.maximum(self.peaks[:, measure], by_second.max(axis=0))
-                self._so_far[:, measure] = by_second[-1]
-            start, self._second = stop, last
-
-
-def _grown(table: NDArray[Any], rows: int) -> NDArray[Any]:
-    return np.concatenate((table, np.zeros((rows - len(table), *table.shape[1:]), table.dtype)))
+            for measure, amounts in enumerate((runs.packets, runs.bits)):
+                by_second = np.bincount(cells, amounts[start:stop], (self._second - first + 1) * count).reshape(
+                    -1, count
+                )
+                peaks, so_far = self._peaks[measure, :count], self._so_far[measure, :count]
+                np.maximum(peaks, np.maximum(so_far, by_second.max(axis=0)), out=peaks)
+                so_far[:] = by_second[-1]

@@ -39,7 +39,9 @@ def with_own_traffic(store: Store, finding: Finding, points: Sequence[Point]) ->
     if not (peaks := counted | peaks):
         return None
     rates = (peaks.get(place, (None, None)) for place in range(len(points)))
-    return [replace(point, packets_per_second=p, bits_per_second=b) for point, (p, b) in zip(points, rates, strict=True)]
+    return [
+        replace(point, packets_per_second=p, bits_per_second=b) for point, (p, b) in zip(points, rates, strict=True)
+    ]
 
 
 def _reported(finding: Finding, heard: Sequence[Heard], points: Sequence[Point]) -> Peaks:
@@ -48,7 +50,11 @@ def _reported(finding: Finding, heard: Sequence[Heard], points: Sequence[Point])
         for evidence in report.packets:
             for window in evidence.targets:
                 if window.target == finding.target and window.outbound == finding.outbound:
-                    rates = Vantage(window.local, agent, evidence.view), window.packets_per_second, window.bits_per_second
+                    rates = (
+                        Vantage(window.local, agent, evidence.view),
+                        window.packets_per_second,
+                        window.bits_per_second,
+                    )
                     for place in _places(points, evidence.start + offset, evidence.end + offset):
                         seen[place].append(rates)
     return {

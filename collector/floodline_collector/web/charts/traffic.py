@@ -72,7 +72,10 @@ def draw_traffic(report: TrafficReport, span: Range, zone: tzinfo) -> TrafficCha
     usual = np.full_like(peaks, np.nan)
     if report.usual is not None and step <= HOUR:
         usual = report.usual[starts % DAY // HOUR]
-    rows = [_row(name, unit, means[:, way, unit], peaks[:, way, unit], usual[:, way, unit], edges) for name, way, unit in _ROWS]
+    rows = [
+        _row(name, unit, means[:, way, unit], peaks[:, way, unit], usual[:, way, unit], edges)
+        for name, way, unit in _ROWS
+    ]
     readouts = [column for _, way, unit in _ROWS for column in (means[:, way, unit].sum(axis=1), peaks[:, way, unit])]
     columns = [starts.tolist(), *(_known(column.round(1)) for column in (readouts[1], *readouts))]
     heard = _known(seconds * 0 + 100)
@@ -91,7 +94,9 @@ def draw_traffic(report: TrafficReport, span: Range, zone: tzinfo) -> TrafficCha
 def _row(name: str, measure: int, means: Values, peaks: Values, usual: Values, edges: list[float]) -> TrafficRow:
     describe: Callable[[float], str] = format_bit_rate if measure == BITS else format_packet_rate
     stacked = means.cumsum(axis=1)
-    highest_mean, peak, highest_usual = (float(np.fmax.reduce(one, initial=0)) for one in (stacked[:, -1], peaks, usual))
+    highest_mean, peak, highest_usual = (
+        float(np.fmax.reduce(one, initial=0)) for one in (stacked[:, -1], peaks, usual)
+    )
     top = _round_up(max(min(peak, _HEADROOM * highest_mean), highest_usual, 2))
 
     def heights(values: Values) -> list[float | None]:

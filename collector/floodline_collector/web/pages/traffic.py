@@ -25,7 +25,14 @@ from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY, HOUR
 
 LISTED_INCIDENTS, LISTED_SOURCES = 10, 10
-PRESETS = {"1 hour": HOUR, "6 hours": 6 * HOUR, "1 day": DAY, "1 week": 7 * DAY, "1 month": 30 * DAY, "1 year": 365 * DAY}
+PRESETS = {
+    "1 hour": HOUR,
+    "6 hours": 6 * HOUR,
+    "1 day": DAY,
+    "1 week": 7 * DAY,
+    "1 month": 30 * DAY,
+    "1 year": 365 * DAY,
+}
 RANKINGS = {"bits": "In and out", "in": "In", "out": "Out", "packets": "Packets", "peak": "Peak"}
 
 
