@@ -6,8 +6,10 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from support.alerting import receiver  # type: ignore[import-not-found]
+from support.bgp import ROUTER, SPEAKERS, Bird, Gobgpd  # type: ignore[import-not-found]
 from support.counted_link import counted_link, transfer  # type: ignore[import-not-found]
 from support.fleet import Collector  # type: ignore[import-not-found]
+from support.mitigation_site import MitigatingSite  # type: ignore[import-not-found]
 from support.postgres import PostgresServer  # type: ignore[import-not-found]
 from support.reporter import make_report  # type: ignore[import-not-found]
 from support.soak.checks import alerted, breaches_of  # type: ignore[import-not-found]
@@ -15,7 +17,12 @@ from support.soak.run import Soak  # type: ignore[import-not-found]
 from support.soak.site import Site, Timed  # type: ignore[import-not-found]
 
 __all__ = [
+    "ROUTER",
+    "SPEAKERS",
+    "Bird",
     "Collector",
+    "Gobgpd",
+    "MitigatingSite",
     "PostgresServer",
     "Site",
     "Soak",

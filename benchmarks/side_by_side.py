@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.agent import files, floods, footprint
+from benchmarks.agent import files, floods, footprint, routes
 from benchmarks.agent.results import Results
 from floodline_common.commands import say
 from floodline_common.errors import FloodlineError
@@ -17,6 +17,7 @@ from floodline_training.lab.namespaces import require_programs
 
 PARTS = {
     "floods": (floods.measure, floods.ROWS, "FastNetMon", ("fastnetmon", "iperf3")),
+    "routes": (routes.measure, routes.ROWS, "FastNetMon", ("fastnetmon", "gobgpd", "bird")),
     "files": (files.measure, files.ROWS, "tcpdump", ("tcpdump", "editcap", "time")),
     "footprint": (footprint.measure, footprint.ROWS, "", ("hping3",)),
 }

@@ -64,14 +64,14 @@ def _settle() -> None:
 
 @contextmanager
 def floodline(
-    agent_config: str = PACKETS_ALONE, protect: Sequence[str] = (), seconds: float = 300
+    agent_config: str = PACKETS_ALONE, protect: Sequence[str] = (), seconds: float = 300, bans: str = ""
 ) -> Iterator[Monitor]:
     """A real collector and an enrolled agent, over mutual TLS on the test host's loopback."""
     with _test_bed() as (network, folder):
         host, networks = network.server, [SERVER_NETWORK[4], *protect]
         (folder / "collector.toml").write_text(
             f'state_dir = "{folder}/collector"\n[fleet]\nlisten = "{COLLECTOR}"\n'
-            f'[bans]\nhook = "{folder}/hook"\narmed = true\nnetworks = {networks}\nmin_packets_per_second = 1\n'
+            f'[bans]\nhook = "{folder}/hook"\narmed = true\nnetworks = {networks}\nmin_packets_per_second = 1\n' + bans
         )
         (folder / "agent.toml").write_text(
             f'state_dir = "{folder}/agent"\n[packets]\nprotect = {networks}\n{agent_config}'
@@ -89,13 +89,14 @@ def floodline(
 
 
 @contextmanager
-def fastnetmon(*, flow_tracking: bool = True) -> Iterator[Monitor]:
+def fastnetmon(*, flow_tracking: bool = True, gobgp: bool = False) -> Iterator[Monitor]:
     """With Debian's config, changed only to capture with AF_PACKET, report no usage and keep to its own files."""
     with _test_bed() as (network, folder):
         (folder / "networks").write_text(SERVER_NETWORK[4] + "\n")
         changes = {
             "disable_usage_report": "on",
             "mirror_afpacket": "on",
+            "gobgp": "on" if gobgp else "off",
             "interfaces": "eth0",
             "enable_connection_tracking": "on" if flow_tracking else "off",
             "networks_list_path": folder / "networks",

@@ -13,7 +13,7 @@ needs_bgp = needs_programs("gobgpd", "gobgp", "exabgp", "bird")
 
 ROUTER, SPEAKER = "203.0.113.1", "203.0.113.10"
 MARK = "(64512,7469)"
-_LIFETIME = 900
+_LIFETIME = 7200
 
 
 class Daemon:
