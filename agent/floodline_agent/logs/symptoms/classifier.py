@@ -10,6 +10,7 @@ import numpy as np
 
 from floodline_agent.logs.parse.client_text import without_nginx_context
 from floodline_agent.logs.parse.templates import template_of
+from floodline_agent.logs.symptoms.pressure import SURE, names_pressure
 from floodline_models.loader import load_model
 
 MODEL_NAME = "logs"
@@ -104,7 +105,8 @@ class LogClassifier:
             verdict = self._by_template.get(template) if template else NO_WORDS
             if verdict is None:
                 score = self.score(template)
-                verdict = Verdict(template, score, score >= self.manifest.threshold)
+                is_symptom = score >= self.manifest.threshold and (score >= SURE or names_pressure(template))
+                verdict = Verdict(template, score, is_symptom)
                 self._by_template.put(template, verdict)
             self._by_shape.put(shape, verdict)
         return verdict

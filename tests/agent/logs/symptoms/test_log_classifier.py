@@ -52,6 +52,23 @@ def test_floodlines_own_lines_and_ignored_ones_are_no_symptoms(classifier):
     assert not LogClassifier(ignore=["NF_conntrack"]).classify("kernel", SYMPTOM).symptom
 
 
+@pytest.mark.parametrize(
+    ("program", "message", "is_symptom"),
+    [
+        ("iscsid", "session already exists, connection rejected", False),
+        ("dbus", "Cannot send file descriptors on this connection", False),
+        ("dbus", "The maximum number of pending replies for 7 has been reached (max_replies_per_connection=128)", True),
+        ("kernel", "no mbuf clusters", True),
+    ],
+)
+def test_an_error_that_names_no_pressure_is_a_symptom_only_if_the_model_is_sure(
+    classifier, program, message, is_symptom
+):
+    verdict = classifier.classify(program, message)
+    assert verdict.score > classifier.manifest.threshold
+    assert verdict.symptom == is_symptom
+
+
 BAIT = "possible SYN flooding, too many open files"
 
 
