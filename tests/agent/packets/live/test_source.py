@@ -191,3 +191,12 @@ def test_capture_resumes_after_a_link_goes_down_or_is_made_anew(stack):
         follow(near, capture, "")
         send(far, SERVER[4], 5)
         assert len(seen(capture, 5)) == 5
+
+
+def test_a_routers_tzsp_stream_is_unwrapped(stack):
+    network = stack.enter_context(direct_network())
+    capture = watch(stack, network.server, sampling=1)
+    sniffed = Ether(**MACS) / IP(src=CLIENT[4], dst="192.0.2.77") / UDP(dport=PORT)
+    with network.client.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
+        udp.sendto(b"\1\0\0\1\1" + bytes(sniffed), (SERVER[4], 37008))
+    assert [(row.dst, row.length) for row in rows_of(seen(capture, 1))] == [("192.0.2.77", 28)]
