@@ -25,6 +25,8 @@ class Past:
     had_rule: bool = False
     # When the last blackhole was over.
     over: float = 0
+    # For each vector, when its last rule ran out.
+    rule_over: dict[str, float] = field(default_factory=dict)
     # The reasons for which one has been withheld since.
     withheld: set[str] = field(default_factory=set)
     # Of rules, each vector with the reason for which its rule was withheld.
@@ -77,6 +79,8 @@ class Floods:
                     continue
                 flood.past.removed |= ban.removed and (ban.rule is not None or self._measure == "blackhole")
                 flood.past.had_rule |= ban.rule is not None
+                if ban.rule and not (ban.withheld or ban.lifted) and not ban.is_wanted(now):
+                    flood.past.rule_over[ban.rule.vector] = ban.until
                 if not ban.withheld and not ban.rule:
                     flood.past.over, flood.past.withheld = ban.until if ban.ended is None else ban.ended, set()
                 elif ban.withheld and (ban.incident == flood.incident.id or ban.start >= start):

@@ -97,6 +97,10 @@ class Filters:
         """Returns the rules that are then wanted."""
         now, parts = moment.now, cover.parts or []
         new = [part for part in parts if part.is_safe and not _covering(rules, part) and self._allows(flood, part, now)]
+        if any(flood.rate.second < self._floods.past_of(flood, now).rule_over.get(p.rule.vector, 0) for p in new):
+            # Evidence from before a rule ran out calls for neither another nor a blackhole.
+            cover.held, cover.patience = moment.steady, _PATIENCE
+            return rules
         worth_it = sum(part.packet_share for part in parts if part in new or _covering(rules, part)) > MOST
         unarmed = why_unarmed(self._settings)
         for part in new if worth_it else ():

@@ -163,6 +163,13 @@ def test_a_mitigation_is_kept_while_its_flood_is_seen_and_then_ends(scene, vecto
     assert len(scene.store.bans.since(0)) == 1
 
 
+def test_a_short_rule_comes_back_only_on_evidence_from_after_its_end(scene):
+    scene.configure(duration=2)
+    scene.run(NTP)
+    assert (scene.run(seconds=3), len(scene.store.bans.since(0))) == ([], 1)
+    assert scene.run(NTP) == [NTP_RULE]
+
+
 @pytest.mark.parametrize(("local", "in_force"), [(False, [NTP_RULE]), (True, [BLACKHOLE, NTP_RULE])])
 def test_a_flood_that_still_reaches_its_host_shows_that_the_rule_does_not_hold(scene, local, in_force):
     assert scene.run(NTP, local=local, seconds=TAKES_EFFECT) == [NTP_RULE]
