@@ -96,7 +96,7 @@ def remove(settings: CollectorSettings, store: Store, address: str, forget: bool
             raise FloodlineError(f"{address} has no ban")
         for ban in live if forget else ():
             store.bans.mark_ended(ban, now)
-    _see_through(store, "lifted", live)
+    _see_through(store, "asked to lift", live)
 
 
 @bans.command()
@@ -119,7 +119,7 @@ def apply(settings: CollectorSettings, store: Store, incident: int, vector: str 
 @with_store
 def withdraw(settings: CollectorSettings, store: Store, incident: int, vector: str | None) -> None:
     """Withdraw an incident's rules. That attack then gets no new rule or blackhole, unless by hand."""
-    _see_through(store, "lifted", by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
+    _see_through(store, "asked to lift", by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
 
 
 @bans.command()

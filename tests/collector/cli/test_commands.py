@@ -127,3 +127,18 @@ def test_every_command_has_help_and_is_in_the_manual(program):
     for name in program.list_commands(None):
         assert CliRunner().invoke(program, [name, "--help"]).exit_code == 0
         assert f"{program.name} {name}" in manual
+
+
+def test_each_action_bears_the_name_of_who_typed_it_and_is_taken_back(run, store, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "alice")
+    Feeder(store).feed(flood(time.time() - 2), now=time.time())
+    for command in ("ack 1", "note 1 seen", "false-alarm 1", "ack 1 --undo", "remove-note 1 1", "undo-ruling 1"):
+        run("incidents", *command.split())
+    incident = store.incidents.get(1)
+    assert (incident.is_open, incident.acknowledged, incident.ruling, store.logbook.notes(1)) == (True, None, None, [])
+    run("alerts", "silence", "--address", "192.0.2.9/24", "--from", "2h", "--reason", "load test")
+    [silence] = store.silences.not_over(0)
+    assert (silence.address, round((silence.start - time.time()) / 3600)) == ("192.0.2.0/24", 2)
+    run("alerts", "unsilence", str(silence.id))
+    assert store.silences.not_over(0) == []
+    assert [action.author for action in store.logbook.latest_actions(100)] == ["alice"] * 7

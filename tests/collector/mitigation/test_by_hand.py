@@ -69,7 +69,7 @@ def test_the_api_applies_lists_and_withdraws(collector):
             assert client.post(end.format(**rule)).json()["bans"][0]["lifted"] == "an admin removed it"
             wait_for(lambda: client.get("/bans").json()["bans"][-1]["state"] == "ended", "the withdrawal")
         assert client.post(f"/bans/{rule['id']}/remove").status_code == 404
-        assert f"lifted the rule on {VICTIM} for TCP SYN, 40 bytes" in client.get("/incidents/1").text
+        assert f"asked to lift the rule on {VICTIM} for TCP SYN, 40 bytes" in client.get("/incidents/1").text
 
 
 def test_a_trial_shows_what_a_script_that_always_exits_with_0_printed(bans, hook):

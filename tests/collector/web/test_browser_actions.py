@@ -52,7 +52,7 @@ def test_a_click_just_after_a_refresh_has_moved_a_button_is_not_taken(page, stor
     open_incident(page, store, url)
     button(page, "Acknowledge").click()
     expect(button(page, "Take back the acknowledgement")).to_be_enabled()
-    # Time stands still from here on, so the click comes at the very moment of the refresh.
+    # The page's time stands still from here on, so the click comes at the very moment of the refresh.
     page.clock.pause_at(time.time() + 60)
     store.incidents.set_ruling(1, "real")
     store.incidents.acknowledge(1, None)

@@ -25,7 +25,7 @@ def remove_ban(request: Request, fields: Fields) -> Response:
     stored, number = site_of(request).store.bans, request.path_params["id"]
     if number >= 2**63 or (ban := stored.get(number)) is None or not stored.lift_one(ban, time.time(), by_hand=True):
         raise HTTPException(404, f"No ban or rule {number} is in force.")
-    _record(request, "lifted", [ban])
+    _record(request, "asked to lift", [ban])
     return _listed(request, filter(None, [stored.get(number)]))
 
 
@@ -43,7 +43,7 @@ def apply_rules(request: Request, fields: Fields) -> Response:
 def withdraw_rules(request: Request, fields: Fields) -> Response:
     store = site_of(request).store
     lifted = by_hand.withdraw_rules(store, incident_of(request), fields.get("vector") or None, time.time())
-    _record(request, "lifted", lifted)
+    _record(request, "asked to lift", lifted)
     return _listed(request, filter(None, (store.bans.get(ban.id) for ban in lifted)))
 
 

@@ -28,7 +28,8 @@ async function send(form, button) {
 export function attachForms() {
   document.addEventListener("click", (event) => {
     const button = event.target.closest("main form[method=post] button");
-    if (button && (event.detail > 1 || button.hasAttribute("aria-disabled"))) event.preventDefault();
+    // `detail` counts the clicks in a row. It is 0 for a key, which needs no aim.
+    if (button && event.detail > (button.hasAttribute("aria-disabled") ? 0 : 1)) event.preventDefault();
   });
   document.addEventListener("beforetoggle", (event) => event.target.querySelectorAll("form button:not([type])").forEach(settle), true);
   document.addEventListener("submit", async (event) => {

@@ -1,0 +1,71 @@
+"""`floodline report`, and an incident's own HTML."""
+
+import re
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from floodline_collector.cli import main
+from floodline_collector.model.ban import Ban
+from floodline_collector.model.clients import Clients
+from floodline_common.times import DAY, HOUR, format_time
+from support.alerting import finding
+from support.web import HOSTILE, hostile_incident
+
+NOW = int(time.time())
+
+
+@pytest.fixture
+def run(store, store_location):
+    def invoke(*arguments):
+        result = CliRunner(env={"SUDO_USER": "alice"}).invoke(main, [*map(str, arguments), "--db", store_location])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return invoke
+
+
+def text_of(html):
+    return " ".join(re.sub("<[^>]*>", " ", html.partition("<body>")[2]).split())
+
+
+def add_harmful(store, end, target, failing, down):
+    """Ten minutes long. Clients fail in its last `failing` seconds, and nothing answers in its last `down`."""
+    clients = Clients(failing=[(end - failing, end)], down=[(end - down, end)])
+    return store.incidents.add(finding(end, lasted=600, target=target, clients=clients), False)
+
+
+def test_minutes_count_once_within_the_period_and_without_false_alarms(store, run):
+    add_harmful(store, NOW - HOUR, "192.0.2.7", failing=300, down=120)
+    add_harmful(store, NOW - HOUR - 60, "192.0.2.8", failing=360, down=120)
+    add_harmful(store, NOW - DAY + 30, "192.0.2.9", failing=600, down=600)
+    run("incidents", "false-alarm", add_harmful(store, NOW - 5 * HOUR, "192.0.2.10", failing=600, down=600))
+    store.incidents.add(finding(NOW - 2 * HOUR, target="192.0.2.11"), False)
+    store.incidents.add(finding(NOW - 2 * DAY, target="192.0.2.12"), False)
+    report = text_of(run("report", "--since", format_time(NOW - DAY)))
+    assert "There were 4 incidents , leaving out 1 false alarm" in report
+    assert "Degraded 4.0 min Down 3.5 min" in report
+    assert "leave out 1 incident in which no visitor was measured" in report
+    assert "Degraded not measured" in report
+    assert set(re.findall(r"192\.0\.2\.(\d+)", text_of(run("report", "--address", "192.0.2.8")))) == {"8"}
+
+
+def test_both_files_tell_what_was_done_and_by_whom_before_any_forest(store, run, tmp_path):
+    incident = hostile_incident(store)
+    start, target = incident.finding.start, incident.finding.target
+    store.bans.add(Ban(target, start + 1, start + 2, incident=1, placed=True, failures=2, problem="no route"))
+    run("incidents", "ack", 1)
+    run("incidents", "note", 1, HOSTILE)
+    run("report", "--since", "1d", "--out", tmp_path / "report.html")
+    files = (tmp_path / "report.html").read_text(), run("incidents", "export", 1, "--format", "html")
+    for html in files:
+        told = ["came under a denial-of-service", "Down", "placed a blackhole", "failed to lift", "alice acknowledged"]
+        assert re.search(".*".join([*told, "alice wrote"]), text_of(html))
+        assert not re.search("<img|<script|<link|\x1b|\u202e", html)
+    assert "Forest" not in text_of(files[0])
+    assert re.search("alice wrote.*For the engineer.*Why severity.*Forest A", text_of(files[1]))
+
+
+def test_a_quiet_period_says_so(run):
+    assert "There was no incident" in text_of(run("report", "--since", "7d"))
