@@ -15,7 +15,7 @@ from floodline_collector.store.timeline import Timeline
 from floodline_collector.store.traffic import Traffic
 from floodline_common.times import format_time
 from floodline_proto.conditions import tells_of_trouble
-from floodline_proto.reports import MAX_SPAN, is_notable, time_span
+from floodline_proto.reports import MAX_SPAN, QUIET_PERIOD, is_notable, time_span
 from floodline_proto.v1.report_pb2 import Report
 
 log = logging.getLogger(__name__)
@@ -124,6 +124,16 @@ class Reports:
             for table in TABLES
             for heard in self._select(table, "agent = ? ORDER BY true_end DESC LIMIT ?", agent, count)
         ]
+
+    def few_of(self, agents: Sequence[str], start: float, end: float, most: int, most_bytes: int) -> list[Heard]:
+        """These agents' reports that may overlap the range; none if they are too many or too large to read soon."""
+        where = f"agent IN ({', '.join('?' * len(agents))}) AND true_end >= ? AND true_end <= ?"
+        values, sql = (*agents, start, end + QUIET_PERIOD), "SELECT length(body) FROM {} WHERE {} LIMIT ?"
+        queries = [sql.format(table.name, where) for table in TABLES if agents]
+        sizes = [size for query in queries for (size,) in self._database.query(query, (*values, most + 1))]
+        if not 0 < len(sizes) <= most or sum(sizes) > most_bytes:
+            return []
+        return [heard for table in TABLES for heard in self._select(table, where, *values)]
 
     def end_of_batch(self, start: float, count: int) -> float | None:
         """The time by which, from `start` on, there are `count` reports of one sort; None if there never are."""

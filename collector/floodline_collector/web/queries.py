@@ -41,13 +41,13 @@ class Range:
     def seconds(self) -> float:
         return self.end - self.start
 
+    def parameters(self) -> dict[str, str]:
+        if self.live:
+            return {"last": f"{self.seconds:.0f}s"}
+        return {"from": format_time(self.start), "to": format_time(self.end)}
+
     def query(self, service: str) -> str:
-        where = (
-            {"last": f"{self.seconds:.0f}s"}
-            if self.live
-            else {"from": format_time(self.start), "to": format_time(self.end)}
-        )
-        return urlencode({"service": service, **where}, safe=":")
+        return urlencode({"service": service, **self.parameters()}, safe=":")
 
     def zoomed(self, factor: float) -> "Range":
         seconds = min(max(round(self.seconds * factor), SHORTEST_RANGE), LONGEST_RANGE)

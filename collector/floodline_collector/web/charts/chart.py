@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import tzinfo
 from itertools import groupby
 
-from floodline_collector.model.finding import LEVEL_FLOORS, level_of
+from floodline_collector.model.finding import LEVEL_FLOORS, Finding, level_of
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.search import Search
 from floodline_collector.model.series import SERIES, Point, Series
 from floodline_collector.store import Store
+from floodline_collector.web.charts.target import OWN_SERIES, with_own_traffic
 from floodline_collector.web.charts.ticks import ticks
 from floodline_collector.web.queries import Range
 
@@ -57,8 +58,12 @@ class Chart:
     data: str
 
 
-def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POINTS) -> Chart:
+def draw(
+    store: Store, service: str, span: Range, zone: tzinfo, count: int = POINTS, of: Finding | None = None
+) -> Chart:
     points = store.timeline.read(service, span.start, span.end, count)
+    own = of and with_own_traffic(store, of, points)
+    points, whose = (own, f" {'from' if of.outbound else 'to'} {of.target}") if own and of else (points, "")
     edges = [place(span, point.start) for point in points] + [100.0]
     marks = []
     incidents = store.incidents.search(Search(span.start, span.end, service), MARKED_INCIDENTS + 1, severest_first=True)
@@ -68,7 +73,8 @@ def draw(store: Store, service: str, span: Range, zone: tzinfo, count: int = POI
     rows = []
     for name, series in SERIES.items():
         values = [getattr(point, name) for point in points]
-        rows.append(_series_row(series, values, edges))
+        row = _series_row(series, values, edges)
+        rows.append(replace(row, name=row.name + whose) if name in OWN_SERIES else row)
     readouts = [[point.start, point.severity, *_readout(point)] for point in points]
     return Chart(
         span,
@@ -102,8 +108,8 @@ def chart_row(
     peak = max((value for value in values if value is not None), default=None)
     heights = [None if value is None else 92 * value / (peak or 1) for value in values]
     summary = "no data" if peak is None else summarize(peak)
-    heard = _area([None if value is None else 100 for value in values], edges)
-    return Row(name, summary, heard, {"data": _area(heights, edges)}, _gaps(values, edges))
+    heard = area([None if value is None else 100 for value in values], edges)
+    return Row(name, summary, heard, {"data": area(heights, edges)}, gaps(values, edges))
 
 
 def _series_row(series: Series, values: Sequence[float | None], edges: Sequence[float]) -> Row:
@@ -111,14 +117,14 @@ def _series_row(series: Series, values: Sequence[float | None], edges: Sequence[
     if series.whole is None:
         return row
     heights = [None if value is None else 92 * series.shown(value) / series.whole for value in values]
-    return replace(row, areas={"data": _area(heights, edges)})
+    return replace(row, areas={"data": area(heights, edges)})
 
 
 def _severity_row(points: Sequence[Point], edges: Sequence[float]) -> Row:
     values = [point.severity for point in points]
     plain = chart_row("Severity", values, edges, lambda peak: f"peak {level_of(peak)} {peak}" if peak else "calm")
     areas: dict[str, str] = {
-        level: _area([value if value is not None and level_of(value) == level else None for value in values], edges)
+        level: area([value if value is not None and level_of(value) == level else None for value in values], edges)
         for level in LEVEL_FLOORS
     }
     return replace(plain, areas=areas)
@@ -132,7 +138,7 @@ def _runs(values: Sequence[float | None], edges: Sequence[float]) -> Iterator[tu
         start = stop
 
 
-def _area(heights: Sequence[float | None], edges: Sequence[float]) -> str:
+def area(heights: Sequence[float | None], edges: Sequence[float]) -> str:
     path = []
     rounded = [None if height is None else round(height, 1) for height in heights]
     for missing, stretch in groupby(_runs(rounded, edges), key=lambda run: run[0] is None):
@@ -143,7 +149,7 @@ def _area(heights: Sequence[float | None], edges: Sequence[float]) -> str:
     return "".join(path)
 
 
-def _gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]:
+def gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]:
     return [
         (left + right) / 2 for value, left, right in _runs(values, edges) if value is None and right - left > _WIDE_GAP
     ]

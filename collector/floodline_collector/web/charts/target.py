@@ -14,6 +14,8 @@ from floodline_collector.store import Store
 from floodline_collector.traffic.history import History
 from floodline_proto.traffic import IN, OUT
 
+OWN_SERIES = ("packets_per_second", "bits_per_second")
+
 # Reports have each second, but a long or wide attack's take too long to read. The history has each minute's peak.
 _MOST_REPORTS, _MOST_REPORT_BYTES = 1200, 600_000
 

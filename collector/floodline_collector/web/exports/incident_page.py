@@ -22,7 +22,7 @@ SIMULATED = "Simulated: these packets, log lines and posts were made up for the 
 
 def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dict[str, Any]:
     finding = detail.incident.finding
-    margin = max(60, (finding.end - finding.start) / 3)
+    margin = max(20, (finding.end - finding.start) / 3)
     end = max(finding.end, finding.public.time if finding.public else 0) + margin
     span = Range(int(finding.start - margin), int(max(min(end, now), finding.end) + 1))
     bans = bans_during(store, detail.incident)
@@ -30,7 +30,7 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dic
         "detail": detail,
         "incident": detail.incident,
         "finding": finding,
-        "chart": chart.draw(store, finding.service, span, zone),
+        "chart": chart.draw(store, finding.service, span, zone, of=finding),
         "bans": bans,
         "steps": steps(detail, bans, now),
         "packets": _dissected(finding.capture),

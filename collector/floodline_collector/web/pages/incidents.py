@@ -19,6 +19,7 @@ from floodline_collector.web.exports.incident_page import detail_values
 from floodline_collector.web.exports.incidents import MEDIA_TYPES, as_csv_text, export_incident
 from floodline_collector.web.exports.report import report_html
 from floodline_collector.web.pages.paging import PAGE_SIZE, Pager
+from floodline_collector.web.pages.traffic import sources_card
 from floodline_collector.web.queries import incident_of, search_of, zone_of
 from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
@@ -61,6 +62,7 @@ def incident(request: Request) -> Response:
     return page(
         request,
         "incident.html",
+        sources=sources_card(site_of(request), found.finding),
         silences=[silence for silence in site.store.silences.not_over(now) if is_silenced(found.finding, [silence])],
         rules=[rule for rule in suggested if not any(other.covers(rule) for other in applied)],
         deeds=actions,

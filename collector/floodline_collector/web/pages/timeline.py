@@ -41,6 +41,7 @@ def timeline(request: Request) -> Response:
         service=service,
         services=service_names(site.settings, site.store),
         span=span,
+        href=lambda when: f"?{when.query(service)}",
         presets={label: Range(max(0, end - seconds), end, site.is_live) for label, seconds in PRESETS.items()},
         chart=chart.draw(site.store, service, span, zone_of(request)),
         listed=site.store.incidents.search(in_range, LISTED_INCIDENTS),

@@ -43,7 +43,8 @@ function show() {
     band.style.width = `${100 * Math.abs(here - anchor)}%`;
     const [start, severity, ...values] = points[placeAt(chart, points, here)];
     const when = new Date(start * 1000).toLocaleString("sv", { timeZone: chart.dataset.zone });
-    say(chart.querySelector("output"), `${when} · ${severity === null ? "no data" : `severity ${severity}`}`);
+    const level = severity === null ? "no data" : `severity ${severity}`;
+    say(chart.querySelector("output"), "noSeverity" in chart.dataset ? when : `${when} · ${level}`);
     chart.querySelectorAll("[data-unit]").forEach((row) => say(row.querySelector("output"), readout(values[row.dataset.place], row.dataset)));
   }
 }
