@@ -73,11 +73,10 @@ def add_earlier_incidents(store, now, count):
 
 def _add_agents(store, now, count):
     working = {"kind": "interface", "name": "eth0", "last_record": now, "records_per_second": 5200}
-    for n in range(count - 3):
-        report_health(store, f"web{n}", now, working)
-    report_health(
-        store, LONG_NAME, now, working, {"kind": "file", "name": "/var/log/app.log", "problem": "no such file"}
-    )
-    report_health(store, "mail", now - HOUR, working)
+    broken = {"kind": "file", "name": "/var/log/app.log", "problem": "no such file"}
     store.agents.enrol("spare", "spare", now + 300 * DAY, now - HOUR)
-    report_health(store, "web0", now, working)
+    report_health(store, "mail", now - HOUR, working)
+    # Heard in the future, so that they do not fall silent during a slow test.
+    report_health(store, LONG_NAME, now + HOUR, working, broken)
+    for n in range(count - 3):
+        report_health(store, f"web{n}", now + HOUR, working)

@@ -13,6 +13,8 @@ from floodline_collector.store import Store
 from floodline_common.text import count_of
 from floodline_common.times import format_duration
 
+# A flood on a prefix may bring thousands.
+_BANS_TOLD = 30
 _HARM: dict[Harm, str] = {
     "unknown": "No visitor or probe was measured throughout, so it is not known whether anybody was affected.",
     "absorbed": "The service kept working.",
@@ -60,7 +62,11 @@ def steps(detail: Detail, bans: Sequence[Ban], now: float) -> list[Step]:
     found = [
         Step(finding.detected, "Floodline", f"detected it {f'after {format_duration(wait)}' if wait else 'at once'}")
     ]
-    found += [step for ban in bans for step in _of_ban(ban, now)]
+    found += [step for ban in bans[:_BANS_TOLD] for step in _of_ban(ban, now)]
+    if untold := bans[_BANS_TOLD:]:
+        placed = sum(ban.placed for ban in untold)
+        deed = f"weighed {count_of(len(untold), 'more ban or rule', 'more bans and rules')}, and placed {placed:,}"
+        found.append(Step(max(ban.start for ban in untold), "Floodline", deed))
     found += [Step(action.time, action.author, action.deed) for action in detail.actions]
     found += [Step(note.time, note.author or "An admin", "wrote", note.text, note.id) for note in detail.notes]
     return sorted(found, key=lambda step: step.time)

@@ -1,5 +1,6 @@
 """Agents and social feeds."""
 
+import re
 import time
 from collections import Counter
 
@@ -21,7 +22,7 @@ def agents(request: Request) -> Response:
     everyone = [(agent, standing_of(agent, site.settings.alerts, now)) for agent in site.store.agents.all(now)]
     named = [(agent, standing) for agent, standing in everyone if name.lower() in agent.name.lower()]
     matching = [(agent, standing) for agent, standing in named if state in ("", standing.state)]
-    matching.sort(key=lambda pair: pair[1].rank)
+    matching.sort(key=lambda pair: (pair[1].rank, _counting_order(pair[0].name)))
     counts, pager = Counter(standing.state for _, standing in named), Pager(request, len(matching))
     return page(
         request,
@@ -49,6 +50,11 @@ def agent(request: Request) -> Response:
         silences=[silence for silence in site.store.silences.not_over(now) if silence.covers_agent(found.name)],
         source_state=source_state,
     )
+
+
+def _counting_order(name: str) -> str:
+    """web2 comes before web10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
 
 
 ROUTES = [Route("/agents", agents), Route("/agents/{name}", agent)]
