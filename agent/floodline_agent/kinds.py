@@ -11,8 +11,9 @@ from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Kind
 from floodline_common.unpacking import head_lines
 
-# The versions of NetFlow, IPFIX and sFlow, with the old ones, which their reader refuses by name.
-_EXPORTS = (*(version.to_bytes(2) for version in (1, 5, 6, 7, 8, 9, 10)), *(v.to_bytes(4) for v in (2, 4, 5)))
+# NetFlow v5 and v9, and sFlow, of which a file holds one datagram.
+_DATAGRAMS, _LONGEST_DATAGRAM = (b"\0\5", b"\0\x09", b"\0\0\0\5"), 0xFFFF
+_IPFIX = b"\0\x0a"
 _LINES_TRIED = 500
 # The others may be stack traces.
 _STAMPED_SHARE = 0.1
@@ -28,14 +29,14 @@ def traffic_kind(path: Path, head: bytes) -> Kind | None:
         return "packets"
     if b"Src IP Addr:Port" in head[:500]:
         raise FloodlineError(f"{path}: this is nfdump's table for people: give the nfcapd file, or `nfdump -o json`")
-    return "flows" if head.startswith(_EXPORTS) or stored_kind(head) else None
+    return "flows" if _is_export(head) or stored_kind(head) else None
 
 
 def stored_kind(head: bytes) -> str | None:
     """For stored flows, a name that the files of one maker share."""
     if is_nfcapd(head):
         return "nfcapd"
-    layout = None if is_capture(head) or head.startswith(_EXPORTS) else layout_of(head)
+    layout = None if is_capture(head) or _is_export(head) else layout_of(head)
     return layout.maker if layout else None
 
 
@@ -45,6 +46,12 @@ def is_log(head: bytes) -> bool:
     records = [parse_line(line) for line in head_lines(head)[:_LINES_TRIED] if line.strip()]
     logged = sum(bool((r.stamp or r.program) and (r.message or r.status is not None)) for r in records)
     return logged > _STAMPED_SHARE * len(records)
+
+
+def _is_export(head: bytes) -> bool:
+    if head.startswith(_IPFIX):
+        return head[int.from_bytes(head[2:4]) :][:2] in (_IPFIX, b"")
+    return head.startswith(_DATAGRAMS) and len(head) <= _LONGEST_DATAGRAM
 
 
 def _are_exports(batches: Iterable[Packets]) -> bool:

@@ -93,10 +93,11 @@ def test_a_folder_with_the_flood_in_three_forms_counts_it_once_and_lists_what_it
     (tmp_path / "c").write_bytes(bz2.compress(nfdump_csv(FLOOD).encode()))
     (tmp_path / "notes").write_text("Ask the carrier.\n")
     (tmp_path / "rotated").touch()
+    (tmp_path / "some.ttf").write_bytes(b"\0\1\0\0" + bytes(range(256)))
     assert_the_flood(result := run_json(tmp_path))
     assert [(one["kind"], one["records"]) for one in result["inputs"]] == [("packets", 3000), *[("flows", 3000)] * 2]
-    assert [warning.split(": ")[:2] for warning in result["warnings"][:2]] == [
-        [str(tmp_path / name), "passed over"] for name in ("notes", "rotated")
+    assert [warning.split(": ")[:2] for warning in result["warnings"][:3]] == [
+        [str(tmp_path / name), "passed over"] for name in ("notes", "rotated", "some.ttf")
     ]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from floodline_agent.offline import is_capture, is_log, traffic_kind
 from floodline_collector.social.imports.fields import Columns, unfit
-from floodline_collector.social.imports.recognise import are_of_posts, field_names, may_be_of_a_log
+from floodline_collector.social.imports.recognise import are_of_a_log, are_of_posts, field_names, may_be_of_a_log
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Kind
 from floodline_common.unpacking import head_lines, peek, why_unreadable
@@ -101,6 +101,9 @@ def _kind_of(path: Path, head: bytes, columns: Columns) -> Kind | None:
     names = field_names(head_lines(head), columns)
     if are_of_posts(names, columns):
         return "posts"
+    # The reader of logs can say best why it makes nothing of one.
+    if are_of_a_log(names) and Columns().among(names)[0]:
+        return "logs"
     return "logs" if may_be_of_a_log(names) and is_log(head) else None
 
 

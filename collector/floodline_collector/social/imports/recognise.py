@@ -26,11 +26,14 @@ def are_of_posts(names: list[str], columns: Columns) -> bool:
     plain, (times, texts) = set(map(field_name, names)), columns.among(names)
     if columns.text or columns.time or (times[0] == "createdat" and "text" in texts):
         return True
-    if any(map(_ONLY_IN_LOGS.fullmatch, plain)):
+    if are_of_a_log(names):
         return False
     return texts[:1] != ("message",) or bool(plain.intersection(AUTHOR))
 
 
+def are_of_a_log(names: list[str]) -> bool:
+    return any(_ONLY_IN_LOGS.fullmatch(field_name(name)) for name in names)
+
+
 def may_be_of_a_log(names: list[str]) -> bool:
-    plain = map(field_name, names)
-    return not names or any(_ONLY_IN_LOGS.fullmatch(name) or _USUAL_IN_LOGS.fullmatch(name) for name in plain)
+    return not names or are_of_a_log(names) or any(_USUAL_IN_LOGS.fullmatch(field_name(name)) for name in names)
