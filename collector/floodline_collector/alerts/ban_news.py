@@ -52,7 +52,9 @@ def withheld(bans: Sequence[Ban]) -> Concern:
     heaviest_first = sorted(bans, key=lambda ban: -ban.packets_per_second)
     addresses = tuple(dict.fromkeys(ban.address for ban in heaviest_first))
     facts = BanFacts(state="withheld", addresses=addresses, reason=why_withheld(bans[0]), rule=_rule_of(heaviest_first))
-    what = facts.noun if len(addresses) == 1 else count_of(len(addresses), facts.noun.lower())
+    what = f"Filter for {facts.rule}" if facts.rule else "Ban"
+    if len(addresses) > 1:
+        what = count_of(len(addresses), facts.noun.lower())
     return _concern(f"{what} withheld from {some_of(addresses)}: {facts.reason}", facts, bans)
 
 

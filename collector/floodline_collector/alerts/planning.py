@@ -169,7 +169,7 @@ class Plan:
             return
         findings = (incident.finding for incident in self._situation.open_incidents if incident.merged_into is None)
         exposed = {finding.target for finding in findings if finding.kind == "attack" and not finding.outbound}
-        exposed -= {ban.address for ban in self._situation.bans if ban.placed and ban.ended is None}
+        exposed -= {ban.key for ban in self._situation.bans if ban.placed and ban.ended is None}
         for subject, alert in pages.items():
             if alert.ban and exposed.isdisjoint(alert.ban.addresses):
                 self._close_quietly(subject, ban_news.settled(alert, alert.ban))

@@ -9,6 +9,7 @@ from floodline_collector.mitigation.harm import HARMFUL, HarmWatch
 from floodline_collector.mitigation.policy import ban_for, filterable, prolonged, weight, why_unarmed
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.mitigation.sightings import Part, Sightings
+from floodline_collector.model.alert import some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.incident import Incident
@@ -47,6 +48,11 @@ class Filters:
         self._store, self._settings, self._keeper = store, settings, keeper
         self._floods, self._harm = Floods(store, settings, "filter"), HarmWatch(store)
         self._covers: dict[str, _Cover] = {}
+        # Within a review: the rules that are wanted, the floods on prefixes, and the rules that it has withheld.
+        self._rules: list[Ban] = []
+        self._route_count = 0
+        self._carpets: list[Flood] = []
+        self._withheld: list[Ban] = []
         # The attacks that may be filtered, by target.
         self.floods: dict[str, Flood] = {}
 
@@ -59,10 +65,17 @@ class Filters:
         for ban in self._harm.harmful([ban for ban in rules if not self.slips_by(ban.address)], now):
             self._withdraw_as_harmful(ban, now)
             rules.remove(ban)
+        self._set_rules(rules)
+        self._carpets = [flood for flood in self.floods.values() if "/" in flood.address]
         # A prefix comes first, as its rule serves every address in it.
         for flood in sorted(self.floods.values(), key=lambda flood: "/" not in flood.address):
             if not flood.doubt and (cover := self._cover_of(flood, sightings, moment)).parts:
-                rules = self._follow(flood, cover, rules, moment)
+                self._follow(flood, cover, moment)
+        if withheld := self._withheld:
+            self._store.bans.add(*withheld)
+            self._withheld = []
+            addresses = some_of(list(dict.fromkeys(ban.address for ban in withheld)))
+            log.warning("would filter %s, but %s", addresses, withheld[0].withheld)
 
     def hold(self, flood: Flood, moment: Moment) -> bool:
         """Whether rules keep a flood that is over the minimum from its blackhole."""
@@ -93,34 +106,44 @@ class Filters:
             cover.incident, cover.parts = flood.incident, sightings.parts_of(flood, cover.destinations) or cover.parts
         return cover
 
-    def _follow(self, flood: Flood, cover: _Cover, rules: list[Ban], moment: Moment) -> list[Ban]:
-        """Returns the rules that are then wanted."""
-        now, parts = moment.now, cover.parts or []
-        new = [part for part in parts if part.is_safe and not _covering(rules, part) and self._allows(flood, part, now)]
+    def _follow(self, flood: Flood, cover: _Cover, moment: Moment) -> None:
+        now, parts, near = moment.now, cover.parts or [], self._rules_near(flood)
+        uncovered = [part for part in parts if not _covering(near, part)]
+        new = [part for part in uncovered if part.is_safe and self._allows(flood, part, now)]
         if any(flood.rate.second < self._floods.past_of(flood, now).rule_over.get(p.rule.vector, 0) for p in new):
             # Evidence from before a rule ran out calls for neither another nor a blackhole.
             cover.held, cover.patience = moment.steady, _PATIENCE
-            return rules
-        worth_it = sum(part.packet_share for part in parts if part in new or _covering(rules, part)) > MOST
+            return
+        if sum(part.packet_share for part in parts if part in new or part not in uncovered) <= MOST:
+            new = []
         unarmed = why_unarmed(self._settings)
-        for part in new if worth_it else ():
-            if not _covering(rules, part):
-                rules = self._place(flood, part.rule, rules, unarmed, moment)
-        holding, cover.patience = [], _PATIENCE if any(ban.address == flood.address for ban in rules) else 0
+        for part in new:
+            # Several agents may suggest the same rule.
+            if not _covering(near, part) and self._place(flood, part.rule, near, unarmed, moment):
+                near = self._rules_near(flood)
+        holding, cover.patience = [], _PATIENCE if any(ban.address == flood.address for ban in near) else 0
         for part in parts:
-            bans = _covering(rules, part)
+            bans = _covering(near, part)
             for ban in bans:
                 if not unarmed and (until := prolonged(ban, flood.rate, flood.policy, now)):
                     self._store.bans.prolong(ban, until)
                 if ban.placed and ban.fault:
                     cover.patience = _PATIENCE_WITH_SPEAKER
-            if any(self._works(ban, part, flood) for ban in bans) or (unarmed and worth_it and part in new):
+            if any(self._works(ban, part, flood) for ban in bans) or (unarmed and part in new):
                 holding.append(part)
         cover.packet_share = sum(part.packet_share for part in holding)
         cover.bit_share = sum(part.bit_share for part in holding)
         if cover.packet_share >= NEARLY_ALL:
             cover.held = moment.steady
-        return rules
+
+    def _rules_near(self, flood: Flood) -> list[Ban]:
+        """Those that may bear on its target, which spares thousands of floods a comparison with every rule."""
+        if "/" in flood.address:
+            return self._rules
+        return [ban for ban in self._rules if ban.address == flood.address or "/" in ban.address]
+
+    def _set_rules(self, rules: list[Ban]) -> None:
+        self._rules, self._route_count = rules, _route_count(rules)
 
     def _works(self, ban: Ban, part: Part, flood: Flood) -> bool:
         if self._settings.hook_filters:
@@ -130,33 +153,32 @@ class Filters:
 
     def _allows(self, flood: Flood, part: Part, now: float) -> bool:
         """A rule that an admin withdrew, or that did harm, does not come back, nor does it for part of its prefix."""
-        wider = [
-            one for one in self.floods.values() if "/" in one.address and lie_within([flood.address], [one.address])
-        ]
+        wider = [one for one in self._carpets if lie_within([flood.address], [one.address])]
         pasts = (self._floods.past_of(one, now) for one in (flood, *wider))
         return not any(past.removed or (part.rule.vector, HARMFUL) in past.withheld_rules for past in pasts)
 
-    def _place(self, flood: Flood, rule: Rule, rules: list[Ban], unarmed: str | None, moment: Moment) -> list[Ban]:
+    def _place(self, flood: Flood, rule: Rule, near: list[Ban], unarmed: str | None, moment: Moment) -> bool:
         now, bans, most = moment.now, self._store.bans, self._settings.max_rules
+        automatic = [other for other in near if other.is_automatic]
+        outdone = [other for other in automatic if other.rule and rule.covers(other.rule)]
+        beside = [other for other in automatic if other.address == flood.address and other not in outdone]
+        outdone += sorted(beside, key=lambda other: -other.until)[_RULES_FOR_A_TARGET - 1 :]
+        has_room = self._route_count - _route_count(outdone) + rule.route_count <= most
+        reason = unarmed or (None if has_room else f"max_rules ({most}) is reached")
+        if (rule.vector, reason) in (told := self._floods.past_of(flood, now).withheld_rules):
+            return False
         ban = ban_for(flood.incident, flood.rate, flood.policy.duration, now)
         ban = replace(ban, rule=rule, keeper=self._keeper, booted=moment.booted)
-        automatic = [other for other in rules if other.is_automatic]
-        outdone = [other for other in automatic if other.rule and rule.covers(other.rule)]
-        beside = [other for other in automatic if other.address == ban.address and other not in outdone]
-        outdone += sorted(beside, key=lambda other: -other.until)[_RULES_FOR_A_TARGET - 1 :]
-        staying = [other for other in rules if other not in outdone]
-        has_room = rule.route_count + sum(other.rule.route_count for other in staying if other.rule) <= most
-        if reason := unarmed or (None if has_room else f"max_rules ({most}) is reached"):
-            if (rule.vector, reason) not in (told := self._floods.past_of(flood, now).withheld_rules):
-                bans.add(replace(ban, withheld=reason, ended=now))
-                told.add((rule.vector, reason))
-                log.warning("would drop %s on %s, but %s", rule, ban.address, reason)
-            return rules
+        if reason:
+            self._withheld.append(replace(ban, withheld=reason, ended=now))
+            told.add((rule.vector, reason))
+            return False
         with self._store.database.transaction(lock="bans"):
             bans.add(ban)
             for other in outdone:
                 bans.lift_one(other, now, "a newer rule takes its place")
-        return [*staying, ban]
+        self._set_rules([*(other for other in self._rules if other not in outdone), ban])
+        return True
 
     def _withdraw_as_harmful(self, ban: Ban, now: float) -> None:
         """The end of a rule only closes its alert, so it is also recorded as withheld, which opens one."""
@@ -170,6 +192,10 @@ class Filters:
 
 def _covering(rules: Sequence[Ban], part: Part) -> list[Ban]:
     return [ban for ban in rules if ban.rule and ban.rule.covers(part.rule)]
+
+
+def _route_count(rules: Sequence[Ban]) -> int:
+    return sum(ban.rule.route_count for ban in rules if ban.rule)
 
 
 def _left(share: float) -> float:

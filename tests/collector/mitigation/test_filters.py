@@ -208,7 +208,7 @@ def test_a_rule_after_which_clients_fare_worse_is_withdrawn_and_told_of(scene, b
     in_force = scene.run(NTP, rate=2000, seconds=LASTING + 6, harm=after if for_long else None)
     assert in_force == ([] if is_withdrawn else [NTP_RULE])
     opened = [alert.summary for alert in watcher.plan(scene.now) if alert.event == "open"]
-    assert opened == [f"Filter withheld from {VICTIM}: {HARMFUL}"] * is_withdrawn
+    assert opened == [f"Filter for {NTP_RULE} withheld from {VICTIM}: {HARMFUL}"] * is_withdrawn
     scene.configure()
     assert scene.run(NTP, rate=2000) == in_force
 
