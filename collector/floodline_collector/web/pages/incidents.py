@@ -43,7 +43,7 @@ def incidents(request: Request) -> Response:
         status=400 if refusal else 200,
         refusal=refusal,
         search=search,
-        asked=asked | ({"from": "", "to": ""} if refusal else {}),
+        asked=asked,
         query=urlencode({name: value for name, value in asked.items() if value}),
         vectors=[(name, vector_name(name)) for name in sorted({*stored.vectors(), *filter(None, [search.vector])})],
         services=[(name, name) for name in service_names(site.settings, site.store)],
