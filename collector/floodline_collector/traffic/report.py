@@ -13,7 +13,7 @@ from floodline_collector.traffic import link_use
 from floodline_collector.traffic.history import History, Series, Subject
 from floodline_collector.traffic.rows import add_up, inside, name_of, network_parts, shards_of
 from floodline_common.errors import FloodlineError
-from floodline_common.times import DAY, format_time
+from floodline_common.times import DAY, HOUR, format_time
 from floodline_proto.traffic import ADDRESS, BITS, IN, LINK, OUT, PACKETS, PREFIX, PROTOCOLS, Rows
 
 Document = dict[str, Any]
@@ -117,7 +117,7 @@ def traffic_report(
             subject,
             series,
             usual,
-            summary=_summary(whole, seconds, usual) if len(whole) else None,
+            summary=_summary(whole, seconds, _usual_then(usual, series)) if len(whole) else None,
             top=_listed("address", _ranked(addresses, by, limit), seconds),
             prefixes=_listed("prefix", _ranked(prefixes, by, limit), seconds),
             links=_links(store, _ranked(links, by, min(limit, MOST_LINKS)), since, window.end),
@@ -169,8 +169,16 @@ def _volumes(row: np.void) -> Document:
     return {name: round(amount) for name, amount in amounts.items()}
 
 
-def _summary(whole: Rows, seconds: float, usual: NDArray[np.float64] | None) -> Document:
-    usual_rates = [None] * len(RATES) if usual is None else np.nanmean(usual, axis=0).round(2).ravel().tolist()
+def _usual_then(usual: NDArray[np.float64] | None, series: Series) -> list[float | None]:
+    """RATES, over the same hours of the day as the series."""
+    if usual is not None:
+        rates = (usual if series.window.step > HOUR else usual[series.starts % DAY // HOUR]).reshape(-1, len(RATES))
+        if len(rates := rates[~np.isnan(rates[:, 0])]):
+            return list(rates.mean(axis=0).round(2).tolist())
+    return [None] * len(RATES)
+
+
+def _summary(whole: Rows, seconds: float, usual_rates: list[float | None]) -> Document:
     return {
         "seconds": round(seconds),
         **_rates(whole, seconds)[0],

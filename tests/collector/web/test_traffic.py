@@ -45,11 +45,12 @@ def test_from_the_top_talkers_to_an_address_its_incident_and_who_sent_it(page, s
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Traffic of {HOST}")
     page.keyboard.press("Shift+ArrowRight")
     expect(page.locator(".peak output").first).to_have_text(re.compile(r"11\.2 Mbit/s|11,200 kbit/s"))
+    assert fits(page)
     page.keyboard.press("+")
     page.wait_for_url(re.compile(f"address={HOST}.*last=900s"))
 
     page.get_by_role("link", name=re.compile("NTP amplification")).click()
-    expect(page.get_by_text(f"Packets to {HOST}")).to_be_visible()
+    expect(page.get_by_text(f"to {HOST}, peak").first).to_be_visible()
     expect(page.locator("#sources")).to_contain_text("The list has 300 sources")
     with page.expect_download() as download:
         page.get_by_role("link", name="Abuse report as CSV").click()
@@ -92,6 +93,6 @@ def test_an_incidents_chart_shows_its_own_target_and_not_a_heavier_one(store, re
     if reports_are_gone:
         store.reports.expire(2 * START, 2 * START)
     chart = detail_values(store, gather(store, incident), UTC, START + HOUR)["chart"]
-    (row,) = [row for row in chart.witnesses if row.name == f"Packets to {HOST}"]
-    assert row.summary == f"peak {'4,900' if reports_are_gone else '5,000'} a second"
+    (row,) = [row for row in chart.witnesses if row.name == "Packets"]
+    assert row.summary == f"to {HOST}, peak {'4,900' if reports_are_gone else '5,000'} a second"
     assert len(json.loads(chart.data)) < 60

@@ -63,7 +63,7 @@ def draw(
 ) -> Chart:
     points = store.timeline.read(service, span.start, span.end, count)
     own = of and with_own_traffic(store, of, points)
-    points, whose = (own, f" {'from' if of.outbound else 'to'} {of.target}") if own and of else (points, "")
+    points, whose = (own, f"{'from' if of.outbound else 'to'} {of.target}, ") if own and of else (points, "")
     edges = [place(span, point.start) for point in points] + [100.0]
     marks = []
     incidents = store.incidents.search(Search(span.start, span.end, service), MARKED_INCIDENTS + 1, severest_first=True)
@@ -74,7 +74,7 @@ def draw(
     for name, series in SERIES.items():
         values = [getattr(point, name) for point in points]
         row = _series_row(series, values, edges)
-        rows.append(replace(row, name=row.name + whose) if name in OWN_SERIES else row)
+        rows.append(replace(row, summary=whose + row.summary) if name in OWN_SERIES else row)
     readouts = [[point.start, point.severity, *_readout(point)] for point in points]
     return Chart(
         span,

@@ -77,7 +77,10 @@ def draw_traffic(report: TrafficReport, span: Range, zone: tzinfo) -> TrafficCha
         for name, way, unit in _ROWS
     ]
     readouts = [column for _, way, unit in _ROWS for column in (means[:, way, unit].sum(axis=1), peaks[:, way, unit])]
-    columns = [starts.tolist(), *(_known(column.round(1)) for column in (readouts[1], *readouts))]
+    columns = [
+        starts.tolist(),
+        *(_known(np.where(column < 100, column.round(1), column.round())) for column in (readouts[1], *readouts)),
+    ]
     heard = _known(seconds * 0 + 100)
     return TrafficChart(
         span,
@@ -108,7 +111,7 @@ def _row(name: str, measure: int, means: Values, peaks: Values, usual: Values, e
         name,
         f"peak {describe(peak)}{', above the scale' if peak > top else ''}" if peak else "none",
         measure == BITS,
-        (describe(top), describe(top / 2)),
+        (describe(top).replace(".0 ", " "), describe(top / 2).replace(".0 ", " ")),
         {PROTOCOLS[at]: area(heights(stacked[:, at]), edges) for at in present},
         area(heights(peaks), edges) if peak else "",
         area(heights(usual), edges),

@@ -27,7 +27,6 @@ from floodline_common.times import DAY, HOUR
 LISTED_INCIDENTS, LISTED_SOURCES = 10, 10
 PRESETS = {
     "1 hour": HOUR,
-    "6 hours": 6 * HOUR,
     "1 day": DAY,
     "1 week": 7 * DAY,
     "1 month": 30 * DAY,
