@@ -242,10 +242,12 @@ class Public:
     def __init__(self, signals: Sequence[PublicSignal]) -> None:
         self.signals = signals
         # Incidents are kept for ever, and a post only until it expires or its author deletes it.
-        unquoted = (signal.model_copy(update={"examples": ()}) for signal in signals if signal.alarm)
-        self.alarms = sorted(unquoted, key=lambda signal: signal.time)
-        self._alarm_times = [signal.time for signal in self.alarms]
-        self._longest = max((signal.until - signal.time for signal in self.alarms), default=0)
+        unquoted = (signal.model_copy(update={"examples": ()}) for signal in signals if signal.noticed)
+        self._noticed = sorted(unquoted, key=lambda signal: signal.time)
+        self._alarm_times = [signal.time for signal in self._noticed]
+        self._longest = max((signal.until - signal.time for signal in self._noticed), default=0)
+        # A murmur adds to what agents see, and is no incident by itself.
+        self.alarms = [signal for signal in self._noticed if signal.alarm]
 
     def watched(self, seconds: Sequence[int]) -> bool:
         """Whether a signal that was free to raise an alarm held in any of these seconds, which are in order."""
@@ -256,12 +258,12 @@ class Public:
         )
 
     def strongest(self, second: int) -> PublicSignal | None:
-        """Of the alarms that are active in that second or follow it soon."""
+        """Of the alarms and murmurs that are active in that second or follow it soon."""
         first = bisect_left(self._alarm_times, second - self._longest)
         last = bisect_right(self._alarm_times, second + PUBLIC_LAG)
         counting = (
             alarm
-            for alarm in self.alarms[first:last]
+            for alarm in self._noticed[first:last]
             if alarm.until > second and (alarm.first_report or alarm.time) <= second + COMPLAINT_LAG
         )
         return max(counting, key=alarm_rank, default=None)

@@ -78,6 +78,8 @@ class Timeline:
                 if signal.until > self._span.start and signal.time < self._span.stop:
                     cell = service, int(signal.time), max(1, int(signal.until) - int(signal.time))
                     self.feed("reporters", cell, signal.reporters)
+                    if signal.topics:
+                        self.feed("topic_anomaly", cell, signal.topic_anomaly)
 
     def points(self) -> dict[str, list[Point]]:
         points = defaultdict(list)

@@ -76,7 +76,7 @@ def harm_of(state: int, level: float) -> Harm | None:
 
 def points(kind: Kind, levels: Mapping[int, float], alarm: PublicSignal | None, flood: float = 0) -> Parts:
     """`levels` has the level of each state that some condition is in. That of failing clients is their harm."""
-    harms = {"flood": flood, "link": 0, "host": 0, "clients": 0, "public": public_harm(alarm.strength) if alarm else 0}
+    harms = {"flood": flood, "link": 0, "host": 0, "clients": 0, **_posts_harms(alarm)}
     for state, level in levels.items():
         if state in _HARMS:
             part, harm_at = _HARMS[state]
@@ -91,6 +91,14 @@ def points(kind: Kind, levels: Mapping[int, float], alarm: PublicSignal | None, 
         unharmed *= 1 - harm
         parts[part] = min(round(100 * (1 - unharmed)), cap) - sum(parts.values())
     return Parts(**parts)
+
+
+def _posts_harms(alarm: PublicSignal | None) -> dict[str, float]:
+    """Together they come to the harm of the alarm's whole strength."""
+    if alarm is None:
+        return {"public": 0, "topics": 0}
+    of_people = public_harm(alarm.strength - alarm.topic_strength)
+    return {"public": of_people, "topics": 1 - (1 - public_harm(alarm.strength)) / (1 - of_people)}
 
 
 def _on_log_scale(value: float, low: float, high: float) -> float:

@@ -69,14 +69,16 @@ class Parts(Record):
     host: int = 0
     clients: int = 0
     public: int = 0
+    # For the novelty of what the public talks about.
+    topics: int = 0
 
     @property
     def total(self) -> int:
-        return self.flood + self.link + self.host + self.clients + self.public
+        return self.flood + self.link + self.host + self.clients + self.public + self.topics
 
     def rank(self) -> tuple[int, ...]:
         """The highest is an incident's peak."""
-        return self.total, self.flood, self.link, self.host, self.clients
+        return self.total, self.flood, self.link, self.host, self.clients, self.public
 
 
 class AgentVotes(Record):

@@ -26,6 +26,8 @@ class Series:
     metric: tuple[str, float] | None = None
     # Where less is worse, the store keeps what is missing of this whole, since it keeps peaks. The rest is shown.
     whole: float | None = None
+    # How many are shown under the pointer.
+    decimals: int = 0
 
     def shown(self, value: float) -> float:
         return value if self.whole is None else self.whole - value
@@ -63,6 +65,9 @@ class Point:
         lambda peak: f"peak {count_of(int(peak), 'person', 'people')} reporting trouble" if peak else "no reports",
         lambda peak: count_of(int(peak), "reporter"),
         column=int,
+    ).as_field()
+    topic_anomaly: float | None = Series(
+        "New topics", "SKL", lambda peak: f"peak novelty {peak:.1f}", lambda peak: f"novelty {peak:.1f}", decimals=1
     ).as_field()
     failing_percent: float | None = Series(
         "Served",

@@ -34,15 +34,22 @@ class PublicSignal(BaseModel, frozen=True):
     usual_reporters: float
     # More people complain than chance explains.
     alarm: bool
-    # How bad it is, from 0 to 1; 0 without an alarm.
+    # A burst on a new topic that is too weak for an alarm. It counts only beside what agents see.
+    murmur: bool = False
+    # How bad it is, from 0 to 1, and how much of that is for the topic's novelty; 0 without an alarm or a murmur.
     strength: float = 0
-    # The first complaint of the burst; set with an alarm.
+    topic_strength: float = 0
+    # The first complaint of the burst; set with an alarm or a murmur.
     first_report: float | None = None
     topic_anomaly: float = 0
     topics: tuple[Topic, ...] = ()
     examples: tuple[QuotedPost, ...] = ()
     # Why the signal is being cautious, such as too little history; empty otherwise.
     caution: str = ""
+
+    @property
+    def noticed(self) -> bool:
+        return self.alarm or self.murmur
 
 
 def without_overlap(signals: Iterable[PublicSignal], end: float = math.inf) -> Iterator[PublicSignal]:

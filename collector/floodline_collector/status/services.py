@@ -12,6 +12,8 @@ from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
 
+_OF_POSTS = ("reporters", "topic_anomaly")
+
 
 @dataclass(frozen=True)
 class ServiceStatus:
@@ -39,7 +41,7 @@ class ServiceStatus:
             return "unsettled"
         if self.blind_spots:
             return "blind"
-        is_measured = any(getattr(self.latest, name) is not None for name in SERIES if name != "reporters")
+        is_measured = any(getattr(self.latest, name) is not None for name in SERIES if name not in _OF_POSTS)
         return "calm" if is_measured or self.latest.reporters is None else "posts only"
 
 

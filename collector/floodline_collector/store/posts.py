@@ -124,6 +124,15 @@ class Posts(Area):
         """The ids of that feed's posts."""
         return {row[0] for row in self._database.query("SELECT id FROM posts WHERE feed = ?", (feed,))}
 
+    def ids_from(self, feed: str, service: str, ids: Sequence[str]) -> set[str]:
+        """Those of the ids that the feed has stored for the service."""
+        found: set[str] = set()
+        for start in range(0, len(ids), _BATCH):
+            batch = ids[start : start + _BATCH]
+            rows = self._database.query(f"SELECT id, feed, service FROM posts WHERE id IN ({_marks(batch)})", batch)
+            found.update(row[0] for row in rows if (row[1], row[2]) == (feed, service))
+        return found
+
     def first_time(self, service: str, start: float = 0) -> float | None:
         """The time of the oldest post from `start` on."""
         rows = self._database.query("SELECT min(posted) FROM posts WHERE service = ? AND posted >= ?", (service, start))
@@ -143,7 +152,7 @@ class Posts(Area):
         for column, values in (("id", ids), ("author", hashed)):
             for start in range(0, len(values), _BATCH):
                 batch = values[start : start + _BATCH]
-                these = f"FROM posts WHERE {column} IN ({', '.join('?' * len(batch))})"
+                these = f"FROM posts WHERE {column} IN ({_marks(batch)})"
                 if found := self._database.query(f"SELECT service, posted, id {these}", batch):
                     self._database.execute(f"DELETE {these}", batch)
                     gone += found
@@ -195,6 +204,10 @@ class Posts(Area):
 
     def save_position(self, name: str, state: dict[str, Any]) -> None:
         self._upsert("feed_positions", {"name": name}, state=json.dumps(state))
+
+
+def _marks(values: Sequence[str]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _hashed(author: str, key: bytes) -> str:

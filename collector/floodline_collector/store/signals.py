@@ -13,7 +13,8 @@ from floodline_common.times import DAY, HOUR
 TABLES: tuple[Table, ...] = (
     Table(
         "signals",
-        {"service": str, "judged": float, "holds_until": float, "body": str, "expires": float},
+        # `topic` repeats the leading topic's words, so that a long range can show them without reading every body.
+        {"service": str, "judged": float, "holds_until": float, "body": str, "expires": float, "topic": str},
         key=("service", "judged"),
         indexes=(("expires",),),
     ),
@@ -21,6 +22,7 @@ TABLES: tuple[Table, ...] = (
 
 # No signal holds for longer, which lets a search for those that overlap a time use the key.
 _LONGEST = HOUR
+_WORDS_SHOWN = 4
 
 
 class Signals:
@@ -40,7 +42,7 @@ class Signals:
         They quote posts, and so are kept only as long: `keep` seconds from now.
         """
         expires = time.time() + keep
-        rows = [(service, one.time, one.until, _body(one), expires) for one in without_overlap(signals, end)]
+        rows = [(service, s.time, s.until, _body(s), expires, _topic(s)) for s in without_overlap(signals, end)]
         with self._database.transaction():
             changed = self._database.execute(
                 "DELETE FROM signals WHERE service = ? AND judged >= ? AND judged < ?", (service, start, end)
@@ -51,11 +53,12 @@ class Signals:
                 (start, service, start - _LONGEST, start, start),
             )
             self._database.execute_many(
-                "INSERT INTO signals (service, judged, holds_until, body, expires) VALUES (?, ?, ?, ?, ?)", rows
+                "INSERT INTO signals (service, judged, holds_until, body, expires, topic) VALUES (?, ?, ?, ?, ?, ?)",
+                rows,
             )
             if changed or rows:
                 # An alarm also counts for what came before it.
-                before = [(signal.time - PUBLIC_LAG - 1, signal.time) for signal in signals if signal.alarm]
+                before = [(signal.time - PUBLIC_LAG - 1, signal.time) for signal in signals if signal.noticed]
                 self._timeline.mark_stale([(start, end), *before])
 
     def between(self, service: str, start: float, end: float) -> list[PublicSignal]:
@@ -66,6 +69,15 @@ class Signals:
             (service, start - _LONGEST, end, start),
         )
         return [PublicSignal.model_validate(json.loads(body) | {"until": until}) for body, until in rows]
+
+    def leading_topics(self, service: str, start: float, end: float) -> list[tuple[float, float, str]]:
+        """From when to when each topic led, and its words, oldest first."""
+        rows = self._database.query(
+            "SELECT min(judged), max(holds_until), topic FROM signals"
+            " WHERE service = ? AND judged >= ? AND judged <= ? AND topic IS NOT NULL GROUP BY topic ORDER BY 1",
+            (service, start - _LONGEST, end),
+        )
+        return [(first, last, words) for first, last, words in rows if last > start]
 
     def expire(self, now: float) -> None:
         self._database.execute("DELETE FROM signals WHERE expires <= ?", (now,))
@@ -88,6 +100,10 @@ class Signals:
                             signal.time,
                         ),
                     )
+
+
+def _topic(signal: PublicSignal) -> str | None:
+    return ", ".join(signal.topics[0].words[:_WORDS_SHOWN]) if signal.topics else None
 
 
 def _body(signal: PublicSignal) -> str:

@@ -19,7 +19,7 @@ _FEWEST_TO_TEST = 50
 
 @click.command()
 @click.option("--labels", type=click.Path(path_type=Path), help="Your posts: JSON Lines or CSV with text and label.")
-@click.option("--data", type=_FOLDER, help="The public data. Trains the shipped filter anew.")
+@click.option("--data", type=_FOLDER, help="The public data. Trains the shipped filter and reader anew.")
 @click.option("--out", type=_FOLDER, required=True, help="A folder of models, to write `posts` into.")
 @click.option("--embeddings", default=_EMBEDDINGS, help="With --data: the encoder, as a hub's name or a folder.")
 @click.option("--evaluate", "plots", type=_FOLDER, metavar="PLOTS", help="With --data: print the evaluation instead.")
@@ -66,15 +66,21 @@ def _adapt(labels: Path, out: Path) -> None:
 
 def _train_anew(data: Path, out: Path, source: str) -> None:
     from floodline_training.posts.export import export
+    from floodline_training.posts.reader.export import export_reader
+    from floodline_training.posts.reader.training import train_reader
     from floodline_training.posts.training import train_anew
 
-    with progress_bars("training") as (progress,):
-        manifest = export(train_anew(data, source, progress=progress), out)
-    click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
+    with progress_bars("training the filter", "training the reader") as (of_filter, of_reader):
+        manifests = (
+            export(train_anew(data, source, progress=of_filter), out),
+            export_reader(train_reader(data, of_reader), out),
+        )
+    for manifest in manifests:
+        click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
 
 
 def _evaluate(data: Path, work: Path, source: str, plots: Path) -> None:
-    from floodline_training.posts.evaluation import days, filters, streams
+    from floodline_training.posts.evaluation import days, filters, streams, ways
     from floodline_training.posts.evaluation.report import Filters
 
     def show(title: str, text: str) -> None:
@@ -85,5 +91,5 @@ def _evaluate(data: Path, work: Path, source: str, plots: Path) -> None:
     show("Filters: precision / recall / average precision", comparison)
     for title, text in days.paper_experiments(data, trees, unseen, plots).items():
         show(title, text)
-    show("Streams", streams.compare_detectors(data, unseen))
-    show("A dozen reports in half an hour", streams.spliced_bursts(data, unseen))
+    show("Simpler detectors", streams.simpler_detectors(data))
+    show("The two ways to an alarm", ways.Trials(data, unseen).table())

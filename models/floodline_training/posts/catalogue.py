@@ -8,7 +8,8 @@ A file in catalogue/ has sections. `[outage]`, `[trouble]`, `[unclear]` and `[ot
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from floodline_collector.social.detect.history import Kind
@@ -26,16 +27,32 @@ Sections = dict[str, list[str]]
 
 
 def catalogue() -> list[Example]:
-    languages: dict[str, Sections] = defaultdict(lambda: defaultdict(list))
-    for path in sorted(_FOLDER.glob("*.txt")):
+    languages = _languages()
+    chance, names = random.Random(0), {"<name>": languages[_ENGLISH]["<name>"]}
+    return [example for name, sections in languages.items() for example in _examples(name, names | sections, chance)]
+
+
+def english_examples(path: Path) -> list[Example]:
+    """From a file outside the catalogue, which may use its English slots."""
+    slots = {name: lines for name, lines in _languages()[_ENGLISH].items() if _SLOT.match(name)}
+    return list(_examples(_ENGLISH, read_sections([path]) | slots, random.Random(0)))
+
+
+def read_sections(paths: Iterable[Path]) -> Sections:
+    sections: Sections = defaultdict(list)
+    for path in paths:
         section = ""
         for line in path.read_text(encoding="utf-8").splitlines()[1:]:
             if line.startswith("["):
                 section = line[1:-1]
             else:
-                languages[path.stem.partition("-")[0]][section].append(line)
-    chance, names = random.Random(0), {"<name>": languages[_ENGLISH]["<name>"]}
-    return [example for name, sections in languages.items() for example in _examples(name, names | sections, chance)]
+                sections[section].append(line)
+    return sections
+
+
+def _languages() -> dict[str, Sections]:
+    files = groupby(sorted(_FOLDER.glob("*.txt")), key=lambda path: path.stem.partition("-")[0])
+    return {language: read_sections(paths) for language, paths in files}
 
 
 def _examples(language: str, sections: Sections, chance: random.Random) -> Iterator[Example]:
@@ -49,10 +66,10 @@ def _examples(language: str, sections: Sections, chance: random.Random) -> Itera
                     parts.insert(chance.randint(0, len(parts)), chance.choice(sections["other"]))
                 text = chance.choice([". ", ", ", " ", "! "]).join(parts)
                 text = "<before> " * (chance.random() < 0.5) + text + chance.choice(["", "", " <after>", ". <after>"])
-                yield Example(_mistype(_expand(text, sections, chance), chance), kind, language)
+                yield Example(_mistype(expand(text, sections, chance), chance), kind, language)
 
 
-def _expand(pattern: str, sections: Sections, chance: random.Random) -> str:
+def expand(pattern: str, sections: Sections, chance: random.Random) -> str:
     while _CHOICE.search(pattern) or _SLOT.search(pattern):
         pattern = _CHOICE.sub(lambda match: chance.choice(match[1].split("|")), pattern)
         pattern = _SLOT.sub(lambda match: chance.choice(sections[match[0]]), pattern)

@@ -258,3 +258,16 @@ def test_a_busier_window_that_names_only_its_vectors_does_not_replace_a_whole_fi
 def test_a_stream_that_only_forest_b_suspects_adds_nothing_to_a_flood_that_the_same_agent_saw():
     [found] = judge(flood(T0 + 0.5, rate=300), flood(T0 + 1.5, rate=80_000, a=False))
     assert found.traffic.packets_per_second == 300
+
+
+def test_a_murmur_counts_beside_an_attack_and_is_nothing_alone():
+    murmur = alarm(T0 + 300, reporters=3).model_copy(update={"alarm": False, "murmur": True})
+    [alone], [noticed] = judge(flood(T0)), judge(flood(T0), murmur)
+    assert noticed.severity > alone.severity and noticed.witnesses == ["packets", "posts"]
+    assert kinds(murmur) == []
+
+
+def test_a_topic_s_novelty_is_a_part_of_its_own():
+    [plain], [novel] = judge(alarm(T0)), judge(alarm(T0, strength=0.7, topic_strength=0.1))
+    assert (plain.parts.topics, novel.parts.public) == (0, plain.parts.public)
+    assert novel.severity == plain.severity + novel.parts.topics > plain.severity

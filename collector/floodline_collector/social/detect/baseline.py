@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.social.detect.history import History, Kind
+from floodline_collector.social.detect.history import History, Kind, Series
 from floodline_common.times import DAY, HOUR
 
 MEMORY = 14 * DAY
@@ -31,21 +31,36 @@ class Usual:
 
 
 @dataclass(frozen=True)
+class Talk:
+    per_hour: float
+    spread: float
+
+
+@dataclass(frozen=True)
 class Baseline:
     enough_history: bool
     others_per_hour: float
     usual: dict[Kind, Usual]
+    # Of the history's series of the same names.
+    people: Talk
+    sample: Talk
+    # The start of each hour that was learnt from.
+    hours: list[float]
 
 
-def learn_baseline(history: History, since: float, hour: float, outages: Sequence[tuple[float, float]]) -> Baseline:
-    """What is usual in the hour that begins at `hour`, from the time after `since` that was free of outages."""
+def learn_baseline(history: History, hour: float, outages: Sequence[tuple[float, float]]) -> Baseline:
+    """What is usual in the hour that begins at `hour`, from the time that was free of outages."""
     # The last hour is left out: it may hold the start of what is being judged.
-    edges = np.arange(max(since // HOUR * HOUR, hour - MEMORY), hour, HOUR)
+    edges = np.arange(max(min(history.first_post, hour) // HOUR * HOUR, hour - MEMORY), hour, HOUR)
     starts = edges[:-1]
     calm = np.ones(len(starts), dtype=bool)
     for start, end in outages:
         calm &= (starts + HOUR <= start) | (starts >= end)
-    counts = {kind: np.diff(series.positions(edges.tolist()))[calm] for kind, series in history.voices.items()}
+
+    def hourly(series: Series) -> NDArray[np.int64]:
+        return np.diff(series.positions(edges.tolist()))[calm]
+
+    counts = {kind: hourly(series) for kind, series in history.voices.items()}
     same_time = np.isin((hour - starts[calm]) // HOUR % 24, (23, 0, 1))
     others, usual = counts[Kind.OTHER], {}
     for kind, prior_odds in _PRIOR_ODDS.items():
@@ -54,7 +69,15 @@ def learn_baseline(history: History, since: float, hour: float, outages: Sequenc
         odds = evidence / (others.sum() + _PRIOR_COMPLAINTS / prior_odds)
         spread = _spread(complaints, np.maximum(evidence / (len(complaints) + _PRIOR_HOURS), odds * (others + 1)))
         usual[kind] = Usual(_per_hour(complaints, same_time), float(odds), float(spread + 1 / evidence))
-    return Baseline(len(others) >= _ENOUGH_HOURS, _per_hour(others, same_time), usual)
+    people, sample = (_talk(hourly(series), same_time) for series in (history.people, history.sample))
+    enough = len(others) >= _ENOUGH_HOURS
+    return Baseline(enough, _per_hour(others, same_time), usual, people, sample, starts[calm].tolist())
+
+
+def _talk(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> Talk:
+    """Its spread is that of each hour around the mean of the hours beside it, which leaves out day and night."""
+    beside = (np.roll(counts, 1) + np.roll(counts, -1) + 1) / 2
+    return Talk(_per_hour(counts, same_time), _spread(counts, beside))
 
 
 def _per_hour(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> float:

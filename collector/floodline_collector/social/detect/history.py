@@ -11,7 +11,7 @@ from floodline_common.times import HOUR, MINUTE
 
 # No window is longer, so nobody counts twice in one.
 ONCE_PER = 4 * HOUR
-# The topic models need no more, and this bounds the text in memory.
+# The topic models and the reader need no more, and this bounds the text in memory.
 _SAMPLES_PER_MINUTE = 5
 # Many people write "not working" by themselves. A longer text that repeats is a copy.
 _COPY_WORDS = 8
@@ -67,15 +67,19 @@ class Series:
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, first_post: float) -> None:
+        # It may be older than all that is remembered.
+        self.first_post = first_post
         self.everything = Series()
         self.voices = {kind: Series() for kind in _LEVELS}
-        self.sample = Series()
+        # Each person once, whatever they say; and the posts of the first few in each minute.
+        self.people, self.sample = Series(), Series()
         self._counted: deque[tuple[float, list[Hashable]]] = deque()
         self._last_counted: dict[Hashable, list[float]] = {}
 
     def add(self, post: Post, kind: Kind) -> None:
         """Posts come oldest first."""
+        self.first_post = min(self.first_post, post.time)
         self.everything.append(post.time)
         if post.by_company:
             return
@@ -90,9 +94,12 @@ class History:
             marks.append((post.author, level))
             if level != Kind.OTHER or kind == Kind.OTHER:
                 self.voices[level].append(post.time, post if level else None)
+        if not (post.author and self._is_counted((post.author, None), post.time)):
+            marks.append((post.author, None))
+            self.people.append(post.time)
+            if self.sample.count(post.time // MINUTE * MINUTE, post.time + 1) < _SAMPLES_PER_MINUTE:
+                self.sample.append(post.time, post)
         self._mark(post.time, marks)
-        if len(marks) > 1 and self.sample.count(post.time // MINUTE * MINUTE, post.time + 1) < _SAMPLES_PER_MINUTE:
-            self.sample.append(post.time, post)
 
     def _is_counted(self, mark: Hashable, now: float) -> bool:
         times = self._last_counted.get(mark)
@@ -112,13 +119,13 @@ class History:
 
     def drop_from(self, start: float) -> None:
         """Undo the adding of every post from `start` on."""
-        for series in (self.everything, self.sample, *self.voices.values()):
+        for series in (self.everything, self.people, self.sample, *self.voices.values()):
             series.remove(start, float("inf"))
         while self._counted and self._counted[-1][0] >= start:
             self._unmark(self._counted.pop()[1], -1)
 
     def forget(self, counts_before: float, authors_before: float) -> None:
-        for series in (self.everything, self.sample, *self.voices.values()):
+        for series in (self.everything, self.people, self.sample, *self.voices.values()):
             series.remove(float("-inf"), counts_before)
         while self._counted and self._counted[0][0] < authors_before:
             self._unmark(self._counted.popleft()[1], 0)

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +102,16 @@ def compare(current: TopicModel, old: TopicModel, weights: Floats | None = None)
         if words:
             topics.append(Topic(words=tuple(words), skl=round(float(skl[topic]), 4)))
     return Novelty(tuple(topics), current.mixtures @ skl)
+
+
+def distances(groups: Sequence[Counter[str]], old: TopicModel) -> Floats:
+    """For each group of words, taken as one topic, its SKL from the nearest of the model's."""
+    words = dict.fromkeys(chain(*groups))
+    counts = np.array([[group[word] for word in words] for group in groups]) + _ETA
+    vocabulary = {word: number for number, word in enumerate(dict.fromkeys([*words, *old.words]))}
+    current = _distributions(TopicModel(list(words), counts, np.zeros(0)), vocabulary)
+    nearest: Floats = symmetric_kl(current, _distributions(old, vocabulary)).min(axis=1)
+    return nearest
 
 
 def _distributions(model: TopicModel, vocabulary: dict[str, int]) -> Floats:

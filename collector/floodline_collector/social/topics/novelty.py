@@ -1,17 +1,23 @@
-"""Topic novelty for the running signal: the last half day against the week before it."""
+"""Topic novelty for the running signal: the last half day, or one burst, against the week before."""
 
+import math
+import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from itertools import chain
+from statistics import NormalDist
 
 from floodline_collector.model.post import Post
 from floodline_collector.model.signal import Topic
-from floodline_collector.social.detect.history import History, Kind
-from floodline_collector.social.topics.lda import TopicModel, compare, fit_topics
+from floodline_collector.social.detect.history import ONCE_PER, History
+from floodline_collector.social.topics.lda import TopicModel, compare, distances, fit_topics
 from floodline_collector.social.topics.words import topic_words
 from floodline_common.times import DAY, HOUR
 
 WINDOW = 12 * HOUR
+# Replies to one post share their words, and the draws do not know that. So novelty is believed only this far.
+MOST_SURPRISE = 2.5
 # A fit costs time by the post, so each sees a sample.
 _WINDOW_POSTS = 150
 _WEEK_POSTS = 400
@@ -20,16 +26,18 @@ _PASSES = 3
 _BURST_PASSES = 8
 _ITERATIONS = 8
 _TOPICS_SHOWN = 3
+_DRAWS = 30
+_WORDS_A_POST = 12
 # With fewer posts than this, and no burst, there are no topics to speak of.
 _FEWEST_POSTS = 10
+
+Spans = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
 class TopicView:
     time: float
     topics: tuple[Topic, ...] = ()
-    # The complaints of the burst lie in more novel topics than the other posts do.
-    complaints_are_novel: bool = False
 
 
 class TopicWatch:
@@ -37,43 +45,65 @@ class TopicWatch:
         self._history, self._own = history, own
         self._week: tuple[list[Post], TopicModel] | None = None
 
-    def view(self, now: float, burst_start: float | None, outages: Sequence[tuple[float, float]]) -> TopicView:
-        complaints = [] if burst_start is None else self._history.voices[Kind.TROUBLE].posts(burst_start, now)
-        complained = set(complaints)
-        others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in complained]
-        if not complaints and len(others) < _FEWEST_POSTS:
+    def view(self, now: float, burst: Sequence[Post], outages: Spans) -> TopicView:
+        """The topics of the last half day, led by those of the burst's posts."""
+        in_burst = set(burst)
+        others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in in_burst]
+        if not burst and len(others) < _FEWEST_POSTS:
             return TopicView(now)
-        complaints, others = _spread(complaints, _BURST_POSTS), _spread(others, _WINDOW_POSTS)
+        leading = _spread(burst, _BURST_POSTS)
         current = fit_topics(
-            self._documents([*complaints, *others]),
-            passes=_BURST_PASSES if complaints else _PASSES,
+            self._documents([*leading, *_spread(others, _WINDOW_POSTS)]),
+            passes=_BURST_PASSES if burst else _PASSES,
             iterations=_ITERATIONS,
-            mixtures=bool(complaints),
+            mixtures=bool(burst),
         )
-        week, week_model = self._week_before(now, outages)
-        # A burst shows what its complaints are about, even if a promotion on the same day is newer still.
-        novelty = compare(current, week_model, current.mixtures[: len(complaints)].sum(axis=0) if complaints else None)
-        of_complaints, of_others = novelty.scores[: len(complaints)], novelty.scores[len(complaints) :]
-        of_others = of_others[of_others > 0]
-        novel = (
-            bool(complaints)
-            and len(week) >= _FEWEST_POSTS
-            and (not len(of_others) or fmean(of_complaints) > fmean(of_others))
-        )
-        return TopicView(now, novelty.topics[:_TOPICS_SHOWN], novel)
+        # A burst shows what it is about, even if a promotion on the same day is newer still.
+        weights = current.mixtures[: len(leading)].sum(axis=0) if burst else None
+        return TopicView(now, compare(current, self._week_before(now, outages)[1], weights).topics[:_TOPICS_SHOWN])
 
-    def _week_before(self, now: float, outages: Sequence[tuple[float, float]]) -> tuple[list[Post], TopicModel]:
-        """It ends at a midnight, so that it is fitted once a day."""
-        end = (now - WINDOW) // DAY * DAY
+    def surprise(self, now: float, burst: Sequence[Post], outages: Spans) -> float | None:
+        """-log10 of the chance that as many words of recent posts lie as far from the week's topics as the burst's.
+
+        None if the burst lies nearer than they usually do, and so is on no new topic.
+        """
+        week, model = self._week_before(now, outages)
+        # No burst is longer than ONCE_PER, so these are not of this one; nor was the week's model fitted to them.
+        since_week = self._history.sample.posts(_end_of_week(now), now - ONCE_PER)
+        recent = self._word_sets(_spread(since_week, _WINDOW_POSTS))
+        if min(len(week), len(recent)) < _FEWEST_POSTS:
+            # Where people rarely post, any topic is new and none is a surprise.
+            return 0
+        chance, posts = random.Random(0), self._word_sets(_spread(burst, len(recent) // 2))
+        size = min(sum(map(len, posts)), sum(map(len, recent)) // 2)
+        draws = (chance.sample(recent, len(recent)) for _ in range(_DRAWS))
+        groups = [Counter(list(chain(*group))[:size]) for group in (posts, *draws)]
+        own, *usual = distances(groups, model).tolist()
+        by_chance = NormalDist.from_samples(usual)
+        if own <= by_chance.mean or not by_chance.stdev:
+            return None
+        return -math.log10(max(2 * (1 - by_chance.cdf(own)), 10**-MOST_SURPRISE))
+
+    def _week_before(self, now: float, outages: Spans) -> tuple[list[Post], TopicModel]:
+        end = _end_of_week(now)
         week = self._history.sample.posts(end - 7 * DAY, end)
         week = _spread([post for post in week if not any(a <= post.time < b for a, b in outages)], _WEEK_POSTS)
         if self._week is None or self._week[0] != week:
             self._week = week, fit_topics(self._documents(week), passes=_PASSES, iterations=_ITERATIONS, mixtures=False)
         return self._week
 
+    def _word_sets(self, posts: Sequence[Post]) -> list[list[str]]:
+        """Each word once, and only the first few, so that no one person makes a topic."""
+        return [list(dict.fromkeys(words))[:_WORDS_A_POST] for words in self._documents(posts) if words]
+
     def _documents(self, posts: Sequence[Post]) -> list[list[str]]:
         return [topic_words(post.text[:500], self._own) for post in posts]
 
 
-def _spread(posts: list[Post], most: int) -> list[Post]:
-    return posts if len(posts) <= most else [posts[index * len(posts) // most] for index in range(most)]
+def _end_of_week(now: float) -> float:
+    """A midnight, so that the week is fitted once a day."""
+    return (now - WINDOW) // DAY * DAY
+
+
+def _spread(posts: Sequence[Post], most: int) -> list[Post]:
+    return list(posts) if len(posts) <= most else [posts[index * len(posts) // most] for index in range(most)]

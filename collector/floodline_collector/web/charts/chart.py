@@ -35,6 +35,8 @@ class Row:
     gaps: list[float]
     # None for severity and the outlook.
     series: Series | None = None
+    # JSON: from when to when the readout adds which words.
+    notes: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,13 @@ def draw(
     for name, series in SERIES.items():
         values = [getattr(point, name) for point in points]
         row = _series_row(series, values, edges)
+<<<<<<< Updated upstream
         rows.append(replace(row, summary=whose + row.summary) if name in OWN_SERIES else row)
+=======
+        if name == "topic_anomaly" and row.heard:
+            row = replace(row, notes=json.dumps(store.signals.leading_topics(service, span.start, span.end)))
+        rows.append(replace(row, name=row.name + whose) if name in OWN_SERIES else row)
+>>>>>>> Stashed changes
     readouts = [[point.start, point.severity, *_readout(point)] for point in points]
     return Chart(
         span,
@@ -158,4 +166,8 @@ def gaps(values: Sequence[float | None], edges: Sequence[float]) -> list[float]:
 def _readout(point: Point) -> Iterator[float | None]:
     for name, series in SERIES.items():
         value = getattr(point, name)
-        yield None if value is None else series.shown(math.ceil(value))
+        yield (
+            None
+            if value is None
+            else series.shown(round(value, series.decimals) if series.decimals else math.ceil(value))
+        )

@@ -25,6 +25,12 @@ function readout(value, { unit, scale }) {
   return `${(value / scale).toLocaleString("en", scale > 1 ? { maximumSignificantDigits: 3 } : {})} ${unit}`;
 }
 
+// Of the topics that led in that time, the last.
+function wordsAt({ dataset }, start, end) {
+  const note = JSON.parse(dataset.notes ?? "[]").findLast(([from, to]) => from < end && to > start);
+  return note ? ` · ${note[2]}` : "";
+}
+
 function say(output, text) {
   if (output.value !== text) output.value = text;
 }
@@ -45,7 +51,10 @@ function show() {
     const when = new Date(start * 1000).toLocaleString("sv", { timeZone: chart.dataset.zone });
     const level = severity === null ? "no data" : `severity ${severity}`;
     say(chart.querySelector("output"), "noSeverity" in chart.dataset ? when : `${when} · ${level}`);
-    chart.querySelectorAll("[data-unit]").forEach((row) => say(row.querySelector("output"), readout(values[row.dataset.place], row.dataset)));
+    for (const row of chart.querySelectorAll("[data-unit]")) {
+      const words = wordsAt(row, start, start + Number(chart.dataset.step));
+      say(row.querySelector("output"), readout(values[row.dataset.place], row.dataset) + words);
+    }
   }
 }
 

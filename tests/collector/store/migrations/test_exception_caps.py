@@ -50,7 +50,7 @@ def test_each_gets_its_incident_and_a_cap_and_ends_where_the_ruling_did_not_stan
         python("-c", RULINGS, store_location)
     with closing(open_store(store_location)) as store:
         active = store.exceptions.active(T0)
-    assert [held[1:-1] for held in active] == [
+    assert [held[1:7] for held in active] == [
         (2, "192.0.2.1", "syn-flood", T0 + DAY, 450, 450 * 480),
         (3, "192.0.2.2", "syn-flood", T0 + 2 * DAY, 3000, 3000 * 480),
         (3, "192.0.2.2", "udp-flood", T0 + 2 * DAY, 3000, 3000 * 480),
