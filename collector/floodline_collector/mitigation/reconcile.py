@@ -12,6 +12,7 @@ from floodline_collector.mitigation.filters import Filters
 from floodline_collector.mitigation.policy import (
     NEVER_BANNED,
     NO_BLACKHOLES,
+    RECENT,
     TOO_LATE,
     ban_for,
     filterable,
@@ -25,6 +26,7 @@ from floodline_collector.mitigation.slots import Slots
 from floodline_collector.model.alert import some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import Moment
+from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.rule import lie_within
 from floodline_collector.store import Store
@@ -214,14 +216,22 @@ class Reviewer:
         return (not ban.placed or not ban.is_wanted(now) or ban.failures > 0 or is_hook_owed) and not is_waiting
 
     def _show_as_mitigated(self, incidents: Sequence[Incident], live: Sequence[Ban], now: float) -> None:
-        ends: dict[str, float] = {}
+        in_effect = defaultdict(list)
         for ban in live:
-            if ban.state(now) == "banned" and not (ban.rule and self._filters.slips_by(ban.address)):
-                ends[ban.address] = max(ban.until, ends.get(ban.address, 0))
+            if ban.state(now) == "banned":
+                in_effect[ban.address].append(ban)
         for incident in incidents:
             finding = incident.finding
-            until = ends.get(finding.target) if finding.kind == "attack" and not finding.outbound else None
+            bans = in_effect.get(finding.target, ()) if finding.kind == "attack" and not finding.outbound else ()
+            until = max((ban.until for ban in bans if self._stops(ban, finding, now)), default=None)
             if until is None and (incident.mitigated_until or 0) > now:
                 until = now
             if until is not None and until != incident.mitigated_until:
                 self._store.incidents.set_mitigated(incident.id, until)
+
+    def _stops(self, ban: Ban, finding: Finding, now: float) -> bool:
+        if ban.rule is None:
+            return True
+        # A rule for a flood of packets does nothing about one of requests beside it.
+        requests_go_on = finding.http is not None and now - finding.end < RECENT and not ban.rule.sources
+        return not requests_go_on and not self._filters.slips_by(ban.address)

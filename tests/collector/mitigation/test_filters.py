@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +15,7 @@ from floodline_collector.mitigation.policy import NO_BLACKHOLES
 from floodline_collector.mitigation.reconcile import Reviewer
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.clock import Moment
+from floodline_collector.model.http_flood import HttpFlood
 from floodline_collector.model.service import Service
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import open_store
@@ -256,6 +258,13 @@ def test_the_narrowest_policy_decides(scene, policies, vector, in_force, withhel
 def test_a_mistake_in_the_config_is_named(bans, cause):
     with pytest.raises(ValueError, match=cause):
         CollectorSettings(bans=bans)
+
+
+def test_a_rule_for_packets_does_not_mitigate_a_flood_of_requests_beside_them(scene):
+    scene.run(NTP)
+    both = scene.incident.finding.model_copy(update={"http": HttpFlood(requests_per_second=300)})
+    scene.store.incidents.revise(replace(scene.incident, finding=both))
+    assert (scene.run(), scene.incident.state(scene.now)) == ([NTP_RULE], "open")
 
 
 def test_a_false_alarm_lifts_its_rule(scene):
