@@ -2,14 +2,21 @@
 
 import time
 import tracemalloc
+from contextlib import closing
 from ipaddress import ip_network
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
-from floodline_agent.packets.columns import Packets, address_parts
+from floodline_agent.packets.columns import Packets, address_parts, concatenate
 from floodline_agent.traffic.meter import TrafficMeter
+from floodline_collector.store import open_store
+from floodline_collector.store.reports import Delivery
+from floodline_collector.traffic.filing import file_counts
+from floodline_common.times import DAY, MINUTE
 
 SETTINGS = PacketSettings(protect=(ip_network("10.0.0.0/16"),))
 START, SECONDS, BATCH = 1_800_000_000, 60, 8192
@@ -57,6 +64,22 @@ def _peak_memory(batches: list[Packets], counting: bool) -> int:
     return peak
 
 
+def _day_on_disk() -> int:
+    own, packets = [f"10.0.0.{number}" for number in range(3)], concatenate(_batches(10, 20, 3, False))
+    meter, rng = TrafficMeter(PacketSettings(), own), np.random.default_rng(0)
+    with TemporaryDirectory() as folder:
+        open_store(path := f"{folder}/db").close()
+        empty = Path(path).stat().st_size
+        with closing(open_store(path)) as store:
+            for minute in range(1, DAY // MINUTE + 1):
+                some = packets.take(rng.random(len(packets)) < 0.5)
+                some.time += minute * MINUTE
+                store.reports.add([Delivery("web1", "e", 0, report) for report in meter.feed(some)])
+                if minute % 30 == 0:
+                    file_counts(store)
+        return Path(path).stat().st_size - empty
+
+
 def main() -> None:
     print(f"{'a minute of':<18} witness ms  counting ms  ns a packet  more MB  bytes sent")
     for name, scene in SCENES.items():
@@ -65,6 +88,7 @@ def main() -> None:
         memory = (_peak_memory(batches, True) - _peak_memory(batches, False)) / 1e6
         each = 1e9 * (both - alone) / sum(map(len, batches))
         print(f"{name:<18} {1000 * alone:10.0f} {1000 * (both - alone):12.0f} {each:12.0f} {memory:8.1f} {sent:11,}")
+    print(f"a day of a quiet host with three addresses, in SQLite: {_day_on_disk() / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

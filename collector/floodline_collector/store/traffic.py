@@ -39,9 +39,10 @@ STEPS = tuple(KEPT)
 LINK_DAYS_KEPT = 800 * DAY
 
 ADDRESS_SHARDS = range(32)
-# Every frame has the first of these, which holds the total too.
-LINK_SHARD, PREFIX_SHARD = 32, 33
-ALL_SHARDS = range(34)
+# The first holds the total too. The last is all of a frame that is too small to cut.
+LINK_SHARD, PREFIX_SHARD, WHOLE_FRAME = 32, 33, 34
+ALL_SHARDS = range(35)
+_ONE_FOR_EACH_FRAME = (LINK_SHARD, WHOLE_FRAME)
 
 
 class Waiting(NamedTuple):
@@ -85,7 +86,8 @@ class Traffic(Area):
         self._database.execute_many("DELETE FROM traffic_inbox WHERE id = ?", [(count.id,) for count in counts])
 
     def shards(self, step: int, shards: Collection[int], start: int, end: int) -> list[Shard]:
-        """Of the frames that begin in the range, in no order."""
+        """Of the frames that begin in the range, in no order. A frame that is not cut comes whole."""
+        shards = sorted({*shards, WHOLE_FRAME})
         rows = self._database.query(
             "SELECT start_time, seconds, body FROM traffic"
             f" WHERE step = ? AND shard IN ({_marks(shards)}) AND start_time >= ? AND start_time < ?",
@@ -95,9 +97,9 @@ class Traffic(Area):
 
     def watched(self, step: int, start: int, end: int) -> dict[int, float]:
         """For each frame that begins in the range, how many of its seconds were watched."""
-        frames = "step = ? AND shard = ? AND start_time >= ? AND start_time < ?"
+        frames = "step = ? AND shard IN (?, ?) AND start_time >= ? AND start_time < ?"
         sql = f"SELECT start_time, seconds FROM traffic WHERE {frames}"
-        return dict(self._database.query(sql, (step, LINK_SHARD, start, end)))
+        return dict(self._database.query(sql, (step, *_ONE_FOR_EACH_FRAME, start, end)))
 
     def replace_frames(self, step: int, frames: Mapping[int, tuple[float, Mapping[int, bytes]]]) -> None:
         """For each start, the seconds that were watched and the body of each shard."""
@@ -122,12 +124,12 @@ class Traffic(Area):
 
     def extent(self) -> tuple[int, int] | None:
         """From the first frame to the end of the last, as finely as is still known."""
-        sql = "SELECT {}(start_time) FROM traffic WHERE step = ? AND shard = ?"
+        sql = "SELECT start_time FROM traffic WHERE step = ? AND shard = ? ORDER BY start_time {} LIMIT 1"
         horizons, first, last = self.horizons(), None, None
         for step in reversed(STEPS):
-            earliest, latest = (self._database.query(sql.format(f), (step, LINK_SHARD))[0][0] for f in ("min", "max"))
-            if latest is not None:
-                first, last = earliest if first is None or horizons[step] <= first else first, latest + step
+            queries = [(sql.format(order), (step, shard)) for order in ("ASC", "DESC") for shard in _ONE_FOR_EACH_FRAME]
+            if starts := [start for query in queries for (start,) in self._database.query(*query)]:
+                first, last = min(starts) if first is None or horizons[step] <= first else first, max(starts) + step
         return None if first is None or last is None else (first, last)
 
     def links(self) -> list[Link]:

@@ -110,7 +110,7 @@ class History:
         if not len(minutes):
             return rows[:0]
         minute = int(minutes[links == links.max()].max())
-        rows = rows.compress(starts == minute)
+        rows = rows.compress((starts == minute) & (rows["kind"] != ADDRESS))
         if not (rows["kind"] == TOTAL).any():
             rows = join([rows, np.zeros(1, rows.dtype)])
             rows["kind"][-1] = TOTAL

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_collector.store.traffic import ADDRESS_SHARDS, LINK_SHARD, PREFIX_SHARD, Shard
+from floodline_collector.store.traffic import ADDRESS_SHARDS, LINK_SHARD, PREFIX_SHARD, WHOLE_FRAME, Shard
 from floodline_common.times import format_time
 from floodline_proto.traffic import ADDRESS, COUNT, PREFIX, Rows, pack, prefix_masks
 
@@ -22,6 +22,7 @@ Network = IPv4Network | IPv6Network
 _IPV4_MAPPED = 0xFFFF << 32
 # Neighbouring IPv4 addresses share a shard, so that a small network is read from few.
 _NEIGHBOUR_BITS = 6
+_TOO_FEW_TO_CUT = 64
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -85,6 +86,8 @@ def unpack(shards: Sequence[Shard]) -> tuple[Rows, NDArray[np.intp]]:
 
 
 def in_shards(rows: Rows) -> dict[int, bytes]:
+    if len(rows) <= _TOO_FEW_TO_CUT:
+        return {WHOLE_FRAME: pack(rows)}
     others = np.where(rows["kind"] == PREFIX, PREFIX_SHARD, LINK_SHARD)
     shard = np.where(rows["kind"] == ADDRESS, _address_shards(rows["hi"], rows["lo"]), others)
     return {number: pack(rows.compress(shard == number)) for number in {LINK_SHARD, *np.unique(shard).tolist()}}

@@ -57,6 +57,19 @@ def test_a_router_and_the_host_behind_it_count_once(memory, order, host_protects
     ]
 
 
+def test_each_of_many_addresses_and_any_prefix_of_them_is_found(store):
+    for first, network in (("10.1.0.0", "10.1.0.0/16"), ("2001:db8::", "2001:db8::/32")):
+        deliver(store, first, counts(stream(target=first, rate=50, spread=1000), protect=[network]))
+    wanted = {"10.1.3.231": 3, "10.1.1.0/24": 768, "10.0.0.0/8": 3000, "2001:db8::3e7": 3, "2001:db8::10/124": 48}
+    assert {target: packets_in(store, target) for target in wanted} == wanted
+    found = history(store, "10.1.1.0/24", limit=2)
+    assert (found["from_addresses"], found["counts"]["addresses"], found["top"][0]["address"]) == (
+        True,
+        256,
+        "10.1.1.0",
+    )
+
+
 def test_the_host_outranks_samples_unless_a_flood_never_reached_it(memory):
     sampled = stream(rate=1 / 60, weight=1000), stream(start=START + 60, weight=1000)
     deliver(memory, "edge", counts(*sampled, view="flows"))
