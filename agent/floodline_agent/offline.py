@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
@@ -49,6 +49,8 @@ class FileOptions:
     day_first: bool | None = None
     # Whether to count traffic and senders too, which is of use only in a store that is kept.
     count_traffic: bool = False
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    log_formats: tuple[str, ...] = ()
 
     @property
     def zone(self) -> tzinfo | None:
@@ -185,8 +187,15 @@ def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = 
 def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: FileOptions) -> Iterator[Report]:
     from floodline_agent.logs.settings import LogSettings
     from floodline_agent.logs.sources.offline import read_logs
+    from floodline_agent.requests.read.format_strings import layout_of
 
+    for text in options.log_formats:
+        try:
+            layout_of(text)
+        except ValueError as error:
+            raise FloodlineError(f"--log-format: {error}") from None
     settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
+    settings = replace(settings, formats=options.log_formats, trusted_proxies=options.trusted_proxies)
     pacer = Pacer(options.vote)
     for evidence in read_logs(tallies, settings, near=near, models=options.models):
         yield from pacer.add(conditions=[evidence])

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Annotated, Literal
 
 from floodline_common.settings import Duration, Section, at_most
-from floodline_proto.conditions import LOGS, state_of, witness_of
+from floodline_proto.conditions import LOGS, REQUESTS, state_of, witness_of
 from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition
 
 Rule = Literal["default", "literal"]
@@ -29,7 +29,7 @@ def logs_heard(evidence: Condition) -> Logs:
     """Any witness that finds the host suffering casts the third vote. Only the logs can cast it against an attack."""
     if state_of(evidence) == STATE_SUFFERING:
         return Logs.LASTING_SYMPTOMS
-    if witness_of(evidence) != LOGS:
+    if witness_of(evidence) not in (LOGS, REQUESTS) or evidence.requests.floods:
         return Logs.NOTHING
     if evidence.symptoms:
         return Logs.STRAY_SYMPTOM

@@ -14,6 +14,13 @@ def _valid_zone(text: str) -> str:
     return text
 
 
+def _valid_format(text: str) -> str:
+    from floodline_agent.requests.read.format_strings import layout_of
+
+    layout_of(text)
+    return text
+
+
 def _removed(_: bool) -> None:
     logging.getLogger(__name__).warning("logs.send_other_lines has been removed and is ignored: delete that line")
 
@@ -46,6 +53,12 @@ class LogSettings(Section):
     cpu_budget: Annotated[float, above(0), at_most(1)] = 0.1
     # Lines that hold one of these texts are never symptoms.
     ignore: tuple[Annotated[str, not_empty], ...] = ()
+    # The log_format or LogFormat strings of access logs that are in no built-in format.
+    formats: tuple[Annotated[str, _valid_format], ...] = ()
+    # The proxies whose X-Forwarded-For is believed.
+    trusted_proxies: tuple[Network, ...] = ()
+    # These clients' requests are neither judged nor counted, such as those of your own load tests.
+    allow_clients: tuple[Network, ...] = ()
     send_other_lines: Annotated[bool, _removed] | None = None
 
     @property

@@ -17,6 +17,8 @@ from floodline_agent.logs.symptoms.baseline import UsualSymptoms
 from floodline_agent.logs.symptoms.budget import CpuBudget
 from floodline_agent.logs.symptoms.classifier import MODEL_NAME, LogClassifier
 from floodline_agent.logs.witness import LogWitness
+from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.live import LiveRequests
 from floodline_common.backoff import Backoff
 from floodline_common.text import printable
 from floodline_common.times import DAY
@@ -45,6 +47,7 @@ class LogWatcher:
         if self._with_lines:
             self._classifier.score("start")  # Loading the model now spares the first moments of a flood.
         self._witness = LogWitness(settings, self._classifier, self._speaks_for)
+        self._requests = LiveRequests(Proxies(settings.trusted_proxies, settings.allow_clients), models)
         self._budget = CpuBudget(settings.cpu_budget)
         self._usual_file = StateFile(state_dir / "log-usual.json", "symptoms")
         self._witness.usual = self._usual_file.load(UsualSymptoms)
@@ -56,11 +59,12 @@ class LogWatcher:
         self._judged: float | None = None
         self._heard: float | None = None
         self._quiet_since = 0.0
-        self.model_versions = {MODEL_NAME: self._classifier.manifest.version}
+        self.model_versions = {MODEL_NAME: self._classifier.manifest.version, **self._requests.model_versions}
 
     def poll(self, now: float) -> list[Condition]:
         """Reads what has arrived. Once a second, it returns the evidence of all that has been read."""
         self._budget.refill(now)
+        self._requests.watch(now)
         for source in self._with_lines:
             if not 0 < source.retry_at - now <= _REOPEN.longest:
                 self._read(source, now, _SLICE / len(self._with_lines))
@@ -73,10 +77,11 @@ class LogWatcher:
             source.lines = 0
             self._witness.add_readings(source.measure(now), now - 1)
         evidence = list(self._witness.drain())
-        for one in evidence:
+        requests = list(self._requests.judge(now, self._speaks_for))
+        for one in (*evidence, *requests):
             one.end = min(one.end, max(now, one.start))
         self._positions = {one.cursor_key: one.position() for one in self._with_lines}
-        return evidence + self._sign_of_life(evidence, now)
+        return [*evidence, *requests, *self._sign_of_life(evidence, now)]
 
     def _read(self, source: Source, now: float, seconds: float) -> None:
         problem = source.problem
@@ -103,7 +108,11 @@ class LogWatcher:
             source.skipped["no time" if moment is None else "too old"] += 1
             return False
         source.delay = now - moment
-        if record.status is not None or self._classifier.recall(record.program, record.message):
+        if record.request:
+            if not self._requests.add(record.request, moment, host):
+                source.skipped["requests of too many hosts"] += 1
+            return False
+        if self._classifier.recall(record.program, record.message):
             self._witness.add(record, moment, host)
             return False
         if not self._budget.allows(record.message):

@@ -9,7 +9,6 @@ from floodline_agent.logs.parse.formats import Record
 from floodline_agent.logs.parse.safe_text import safe_text
 from floodline_agent.logs.parse.templates import template_of
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.symptoms.access import FAILURES, AccessSignals
 from floodline_agent.logs.symptoms.baseline import UsualSymptoms
 from floodline_agent.logs.symptoms.classifier import LogClassifier, Verdict
 from floodline_agent.logs.symptoms.persistence import SymptomRuns
@@ -35,8 +34,6 @@ class _Lines:
 class _Second:
     lines: int = 0
     shed: int = 0
-    requests: int = 0
-    failures: int = 0
     booted: bool = False
     # Most seconds have none of these, and a long file has millions of seconds.
     symptoms: dict[str, _Lines] | None = None
@@ -51,7 +48,6 @@ class LogWitness:
     ) -> None:
         self._classifier, self._speaks_for = classifier, speaks_for
         self._seconds: defaultdict[str, defaultdict[int, _Second]] = defaultdict(lambda: defaultdict(_Second))
-        self._access: defaultdict[str, AccessSignals] = defaultdict(AccessSignals)
         self.usual = UsualSymptoms()
         self._runs: defaultdict[str, SymptomRuns] = defaultdict(lambda: SymptomRuns(settings.lasting_after))
 
@@ -59,10 +55,8 @@ class LogWitness:
         """Without `may_classify`, a message that is not remembered is only counted, as shed."""
         second = self._seconds[host][int(time)]
         second.lines += 1
-        _, program, message, status = record
-        if status is not None:
-            second.requests += 1
-            second.failures += status in FAILURES
+        _, program, message, request = record
+        if request:  # It is the requests witness's to judge.
             return None
         if message.startswith(_BOOT):
             second.booted = True
@@ -98,18 +92,11 @@ class LogWitness:
             if not self.usual.add(host, template, start, lines.count)
         }
         harm = [*_described(unusual), *second.readings]
-        surge = None
-        if second.requests:
-            failure, surge = self._access[host].judge(start, second.requests, second.failures)
-            harm += [failure] if failure else []
         if harm:
             since = self._runs[host].add(start, sum(lines.count for lines in unusual.values()))
             evidence.symptoms.extend(harm)
             if since is not None:
                 evidence.lasting, evidence.lasting_since = True, since
-        if surge:
-            # A promotion brings a surge too, so it is shown but never makes symptoms last.
-            evidence.symptoms.append(surge)
         return evidence
 
 

@@ -65,6 +65,8 @@ def _files(flag: str, what: str) -> Callable[[Callable[..., None]], Callable[...
 @_files("--posts", "posts, in JSON or CSV")
 @click.option("--protect", multiple=True, type=NETWORK, help="Judge only these targets.  [default: every destination]")
 @click.option("--link", type=BIT_RATE, help="The speed of the link that the traffic came over, such as 100M or 10G.")
+@click.option("--trusted-proxy", "proxies", multiple=True, type=NETWORK, help="Believe its X-Forwarded-For in logs.")
+@click.option("--log-format", "formats", multiple=True, help="An access log's own log_format or LogFormat string.")
 @click.option("--timezone", help="The zone of times that state none, such as Europe/Oslo or +02:00.")
 @click.option("--year", type=click.IntRange(1970, 2200), help="The year of log times that state none.")
 @date_order_option
@@ -86,6 +88,8 @@ def analyze(
     posts: Sequence[Path],
     protect: tuple[IPv4Network | IPv6Network, ...],
     link: float | None,
+    proxies: tuple[IPv4Network | IPv6Network, ...],
+    formats: tuple[str, ...],
     timezone: str | None,
     year: int | None,
     day_first: bool | None,
@@ -118,6 +122,7 @@ def analyze(
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
     options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
+    options = replace(options, trusted_proxies=proxies, log_formats=formats)
     inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
     coverage = Coverage(tallies := inputs.tallies)
     with closing(open_store(db or ":memory:")) as store:
@@ -184,7 +189,10 @@ def _describe(tally: InputTally) -> str:
     from floodline_collector.runtime.coverage import NOUNS
 
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.most_common() if count)
-    return f"{tally.path}: {count_of(tally.records, NOUNS[tally.kind])}" + (f"; skipped {reasons}" if reasons else "")
+    read = count_of(tally.records, NOUNS[tally.kind])
+    if requests := tally.totals.get("requests"):
+        read += f", {requests:,} of them requests"
+    return f"{tally.path}: {read}" + (f"; skipped {reasons}" if reasons else "")
 
 
 def _notes(tallies: Sequence[InputTally]) -> list[str]:

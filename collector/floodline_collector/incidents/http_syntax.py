@@ -16,7 +16,7 @@ Address = IPv4Address | IPv6Address
 _NO_AGENT = "-"
 # How servers write a byte that is not plain.
 _LOG_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})")
-_LITERAL = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 /_-,:=@~")
+_LITERAL = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 /_-,;:=@~")
 _SPECIAL = frozenset(b".()+?*[]^|")
 _QUERIES = {
     RequestMatch.QUERY_NONE: r"\??$",

@@ -1,5 +1,3 @@
-import random
-
 import pytest
 
 from floodline_agent.logs.parse.formats import Record
@@ -24,12 +22,6 @@ def judge(classifier):
 
 def said(seconds, message=SYMPTOM):
     return [(second, Record(None, "kernel", message)) for second in seconds]
-
-
-def served(seconds, rate, failing=0.0):
-    return [
-        (second, Record(None, "", "", 503 if n < failing * rate else 200)) for second in seconds for n in range(rate)
-    ]
 
 
 @pytest.mark.parametrize("seconds", [[0], [0] * 500, [0, 1], [0, 30], [0, 600, 1200, 1800]])
@@ -62,28 +54,6 @@ def test_ordinary_lines_stay_on_the_host(judge):
 def test_an_example_has_no_secret_and_nothing_that_a_terminal_would_obey(judge):
     [evidence] = judge(said([0], f"{SYMPTOM} token=swordfish \x07\ud800"))
     assert evidence.symptoms[0].example == f"{SYMPTOM} token=[removed]"
-
-
-def test_failing_requests_last_even_when_the_log_is_out_of_order(judge):
-    requests = served(range(120), 5) + served(range(120, 140), 200, failing=0.4)
-    random.Random(0).shuffle(requests)
-    evidence = judge(requests)
-    assert not any(one.symptoms for one in evidence[:120])
-    assert (evidence[-1].lasting, evidence[-1].lasting_since) == (True, START + 120)
-
-
-def test_a_surge_that_is_served_is_shown_but_never_lasts(judge):
-    evidence = judge(served(range(120), 5) + served(range(120, 160), 200))
-    assert [symptom.template for symptom in evidence[-1].symptoms] == ["requests surge"]
-    assert not any(one.lasting for one in evidence)
-
-
-def test_failures_that_are_usual_are_no_symptom(judge):
-    assert not any(one.symptoms for one in judge(served(range(300), 40, failing=0.3)))
-
-
-def test_a_log_that_begins_in_trouble_needs_no_history(judge):
-    assert judge(served(range(60), 100, failing=0.9))[-1].lasting
 
 
 def test_counters_are_judged_by_their_growth():

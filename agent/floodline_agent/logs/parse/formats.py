@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from msgspec import json
 
 from floodline_agent.logs.parse.timestamps import ISO_STAMP, STAMP, SYSLOG_STAMP
+from floodline_agent.requests.read.built_in import recognise
+from floodline_agent.requests.read.layout import Request
+from floodline_agent.requests.read.named_fields import request_in
+from floodline_agent.requests.read.reader import AccessReader
 
 MAX_LINE = 65536
 """Bytes of a line that are read; the rest is passed over."""
@@ -19,8 +23,12 @@ class Record(NamedTuple):
     stamp: str | None
     program: str
     message: str
-    # The HTTP status where the line is from an access log. Its message is then empty: the client wrote most of it.
-    status: int | None = None
+    # Where the line is from an access log. Its message is then empty: the client wrote most of it.
+    request: Request | None = None
+
+    @property
+    def status(self) -> int | None:
+        return self.request.status if self.request else None
 
 
 _TAG = r"(?P<program>[A-Za-z/(][\w./@()-]{0,63})(?:\[[\w.-]{1,20}\])?: +"
@@ -41,22 +49,8 @@ _SIGNATURES = re.compile(
     r"|(?P<postgres>(?:(?:[A-Z]{3,4} +)?\[\d+[\]-].{0,200}?|\S+ )?\b(?:LOG|FATAL|ERROR|WARNING|DETAIL|STATEMENT):  \S)"
 )
 
-# Common and combined, with or without a virtual host, and the like from Traefik and Envoy; HAProxy; uWSGI.
-# A line must begin as these do, or a client could forge a failed request inside some other message.
-_CLIENT = r"(?:[\w-]++(?:\.[\w-]++)++(?::\d+)?|(?=\S*::|(?:\w+:){7})[\w:.]++|localhost|unix:|-),? "
-_ACCESS = re.compile(
-    rf'(?:(?:\S+ )??{_CLIENT}(?:[^"\[]*+\[){{1,8}}?|\[)(?P<stamp>\d[^\]]{{15,40}})\] '
-    r'(?:[^"\[]{0,80}"[^"\\]*+(?:\\.[^"\\]*+)*+" |(?<=\.\d{3}\] )\S+ \S+ (?:[-+]?\d+/){4}\+?\d+ )'
-    r"(?P<status>\d{3}|0|-1)(?: |$)"
-)
-_UWSGI = re.compile(
-    r"\[pid: \d+\|app: [^\[]+\[(?P<stamp>[^\]]+)\] .* => generated .*\(HTTP/[\d.]+ (?P<status>\d{3})\) \d+ headers"
-)
-
 _TIME_KEYS = ("ts", "time", "timestamp", "@timestamp", "start_time", "StartUTC", "time_iso8601", "time_local", "t")
 _MESSAGE_KEYS = ("msg", "message", "Message", "@message", "event", "error", "err", "reason", "exception")
-_STATUS_KEYS = ("status", "response_code", "DownstreamStatus", "status_code")
-_REQUEST_KEYS = ("request", "method", "RequestMethod", "request_method", "uri", "request_uri", "path")
 
 
 def parse_line(line: str) -> Record:
@@ -75,13 +69,23 @@ def parse_line(line: str) -> Record:
     return _body(None, "", line)
 
 
+def parse_in_log(line: str, reader: AccessReader) -> Record:
+    """A line of a log that may be an access log: `reader` knows its format, from the settings or its earlier lines."""
+    if request := reader.line(line):
+        return Record(request.stamp, "", "", request)
+    record = parse_line(line)
+    if record.request:
+        reader.expect(record.request.layout, line)
+    return record
+
+
 def _body(stamp: str | None, program: str, text: str) -> Record:
     """What follows a header, which may have a format and a stamp of its own."""
     if text[:1] == "{" and (fields := _json_object(text)):
         return journal_record(fields) if "MESSAGE" in fields else _structured(stamp, program, fields)
     text = text[: 8 * MAX_MESSAGE]
-    if access := _ACCESS.match(text) or _UWSGI.match(text[:MAX_MESSAGE]):
-        return Record(stamp or access["stamp"], program, "", int(access["status"]))
+    if request := recognise(text):
+        return Record(stamp or request.stamp, program, "", request)
     if uptime := _UPTIME.match(text):
         return Record(stamp, program or "kernel", text[uptime.end() :][:MAX_MESSAGE])
     if stamp is None and (found := STAMP.search(text, 0, 160)):
@@ -135,12 +139,9 @@ def _structured(stamp: str | None, program: str, fields: Mapping[str, Any]) -> R
     if isinstance(wrapped := fields.get("log"), str) and '"log"' not in wrapped:  # Docker's json-file
         inner = parse_line(wrapped)
         return inner._replace(stamp=stamp or inner.stamp)
+    if request := request_in(fields):
+        return Record(stamp or request.stamp, program, "", request)
     words = [value for key in _MESSAGE_KEYS if isinstance(value := fields.get(key), str)]
-    is_error = "error" in str(fields.get("logger"))
-    if not is_error and any(key in fields for key in _REQUEST_KEYS):
-        for key in _STATUS_KEYS:
-            if re.fullmatch(r"\d{1,3}", status := str(fields.get(key)), re.ASCII):
-                return Record(stamp, program, "", int(status))
     return Record(stamp, program, ": ".join(words)[:MAX_MESSAGE])
 
 

@@ -31,6 +31,7 @@ class FileSource(Source):
     def __init__(self, pattern: str, settings: LogSettings) -> None:
         super().__init__(pattern)
         self._calendar = Calendar(settings.zone, None, None, 0)
+        self._formats = settings.formats
         self._is_first_start = True
         self._to_resume: list[Bookmark] | None = []
         self._tails: dict[Identity, Tail] = {}
@@ -56,7 +57,8 @@ class FileSource(Source):
         if abs(now - self._scanned) >= 1:
             self._scan(now)
         self._followers = {
-            tail: self._followers.get(tail) or Follower(tail, self._calendar, now) for tail in self._tails.values()
+            tail: self._followers.get(tail) or Follower(tail, self._calendar, self._formats, now)
+            for tail in self._tails.values()
         }
         # Rotated files come first, so that lines keep their order. The others take turns at being first.
         for tail in sorted(self._tails.values(), key=lambda tail: (tail.identity in self._named, tail.last_active)):

@@ -69,6 +69,9 @@ class Tail:
         """Infinite for a packed file, which would have to be read to tell."""
         return math.inf if self._is_packed else os.fstat(self._file.fileno()).st_size
 
+    def first_lines(self) -> list[str]:
+        return [] if self._is_packed else self._head(4 * _HEAD).decode(errors="replace").split("\n")[:-1]
+
     def last_lines(self, end: float) -> list[str]:
         """A look ahead at the last few whole lines before `end` that are still unread."""
         if self._is_packed:

@@ -8,8 +8,10 @@ import pytest
 
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources.offline import read_logs
+from floodline_agent.uplink.outcomes import Outcomes
 from floodline_common.inputs import InputTally
 from floodline_common.times import DAY, HOUR
+from support.access_logs import ASSETS, PAGES
 from support.log_lines import ORDINARY, access_line, syslog_line, zoneless_line
 
 START = 1_558_490_400
@@ -22,7 +24,7 @@ def haproxy_line(moment, status):
 
 def envoy_line(moment, status):
     stamp = f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3]
-    return f'[{stamp}Z] "GET / HTTP/1.1" {status} UT 0 24 9 - "-" "curl/8.0" "1" "shop" "192.0.2.9:80"\n'
+    return f'[{stamp}Z] "GET / HTTP/1.1" {status} UT 0 24 9 - "192.0.2.1" "curl/8.0" "1" "shop" "192.0.2.9:80"\n'
 
 
 @pytest.fixture
@@ -54,21 +56,31 @@ def write_for(seconds, watched, log, lines_at):
 
 def traffic(share, timeout=30, line=access_line, clock=0, rate=100):
     """The lines that a server writes in a second. It stamps a request with its start, and writes it at its end."""
-    chance = random.Random(0)
+    chance, visitors = random.Random(0), random.Random(1)
 
     def lines_at(second):
         ends = (second + clock + n / rate for n in range(rate))
-        return [line(end - timeout, 504) if chance.random() < share else line(end, 200) for end in ends]
+        lines = (line(end - timeout, 504) if chance.random() < share else line(end, 200) for end in ends)
+        return [of_a_visitor(one) for one in lines]
+
+    def of_a_visitor(line):
+        client, path = f"198.19.{visitors.randrange(20)}.{visitors.randrange(250)}", visitors.choice(PAGES + 4 * ASSETS)
+        return line.replace("192.0.2.1", client).replace("GET / ", f"GET {path} ")
 
     return lines_at
 
 
 def failing_share(evidence):
-    return int(re.match(r"\d+", evidence.symptoms[0].example)[0])
+    return 100 * evidence.failed / evidence.tried
+
+
+def told(evidence):
+    """The trouble with requests that the pacer would report."""
+    return [one for one in map(Outcomes().add, (one for one in evidence if one.tried)) if one]
 
 
 def symptom_times(evidence):
-    return sorted(one.start for one in evidence if one.symptoms)
+    return sorted(one.start for one in [*told(evidence), *(one for one in evidence if one.symptoms)])
 
 
 SERVERS = pytest.mark.parametrize(
@@ -82,8 +94,8 @@ SERVERS = pytest.mark.parametrize(
 def test_timeouts_are_a_symptom_when_they_happen(follow, log, line, timeout, clock, percent):
     watched = follow()
     write_for(35, watched, log, traffic(0, timeout, line, clock))
-    write_for(15, watched, log, traffic(percent / 100, timeout, line, clock))
-    last = max(watched.evidence, key=lambda one: (one.lasting, one.start))
+    write_for(20, watched, log, traffic(percent / 100, timeout, line, clock))
+    last = max(told(watched.evidence), key=lambda one: (one.lasting, one.start))
     assert last.lasting and last.start > watched.now - 3
     assert failing_share(last) == pytest.approx(percent, abs=6)
 
@@ -92,8 +104,8 @@ def test_timeouts_are_a_symptom_when_they_happen(follow, log, line, timeout, clo
 def test_timeouts_are_a_symptom_to_an_agent_that_starts_among_them(follow, log, line, timeout, clock):
     watched = follow()
     append(log, [line(watched.now + clock - timeout, 504)])
-    write_for(10, watched, log, traffic(0.67, timeout, line, clock))
-    assert any(one.lasting and one.start > watched.now - 3 for one in watched.evidence)
+    write_for(20, watched, log, traffic(0.67, timeout, line, clock))
+    assert any(one.lasting and one.start > watched.now - 3 for one in told(watched.evidence))
 
 
 @SERVERS
@@ -101,7 +113,7 @@ def test_a_few_timeouts_are_no_symptom(follow, log, line, timeout, clock):
     watched = follow()
     write_for(12, watched, log, traffic(0.065, timeout, line, clock, rate=600))
     watched.poll_until(lambda: watched.lines == 7200)
-    assert watched.symptoms == []
+    assert symptom_times(watched.evidence) == []
 
 
 def test_a_few_timeouts_are_no_symptom_in_a_backlog(follow, log):
@@ -111,7 +123,7 @@ def test_a_few_timeouts_are_no_symptom_in_a_backlog(follow, log):
     watched.now += 600
     watched.start()
     watched.poll_until(lambda: watched.lines == 9000)
-    assert watched.symptoms == []
+    assert symptom_times(watched.evidence) == []
 
 
 def test_a_buffered_access_log_keeps_its_seconds(follow, log):
@@ -120,8 +132,8 @@ def test_a_buffered_access_log_keeps_its_seconds(follow, log):
         watched.poll(45)
         append(log, (line for ago in range(45, 0, -1) for line in lines_at(watched.now - ago)))
     watched.poll_until(lambda: watched.lines == 13_500)
-    assert watched.symptoms == []
-    assert max(one.lines for one in watched.evidence) <= 110
+    assert symptom_times(watched.evidence) == []
+    assert max(one.requests.requests_per_second for one in watched.evidence) <= 110
 
 
 def read(log, *parts):
@@ -147,13 +159,13 @@ def test_a_slow_server_does_not_begin_in_trouble_either(log, timeout):
         haproxy_line(end - timeout, 504) if chance.random() < 0.065 else haproxy_line(end - chance.uniform(0, 12), 200)
         for end in ends
     )
-    assert not any(one.lasting for one in read(log, lines))
+    assert not any(one.lasting for one in told(read(log, lines)))
 
 
 def test_timeouts_in_a_file_come_when_they_did_to_a_running_agent(log):
     evidence = read(log, served(range(60), 0), served(range(60, 80), 0.67))
-    assert START + 60 <= symptom_times(evidence)[0] < START + 65
-    assert failing_share(evidence[-1]) == pytest.approx(67, abs=6)
+    assert START + 60 <= symptom_times(evidence)[0] < START + 68
+    assert failing_share(told(evidence)[-1]) == pytest.approx(67, abs=6)
 
 
 @pytest.mark.parametrize("disorder", [list.reverse, random.Random(0).shuffle, lambda lines: lines.sort(key=odd_second)])

@@ -45,8 +45,8 @@ def test_the_chosen_year_and_zone_are_stated_and_can_be_overridden(tmp_path):
 def test_a_log_with_no_year_takes_that_of_another(tmp_path):
     (tmp_path / "kern.log").write_text(f"May 22 02:00:00 web1 kernel: {SYMPTOM}\n")
     (tmp_path / "access.log").write_text(access_line(START))
-    [evidence], _ = read(tmp_path / "kern.log", tmp_path / "access.log", timezone="UTC")
-    assert (evidence.start, evidence.lines) == (START, 2)
+    evidence, _ = read(tmp_path / "kern.log", tmp_path / "access.log", timezone="UTC")
+    assert ({one.start for one in evidence}, sum(one.lines for one in evidence)) == ({START}, 2)
 
 
 def test_lines_with_no_time_are_counted_and_explained(tmp_path):
@@ -68,7 +68,7 @@ def test_a_cut_gzip_file_is_read_up_to_the_cut(tmp_path):
     packed = gzip.compress("".join(access_line(START + second) for second in range(5000)).encode())
     (tmp_path / "log.gz").write_bytes(packed[: len(packed) // 2])
     evidence, [tally] = read(tmp_path / "log.gz")
-    assert 1000 < len(evidence) < 5000
+    assert 1000 < sum(one.lines for one in evidence) == tally.records < 5000
     assert "cut off" in tally.notes[0]
 
 

@@ -1,0 +1,78 @@
+"""The requests of whole files. Files of the same time are read side by side, so that a flood over several is one."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.columns import Requests
+from floodline_agent.requests.flood.features import Forest
+from floodline_agent.requests.site import Crowd
+from floodline_agent.requests.witness import RequestWitness
+from floodline_common.inputs import InputTally
+from floodline_common.text import count_of
+from floodline_common.times import format_duration, format_time
+from floodline_proto.v1.conditions_pb2 import Condition
+
+# So many lines may be out of order, or so many characters if they are very long.
+_MOST_WAITING, _MOST_CHARACTERS = 40_000, 40_000_000
+_MOST_OPEN = 64
+
+
+class LogFile(NamedTuple):
+    tally: InputTally
+    # The time of its first request, or 0 if that is not known. It is not opened before its time.
+    first: float
+    blocks: Iterator[Requests]
+
+
+def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None) -> list[Condition]:
+    """In order of time. Leaves notes of surges, and of a proxy that is not trusted."""
+    witness = RequestWitness(Forest(models).score, proxies)
+    conditions: list[Condition] = []
+    for requests in _in_turns(files):
+        witness.add(requests)
+        width = sum(map(len, requests.text[::50].flat)) / len(requests.text[::50])
+        if witness.waiting > min(_MOST_WAITING, _MOST_CHARACTERS / (1 + width)):
+            conditions += witness.judge_older_half()
+    conditions += witness.judge()
+    if witness.crowds:
+        largest = max(witness.crowds, key=lambda crowd: crowd.peak_rate * crowd.busy_seconds)
+        _tally_at(files, largest.start).notes.append(_surge_note(largest, len(witness.crowds)))
+    if fronts := witness.fronts():
+        files[0].tally.notes.append(
+            f"{' and '.join(fronts[:2])}{' and others' * (len(fronts) > 2)} passed on many clients' requests:"
+            " if that is your proxy, give --trusted-proxy to see the clients behind it"
+        )
+    return sorted(conditions, key=lambda condition: condition.start)
+
+
+def _in_turns(files: Sequence[LogFile]) -> Iterator[Requests]:
+    """Always from the file that is furthest behind."""
+    unopened = sorted(range(len(files)), key=lambda number: (files[number].first, number), reverse=True)
+    reached: list[tuple[float, int]] = []
+    while reached or unopened:
+        is_due = unopened and (
+            not reached or (files[unopened[-1]].first <= reached[0][0] and len(reached) < _MOST_OPEN)
+        )
+        number = unopened.pop() if is_due else heapq.heappop(reached)[1]
+        if (requests := next(files[number].blocks, None)) is not None:
+            heapq.heappush(reached, (float(requests.time[-1]), number))
+            yield requests
+
+
+def _tally_at(files: Sequence[LogFile], moment: float) -> InputTally:
+    tallies = [file.tally for file in files if file.tally.totals.get("requests")]
+    return next((one for one in tallies if (one.first or 0) - 1 <= moment <= (one.last or 0)), tallies[0])
+
+
+def _surge_note(largest: Crowd, count: int) -> str:
+    which = (
+        "a surge of requests that is no flood" if count == 1 else f"{count_of(count, 'surge')} of requests, no flood"
+    )
+    return (
+        f"{which}{'; the largest' * (count > 1)}{f' on {largest.site}' if largest.site else ''} at"
+        f" {format_time(largest.start)}, for {format_duration(largest.end + 1 - largest.start)},"
+        f" up to {largest.peak_rate:,} a second where {largest.usual_rate:,.1f} are usual"
+    )

@@ -1,0 +1,56 @@
+"""The requests of a running agent: its own machine's, and those of the hosts that send it syslog."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.flood.features import MODEL_NAME, Forest
+from floodline_agent.requests.read.layout import Request
+from floodline_agent.requests.read.reader import Pile
+from floodline_agent.requests.witness import RequestWitness
+from floodline_proto.v1.conditions_pb2 import Condition
+
+MAX_HOSTS = 32
+# Past this many, requests are judged without waiting for their second to end.
+_MOST_WAITING = 5000
+
+
+class LiveRequests:
+    def __init__(self, proxies: Proxies, models: Path | None) -> None:
+        self._proxies, self._forest = proxies, Forest(models)
+        self.model_versions = {MODEL_NAME: self._forest.version}
+        self._since: float | None = None
+        self._hosts: dict[str, tuple[Pile, RequestWitness, list[Condition]]] = {}
+
+    def watch(self, now: float) -> None:
+        """Called as the logs are read, even if they have no request yet."""
+        self._since = self._since or now
+
+    def add(self, request: Request, time: float, host: str) -> bool:
+        """False if there is no room for another host."""
+        if host not in self._hosts:
+            if host and len(self._hosts) >= MAX_HOSTS:
+                return False
+            self._hosts[host] = Pile(), RequestWitness(self._forest.score, self._proxies, self._since), []
+        pile, witness, judged = self._hosts[host]
+        pile.add(request, time)
+        if pile.count >= _MOST_WAITING:
+            _hand_over(pile, witness)
+            judged += witness.judge()
+        return True
+
+    def judge(self, now: float, speaks_for: Callable[[str], Sequence[str]]) -> Iterator[Condition]:
+        """The conditions of the seconds that are over."""
+        for host, (pile, witness, judged) in self._hosts.items():
+            _hand_over(pile, witness)
+            conditions = [*judged, *witness.judge(int(now))]
+            judged.clear()
+            for condition in conditions:
+                condition.host = host
+                condition.speaks_for[:] = speaks_for(host)
+                yield condition
+
+
+def _hand_over(pile: Pile, witness: RequestWitness) -> None:
+    for requests in pile.take():
+        witness.add(requests)

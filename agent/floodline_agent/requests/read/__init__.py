@@ -1,0 +1,1 @@
+"""Access-log lines of any format, as columns."""

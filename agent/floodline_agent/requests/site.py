@@ -1,0 +1,273 @@
+"""One site, second by second. A calm second is only counted; a busy one is judged with the few before it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.columns import Mask, Requests, is_failure
+from floodline_agent.requests.flood.features import cache_busting
+from floodline_agent.requests.flood.fingerprint import FloodRecord
+from floodline_agent.requests.flood.surge import BusySecond, Surge
+from floodline_agent.requests.traits import Traits, among, tally, traits_of
+from floodline_agent.requests.usual import BUSY_RATE, SAMPLE_SIZE, Profile, UsualRate
+from floodline_agent.requests.visitors import Visitors, failed, log_durations
+from floodline_common.times import HOUR, MINUTE
+from floodline_proto.service import SLOW_SECONDS
+from floodline_proto.v1.requests_pb2 import RequestFlood
+
+Scorer = Callable[[Surge], float]
+
+WINDOW = 5
+MOST_LOOKED_AT = 1500
+"""Requests of one second. The rest are counted, so that a flood of any size costs the same."""
+
+_FEWEST_TO_JUDGE = 75
+# Each window adds its score's excess over a half. Strong evidence takes two windows, and weak evidence several.
+_CONVICTS, _MOST_EVIDENCE = 0.7, 1.5
+_SURE_SCORE, _SURE_REQUESTS = 0.95, 150
+_LULL = 30
+_DESCRIBED_AT_FIRST, _DESCRIBED_EVERY = 8, 5
+# A surge becomes the site's usual when it has lasted this long, and even a flood does in the end.
+_SURGE_STAYS, _FLOOD_STAYS = 10 * MINUTE, 12 * HOUR
+# The start of a flood must not pass for the usual, so a profile leaves out the newest requests.
+_TOO_NEW, _PROFILE_LASTS = 60, 5 * MINUTE
+_FEWEST_SURGE_SECONDS = 10
+
+
+@dataclass
+class Crowd:
+    """A surge that is no flood."""
+
+    site: str
+    start: int
+    end: int
+    usual_rate: float
+    peak_rate: int = 0
+    busy_seconds: int = 0
+
+
+class Site:
+    def __init__(self, name: str, since: int, score: Scorer, proxies: Proxies, *, is_live: bool) -> None:
+        self.name, self.latest = name, since
+        self.visitors = Visitors()
+        self.floods: dict[int, RequestFlood] = {}
+        self.crowds: list[Crowd] = []
+        self._score, self._proxies, self._is_live = score, proxies, is_live
+        self._rate = UsualRate(since)
+        self._chance = np.random.default_rng(0)
+        self._sample: Traits | None = None
+        self._unsampled: list[tuple[int, int]] = []
+        self._profile: Profile | None = None
+        self._profile_until = range(0)
+        self._window: dict[int, tuple[int, Requests, Traits | None]] = {}
+        self._evidence, self._judged = 0.0, -math.inf
+        self._run = Crowd(name, 0, 0, 0)
+        self._flood: FloodRecord | None = None
+        self._flood_surge: Surge | None = None
+        self._flood_seconds, self._flood_latest = 0, 0
+
+    def feed(self, requests: Requests) -> None:
+        """Requests in order of time. Seconds may come twice, and late."""
+        self._requests = requests
+        whole = requests.time.astype(np.int64)
+        starts = np.flatnonzero(np.diff(whole, prepend=-1))
+        logs = log_durations(requests)
+        doubtful = failed(requests) | (requests.duration >= SLOW_SECONDS)
+        sums = (np.add.reduceat(one, starts, dtype=float) for one in (doubtful, ~np.isnan(logs), np.nan_to_num(logs)))
+        stops = [*starts[1:].tolist(), len(requests)]
+        rate, visitors, unsampled = self._rate, self.visitors, self._unsampled
+        for second, start, stop, bad, timed, log_seconds in zip(
+            whole[starts].tolist(), starts.tolist(), stops, *(one.tolist() for one in sums), strict=True
+        ):
+            if stop - start >= rate.busy_from or second in self._window:
+                self._busy(second, start, stop)
+            elif self._flood and self._is_in_lull(second):
+                self._in_lull(second, requests[start:stop])
+            else:
+                rate.learn(second, stop - start)
+                if bad:
+                    self._count(second, requests[start:stop])
+                else:
+                    visitors.served(second, stop - start, timed, log_seconds)
+                if not visitors.hogs:  # A scanner must not become one of the regulars.
+                    unsampled.append((start, stop))
+        self.latest = int(whole[-1])
+        self._take_sample()
+        del self._requests
+        # A view would keep the whole block in memory.
+        self._window = {
+            second: (count, rows[np.arange(len(rows))], traits)
+            for second, (count, rows, traits) in self._window.items()
+            if abs(self.latest - second) < WINDOW
+        }
+
+    def fronts(self) -> list[str]:
+        return [] if self._sample is None else Profile(self._sample).fronts()
+
+    def _busy(self, second: int, start: int, stop: int) -> None:
+        rows, count = _thinned(self._requests[start:stop]), stop - start
+        window = self._window = {one: held for one, held in self._window.items() if abs(second - one) < WINDOW}
+        earlier_count, earlier, _ = window.get(second, (0, rows[:0], None))
+        window[second] = (
+            earlier_count + count,
+            _thinned(Requests.join([earlier, rows])) if earlier_count else rows,
+            None,
+        )
+        if not -_LULL <= second - self._run.end <= _LULL:
+            self._run = Crowd(self.name, second, second, self._rate.rate)
+        if self._flood:
+            self._is_in_lull(second)
+        seconds = sorted(one for one in window if one <= second)
+        if (len(seconds) < 2 or sum(window[one][0] for one in seconds) < _FEWEST_TO_JUDGE) and not self._flood:
+            # A page with many assets, or the first second of something. Nobody can say yet whose requests these are.
+            self._run.end = second
+            return self._learn_busy(second, start, stop, is_usual=False)
+        busy = [self._described(one) for one in seconds]
+        surge = Surge(busy, self._usual(second), self._rate.known)
+        score = self._weigh(second, surge)
+        traits = traits_of(rows, self._proxies) if earlier_count else busy[-1].rows
+        if self._evidence >= _CONVICTS and not self._flood:
+            self._convict(seconds[0], surge, busy[:-1] if not earlier_count else [])
+        if self._flood and self._evidence > 0 and len(surge.rows):
+            self._flood_surge = surge
+            self._report(second, score, rows, traits, count)
+        elif self._flood:
+            self._in_lull(second, rows)
+        elif self._evidence <= 0 and score < 0.5:
+            self._crowd(second, rows, traits)
+        self._run.end = second
+        lasted = second - self._run.start
+        is_new_normal = lasted >= (_FLOOD_STAYS if self._evidence > 0 else _SURGE_STAYS)
+        self._learn_busy(second, start, stop, is_new_normal or (self._rate.known is None and self._evidence <= 0))
+
+    def _described(self, second: int) -> BusySecond:
+        count, rows, traits = self._window[second]
+        if traits is None:
+            self._window[second] = count, rows, (traits := traits_of(rows, self._proxies))
+        return BusySecond(count, traits)
+
+    def _weigh(self, second: int, surge: Surge) -> float:
+        score = self._score(surge) if surge.rate >= BUSY_RATE else 0
+        if score and self._is_live and surge.usual_rate is None and not _is_blatant(surge.rows):
+            # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
+            score = 0
+        if not 0 <= self._judged - second < MINUTE:
+            if not self._flood and abs(second - self._judged) > WINDOW:
+                self._evidence = 0
+            self._judged = second
+            gain = _CONVICTS if score >= _SURE_SCORE and len(surge.rows) >= _SURE_REQUESTS else score - 0.5
+            self._evidence = min(max(self._evidence + gain, 0), _MOST_EVIDENCE)
+        return score
+
+    def _convict(self, since: int, surge: Surge, earlier: list[BusySecond]) -> None:
+        self._flood, self._flood_seconds = FloodRecord(self.name, since, self._proxies), 0
+        self.visitors.forget()
+        for count, rows in earlier:
+            by_bots = surge.sent_by_bots(rows)
+            self._flood.add(rows[by_bots], count * by_bots.mean())
+
+    def _report(self, second: int, score: float, rows: Requests, traits: Traits, count: int) -> None:
+        assert self._flood and self._flood_surge
+        by_bots = self._flood_surge.sent_by_bots(traits)
+        self._flood.add(traits[by_bots], count * by_bots.mean())
+        self._count(second, rows[~by_bots], traits[~by_bots])
+        self._flood_seconds, self._flood_latest = self._flood_seconds + 1, second
+        is_due = self._flood_seconds <= _DESCRIBED_AT_FIRST or not self._flood_seconds % _DESCRIBED_EVERY
+        self.floods[second] = RequestFlood(
+            site=self.name,
+            since=self._flood.since,
+            requests_per_second=self._window[second][0] * by_bots.mean(),
+            usual_requests_per_second=self._rate.known,
+            score=score,
+            fingerprint=self._flood.describe(self._flood_surge.usual) if is_due else None,
+        )
+
+    def _is_in_lull(self, second: int) -> bool:
+        """Ends the flood if it is not."""
+        if self._flood and not self._flood.since - _LULL <= second <= self._flood_latest + _LULL:
+            self._flood, self._flood_surge, self._evidence = None, None, 0
+        return self._flood is not None
+
+    def _in_lull(self, second: int, rows: Requests) -> None:
+        """The bots' last requests are still timing out."""
+        self._rate.pass_over(second)
+        traits = traits_of(rows, self._proxies)
+        honest = ~self._flood_surge.sent_by_bots(traits) if self._flood_surge else np.ones(len(rows), np.bool_)
+        self._count(second, rows[honest], traits[honest])
+
+    def _crowd(self, second: int, rows: Requests, traits: Traits) -> None:
+        run = self._run
+        run.peak_rate, run.busy_seconds = max(run.peak_rate, self._window[second][0]), run.busy_seconds + 1
+        if run.busy_seconds == _FEWEST_SURGE_SECONDS and self._rate.known is not None:
+            self.crowds.append(run)
+        # The answers to one scanner, good or bad, would drown out everybody else's.
+        usual = self._usual(second)
+        visitors = usual.visitors(traits)
+        ids, counts = tally(visitors)
+        others = ~among(visitors, ids[counts >= BUSY_RATE]) | self._from_mainstays(usual, traits)
+        self._count(second, rows[others], traits[others])
+
+    def _count(self, second: int, rows: Requests, traits: Traits | None = None) -> None:
+        """Requests that are no flood's."""
+        if traits is None:
+            rows = _thinned(rows)
+        bad, visitors, by_mainstays = self.visitors.are_bad(rows), [], False
+        if bad.any():
+            usual, theirs = self._usual(second), traits_of(rows[bad], self._proxies) if traits is None else traits[bad]
+            visitors, by_mainstays = usual.visitors(theirs).tolist(), bool(self._from_mainstays(usual, theirs).any())
+        self.visitors.met(second, rows, bad, visitors, by_mainstays, in_flood=self._flood is not None)
+
+    def _from_mainstays(self, usual: Profile, rows: Traits) -> Mask:
+        """A log that has named one address from its start is that of a server behind a proxy."""
+        if len(usual.rows):
+            return usual.from_mainstays(rows)
+        return np.full(len(rows), self._rate.history < MINUTE and len(set(self._requests[:100].field("client"))) == 1)
+
+    def _learn_busy(self, second: int, start: int, stop: int, is_usual: bool) -> None:
+        if is_usual:
+            self._rate.learn(second, stop - start)
+            self._unsampled.append((start, stop))
+        elif self._evidence > 0 or self._rate.known is None or len(self._window) == 1:
+            self._rate.pass_over(second)
+        else:
+            self._rate.learn(second, int(self._rate.rate))
+
+    def _take_sample(self) -> None:
+        if not self._unsampled:
+            return
+        starts, stops = np.array(self._unsampled).T
+        self._unsampled.clear()
+        counts = stops - starts
+        places = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+        places = places[self._chance.random(len(places)) < self._rate.sampled_share][-SAMPLE_SIZE:]
+        new = traits_of(self._requests[places], self._proxies)
+        self._sample = (
+            new if self._sample is None else Traits.join([self._sample[-SAMPLE_SIZE + len(new) or None :], new])
+        )
+
+    def _usual(self, second: int) -> Profile:
+        if self._profile is None or (second not in self._profile_until and self._evidence <= 0):
+            self._take_sample()
+            rows = self._sample if self._sample is not None else traits_of(self._requests[:0], self._proxies)
+            too_new = min(_TOO_NEW, 1 + self._rate.history / 5)
+            began = self._run.start if 0 <= second - self._run.start < WINDOW else second
+            self._profile = Profile(rows[np.abs(began - rows.time) > too_new])
+            self._profile_until = range(second, second + int(min(_PROFILE_LASTS, 1 + self._rate.history / 5)))
+        return self._profile
+
+
+def _thinned(rows: Requests) -> Requests:
+    """At random: a stride could keep step with bots that take turns."""
+    if len(rows) <= MOST_LOOKED_AT:
+        return rows
+    return rows[np.sort(np.random.default_rng(len(rows)).choice(len(rows), MOST_LOOKED_AT, replace=False))]
+
+
+def _is_blatant(rows: Traits) -> bool:
+    refused = is_failure(rows.status) | np.isin(rows.status, (403, 444))
+    return bool(refused.mean() > 0.5) or (
+        cache_busting(rows.path_id, rows.url_id) > 0.9 and len(tally(rows.path_id)[0]) < 5
+    )

@@ -1,0 +1,202 @@
+import pickle
+import random
+from ipaddress import ip_network
+
+import pytest
+
+from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.offline import read_logs, read_requests
+from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.witness import MAX_SITES, RequestWitness
+from floodline_agent.uplink.outcomes import Outcomes
+from floodline_common.inputs import InputTally
+from floodline_proto.v1.conditions_pb2 import STATE_DEGRADED, STATE_DOWN, STATE_SERVED
+from support.access_logs import (
+    FLOOD_START,
+    PROXY,
+    START,
+    combined,
+    during_the_flood,
+    flood,
+    through_proxy,
+    visits,
+    with_host,
+    write_log,
+)
+from support.log_lines import Watched
+
+
+class Judged:
+    def __init__(self, conditions, notes=()):
+        self.conditions, self.notes = conditions, notes
+        self.flooded = [one for one in conditions if one.requests.floods]
+        self.floods = [flood for one in self.flooded for flood in one.requests.floods]
+        self.harm = [one for one in map(Outcomes().add, (one for one in conditions if one.tried)) if one]
+
+    @property
+    def fingerprint(self):
+        return max((flood.fingerprint for flood in self.floods), key=lambda fingerprint: fingerprint.requests)
+
+    @property
+    def named_clients(self):
+        listed = [client for match in self.fingerprint.matches for client in match.clients]
+        return {*listed, *(share.name for share in self.fingerprint.clients)}
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def judged(*files, line=combined, **settings):
+        paths = (write_log(tmp_path / f"{number}.log", hits, line) for number, hits in enumerate(files))
+        tallies = [InputTally(path, "logs") for path in paths]
+        return Judged(list(read_logs(tallies, LogSettings(**settings), near=None)), tallies[0].notes)
+
+    return judged
+
+
+def are_bots(clients):
+    return bool(clients) and all(client.startswith("198.18.") for client in clients)
+
+
+@pytest.mark.parametrize(
+    ("attack", "path"),
+    [
+        ({"target": "/", "bots": 3}, "/"),
+        ({"target": "/shop", "bots": 5000, "status": 403}, "/shop"),
+        ({"target": "/?{}", "rate": 40, "bots": 250, "status": 499}, "/"),
+        ({"target": "/login", "method": "POST", "status": 444}, "/login"),
+        ({"target": "/wiki/{}", "status": 404}, "/wiki/*"),
+        ({"rate": 2000, "seconds": 4}, "/search"),
+    ],
+)
+def test_a_flood_is_found_within_5_s_with_its_path_and_its_bots(judge, attack, path):
+    judged = judge(visits() + flood(**attack))
+    assert FLOOD_START < judged.flooded[0].end <= FLOOD_START + 5
+    assert judged.floods[-1].since == FLOOD_START
+    assert judged.floods[-1].requests_per_second == pytest.approx(attack.get("rate", 200), rel=0.05)
+    assert judged.floods[-1].usual_requests_per_second == pytest.approx(2.5, rel=0.1)
+    assert judged.fingerprint.paths[0].name == path and are_bots(judged.named_clients)
+    assert not judged.harm and any(one.state == STATE_SERVED and one.start > FLOOD_START for one in judged.conditions)
+
+
+def test_an_excerpt_that_holds_only_the_flood_is_enough(judge):
+    judged = judge(flood(seconds=3))
+    assert judged.floods and not judged.floods[0].HasField("usual_requests_per_second")
+
+
+def test_a_crowd_is_a_surge_and_is_harm_only_if_its_visitors_fail(judge):
+    crowd = visits(FLOOD_START, 25, rate=60, network="198.19")
+    judged = judge(visits() + crowd)
+    assert not judged.floods and not judged.harm and "up to 305 a second" in judged.notes[0]
+    judged = judge(visits() + [hit._replace(status=502) if n % 2 else hit for n, hit in enumerate(crowd)])
+    assert not judged.floods and (judged.harm[-1].state, judged.harm[-1].lasting) == (STATE_DEGRADED, True)
+
+
+@pytest.mark.parametrize("rate", [3, 15, 60])
+def test_one_scanner_that_meets_a_rate_limit_is_no_harm(judge, rate):
+    judged = judge(visits(seconds=240) + flood("/{}/{}.php", rate, seconds=100, bots=1, status=503))
+    assert not judged.harm and not judged.floods
+
+
+@pytest.mark.parametrize(("fate", "state"), [({"status": 504}, STATE_DOWN), ({"seconds": 4}, STATE_DEGRADED)])
+@pytest.mark.parametrize("attack", [[], flood(seconds=30)], ids=["alone", "in a flood that is served"])
+def test_other_visitors_who_fail_or_wait_are_harm(judge, attack, fate, state):
+    worst = judge(during_the_flood(visits(), **fate) + attack).harm[-1]
+    assert (worst.state, worst.lasting) == (state, True) and worst.tried < 100
+
+
+def test_failures_that_are_usual_are_no_harm(judge):
+    chance = random.Random(0)
+    assert not judge([hit._replace(status=500) if chance.random() < 0.3 else hit for hit in visits(rate=4)]).harm
+
+
+def test_a_trusted_proxy_s_clients_are_named_and_a_client_s_own_header_is_not_believed(judge):
+    forged = [hit._replace(forwarded=f"192.0.2.5, {hit.forwarded}") for hit in through_proxy(flood())]
+    judged = judge(through_proxy(visits()) + forged, trusted_proxies=(ip_network("10.0.0.0/8"),))
+    assert are_bots(judged.named_clients) and not judged.fingerprint.proxies and not judged.notes
+
+
+@pytest.mark.parametrize("forwarded", [{}, {"forwarded": "-"}], ids=["with the header", "without"])
+@pytest.mark.parametrize("history", [visits(), []], ids=["known", "in an excerpt"])
+def test_a_proxy_that_is_not_trusted_is_noticed_and_never_listed(judge, forwarded, history):
+    judged = judge([hit._replace(**forwarded) for hit in through_proxy(history + flood())])
+    assert list(judged.fingerprint.proxies) == [PROXY]
+    assert not any(match.clients for match in judged.fingerprint.matches)
+    assert not history or "--trusted-proxy" in judged.notes[0]
+
+
+def test_bots_do_not_hide_by_claiming_to_be_proxies(judge):
+    judged = judge(visits() + [hit._replace(forwarded=f"192.0.2.{n % 250}") for n, hit in enumerate(flood())])
+    assert are_bots(judged.named_clients) and len(judged.named_clients) == 60
+
+
+def test_an_allowed_client_is_no_flood(judge):
+    assert not judge(visits() + flood(), allow_clients=(ip_network("198.18.0.0/24"),)).floods
+
+
+@pytest.mark.parametrize(
+    ("target", "path"),
+    [
+        ("/search?token=SECRETxq&b={}", "/search"),
+        ("/search?SECRETxq7777777777777777=1", "/search"),
+        ("/files/SECRETxq81kd03mf8/x", "/files/*"),
+        ("/reset/SECRETxq", "/reset/*"),
+        ("/cart;jsessionid=SECRETxq", "/cart*"),
+        ("/users/SECRETxq@example.net", "/users/*"),
+    ],
+)
+def test_no_query_value_or_token_leaves_the_host(judge, target, path):
+    attack = flood(target, seconds=4, referrer="https://a.example/?SECRETxq", agent="Bot/1 SECRETxq81kd03mf8")
+    judged = judge(visits(START + 100, 20) + attack)
+    assert judged.fingerprint.paths[0].name == path
+    assert not any(b"SECRETxq" in one.SerializeToString() for one in judged.conditions)
+
+
+def test_a_small_site_is_judged_against_its_own_usual(judge):
+    large = visits(FLOOD_START - 15, 25, rate=100, network="198.19", host="large.example")
+    judged = judge(visits(FLOOD_START - 15, 25) + large + flood(rate=100, seconds=6), line=with_host)
+    assert {one.site for one in judged.floods} == {"shop.example"}
+
+
+def test_a_flood_over_two_servers_logs_is_one(judge):
+    hits = visits() + flood()
+    assert judge(hits[::2], hits[1::2]).floods[-1].requests_per_second == pytest.approx(200, rel=0.05)
+
+
+def test_memory_is_fixed_whatever_clients_send(tmp_path):
+    hits = flood("/{}/" + "x" * 500, rate=300, seconds=60, bots=30_000)
+    hits = [
+        hit._replace(host=f"{number % 200 // 3}{hit.target[1:8] * (number % 2)}") for number, hit in enumerate(hits)
+    ]
+    witness, sizes = RequestWitness(always_a_flood, Proxies()), []
+    for requests in read_requests(InputTally(write_log(tmp_path / "log", hits, with_host), "logs"), LogSettings()):
+        witness.add(requests)
+        witness.judge()
+        floods = [site._flood for site in witness._sites.values() if site._flood]
+        sizes.append(len(pickle.dumps([(one._sample, one._clients) for one in floods])))
+    assert len(witness._sites) <= MAX_SITES + 1 and 0 < sizes[-1] < 1.3 * sizes[len(sizes) // 2]
+
+
+def always_a_flood(surge):
+    return 1
+
+
+def follow(tmp_path, hits_at, seconds):
+    (log := tmp_path / "access.log").touch()
+    watched = Watched(tmp_path / "state", files=[str(log)])
+    watched.poll(1)
+    began = int(watched.now)
+    for second in range(seconds):
+        with log.open("a") as file:
+            file.writelines(map(combined, hits_at(began + second, second)))
+        watched.poll(1)
+    watched.watcher.close()
+    return Judged(watched.evidence), began
+
+
+def test_a_running_agent_finds_a_flood_after_a_few_quiet_seconds(tmp_path):
+    judged, began = follow(tmp_path, lambda now, n: flood("/", seconds=1, start=now) if n >= 4 else [], 10)
+    assert judged.flooded[0].end <= began + 4 + 3
+
+
+def test_an_agent_that_starts_beside_a_busy_api_takes_it_for_the_usual(tmp_path):
+    assert not follow(tmp_path, lambda now, _: flood("/api/poll", seconds=1, bots=3, start=now), 10)[0].floods
