@@ -40,7 +40,8 @@ FORMATS = {
         {"duration": 0.25},
     ),
     "Envoy": (
-        f'[{ISO}.000Z] "POST /a?b=1 HTTP/2" 503 UH 0 612 250 - "203.0.113.5, 192.0.2.1" "{AGENT}" "id" "shop.example" "-"',
+        f'[{ISO}.000Z] "POST /a?b=1 HTTP/2" 503 UH 0 612 250 - "203.0.113.5, 192.0.2.1"'
+        f' "{AGENT}" "id" "shop.example" "-"',
         TIMED | {"referrer": ""},
     ),
     "uWSGI": (
@@ -95,10 +96,10 @@ FORMATS = {
     ),
 }
 GIVEN = {
-    "$time_iso8601|$status|$remote_addr:$remote_port|$request_method $host$request_uri|$request_time|$http_user_agent": (
-        f"{ISO}+00:00|503|192.0.2.1:4711|POST shop.example/a?b=1|0.250|{AGENT}"
-    ),
-    "log_format own '$msec $upstream_addr $host $remote_addr '\n  '\"$request\" $status $request_time \"$http_user_agent\"';": (
+    "$time_iso8601|$status|$remote_addr:$remote_port|$request_method $host$request_uri|"
+    "$request_time|$http_user_agent": (f"{ISO}+00:00|503|192.0.2.1:4711|POST shop.example/a?b=1|0.250|{AGENT}"),
+    "log_format own '$msec $upstream_addr $host $remote_addr '\n"
+    '  \'"$request" $status $request_time "$http_user_agent"\';': (
         f'{TIME}.000 10.0.0.5:80, 10.0.0.6:80 shop.example 192.0.2.1 "POST /a?b=1 HTTP/1.1" 503 0.250 "{AGENT}"'
     ),
     r'LogFormat "%{%Y-%m-%d %H:%M:%S}t\t%>s %D %V %a %m %U%q \"%{User-agent}i\"" own': (
