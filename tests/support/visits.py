@@ -26,7 +26,7 @@ class Site:
     def times(self, start, end, rate):
         return sorted(self.rng.uniform(start, end) for _ in range(round((end - start) * rate)))
 
-    def visit(self, time, client=None, met="answer", port=443, wait=0.01):
+    def visit(self, time, client=None, met="answer", port=443, wait=0.01, pause=0):
         """One connection. It meets an "answer", a "refusal", "silence", a "stall" after its request, or a "close"."""
         ends = address_parts(client or self.stranger()), self.rng.randrange(32768, 61000), port, TCP
         self._send(time, True, ends, SYN)
@@ -36,6 +36,7 @@ class Site:
             self._send(time + 1, True, ends, SYN)
         else:
             self._send(time + 0.0001, False, ends, SYN | ACK)
+            time += pause
             self._send(time + 0.02, True, ends, ACK)
             self._send(time + 0.021, True, ends, PSH | ACK, self.rng.randrange(200, 600), GET)
             if met == "answer":

@@ -3,13 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.clients.exchanges import Keys, Outcome, Tries, client_keys
+from floodline_agent.clients.exchanges import Keys, Tries, client_keys
+from floodline_agent.clients.outcomes import Outcome
 from floodline_agent.clients.ports import (
+    ARRIVALS,
     COLUMNS,
     DOUBTFUL,
     DOUBTFUL_REFUSED,
     DOUBTFUL_TURNED_AWAY,
+    HELD_UP,
     LOG_WAITS,
+    OPENED,
+    RETURNING,
+    STUMBLED,
     VISITORS,
     Port,
     Ports,
@@ -18,6 +24,8 @@ from floodline_agent.clients.regulars import Regulars
 from floodline_agent.packets.columns import address_hash, address_parts
 
 _SHORTEST_WAIT = 1e-4
+# TCP sends a lost request again after 0.2 s at the soonest, and for the third time after 1.4 s.
+_ONE_LOSS, _THREE_LOSSES = 0.2, 1.3
 _FAILED = slice(Outcome.REFUSED, Outcome.ERROR + 1)
 
 
@@ -32,43 +40,52 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     _, first, which = np.unique(voice[known], return_index=True, return_inverse=True)
     first, outcome = known[first], tries.outcome[known]
     counts = np.bincount(which * COLUMNS + outcome, minlength=len(first) * COLUMNS).reshape(-1, COLUMNS)
-    waits = np.log(np.maximum(tries.wait[known], _SHORTEST_WAIT)) * (outcome == Outcome.SERVED)
+    is_served, total = outcome == Outcome.SERVED, counts.sum(axis=1)
     voices = counts.astype(np.float64)
-    voices[:, LOG_WAITS] = np.bincount(which, waits)
-    voices /= counts.sum(axis=1, keepdims=True)
+    voices[:, LOG_WAITS] = np.bincount(which, np.log(np.maximum(tries.wait[known], _SHORTEST_WAIT)) * is_served)
+    voices /= total[:, None]
+    for column, pause in ((OPENED, 0), (STUMBLED, _ONE_LOSS), (HELD_UP, _THREE_LOSSES)):
+        voices[which[is_served & (tries.pause[known] >= pause)], column] = 1
     port, second, client = port[first], second[first], tries.client[first]
 
-    is_dns = np.array([one.is_dns for one in ports.ports])[port]
     attack_start = np.array([one.attack.start if one.attack else ports.now for one in ports.ports])[port]
+    is_calm, answered = attack_start == ports.now, counts[:, Outcome.SERVED] + counts[:, Outcome.ANSWERED] > 0
     is_regular = regulars.known_by(client, np.minimum(second, attack_start + 2))
-    answered = counts[:, Outcome.SERVED] + counts[:, Outcome.ANSWERED] > 0
+    is_insistent = regulars.are_insistent(client, total, ports.now) & ~is_regular
+    # A stranger's failures are what a scan, a flood or a ban looks like. An error is the server's own word, though.
+    trusted = np.zeros((len(first), Outcome.ERROR), np.bool_)
+    # One that has lately had an answer is on no block list.
+    was_here, is_let_in = regulars.were_let_in(client, answered, ports.now)
+    trusted[:, Outcome.SERVED] = trusted[is_regular | (is_let_in & ~is_insistent)] = True
+    trusted[:, Outcome.TURNED_AWAY] |= is_calm & ~is_insistent
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
-    is_proven = is_regular | ~is_dns
-    voices[:, VISITORS] = weights[first] * (answered & is_proven)
-
-    # A stranger's error is the server's own word. Its other failures are what a scan or a flood looks like.
-    is_trusted, is_hostile = is_regular.copy(), ~is_proven
+    is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
+    is_hostile = np.zeros(len(first), np.bool_)
     fought = [index for index, one in enumerate(ports.ports) if one.attack and one.attack.is_over_connections]
-    if fought:
-        is_insistent = regulars.are_insistent(tries.client, ports.now)[first]
     for index in fought:
         here, one = port == index, ports.ports[index]
-        is_named = np.isin(client, _sources(one))
         # Everybody may come through a proxy that the attack's sources name. No rate limit leaves them waiting.
         is_stalled = is_regular & (voices[:, Outcome.UNANSWERED] > 0.5)
-        is_hostile |= here & ((is_named & ~is_stalled) | (is_insistent & ~is_regular))
-        if one.attack and "slowloris" not in one.attack.vectors:
-            is_trusted |= here & (voices[:, Outcome.UNANSWERED] + voices[:, Outcome.TURNED_AWAY] > 0)
-    doubted = slice(Outcome.REFUSED, Outcome.TURNED_AWAY + 1)
-    voices[:, DOUBTFUL] = voices[:, doubted].sum(axis=1) * ~is_trusted
-    voices[:, DOUBTFUL_REFUSED] = voices[:, Outcome.REFUSED] * ~is_trusted
-    voices[:, DOUBTFUL_TURNED_AWAY] = voices[:, Outcome.TURNED_AWAY] * ~is_trusted
+        is_hostile |= here & ((np.isin(client, _sources(one)) & ~is_stalled) | is_insistent)
+        if one.attack and "slowloris" in one.attack.vectors:
+            is_hostile |= here & ~is_regular & (voices[:, Outcome.UNANSWERED] > 0)
+        else:
+            trusted[here, Outcome.UNANSWERED] = True
+    voices[is_hostile] = 0
+    voices[:, VISITORS] = weights[first] * (answered & (is_regular | ~is_hostile))
+    voices[:, RETURNING] = voices[:, VISITORS] * is_regular
+    arrived = np.flatnonzero(answered & ~was_here)
+    arrived = arrived[np.unique(client[arrived], return_index=True)[1]]
+    voices[arrived, ARRIVALS] = voices[arrived, VISITORS]
+    voices[is_unproven, : Outcome.ANSWERED] = voices[is_unproven, OPENED : LOG_WAITS + 1] = 0
     failed = voices[:, _FAILED].any(axis=1)
-    voices[~is_trusted, doubted] = 0
-    voices[is_hostile, : Outcome.ANSWERED] = voices[is_hostile, LOG_WAITS] = 0
-    ports.add(port, second, voices, (failed & ~is_hostile).astype(np.uint64) << (client >> np.uint64(58)))
+    doubted = voices[:, : Outcome.ERROR] * ~trusted
+    voices[:, : Outcome.ERROR] -= doubted
+    voices[:, DOUBTFUL] = doubted.sum(axis=1)
+    voices[:, [DOUBTFUL_REFUSED, DOUBTFUL_TURNED_AWAY]] = doubted[:, [Outcome.REFUSED, Outcome.TURNED_AWAY]]
+    ports.add(port, second, voices, failed.astype(np.uint64) << (client >> np.uint64(58)))
 
-    welcome = np.flatnonzero(answered & (attack_start == ports.now))
+    welcome = np.flatnonzero(answered & is_calm)
     welcome = welcome[np.argsort(second[welcome], kind="stable")]
     regulars.note_served(client[welcome], tries.rows["pair"][first[welcome]], second[welcome])
 

@@ -1,8 +1,8 @@
 """Picks the packets that are followed: those that open, end or speak in a connection, and DNS.
 
 They run in three lanes, so that a flood in one costs the others nothing. A crowded lane keeps 1 in N pairs of
-addresses, and all of such a pair's packets, so that a question is never parted from its answer. `tap` has the kernel
-make the same choice.
+addresses, and all of such a pair's packets, so that a question is never parted from its answer. `live.tap` has the
+kernel make the same choice.
 """
 
 import numpy as np
@@ -40,7 +40,7 @@ UNREAD = 1
 
 _COPIED = ("time", "src_hi", "src_lo", "dst_hi", "dst_lo", "lead", "src_port", "dst_port", "payload", "tcp_flags")
 _HTTP_REPLY = int.from_bytes(b"HTTP")
-_MOST_STATUSES = 64
+_STATUSES_A_SECOND = 100
 
 
 def highest_pair(shift: int) -> int:
@@ -151,11 +151,12 @@ def _read_statuses(rows: Rows, packets: Packets, picked: NDArray[np.intp]) -> No
     replies = np.flatnonzero(rows["lead"] == _HTTP_REPLY)
     if not len(replies) or packets.headers is None:
         return
-    if len(replies) > _MOST_STATUSES:
+    most = int(_STATUSES_A_SECOND * min(max(np.ptp(rows["time"]), 0.25), 5))
+    if len(replies) > most:
         # Those to the lightest clients, or the flood's would be all that is read.
         _, client, counts = np.unique(rows["pair"][replies], return_inverse=True, return_counts=True)
         replies = replies[np.argsort(counts[client], kind="stable")]
-    read = replies[:_MOST_STATUSES]
+    read = replies[:most]
     codes = [header.partition(b"HTTP/1.")[2][2:5] for header in packets.headers(picked[read])]
     statuses = np.array([int(code) if code.isdigit() else UNREAD for code in codes])
     if (statuses >= 500).any():

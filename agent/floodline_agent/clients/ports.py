@@ -7,29 +7,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.clients.attacks import Attack
-from floodline_agent.clients.exchanges import Keys, Outcome, Tries
+from floodline_agent.clients.exchanges import Keys, Tries
 from floodline_agent.clients.lanes import QUERIES
+from floodline_agent.clients.outcomes import Outcome
 from floodline_agent.packets.columns import address_text
 
 MOST_PORTS = 512
 HISTORY = 32
 
-# A second's tally has a column for each Outcome, in which every honest client adds up to 1, and then these.
-# Failures of strangers, who may be the attack's:
-DOUBTFUL = len(Outcome)
-# Of those, the refused and the turned away:
-DOUBTFUL_REFUSED, DOUBTFUL_TURNED_AWAY = DOUBTFUL + 1, DOUBTFUL + 2
-# All clients that had an answer, with those that sampling left out; and its square:
-VISITORS, VISITORS_SQUARED = DOUBTFUL + 3, DOUBTFUL + 4
-# The logarithms of the waits of those served:
-LOG_WAITS = DOUBTFUL + 5
-# 1, if the port was being watched:
-SECONDS = DOUBTFUL + 6
-COLUMNS = SECONDS + 1
+(
+    # A second's tally has a column for each Outcome, in which every honest client adds up to 1, and then these.
+    # The failures of strangers, who may be the attack's; and of those, the refused and the turned away.
+    DOUBTFUL,
+    DOUBTFUL_REFUSED,
+    DOUBTFUL_TURNED_AWAY,
+    # Of those served: new connections; those that took a moment to get their request through, and that took seconds;
+    # and the logarithms of all their waits.
+    OPENED,
+    STUMBLED,
+    HELD_UP,
+    LOG_WAITS,
+    # The clients that had an answer, with those that sampling left out; its square; and the regulars among them.
+    VISITORS,
+    VISITORS_SQUARED,
+    RETURNING,
+    # The visitors that had not lately had an answer.
+    ARRIVALS,
+    # 1, if the port was being watched.
+    SECONDS,
+) = range(len(Outcome), COLUMNS := len(Outcome) + 12)
 
 Tally = NDArray[np.float64]
 
-SHORTEST_PATIENCE, _LONGEST_PATIENCE, _PATIENCE_FACTOR = 2, 10, 5
+_SHORTEST_PATIENCE, _LONGEST_PATIENCE, _PATIENCE_FACTOR = 2, 10, 5
 _MEMORY = 300
 # Trouble becomes the usual in about six hours, as it must for a port that was closed on purpose.
 _TROUBLE_WEIGHT = _MEMORY / (6 * 3600)
@@ -44,7 +54,11 @@ class Port:
     # Its clients have been reported on up to this second.
     told_until: int
     is_failing: bool = False
+    # When its clients were last in doubt beside a flood.
+    doubted: int = 0
     attack: Attack | None = None
+    # The sum of the last calm seconds before the attack.
+    before: Tally | None = None
 
 
 class Ports:
@@ -63,7 +77,7 @@ class Ports:
         self._in_trouble = np.zeros((MOST_PORTS, HISTORY), np.bool_)
         # The fading sum of the seconds that have left the history.
         self._past = np.zeros((MOST_PORTS, COLUMNS))
-        self._patience = np.full(MOST_PORTS, float(SHORTEST_PATIENCE))
+        self._patience = np.full(MOST_PORTS, float(_SHORTEST_PATIENCE))
 
     def find(self, keys: Keys) -> NDArray[np.intp]:
         """-1 for a port that has served nobody."""
@@ -77,7 +91,7 @@ class Ports:
         return np.where(found < 0, _LONGEST_PATIENCE / 2, self._patience[found])
 
     def note_usual_wait(self, index: int, seconds: float) -> None:
-        self._patience[index] = min(max(_PATIENCE_FACTOR * seconds, SHORTEST_PATIENCE), _LONGEST_PATIENCE)
+        self._patience[index] = min(max(_PATIENCE_FACTOR * seconds, _SHORTEST_PATIENCE), _LONGEST_PATIENCE)
 
     def admit(self, tries: Tries) -> NDArray[np.intp]:
         """Makes room for the ports that serve for the first time, and gives the port of each try."""
@@ -92,7 +106,7 @@ class Ports:
             row, end = tries.rows[first], "dst" if tries.from_client[first] else "src"
             address, since = ip_address(address_text(row[f"{end}_hi"], row[f"{end}_lo"])), int(tries.time[first])
             self.ports[index : index + 1] = [Port(address, int(row[f"{end}_port"]), row["lane"] == QUERIES, since)]
-            self._keys[index], self._patience[index] = tries.service[first], SHORTEST_PATIENCE
+            self._keys[index], self._patience[index] = tries.service[first], _SHORTEST_PATIENCE
             self._tallies[index] = self._failing[index] = self._in_trouble[index] = self._past[index] = 0
             self._tallies[index, min(since - self.now, -1) :, SECONDS] = 1
         self._order = np.argsort(self._keys[: len(self.ports)])
@@ -137,6 +151,16 @@ class Ports:
         """The sum of the calm seconds before the last `seconds`."""
         tallies, before = self._tallies[index, : HISTORY - seconds], slice(HISTORY - seconds)
         total: Tally = self._past[index] + (tallies[:, SECONDS] * ~self._in_trouble[index, before]) @ tallies
+        return total
+
+    def calm_before(self, index: int, second: int, seconds: int) -> Tally:
+        stop = max(min(second - self.now, 0) + HISTORY, 0)
+        span = slice(max(stop - seconds, 0), stop)
+        calm = self.history(index)[span] * ~self._in_trouble[index, span, None]
+        total: Tally = calm.sum(axis=0)
+        # Soon after a start, clients are still becoming regulars.
+        if (latest := calm[-seconds // 3 :].sum(axis=0))[VISITORS]:
+            total[RETURNING] = total[VISITORS] * latest[RETURNING] / latest[VISITORS]
         return total
 
     def failing_clients(self, index: int, seconds: int) -> int:

@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.clients.exchanges import Keys, Mask
+from floodline_agent.clients.exchanges import Keys
+from floodline_agent.clients.outcomes import Mask
 
 SETTLED_AFTER = 3
 """Seconds for which a client must have been known. A flood's first packets come before its verdict."""
 
 _SLOTS = 1 << 14
 _FORGOTTEN_AFTER = 900
-# A newcomer with this many tries in about as many seconds is no visitor with a browser, or a rare one.
-_MANY_TRIES, _TRIES_MEMORY = 12, 10
+# A browser's tries come in bursts, which count for little. A bot's go on, and soon add up to many.
+_BURST, _MANY_TRIES, _LATELY = 3, 12, 10
 
 
 class Regulars:
@@ -22,6 +23,7 @@ class Regulars:
         self._pairs = np.zeros(_SLOTS, np.uint16)
         self._first, self._last = np.zeros(_SLOTS, np.uint32), np.zeros(_SLOTS, np.uint32)
         self._tries = np.zeros(_SLOTS, np.float32)
+        self._answered = np.zeros(_SLOTS, np.uint32)
         self._counted = self._reviewed = 0
 
     def known_by(self, clients: Keys, seconds: NDArray[np.int64]) -> Mask:
@@ -53,12 +55,20 @@ class Regulars:
             self._favoured[:] = 0
             self._favoured[self._pairs[self._last > max(now - _FORGOTTEN_AFTER, 0)]] = 1
 
-    def are_insistent(self, clients: Keys, now: int) -> Mask:
-        """Counts these tries, and says whose clients have lately made many."""
-        self._tries *= np.float32(np.exp(-abs(now - self._counted) / _TRIES_MEMORY))
+    def are_insistent(self, clients: Keys, tries: NDArray[np.int64], now: int) -> Mask:
+        """Counts the tries that each client made in a second, and says which have lately made many."""
+        self._tries *= np.float32(np.exp(-abs(now - self._counted) / _LATELY))
         self._counted, slots = now, _slots(clients)
-        self._tries += np.bincount(slots, minlength=_SLOTS)
+        np.add.at(self._tries, slots, np.minimum(tries, _BURST).astype(np.float32))
         return self._tries[slots] > _MANY_TRIES
+
+    def were_let_in(self, clients: Keys, answered: Mask, now: int) -> tuple[Mask, Mask]:
+        """Which clients have lately had an answer: without these answers, and with them."""
+        # A client's own bits are added to the time, so that another in its slot is not taken for it.
+        slots, stamps = _slots(clients), (clients >> np.uint64(32)).astype(np.uint32) + np.uint32(now % 2**31)
+        before = stamps - self._answered[slots] <= _LATELY
+        self._answered[slots[answered]] = stamps[answered]
+        return before, stamps - self._answered[slots] <= _LATELY
 
 
 def _slots(clients: Keys) -> NDArray[np.int64]:

@@ -2,14 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from floodline_agent.clients.exchanges import FAILURES, Outcome
+from floodline_agent.clients.outcomes import FAILURES, Outcome
 from floodline_agent.clients.ports import (
+    ARRIVALS,
     DOUBTFUL,
     DOUBTFUL_REFUSED,
     DOUBTFUL_TURNED_AWAY,
+    HELD_UP,
     LOG_WAITS,
+    OPENED,
+    RETURNING,
     SECONDS,
+    STUMBLED,
     VISITORS,
     VISITORS_SQUARED,
     Tally,
@@ -17,16 +23,17 @@ from floodline_agent.clients.ports import (
 from floodline_proto.service import DEGRADED_SHARE, LEAST_FAILURES, REFUSED, SERVER_ERRORS, UNANSWERED, is_slow
 
 VANISHED = "has lost its usual visitors"
+HARD_TO_REACH = "takes seconds to reach"
 TURNS_AWAY = "turns clients away"
 
-# Likelihood-ratio statistics. Chance passes the first about once in 1,000 windows, and the second once in 100,000.
-_UNLIKELY, _VERY_UNLIKELY = 10, 18
-# Chance passes this often, but it is enough to withhold "served".
-_DOUBTFUL = 4
+# Likelihood-ratio statistics. Chance passes them about once in 13, 140, 1,000 and 100,000 windows.
+_UNCOMMON, _RARE, _UNLIKELY, _VERY_UNLIKELY = 2, 6, 10, 18
 _FEWEST_USUAL_SECONDS, _FEWEST_USUAL_VISITORS = 2, 3
 # With no flood, some clients' trouble may be their own: a ban, a slow page, a broken script.
 _FEWEST_CLIENTS, _FEWEST_CLIENTS_OF_SOME, _FEWEST_FAILURES = 3, 8, 4
-_SMALLEST_SHORTFALL = 0.25
+# Visitors in the seconds before a flood that make a usual of their own, and the seconds that make the usual mature.
+_ENOUGH_BEFORE, _MATURE = 30, 60
+_MANY_STUMBLE = 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +45,23 @@ class Seen:
     failing_clients: int
     # After the first of the seconds, in which the trouble may have begun.
     serves_any: bool
-    # 1 in this many clients is followed.
+    # 1 in this many is followed: of the clients that count, of strangers' queries, and of strangers' handshakes.
     sampling: int
+    strangers_sampling: int
+    handshake_sampling: int
     is_attacked: bool
+    # The last seconds before a flood that is young, or that has harmed since it was.
+    before: Tally | None
+    is_dns: bool
+
+
+class Shortfall(NamedTuple):
+    # How hard it is to put down to chance.
+    surprise: float
+    share: float
+    # The visitors that there should be in a second, and the column that counts them.
+    expected: float
+    column: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +71,17 @@ class Verdict:
     failed_share: float
     cause: str = ""
     # The usual visitors that stay away are counted as failed.
-    counts_missing: bool = False
+    shortfall: Shortfall | None = None
+
+    def counts(self, span: Tally) -> tuple[int, int]:
+        """The honest tries in some of its seconds, and how many of them failed."""
+        if self.shortfall:
+            tried = round(self.shortfall.expected * span[SECONDS])
+            return tried, max(0, round(tried - span[self.shortfall.column]))
+        if self.cause == HARD_TO_REACH:
+            return round(span[OPENED]), round(span[HELD_UP])
+        tried = round(span[Outcome.SERVED] + failures(span))
+        return tried, round(failures(span)) if self.is_failing else int(tried * self.failed_share)
 
 
 def failures(tally: Tally) -> float:
@@ -76,39 +107,77 @@ def judge(seen: Seen) -> Verdict | None:
     usual_share = usual_failed / usual_tried if usual_tried else 0
     share = max(0, failed / (failed + served) - usual_share) / (1 - usual_share + 1e-9) if failed else 0
     surprise = _surprise(failed, served, usual_failed, usual[Outcome.SERVED]) if share else 0
-    shortfall, shortfall_surprise = _shortfall(seen)
+    is_lossy = seen.is_attacked and _beyond_usual(seen, STUMBLED) > _MANY_STUMBLE
+    # Forged queries are answered too, and make up for missing resolvers. Slowed visits make up for missing ones.
+    measures = {VISITORS: not seen.is_dns or seen.strangers_sampling == 1, RETURNING: seen.is_dns, ARRIVALS: is_lossy}
+    shortfall = max(_shortfall(seen, column) for column, applies in measures.items() if applies)
     bar = _UNLIKELY if seen.is_attacked else _VERY_UNLIKELY
-    if shortfall_surprise >= _UNLIKELY:
-        missing = shortfall * usual[VISITORS] / usual[SECONDS] * now[SECONDS]
+    # Where those that get through lose packets, it takes less to show that the others are lost.
+    if shortfall.surprise >= (_RARE if is_lossy else _UNLIKELY):
+        missing = shortfall.share * shortfall.expected * now[SECONDS]
         # Beside a flood they may never get this far. Without one, they must be seen to try.
         if seen.is_attacked or (failed + now[DOUBTFUL]) * seen.sampling >= missing / 2:
-            verdict = Verdict(True, max(shortfall, share), _cause(seen, missing), shortfall > share)
+            verdict = Verdict(True, share, _cause(seen, missing), shortfall if shortfall.share > share else None)
             if seen.is_attacked or _is_the_ports_own(seen, verdict):
                 return verdict
     if share > DEGRADED_SHARE and failed >= LEAST_FAILURES and surprise >= (bar if seen.serves_any else _UNLIKELY):
         verdict = Verdict(True, share, _cause(seen, failed))
         if seen.is_attacked or _is_the_ports_own(seen, verdict):
             return verdict
+    if is_lossy and _are_held_up(seen):
+        return Verdict(True, share, HARD_TO_REACH)
     if is_slow(typical_wait(now), typical_wait(usual)):
         is_general = seen.is_attacked or now[VISITORS] >= _FEWEST_CLIENTS * now[SECONDS]
-        return Verdict(True, share) if is_general and served >= LEAST_FAILURES else None
-    is_doubtful = share > 0.75 * DEGRADED_SHARE or (seen.is_attacked and shortfall_surprise >= _DOUBTFUL)
+        return Verdict(True, 0) if is_general and served >= LEAST_FAILURES else None
+    is_doubtful = share > 0.75 * DEGRADED_SHARE
+    if seen.is_attacked:
+        is_doubtful |= is_lossy or shortfall.surprise >= _UNCOMMON or now[DOUBTFUL] > served / 2
+        # A query that is lost on its way leaves no other trace.
+        is_doubtful |= seen.is_dns and shortfall.share > 0
     return None if is_doubtful or not served else Verdict(False, share, _cause(seen, failed))
 
 
-def _shortfall(seen: Seen) -> tuple[float, float]:
-    """The share of the usual visitors that is missing, and how hard that is to put down to chance."""
+def _shortfall(seen: Seen, column: int) -> Shortfall:
     now, usual = seen.now, seen.usual
-    mean, rate = usual[VISITORS] / usual[SECONDS], now[VISITORS] / now[SECONDS]
-    variance = max(usual[VISITORS_SQUARED] / usual[SECONDS] - mean**2, 0)
-    # Swings beyond those of chance arrivals do not even out in a few seconds. Nor does the choice of a sample.
-    swing = math.sqrt(max(variance - 1.5 * mean, 0) + 2 * mean * (seen.sampling - 1))
-    if mean - rate < max(_SMALLEST_SHORTFALL * mean, 2 * swing):
-        return 0, 0
-    pooled = (usual[VISITORS] + now[VISITORS]) / (usual[SECONDS] + now[SECONDS])
-    surprise = sum(_term(part[VISITORS], pooled * part[SECONDS]) for part in (now, usual))
+    mean, variance = _mean_and_variance(usual)
+    # Swings beyond those of chance arrivals do not even out in a few seconds.
+    swing = max(variance - 1.5 * mean, 0)
+    if (before := seen.before) is not None and before[VISITORS] >= _ENOUGH_BEFORE:
+        # Whatever the site's swings, a fall just as a flood begins is not one of them.
+        swing = 0
+        if usual[SECONDS] < _MATURE or before[VISITORS] / before[SECONDS] < mean:
+            usual = before
+            mean, variance = _mean_and_variance(before)
+    expected, rate = usual[column] / usual[SECONDS], now[column] / now[SECONDS]
+    # Nor does the choice of a sample even out.
+    swing += 2 * expected * (seen.sampling - 1)
+    if not expected or expected - rate < max(DEGRADED_SHARE * expected, 2 * math.sqrt(swing)):
+        return Shortfall(0, 0, expected, column)
+    pooled = (usual[column] + now[column]) / (usual[SECONDS] + now[SECONDS])
+    surprise = sum(_term(part[column], pooled * part[SECONDS]) for part in (now, usual))
     # A client that asks like clockwork is missed sooner than chance arrivals are.
-    return 1 - rate / mean, surprise / max(1.5 * variance / mean, 0.5)
+    return Shortfall(surprise / max(1.5 * variance / mean, 0.5), 1 - rate / expected, expected, column)
+
+
+def _mean_and_variance(tally: Tally) -> tuple[float, float]:
+    """Of the visitors in a second."""
+    mean = tally[VISITORS] / tally[SECONDS]
+    return mean, max(tally[VISITORS_SQUARED] / tally[SECONDS] - mean**2, 0)
+
+
+def _are_held_up(seen: Seen) -> bool:
+    """Browsers connect ahead of need, and bots can too. But neither makes the prompt connections fewer."""
+    now, usual = seen.now, seen.usual
+    prompt, usual_prompt = ((tally[OPENED] - tally[STUMBLED]) / tally[SECONDS] for tally in (now, usual))
+    surprise = _surprise(now[HELD_UP], now[OPENED] - now[HELD_UP], usual[HELD_UP], usual[OPENED] - usual[HELD_UP])
+    is_many = _beyond_usual(seen, HELD_UP) > DEGRADED_SHARE and surprise >= _UNLIKELY
+    return bool(is_many and prompt * seen.handshake_sampling < usual_prompt / 2)
+
+
+def _beyond_usual(seen: Seen, column: int) -> float:
+    """As a share of new connections."""
+    now, usual = (tally[column] / max(tally[OPENED], 5) for tally in (seen.now, seen.usual))
+    return float(now - usual)
 
 
 def _is_the_ports_own(seen: Seen, verdict: Verdict) -> bool:

@@ -7,28 +7,22 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 import numpy as np
 
 from floodline_agent.clients.attacks import Attacks
-from floodline_agent.clients.exchanges import FAILURES, Exchanges, Outcome
+from floodline_agent.clients.exchanges import Exchanges
 from floodline_agent.clients.honest import tally
-from floodline_agent.clients.lanes import NO_ROWS, QUERIES, TALK, Lanes
-from floodline_agent.clients.ports import DOUBTFUL, HISTORY, SECONDS, VISITORS, Ports, Tally
+from floodline_agent.clients.lanes import NO_ROWS, Lanes
+from floodline_agent.clients.ports import HISTORY, Ports
 from floodline_agent.clients.regulars import Regulars
-from floodline_agent.clients.verdict import VANISHED, Seen, Verdict, failures, judge, typical_wait
+from floodline_agent.clients.review import Review
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_proto.conditions import PACKETS
-from floodline_proto.service import measured
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 # A step lasts a second during a flood or trouble, and otherwise this long.
 _CALM_STEP = 5
 _ROWS_IN_A_STEP = 4096
-# The longer window is for a port with few clients.
-_WINDOW, _LONG_WINDOW, _FEW_TRIES = 10, 28, 6
-# Clients that were on their way when a flood began say nothing of it.
-_ONSET, _SHORTEST_WINDOW = 1, 4
-# In each step, these many ports are judged: those with failures or under attack, and then the busiest few.
-_MOST_JUDGED, _BUSIEST = 32, 3
+# A flood is held against the seconds just before it while it is young. After that the usual follows the time of day.
+_BEFORE, _YOUNG = 15, 120
 # A packet that is later than this starts a new run of time.
 _LATE = 5
 
@@ -44,7 +38,7 @@ class ClientWitness:
         self._start: int | None = None
         self._second, self._latest = 0, 0.0
         self._whole_from = 0
-        self._is_alert = False
+        self._review = Review(self._ports, self.lanes)
 
     def set_own_addresses(self, addresses: Iterable[IPv4Address | IPv6Address]) -> None:
         self._exchanges.protected = NetworkSet(self._settings.protect or map(ip_network, addresses))
@@ -100,7 +94,9 @@ class ClientWitness:
         if self._start is None or self._start - _LATE <= second <= self._second:
             return False
         is_due = not 0 <= second - self._start < _CALM_STEP or self.lanes.held + rows >= 8 * _ROWS_IN_A_STEP
-        return is_due or self._is_alert or self.lanes.held >= _ROWS_IN_A_STEP or self.attacks.are_near(second)
+        return (
+            is_due or self._review.finds_trouble or self.lanes.held >= _ROWS_IN_A_STEP or self.attacks.are_near(second)
+        )
 
     def _add(self, packets: Packets, start: int, stop: int) -> None:
         if start < stop and self._start is not None:
@@ -121,7 +117,7 @@ class ClientWitness:
             rows, exchanges.waiting = rows.compress(rows["time"] >= self._whole_from), NO_ROWS
         if len(rows) and (tries := exchanges.settle(rows, now)):
             tally(tries, self.lanes.weights(tries.rows), ports, self._regulars)
-        conditions = self._conditions(now, now - start) if ports.ports else []
+        conditions = self._review.conditions(now - start) if ports.ports else []
         self._regulars.review(now)
         exchanges.waiting = self.lanes.followed(exchanges.waiting) if is_unbroken else NO_ROWS
         self.lanes.relax(now - start)
@@ -133,97 +129,13 @@ class ClientWitness:
         were_any = bool(self.attacks.by_target)
         for attack in self.attacks.advance(now):
             self._regulars.forget_since(max(attack.start, now - HISTORY))
-        if were_any or self.attacks.by_target:
-            for port in self._ports.ports:
-                port.attack = self.attacks.on(port.address)
-
-    def _conditions(self, now: int, step: int) -> list[Condition]:
-        ports, recent = self._ports.ports, self._ports.recent(_WINDOW)
-        failed = recent[:, FAILURES.start : FAILURES.stop].sum(axis=1) + recent[:, DOUBTFUL]
-        is_urgent = np.array([port.is_failing or port.attack is not None for port in ports])
-        is_urgent |= failed > np.maximum(0.1 * recent[:, Outcome.SERVED], 1)
-        order = np.lexsort((-recent[:, VISITORS], np.array([not port.is_failing for port in ports]), ~is_urgent))
-        chosen = order[: min(np.count_nonzero(is_urgent) + _BUSIEST, _MOST_JUDGED)].tolist()
-        judged = [(index, *self._judge(index, now)) for index in chosen if is_urgent[index] or recent[index, VISITORS]]
-        # A choked link spares no port. Where another is served, visitors that only stay away have just left.
-        well = {ports[index].address for index, verdict, _ in judged if verdict and not verdict.is_failing}
-        conditions = []
-        for index, verdict, seconds in judged:
-            port = ports[index]
-            if verdict and verdict.is_failing and verdict.cause == VANISHED and port.address in well:
-                verdict = None if not recent[index, DOUBTFUL] else verdict
-            was_failing, port.is_failing = port.is_failing, bool(verdict and verdict.is_failing)
-            if port.is_failing or (port.attack and not verdict):
-                self._ports.mark_trouble(index, max(seconds if port.is_failing else step, 1))
-            if verdict:
-                conditions += self._condition(index, verdict, seconds, was_failing)
-        self._is_alert = any(ports[index].is_failing for index in chosen)
-        return conditions
-
-    def _judge(self, index: int, now: int) -> tuple[Verdict | None, int]:
-        """Also the number of seconds that it rests on."""
-        port, history = self._ports.ports[index], self._ports.history(index)
-        longest = min(now - port.attack.start - _ONSET, _LONG_WINDOW) if port.attack else _LONG_WINDOW
-        if longest < _SHORTEST_WINDOW:
-            return None, 0
-        seconds = min(_WINDOW, longest) if port.attack else _since_onset(history)
-        tries = history[-seconds:].sum(axis=0)
-        if tries[Outcome.SERVED] + failures(tries) + tries[DOUBTFUL] < _FEW_TRIES and (
-            port.attack or seconds == _WINDOW
-        ):
-            longer = self._verdict(index, history, longest)
-            if longer and longer.is_failing and not history[-_WINDOW // 2 :, Outcome.SERVED].any():
-                return longer, longest
-        return self._verdict(index, history, seconds), seconds
-
-    def _verdict(self, index: int, history: Tally, seconds: int) -> Verdict | None:
-        port, usual = self._ports.ports[index], self._ports.usual(index, seconds)
-        self._ports.note_usual_wait(index, typical_wait(usual))
-        sampling = max(
-            self.lanes.sampling(QUERIES if port.is_dns else TALK, regulars) for regulars in (True, port.is_dns)
-        )
-        clients = self._ports.failing_clients(index, seconds)
-        window = history[-seconds:]
-        serves_any = bool(window[1:, Outcome.SERVED].any())
-        return judge(Seen(window.sum(axis=0), usual, clients, serves_any, sampling, port.attack is not None))
-
-    def _condition(self, index: int, verdict: Verdict, seconds: int, was_failing: bool) -> list[Condition]:
-        """For the seconds of the verdict that have not been reported. Trouble is reported from its start."""
-        port, now = self._ports.ports[index], self._ports.now
-        is_news = verdict.is_failing and not was_failing
-        untold = seconds if is_news else min(max(now - port.told_until, 1), seconds)
-        history, usual = self._ports.history(index), self._ports.usual(index, seconds)
-        span = history[-untold:].sum(axis=0)
-        if verdict.counts_missing:
-            tried = round(usual[VISITORS] / usual[SECONDS] * span[SECONDS])
-            failed = max(0, round(tried - span[VISITORS]))
-        else:
-            tried = round(span[Outcome.SERVED] + failures(span))
-            failed = round(failures(span)) if verdict.is_failing else int(tried * verdict.failed_share)
-        if not tried:
-            return []
-        port.told_until = now
-        return [
-            measured(
-                PACKETS,
-                [str(port.address)],
-                now - untold,
-                now,
-                tried=tried,
-                failed=failed,
-                latency=typical_wait(history[-seconds:].sum(axis=0)),
-                usual_latency=typical_wait(usual),
-                port=port.number,
-                cause=verdict.cause,
-            )
-        ]
-
-
-def _since_onset(history: Tally) -> int:
-    """The last seconds in which failures stand out the most, or the whole window if they do nowhere."""
-    latest = history[: -_LONG_WINDOW - 1 : -1]
-    failed = latest[:, FAILURES.start : FAILURES.stop].sum(axis=1) + latest[:, DOUBTFUL]
-    excess = np.cumsum(failed - latest[:, Outcome.SERVED] / 4)
-    seconds = int(excess.argmax()) + 1
-    is_current = excess[min(seconds, _SHORTEST_WINDOW) - 1] >= 0
-    return seconds if excess[seconds - 1] > 1 and is_current and seconds > 1 else _WINDOW
+        for index, port in enumerate(self._ports.ports if were_any or self.attacks.by_target else ()):
+            was_calm, port.attack = port.attack is None, self.attacks.on(port.address)
+            if port.attack and was_calm:
+                # Bots that connect take a moment to stand out.
+                calm_until = port.attack.start - (2 if port.attack.is_over_connections else 0)
+                port.before = self._ports.calm_before(index, calm_until, _BEFORE)
+            if port.attack and now - port.attack.start <= _YOUNG:
+                self._ports.mark_trouble(index, max(now - port.attack.start, 1))
+            elif not port.attack or not port.is_failing:
+                port.before = None

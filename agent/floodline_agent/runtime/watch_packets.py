@@ -3,7 +3,7 @@
 import logging
 import time
 
-from floodline_agent.clients.live import LiveClients
+from floodline_agent.clients.live.feed import LiveClients
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet

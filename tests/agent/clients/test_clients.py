@@ -7,6 +7,7 @@ import pytest
 
 from floodline_agent.clients.lanes import ROWS_PER_SECOND
 from floodline_agent.clients.ports import MOST_PORTS
+from floodline_agent.clients.verdict import VANISHED
 from floodline_agent.clients.witness import ClientWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import COLUMNS, Packets
@@ -174,6 +175,22 @@ def test_the_bots_of_an_http_flood_do_not_speak_for_the_visitors(bots_meet, visi
         site.visits(20, 40, 6, f"203.0.113.{bot + 1}", met=bots_meet)
     conditions = told(site.packets(), verdicts(20, 40, "http-flood"))
     assert failed_share(conditions, 30, 40) == pytest.approx(share, abs=0.15)
+
+
+def test_a_proxy_that_carries_both_bots_and_visitors_has_not_vanished():
+    site, proxy = Site(), "198.51.100.9"
+    site.visits(0, 20, 5, proxy)
+    site.visits(20, 40, 100, proxy)
+    assert not causes(told(site.packets(), verdicts(20, 40, "http-flood", [proxy])))
+
+
+@pytest.mark.parametrize(("prompt", "expected"), [(1, {(443, "takes seconds to reach")}), (6, set())])
+def test_requests_that_are_held_up_are_harm_unless_the_usual_ones_still_come_promptly(prompt, expected):
+    site = Site()
+    site.visits(0, 20, 6)
+    site.visits(20, 45, prompt)
+    site.visits(18, 45, 6, pause=3.5)
+    assert causes(told(site.packets(), verdicts(20, 45, "udp-flood"))) - {(443, VANISHED)} == expected
 
 
 def test_slow_requests_are_not_visitors_that_wait():

@@ -8,10 +8,10 @@ from ipaddress import ip_address
 import numpy as np
 import pytest
 
-from floodline_agent.clients.drops import Drops, read_counters
 from floodline_agent.clients.lanes import PAIR_MULTIPLIER, highest_pair
-from floodline_agent.clients.live import LiveClients
-from floodline_agent.clients.tap import Tap, lane_filter
+from floodline_agent.clients.live.drops import Drops, read_counters
+from floodline_agent.clients.live.feed import LiveClients
+from floodline_agent.clients.live.tap import Tap, lane_filter
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import address_text, concatenate
 from floodline_agent.packets.live.settings import CaptureSettings

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from floodline_agent.clients.drops import Drops, read_counters
+from floodline_agent.clients.live.drops import Drops, read_counters
+from floodline_agent.clients.live.tap import Tap
 from floodline_agent.clients.ports import MOST_PORTS
-from floodline_agent.clients.tap import Tap
 from floodline_agent.clients.witness import ClientWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets

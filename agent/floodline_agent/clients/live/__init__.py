@@ -1,0 +1,1 @@
+"""What only a live capture needs."""
