@@ -43,7 +43,7 @@ def severity_reasons(detail: Detail) -> list[Reason]:
 def _clients(finding: Finding) -> str:
     if finding.harmed:
         return who_fails(finding.harmed[0])
-    return "served, which outranks symptoms" if finding.clients else "not measured"
+    return "served" if finding.clients else "not measured"
 
 
 def log_vote(finding: Finding, votes: AgentVotes) -> str:

@@ -8,11 +8,15 @@ from hypothesis import strategies as st
 from floodline_agent.vote import VoteSettings
 from floodline_collector.model.signal import PublicSignal
 from floodline_collector.store import open_store
-from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
+from support.evidence import T0, VICTIM, Feeder, alarm, calm, clients, flood, ordinary_lines, symptoms
 
 times = st.one_of(st.integers(0, 90), st.integers(0, 1500), st.integers(0, 20_000)).map(lambda second: T0 + second)
 addresses = st.sampled_from([VICTIM, "192.0.2.8", "192.0.2.0/24"])
 alarms = st.builds(alarm, times.map(lambda time: time // 60 * 60), strength=st.floats(0.01, 1))
+
+
+def failing_clients(at, failed, seconds):
+    return clients(at, [failed] * seconds)[-1]
 
 
 def evidence_with(targets, vectors, forest_a):
@@ -31,6 +35,7 @@ def evidence_with(targets, vectors, forest_a):
     others = (
         st.builds(symptoms, times, addresses, count=st.integers(1, 500), lasting=st.booleans()),
         st.builds(ordinary_lines, times),
+        st.builds(failing_clients, times, st.integers(4, 10), st.sampled_from([4, 14])),
         st.builds(calm, times, rate=st.integers(0, 1000)),
     )
     return st.lists(
