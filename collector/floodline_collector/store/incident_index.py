@@ -13,7 +13,7 @@ Family = Literal["address", "address with harm", "prefix", "overload", "outage"]
 
 SEARCH_INDEX = (
     *("severity", "start_time", "end_time", "is_open", "service", "family", "first_key", "last_key", "vectors"),
-    *("joined_to", "explained_by", "was_listed", "id"),
+    *("joined_to", "explained_by", "was_listed", "is_inbound_attack", "ruling", "id"),
 )
 """It holds all that a search asks about. A row has a capture in it, and is fifty times as large."""
 

@@ -149,10 +149,10 @@ class Incidents(Area):
 
     def inbound_attacks(self, start: float, end: float, service: str) -> list[tuple[Ruling | None, float]]:
         """The ruling and the start of each that overlaps the range. A year's findings would take long to read."""
+        condition, values = as_condition(Search(start, end, service))
+        standing = "is_inbound_attack = 1 AND explained_by + 0 IS NULL"
         return self._database.query(
-            "SELECT ruling, start_time FROM incidents WHERE (end_time >= ? OR is_open = 1) AND start_time <= ?"
-            f" AND service = ? AND is_inbound_attack = 1 AND {_STANDING}",
-            (start, end, service),
+            f"SELECT ruling, start_time FROM incidents WHERE {condition} AND {standing}", values
         )
 
     def linked(self, incident: Incident) -> list[Incident]:
