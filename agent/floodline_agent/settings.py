@@ -8,12 +8,12 @@ from typing import Any
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.networks_list import read_networks
 from floodline_agent.packets.live.settings import CaptureSettings
 from floodline_agent.probes.settings import Probes
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
+from floodline_common.networks_list import read_networks
 from floodline_common.settings import Section, default_state_dir, load_settings
 
 SYSTEM_CONFIG = Path("/etc/floodline/agent.toml")

@@ -1,0 +1,1 @@
+"""Turns FastNetMon's config into the agent's and the collector's."""
