@@ -195,7 +195,9 @@ def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: File
         except ValueError as error:
             raise FloodlineError(f"--log-format: {error}") from None
     settings = checked(LogSettings, {"timezone": options.timezone, "year": options.year}, "logs")
-    settings = replace(settings, formats=options.log_formats, trusted_proxies=options.trusted_proxies)
+    settings = replace(
+        settings, day_first=options.day_first, formats=options.log_formats, trusted_proxies=options.trusted_proxies
+    )
     pacer = Pacer(options.vote)
     for evidence in read_logs(tallies, settings, near=near, models=options.models):
         yield from pacer.add(conditions=[evidence])

@@ -174,3 +174,9 @@ def test_a_real_bots_floods_are_found_in_zeeks_log(shared_data):
     floods = [one["start"][:16] for one in found["incidents"] if one["vectors"] == ["syn-flood"]]
     assert {"2018-12-21T21:04", "2018-12-22T08:22", "2018-12-22T10:50"} <= set(floods)
     assert {(*one["targets"], one["direction"]) for one in found["incidents"]} == {("192.168.1.195", "outbound")}
+
+
+def test_a_log_whose_dates_may_be_read_either_way_gets_no_verdict_until_the_order_is_given(tmp_path):
+    (path := tmp_path / "log").write_text("03/04/2027 09:30:00 up\n")
+    assert "--day-first or --month-first" in run_json(path)["warnings"][0]
+    assert run_json(path, "--day-first")["inputs"][0]["last"] == "2027-04-03T09:30:00Z"

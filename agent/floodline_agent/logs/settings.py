@@ -47,6 +47,8 @@ class LogSettings(Section):
     # For timestamps that lack them. Unset, they are chosen as docs/logs.md describes.
     timezone: Annotated[str, _valid_zone] | None = None
     year: Annotated[int, at_least(1970), at_most(2200)] | None = None
+    # Whether 03/04/2027 is in April. Unset, such a date is read only once another has settled it.
+    day_first: bool | None = None
     # Symptoms count in the vote once they have gone on for this long.
     lasting_after: Annotated[Duration, at_most(3600)] = 2
     # The share of one core that the model may use in a running agent.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
+from floodline_agent.logs.parse.stated_times import epoch_column, stated_time
 from floodline_agent.logs.parse.timestamps import ISO_STAMP, STAMP, SYSLOG_STAMP
 from floodline_agent.requests.read.built_in import recognise
 from floodline_agent.requests.read.layout import Request
@@ -88,8 +89,12 @@ def _body(stamp: str | None, program: str, text: str) -> Record:
         return Record(stamp or request.stamp, program, "", request)
     if uptime := _UPTIME.match(text):
         return Record(stamp, program or "kernel", text[uptime.end() :][:MAX_MESSAGE])
+    stated = stated_time(stamp, text)
     if stamp is None and (found := STAMP.search(text, 0, 160)):
         stamp, text = found[0], f"{text[: found.start()].rstrip('[*')} {text[found.end() :].lstrip(']: ')}".lstrip()
+    elif stamp is None and not stated and (column := epoch_column(text)):
+        stamp, text = column
+    stamp = stated or stamp
     if not program:
         if tag := _UNDATED_TAG.match(text):
             return _body(stamp, tag[1][:64], text[tag.end() :])

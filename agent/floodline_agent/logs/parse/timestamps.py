@@ -51,10 +51,12 @@ class Calendar:
     without that, the last one that does not put it after `latest`. A zone of None is this machine's.
     """
 
-    def __init__(self, zone: tzinfo | None, year: int | None, near: float | None, latest: float) -> None:
+    def __init__(
+        self, zone: tzinfo | None, year: int | None, near: float | None, latest: float, day_first: bool | None = None
+    ) -> None:
         self.latest = latest
         # Of dates such as 03/04/2027. One that can be read only one way settles it; until then they have no time.
-        self.day_first: bool | None = None
+        self.day_first = day_first
         self.doubtful_date = ""
         # The day on which RouterOS printed its log.
         self._today = ""

@@ -30,7 +30,7 @@ class FileSource(Source):
 
     def __init__(self, pattern: str, settings: LogSettings) -> None:
         super().__init__(pattern)
-        self._calendar = Calendar(settings.zone, None, None, 0)
+        self._calendar = Calendar(settings.zone, None, None, 0, settings.day_first)
         self._formats = settings.formats
         self._is_first_start = True
         self._to_resume: list[Bookmark] | None = []

@@ -159,12 +159,16 @@ def _calendar(tally: InputTally, settings: LogSettings, near: float | None) -> C
     status = tally.path.stat()
     # A file's date says in which year it was last written, unless an archive or a build has zeroed it.
     written = status.st_mtime if stat.S_ISREG(status.st_mode) and status.st_mtime > 1e9 else time.time()
-    return Calendar(settings.zone, settings.year, near, written)
+    return Calendar(settings.zone, settings.year, near, written, settings.day_first)
 
 
 def _note_assumptions(tally: InputTally, calendar: Calendar, settings: LogSettings, near: float | None) -> None:
     if not tally.records:
         raise FloodlineError(f"{tally.path}: the file is empty")
+    if calendar.doubtful_date:
+        tally.doubts.append(
+            f"{calendar.doubtful_date} may have the day or the month first; give --day-first or --month-first"
+        )
     if calendar.assumed_years and settings.year is None:
         years = " and ".join(map(str, sorted(calendar.assumed_years)))
         reason = "the file's date" if near is None else "the other inputs"
