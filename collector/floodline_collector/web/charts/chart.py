@@ -76,13 +76,9 @@ def draw(
     for name, series in SERIES.items():
         values = [getattr(point, name) for point in points]
         row = _series_row(series, values, edges)
-<<<<<<< Updated upstream
-        rows.append(replace(row, summary=whose + row.summary) if name in OWN_SERIES else row)
-=======
         if name == "topic_anomaly" and row.heard:
             row = replace(row, notes=json.dumps(store.signals.leading_topics(service, span.start, span.end)))
-        rows.append(replace(row, name=row.name + whose) if name in OWN_SERIES else row)
->>>>>>> Stashed changes
+        rows.append(replace(row, summary=whose + row.summary) if name in OWN_SERIES else row)
     readouts = [[point.start, point.severity, *_readout(point)] for point in points]
     return Chart(
         span,

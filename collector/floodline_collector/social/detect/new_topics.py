@@ -1,0 +1,93 @@
+"""The second way to an alarm: a burst of people on a new topic, who used the service and were let down by it."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from heapq import nsmallest
+from typing import Protocol
+
+from floodline_collector.model.post import Post
+from floodline_collector.social.detect import bursts
+from floodline_collector.social.detect.baseline import Baseline, Usual
+from floodline_collector.social.detect.history import History
+from floodline_common.times import HOUR, MINUTE
+
+# So many ordinary posts are read, to learn what share of people are let down on any day.
+_USUAL_POSTS = 120
+# Before any history that share is a support desk's, and it weighs as much as this many posts.
+_PRIOR_SHARE, _PRIOR_POSTS = 0.3, 5
+# Of the people beyond the usual, this share is let down in an outage. In a price rise or a scandal a few read so.
+_LEAST_SHARE = 0.5
+# That share is not judged on less time, in which a few misread posts could make it up.
+_SHARE_WINDOW = 30 * MINUTE
+_MOST_DISPUTED = 50
+
+
+class PostReader(Protocol):
+    def let_down(self, posts: Sequence[Post]) -> list[Post]: ...
+
+    def disputes(self, reports: Sequence[Post]) -> bool: ...
+
+
+@dataclass(frozen=True)
+class LetDown:
+    """The people of one window who were let down."""
+
+    surprise: float = 0
+    posts: tuple[Post, ...] = ()
+    # How many usually are, in an hour.
+    usual: float = 0
+
+    def first(self, now: float) -> float:
+        return bursts.change_point([post.time for post in self.posts], self.usual / HOUR, now)
+
+
+class LetDownCounter:
+    def __init__(self, history: History, reader: PostReader) -> None:
+        self._history, self._reader = history, reader
+        self._learnt: tuple[Baseline, Usual] | None = None
+
+    def strongest(self, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> LetDown:
+        """The most surprising of the windows from each of `starts` to now in which most of the extra talk is theirs."""
+        usual, voices, found = self._usual(baseline), self._history.sample, LetDown()
+        others_per_hour = baseline.sample.per_hour - usual.per_hour
+        for start in starts:
+            hours, everyone = (now - start) / HOUR, voices.posts(start, now)
+            posts = self._reader.let_down(everyone)
+            if len(posts) >= bursts.people_needed(fewest, start, now) and self._lead_the_talk(baseline, start, now):
+                lately = bursts.lead_in_rate(voices, start) / (1 + usual.odds)
+                others = len(everyone) - len(posts)
+                surprise = bursts.window_surprise(usual, len(posts), others, hours, lately, others_per_hour)
+                found = max(found, LetDown(surprise, tuple(posts), usual.per_hour), key=lambda one: one.surprise)
+        return found
+
+    def lately(self, baseline: Baseline, starts: Sequence[float], now: float) -> LetDown:
+        """During a known outage: those of the longest window, and the surprise of the most surprising."""
+        usual, surprises = self._usual(baseline), [0.0]
+        for start in sorted(starts, reverse=True):
+            everyone = self._history.sample.posts(start, now)
+            posts = self._reader.let_down(everyone)
+            surprises.append(bursts.holding_surprise(usual, len(posts), len(everyone) - len(posts), now - start))
+        return LetDown(max(surprises), tuple(posts), usual.per_hour)
+
+    def misread(self, baseline: Baseline, reports: Sequence[Post], start: float, now: float) -> bool:
+        """Whether the filter's reports are a few posts of a larger burst, which the reader takes for something else."""
+        extra_talk = self._history.people.count(start, now) - baseline.people.per_hour * (now - start) / HOUR
+        return len(reports) < _LEAST_SHARE * extra_talk and self._reader.disputes(reports[-_MOST_DISPUTED:])
+
+    def _lead_the_talk(self, baseline: Baseline, start: float, now: float) -> bool:
+        seconds = max(now - start, _SHARE_WINDOW)
+        everyone = self._history.sample.posts(now - seconds, now)
+        extra = len(self._reader.let_down(everyone)) - self._usual(baseline).per_hour * seconds / HOUR
+        return extra >= _LEAST_SHARE * (len(everyone) - baseline.sample.per_hour * seconds / HOUR)
+
+    def _usual(self, baseline: Baseline) -> Usual:
+        if self._learnt is None or self._learnt[0] is not baseline:
+            ordinary = (post for hour in baseline.hours for post in self._history.sample.posts(hour, hour + HOUR))
+            # Drawn by a checksum, so that from hour to hour they are nearly the same posts, which were read already.
+            posts = nsmallest(_USUAL_POSTS, ordinary, key=lambda post: zlib.crc32(repr(post.time).encode()))
+            evidence = len(self._reader.let_down(posts)) + _PRIOR_SHARE * _PRIOR_POSTS
+            share = evidence / (len(posts) + _PRIOR_POSTS)
+            spread = baseline.sample.spread + (1 - share) / evidence
+            self._learnt = baseline, Usual(share * baseline.sample.per_hour, share / (1 - share), spread)
+        return self._learnt[1]
