@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from floodline_agent.traffic.index import Places
 from floodline_proto.traffic import PROTOCOLS
 
-_CELLS_AT_ONCE = 32768
+_CELLS_AT_ONCE, _MOST_SPARE_ROWS = 32768, 2048
 
 
 class Runs(NamedTuple):
@@ -56,7 +56,7 @@ class Tally:
 
     def grow(self, count: int) -> None:
         if count > self._peaks.shape[1]:
-            self._move(np.arange(self._count), 1 << count.bit_length())
+            self._move(np.arange(self._count), count + min(count, _MOST_SPARE_ROWS))
         self._count = count
 
     def keep(self, rows: Places) -> None:
