@@ -115,4 +115,4 @@ def _explain_error(request: Request, error: Exception) -> Response:
         status, message = 500, "This is a fault in Floodline. The collector's log has the cause."
     if is_for_programs(request):
         return JSONResponse({"error": printable(message)}, status, headers)
-    return page(request, "error.html", status=status, message=message)
+    return page(request, "pages/error.html", status=status, message=message)

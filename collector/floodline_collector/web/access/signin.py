@@ -36,7 +36,7 @@ def _sign_in(request: Request, secret: str, wanted: str) -> Response:
         return _ask(request, wanted, refused=bool(secret))
     if request.method != "POST":
         # Chat programs and mail scanners open every link that they see, and press no button.
-        return page(request, "login.html", refused=False, wanted=wanted, name=grant.name, secret=secret)
+        return page(request, "pages/login.html", refused=False, wanted=wanted, name=grant.name, secret=secret)
     if grant.kind == "link" and not access.withdraw(secret):
         return _ask(request, wanted, refused=True)
     lifetime = site.settings.web.session_lifetime
@@ -50,7 +50,9 @@ def _sign_in(request: Request, secret: str, wanted: str) -> Response:
 
 
 def _ask(request: Request, wanted: str, *, refused: bool) -> Response:
-    response = page(request, "login.html", status=401 if refused else 200, refused=refused, wanted=wanted, name=None)
+    response = page(
+        request, "pages/login.html", status=401 if refused else 200, refused=refused, wanted=wanted, name=None
+    )
     # Whoever followed an alert's link now fetches a sign-in link, which opens in another tab and knows nothing of it.
     # The browser's own requests, such as for an icon, come here too.
     if wanted != "/" and request.headers.get("sec-fetch-dest", "document") == "document":

@@ -39,7 +39,7 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dic
 
 def standalone_html(store: Store, detail: Detail, now: float) -> str:
     capture = base64.b64encode(detail.incident.finding.capture).decode()
-    return one_file(store, "standalone.html", UTC, now, capture=capture, **detail_values(store, detail, UTC, now))
+    return one_file(store, "files/incident.html", UTC, now, capture=capture, **detail_values(store, detail, UTC, now))
 
 
 def one_file(store: Store, template: str, zone: tzinfo, now: float, **values: Any) -> str:

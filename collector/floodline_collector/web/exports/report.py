@@ -72,7 +72,7 @@ def report_html(store: Store, search: Search, services: list[str], now: float, z
     is_whole = search == Search(search.start, search.end, search.service)
     return one_file(
         store,
-        "report.html",
+        "files/report.html",
         zone,
         now,
         search=search,

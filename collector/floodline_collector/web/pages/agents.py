@@ -26,7 +26,7 @@ def agents(request: Request) -> Response:
     counts, pager = Counter(standing.state for _, standing in named), Pager(request, len(matching))
     return page(
         request,
-        "agents.html",
+        "pages/agents.html",
         agents=matching[pager.skip : pager.skip + PAGE_SIZE],
         pager=pager,
         enrolled=len(everyone),
@@ -44,7 +44,7 @@ def agent(request: Request) -> Response:
         raise HTTPException(404, f"There is no agent {request.path_params['name']}.")
     return page(
         request,
-        "agent.html",
+        "pages/agent.html",
         agent=found,
         standing=standing_of(found, site.settings.alerts, now),
         silences=[silence for silence in site.store.silences.not_over(now) if silence.covers_agent(found.name)],

@@ -20,7 +20,7 @@ def alerts(request: Request) -> Response:
     agents = [agent.name for agent in store.agents.all(now) if not agent.revoked]
     return page(
         request,
-        "alerts.html",
+        "pages/alerts.html",
         destinations=destination_statuses(site.settings.alerts, store),
         undelivered=store.alerts.undelivered(LISTED_MESSAGES),
         latest=store.alerts.latest(LISTED_MESSAGES)[::-1],

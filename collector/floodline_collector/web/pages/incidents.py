@@ -39,7 +39,7 @@ def incidents(request: Request) -> Response:
     asked = {name: request.query_params.get(name, "") for name in _FILTERS}
     return page(
         request,
-        "incidents.html",
+        "pages/incidents.html",
         status=400 if refusal else 200,
         refusal=refusal,
         search=search,
@@ -61,7 +61,7 @@ def incident(request: Request) -> Response:
     suggested = suggested_rules(found, site.settings.bans) if found.is_open and site.settings.bans.armed else []
     return page(
         request,
-        "incident.html",
+        "pages/incident.html",
         sources=sources_card(site_of(request), found.finding),
         silences=[silence for silence in site.store.silences.not_over(now) if is_silenced(found.finding, [silence])],
         rules=[rule for rule in suggested if not any(other.covers(rule) for other in applied)],

@@ -17,7 +17,7 @@ def mitigation(request: Request) -> Response:
     pager = Pager(request, bans.count_past())
     return page(
         request,
-        "mitigation.html",
+        "pages/mitigation.html",
         settings=site.settings.bans,
         live=sorted(bans.live(), key=lambda ban: not (ban.problem or ban.fault)),
         past=bans.past(PAGE_SIZE, pager.skip),

@@ -32,7 +32,7 @@ def overview(request: Request) -> Response:
     has_data = bool(store.timeline.services())
     return page(
         request,
-        "overview.html",
+        "pages/overview.html",
         statuses=statuses if agents or has_data else [],
         spans=spans,
         plots={name: chart.severity_alone(store, name, span) for name, span in spans.items()},

@@ -37,7 +37,7 @@ def timeline(request: Request) -> Response:
     in_range = Search(span.start, span.end, service)
     return page(
         request,
-        "timeline.html",
+        "pages/timeline.html",
         service=service,
         services=service_names(site.settings, site.store),
         span=span,

@@ -50,7 +50,7 @@ def traffic(request: Request) -> Response:
     search = Search(target=name) if name and not is_link else None
     return page(
         request,
-        "traffic.html",
+        "pages/traffic.html",
         name=name,
         is_link=is_link,
         is_address=bool(name) and not is_link and "/" not in str(name),
