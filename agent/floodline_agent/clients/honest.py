@@ -49,7 +49,7 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     port, second, client = port[first], second[first], tries.client[first]
 
     attack_start = np.array([one.attack.start if one.attack else ports.now for one in ports.ports])[port]
-    is_calm, answered = attack_start == ports.now, counts[:, Outcome.SERVED] + counts[:, Outcome.ANSWERED] > 0
+    is_calm, answered = second < attack_start, counts[:, Outcome.SERVED] + counts[:, Outcome.ANSWERED] > 0
     is_regular = regulars.known_by(client, np.minimum(second, attack_start + 2))
     is_insistent = regulars.are_insistent(client, total, ports.now) & ~is_regular
     # A stranger's failures are what a scan, a flood or a ban looks like. An error is the server's own word, though.

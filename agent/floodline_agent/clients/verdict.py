@@ -34,6 +34,8 @@ _FEWEST_CLIENTS, _FEWEST_CLIENTS_OF_SOME, _FEWEST_FAILURES = 3, 8, 4
 # Visitors in the seconds before a flood that make a usual of their own, and the seconds that make the usual mature.
 _ENOUGH_BEFORE, _MATURE = 30, 60
 _MANY_STUMBLE = 0.15
+# Visitors a second. Fewer come and go as they please.
+_STEADY = 0.45
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +120,7 @@ def judge(seen: Seen) -> Verdict | None:
         # Beside a flood they may never get this far. Without one, they must be seen to try.
         if seen.is_attacked or (failed + now[DOUBTFUL]) * seen.sampling >= missing / 2:
             verdict = Verdict(True, share, _cause(seen, missing), shortfall if shortfall.share > share else None)
-            if seen.is_attacked or _is_the_ports_own(seen, verdict):
+            if _would_have_stayed(seen, is_lossy) if seen.is_attacked else _is_the_ports_own(seen, verdict):
                 return verdict
     if share > DEGRADED_SHARE and failed >= LEAST_FAILURES and surprise >= (bar if seen.serves_any else _UNLIKELY):
         verdict = Verdict(True, share, _cause(seen, failed))
@@ -178,6 +180,20 @@ def _beyond_usual(seen: Seen, column: int) -> float:
     """As a share of new connections."""
     now, usual = (tally[column] / max(tally[OPENED], 5) for tally in (seen.now, seen.usual))
     return float(now - usual)
+
+
+def _would_have_stayed(seen: Seen, is_lossy: bool) -> bool:
+    """Whether the visitors that are missing beside a flood are more than a session that has ended."""
+    now, usual, before = seen.now, seen.usual, seen.before
+    if is_lossy or failures(now) + now[DOUBTFUL_REFUSED] >= 2:
+        return True
+    mean = usual[VISITORS] / usual[SECONDS]
+    if before is not None and before[VISITORS] < mean * before[SECONDS] / 2:
+        return False
+    is_crowd = mean >= _FEWEST_CLIENTS or (mean >= _STEADY and usual[ARRIVALS] >= _FEWEST_CLIENTS_OF_SOME)
+    # One client that starts afresh each time, and keeps on, is a monitor. It does not leave.
+    starts_afresh = seen.is_dns or usual[OPENED] >= 0.9 * usual[VISITORS]
+    return bool(is_crowd or (starts_afresh and mean >= _STEADY))
 
 
 def _is_the_ports_own(seen: Seen, verdict: Verdict) -> bool:

@@ -18,9 +18,8 @@ from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
-# A step lasts a second during a flood or trouble, and otherwise this long.
-_CALM_STEP = 5
-_ROWS_IN_A_STEP = 4096
+# A step lasts a second during a flood or trouble. Otherwise it lasts the longer, the fewer rows it holds.
+_STEP_OF_ROWS = {8192: 1, 400: 5, 40: 10, 0: 15}
 # A flood is held against the seconds just before it while it is young. After that the usual follows the time of day.
 _BEFORE, _YOUNG = 15, 120
 # A packet that is later than this starts a new run of time.
@@ -91,12 +90,12 @@ class ClientWitness:
         self._whole_from = math.ceil(now)
 
     def _ends_step(self, second: int, rows: int) -> bool:
+        """`rows` have yet to be added to it."""
         if self._start is None or self._start - _LATE <= second <= self._second:
             return False
-        is_due = not 0 <= second - self._start < _CALM_STEP or self.lanes.held + rows >= 8 * _ROWS_IN_A_STEP
-        return (
-            is_due or self._review.finds_trouble or self.lanes.held >= _ROWS_IN_A_STEP or self.attacks.are_near(second)
-        )
+        held = self.lanes.held + rows
+        length = next(seconds for least, seconds in _STEP_OF_ROWS.items() if held >= least)
+        return not 0 <= second - self._start < length or self._review.finds_trouble or self.attacks.are_near(second)
 
     def _add(self, packets: Packets, start: int, stop: int) -> None:
         if start < stop and self._start is not None:
@@ -115,9 +114,11 @@ class ClientWitness:
         rows = self.lanes.take(exchanges.waiting)
         if self._whole_from > start:
             rows, exchanges.waiting = rows.compress(rows["time"] >= self._whole_from), NO_ROWS
-        if len(rows) and (tries := exchanges.settle(rows, now)):
+        if tries := exchanges.settle(rows, now) if len(rows) else None:
             tally(tries, self.lanes.weights(tries.rows), ports, self._regulars)
-        conditions = self._review.conditions(now - start) if ports.ports else []
+        self._set_floods_apart(now)
+        has_news = tries or self._review.finds_trouble or self.attacks.by_target
+        conditions = self._review.conditions(now - start) if ports.ports and has_news else []
         self._regulars.review(now)
         exchanges.waiting = self.lanes.followed(exchanges.waiting) if is_unbroken else NO_ROWS
         self.lanes.relax(now - start)
@@ -129,13 +130,18 @@ class ClientWitness:
         were_any = bool(self.attacks.by_target)
         for attack in self.attacks.advance(now):
             self._regulars.forget_since(max(attack.start, now - HISTORY))
-        for index, port in enumerate(self._ports.ports if were_any or self.attacks.by_target else ()):
-            was_calm, port.attack = port.attack is None, self.attacks.on(port.address)
-            if port.attack and was_calm:
-                # Bots that connect take a moment to stand out.
-                calm_until = port.attack.start - (2 if port.attack.is_over_connections else 0)
-                port.before = self._ports.calm_before(index, calm_until, _BEFORE)
+        for port in self._ports.ports if were_any or self.attacks.by_target else ():
+            port.attack = self.attacks.on(port.address)
+            if port.attack is None:
+                port.before = None
+
+    def _set_floods_apart(self, now: int) -> None:
+        for index, port in enumerate(self._ports.ports if self.attacks.by_target else ()):
             if port.attack and now - port.attack.start <= _YOUNG:
+                if port.before is None:
+                    # Bots that connect take a moment to stand out.
+                    calm_until = port.attack.start - (2 if port.attack.is_over_connections else 0)
+                    port.before = self._ports.calm_before(index, calm_until, _BEFORE)
                 self._ports.mark_trouble(index, max(now - port.attack.start, 1))
-            elif not port.attack or not port.is_failing:
+            elif not port.is_failing:
                 port.before = None

@@ -11,7 +11,7 @@ from floodline_agent.clients.verdict import VANISHED
 from floodline_agent.clients.witness import ClientWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import COLUMNS, Packets
-from floodline_common.protocols import ACK, RST, TCP, UDP
+from floodline_common.protocols import ACK, RST, SYN, TCP, UDP
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from support.evidence import T0, VICTIM
 from support.visits import HTTP, Site
@@ -64,7 +64,7 @@ def test_a_port_that_stops_serving_its_visitors_is_named_with_the_cause(server, 
     assert (failed_share(conditions, 0, 20), failed_share(conditions, 24, 44)) == (0, 1)
     assert causes(conditions) == {(443, cause)}
     assert {(one.witness, *one.speaks_for) for one in conditions} == {("packets", server)}
-    assert conditions[1].latency == pytest.approx(0.01, rel=0.01)
+    assert conditions[0].latency == pytest.approx(0.01, rel=0.01)
 
 
 def test_how_the_packets_are_batched_changes_nothing():
@@ -159,7 +159,17 @@ def test_visitors_that_vanish_beside_a_flood_have_failed(left, share):
     assert failed_share(conditions, 21, 40) == pytest.approx(share, abs=0.12)
 
 
-def test_a_session_that_ends_beside_a_flood_is_no_harm_while_another_port_serves():
+def test_one_session_that_ends_beside_a_flood_is_no_harm_but_a_monitor_that_falls_silent_is():
+    site = Site()
+    site.loop(0, 20)
+    site.forged_udp(0, 45, 5)
+    monitor = site.packets()
+    session = monitor.take((monitor.tcp_flags & SYN == 0) | (monitor.time < T0 + 0.1))
+    assert causes(told(monitor, verdicts(20, 45, "udp-flood"))) == {(443, VANISHED)}
+    assert not causes(told(session, verdicts(20, 45, "udp-flood")))
+
+
+def test_a_monitor_that_stops_beside_a_flood_is_no_harm_while_another_port_serves():
     site = Site()
     site.visits(0, 40, 5)
     site.loop(0, 20, port=22)
