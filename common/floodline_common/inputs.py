@@ -17,6 +17,10 @@ class Repeat(str):
     """A reason for skipping what has been counted already. However common it is, nothing was lost."""
 
 
+class Sighting(str):
+    """A note of something in the traffic that is no incident, such as a surge. It is shown with the result."""
+
+
 def no_progress(share: float) -> None:
     """The Progress of a job that nobody watches."""
 

@@ -158,6 +158,11 @@ def test_no_incidents_comes_with_what_was_looked_at(tmp_path):
     assert (result["conclusive"], result["looked_at"]["busiest"][0]["target"]) == (True, TARGET)
 
 
+def test_and_with_the_requests_and_any_surge(shared_data):
+    verdict, covered, surge = run(shared_data / "access/blog-flash-crowd.log.gz").stdout.splitlines()
+    assert (verdict, "of them requests" in covered, "surge" in surge) == ("No incidents.", True, True)
+
+
 def test_a_protect_that_matches_nothing_is_the_headline(capture):
     headline = run(capture, "--protect", "192.0.2.0/24").stdout.splitlines()[0]
     assert headline.startswith("No verdict") and "nothing matched --protect" in headline and TARGET in headline

@@ -10,7 +10,7 @@ from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.features import Forest
 from floodline_agent.requests.site import Crowd
 from floodline_agent.requests.witness import RequestWitness
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import InputTally, Sighting
 from floodline_common.text import count_of
 from floodline_common.times import format_duration, format_time
 from floodline_proto.v1.conditions_pb2 import Condition
@@ -71,7 +71,7 @@ def _surge_note(largest: Crowd, count: int) -> str:
     which = (
         "a surge of requests that is no flood" if count == 1 else f"{count_of(count, 'surge')} of requests, no flood"
     )
-    return (
+    return Sighting(
         f"{which}{'; the largest' * (count > 1)}{f' on {largest.site}' if largest.site else ''} at"
         f" {format_time(largest.start)}, for {format_duration(largest.end + 1 - largest.start)},"
         f" up to {largest.peak_rate:,} a second where {largest.usual_rate:,.1f} are usual"

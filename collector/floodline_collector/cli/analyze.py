@@ -131,8 +131,10 @@ def analyze(
         doubts = coverage.doubts()
         notes = [f"{path}: passed over: {cause}" for path, cause in inputs.passed_over.items()]
         notes += _notes(tallies) + overlap_warnings(tallies, vote.window)
-        for message in [*map(_describe, tallies), *notes, *(doubts if as_json else [])]:
-            say(message)
+        drawn = [] if as_json else doubts + ([] if found else coverage.sightings())
+        for message in [*map(_describe, tallies), *notes, *doubts]:
+            if message not in drawn:
+                say(message)
         if as_json:
             print_json(
                 {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from floodline_collector.model.signal import COMPLAINT_LAG
-from floodline_common.inputs import InputTally, Kind, Repeat
+from floodline_common.inputs import InputTally, Kind, Repeat, Sighting
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import HOUR, format_duration, format_time
 from floodline_proto.v1.report_pb2 import Report
@@ -54,6 +54,9 @@ class Coverage:
         """Why finding nothing would be no all-clear."""
         return [f"{tally.path}: {doubt}" for tally in self.tallies for doubt in (*tally.doubts, *_unused(tally))]
 
+    def sightings(self) -> list[str]:
+        return [f"{tally.path}: {note}" for tally in self.tallies for note in tally.notes if isinstance(note, Sighting)]
+
     def summary(self) -> dict[str, Any]:
         spans = _spans(self.tallies)
         return {
@@ -79,6 +82,7 @@ class Coverage:
         for (target, outbound), (packets, bits) in self._busiest(_BUSIEST).items():
             way = "from" if outbound else "to"
             yield f"Traffic {way} {target} peaked at {packets:,.0f} packets/s and {format_bit_rate(bits)}."
+        yield from (f"{sighting}." for sighting in self.sightings())
 
     def _busiest(self, count: int) -> dict[tuple[str, bool], Peak]:
         """By packets, and the one with the most bits."""

@@ -74,9 +74,8 @@ class Converter:
         self._tally.totals["packets"] += int(packets.sum())
         self._tally.totals["bytes"] += int(octets.sum())
         flows["tcp_flags"] *= flows["protocol"] == TCP
-        set_sizes(flows, octets / packets)
         self._count(flows, packets, rows)
-        self._complete_flags(flows, rows)
+        self._complete_flags(flows, octets / packets, rows)
         set_sizes(flows, octets / packets)
         self._place_in_time(flows)
         interfaces = self._text("cloud_interface").hash().to_numpy() * ("cloud_interface" in self._cells)
@@ -184,12 +183,12 @@ class Converter:
             )
         return looked_up(self._text("flags"), written_flags) * 0x101
 
-    def _complete_flags(self, flows: Flows, rows: NDArray[np.intp]) -> None:
+    def _complete_flags(self, flows: Flows, lengths: Floats, rows: NDArray[np.intp]) -> None:
         # AWS notes an ACK only as part of a SYN-ACK. Suricata notes no flags where it saw no SYN.
         lacks_acks = "flags" in self._cells and (self._layout.maker == "aws" or "tcp-flags" in self._layout.names)
         saw_every_syn = lacks_acks or "hex_flags" in self._cells
         refused = (self._text("action").str.to_uppercase() == "REJECT").fill_null(False).to_numpy()[rows]
-        guessed = complete_flags(flows, refused, lacks_acks=lacks_acks, saw_every_syn=saw_every_syn)
+        guessed = complete_flags(flows, lengths, refused, lacks_acks=lacks_acks, saw_every_syn=saw_every_syn)
         if "history" not in self._cells and 2 * guessed > np.count_nonzero(flows["protocol"] == TCP):
             self._flagless += guessed
 

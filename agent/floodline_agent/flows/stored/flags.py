@@ -39,15 +39,17 @@ def history_flags(history: str) -> int:
     return flags
 
 
-def complete_flags(flows: Flows, refused: Mask, *, lacks_acks: bool, saw_every_syn: bool) -> int:
-    """Fills in flags in place, from each flow's packet size and its other half. Returns how many flows had none.
+def complete_flags(
+    flows: Flows, lengths: NDArray[np.float64], refused: Mask, *, lacks_acks: bool, saw_every_syn: bool
+) -> int:
+    """Fills in flags in place, from each flow's mean packet length and its other half. Returns how many flows had none.
 
     With none, a SYN flood would pass for conversations, and so be missed.
     """
     flags = flows["tcp_flags"]
     if not len(rows := np.flatnonzero((flows["protocol"] == TCP) & ((flags == 0) | lacks_acks))):
         return 0
-    sizes = flows["length"].astype(np.intp) - np.where(is_ipv4(flows["dst_hi"], flows["dst_lo"]), 20, 40)
+    sizes = lengths - np.where(is_ipv4(flows["dst_hi"], flows["dst_lo"]), 20, 40)
     some, size, stated = flows.take(rows), sizes[rows], flags[rows]
     size_back = _of_other_half(some, flows, sizes)
     has_data = size > _LONGEST_BARE
@@ -57,6 +59,8 @@ def complete_flags(flows: Flows, refused: Mask, *, lacks_acks: bool, saw_every_s
         goes_on = is_open | (stated & ~np.uint8(SYN) != 0) | (stated == 0)
         flags[rows] = stated | ACK * (goes_on & (stated != RST)) | PSH * (is_open & (has_data | (stated & SYN != 0)))
         return 0
+    # A header is whole words long, so any other mean is of unlike packets, which retries of a SYN are not.
+    is_open |= (size % 4 != 0) | (size_back % 4 != 0)
     could_open = (some["packets"] <= _MOST_SYN_TRIES) | refused[rows] | ~np.isin(size, _BARE_ACKS)
     from_service = (some["src_port"] < some["dst_port"]) & ((size_back > 0) | (some["src_port"] < 1024))
     answer = np.where(size == _BARE_ACKS[0], RST | ACK, SYN | ACK)
@@ -64,7 +68,7 @@ def complete_flags(flows: Flows, refused: Mask, *, lacks_acks: bool, saw_every_s
     return len(rows)
 
 
-def _of_other_half(some: Flows, flows: Flows, values: NDArray[np.intp]) -> NDArray[np.intp]:
+def _of_other_half(some: Flows, flows: Flows, values: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each of `some`, the value of the flow that goes the other way, or 0."""
     keys, wanted = flow_keys(flows), flow_keys(turned(some))
     order = np.lexsort((values, keys))

@@ -20,7 +20,7 @@ from floodline_common.inputs import InputTally
 from floodline_common.protocols import ACK, FIN, PSH, SYN, TCP, UDP
 from support.flows import NOW, TARGET
 from support.frames import rows_of
-from support.stored_flows import WRITERS, Talk, nfdump_csv, suricata, table, vpc, zeek
+from support.stored_flows import WRITERS, Talk, nfdump_csv, nfdump_flagless_csv, suricata, table, vpc, zeek
 
 WHOLE = SYN | ACK | PSH | FIN
 DOWNLOAD = Talk(seconds=10, flags=WHOLE, packets=2000, size=53, flags_back=WHOLE, packets_back=4000, size_back=1500)
@@ -77,6 +77,11 @@ def test_a_download_is_no_syn_flood_and_an_unanswered_syn_is_one_with_or_without
     rows = read(WRITERS[maker]([DOWNLOAD, Talk(src="198.18.0.2", packets=3, seconds=3)]))
     kinds = {(row.src, kind) for row, kind in zip(rows_of(rows), classes_of(rows) == TrafficClass.SYN, strict=True)}
     assert kinds == {("198.18.0.1", False), (TARGET, False), ("198.18.0.2", True)}
+
+
+def test_short_conversations_without_flags_are_no_syns(read):
+    echo = nfdump_flagless_csv([Talk(packets=5, size=54, packets_back=4, size_back=55)])
+    assert not (read(echo).tcp_flags & SYN).any()
 
 
 SAVED = {
