@@ -5,6 +5,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from support.agents import RunningAgent  # type: ignore[import-not-found]
 from support.alerting import receiver  # type: ignore[import-not-found]
 from support.bgp import ROUTER, SPEAKERS, Bird, Gobgpd  # type: ignore[import-not-found]
 from support.counted_link import counted_link, transfer  # type: ignore[import-not-found]
@@ -24,6 +25,7 @@ __all__ = [
     "Gobgpd",
     "MitigatingSite",
     "PostgresServer",
+    "RunningAgent",
     "Site",
     "Soak",
     "Timed",

@@ -13,7 +13,7 @@ from floodline_agent.requests.flood.fingerprint import FloodRecord
 from floodline_agent.requests.flood.surge import BusySecond, Surge
 from floodline_agent.requests.traits import Traits, among, tally, traits_of
 from floodline_agent.requests.usual import BUSY_RATE, SAMPLE_SIZE, Profile, UsualRate
-from floodline_agent.requests.visitors import Visitors, failed, log_durations
+from floodline_agent.requests.visitors import Visitors, failed, log_durations, timed
 from floodline_common.times import HOUR, MINUTE
 from floodline_proto.service import SLOW_SECONDS
 from floodline_proto.v1.requests_pb2 import RequestFlood
@@ -24,16 +24,17 @@ WINDOW = 5
 MOST_LOOKED_AT = 1500
 """Requests of one second. The rest are counted, so that a flood of any size costs the same."""
 
-_FEWEST_TO_JUDGE = 75
 # Each window adds its score's excess over a half. Strong evidence takes two windows, and weak evidence several.
 _CONVICTS, _MOST_EVIDENCE = 0.7, 1.5
 _SURE_SCORE, _SURE_REQUESTS = 0.95, 150
+# A surge that is plainly no flood is not judged again for these seconds, unless it grows so many times.
+_CLEARING_SCORE, _CLEARED_FOR, _GROWTH = 0.2, 2, 1.5
 _LULL = 30
 _DESCRIBED_AT_FIRST, _DESCRIBED_EVERY = 8, 5
 # A surge becomes the site's usual when it has lasted this long, and even a flood does in the end.
 _SURGE_STAYS, _FLOOD_STAYS = 10 * MINUTE, 12 * HOUR
 # The start of a flood must not pass for the usual, so a profile leaves out the newest requests.
-_TOO_NEW, _PROFILE_LASTS = 60, 5 * MINUTE
+_TOO_NEW, _PROFILE_LASTS = 60, 20 * MINUTE
 _FEWEST_SURGE_SECONDS = 10
 
 
@@ -49,6 +50,13 @@ class Crowd:
     busy_seconds: int = 0
 
 
+@dataclass
+class _Held:
+    count: int
+    rows: Requests
+    traits: Traits | None = None
+
+
 class Site:
     def __init__(self, name: str, since: int, score: Scorer, proxies: Proxies, *, is_live: bool) -> None:
         self.name, self.latest = name, since
@@ -62,7 +70,8 @@ class Site:
         self._unsampled: list[tuple[int, int]] = []
         self._profile: Profile | None = None
         self._profile_until = range(0)
-        self._window: dict[int, tuple[int, Requests, Traits | None]] = {}
+        self._window: dict[int, _Held] = {}
+        self._cleared, self._cleared_up_to = range(0), 0.0
         self._evidence, self._judged = 0.0, -math.inf
         self._run = Crowd(name, 0, 0, 0)
         self._flood: FloodRecord | None = None
@@ -79,75 +88,87 @@ class Site:
         sums = (np.add.reduceat(one, starts, dtype=float) for one in (doubtful, ~np.isnan(logs), np.nan_to_num(logs)))
         stops = [*starts[1:].tolist(), len(requests)]
         rate, visitors, unsampled = self._rate, self.visitors, self._unsampled
-        for second, start, stop, bad, timed, log_seconds in zip(
+        for second, start, stop, bad, with_time, log_seconds in zip(
             whole[starts].tolist(), starts.tolist(), stops, *(one.tolist() for one in sums), strict=True
         ):
             if stop - start >= rate.busy_from or second in self._window:
                 self._busy(second, start, stop)
-            elif self._flood and self._is_in_lull(second):
+            elif self._flood and self._is_flooded(second):
                 self._in_lull(second, requests[start:stop])
             else:
                 rate.learn(second, stop - start)
                 if bad:
                     self._count(second, requests[start:stop])
                 else:
-                    visitors.served(second, stop - start, timed, log_seconds)
+                    visitors.served(second, stop - start, with_time, log_seconds)
                 if not visitors.hogs:  # A scanner must not become one of the regulars.
                     unsampled.append((start, stop))
         self.latest = int(whole[-1])
         self._take_sample()
         del self._requests
         # A view would keep the whole block in memory.
-        self._window = {
-            second: (count, rows[np.arange(len(rows))], traits)
-            for second, (count, rows, traits) in self._window.items()
-            if abs(self.latest - second) < WINDOW
-        }
+        self._window = {second: held for second, held in self._window.items() if abs(self.latest - second) < WINDOW}
+        for held in self._window.values():
+            held.rows = held.rows[np.arange(len(held.rows))]
 
     def fronts(self) -> list[str]:
         return [] if self._sample is None else Profile(self._sample).fronts()
 
     def _busy(self, second: int, start: int, stop: int) -> None:
-        rows, count = _thinned(self._requests[start:stop]), stop - start
-        window = self._window = {one: held for one, held in self._window.items() if abs(second - one) < WINDOW}
-        earlier_count, earlier, _ = window.get(second, (0, rows[:0], None))
-        window[second] = (
-            earlier_count + count,
-            _thinned(Requests.join([earlier, rows])) if earlier_count else rows,
-            None,
-        )
+        rows = _thinned(self._requests[start:stop])
+        is_repeat = second in self._window
+        self._hold(second, rows, stop - start)
         if not -_LULL <= second - self._run.end <= _LULL:
             self._run = Crowd(self.name, second, second, self._rate.rate)
-        if self._flood:
-            self._is_in_lull(second)
-        seconds = sorted(one for one in window if one <= second)
-        if (len(seconds) < 2 or sum(window[one][0] for one in seconds) < _FEWEST_TO_JUDGE) and not self._flood:
-            # A page with many assets, or the first second of something. Nobody can say yet whose requests these are.
-            self._run.end = second
-            return self._learn_busy(second, start, stop, is_usual=False)
-        busy = [self._described(one) for one in seconds]
+        self._run.end = second
+        seconds = sorted(one for one in self._window if one <= second)
+        total = sum(self._window[one].count for one in seconds)
+        if not self._is_flooded(second) and (len(seconds) < 2 or (len(seconds) == 2 and total < _SURE_REQUESTS)):
+            # A page with many assets, or the start of something. Nobody can say yet whose requests these are.
+            return self._rate.pass_over(second)
+        if second in self._cleared and self._window[second].count < self._cleared_up_to:
+            self._crowd(second, rows)
+        else:
+            self._judge(seconds, rows, stop - start, is_repeat)
+        stays = second - self._run.start >= (_FLOOD_STAYS if self._evidence > 0 else _SURGE_STAYS)
+        if stays or (self._rate.known is None and self._evidence <= 0):
+            self._rate.learn(second, stop - start)
+            self._unsampled.append((start, stop))
+        else:
+            self._rate.pass_over(second)
+
+    def _hold(self, second: int, rows: Requests, count: int) -> None:
+        self._window = {one: held for one, held in self._window.items() if abs(second - one) < WINDOW}
+        if earlier := self._window.get(second):
+            count, rows = earlier.count + count, _thinned(Requests.join([earlier.rows, rows]))
+        self._window[second] = _Held(count, rows)
+
+    def _judge(self, seconds: list[int], rows: Requests, count: int, is_repeat: bool) -> None:
+        """`rows` stand for the `count` requests that the last of the seconds has just gained."""
+        second, busy = seconds[-1], [self._described(one) for one in seconds]
         surge = Surge(busy, self._usual(second), self._rate.known)
         score = self._weigh(second, surge)
-        traits = traits_of(rows, self._proxies) if earlier_count else busy[-1].rows
+        traits = traits_of(rows, self._proxies) if is_repeat else busy[-1].rows
         if self._evidence >= _CONVICTS and not self._flood:
-            self._convict(seconds[0], surge, busy[:-1] if not earlier_count else [])
+            self._convict(seconds[0], surge, busy[:-1])
         if self._flood and self._evidence > 0 and len(surge.rows):
             self._flood_surge = surge
             self._report(second, score, rows, traits, count)
         elif self._flood:
             self._in_lull(second, rows)
-        elif self._evidence <= 0 and score < 0.5:
+        elif self._evidence > 0:
+            honest = ~surge.sent_by_bots(traits)
+            self._count(second, rows[honest], traits[honest])
+        else:
+            if score < _CLEARING_SCORE:
+                self._cleared = range(second + 1, second + 1 + _CLEARED_FOR)
+                self._cleared_up_to = _GROWTH * self._window[second].count
             self._crowd(second, rows, traits)
-        self._run.end = second
-        lasted = second - self._run.start
-        is_new_normal = lasted >= (_FLOOD_STAYS if self._evidence > 0 else _SURGE_STAYS)
-        self._learn_busy(second, start, stop, is_new_normal or (self._rate.known is None and self._evidence <= 0))
 
     def _described(self, second: int) -> BusySecond:
-        count, rows, traits = self._window[second]
-        if traits is None:
-            self._window[second] = count, rows, (traits := traits_of(rows, self._proxies))
-        return BusySecond(count, traits)
+        held = self._window[second]
+        held.traits = traits_of(held.rows, self._proxies) if held.traits is None else held.traits
+        return BusySecond(held.count, held.traits)
 
     def _weigh(self, second: int, surge: Surge) -> float:
         score = self._score(surge) if surge.rate >= BUSY_RATE else 0
@@ -179,14 +200,14 @@ class Site:
         self.floods[second] = RequestFlood(
             site=self.name,
             since=self._flood.since,
-            requests_per_second=self._window[second][0] * by_bots.mean(),
+            requests_per_second=self._window[second].count * by_bots.mean(),
             usual_requests_per_second=self._rate.known,
             score=score,
             fingerprint=self._flood.describe(self._flood_surge.usual) if is_due else None,
         )
 
-    def _is_in_lull(self, second: int) -> bool:
-        """Ends the flood if it is not."""
+    def _is_flooded(self, second: int) -> bool:
+        """A flood ends with a lull."""
         if self._flood and not self._flood.since - _LULL <= second <= self._flood_latest + _LULL:
             self._flood, self._flood_surge, self._evidence = None, None, 0
         return self._flood is not None
@@ -198,11 +219,14 @@ class Site:
         honest = ~self._flood_surge.sent_by_bots(traits) if self._flood_surge else np.ones(len(rows), np.bool_)
         self._count(second, rows[honest], traits[honest])
 
-    def _crowd(self, second: int, rows: Requests, traits: Traits) -> None:
+    def _crowd(self, second: int, rows: Requests, traits: Traits | None = None) -> None:
         run = self._run
-        run.peak_rate, run.busy_seconds = max(run.peak_rate, self._window[second][0]), run.busy_seconds + 1
+        run.peak_rate, run.busy_seconds = max(run.peak_rate, self._window[second].count), run.busy_seconds + 1
         if run.busy_seconds == _FEWEST_SURGE_SECONDS and self._rate.known is not None:
             self.crowds.append(run)
+        if not self.visitors.has_failures and not self.visitors.are_bad(rows).any():
+            return self.visitors.served(second, len(rows), *timed(rows))
+        traits = traits_of(rows, self._proxies) if traits is None else traits
         # The answers to one scanner, good or bad, would drown out everybody else's.
         usual = self._usual(second)
         visitors = usual.visitors(traits)
@@ -226,15 +250,6 @@ class Site:
             return usual.from_mainstays(rows)
         return np.full(len(rows), self._rate.history < MINUTE and len(set(self._requests[:100].field("client"))) == 1)
 
-    def _learn_busy(self, second: int, start: int, stop: int, is_usual: bool) -> None:
-        if is_usual:
-            self._rate.learn(second, stop - start)
-            self._unsampled.append((start, stop))
-        elif self._evidence > 0 or self._rate.known is None or len(self._window) == 1:
-            self._rate.pass_over(second)
-        else:
-            self._rate.learn(second, int(self._rate.rate))
-
     def _take_sample(self) -> None:
         if not self._unsampled:
             return
@@ -255,7 +270,7 @@ class Site:
             too_new = min(_TOO_NEW, 1 + self._rate.history / 5)
             began = self._run.start if 0 <= second - self._run.start < WINDOW else second
             self._profile = Profile(rows[np.abs(began - rows.time) > too_new])
-            self._profile_until = range(second, second + int(min(_PROFILE_LASTS, 1 + self._rate.history / 5)))
+            self._profile_until = range(second, second + int(min(_PROFILE_LASTS, 1 + self._rate.history / 10)))
         return self._profile
 
 

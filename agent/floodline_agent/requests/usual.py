@@ -16,13 +16,13 @@ BUSY_RATE, BUSY_FACTOR = 20, 2.5
 """A second is busy from this many requests more than this many times the usual."""
 SHORTEST_HISTORY = 2
 
-_MEMORY = HOUR
+_MEMORY, _SAMPLE_MEMORY = HOUR, 6 * HOUR
 # A gap may be a stopped server or a missing file, so it never counts for more than this.
 _LONGEST_GAP = 60
 _FEWEST_ROWS = 5
-# So few addresses are proxies, or the servers that an API is for. So is one with this many agents and this share.
+# So few addresses are proxies, or the servers that an API is for. So is a busy one with many user agents.
 FEW_ADDRESSES = 8
-_PROXY_AGENTS, _PROXY_SHARE = 10, 0.2
+_PROXY_AGENTS, _PROXY_SHARE, _PROXY_SERVED, _PROXY_TOP_AGENT = 10, 0.2, 0.7, 0.7
 
 
 class UsualRate:
@@ -55,7 +55,7 @@ class UsualRate:
     @property
     def sampled_share(self) -> float:
         """What share of new requests keeps the sample as long as the history."""
-        return min(1, SAMPLE_SIZE / max(self.rate * min(self.history, _MEMORY), 1))
+        return min(1, SAMPLE_SIZE / max(self.rate * min(self.history, _SAMPLE_MEMORY), 1))
 
 
 class Profile:
@@ -108,12 +108,16 @@ class Profile:
 
     @cached_property
     def _mainstays(self) -> Ids:
-        clients, counts = tally(self.rows.client_id)
+        """A scanner can fill the sample too, but it is mostly refused, and has one user agent or never the same."""
+        rows = self.rows
+        clients, counts = tally(rows.client_id)
+        served = np.bincount(clients.searchsorted(rows.client_id), rows.status < 400, len(clients)) / counts
         if len(clients) <= FEW_ADDRESSES:
-            return clients
-        if counts.max() < _PROXY_SHARE * len(self.rows):
-            return clients[:0]
-        pairs = set(zip(self.rows.client_id.tolist(), self.rows.agent_id.tolist(), strict=True))
-        agents = Counter(client for client, _ in pairs)
-        large = clients[counts >= _PROXY_SHARE * len(self.rows)]
-        return large[np.array([agents[client] >= _PROXY_AGENTS for client in large.tolist()])]
+            return clients[served >= 0.5]
+        large = clients[(counts >= _PROXY_SHARE * len(rows)) & (served >= _PROXY_SERVED)]
+        return large[np.array([_is_mixed(rows.agent_id[rows.client_id == one]) for one in large.tolist()], np.bool_)]
+
+
+def _is_mixed(agents: Ids) -> bool:
+    counts = tally(agents)[1]
+    return len(counts) >= _PROXY_AGENTS and bool(counts.max() < _PROXY_TOP_AGENT * len(agents))

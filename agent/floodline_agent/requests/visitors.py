@@ -33,14 +33,20 @@ _GAVE_UP = (408, 460, 499, 504)
 def failed(requests: Requests) -> Mask:
     """A 408 with no request is a connection that a browser opened in case it would be needed."""
     failures = is_failure(requests.status)
-    idle = np.flatnonzero(requests.status == 408)
-    failures[idle] = [len(method) > 1 for method in requests[idle].field("method")]
+    if len(idle := np.flatnonzero(requests.status == 408)):
+        failures[idle] = [len(method) > 1 for method in requests[idle].field("method")]
     return failures
 
 
 def log_durations(requests: Requests) -> NDArray[np.float32]:
     """Their mean is that of the typical request, which one long download does not move. NaN where there is none."""
     return np.log(np.maximum(requests.duration, 1e-3))
+
+
+def timed(requests: Requests) -> tuple[int, float]:
+    """How many have a duration, and the sum of its logarithms."""
+    logs = log_durations(requests[~np.isnan(requests.duration)])
+    return len(logs), float(logs.sum())
 
 
 class _Recent(NamedTuple):
@@ -83,6 +89,10 @@ class Visitors:
     def usual_latency(self) -> float:
         return self._usual.latency if self._usual.timed >= _FEWEST_TIMED else 0
 
+    @property
+    def has_failures(self) -> bool:
+        return bool(self._recent)
+
     def are_bad(self, requests: Requests) -> Mask:
         slow_from = max(SLOW_SECONDS, SLOW_FACTOR * self.usual_latency) if self.usual_latency else math.inf
         return failed(requests) | (requests.duration >= slow_from)
@@ -107,9 +117,7 @@ class Visitors:
             kept = ~bad
             kept[bad] = [visitor not in self.hogs for visitor in visitors]
             requests, bad = requests[kept], bad[kept]
-        logs, failures = log_durations(requests), failed(requests)
-        logs = logs[~np.isnan(logs)]
-        sums = _Sums(second, second + 1, len(requests), int(failures.sum()), len(logs), float(logs.sum()))
+        sums = _Sums(second, second + 1, len(requests), int(failed(requests).sum()), *timed(requests))
         is_hurt = self._is_hurt(second)
         if in_flood or is_hurt:
             self._end_quiet()
@@ -121,7 +129,7 @@ class Visitors:
         elif self._is_in_doubt():
             self._learn_share(second, len(requests), int(bad.sum()))
         else:
-            self._add_quiet(second, len(requests), int(sums.failed), len(logs), sums.log_seconds)
+            self._add_quiet(second, len(requests), int(sums.failed), int(sums.timed), sums.log_seconds)
 
     def take(self) -> list[Condition]:
         self._end_quiet()

@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 
-from floodline_common.text import count_of, format_bit_rate
+from floodline_common.text import count_of, format_bit_rate, printable
 from floodline_common.times import format_duration
 from floodline_proto.reports import attack_rates
 from floodline_proto.v1.packets_pb2 import TargetWindow
@@ -50,6 +50,14 @@ class AttackLog:
             if attack.last_line is None or now - attack.last_line >= REMINDER_PERIOD:
                 log.warning("%s%s: %s", _name(*key), "" if attack.last_line is None else " goes on", _describe(window))
                 attack.last_line = now
+        for flood in (flood for condition in report.conditions for flood in condition.requests.floods):
+            if self._is_due("requests", now):
+                paths = printable(", ".join(path.name for path in flood.fingerprint.paths[:3]))
+                log.warning(
+                    "attack on %s: http-flood, %s requests/s%s (requests forest %.2f)",
+                    *(flood.site or flood.target, f"{flood.requests_per_second:,.0f}", paths and f" for {paths}"),
+                    flood.score,
+                )
         if unlisted and self._is_due("unlisted", now):
             log.warning(
                 "attacks on at least %s go unnamed here, past the first %d",

@@ -19,6 +19,8 @@ from floodline_collector.terminal.style import forest_verdict, plain, severity_l
 from floodline_common.times import format_duration, format_time
 from floodline_proto.v1.packets_pb2 import Share
 
+_FEW_CLIENTS = 20
+
 
 def incident_table(incidents: Sequence[Incident], now: float) -> Table:
     rows = table("id", "kind", "severity", "start", "lasted", "state", "what", right=("id", "lasted"))
@@ -56,9 +58,11 @@ def show_detail(out: Console, detail: Detail, now: float) -> None:
     out.print(plain(headline(finding), "bold"))
     for heading, body in _sections(detail, now):
         out.print(Text(f"\n{heading}", "bold"), Padding(body, (0, 0, 0, 2), expand=False))
-    for http_rule in detail.http_rules:
+    for place, http_rule in enumerate(detail.http_rules):
         out.print(Text(f"\nRule. {http_rule.summary}", "bold"))
-        for form, text in http_rule.forms:
+        # Hundreds of addresses, five times over, would push the better rule off the screen.
+        is_long = place and http_rule.clients > _FEW_CLIENTS
+        for form, text in http_rule.forms[-2 if is_long else 0 :]:
             out.print(Text(f"  {form}", "dim"))
             for line in text.splitlines():
                 out.print(plain(f"    {line}"), soft_wrap=True)

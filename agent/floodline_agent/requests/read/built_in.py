@@ -10,8 +10,8 @@ _ADDRESS = r"(?:\d++\.\d++\.\d++\.\d++|(?=[\da-fA-F:]*::|(?:\w+:){7})[\w:.]++)"
 # A line must begin as an access log's does, or a client could forge a failed request inside some other message.
 _CLIENT = rf"(?P<client>[\w-]++(?:\.[\w-]++)++(?::\d+)?|\[?{_ADDRESS}(?:\]:\d+)?|localhost|unix:|-)"
 _STAMP = r"(?P<stamp>\d[^\]]{15,40}+)\] "
-_STATUS = r"(?P<status>\d{3}|0|-1)"
-REQUEST_LINE = r'(?:(?P<method>[A-Z]{3,16}+) (?P<target>[^ "]*+))?[^"]*+'
+_STATUS = r"(?P<status>\d{3}|0|-1?)"
+_REQUEST_LINE = r'(?:(?P<method>[A-Z]{3,16}+) (?P<target>[^ "]*+))?[^"]*+'
 _REFERRER, _AGENT = r'"(?P<referrer>[^"]*+)"', r'"(?P<agent>[^"]*+)"'
 # Servers add fields of their own to the combined format. A quoted one may be a client's, and is passed over whole.
 _FIELDS = r'(?: (?:[^ "]*+"[^"]*+"|[^ "]++)){0,16}?'
@@ -21,21 +21,23 @@ _DURATION = rf'(?:{_FIELDS} (?:(?:rt|request_time)[=:]"?)?(?P<duration>\d++(?:\.
 # Common and combined, with or without a virtual host, as nginx, Apache and Traefik write them.
 _COMBINED = (
     rf'(?:(?P<host>[^ "]++)(?<!,) (?={_ADDRESS}[ ,]|localhost |unix: ))?(?:[\w.:]++, ){{0,16}}+{_CLIENT} '
-    rf'(?:[^"\[]*+\[){{1,8}}?{_STAMP}[^"\[]{{0,80}}+"{REQUEST_LINE}" {_STATUS}(?!\S)'
+    rf'(?:[^"\[]*+\[){{1,8}}?{_STAMP}[^"\[]{{0,80}}+"{_REQUEST_LINE}" {_STATUS}(?!\S)'
     rf"(?: (?P<size>\d++|-)(?: {_REFERRER} {_AGENT})?(?:(?= ){_FORWARDED}{_DURATION})?)?"
 )
 _HAPROXY = (
     rf"{_CLIENT} \[{_STAMP}\S++ \S++ (?:[-+]?\d++/){{4}}\+?(?P<milliseconds>\d++) {_STATUS}(?!\S)"
-    rf'(?: \+?(?P<size>\d++)[^"]*+"{REQUEST_LINE})?'
+    rf'(?: \+?(?P<size>\d++)[^"]*+"{_REQUEST_LINE})?'
 )
 # Istio puts three more fields before the sizes.
 _ENVOY = (
-    rf'\[{_STAMP}"{REQUEST_LINE}" {_STATUS}(?!\S)(?: \S++(?: \S++ \S++ "[^"]*+")? \d++ (?P<size>\d++)'
+    rf'\[{_STAMP}"{_REQUEST_LINE}" {_STATUS}(?!\S)(?: \S++(?: \S++ \S++ "[^"]*+")? \d++ (?P<size>\d++)'
     rf' (?P<milliseconds>\d++) \S++ "(?:[^",]*+, ?+)*+(?P<client>[^"]*+)" {_AGENT} "[^"]*+" "(?P<host>[^"]*+)")?'
 )
 _UWSGI = (
     r"\[pid: \d++\|app: [^\]]++\] (?P<client>\S*+) [^\[]*+\[(?P<stamp>[^\]]++)\] (?P<method>\S++) (?P<target>\S++)"
-    r" => generated (?P<size>\d++) bytes in (?P<milliseconds>\d++) msecs[^(]*+\(HTTP/[\d.]++ (?P<status>\d{3})\)"
+    r" => generated (?P<size>\d++) bytes in"
+    r" (?:(?P<milliseconds>\d++) msecs|(?P<microseconds>\d++) micros)"
+    r"[^(]*+\(HTTP/[\d.]++ (?P<status>\d{3})\)"
 )
 # A proxy host's log has the cache's and the back end's status first.
 _NGINX_PROXY_MANAGER = (

@@ -1,0 +1,1 @@
+"""The requests witness, on real servers and real logs."""
