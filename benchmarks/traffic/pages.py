@@ -83,6 +83,9 @@ def fill(store: Store, now: int) -> None:
         frame, count = (step, in_shards(rows)), min(MOST_POINTS + 60, YEAR // step + 1)
         print(f"a frame of {format_duration(step)}: {sum(map(len, frame[1].values())) / 1000:.0f} kB")
         store.traffic.replace_frames(step, dict.fromkeys(range(last - count * step, last + 1, step), frame))
+        if count * step < YEAR:
+            sql = "INSERT INTO traffic_horizons (step, expired_before) VALUES (?, ?)"
+            store.database.execute(sql, (step, last - count * step))
     days = range((now - YEAR) // DAY, now // DAY + 1)
     links = [link.id for link in store.traffic.links()]
     store.traffic.replace_link_days(

@@ -23,6 +23,7 @@ _IPV4_MAPPED = 0xFFFF << 32
 # Neighbouring IPv4 addresses share a shard, so that a small network is read from few.
 _NEIGHBOUR_BITS = 6
 _TOO_FEW_TO_CUT = 64
+_OPAQUE = np.dtype((np.void, COUNT.itemsize))
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,7 +70,8 @@ def add_up(rows: Rows, keys: NDArray[Any], *, side_by_side: bool) -> tuple[Rows,
 
 
 def join(parts: Iterable[Rows]) -> Rows:
-    return np.frombuffer(bytearray().join(part.tobytes() for part in parts), COUNT)
+    # Opaque rows are copied several times faster than rows of fields.
+    return np.concatenate([np.zeros(0, _OPAQUE), *(part.view(_OPAQUE) for part in parts)]).view(COUNT)
 
 
 def unpack(shards: Sequence[Shard]) -> tuple[Rows, NDArray[np.intp]]:
