@@ -143,7 +143,7 @@ class Ports:
 
     def history(self, index: int) -> Tally:
         """A second that was not seen in full is empty."""
-        tallies = self._tallies[index].astype(np.float64)
+        tallies: Tally = self._tallies[index].astype(np.float64)
         tallies *= tallies[:, SECONDS, None]
         return tallies
 

@@ -7,7 +7,7 @@ from floodline_agent.clients.outcomes import FAILURES, Outcome
 from floodline_agent.clients.ports import DOUBTFUL, VISITORS, Ports, Tally
 from floodline_agent.clients.verdict import VANISHED, Seen, Verdict, failures, judge, typical_wait
 from floodline_proto.conditions import PACKETS
-from floodline_proto.service import DEGRADED_SHARE, measured
+from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, measured
 from floodline_proto.v1.conditions_pb2 import Condition
 
 # The longer window is for a port with few clients.
@@ -71,15 +71,18 @@ class Review:
         port, usual = self._ports.ports[index], self._ports.usual(index, seconds)
         self._ports.note_usual_wait(index, typical_wait(usual))
         window, sampling = history[-seconds:], self._lanes.sampling
+        # The trouble may have begun within the first second.
+        later = window[1:].sum(axis=0)
         seen = Seen(
             now=window.sum(axis=0),
             usual=usual,
             failing_clients=self._ports.failing_clients(index, seconds),
-            serves_any=bool(window[1:, Outcome.SERVED].any()),
+            serves_some=bool(later[Outcome.SERVED] > (1 - DOWN_SHARE) * (failures(later) + later[DOUBTFUL])),
             sampling=sampling(QUERIES, regulars=True) if port.is_dns else max(sampling(TALK), sampling(TALK, True)),
             strangers_sampling=sampling(QUERIES),
             handshake_sampling=sampling(HANDSHAKES),
             is_attacked=port.attack is not None,
+            is_over_connections=port.attack is not None and port.attack.is_over_connections,
             before=port.before,
             is_dns=port.is_dns,
         )

@@ -1,4 +1,4 @@
-"""Holds a port's last seconds against its usual. docs/packets.md gives the rules in words."""
+"""Holds a port's last seconds against its usual. docs/clients.md gives the rules in words."""
 
 import math
 from dataclasses import dataclass
@@ -45,13 +45,14 @@ class Seen:
     now: Tally
     usual: Tally
     failing_clients: int
-    # After the first of the seconds, in which the trouble may have begun.
-    serves_any: bool
+    serves_some: bool
     # 1 in this many is followed: of the clients that count, of strangers' queries, and of strangers' handshakes.
     sampling: int
     strangers_sampling: int
     handshake_sampling: int
     is_attacked: bool
+    # The flood's sources hold connections, so none is forged.
+    is_over_connections: bool
     # The last seconds before a flood that is young, or that has harmed since it was.
     before: Tally | None
     is_dns: bool
@@ -118,11 +119,12 @@ def judge(seen: Seen) -> Verdict | None:
     if shortfall.surprise >= (_RARE if is_lossy else _UNLIKELY):
         missing = shortfall.share * shortfall.expected * now[SECONDS]
         # Beside a flood they may never get this far. Without one, they must be seen to try.
-        if seen.is_attacked or (failed + now[DOUBTFUL]) * seen.sampling >= missing / 2:
+        unusual = now[DOUBTFUL] - 2 * usual[DOUBTFUL] / usual[SECONDS] * now[SECONDS]
+        if seen.is_attacked or (failed + max(unusual, 0)) * seen.sampling >= missing / 2:
             verdict = Verdict(True, share, _cause(seen, missing), shortfall if shortfall.share > share else None)
             if _would_have_stayed(seen, is_lossy) if seen.is_attacked else _is_the_ports_own(seen, verdict):
                 return verdict
-    if share > DEGRADED_SHARE and failed >= LEAST_FAILURES and surprise >= (bar if seen.serves_any else _UNLIKELY):
+    if share > DEGRADED_SHARE and failed >= LEAST_FAILURES and surprise >= (bar if seen.serves_some else _UNLIKELY):
         verdict = Verdict(True, share, _cause(seen, failed))
         if seen.is_attacked or _is_the_ports_own(seen, verdict):
             return verdict
@@ -133,7 +135,8 @@ def judge(seen: Seen) -> Verdict | None:
         return Verdict(True, 0) if is_general and served >= LEAST_FAILURES else None
     is_doubtful = share > 0.75 * DEGRADED_SHARE
     if seen.is_attacked:
-        is_doubtful |= is_lossy or shortfall.surprise >= _UNCOMMON or now[DOUBTFUL] > served / 2
+        is_doubtful |= is_lossy or shortfall.surprise >= _UNCOMMON
+        is_doubtful |= seen.is_over_connections and now[DOUBTFUL] > served / 2
         # A query that is lost on its way leaves no other trace.
         is_doubtful |= seen.is_dns and shortfall.share > 0
     return None if is_doubtful or not served else Verdict(False, share, _cause(seen, failed))
@@ -201,7 +204,7 @@ def _is_the_ports_own(seen: Seen, verdict: Verdict) -> bool:
     now, clients = seen.now, seen.failing_clients
     if failures(now) + now[DOUBTFUL] < _FEWEST_FAILURES:
         return False
-    if seen.serves_any:
+    if seen.serves_some:
         return clients >= _FEWEST_CLIENTS_OF_SOME
     if clients >= _FEWEST_CLIENTS or verdict.cause == REFUSED:
         return True
@@ -216,7 +219,7 @@ def _cause(seen: Seen, failed: float) -> str:
     silent = now[DOUBTFUL] - now[DOUBTFUL_REFUSED] - now[DOUBTFUL_TURNED_AWAY]
     causes = {
         UNANSWERED: now[Outcome.UNREACHED] + now[Outcome.UNANSWERED] + silent * is_calm,
-        REFUSED: now[Outcome.REFUSED] + (0 if seen.serves_any else now[DOUBTFUL_REFUSED]),
+        REFUSED: now[Outcome.REFUSED] + (0 if seen.serves_some else now[DOUBTFUL_REFUSED]),
         SERVER_ERRORS: now[Outcome.ERROR],
         TURNS_AWAY: now[Outcome.TURNED_AWAY] + now[DOUBTFUL_TURNED_AWAY] * is_calm,
         VANISHED: failed / 5,

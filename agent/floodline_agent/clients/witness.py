@@ -85,9 +85,12 @@ class ClientWitness:
         end = int(self._latest + 0.1)
         return self._close(end) if self._start is not None and self._start < end <= self._second + 1 else []
 
-    def missed(self, now: float) -> None:
-        """Packets were lost on their way to us. Their clients must not seem to have vanished, or to wait."""
-        self._whole_from = math.ceil(now)
+    def missed(self, until: float) -> list[Condition]:
+        """Packets after those that were fed are lost. Their clients must not seem to have vanished, or to wait."""
+        has_whole_seconds = self._start is not None and max(self._start, self._whole_from) < self._second
+        conditions = self._close(self._second) if has_whole_seconds else []
+        self._whole_from = math.ceil(until)
+        return conditions
 
     def _ends_step(self, second: int, rows: int) -> bool:
         """`rows` have yet to be added to it."""

@@ -130,6 +130,13 @@ def test_visitors_that_leave_are_no_outage():
     assert not causes(told(site.packets()))
 
 
+def test_visitors_that_leave_are_no_outage_beside_the_usual_trickle_of_stray_syns():
+    site = Site()
+    site.visits(0, 30, 5)
+    site.visits(0, 70, 3, met="silence")
+    assert not causes(told(site.packets()))
+
+
 def test_only_protected_servers_and_clients_that_are_judged_count():
     site = Site()
     site.loop(0, 10)
@@ -252,7 +259,7 @@ def test_packets_that_the_capture_lost_are_not_clients_that_failed():
             kept &= np.random.default_rng(second).random(len(packets)) < 0.3
         conditions += witness.feed(packets.take(kept))
         if second >= 19:
-            witness.missed(T0 + second + 1.5)
+            conditions += witness.missed(T0 + second + 1.5)
     assert conditions
     assert not causes(conditions)
 

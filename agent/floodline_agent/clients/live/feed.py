@@ -51,7 +51,7 @@ class LiveClients:
         if self._tap:
             self._read_tap(self._tap, now, is_new_second)
         elif not self._capture.is_whole or self._capture.overflows != self._overflows:
-            self._witness.missed(now)
+            self._conditions += self._witness.missed(now)
         self._overflows = self._capture.overflows
         if is_new_second:
             self._end_second(now)
@@ -71,10 +71,10 @@ class LiveClients:
         if self._tap and (not is_needed or self._tap.links != [link.index for link in capture.watched]):
             self.close()
             self._witness.lanes.follow_kernel((0, 0, 0))
-            self._witness.missed(now)
+            self._conditions += self._witness.missed(now)
         if is_needed and not self._tap and now >= self._next_try:
             # Opening it takes some tens of milliseconds.
-            self._witness.missed(now + 0.2)
+            self._conditions += self._witness.missed(now + 0.2)
             try:
                 self._tap = Tap(capture.watched, now)
             except FloodlineError as error:
@@ -88,7 +88,7 @@ class LiveClients:
         for packets in batches:
             tap.count(packets)
         if tap.adjust(now):
-            self._witness.missed(now)
+            self._conditions += self._witness.missed(now)
         for packets in batches:
             self._conditions += self._witness.feed(packets)
         self._witness.lanes.follow_kernel(tap.shifts)
@@ -96,7 +96,7 @@ class LiveClients:
     def _end_second(self, now: float) -> None:
         capture, witness, self._second = self._capture, self._witness, int(now)
         if self._tap and capture.wrapped - self._wrapped > _MOST_WRAPPED * self._rows:
-            witness.missed(now)
+            self._conditions += witness.missed(now)
         self._wrapped, self._rows = capture.wrapped, 0
         self._conditions += witness.advance(now)
         if targets := [target for target, attack in witness.attacks.by_target.items() if attack.is_certain]:
