@@ -8,6 +8,7 @@ main = Program(
     "Record, train and evaluate Floodline's models.",
     {
         "lab": "Record and simulate labelled traffic, inside isolated namespaces.",
+        "harm": "Hold the severity of recorded lab runs against what a client met.",
         "packets": "Train the two forests.",
         "logs": "Fine-tune the log classifier.",
         "posts": "Train the filter for reports of trouble.",
