@@ -117,6 +117,8 @@ def _moved(evidence: Evidence, shift: float) -> Evidence:
             if window.last_packet:
                 window.first_packet += shift
                 window.last_packet += shift
-    elif moved.lasting_since:
-        moved.lasting_since += shift
+    else:
+        moved.lasting_since += shift * bool(moved.lasting_since)
+        for flood in moved.requests.floods:
+            flood.since += shift
     return moved
