@@ -9,8 +9,9 @@ import numpy as np
 
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets, concatenate
-from floodline_agent.traffic.minute import Minute, Protected
+from floodline_agent.traffic.minute import Minute
 from floodline_agent.traffic.senders import Senders
+from floodline_agent.traffic.zones import Protected
 from floodline_common.times import MINUTE
 from floodline_proto.traffic import pack, packed_parts
 from floodline_proto.v1.report_pb2 import Report

@@ -32,7 +32,7 @@ class Runs(NamedTuple):
         cells = ((self.second - np.uint8(first)) * np.uint8(len(PROTOCOLS)) + self.protocol).astype(
             np.intp
         ) * count + rows
-        packets, bits = np.bincount(cells, self.packets), np.bincount(cells, self.bits)
+        packets, bits = (np.bincount(cells, amounts).astype(np.float64) for amounts in (self.packets, self.bits))
         second, protocol, rows = np.unravel_index(used := np.flatnonzero(packets), shape)
         return rows, Runs((second + first).astype(np.uint8), protocol.astype(np.uint8), packets[used], bits[used])
 
