@@ -63,7 +63,7 @@ def unwrap(document: object, columns: Columns = _NO_COLUMNS) -> Iterator[object]
     """The posts in a JSON value, which may be one post, a list of them, or a whole reply of an API."""
     if isinstance(document, list):
         yield from document
-    elif not isinstance(document, dict):
+    elif not isinstance(document, dict) or {list, dict}.isdisjoint(map(type, document.values())):
         yield document
     elif isinstance(page := document.get("data"), list | dict) and "text" not in document and "children" not in page:
         users = _object(document.get("includes")).get("users")
@@ -90,8 +90,9 @@ def _lists(holder: dict[str, Any], columns: Columns, depth: int) -> Iterator[lis
 
 def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
     fields = {field_name(name): value for name, value in (_object(row.get("tweet")) or row).items()}
-    for holder in (*_HOLDERS, "snippet"):
-        if isinstance(inner := fields.get(holder), dict):
+    # YouTube has a snippet inside a comment inside a snippet.
+    for holder in filter(fields.__contains__, (*_HOLDERS, "snippet")):
+        if isinstance(inner := fields[holder], dict):
             fields |= {field_name(name): value for name, value in inner.items()}
     return fields
 
@@ -137,8 +138,8 @@ def _object(value: object) -> dict[str, Any]:
 
 
 def _first(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    for name in names:
-        value = fields.get(name)
+    for name in filter(fields.__contains__, names):
+        value = fields[name]
         if isinstance(value, list):  # Telegram's text, in pieces.
             value = "".join(
                 str(_object(piece).get("text", "") if isinstance(piece, dict) else piece) for piece in value
@@ -174,9 +175,9 @@ def _is_in_utc(row: Mapping[str, Any], fields: Mapping[str, Any], times: tuple[s
 
 
 def _author(fields: Mapping[str, Any]) -> str:
-    for holder in ("account", "user", "author"):
-        inner = {field_name(name): value for name, value in _object(fields.get(holder)).items()}
-        if name := _first(inner, ("did", *AUTHOR, "id")):
+    for holder in filter(fields.__contains__, ("account", "user", "author")):
+        inner = {field_name(name): value for name, value in _object(fields[holder]).items()}
+        if inner and (name := _first(inner, ("did", *AUTHOR, "id"))):
             return account_name(name)[:200]
     name = account_name(_first(fields, AUTHOR))[:200]
     return "" if name in _NOBODY else name
