@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 PROTO_OUT ?= proto
 PYTEST_FLAGS ?= --numprocesses=3 --quiet
 
-.PHONY: demo test lint proto bench deb test-deb
+.PHONY: demo test lint proto reference bench deb test-deb
 
 demo: .venv/.collector
 	$(BIN)/floodline demo
@@ -24,6 +24,9 @@ proto:
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
 		--grpc_python_out=$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) \
 		proto/floodline_proto/v1/uplink.proto
+
+reference: .venv/.dev
+	$(BIN)/python -m docs.generator docs/reference
 
 # An install has byte code; a source folder may not, and compiling would count in every start.
 bench: .venv/.dev

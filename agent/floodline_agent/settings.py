@@ -20,9 +20,11 @@ SYSTEM_CONFIG = Path("/etc/floodline/agent.toml")
 
 
 class AgentPacketSettings(PacketSettings):
-    # Files with one network a line, such as FastNetMon's networks_list and networks_whitelist.
+    # Adds to `protect` from files with one network a line, such as FastNetMon's networks_list.
     protect_files: tuple[Path, ...] = ()
+    # Adds to `allow_sources` from such files.
     allow_sources_files: tuple[Path, ...] = ()
+    # Adds to `allow_targets` from such files, as FastNetMon's networks_whitelist is.
     allow_targets_files: tuple[Path, ...] = ()
 
 
@@ -32,7 +34,8 @@ class AgentLogSettings(LogSettings):
 
 
 class AgentSettings(Section):
-    # The key, the spool, log cursors and what was learnt about each target.
+    # The key, the spool, log cursors and what was learnt about each target. Unset, it is the folder that systemd gives
+    # the unit, or else ~/.local/state/floodline-agent.
     state_dir: Path = field(default_factory=lambda: default_state_dir("floodline-agent"))
     # A folder of retrained models. Those that it lacks are the shipped ones.
     models: Path | None = None

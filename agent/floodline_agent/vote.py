@@ -11,6 +11,7 @@ Rule = Literal["default", "literal"]
 
 
 class VoteSettings(Section):
+    # With "literal", ordinary log lines vote against an attack. Keep it the same on agents and collectors.
     rule: Rule = "default"
     # How far from the traffic, either way, a log line still counts. 0 is the same second.
     window: Annotated[Duration, at_most(600)] = 60

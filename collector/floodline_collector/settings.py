@@ -31,7 +31,8 @@ def _names_differ(services: tuple[Service, ...]) -> tuple[Service, ...]:
 
 
 class CollectorSettings(Section):
-    # Keys, and the database unless `db` says otherwise.
+    # Keys, and the database unless `db` says otherwise. Unset, it is the folder that systemd gives the unit, or else
+    # ~/.local/state/floodline.
     state_dir: Path = field(default_factory=lambda: default_state_dir("floodline"))
     # A SQLite file or a postgresql:// URL.
     db: str | None = field(default=None, repr=False)

@@ -1,7 +1,7 @@
 """Strict TOML settings, checked by pydantic. Each component declares its own section as a `Section`.
 
 A key's annotation says what it takes. In `Annotated`, a `Before` turns what was typed into that, and a plain function
-then checks the value, and returns it or raises ValueError.
+then checks the value, and returns it or raises ValueError. The comment above a key is its entry in the reference.
 """
 
 import os

@@ -13,12 +13,15 @@ class Ceiling(Section):
 
     # The addresses that the ceiling applies to, each on its own. Empty means every protected address.
     networks: tuple[Network, ...] = ()
+    # The ceiling in packets.
     packets_per_second: Annotated[float, above(0)] | None = None
+    # The ceiling in bits. Either is enough.
     bits_per_second: Annotated[float, above(0)] | None = None
 
 
 class PacketSettings(Section):
-    # Empty means the machine's own addresses, or every destination where those are not known, as in a file.
+    # The networks to watch. Empty means the machine's own addresses, or every destination where those are not known, as
+    # in a file.
     protect: tuple[Network, ...] = ()
     # Traffic from these is never judged: a backup server, a load generator, a scanner of one's own.
     allow_sources: tuple[Network, ...] = ()

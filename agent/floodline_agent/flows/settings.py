@@ -31,15 +31,15 @@ Rate = Annotated[int, at_least(1), at_most(HIGHEST_SAMPLING)]
 
 
 class FlowSettings(Section):
-    # UDP ports to listen on. Each takes all four formats.
+    # UDP ports to listen on, such as 2055 or "192.0.2.1:2055". Each takes sFlow, NetFlow 5 and 9, and IPFIX.
     listen: Annotated[tuple[Endpoint, ...], Before(_as_list)] = ()
-    # Datagrams from anywhere else are refused.
+    # The routers that may send flows. Datagrams from anywhere else are refused.
     exporters: Annotated[tuple[Network, ...], Before(_as_list)] = ()
     # 1 in this many packets is sampled, whatever the exporters say.
     sampling_rate: Rate | None = None
     # The same for single exporters, by address or network. This wins over sampling_rate.
     sampling_rates: dict[Network, Rate] = field(default_factory=dict)
-    # For records whose exporter states no rate.
+    # The sampling rate for records whose exporter states none.
     default_sampling_rate: Rate | None = None
     # The capacity of the link that the exported traffic comes in by. Unset, it is that under [capture].
     link_megabits: Annotated[float, above(0)] | None = None

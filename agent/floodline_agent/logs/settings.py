@@ -28,7 +28,9 @@ def _removed(_: bool) -> None:
 class SyslogSettings(Section):
     """A listener, on UDP and TCP, for routers that cannot run an agent."""
 
+    # The address to listen on. Unset, it is all of them.
     address: IPAddress | None = None
+    # A port below 1024 needs CAP_NET_BIND_SERVICE.
     port: Annotated[int, at_least(0), at_most(65535)] = 514
     # Only these may send. Syslog has no other authentication.
     senders: Annotated[tuple[Network, ...], not_empty]
@@ -37,15 +39,18 @@ class SyslogSettings(Section):
 
 
 class LogSettings(Section):
+    # Whether to follow systemd's journal.
     journal: bool = True
     # A folder of journal files to follow in place of this machine's journal, such as a container's.
     journal_directory: str | None = None
-    # Paths and globs.
+    # Log files to follow, access logs among them, as paths or globs.
     files: tuple[str, ...] = ()
     syslog: SyslogSettings | None = None
+    # Whether to watch the kernel's counts of overflowing queues and tables.
     kernel_counters: bool = True
-    # For timestamps that lack them. Unset, they are chosen as docs/logs.md describes.
+    # The zone of timestamps that state none, such as Europe/Oslo or +02:00.
     timezone: Annotated[str, _valid_zone] | None = None
+    # The year of timestamps that state none.
     year: Annotated[int, at_least(1970), at_most(2200)] | None = None
     # Whether 03/04/2027 is in April. Unset, such a date is read only once another has settled it.
     day_first: bool | None = None
@@ -61,6 +66,7 @@ class LogSettings(Section):
     trusted_proxies: tuple[Network, ...] = ()
     # These clients' requests are neither judged nor counted, such as those of your own load tests.
     allow_clients: tuple[Network, ...] = ()
+    # Removed, and ignored with a warning.
     send_other_lines: Annotated[bool, _removed] | None = None
 
     @property

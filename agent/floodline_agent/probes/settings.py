@@ -48,11 +48,13 @@ def _usable(url: str) -> str:
 
 
 class ProbeSettings(Section):
+    # What to ask: http(s)://HOST/PATH, tcp://HOST:PORT or dns://SERVER/NAME.
     url: Annotated[str, no_more_than(2048), _usable]
     # The address that it speaks for, where that is not the one that it reaches.
     target: IPAddress | None = None
-    # While all is well. Otherwise it runs each second.
+    # How often it runs while all is well. In trouble it runs each second.
     every: Annotated[Duration, at_least(1), at_most(300)] = 5
+    # With no answer in this time, it has failed.
     timeout: Annotated[Duration, at_least(0.1), at_most(30)] = 5
     # Whether an https server's certificate has to be valid.
     verify: bool = True

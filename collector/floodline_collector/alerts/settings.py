@@ -22,18 +22,23 @@ _Level = Annotated[Literal["low", "medium", "high", "critical"], Before(lambda l
 class Destination(Section):
     # What has been sent is remembered by this name.
     name: Name
-    # One of these three. They often hold a token, so no message repeats them.
+    # A URL that takes JSON. Give one of this and the next two. They often hold a token, so no message repeats them.
     webhook: str | None = field(default=None, repr=False)
+    # Alertmanager's base URL.
     alertmanager: str | None = field(default=None, repr=False)
+    # An Apprise URL for chat, mail or a pager, such as slack://... or pagerduty://...
     apprise: str | None = field(default=None, repr=False)
+    # HTTP headers to send, such as Authorization.
     headers: dict[_HeaderName, str] = field(default_factory=dict, repr=False)
     # Added to Alertmanager's labels, for routing.
     labels: dict[_LabelName, str] = field(default_factory=dict)
+    # An incident is sent once it has reached this level.
     min_level: _Level = "low"
+    # An incident is sent once it has lasted this long.
     min_duration: Duration = 0
-    # An outage rests on posts alone, so it is left out.
+    # What it hears of. An outage rests on posts alone, so it is left out.
     kinds: tuple[AlertKind, ...] = ("attack", "overload", "silent-agents", "ban", "ban-hook", "blind")
-    # Empty for all.
+    # The services that it hears of. Empty means all.
     services: tuple[str, ...] = ()
     # Off for a phone that would ring again for an escalation or a close.
     follow_ups: bool = True

@@ -12,4 +12,5 @@ _WebUrl = Annotated[str, matching(r"https?://(?![/:?#])[!-~]+", "an http:// or h
 class HeartbeatSettings(Section):
     # Fetched while the collector is healthy. It often holds a token, so no message repeats it.
     url: _WebUrl | None = field(default=None, repr=False)
+    # How often it is fetched.
     interval: Annotated[Duration, at_least(1)] = MINUTE

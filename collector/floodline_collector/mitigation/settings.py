@@ -37,13 +37,15 @@ Communities = Annotated[tuple[Community, ...], no_more_than(16)]
 
 
 class SpeakerSettings(Section):
-    # Addresses that the routers discard.
+    # An IPv4 address that the routers discard.
     next_hop: IPAddress = IPv4Address("192.0.2.1")
+    # The same for IPv6.
     next_hop_ipv6: IPAddress = IPv6Address("100::1")
-    # For blackholes. Unset, IPv6 has the same as IPv4.
+    # The communities of a blackhole.
     communities: Communities = ("65535:666",)
+    # Unset, IPv6 has the same as IPv4.
     communities_ipv6: Communities | None = None
-    # The routers apply FlowSpec rules.
+    # Turn it on if the routers apply FlowSpec rules.
     flowspec: bool = False
     # The community that tells our routes from all others in the speaker.
     mark: Community = "64512:7469"
@@ -62,13 +64,14 @@ class SpeakerSettings(Section):
 
 
 class GobgpSettings(SpeakerSettings):
+    # GoBGP's gRPC API, as HOST:PORT or unix:///PATH.
     address: Annotated[str, matching(r"unix:/.+|([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", "HOST:PORT, or unix:///PATH")] = (
         "127.0.0.1:50051"
     )
 
 
 class ExabgpSettings(SpeakerSettings):
-    # ExaBGP answers on the pipe beside it, whose name ends in .out.
+    # ExaBGP's command pipe. It answers on the pipe beside it, whose name ends in .out.
     pipe: Path = Path("/run/exabgp/exabgp.in")
 
     def check(self) -> None:
@@ -80,15 +83,21 @@ class ExabgpSettings(SpeakerSettings):
 class Policy(Section):
     """When to act on an attack, how, and for how long."""
 
+    # What may be done about an attack.
     actions: tuple[Measure, ...] = ("filter", "blackhole")
-    # For a blackhole, an attack's own traffic must be over one of these at the time.
+    # For a blackhole, the attack's own traffic that no rule drops must be over this, or the next, at the time.
     min_packets_per_second: Minimum | None = None
+    # The same in bits.
     min_bits_per_second: Minimum | None = None
-    # The same for a filter. With neither, any attack is filtered.
+    # The same for a filter. With neither this nor the next, any attack is filtered.
     filter_min_packets_per_second: Minimum | None = None
+    # The same in bits.
     filter_min_bits_per_second: Minimum | None = None
+    # The level that the incident must have reached.
     min_level: Level = "none"
+    # How long the attack must have lasted.
     min_duration: Duration = 0
+    # How long a ban or a rule lasts.
     duration: BanTime = 30 * MINUTE
 
     def minimums(self, measure: Measure) -> tuple[float | None, float | None]:
@@ -98,9 +107,11 @@ class Policy(Section):
 
 
 class LocalPolicy(Section):
-    """Policy's keys for some networks or services. Those that are unset are as in [bans]."""
+    """Other limits for some networks or services. The keys mean what they do in [bans], and unset are as there."""
 
+    # The networks that it is for. The narrowest that holds a target wins.
     networks: tuple[Network, ...] = ()
+    # Or the services that it is for.
     services: tuple[Name, ...] = ()
     actions: tuple[Measure, ...] | None = None
     min_packets_per_second: Minimum | None = None
@@ -131,18 +142,22 @@ class BanSettings(Policy):
     hook: Path | None = None
     # What it gets on standard input: FastNetMon's lines, or the ban and its whole incident.
     hook_input: Literal["text", "json"] = "text"
-    # The hook applies rules too.
+    # Whether the hook applies rules too. It needs hook_input = "json".
     hook_filters: bool = False
     gobgp: GobgpSettings | None = None
     exabgp: ExabgpSettings | None = None
     # Until this is set, the collector only says what it would do.
     armed: bool = False
+    # Only addresses in these may be banned or filtered.
     networks: tuple[Network, ...] = ()
+    # These never are, such as name servers and routers.
     never: tuple[Network, ...] = ()
     policy: tuple[LocalPolicy, ...] = ()
+    # The most blackholes in force at once.
     max_bans: Annotated[int, above(0), at_most(1000)] = 10
-    # In FlowSpec routes: a rule takes one for each of its sources.
+    # The most FlowSpec routes in force at once: a rule takes one for each of its sources.
     max_rules: Annotated[int, above(0), at_most(1000)] = 100
+    # How long one call of the hook may take.
     timeout: Annotated[Duration, above(0)] = 30
 
     def check(self) -> None:

@@ -12,14 +12,17 @@ DEFAULT_SERVICE = "default"
 
 
 class Service(Section):
+    # Incidents, alerts and metrics bear it.
     name: Name = DEFAULT_SERVICE
+    # An attack belongs to the service with the narrowest network that holds its target.
     networks: tuple[Network, ...] = ()
-    # Agent names; `*` is a wildcard.
+    # The agents whose other evidence belongs to it; `*` is a wildcard.
     agents: tuple[str, ...] = ()
     # Words and handles that mark a post as being about the service.
     keywords: tuple[str, ...] = ()
     # The company's own accounts, whose posts are no reports.
     accounts: tuple[str, ...] = ()
+    # How many people follow those accounts, which puts a number of reports in proportion.
     followers: Annotated[int, above(0)] | None = None
 
 

@@ -14,12 +14,14 @@ _WebUrl = Annotated[str, matching(r"https?://[^\s?#@]+", "an http:// or https://
 
 
 class BlueskySettings(Section):
-    # A path that ends in /subscribe speaks Jetstream's first wire format, and any other its second.
+    # A Jetstream server. A path that ends in /subscribe speaks its first wire format, and any other its second.
     url: _SocketUrl = "wss://jetstream2.us-east.bsky.network/subscribe"
 
 
 class _HttpFeed(Section):
+    # The server's base URL.
     url: _WebUrl
+    # A file that holds the bearer token.
     token_file: Path | None = None
 
     def check(self) -> None:
@@ -29,8 +31,9 @@ class _HttpFeed(Section):
 
 
 class MastodonSettings(_HttpFeed):
-    # With a token, the text of posts is searched as well as their hashtags.
+    # A file with an access token. With one, the text of posts is searched as well as their hashtags.
     token_file: Path | None = None
+    # How often the server is asked.
     interval: Annotated[Duration, above(0)] = MINUTE
 
 
@@ -39,7 +42,9 @@ class XSettings(_HttpFeed):
     token_file: Path = field()
     # X charges for each post that is read. Both limits are shared by all services, and count in UTC.
     monthly_reads: Annotated[int, at_least(10)] = 10_000
+    # The limit for one day.
     daily_reads: Annotated[int, at_least(10)] = 1_000
+    # How often X is asked.
     interval: Annotated[Duration, above(0)] = MINUTE
     # X's guide and its OpenAPI file disagree on this parameter's name.
     fields_parameter: Literal["tweet.fields", "post.fields"] = "tweet.fields"

@@ -34,10 +34,10 @@ _PEAK = f"The peak of the last {HEARD_WITHIN} seconds."
 _WORST = f"The least of the last {HEARD_WITHIN} seconds."
 _AGENT_METRICS: list[tuple[str, str, Callable[[Agent], float | None]]] = [
     ("connected", "1 while it has a stream.", lambda agent: agent.connected),
-    ("last_heard_timestamp_seconds", "Its last message.", lambda agent: agent.last_heard),
-    ("clock_offset_seconds", "Our time less its own.", lambda agent: agent.clock_offset),
+    ("last_heard_timestamp_seconds", "When its last message came.", lambda agent: agent.last_heard),
+    ("clock_offset_seconds", "The collector's time less its own.", lambda agent: agent.clock_offset),
     ("dropped_reports_total", "Reports that its spool lost.", lambda agent: agent.health.dropped_reports),
-    ("unmatched_ratio", "Its packets that match no protected network.", lambda agent: agent.health.unmatched_share),
+    ("unmatched_ratio", "The share of its packets that is not protected.", lambda agent: agent.health.unmatched_share),
     (
         "dropped_records_total",
         "Packets, datagrams and lines that it lost.",
@@ -46,7 +46,7 @@ _AGENT_METRICS: list[tuple[str, str, Callable[[Agent], float | None]]] = [
 ]
 
 
-class _StoreMetrics(Collector):
+class StoreMetrics(Collector):
     def __init__(self, site: Site) -> None:
         self._site = site
 
@@ -99,7 +99,7 @@ def _source_metrics(agents: Sequence[Agent], now: float) -> Iterator[Metric]:
     up = ((key, source_state(agent, source, now) == "working") for key, (agent, source) in sources)
     yield _family("source_up", "1 while its agent is connected and reports no problem with it.", labels, up)
     last = ((key, source.last_record + agent.clock_offset) for key, (agent, source) in sources if source.last_record)
-    yield _family("source_last_record_timestamp_seconds", "Its last packet, export or line.", labels, last)
+    yield _family("source_last_record_timestamp_seconds", "When its last packet, export or line came.", labels, last)
 
 
 def _traffic_metrics(store: Store, now: float) -> Iterator[Metric]:
@@ -112,7 +112,7 @@ def _traffic_metrics(store: Store, now: float) -> Iterator[Metric]:
     yield from _rate_metrics("link", ["link"], [[link.name] for link in listed], of_links)
     yield from _rate_metrics("prefix", ["prefix"], [[name_of(row)] for row in of_prefixes[:MOST_SUBJECTS]], of_prefixes)
     capacities = (([link.name], link.bits_per_second / 8 or None) for link in listed)
-    yield _family("link_capacity_bytes_per_second", "Where it is known.", ["link"], capacities)
+    yield _family("link_capacity_bytes_per_second", "The link's speed, where it is known.", ["link"], capacities)
     billed = percentiles(store, [link.id for link in listed], int(now) - 30 * DAY, int(now))
     yield _family(
         "link_p95_bytes_per_second",
@@ -121,7 +121,7 @@ def _traffic_metrics(store: Store, now: float) -> Iterator[Metric]:
         (([links[link].name, way], bits / 8) for link in billed for way, bits in zip(_WAYS, billed[link], strict=True)),
     )
     left_out = [([kind], len(some[MOST_SUBJECTS:])) for kind, some in (("link", of_links), ("prefix", of_prefixes))]
-    yield _family("traffic_left_out", f"Those past the {MOST_SUBJECTS} busiest.", ["kind"], left_out)
+    yield _family("traffic_left_out", f"Links and prefixes past the {MOST_SUBJECTS} busiest.", ["kind"], left_out)
 
 
 def _rate_metrics(kind: str, labels: list[str], names: Sequence[list[str]], rows: Rows) -> Iterator[Metric]:
@@ -154,9 +154,10 @@ def _family(name: str, meaning: str, labels: Sequence[str], samples: Samples) ->
 
 
 def metrics(request: Request) -> Response:
+    """Get the metrics, in Prometheus's text format."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_StoreMetrics(site_of(request)))
+    registry.register(StoreMetrics(site_of(request)))
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -98,7 +98,12 @@ def default_range(site: Site, service: str) -> Range:
 
 
 def range_of(request: Request, service: str) -> Range:
-    """`last=1h`, or `from` and `to`."""
+    """The time that is asked for.
+
+    - last: A length of time up to now, such as 1h.
+    - from: The start, in place of `last`.
+    - to: The end. Unset, it is now.
+    """
     now = time.time()
     if not any(request.query_params.get(name) for name in ("last", "from", "to")):
         return default_range(site_of(request), service)
@@ -110,6 +115,17 @@ def range_of(request: Request, service: str) -> Range:
 
 
 def search_of(request: Request) -> Search:
+    """The incidents that are asked for.
+
+    - from: Only those that lasted until this time or later.
+    - to: Only those that began by this time.
+    - service: Only this service's.
+    - address: On this address, prefix or host name.
+    - vector: With this vector, such as syn-flood.
+    - level: This or worse: low, medium, high or critical.
+    - kind: One of attack, overload and outage.
+    - state: `open`, for those that have not ended.
+    """
     if (state := request.query_params.get("state") or None) not in (None, "open"):
         raise HTTPException(400, "state: only `open` can be asked for")
     start, end = time_parameter(request, "from", 0), time_parameter(request, "to", math.inf)

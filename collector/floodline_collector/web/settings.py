@@ -13,13 +13,17 @@ LINK_LIFETIME = DAY
 
 
 class WebSettings(Section):
-    # Port 0 picks a free one.
+    # Where the page and the API listen. Off loopback it needs TLS. Port 0 picks a free one.
     listen: Address = "127.0.0.1:7470"
     # The DNS names by which browsers reach the page. Addresses and localhost always work.
     hosts: tuple[str, ...] = ()
+    # A PEM file with the certificate and its chain.
     tls_certificate: Path | None = None
+    # A PEM file with its key.
     tls_key: Path | None = None
+    # Set it where a proxy in front has the certificate.
     behind_tls_proxy: bool = False
+    # How long a browser stays signed in.
     session_lifetime: Annotated[Duration, at_least(60)] = 30 * DAY
 
     def check(self) -> None:

@@ -4,14 +4,12 @@ import json
 import re
 import subprocess
 import time
-from pathlib import Path
 
 import httpx
 import pytest
 from click.testing import CliRunner
 
 from floodline_collector.cli import main
-from floodline_collector.web.api import routes as api
 from support.evidence import VICTIM
 from support.needs import needs_programs
 from support.web import HOSTILE, hostile_incident
@@ -127,8 +125,3 @@ def test_promtool_accepts_the_metrics(client):
     assert 'floodline_open_incidents{kind="attack",service="default"} 1.0' in metrics
     checked = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stderr
-
-
-def test_every_route_is_documented():
-    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
-    assert [route.path for route in api.ROUTES if route.path_format not in manual] == []

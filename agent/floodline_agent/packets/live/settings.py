@@ -8,8 +8,9 @@ MAX_INTERFACES = 64
 
 
 class CaptureSettings(Section):
+    # Turn it off where the agent reads only flows or logs.
     enabled: bool = True
-    # Empty means those by which traffic enters the machine.
+    # The interfaces to watch. Empty means those by which traffic enters the machine.
     interfaces: Annotated[tuple[str, ...], no_more_than(MAX_INTERFACES)] = ()
     # Unset, it is on for a named interface with no address, which is how a mirror port looks.
     promiscuous: bool | None = None
@@ -19,7 +20,7 @@ class CaptureSettings(Section):
     sampling: Annotated[int, at_least(1), at_most(65536)] | None = None
     # The capacity of the narrowest link on the way in. Unset, it is the interface's own speed.
     link_megabits: Annotated[float, above(0)] | None = None
-    # Unset, see `ring_size`.
+    # The size of the kernel's capture buffer. Unset, it is 4, or 16 with fixed sampling.
     ring_megabytes: Annotated[int, at_least(1), at_most(1024)] | None = None
 
     @property

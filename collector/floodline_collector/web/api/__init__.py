@@ -1,1 +1,5 @@
-"""The JSON API, a file for each subject. docs/api.md describes it."""
+"""The JSON API, a file for each subject.
+
+`make reference` writes its reference from the handlers' docstrings, and from those of the helpers that they call. A
+line such as "- limit: How many." describes a parameter of a GET, or a field in the body of a POST.
+"""

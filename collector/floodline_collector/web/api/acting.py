@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 def action(path: str, handler: Callable[[Request, Fields], Response]) -> Route:
     """The handler runs in a thread, and finds who is acting in `request.state.user`."""
 
+    @wraps(handler)
     async def endpoint(request: Request) -> Response:
         # curl calls any body a form, so a token's body is JSON whatever its header says.
         is_form = not request.state.by_token and "form" in request.headers.get("content-type", "")
@@ -38,7 +40,7 @@ def action(path: str, handler: Callable[[Request, Fields], Response]) -> Route:
             return RedirectResponse(own_path(urlsplit(request.headers.get("referer", "")).path), 303)
         return response
 
-    return Route(path, endpoint, methods=["POST"], name=handler.__name__)
+    return Route(path, endpoint, methods=["POST"])
 
 
 def field(fields: Fields, name: str, parse: Callable[[str], T]) -> T:

@@ -18,10 +18,15 @@ from floodline_common.times import DAY, parse_duration
 
 
 def bans(request: Request) -> Response:
+    """List the bans and rules in force, and those that ended or were withheld lately.
+
+    - from: How far back to go. Unset, it is a day.
+    """
     return _listed(request, site_of(request).store.bans.since(time_parameter(request, "from", time.time() - DAY)))
 
 
 def remove_ban(request: Request, fields: Fields) -> Response:
+    """Ask for a ban or rule to be lifted. It is gone once its `state` is `ended`."""
     stored, number = site_of(request).store.bans, request.path_params["id"]
     if number >= 2**63 or (ban := stored.get(number)) is None or not stored.lift_one(ban, time.time(), by_hand=True):
         raise HTTPException(404, f"No ban or rule {number} is in force.")
@@ -30,6 +35,11 @@ def remove_ban(request: Request, fields: Fields) -> Response:
 
 
 def apply_rules(request: Request, fields: Fields) -> Response:
+    """Apply the safe rules that an incident suggests.
+
+    - vector: Only the rule for this vector.
+    - duration: How long, such as 1h. Unset, it is the policy's.
+    """
     site, vector = site_of(request), fields.get("vector") or None
     try:
         duration = parse_duration(fields["duration"]) if fields.get("duration") else None
@@ -41,6 +51,10 @@ def apply_rules(request: Request, fields: Fields) -> Response:
 
 
 def withdraw_rules(request: Request, fields: Fields) -> Response:
+    """Withdraw an incident's rules.
+
+    - vector: Only the rule for this vector.
+    """
     store = site_of(request).store
     lifted = by_hand.withdraw_rules(store, incident_of(request), fields.get("vector") or None, time.time())
     _record(request, "asked to lift", lifted)

@@ -15,7 +15,13 @@ from floodline_collector.web.site import site_of
 
 
 async def add_posts(request: Request) -> Response:
-    """Store one post, or a list of them, for the public witness to judge."""
+    """Store one post, or a list of them, for the public witness to judge.
+
+    - text: What was written.
+    - author: Who wrote it. People are counted, not posts.
+    - time: When. Unset, it is now.
+    - id: The sender's own id, so that a post that is sent twice is stored once.
+    """
     check_csrf(request, request.headers.get("x-csrf-token"))
     site, name = site_of(request), request.path_params["service"]
     if (service := next((one for one in site.settings.services if one.name == name), None)) is None:

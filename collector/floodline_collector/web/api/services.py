@@ -18,6 +18,7 @@ from floodline_common.times import format_time
 
 
 def services(request: Request) -> Response:
+    """List each service's state, severity, open incidents and blind spots."""
     site = site_of(request)
     found = [
         {
@@ -34,6 +35,11 @@ def services(request: Request) -> Response:
 
 
 def timeline(request: Request) -> Response:
+    """Get a service's timeline, as points of equal length with the peak of each series.
+
+    - service: Unset, it is the first.
+    - points: About how many: 600 unless given, and at most 5,000.
+    """
     service = service_of(request)
     span = range_of(request, service)
     points = site_of(request).store.timeline.read(

@@ -19,17 +19,25 @@ from floodline_common.times import format_time, parse_duration
 
 
 def destinations(request: Request) -> Response:
+    """List the alert destinations, each `delivering`, `failing` or `not tried`, with its undelivered alerts."""
     site = site_of(request)
     found = destination_statuses(site.settings.alerts, site.store)
     return JSONResponse({"destinations": [status.document() for status in found]})
 
 
 def silences(request: Request) -> Response:
+    """List the silences that are in force or to come."""
     listed = site_of(request).store.silences.not_over(time.time())
     return JSONResponse({"silences": list(map(silence_summary, listed))})
 
 
 def add(request: Request, fields: Fields) -> Response:
+    """Set a silence on one service, address or agent, and get it back.
+
+    - service: The service to silence.
+    - address: Or an address or a prefix.
+    - agent: Or an agent; `*` is a wildcard.
+    """
     site = site_of(request)
     if "scope" in fields:
         # The page's form has one box, and a list that says what is in it.
@@ -41,11 +49,13 @@ def add(request: Request, fields: Fields) -> Response:
 
 
 def silence_service(request: Request, fields: Fields) -> Response:
+    """Hold back a service's alerts."""
     silence = _set(request, fields, service_of(request))
     return JSONResponse({"service": silence.service, "silenced_until": format_time(silence.until)})
 
 
 def end(request: Request, fields: Fields) -> Response:
+    """End a silence, or call off one that has yet to start."""
     number = request.path_params["id"]
     if (ended := end_silence(site_of(request).store, number, request.state.user, time.time())) is None:
         raise HTTPException(404, f"There is no silence {number}.")
@@ -55,6 +65,12 @@ def end(request: Request, fields: Fields) -> Response:
 def _set(
     request: Request, fields: Fields, service: str | None, address: str | None = None, agent: str | None = None
 ) -> Silence:
+    """What every silence takes.
+
+    - duration: How long, such as 2h. 0 ends a silence.
+    - start: A time, or a wait such as 2h. Unset, it is now.
+    - reason: Why, for your colleagues.
+    """
     now, zone = time.time(), zone_of(request)
     start = field(fields, "start", lambda text: parse_start(text, now, zone)) if fields.get("start") else now
     until, reason = start + field(fields, "duration", parse_duration), fields.get("reason", "").strip()

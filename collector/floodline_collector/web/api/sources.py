@@ -13,11 +13,13 @@ from floodline_common.times import format_time
 
 
 def agents(request: Request) -> Response:
+    """List each agent's state, clock offset, health and sources, as `floodline agents list --json` does."""
     now = time.time()
     return JSONResponse({"agents": [agent_summary(agent, now) for agent in site_of(request).store.agents.all(now)]})
 
 
 def feeds(request: Request) -> Response:
+    """List the social feeds. One is not `alive` from its first failed request."""
     found = [
         {
             "feed": feed.feed,

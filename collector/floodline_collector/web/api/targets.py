@@ -14,11 +14,20 @@ from floodline_collector.web.site import site_of
 
 
 def top(request: Request) -> Response:
+    """List the busiest targets in each agent's latest report.
+
+    - limit: How many: 20 unless given.
+    """
     found = busiest(site_of(request).store, time.time(), count_parameter(request, "limit", 20))
     return JSONResponse({"targets": [target.document() for target in found]})
 
 
 def explain(request: Request) -> Response:
+    """Get the rates and votes kept for an address, and why an incident did or did not open.
+
+    - address: An address or a prefix. It must be given.
+    - at: The time. Unset, it is the latest.
+    """
     site, now = site_of(request), time.time()
     if (network := network_parameter(request, "address")) is None:
         raise HTTPException(400, "address: give an address or a prefix")

@@ -50,6 +50,13 @@ def report_of(request: Request, span: Range) -> TrafficReport:
 
 
 def traffic(request: Request) -> Response:
+    """Get traffic history and top talkers, as `floodline traffic --json` does.
+
+    - address: One address or prefix.
+    - link: Or one link, by name.
+    - by: What ranks the lists: bits, in, out, packets or peak.
+    - limit: How many to list: 20 unless given, and at most 1,000.
+    """
     return JSONResponse(report_of(request, traffic_range(request)).document())
 
 
@@ -60,12 +67,17 @@ def _sources_of(request: Request) -> AttackSources:
 
 
 def sources(request: Request) -> Response:
+    """List who sent an attack.
+
+    - limit: How many: 100 unless given.
+    """
     found, limit = _sources_of(request), count_parameter(request, "limit", 100, most=MOST_SOURCES)
     with owners_in(site_of(request).settings.traffic.mmdb) as owners:
         return JSONResponse(found.document(owners, limit))
 
 
 def abuse_report(request: Request) -> Response:
+    """Get all of an attack's sources as CSV, for an abuse report."""
     found, name = _sources_of(request), f"incident-{incident_of(request).id}-sources.csv"
     with owners_in(site_of(request).settings.traffic.mmdb) as owners:
         text = found.as_csv(owners)

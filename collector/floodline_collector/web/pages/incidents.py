@@ -71,17 +71,20 @@ def incident(request: Request) -> Response:
 
 
 def download_list(request: Request) -> Response:
+    """Get a list of incidents as CSV."""
     found = site_of(request).store.incidents.each(search_of(request))
     return _attachment(as_csv_text(found, time.time()), "incidents", "csv")
 
 
 def download_report(request: Request) -> Response:
+    """Get a period's incidents as one HTML file, as `floodline report` writes it."""
     site, search = site_of(request), search_of(request)
     services = service_names(site.settings, site.store, search.service)
     return _attachment(report_html(site.store, search, services, time.time(), zone_of(request)), "report", "html")
 
 
 def download(request: Request) -> Response:
+    """Export an incident. The form is `html`, `json`, `csv` or `pcap`."""
     found, form = incident_of(request), request.path_params["form"]
     if form not in MEDIA_TYPES:
         raise HTTPException(404, f"An incident is exported as one of: {', '.join(MEDIA_TYPES)}.")
