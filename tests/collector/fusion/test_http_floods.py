@@ -1,3 +1,5 @@
+import html
+
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.incidents.describe import headline, incident_summary
@@ -6,9 +8,10 @@ from floodline_collector.mitigation.policy import newest_rates
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import as_network
+from floodline_collector.web.exports.incidents import export_incident
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import Share
-from floodline_proto.v1.requests_pb2 import RequestEvidence, RequestFingerprint, RequestFlood
+from floodline_proto.v1.requests_pb2 import RequestEvidence, RequestFingerprint, RequestFlood, RequestMatch
 from support.evidence import T0, VICTIM, Feeder, calm, clients, flood
 
 
@@ -57,3 +60,12 @@ def test_a_log_file_takes_its_target_from_a_capture_of_the_same_time(store):
     assert incident_summary(incident, T0)["targets"] == [VICTIM]
     detail = gather(store, incident)
     assert detail.filters == [] and "comes through 10.0.0.9" in detail.why_no_filter[0]
+
+
+def test_its_rules_keep_their_lines_on_the_page(store):
+    match = RequestMatch(methods=["GET"], paths=["/a"], attack_share=1, normal_share=0)
+    [incident] = Feeder(store).feed(*requests(speaks_for=["0.0.0.0/0"], matches=[match]))
+    [rule] = gather(store, incident).http_rules
+    page = html.unescape(export_incident(store, incident, "html", T0).decode())
+    assert [text.strip() in page for _, text in rule.forms if "\n" in text.strip()] == [True, True]
+    assert "the site came under" in page
