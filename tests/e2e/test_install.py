@@ -47,12 +47,16 @@ def test_the_wheel_is_pure_python_and_its_log_model_is_small(installed):
     assert sum(item.file_size for item in zipfile.ZipFile(wheel).infolist() if "shipped/logs/" in item.filename) <= 30e6
 
 
-def test_the_demo_finds_the_two_floods_and_nothing_else(installed):
+def test_the_demo_finds_the_three_floods_and_nothing_else(installed):
     borrow(installed)
     result = floodline_json("demo", program=installed / "venv/bin/floodline", cwd=installed)
-    absorbed, hurting = result["incidents"]
+    absorbed, http, hurting = result["incidents"]
     assert result["simulated"]
     assert (absorbed["targets"], absorbed["vectors"]) == ([script.MAIL_SERVER], ["ntp-amplification"])
     assert absorbed["harm"] == "absorbed"
     assert (hurting["targets"], hurting["vectors"]) == ([script.WEB_SERVER], ["syn-flood"])
-    assert (hurting["witnesses"], hurting["level"]) == (["packets", "logs", "probes", "posts"], "critical")
+    assert {"packets", "logs", "probes", "posts"} <= set(hurting["witnesses"])
+    assert (hurting["level"], hurting["minutes_degraded"] > 5) == ("critical", True)
+    assert (http["vectors"], http["harm"], http["http"]["paths"][0]["name"]) == (["http-flood"], "degraded", "/search")
+    assert {(ban["address"], ban["state"]) for ban in result["bans"]} == {(script.WEB_SERVER, "withheld")}
+    assert {row["address"] for row in result["top"]} == {script.WEB_SERVER, script.MAIL_SERVER, script.BACKUP_SERVER}

@@ -1,4 +1,4 @@
-"""An agent for `floodline demo`: it enrols and streams as any other, from a simulated file, faster than life.
+"""An agent for `floodline demo`: it enrols and streams as any other, from simulated files, faster than life.
 
 The demo starts it as `python -m floodline_agent.runtime.demo_agent`, and writes a `Part` to its standard input as
 one line of JSON. Each further line is a time: the agent plays up to it, and answers with a line once the collector has
@@ -30,7 +30,7 @@ class Part:
     token: str
     state_dir: str
     kind: Literal["packets", "logs"]
-    path: str
+    paths: list[str]
     # The router's networks, or the host's own address.
     addresses: list[str]
     sampling: int
@@ -38,12 +38,13 @@ class Part:
 
 def play(part: Part) -> None:
     enrol(part.token, Path(part.state_dir))
-    uplink, tally = Uplink(UplinkSettings(), Path(part.state_dir)), InputTally(Path(part.path), part.kind)
+    uplink = Uplink(UplinkSettings(), Path(part.state_dir))
+    tallies = [InputTally(Path(path), part.kind) for path in part.paths]
     uplink.start()
     options = FileOptions(
         protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling, count_traffic=True
     )
-    reports = (report for _, report in judge_files([tally], options))
+    reports = (report for _, report in judge_files(tallies, options))
     report, played = next(reports, None), 0.0
     for until in _cues():
         while report and (span := time_span(report)) and span[1] <= (until or played):
@@ -51,7 +52,7 @@ def play(part: Part) -> None:
                 logs.speaks_for[:] = part.addresses
             uplink.send(report)
             report, played = next(reports, None), span[1]
-        uplink.send(Report(health=_health(part, tally, played)))
+        uplink.send(Report(health=_health(part, tallies, played)))
         if until:
             print("played" if uplink.flush() else uplink.problem, flush=True)
     uplink.close()
@@ -68,17 +69,21 @@ def _cues() -> Iterator[float | None]:
             return
 
 
-def _health(part: Part, tally: InputTally, last_record: float) -> Health:
-    source = SourceHealth(
+def _source(part: Part, tally: InputTally, last_record: float) -> SourceHealth:
+    return SourceHealth(
         kind="capture" if part.kind == "packets" else "file",
         name=tally.path.name,
         last_record=last_record,
         records_per_second=tally.records / max((tally.last or 0) - (tally.first or 0), 1),
         sampling=part.sampling if part.kind == "packets" else 0,
     )
-    used = "forest" if part.kind == "packets" else "logs"
+
+
+def _health(part: Part, tallies: list[InputTally], last_record: float) -> Health:
+    sources = [_source(part, tally, last_record) for tally in tallies]
+    used = "forest" if part.kind == "packets" else ("logs", "requests")
     models = {name: number for name, number in shipped_versions().items() if name.startswith(used)}
-    return Health(version=VERSION, models=models, sources=[source], simulated=True)
+    return Health(version=VERSION, models=models, sources=sources, simulated=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from floodline_common.commands import json_option
 def demo(stay: bool | None, port: int, db: str | None, seed: int, as_json: bool) -> None:
     """Start a real collector and two real agents, and play a simulated hour through them.
 
-    The hour holds an honest download, a promotion, a flood that is absorbed, and one that hurts.
+    The hour holds an honest download, a promotion, a flood that is absorbed, an HTTP flood, and a flood that hurts.
     """
     stay = sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay
     with TemporaryDirectory(prefix="floodline-demo-") as folder:

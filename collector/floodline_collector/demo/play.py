@@ -2,27 +2,33 @@
 
 import asyncio
 import json
+import logging
 import random
+import shutil
 import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from floodline_collector.demo import script, texts, traffic
+from floodline_collector.demo import script, texts, traffic, visits
 from floodline_collector.demo.probes import SimulatedProbes
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.incidents.describe import headline, incident_summary
-from floodline_collector.model.post import Post
+from floodline_collector.mitigation.describe import ban_summary
+from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.service import Service
 from floodline_collector.runtime.collector import Collector, run_until_stopped
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_collector.terminal.overview import overview
 from floodline_collector.terminal.style import console
+from floodline_collector.terminal.traffic import traffic_view
+from floodline_collector.traffic.report import find_subject, traffic_report
 from floodline_collector.web.exports.incident_page import SIMULATED
 from floodline_collector.web.server import sign_in_link
 from floodline_collector.web.settings import WebSettings
@@ -33,8 +39,11 @@ from floodline_common.times import HOUR, format_time
 
 SPEED = 200
 _STRIDE = 30
+_END = HOUR + _STRIDE
 _STEP = 0.25
 _SETTLING_LIMIT = 60
+# So much of the present is played before the summary, for mitigation to see a flood that goes on.
+_LIVE_SECONDS = 4
 
 
 def run_demo(folder: Path, db: str | None, *, seed: int, port: int, stay: bool, as_json: bool) -> None:
@@ -46,6 +55,8 @@ def run_demo(folder: Path, db: str | None, *, seed: int, port: int, stay: bool, 
         fleet=FleetSettings(listen="127.0.0.1:0"),
         web=WebSettings(listen=f"127.0.0.1:{port}"),
     )
+    # The demo tells of what it would do in its own words.
+    logging.getLogger("floodline_collector.mitigation").setLevel(logging.ERROR)
     with closing(open_store(settings.database)) as store:
         if store.timeline.services() or store.agents.all():
             raise FloodlineError(f"{store.database.name} is in use, and simulated data must not get into it")
@@ -56,41 +67,60 @@ class _Demo:
     def __init__(self, store: Store, settings: CollectorSettings, seed: int) -> None:
         self._store, self._settings, self._seed = store, settings, seed
         self._collector = Collector(store, settings, SIMULATED)
-        self._start = int(time.time()) - HOUR
+        self._start = int(time.time()) - script.PRESENT
+        self._played = 0
+        self._agents: list[asyncio.subprocess.Process] = []
+        self._probes = SimulatedProbes(self._start, random.Random(seed))
+        self._posts = texts.make_posts(self._start, random.Random(seed))
         self._told: dict[int, object] = {}
+        self._bans_told = 0
 
     async def run(self, stay: bool, as_json: bool) -> None:
         say(f"SIMULATED: an hour at a made-up shop, played up to {SPEED} times as fast. No packet leaves this machine.")
         folder, chance = self._settings.state_dir, random.Random(self._seed)
         traffic.write_capture(folder / "edge1.pcap", self._start, np.random.default_rng(self._seed))
         texts.write_log(folder / "web1.log", self._start, chance)
-        posts = texts.make_posts(self._start, chance)
-        await self._add_posts(posts, -float("inf"), 0)
+        visits.write_access_log(folder / "access.log", self._start, chance)
+        await self._add_posts(-float("inf"), 0)
         async with self._collector.running() as url, AsyncExitStack() as stack:
-            link = sign_in_link(self._store, url, then="/timeline?last=70m")
+            link = sign_in_link(self._store, url, then="/timeline?last=1h")
             say(f"Watch it at {link}")
-            agents = [
-                await stack.enter_async_context(self._agent("edge1", "packets", folder / "edge1.pcap", script.NETWORK)),
-                await stack.enter_async_context(self._agent("web1", "logs", folder / "web1.log", script.WEB_SERVER)),
+            self._agents = [
+                await stack.enter_async_context(self._agent("edge1", "packets", ["edge1.pcap"], script.NETWORK)),
+                await stack.enter_async_context(
+                    self._agent("web1", "logs", ["web1.log", "access.log"], script.WEB_SERVER)
+                ),
             ]
-            for agent in agents:
+            for agent in self._agents:
                 await _hear(agent, "ready")
             say("A router (edge1) and a web server (web1) enrol, and stream over gRPC with mutual TLS.")
-            await self._play(agents, posts)
+            await self._catch_up()
+            await self._play_until_heard_live()
+            say(
+                f"{self._clock(self._played)}  the play has reached the present; mitigation is set up, and left unarmed"
+            )
+            self._settings = replace(self._settings, bans=_unarmed())
+            await self._collector.reconfigure(self._settings)
+            await self._play_live(self._played + _LIVE_SECONDS)
             await self._settle()
             self._show(as_json)
             if stay:
-                say(f"The page stays up until Ctrl-C: {link}")
-                await run_until_stopped(self._collector, lambda: self._settings)
+                say(f"The rest of the hour plays as it happens. The page stays up until Ctrl-C: {link}")
+                async with asyncio.TaskGroup() as tasks:
+                    playing = tasks.create_task(self._play_live(_END))
+                    await run_until_stopped(self._collector, lambda: self._settings)
+                    playing.cancel()
 
     @asynccontextmanager
-    async def _agent(self, name: str, kind: str, path: Path, address: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    async def _agent(
+        self, name: str, kind: str, files: list[str], address: str
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
         folder = self._settings.state_dir
         part = {
             "token": invite(self._store, folder, name, self._collector.fleet.addresses, time.time()),
             "state_dir": str(folder / name),
             "kind": kind,
-            "path": str(path),
+            "paths": [str(folder / file) for file in files],
             "addresses": [address],
             "sampling": script.SAMPLING,
         }
@@ -114,57 +144,93 @@ class _Demo:
                 process.terminate()
             await process.wait()
 
-    async def _play(self, agents: list[asyncio.subprocess.Process], posts: list[Post]) -> None:
-        """In step, so that on a slow machine no witness runs ahead of the others."""
-        probes = SimulatedProbes(self._start, random.Random(self._seed))
-        for played in range(_STRIDE, HOUR + 2 * _STRIDE, _STRIDE):
+    async def _catch_up(self) -> None:
+        while self._played < (present := self._present()) - 1:
             began = time.monotonic()
-            for scene in script.SCENES:
-                if played - _STRIDE <= scene.start < played:
-                    say(f"{self._clock(scene.start)}  simulated input: {scene.caption}")
-            probed = list(probes.play(range(played - _STRIDE, min(played, HOUR))))
-            await asyncio.to_thread(self._store.reports.add, probed)
-            for agent in agents:
-                assert agent.stdin
-                agent.stdin.write(f"{self._start + played}\n".encode())
-                await _hear(agent, "played")
-            await self._add_posts(posts, played - _STRIDE, played)
+            await self._play_to(min(self._played + _STRIDE, present))
             await asyncio.sleep(began + _STRIDE / SPEED - time.monotonic())
-            self._tell_verdicts(min(played, HOUR))
 
-    async def _add_posts(self, posts: list[Post], start: float, end: float) -> None:
-        if due := [post for post in posts if start <= post.time - self._start < end]:
+    async def _play_live(self, until: int) -> None:
+        while self._played < min(until, _END):
+            await asyncio.sleep(self._start + self._played + 1 - time.time())
+            await self._play_to(self._present())
+
+    async def _play_until_heard_live(self) -> None:
+        """Fusion lags behind the fast play, and mitigation would rightly call its evidence too old."""
+        last = min(self._played + _SETTLING_LIMIT, script.FLOOD.end)
+        while self._played < last:
+            ends = [one.finding.end for one in self._store.incidents.open_ones() if one.finding.traffic]
+            if max(ends, default=0) > time.time() - _LIVE_SECONDS:
+                return
+            await self._play_live(self._played + 1)
+
+    def _present(self) -> int:
+        return min(int(time.time()) - self._start, _END)
+
+    async def _play_to(self, until: int) -> None:
+        """In step, so that on a slow machine no witness runs ahead of the others."""
+        for scene in script.SCENES:
+            if self._played <= scene.start < until:
+                say(f"{self._clock(scene.start)}  simulated input: {scene.caption}")
+        for agent in self._agents:
+            assert agent.stdin
+            agent.stdin.write(f"{self._start + until}\n".encode())
+        for agent in self._agents:
+            await _hear(agent, "played")
+        probed = list(self._probes.play(range(self._played, min(until, HOUR))))
+        await asyncio.to_thread(self._store.reports.add, probed)
+        await self._add_posts(self._played, until)
+        self._played = until
+        self._tell_verdicts()
+
+    async def _add_posts(self, start: float, end: float) -> None:
+        if due := [post for post in self._posts if start <= post.time - self._start < end]:
             await asyncio.to_thread(self._store.posts.add, script.SERVICE, due)
 
     async def _settle(self) -> None:
         """Wait until the collector has judged everything that it was given."""
         store, deadline = self._store, time.monotonic() + _SETTLING_LIMIT
-        while store.posts.changes(script.SERVICE) or any(
-            store.timeline.stale(urgent=u, limit=1) for u in (True, False)
+        while (
+            store.posts.changes(script.SERVICE)
+            or store.traffic.waiting(1)
+            or any(store.timeline.stale(urgent=urgent, limit=1) for urgent in (True, False))
         ):
             if time.monotonic() > deadline:
                 raise FloodlineError(f"the collector had not caught up after {_SETTLING_LIMIT} s")
             await asyncio.sleep(_STEP)
-        self._tell_verdicts(HOUR)
+        self._tell_verdicts()
 
-    def _tell_verdicts(self, played: float) -> None:
+    def _tell_verdicts(self) -> None:
+        clock = self._clock(self._played)
         for incident in self._store.incidents.between(self._start, self._start + 2 * HOUR):
             finding = incident.finding
             if self._told.get(incident.id) != (verdict := (finding.level, finding.witnesses)):
                 self._told[incident.id] = verdict
-                say(f"{self._clock(played)}  -> incident {incident.id}, {finding.level}: {headline(finding)}")
+                say(f"{clock}  -> incident {incident.id}, {finding.level}: {headline(finding)}")
+        for ban in self._store.bans.since(0)[self._bans_told :]:
+            self._bans_told += 1
+            say(f"{clock}  -> it would place {ban.subject}, but {ban.withheld}")
 
     def _show(self, as_json: bool) -> None:
+        store, now, end = self._store, time.time(), self._start + self._played
+        history = traffic_report(store, find_subject(store), self._start, end)
         if as_json:
-            found = self._store.incidents.between(0, time.time())
-            print_json({"simulated": True, "incidents": [incident_summary(one, time.time()) for one in found]})
+            incidents = [incident_summary(one, now) for one in store.incidents.between(0, now)]
+            bans = [ban_summary(ban, now) for ban in store.bans.since(0)]
+            print_json({"simulated": True, "incidents": incidents, "bans": bans, "top": history.top})
         else:
             out = console()
-            out.print("\nThe simulated hour:\n")
-            out.print(overview(self._store, [script.SERVICE], self._start, self._start + HOUR, out.width))
+            out.print("\nThe simulated hour's traffic:\n", traffic_view(history, out.width), sep="\n")
+            out.print("\nIts incidents:\n", overview(store, [script.SERVICE], self._start, end, out.width), sep="\n")
 
     def _clock(self, played: float) -> str:
         return format_time(int(self._start + played))[11:16]
+
+
+def _unarmed() -> BanSettings:
+    """Unarmed, it never runs the hook, which does nothing in any case."""
+    hook = {"hook": shutil.which("true"), "hook_input": "json", "hook_filters": True}
+    return checked(BanSettings, {**hook, "networks": [script.NETWORK], "min_packets_per_second": 100_000}, "the demo")
 
 
 async def _hear(agent: asyncio.subprocess.Process, word: str) -> None:

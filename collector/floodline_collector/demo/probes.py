@@ -11,8 +11,6 @@ from floodline_collector.store.reports import Delivery
 from floodline_proto.conditions import PROBES
 from floodline_proto.service import UNANSWERED, measured
 
-_USUAL_LATENCY = 0.03
-
 
 class SimulatedProbes:
     def __init__(self, start: int, chance: random.Random) -> None:
@@ -23,10 +21,10 @@ class SimulatedProbes:
         """`seconds` are into the hour. Each server is probed in every other one."""
         for second in seconds:
             address, port = (script.WEB_SERVER, 443) if second % 2 else (script.MAIL_SERVER, 25)
-            suffers = address == script.WEB_SERVER and script.SUFFERING.start <= second < script.SUFFERING.end
-            # While the web server suffers, one probe in four gets through, and slowly.
-            failed = suffers and second % 8 != 1
-            latency = 0 if failed else _USUAL_LATENCY * self._chance.uniform(0.8, 1.3) * (25 if suffers else 1)
+            is_web = address == script.WEB_SERVER
+            failed = is_web and second // 2 % 4 >= 4 * script.share_served(second)
+            typical = script.latency(second) if is_web else script.USUAL_LATENCY
+            latency = 0 if failed else typical * self._chance.uniform(0.8, 1.3)
             now = self._start + second + 1
             counts = measured(
                 PROBES,
@@ -36,7 +34,7 @@ class SimulatedProbes:
                 tried=1,
                 failed=int(failed),
                 latency=latency,
-                usual_latency=_USUAL_LATENCY,
+                usual_latency=script.USUAL_LATENCY,
                 port=port,
                 cause=UNANSWERED,
             )

@@ -45,9 +45,10 @@ _COMPLAINTS = (
 def write_log(path: Path, start: int, chance: random.Random) -> None:
     with path.open("w") as file:
         for second in range(HOUR):
-            suffering = script.SUFFERING.start <= second < script.SUFFERING.end
             messages = chance.choices(_ORDINARY_LINES, k=chance.randrange(2))
-            messages += chance.choices(_SYMPTOM_LINES, k=chance.randrange(4, 12) if suffering else 0)
+            messages += chance.choices(
+                _SYMPTOM_LINES, k=chance.randrange(4, 12) if script.SUFFERING.holds(second) else 0
+            )
             for message in messages:
                 file.write(f"{format_time(start + second)} web1 {message.format(n=chance.randrange(1024, 65_536))}\n")
 
@@ -56,7 +57,7 @@ def make_posts(start: int, chance: random.Random) -> list[Post]:
     waves = (
         (_CHATTER, -14 * DAY, HOUR, 1400),
         (_PRAISE, script.PROMOTION.start, script.PROMOTION.end, 120),
-        (_COMPLAINTS, script.COMPLAINTS.start, script.COMPLAINTS.end, 40),
+        (_COMPLAINTS, script.COMPLAINTS.start, script.COMPLAINTS.end, 50),
     )
     made = sorted(
         (start + chance.uniform(first, last), chance.choice(texts).format(thing=chance.choice(_GOODS)))

@@ -36,6 +36,7 @@ def write_capture(path: Path, start: int, random: np.random.Generator) -> None:
             *_visits(random, _arrivals(random, 0, HOUR, 4_500), web, 443, clients=3_000),
             *_visits(random, _arrivals(random, 0, HOUR, 900), mail, 993, clients=300),
             *_visits(random, _arrivals(random, *script.PROMOTION[:2], 22_000, ramp=120), web, 443, clients=40_000),
+            *_visits(random, _arrivals(random, *script.HTTP_FLOOD[:2], 3_000), web, 443, clients=400),
             *_download(random, backup),
             _amplification(random, mail),
             _syn_flood(random, web),
