@@ -82,7 +82,7 @@ def why_barred(address: Address, service: str | None, settings: BanSettings) -> 
 def filterable(target: str, service: str | None, settings: BanSettings) -> list[str]:
     """The parts of an address or prefix that a rule may be put on."""
     whole = as_network(target)
-    parts = _inside(whole, settings.networks) if settings.networks else [whole]
+    parts: list[Any] = _inside(whole, settings.networks) if settings.networks else [whole]
     allowed = parts if "filter" in settings.policy_for(whole, service).actions else []
     nested = [network for local in settings.policy for network in local.networks if network.overlaps(whole)]
     for network in sorted((n for n in nested if n.prefixlen > whole.prefixlen), key=lambda n: n.prefixlen):

@@ -92,10 +92,12 @@ class _Session(Session):
         return {family for family in FAMILIES if any(bgp_wire.afi_safi(family) in one for one in agreed)}
 
     async def _call(self, method: str, request: bytes) -> None:
-        await self._channel.unary_unary(_SERVICE + method)(request, timeout=PATIENCE)
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_SERVICE + method)
+        await call(request, timeout=PATIENCE)
 
     async def _stream(self, method: str, request: bytes) -> list[bytes]:
-        return [answer async for answer in self._channel.unary_stream(_SERVICE + method)(request, timeout=PATIENCE)]
+        call: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(_SERVICE + method)
+        return [answer async for answer in call(request, timeout=PATIENCE)]
 
 
 def _family(family: Family) -> api.Family:
