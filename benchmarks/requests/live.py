@@ -22,7 +22,7 @@ from floodline_collector.incidents.detail import gather
 from floodline_collector.incidents.http_rules import HttpRule
 from floodline_training.lab.namespaces import CROWD, SERVER, Host, require_programs
 
-RATE, BOTS, HISTORY, FLOOD_SECONDS, TRIAL_SECONDS = 300, 120, 20, 10, 8
+RATE, BOTS, HISTORY, FLOOD_SECONDS, TRIAL_SECONDS = 300, 100, 20, 10, 7
 SITE, PROXY = SERVER[4], "203.0.113.20"
 PAGES, ASSETS = ["/", "/", "/shop", "/search?q=shoes"], ["/app.css", "/app.js", "/logo.png"]
 BROWSERS = [f"Mozilla/5.0 (X11; Linux x86_64) Firefox/{version}.0" for version in range(125, 131)]
@@ -62,13 +62,16 @@ class Clients:
 
     def flood(self, target: str, seconds: float) -> Counter[int]:
         """The bots bear the same browsers' names as the visitors."""
-        answers: Counter[int] = Counter()
-        with ExitStack() as stack:
-            bots = [stack.enter_context(closing(self._connection(f"198.18.0.{n + 1}"))) for n in range(BOTS)]
-            for number in _paced(RATE, seconds):
-                bot = random.randrange(BOTS)
-                answers[_get(bots[bot], target.format(number * 7919), {"User-Agent": BROWSERS[bot % 6]})] += 1
-        return answers
+
+        def as_bot(bot: int) -> Counter[int]:
+            time.sleep(bot / RATE)
+            headers = {"User-Agent": BROWSERS[bot % len(BROWSERS)]}
+            with closing(self._connection(f"198.18.0.{bot + 1}")) as connection:
+                targets = (target.format(random.randrange(10**9)) for _ in _paced(RATE / BOTS, seconds))
+                return Counter(_get(connection, one, headers) for one in targets)
+
+        with ThreadPoolExecutor(BOTS) as pool:
+            return sum(pool.map(as_bot, range(BOTS)), Counter())
 
     def _connection(self, source: str) -> http.client.HTTPSConnection:
         return http.client.HTTPSConnection(self._front, timeout=5, source_address=(source, 0), context=self._context)
@@ -131,7 +134,10 @@ def detect(host: Host, folder: Path, clients: Clients, target: str, pool: Thread
             print(f"  the agent peaked at {megabytes(agent.process.pid, peak=True):.0f} MB")
             for finding in (one.finding for one in incidents):
                 print(f"  {finding.kind} on {finding.target}, {finding.harm}, by {' and '.join(finding.witnesses)}")
-            return [rule for one in incidents for rule in gather(store, one).http_rules]
+            details = [gather(store, one) for one in incidents]
+            for remark in (remark for detail in details for remark in detail.why_no_filter):
+                print(f"  {remark}")
+            return [rule for detail in details for rule in detail.http_rules]
 
 
 def trial(is_proxied: bool, target: str) -> None:

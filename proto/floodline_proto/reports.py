@@ -12,6 +12,9 @@ QUIET_PERIOD = 30
 MAX_SPAN = 2 * QUIET_PERIOD
 """No report covers more seconds than this, which lets the store find reports by their start alone."""
 
+BUSY_REQUESTS = 20
+"""Fewer requests a second than this are never a surge or a flood."""
+
 MOST_SUSPECTS = 4096
 """An agent reports this many suspect targets at a time, and counts the rest as cut."""
 

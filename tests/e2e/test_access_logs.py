@@ -1,5 +1,8 @@
 """`floodline analyze` on access logs, as a user runs it."""
 
+from contextlib import closing
+
+from floodline_collector.store import open_store
 from floodline_common.times import format_time
 from support.access_logs import FLOOD_START, PROXY, flood, through_proxy, visits, write_log
 from support.commands import assert_refused, floodline, floodline_json
@@ -23,6 +26,9 @@ def test_a_flood_through_a_proxy_in_a_format_of_the_server_s_own(tmp_path):
     http = attack["http"]
     assert (http["requests_per_second"], http["paths"]) == (200, [{"name": "/search", "share": 1}])
     assert http["clients"][0]["name"].startswith("198.18.") and http["client_count"] == 60
+    with closing(open_store(str(tmp_path / "kept.db"), create=False)) as store:
+        points = store.timeline.read("default", FLOOD_START - 2, FLOOD_START + 2)
+    assert [(point.requests_per_second or 0) >= 200 for point in points] == [False, False, True, True]
     shown = floodline("incidents", "show", attack["id"], "--db", tmp_path / "kept.db").stdout
     assert "matches 100.0% of the flood and 0.0% of earlier requests" in shown and r"^/search\?q=" in shown
 

@@ -63,6 +63,9 @@ class Proxies:
     def _is_trusted(self, client: str) -> bool:
         return bool(self.trusted) and _is_among(address_in(client), self.trusted)
 
+    def are_trusted(self, peers: Sequence[str]) -> list[bool]:
+        return [self.is_trusted(_bare(peer)) for peer in peers] if self.trusted else [False] * len(peers)
+
     def are_allowed(self, peers: Sequence[str], forwarded: Sequence[str]) -> list[bool]:
         clients = self.senders(peers, forwarded)[0]
         allowed = {client: _is_among(address_in(client), self.allowed) for client in set(clients)}

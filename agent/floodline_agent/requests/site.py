@@ -12,9 +12,10 @@ from floodline_agent.requests.flood.features import cache_busting
 from floodline_agent.requests.flood.fingerprint import FloodRecord
 from floodline_agent.requests.flood.surge import BusySecond, Surge
 from floodline_agent.requests.traits import Traits, among, tally, traits_of
-from floodline_agent.requests.usual import BUSY_RATE, SAMPLE_SIZE, Profile, UsualRate
+from floodline_agent.requests.usual import SAMPLE_SIZE, Profile, UsualRate
 from floodline_agent.requests.visitors import Visitors, failed, log_durations, timed
 from floodline_common.times import HOUR, MINUTE
+from floodline_proto.reports import BUSY_REQUESTS
 from floodline_proto.service import SLOW_SECONDS
 from floodline_proto.v1.requests_pb2 import RequestFlood
 
@@ -26,7 +27,7 @@ MOST_LOOKED_AT = 1500
 
 # Each window adds its score's excess over a half. Strong evidence takes two windows, and weak evidence several.
 _CONVICTS, _MOST_EVIDENCE = 0.7, 1.5
-_SURE_SCORE, _SURE_REQUESTS = 0.95, 150
+_SURE_SCORE, _SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
 # A surge that is plainly no flood is not judged again for these seconds, unless it grows so many times.
 _CLEARING_SCORE, _CLEARED_FOR, _GROWTH = 0.2, 2, 1.5
 _LULL = 30
@@ -171,7 +172,7 @@ class Site:
         return BusySecond(held.count, held.traits)
 
     def _weigh(self, second: int, surge: Surge) -> float:
-        score = self._score(surge) if surge.rate >= BUSY_RATE else 0
+        score = self._score(surge) if surge.rate >= BUSY_REQUESTS else 0
         if score and self._is_live and surge.usual_rate is None and not _is_blatant(surge.rows):
             # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
             score = 0
@@ -179,7 +180,7 @@ class Site:
             if not self._flood and abs(second - self._judged) > WINDOW:
                 self._evidence = 0
             self._judged = second
-            gain = _CONVICTS if score >= _SURE_SCORE and len(surge.rows) >= _SURE_REQUESTS else score - 0.5
+            gain = _CONVICTS if score >= _SURE_SCORE and _is_ample(surge) else score - 0.5
             self._evidence = min(max(self._evidence + gain, 0), _MOST_EVIDENCE)
         return score
 
@@ -231,7 +232,7 @@ class Site:
         usual = self._usual(second)
         visitors = usual.visitors(traits)
         ids, counts = tally(visitors)
-        others = ~among(visitors, ids[counts >= BUSY_RATE]) | self._from_mainstays(usual, traits)
+        others = ~among(visitors, ids[counts >= BUSY_REQUESTS]) | self._from_mainstays(usual, traits)
         self._count(second, rows[others], traits[others])
 
     def _count(self, second: int, rows: Requests, traits: Traits | None = None) -> None:
@@ -279,6 +280,12 @@ def _thinned(rows: Requests) -> Requests:
     if len(rows) <= MOST_LOOKED_AT:
         return rows
     return rows[np.sort(np.random.default_rng(len(rows)).choice(len(rows), MOST_LOOKED_AT, replace=False))]
+
+
+def _is_ample(surge: Surge) -> bool:
+    """Whether one window may convict. One visitor's page of thumbnails is over before a second one."""
+    has_many = surge.usual_rate is None or len(tally(surge.usual.visitors(surge.rows))[0]) >= _SURE_CLIENTS
+    return has_many and len(surge.rows) >= _SURE_REQUESTS
 
 
 def _is_blatant(rows: Traits) -> bool:

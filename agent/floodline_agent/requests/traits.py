@@ -50,6 +50,8 @@ class Traits(Columns):
     path_length: NDArray[np.int16]
     agent_kind: NDArray[np.int8]
     is_asset: Mask
+    # Its client is the one that a trusted proxy named.
+    is_relayed: Mask
 
     @property
     def has_no_referrer(self) -> Mask:
@@ -58,7 +60,8 @@ class Traits(Columns):
 
 
 def traits_of(requests: Requests, proxies: Proxies) -> Traits:
-    clients, claimed = proxies.senders(requests.field("client"), requests.field("forwarded"))
+    peers = requests.field("client")
+    clients, claimed = proxies.senders(peers, requests.field("forwarded"))
     urls = requests.field("target")
     parts = [(url if url[:1] == "/" else _ORIGIN.sub("", url, 1)).partition("?") for url in urls]
     paths = [path if len(path) <= LONGEST_TEXT else _cut(path) for path, _, _ in parts]
@@ -77,6 +80,7 @@ def traits_of(requests: Requests, proxies: Proxies) -> Traits:
         np.fromiter(map(len, paths), np.int16, count),
         np.fromiter(map(_kind_of, agents), np.int8, count),
         np.fromiter((_ASSET(path, len(path) - 6) is not None for path in paths), np.bool_, count),
+        np.array(proxies.are_trusted(peers), np.bool_),
     )  # type: ignore[call-arg]
 
 

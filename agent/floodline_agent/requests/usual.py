@@ -10,10 +10,11 @@ from floodline_agent.requests.clients import address_in
 from floodline_agent.requests.columns import Ids, Mask
 from floodline_agent.requests.traits import Traits, among, look_up, paired, tally
 from floodline_common.times import HOUR
+from floodline_proto.reports import BUSY_REQUESTS
 
 SAMPLE_SIZE = 2000
-BUSY_RATE, BUSY_FACTOR = 20, 2.5
-"""A second is busy from this many requests more than this many times the usual."""
+BUSY_FACTOR = 2.5
+"""A second is busy from BUSY_REQUESTS more than this many times the usual."""
 SHORTEST_HISTORY = 2
 
 _MEMORY, _SAMPLE_MEMORY = HOUR, 6 * HOUR
@@ -28,7 +29,7 @@ _PROXY_AGENTS, _PROXY_SHARE, _PROXY_SERVED, _PROXY_TOP_AGENT = 10, 0.2, 0.7, 0.7
 class UsualRate:
     def __init__(self, since: int) -> None:
         self.rate = self.history = 0.0
-        self.busy_from = float(BUSY_RATE)
+        self.busy_from = float(BUSY_REQUESTS)
         self._latest = since - 1
 
     def learn(self, second: int, count: int, memory: float = _MEMORY) -> None:
@@ -40,7 +41,7 @@ class UsualRate:
         elapsed = 0 if elapsed < 0 else elapsed if elapsed < _LONGEST_GAP else _LONGEST_GAP
         self.history += elapsed
         self.rate += (count - self.rate * elapsed) / ((self.history or 1) if self.history < memory else memory)
-        self.busy_from = BUSY_RATE + BUSY_FACTOR * self.rate
+        self.busy_from = BUSY_REQUESTS + BUSY_FACTOR * self.rate
 
     def pass_over(self, second: int) -> None:
         """This second is not to become the usual. The silence before it is."""

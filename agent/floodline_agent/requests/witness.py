@@ -129,7 +129,8 @@ class RequestWitness:
             counts[0] += self._last_count[1]
         self._last_count = seconds[-1], counts[-1]
         spans = np.where(np.isin(seconds, list(floods)), -seconds, seconds // QUIET_PERIOD)
-        firsts = np.flatnonzero(np.diff(spans, prepend=0))
+        starts = list({flood.since for own in floods.values() for flood in own})
+        firsts = np.flatnonzero((np.diff(spans, prepend=0) != 0) | np.isin(seconds, starts))
         lasts = np.append(firsts[1:], len(seconds)) - 1
         columns = (
             seconds[firsts],

@@ -11,6 +11,7 @@ from floodline_agent.vote import Logs, VoteSettings, logs_heard, vote
 from floodline_proto.conditions import Speakers, tells_of_trouble
 from floodline_proto.link import MAX_REPORT_BYTES
 from floodline_proto.reports import (
+    BUSY_REQUESTS,
     MAX_TARGETS,
     MOST_DESCRIBED,
     MOST_SUSPECTS,
@@ -107,7 +108,11 @@ class Pacer:
         reports = []
         if self._troubles and evidence.start != self._troubles[-1].start:
             reports = self.flush()
-        elif held and (trouble or max(held.end, evidence.end) - min(held.start, evidence.start) > period):
+        elif held and (
+            trouble
+            or _is_leap(held, evidence)
+            or max(held.end, evidence.end) - min(held.start, evidence.start) > period
+        ):
             reports = _bundled([], [self._quiet.pop(subject)])
         if trouble:
             self._flood_targets.name_in(evidence)
@@ -201,6 +206,12 @@ class Pacer:
             logs = max((heard[network] for network in networks), default=Logs.NOTHING)
             a, b = window.forest_a.attack, window.forest_b.attack
             window.attack = window.over_ceiling or vote(a, b, logs, self._settings.rule)
+
+
+def _is_leap(held: Condition, evidence: Condition) -> bool:
+    """The first seconds of a flood of requests must not lend their rate to the calm before them."""
+    rate = evidence.requests.requests_per_second
+    return rate >= max(BUSY_REQUESTS, SURGE_FACTOR * held.requests.requests_per_second)
 
 
 def _outline(window: TargetWindow) -> None:

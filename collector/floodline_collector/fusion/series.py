@@ -11,9 +11,12 @@ from floodline_collector.model.finding import Witness
 from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
 from floodline_proto.conditions import LOGS
-from floodline_proto.reports import QUIET_PERIOD, is_suspect
+from floodline_proto.reports import BUSY_REQUESTS, QUIET_PERIOD, is_suspect
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
+
+# Seconds, as many as it may take to convict a flood of requests.
+_BURST = 5
 
 Cell = tuple[str, int, int]
 """A service, a start and a length in seconds."""
@@ -55,9 +58,9 @@ class Timeline:
     def add_conditions(self, entries: Iterable[Entry], directory: Directory) -> None:
         for entry in entries:
             service, rate = service_of(entry, directory), entry.symptoms_per_second
-            for cell in self._cells(
-                entry.witness, service, entry.seconds, rate > 0 or entry.is_failing or entry.is_flooded
-            ):
+            is_burst = entry.evidence.requests.requests_per_second >= BUSY_REQUESTS and len(entry.seconds) <= _BURST
+            is_fine = rate > 0 or entry.is_failing or entry.is_flooded or is_burst
+            for cell in self._cells(entry.witness, service, entry.seconds, is_fine):
                 if entry.witness == LOGS:
                     self.feed("symptoms_per_second", cell, rate, entry.host)
                 if entry.evidence.HasField("requests"):

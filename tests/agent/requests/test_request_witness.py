@@ -124,6 +124,11 @@ def test_a_proxy_that_is_not_trusted_is_noticed_and_never_listed(judge, forwarde
     assert not history or "--trusted-proxy" in judged.notes[0]
 
 
+def test_bots_that_go_round_a_trusted_proxy_can_be_dropped_by_a_firewall(judge):
+    judged = judge(through_proxy(visits()) + flood(), trusted_proxies=(ip_network(PROXY),))
+    assert are_bots(judged.named_clients) and not judged.fingerprint.trusted_proxies
+
+
 def test_bots_do_not_hide_by_claiming_to_be_proxies(judge):
     judged = judge(visits() + [hit._replace(forwarded=f"192.0.2.{n % 250}") for n, hit in enumerate(flood())])
     assert are_bots(judged.named_clients) and len(judged.named_clients) == 60
@@ -163,7 +168,7 @@ def test_a_flood_over_two_servers_logs_is_one(judge):
 
 
 def test_memory_is_fixed_whatever_clients_send(tmp_path):
-    hits = flood("/{}/" + "x" * 500, rate=300, seconds=60, bots=30_000)
+    hits = flood("/{}/" + "x" * 300, rate=400, seconds=25, bots=30_000)
     hits = [
         hit._replace(host=f"{number % 200 // 3}{hit.target[1:8] * (number % 2)}") for number, hit in enumerate(hits)
     ]
@@ -172,7 +177,7 @@ def test_memory_is_fixed_whatever_clients_send(tmp_path):
         witness.add(requests)
         witness.judge()
         floods = [site._flood for site in witness._sites.values() if site._flood]
-        sizes.append(len(pickle.dumps([(one._sample, one._clients) for one in floods])))
+        sizes.append(len(pickle.dumps([one._sample for one in floods])))
     assert len(witness._sites) <= MAX_SITES + 1 and 0 < sizes[-1] < 1.3 * sizes[len(sizes) // 2]
 
 

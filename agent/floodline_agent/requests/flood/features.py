@@ -29,7 +29,7 @@ FEATURES = (
     *("known_path_share", "usual_mix_share", "query_share", "cache_busting_share", "tracking_share"),
     *("asset_share", "usual_asset_share", "no_referrer_share", "distinct_referrers", "referred_asset_share"),
     *("top_agent_share", "agents_per_client", "agent_switching", "browser_share", "crawler_share"),
-    *("get_share", "not_found_share"),
+    *("get_share", "missing_assets", "rate_per_path", "rate_per_client_and_path"),
 )
 
 _TRACKING = ("utm_source", "utm_medium", "utm_campaign", "fbclid", "gclid", "mc_cid", "msclkid", "ref", "_hsenc")
@@ -52,6 +52,7 @@ def features_of(surge: Surge) -> NDArray[np.float32]:
     has_history, has_agents = len(usual.rows) > 0, rows.agent_kind[0] != UNLOGGED
     has_referrers = bool(rows.referrer_id.any())
     agents = tally(rows.agent_id)[1]
+    asked = _distinct(paired(visitors, rows.path_id))
     # The first second is only part of one.
     whole_seconds = surge.counts[1:] or surge.counts
     values = {
@@ -63,12 +64,12 @@ def features_of(surge: Surge) -> NDArray[np.float32]:
         "top_client_share": per_client.max() / count,
         "returning_share": _share(returning),
         "regular_share": _share(usual.are_regulars(visitors)) if has_history else UNKNOWN,
-        "repeat_share": 1 - _distinct(paired(visitors, rows.path_id)) / count,
+        "repeat_share": 1 - asked / count,
         "top_path_share": per_path.max() / count,
         "distinct_paths": len(paths) / count,
         "distinct_urls": _distinct(rows.url_id) / count,
         "distinct_folders": _distinct(rows.folder_id),
-        "paths_per_client": _distinct(paired(visitors, rows.path_id)) / len(clients),
+        "paths_per_client": asked / len(clients),
         "path_length_spread": rows.path_length.std(),
         "known_path_share": per_path[usual_shares > 0].sum() / count if has_history else UNKNOWN,
         "usual_mix_share": np.minimum(per_path / count, usual_shares).sum() if has_history else UNKNOWN,
@@ -86,7 +87,9 @@ def features_of(surge: Surge) -> NDArray[np.float32]:
         "browser_share": _share(rows.agent_kind == BROWSER) if has_agents else UNKNOWN,
         "crawler_share": _share(rows.agent_kind == CRAWLER) if has_agents else UNKNOWN,
         "get_share": _share(rows.method_id == hash("GET")),
-        "not_found_share": _share(rows.status == 404),
+        "missing_assets": usual.asset_share - _share(rows.is_asset) if has_history else UNKNOWN,
+        "rate_per_path": surge.rate / len(paths),
+        "rate_per_client_and_path": surge.rate / asked,
     }
     return np.array([values[name] for name in FEATURES], np.float32)
 

@@ -64,7 +64,7 @@ class FloodRecord:
             cache_busting=cache_busting(rows.path_id, rows.url_id),
             answer_size=sum(sizes) / max(len(sizes), 1),
             proxies=[one for one in sorted(proxies | relays) if address_in(one)][:_SHOWN],
-            trusted_proxies=map(str, self._proxies.trusted),
+            trusted_proxies=map(str, self._proxies.trusted if rows.is_relayed.any() else ()),
             matches=filter(None, matches),
         )
 

@@ -13,7 +13,7 @@ _NAMED_SHARE, _FEWEST = 0.01, 3
 # What looks drawn at random, an email address, or a parameter in a path such as ;jsessionid=.
 _TOKEN = re.compile(
     r"(?<![A-Za-z\d])(?:(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{12,}|(?=[a-z]*+[A-Z])[A-Za-z]{20,}|[a-z]{32,}|\d{12,})"
-    r"|[\da-fA-F]{8}-[\da-fA-F]{4}-|[\w.+-]++(?:@|%40)"
+    r"|[\da-fA-F]{8}-[\da-fA-F]{4}-|(?<![\w.+-])[\w.+-]++(?:@|%40)"
 )
 # Base64 for URLs has dashes, which part a token into pieces that each look harmless.
 _IN_PATHS = re.compile(
