@@ -16,15 +16,17 @@ from floodline_common.times import HOUR, MINUTE
 _USUAL_POSTS = 120
 # Before any history that share is a support desk's, and it weighs as much as this many posts.
 _PRIOR_SHARE, _PRIOR_POSTS = 0.3, 5
-# Of the people beyond the usual, this share is let down in an outage. In a price rise or a scandal a few read so.
-_LEAST_SHARE = 0.5
+# Of the people beyond the usual, at least this share is let down in an outage, and more than speak of something else.
+# In a price rise or a scandal only a few read so.
+_LEAST_SHARE = 1 / 3
 # That share is not judged on less time, in which a few misread posts could make it up.
 _SHARE_WINDOW = 30 * MINUTE
-_MOST_DISPUTED = 50
 
 
 class PostReader(Protocol):
     def let_down(self, posts: Sequence[Post]) -> list[Post]: ...
+
+    def otherwise(self, posts: Sequence[Post]) -> list[Post]: ...
 
     def disputes(self, reports: Sequence[Post]) -> bool: ...
 
@@ -46,6 +48,9 @@ class LetDownCounter:
     def __init__(self, history: History, reader: PostReader) -> None:
         self._history, self._reader = history, reader
         self._learnt: tuple[Baseline, Usual] | None = None
+        # The ordinary posts that were read and found let down.
+        self.everyday: list[Post] = []
+        self._usually_otherwise = 0.0
 
     def strongest(self, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> LetDown:
         """The most surprising of the windows from each of `starts` to now in which most of the extra talk is theirs."""
@@ -70,23 +75,22 @@ class LetDownCounter:
             surprises.append(bursts.holding_surprise(usual, len(posts), len(everyone) - len(posts), now - start))
         return LetDown(max(surprises), tuple(posts), usual.per_hour)
 
-    def misread(self, baseline: Baseline, reports: Sequence[Post], start: float, now: float) -> bool:
-        """Whether the filter's reports are a few posts of a larger burst, which the reader takes for something else."""
-        extra_talk = self._history.people.count(start, now) - baseline.people.per_hour * (now - start) / HOUR
-        return len(reports) < _LEAST_SHARE * extra_talk and self._reader.disputes(reports[-_MOST_DISPUTED:])
-
     def _lead_the_talk(self, baseline: Baseline, start: float, now: float) -> bool:
         seconds = max(now - start, _SHARE_WINDOW)
         everyone = self._history.sample.posts(now - seconds, now)
         extra = len(self._reader.let_down(everyone)) - self._usual(baseline).per_hour * seconds / HOUR
-        return extra >= _LEAST_SHARE * (len(everyone) - baseline.sample.per_hour * seconds / HOUR)
+        usual_talk = baseline.sample.per_hour * seconds / HOUR
+        extra_otherwise = len(self._reader.otherwise(everyone)) - self._usually_otherwise * usual_talk
+        return extra >= max(extra_otherwise, _LEAST_SHARE * (len(everyone) - usual_talk))
 
     def _usual(self, baseline: Baseline) -> Usual:
         if self._learnt is None or self._learnt[0] is not baseline:
             ordinary = (post for hour in baseline.hours for post in self._history.sample.posts(hour, hour + HOUR))
             # Drawn by a checksum, so that from hour to hour they are nearly the same posts, which were read already.
             posts = nsmallest(_USUAL_POSTS, ordinary, key=lambda post: zlib.crc32(repr(post.time).encode()))
-            evidence = len(self._reader.let_down(posts)) + _PRIOR_SHARE * _PRIOR_POSTS
+            self.everyday = self._reader.let_down(posts)
+            self._usually_otherwise = len(self._reader.otherwise(posts)) / max(1, len(posts))
+            evidence = len(self.everyday) + _PRIOR_SHARE * _PRIOR_POSTS
             share = evidence / (len(posts) + _PRIOR_POSTS)
             spread = baseline.sample.spread + (1 - share) / evidence
             self._learnt = baseline, Usual(share * baseline.sample.per_hour, share / (1 - share), spread)

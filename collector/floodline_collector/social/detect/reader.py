@@ -23,8 +23,8 @@ MOST_PIECES = 48
 _REMEMBERED = 5000
 # What a review's stars add to the log odds. Many who are cut off still give five, so that they are read.
 _BY_STARS = {1: 0.5, 2: 0.5, 4: -1.5, 5: -1.5}
-# Below this the reader is sure. Languages that it cannot read lie above.
-_DISPUTED_BELOW = -1.7
+_SURE_BELOW = -1.5
+_WHOLE_WORDS = 0.75
 
 
 def make_tokenizer(vocabulary: Path) -> BertWordPieceTokenizer:
@@ -53,11 +53,24 @@ class Reader:
 
     def let_down(self, posts: Sequence[Post]) -> list[Post]:
         """The posts whose authors used the service and were failed by it."""
-        return [post for post in posts if self.log_odds(post.text) + _BY_STARS.get(post.stars or 0, 0) > 0]
+        return [post for post in posts if self._rated(post) > 0]
+
+    def otherwise(self, posts: Sequence[Post]) -> list[Post]:
+        """The posts that are surely about something else."""
+        return [post for post in posts if self._rated(post) < _SURE_BELOW]
 
     def disputes(self, reports: Sequence[Post]) -> bool:
         """Whether most of them only have the words of a report, as "the offline maps are great" has."""
-        return 2 * sum(self.log_odds(post.text) < _DISPUTED_BELOW for post in reports) >= len(reports)
+        return 2 * sum(self.log_odds(post.text) <= 0 and self._is_english(post.text) for post in reports) > len(reports)
+
+    def _rated(self, post: Post) -> float:
+        return self.log_odds(post.text) + _BY_STARS.get(post.stars or 0, 0)
+
+    def _is_english(self, text: str) -> bool:
+        """The vocabulary has English words whole, and spells others in pieces."""
+        tokens = self._loaded[1].encode(plain_wording(text), add_special_tokens=False).tokens
+        words = [token for token in tokens if token.isalpha() or token.startswith(("##", "[UNK]"))]
+        return sum(word.isalpha() and word.isascii() for word in words) > _WHOLE_WORDS * len(words)
 
 
 @cache

@@ -33,6 +33,7 @@ _LONGEST_OUTAGE = 3 * DAY
 _REFIT_AFTER = 30 * MINUTE
 _MORE_IF_NEW, _FEWER_TO_MURMUR = 2, 2
 _EXAMPLES = 3
+_MOST_CHECKED = 50
 _NO_VIEW = TopicView(-math.inf)
 _NOBODY = LetDown()
 
@@ -62,7 +63,7 @@ class Verdict:
 
 class Judge:
     def __init__(self, history: History, settings: SocialSettings, own: frozenset[str], reader: PostReader) -> None:
-        self._history, self._settings = history, settings
+        self._history, self._settings, self._reader = history, settings, reader
         self._topics, self._let_down = TopicWatch(history, own), LetDownCounter(history, reader)
         self._baseline: tuple[object, Baseline] | None = None
 
@@ -106,7 +107,7 @@ class Judge:
         reports = bursts.strongest_burst(history, baseline, starts, now, fewest)
         if reports.surprise >= _TO_OPEN:
             reported = history.voices[Kind.TROUBLE].posts(reports.start, now)
-            if not (self._settings.novelty and self._let_down.misread(baseline, reported, reports.start, now)):
+            if not self._is_misread(reported):
                 first = bursts.first_complaint(history, baseline, reports, earliest, now)
                 return _opened(self._with_topics(replace(verdict, let_down=_NOBODY), reported), first)
         talk = bursts.burst_of_talk(history, baseline, starts, now, fewest_to_murmur)
@@ -124,11 +125,16 @@ class Judge:
             return self._with_topics(verdict, history.sample.posts(talk.start, now))
         return verdict
 
+    def _is_misread(self, reported: Sequence[Post]) -> bool:
+        """A filter that an admin retrained knows words that the reader does not, and is never overruled."""
+        is_checked = self._settings.novelty and self._settings.models is None
+        return is_checked and self._reader.disputes(reported[-_MOST_CHECKED:])
+
     def _is_new(self, verdict: Verdict, burst: Sequence[Post], lacking: float) -> bool:
         """Whether the burst is on a new topic, and so new as to make up for the surprise that its count lacks."""
         if lacking > MOST_SURPRISE:
             return False
-        surprise = self._topics.surprise(verdict.time, burst, verdict.abnormal)
+        surprise = self._topics.surprise(verdict.time, burst, self._let_down.everyday, verdict.abnormal)
         return surprise is not None and surprise >= lacking
 
     def _with_topics(self, verdict: Verdict, complaints: Sequence[Post]) -> Verdict:

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from statistics import NormalDist
 
 from floodline_collector.model.post import Post
@@ -62,27 +62,20 @@ class TopicWatch:
         weights = current.mixtures[: len(leading)].sum(axis=0) if burst else None
         return TopicView(now, compare(current, self._week_before(now, outages)[1], weights).topics[:_TOPICS_SHOWN])
 
-    def surprise(self, now: float, burst: Sequence[Post], outages: Spans) -> float | None:
-        """-log10 of the chance that as many words of recent posts lie as far from the week's topics as the burst's.
+    def surprise(self, now: float, burst: Sequence[Post], everyday: Sequence[Post], outages: Spans) -> float | None:
+        """-log10 of the chance that as many words lie as far from the week's topics as the burst's do.
 
-        None if the burst lies nearer than they usually do, and so is on no new topic.
+        They are drawn from recent posts. None if the burst is no newer than those, or than `everyday` complaints.
         """
         week, model = self._week_before(now, outages)
         # No burst is longer than ONCE_PER, so these are not of this one; nor was the week's model fitted to them.
-        since_week = self._history.sample.posts(_end_of_week(now), now - ONCE_PER)
-        recent = self._word_sets(_spread(since_week, _WINDOW_POSTS))
-        if min(len(week), len(recent)) < _FEWEST_POSTS:
+        recent = _spread(self._history.sample.posts(_end_of_week(now), now - ONCE_PER), _WINDOW_POSTS)
+        pools = [pool for pool in map(self._word_sets, (recent, everyday)) if len(pool) >= _FEWEST_POSTS]
+        if len(week) < _FEWEST_POSTS or not pools:
             # Where people rarely post, any topic is new and none is a surprise.
             return 0
-        chance, posts = random.Random(0), self._word_sets(_spread(burst, len(recent) // 2))
-        size = min(sum(map(len, posts)), sum(map(len, recent)) // 2)
-        draws = (chance.sample(recent, len(recent)) for _ in range(_DRAWS))
-        groups = [Counter(list(chain(*group))[:size]) for group in (posts, *draws)]
-        own, *usual = distances(groups, model).tolist()
-        by_chance = NormalDist.from_samples(usual)
-        if own <= by_chance.mean or not by_chance.stdev:
-            return None
-        return -math.log10(max(2 * (1 - by_chance.cdf(own)), 10**-MOST_SURPRISE))
+        chances = [_chance_of(self._word_sets(_spread(burst, len(pool) // 2)), pool, model) for pool in pools]
+        return None if max(chances) >= 0.5 else -math.log10(max(2 * chances[0], 10**-MOST_SURPRISE))
 
     def _week_before(self, now: float, outages: Spans) -> tuple[list[Post], TopicModel]:
         end = _end_of_week(now)
@@ -98,6 +91,15 @@ class TopicWatch:
 
     def _documents(self, posts: Sequence[Post]) -> list[list[str]]:
         return [topic_words(post.text[:500], self._own) for post in posts]
+
+
+def _chance_of(burst: list[list[str]], pool: list[list[str]], week: TopicModel) -> float:
+    """That a draw from the pool lies as far from the week's topics."""
+    dice, size = random.Random(0), min(sum(map(len, burst)), sum(map(len, pool)) // 2)
+    groups = [burst, *(dice.sample(pool, len(pool)) for _ in range(_DRAWS))]
+    own, *drawn = distances([Counter(islice(chain(*group), size)) for group in groups], week).tolist()
+    usual = NormalDist.from_samples(drawn)
+    return 1 - usual.cdf(own) if usual.stdev else float(own <= usual.mean)
 
 
 def _end_of_week(now: float) -> float:

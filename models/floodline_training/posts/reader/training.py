@@ -27,7 +27,7 @@ _BATCH = 32
 _LEARNING_RATE = 1e-4
 _FROZEN_LAYERS = 1
 _HIDDEN_SHARE = 0.35
-# The encoder knows English alone. Of other languages it learns to be unsure, and so neither counts nor disputes them.
+# The encoder knows English alone. Of other languages it learns to be unsure.
 _TARGETS = {Kind.OTHER: 0.03, Kind.UNCLEAR: 0.27, Kind.TROUBLE: 0.97, Kind.OUTAGE: 0.97}
 _WORD = re.compile(r"\w+")
 

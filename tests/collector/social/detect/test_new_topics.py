@@ -1,10 +1,10 @@
 """The second way to an alarm, on simulated streams and with the shipped reader. The filter hears nothing."""
 
-import math
 import random
 from dataclasses import replace
 
 import pytest
+from scipy.special import expit
 
 from floodline_collector.model.post import Post
 from floodline_collector.model.service import Service
@@ -82,12 +82,14 @@ def test_stars_settle_a_doubtful_review():
     assert reader.let_down(reviews) == [reviews[0], reviews[3], reviews[4]]
 
 
-def test_a_language_that_it_cannot_read_is_neither_counted_nor_disputed():
-    texts = ["Impossible de me connecter depuis ce matin", "Die Preise sind eine Frechheit", "サーバーに繋がりません"]
-    posts, reader = [Post("", 0, text) for text in texts], Reader()
-    assert not reader.let_down(posts) and not reader.disputes(posts)
+def test_in_a_language_that_it_cannot_read_it_counts_no_grievance_and_disputes_no_report():
+    grievances = ["Die Preise sind eine Frechheit", "Ce scandale est une honte", "値上げはひどい"]
+    reports = ["Plus de réseau depuis ce matin", "Kein Netz seit heute früh", "サーバーに繋がりません"]
+    reader = Reader()
+    assert not reader.let_down([Post("", 0, text, stars=1) for text in grievances])
+    assert not reader.disputes([Post("", 0, text) for text in reports])
 
 
 def test_the_onnx_file_scores_as_its_source_network_did():
     probes = load_model(MODEL_NAME, FEATURES).manifest.parameters["probes"]
-    assert all(math.isclose(Reader().log_odds(text), source, abs_tol=0.5) for text, source in probes.items())
+    assert expit([Reader().log_odds(text) for text in probes]) == pytest.approx(expit([*probes.values()]), abs=0.1)
