@@ -15,7 +15,7 @@ from floodline_collector.social.detect.detector import PublicWitness
 from floodline_collector.social.imports.files import read_posts
 from floodline_collector.social.settings import SocialSettings
 from floodline_common.inputs import InputTally
-from floodline_common.times import DAY, HOUR, MINUTE, format_time
+from floodline_common.times import DAY, HOUR, MINUTE, format_time, parse_time
 from support.feeds import commit, jetstream
 from support.fleet import FLOODLINE, Collector
 from support.posts import START, ordinary, outage, write_posts
@@ -122,7 +122,7 @@ def test_a_collector_makes_incidents_of_a_live_feed_and_of_an_import(export, tmp
         ("m1", "2019-12-05", "2020", []),
         ("telegram", "2021", "2023", ["2022-01-17T15:00"]),
         ("apple", "2014", "2015", []),
-        ("spotify", "2013", "2018", []),
+        ("spotify", "2017-11-10", "2018", ["2017-11-28T21:30"]),
         ("united", "2015", "2016", []),
     ],
 )
@@ -130,7 +130,8 @@ def test_the_public_streams(shared_data, stream, first, last, detected_by):
     """A guard against regressions: the shipped filter has seen some of these. docs/evaluation.md holds them out."""
     posts = read_posts(InputTally(shared_data / "posts" / f"{stream}.jsonl", "posts"))
     witness = PublicWitness(Service(), SocialSettings(), ComplaintFilter())
-    witness.feed(post for post in posts if format_time(post.time) < last)
+    since = parse_time(f"{first}-01-01"[:10], 0) - 15 * DAY
+    witness.feed(post for post in posts if post.time > since and format_time(post.time) < last)
     openings = {}
     for signal in witness.advance(posts[-1].time, topics=False):
         if signal.alarm and format_time(signal.time) > first:

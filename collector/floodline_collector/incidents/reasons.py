@@ -18,7 +18,7 @@ class Reason(NamedTuple):
 
 def severity_reasons(detail: Detail) -> list[Reason]:
     finding = detail.incident.finding
-    traffic, public = finding.traffic, finding.public
+    traffic, public, topics = finding.traffic, finding.public, finding.parts.topics
     if traffic:
         flood = f"{traffic.packets_per_second:,.0f} packets/s"
         link = f"{traffic.link_share:.0%} full" if traffic.link_share else "capacity unknown"
@@ -37,6 +37,7 @@ def severity_reasons(detail: Detail) -> list[Reason]:
         Reason("Host", host, finding.parts.host),
         Reason("Clients", _clients(finding), finding.parts.clients),
         Reason("Users", users, finding.parts.public),
+        *([Reason("Topics", f"novelty {public.topic_anomaly:.1f}", topics)] if public and topics else []),
     ]
 
 

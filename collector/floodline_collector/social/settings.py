@@ -57,7 +57,7 @@ class SocialSettings(Section):
     keep: Annotated[Duration, at_least(15 * DAY)] = DEFAULT_KEEP
     # The fewest people whose reports can make an outage, within an hour. Each further hour takes one more.
     min_reporters: Annotated[int, at_least(2)] = 5
-    # Whether reports on a topic that is new this week need less of a burst.
+    # Whether people on a topic that is new this week can make an outage, in words that the filter does not know.
     novelty: bool = True
     # A folder of models, whose `posts` replaces the shipped filter.
     models: Path | None = None

@@ -24,6 +24,8 @@ from floodline_training.tables import table
 
 WAYS = ("the filter alone", "topics alone", "both")
 _DONORS = {"m1": 'a dozen reports that say "down"', "telegram": "a dozen reports of symptoms"}
+# The rules were set on the bursts of seed 0.
+_SEED = 1
 _HOSTS = ("m1", "telegram", "apple", "united", "spotify")
 
 
@@ -43,8 +45,8 @@ class _Spliced:
 
 
 class Trials:
-    def __init__(self, data: Path, filters: Filters, seed: int = 0, ways: Sequence[str] = WAYS) -> None:
-        self._filters, self._seed, self._ways = filters, seed, ways
+    def __init__(self, data: Path, filters: Filters) -> None:
+        self._filters = filters
         self._streams = {name: read_stream(data, name) for name in KNOWN}
         self._reader = Reader()
         # Every stream is heard several times.
@@ -52,7 +54,7 @@ class Trials:
 
     def table(self) -> str:
         rows = [self.stream(name) for name in KNOWN] + [self.masked(name) for name in _DONORS] + self.bursts()
-        return table(("", *self._ways), rows)
+        return table(("", *WAYS), rows)
 
     def stream(self, name: str) -> list[str]:
         return [name, *self._replay(name, self._streams[name])]
@@ -64,7 +66,7 @@ class Trials:
         return [f"{name}, without {len(words)} words for trouble", *self._replay(name, hidden)]
 
     def bursts(self) -> list[list[str]]:
-        chance, tried, found = random.Random(self._seed), Counter[str](), Counter[tuple[str, str]]()
+        chance, tried, found = random.Random(_SEED), Counter[str](), Counter[tuple[str, str]]()
         reports = {donor: splices.outage_reports(self._streams[donor], donor) for donor in _DONORS}
         donated: dict[str, Kind] = {}
         for donor, posts in reports.items():
@@ -80,16 +82,16 @@ class Trials:
                 f"written {kind}": list(splices.written(kind, part, posts, host, chance)) for kind in splices.WRITTEN
             }
             tried.update({row: len(own) for row, own in made.items()})
-            for way in self._ways:
+            for way in WAYS:
                 witness = self._witness(way, host, _Spliced(self._filters.new_to(host), donated))
                 alarmed = splices.alarmed(witness, posts, [splice for own in made.values() for splice in own])
                 found.update((row, way) for row, own in made.items() for splice in own if splice in alarmed)
             say(f"alarms so far: {dict(found)}")
-        return [[row, *(f"{found[row, way]} of {tried[row]}" for way in self._ways)] for row in sorted(tried)]
+        return [[row, *(f"{found[row, way]} of {tried[row]}" for way in WAYS)] for row in sorted(tried)]
 
     def _replay(self, name: str, posts: Sequence[Post]) -> list[str]:
         cells = []
-        for way in self._ways:
+        for way in WAYS:
             witness = self._witness(way, name, self._filters.new_to(name))
             witness.feed(posts)
             alarms = [one.time for one in witness.advance(posts[-1].time + MINUTE, topics=False) if one.alarm]
