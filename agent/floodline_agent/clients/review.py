@@ -1,14 +1,16 @@
 """Chooses the ports and the seconds that are judged, and makes conditions of the verdicts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from floodline_agent.clients.lanes import HANDSHAKES, QUERIES, TALK, Lanes
 from floodline_agent.clients.outcomes import FAILURES, Outcome
 from floodline_agent.clients.ports import DOUBTFUL, VISITORS, Ports, Tally
-from floodline_agent.clients.verdict import VANISHED, Seen, Verdict, failures, judge, typical_wait
+from floodline_agent.clients.verdict import VANISHED, Seen, Verdict, failures, judge, losing_share, typical_wait
 from floodline_proto.conditions import PACKETS
 from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, measured
-from floodline_proto.v1.conditions_pb2 import Condition
+from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, Symptom
 
 # The longer window is for a port with few clients.
 _WINDOW, _LONG_WINDOW, _FEW_TRIES = 10, 28, 6
@@ -49,6 +51,7 @@ class Review:
                 conditions += self._condition(index, verdict, seconds, was_failing)
             elif seconds:
                 port.told_until = now
+                conditions += self._losses(index, seconds, step)
         self.finds_trouble = any(ports[index].is_failing for index in chosen)
         return conditions
 
@@ -62,18 +65,18 @@ class Review:
         tries = history[-seconds:].sum(axis=0)
         is_sparse = tries[Outcome.SERVED] + failures(tries) + tries[DOUBTFUL] < _FEW_TRIES
         if is_sparse and (port.attack or seconds == _WINDOW):
-            longer = self._verdict(index, history, longest)
+            longer = judge(self._seen(index, history, longest))
             if longer and longer.is_failing and not history[-_WINDOW // 2 :, Outcome.SERVED].any():
                 return longer, longest
-        return self._verdict(index, history, seconds), seconds
+        return judge(self._seen(index, history, seconds)), seconds
 
-    def _verdict(self, index: int, history: Tally, seconds: int) -> Verdict | None:
+    def _seen(self, index: int, history: Tally, seconds: int) -> Seen:
         port, usual = self._ports.ports[index], self._ports.usual(index, seconds)
         self._ports.note_usual_wait(index, typical_wait(usual))
         window, sampling = history[-seconds:], self._lanes.sampling
         # The trouble may have begun within the first second.
         later = window[1:].sum(axis=0)
-        seen = Seen(
+        return Seen(
             now=window.sum(axis=0),
             usual=usual,
             failing_clients=self._ports.failing_clients(index, seconds),
@@ -86,7 +89,22 @@ class Review:
             before=port.before,
             is_dns=port.is_dns,
         )
-        return judge(seen)
+
+    def _losses(self, index: int, seconds: int, step: int) -> list[Condition]:
+        """A flood over connections slows down as they do, so the packets that it costs are soon made up for."""
+        port, now = self._ports.ports[index], self._ports.now
+        if not port.attack or not port.attack.is_certain or port.attack.is_over_connections or seconds < _WINDOW:
+            return []
+        if not (share := losing_share(self._seen(index, self._ports.history(index), seconds))):
+            return []
+        symptom = Symptom(
+            program=PACKETS,
+            template="visitors lose packets on their way in",
+            example=f"{share:.0%} of new connections to port {port.number} lose packets on their way in",
+            count=1,
+            score=1,
+        )
+        return [pressure([str(port.address)], now - step, now, now - seconds, [symptom])]
 
     def _condition(self, index: int, verdict: Verdict, seconds: int, was_failing: bool) -> list[Condition]:
         """For the seconds of the verdict that have not been reported. Trouble is reported from its start."""
@@ -114,6 +132,20 @@ class Review:
                 cause=verdict.cause,
             )
         ]
+
+
+def pressure(speaks_for: Sequence[str], start: float, end: float, since: float, symptoms: list[Symptom]) -> Condition:
+    """Packets are being lost, which may or may not hurt."""
+    return Condition(
+        witness=PACKETS,
+        speaks_for=speaks_for,
+        start=start,
+        end=end,
+        state=STATE_SUFFERING,
+        lasting=True,
+        lasting_since=since,
+        symptoms=symptoms,
+    )
 
 
 def _since_onset(history: Tally) -> int:

@@ -128,7 +128,7 @@ def judge(seen: Seen) -> Verdict | None:
         verdict = Verdict(True, share, _cause(seen, failed))
         if seen.is_attacked or _is_the_ports_own(seen, verdict):
             return verdict
-    if is_lossy and _are_held_up(seen):
+    if is_lossy and _are_delayed(seen, HELD_UP, DEGRADED_SHARE):
         return Verdict(True, share, HARD_TO_REACH)
     if is_slow(typical_wait(now), typical_wait(usual)):
         is_general = seen.is_attacked or now[VISITORS] >= _FEWEST_CLIENTS * now[SECONDS]
@@ -170,13 +170,19 @@ def _mean_and_variance(tally: Tally) -> tuple[float, float]:
     return mean, max(tally[VISITORS_SQUARED] / tally[SECONDS] - mean**2, 0)
 
 
-def _are_held_up(seen: Seen) -> bool:
+def losing_share(seen: Seen) -> float:
+    """The share of new connections that lose packets on their way in, if most do; and otherwise 0."""
+    return _beyond_usual(seen, STUMBLED) if seen.usual[SECONDS] and _are_delayed(seen, STUMBLED, 0.5) else 0
+
+
+def _are_delayed(seen: Seen, column: int, share: float) -> bool:
     """Browsers connect ahead of need, and bots can too. But neither makes the prompt connections fewer."""
     now, usual = seen.now, seen.usual
+    if _beyond_usual(seen, column) <= share:
+        return False
+    surprise = _surprise(now[column], now[OPENED] - now[column], usual[column], usual[OPENED] - usual[column])
     prompt, usual_prompt = ((tally[OPENED] - tally[STUMBLED]) / tally[SECONDS] for tally in (now, usual))
-    surprise = _surprise(now[HELD_UP], now[OPENED] - now[HELD_UP], usual[HELD_UP], usual[OPENED] - usual[HELD_UP])
-    is_many = _beyond_usual(seen, HELD_UP) > DEGRADED_SHARE and surprise >= _UNLIKELY
-    return bool(is_many and prompt * seen.handshake_sampling < usual_prompt / 2)
+    return bool(surprise >= _UNLIKELY and prompt * seen.handshake_sampling < usual_prompt / 2)
 
 
 def _beyond_usual(seen: Seen, column: int) -> float:

@@ -13,7 +13,7 @@ from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_rank
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
-from floodline_proto.conditions import PROBES, Speakers, state_of, witness_of
+from floodline_proto.conditions import PACKETS, PROBES, REQUESTS, Speakers, state_of, witness_of
 from floodline_proto.service import PROBE_HOLDS, SERVED_HOLDS
 from floodline_proto.v1.conditions_pb2 import (
     STATE_DEGRADED,
@@ -152,6 +152,7 @@ class Conditions:
         # By the seconds for which their word holds.
         self._served = _grouped(self.all, _holds_for)
         self._flooded = _BySecond(entry for entry in self.all if entry.is_flooded)
+        self._losses = _BySecond(one for one in self.all if (one.witness, one.state) == (PACKETS, STATE_SUFFERING))
         self._failing = _BySecond(entry for entry in self.all if entry.is_failing)
 
     def witnesses(self, seconds: Sequence[int]) -> list[Witness]:
@@ -196,6 +197,10 @@ class Conditions:
         return any((entry.agent, entry.witness) != (blind.agent, blind.witness) for entry in served)
 
     def _are_served(self, second: int) -> bool:
+        """An access log holds only the requests that got through, so it is no answer to packets that are being lost."""
+        if self._losses.near(second, SERVED_HOLDS):
+            served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
+            return any(entry.witness != REQUESTS for entry in served)
         return any(own.near(second, holds) for holds, own in self._served.items())
 
     def first_known(self, heard: Logs, second: int, window: float) -> float:

@@ -38,7 +38,7 @@ def told(packets, attack=(), batch=5000, **settings):
 
 def failed_share(conditions, start=0, end=1e6):
     """None if nothing was said of that time."""
-    during = [one for one in conditions if start <= one.start - T0 and one.end - T0 <= end]
+    during = [one for one in conditions if one.tried and start <= one.start - T0 and one.end - T0 <= end]
     return sum(one.failed for one in during) / sum(one.tried for one in during) if during else None
 
 

@@ -43,6 +43,17 @@ def test_a_udp_flood_that_chokes_a_link_upstream_is_critical(tmp_path):
     assert (attack.kind, attack.harm, attack.level) == ("attack", "down", "critical")
 
 
+def test_an_access_log_of_those_that_got_through_a_lossy_link_does_not_make_a_flood_absorbed(tmp_path):
+    site, access = Site(), []
+    for time in site.times(0, 45, 4):
+        site.visit(time, client := site.stranger(), pause=0.7 * (time > 15))
+        access.append(logged(time, client, "/", 200))
+    site.forged_udp(15, 45, 500)
+    (attack,) = said(tmp_path, site, access).findings
+    assert (attack.harm, attack.level) == ("host suffering", "high")
+    assert "lose packets on their way in" in attack.symptoms[0].example
+
+
 def test_a_stopped_server_is_down_and_no_attack(tmp_path):
     site = Site()
     site.loop(0, 10, CURL)

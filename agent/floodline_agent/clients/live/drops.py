@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from floodline_agent.clients.review import pressure
 from floodline_agent.packets.live.links import read_queues
-from floodline_proto.conditions import PACKETS
-from floodline_proto.v1.conditions_pb2 import STATE_SUFFERING, Condition, Symptom
+from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 
 Counters = Mapping[str, tuple[int, int]]
 """For each place, the packets that it has passed and those that it has dropped."""
@@ -55,18 +55,8 @@ class Drops:
         self._since = self._since or earlier[0]
         if now - self._since < _LASTS_AFTER:
             return []
-        return [
-            Condition(
-                witness=PACKETS,
-                speaks_for=targets,
-                start=earlier[0],
-                end=now,
-                state=STATE_SUFFERING,
-                lasting=True,
-                lasting_since=self._since,
-                symptoms=sorted(symptoms, key=lambda symptom: -symptom.count)[:_MOST_PLACES],
-            )
-        ]
+        symptoms.sort(key=lambda symptom: -symptom.count)
+        return [pressure(targets, earlier[0], now, self._since, symptoms[:_MOST_PLACES])]
 
 
 def _symptom(place: str, dropped: int, share: float, seconds: float) -> Symptom:
