@@ -42,6 +42,10 @@ def test_double_clicks_do_nothing_twice_and_a_note_being_typed_is_kept(page, sto
     expect(page.get_by_label("A note")).to_have_value("")
     button(page, "False alarm…").dblclick()
     expect(page.get_by_role("dialog")).to_contain_text("lifts its ban")
+    behind = "[...document.querySelectorAll('#holds button')].map(one => getComputedStyle(one).pointerEvents)"
+    assert page.evaluate(behind) == ["none", "none"]
+    page.mouse.click(5, 5)
+    expect(page.get_by_role("dialog")).to_be_hidden()
     assert (deeds(store), store.incidents.get(1).is_open) == (
         ["alice marked it as real", "alice acknowledged it"],
         True,
