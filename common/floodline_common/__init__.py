@@ -1,3 +1,3 @@
 """Plumbing that the agent, the collector and the training tools all need."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -77,7 +77,7 @@ def page() -> str:
     return document(
         "API routes",
         "[openapi.json](openapi.json) has the same routes, with the meaning of each parameter."
-        " [The API](../api.md) says how to sign in.",
+        " [The API](../appendix/api.md) says how to sign in.",
         "## Reading",
         table(["GET", "Does", "Parameters"], rows("GET")),
         "## Acting",

@@ -1,4 +1,4 @@
-"""The severity formula. docs/incidents.md states it in words.
+"""The severity formula. docs/detection.md states it in words.
 
 Each witness gives a harm from 0 to 1, and takes that share of the points that the witnesses before it left. So more
 evidence of harm always adds something, and nothing passes 100.

@@ -78,7 +78,7 @@ def _store(settings: CollectorSettings) -> Results:
             return
         database.search_for_damage()
         if database.damage:
-            yield "failed", f"{database.damage}: restore a backup, as docs/storage.md describes"
+            yield "failed", f"{database.damage}: restore a backup, as docs/how-to/fleet.md describes"
         elif not is_up_to_date(database):
             yield "warning", f"{named} is of an older format: back it up, since the next start migrates it"
         else:

@@ -1,4 +1,8 @@
-"""Looks for a burst of complaints in the windows that end now. docs/posts.md gives the reasoning."""
+"""Looks for a burst of complaints in the windows that end now.
+
+A count is as surprising as it is unlikely under the likelier of two innocent explanations. One is an ordinary hour. The
+other is a surge in all talk, as in a promotion or a storm, in which the share of complaints stays near the usual.
+"""
 
 import math
 from collections.abc import Sequence
