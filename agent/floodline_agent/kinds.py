@@ -1,5 +1,6 @@
 """Tells from a file's first bytes which witness reads it. Each reader is imported only if the file may be its own."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,6 +18,11 @@ _IPFIX = b"\0\x0a"
 _LINES_TRIED = 500
 # The others may be stack traces.
 _STAMPED_SHARE = 0.1
+_CELLS = re.compile(r'[\s,;|"{}\[\]]+')
+_ADDRESS = re.compile(r"(?:\d{1,3}\.){3}\d{1,3}|(?=.*::|(?:.*:){7})[0-9a-f:]{3,39}")
+_FIGURE = re.compile(r"[\d.:/TZ+-]+")
+_TRANSPORTS = frozenset({"tcp", "udp", "icmp", "6", "17"})
+_METHODS = frozenset({"get", "post", "head", "put", "delete", "options", "connect", "patch"})
 
 
 def traffic_kind(path: Path, head: bytes) -> Kind | None:
@@ -46,6 +52,28 @@ def is_log(head: bytes) -> bool:
     records = [parse_line(line) for line in head_lines(head)[:_LINES_TRIED] if line.strip()]
     logged = sum(bool((r.stamp or r.program) and (r.message or r.status is not None)) for r in records)
     return logged > _STAMPED_SHARE * len(records)
+
+
+def why_no_log(head: bytes) -> str | None:
+    """For text with times in it that the reader of logs would find no fault in, whatever it tells of."""
+    lines = [line.strip() for line in head_lines(head)[:_LINES_TRIED] if line.strip()]
+    if 2 * sum(map(_is_connection, lines)) > len(lines):
+        return (
+            "a list of connections, which can be judged only under a header line that names their start time,"
+            " addresses, protocol, packets and bytes"
+        )
+    if lines[:1] in (["["], ["{"], ["[{"]) and 2 * sum(line.startswith('"') for line in lines) > len(lines):
+        return "JSON with each record over many lines: if it is a log, write a record to a line, as jq -c does"
+    return None
+
+
+def _is_connection(line: str) -> bool:
+    """Two addresses and a protocol, among cells that are nearly all figures."""
+    cells = [cell for cell in _CELLS.split(line[:2000]) if cell]
+    words = {cell.lower() for cell in cells}
+    addresses = sum(bool(_ADDRESS.fullmatch(cell)) for cell in cells)
+    figures = sum(bool(_FIGURE.fullmatch(cell) or _ADDRESS.fullmatch(cell)) for cell in cells)
+    return addresses > 1 and 3 * figures >= 2 * len(cells) and bool(words & _TRANSPORTS) and not words & _METHODS
 
 
 def _is_export(head: bytes) -> bool:

@@ -17,6 +17,7 @@ from floodline_agent.flows.sources.recognise import count_exports
 from floodline_agent.kinds import is_log as is_log
 from floodline_agent.kinds import stored_kind
 from floodline_agent.kinds import traffic_kind as traffic_kind
+from floodline_agent.kinds import why_no_log as why_no_log
 from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.files.outside import noting_outsiders
 from floodline_agent.packets.files.reader import is_capture as is_capture

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import re
 import subprocess
 
 import pytest
@@ -146,6 +147,28 @@ def test_a_table_of_unknown_columns_is_refused_with_their_names_until_they_are_g
     with pytest.raises(FloodlineError, match=r"Wann, Wer, Was; .*--time-column and --text-column"):
         run(path)
     assert find_inputs([Named(path)], Columns("wann", "was")).tallies[0].kind == "posts"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (re.sub("#.*\n", "", WRITERS["zeek"](QUIET)), "list of connections"),
+        ("time,src_ip,dst_ip,proto,bytes\n" + f"{NOW},198.18.0.1,{TARGET},udp,900\n" * 3, "list of connections"),
+        (json.dumps([{"time": NOW, "host": "web1", "message": "slow"}] * 3, indent=2), "jq -c"),
+    ],
+)
+def test_what_only_looks_like_a_log_gets_no_all_clear(tmp_path, text, cause):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(FloodlineError, match=cause):
+        run(tmp_path / "file")
+    (tmp_path / "flows").write_text(WRITERS["zeek"](QUIET))
+    assert "Did not look at 1 file" in run(tmp_path).stdout
+
+
+def test_a_clouds_record_that_a_client_wrote_into_a_log_does_not_make_it_a_flow_log(tmp_path):
+    row = WRITERS["vpc without a header"](QUIET).splitlines()[0]
+    (tmp_path / "log").write_text(f"Oct 19 09:30:00 web1 sshd[1]: Invalid user {row}\n" * 9)
+    assert find_inputs([Named(tmp_path / "log")], Columns()).tallies[0].kind == "logs"
 
 
 def test_no_incidents_comes_with_what_was_looked_at(tmp_path):

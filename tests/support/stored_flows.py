@@ -149,6 +149,48 @@ def suricata(talks):
     return json_lines(event for t in talks for event in events(t))
 
 
+def cloudwatch(talks, wrap):
+    return wrap(vpc(talks).splitlines()[1:])
+
+
+def google(talks):
+    def entry(t):
+        ends = {"src_ip": t.src, "src_port": t.src_port, "dest_ip": t.dst, "dest_port": t.dst_port}
+        counts = {"bytes_sent": str(t.octets - 40 * t.packets), "packets_sent": str(t.packets), "reporter": "DEST"}
+        times = {"start_time": stamp(t.start) + "Z", "end_time": stamp(t.end) + "Z"}
+        return {"insertId": "a", "jsonPayload": {"connection": {**ends, "protocol": t.protocol}, **counts, **times}}
+
+    return json.dumps([entry(t) for t in one_way(talks)], indent=2)
+
+
+def ipfix_json(talks):
+    def record(t):
+        family = 6 if ":" in t.src else 4
+        return {
+            **{f"sourceIPv{family}Address": t.src, f"destinationIPv{family}Address": t.dst},
+            **{"sourceTransportPort": t.src_port, "destinationTransportPort": t.dst_port, "protocolIdentifier": t.name},
+            **{"flowStartMilliseconds": stamp(t.start) + "Z", "flowEndMilliseconds": stamp(t.end) + "Z"},
+            **{"packetDeltaCount": t.packets, "octetDeltaCount": t.octets, "tcpControlBits": letters(t.flags)},
+        }
+
+    return json_lines({f"iana:{name}": value for name, value in record(t).items()} for t in one_way(talks))
+
+
+# Other wrappings and names for the same fields.
+SPELLINGS = {
+    "cloudwatch csv": lambda talks: cloudwatch(
+        talks, lambda rows: table("timestamp message", [(NOW * 1000, row) for row in rows])
+    ),
+    "cloudwatch json": lambda talks: cloudwatch(
+        talks, lambda rows: json.dumps({"events": [{"timestamp": NOW, "message": row} for row in rows]}, indent=4)
+    ),
+    "cloudwatch tail": lambda talks: cloudwatch(
+        talks, lambda rows: "".join(f"{stamp(NOW)} eni-0a1b-all {row}\n" for row in rows)
+    ),
+    "google": google,
+    "ipfix json": ipfix_json,
+    "under a key": lambda talks: json.dumps({"count": 1, "flows": list(_nfdump_records(talks)), "next": None}),
+}
 WRITERS = {
     "nfdump csv": nfdump_csv,
     "nfdump csv without flags": nfdump_flagless_csv,

@@ -124,7 +124,7 @@ def analyze(
     options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
     options = replace(options, trusted_proxies=proxies, log_formats=formats)
     inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
-    coverage = Coverage(tallies := inputs.tallies)
+    coverage = Coverage(tallies := inputs.tallies, len(inputs.passed_over))
     with closing(open_store(db or ":memory:")) as store:
         with _showing_progress(tallies):
             found = analyze_files(store, coverage, options, columns, Service(), SocialSettings(models=models))

@@ -38,6 +38,8 @@ class Peak(NamedTuple):
 @dataclass
 class Coverage:
     tallies: Sequence[InputTally]
+    # How many files in a folder nothing read.
+    passed_over: int = 0
     # By target, and whether its traffic is outbound.
     peaks: dict[tuple[str, bool], Peak] = field(default_factory=dict)
 
@@ -79,6 +81,8 @@ class Coverage:
                     + (f", {requests:,} of them requests," if kind == "logs" else "")
                     + f" from {format_time(int(first))} to {format_time(int(last))} ({format_duration(last - first)})."
                 )
+        if self.passed_over and _spans(self.tallies):
+            yield f"Did not look at {count_of(self.passed_over, 'file')} of no known kind."
         for (target, outbound), (packets, bits) in self._busiest(_BUSIEST).items():
             way = "from" if outbound else "to"
             yield f"Traffic {way} {target} peaked at {packets:,.0f} packets/s and {format_bit_rate(bits)}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from floodline_agent.offline import is_capture, is_log, traffic_kind
+from floodline_agent.offline import is_capture, is_log, traffic_kind, why_no_log
 from floodline_collector.social.imports.fields import Columns, unfit
 from floodline_collector.social.imports.recognise import are_of_a_log, are_of_posts, field_names, may_be_of_a_log
 from floodline_common.errors import FloodlineError
@@ -101,6 +101,8 @@ def _kind_of(path: Path, head: bytes, columns: Columns) -> Kind | None:
     names = field_names(head_lines(head), columns)
     if are_of_posts(names, columns):
         return "posts"
+    if why_no_log(head):
+        return None
     # The reader of logs can say best why it makes nothing of one.
     if are_of_a_log(names) and Columns().among(names)[0]:
         return "logs"
@@ -112,6 +114,9 @@ def _why_unknown(head: bytes, columns: Columns) -> str:
         return "the file is empty"
     if cause := why_unreadable(head):
         return f"this is {cause}"
-    if names := field_names(head_lines(head), columns):
+    names, cause = field_names(head_lines(head), columns), why_no_log(head)
+    if cause:
+        return f"this is {cause}" + (f". If it holds posts, {unfit(names)}" if head.lstrip()[:1] in b"[{" else "")
+    if names:
         return f"of no known kind: {unfit(names)}"
     return "of no known kind: text with no timestamps and no header"

@@ -24,7 +24,7 @@ from floodline_common.text import count_of
 _PROTOCOLS = {"icmp6": ICMPV6, "ipv6-icmp": ICMPV6, "icmpv6": ICMPV6, "unknown_transport": 255}
 _DIRECTIONS = {"0": 0, "i": 0, "ingress": 0, "1": 1, "e": 1, "egress": 1}
 _UNKNOWN = -1
-_BARE_SYN = 40
+_BARE_SYN, _MTU = 40, 1500
 # With fewer flows, their counts may share a factor by chance.
 _ENOUGH_FOR_A_RATE = 20
 
@@ -76,7 +76,9 @@ class Converter:
         flows["tcp_flags"] *= flows["protocol"] == TCP
         self._count(flows, packets, rows)
         self._complete_flags(flows, octets / packets, rows)
-        set_sizes(flows, octets / packets)
+        pieces = self._fragments(flows, octets / packets)
+        flows["packets"] *= pieces
+        set_sizes(flows, octets / packets / pieces)
         self._place_in_time(flows)
         interfaces = self._text("cloud_interface").hash().to_numpy() * ("cloud_interface" in self._cells)
         new = self._once_each(flows, rows, np.arange(len(rows)) >= len(forth))
@@ -171,7 +173,8 @@ class Converter:
     def _counts(self, way: str) -> tuple[Floats, Floats]:
         packets = self._numbers(f"packets{way}")
         unframed = self._numbers(f"frame_bytes{way}") - ETHERNET_HEADER * packets
-        return packets, _or_else(self._numbers(f"bytes{way}"), unframed)
+        with_headers = self._numbers(f"payload_bytes{way}") + _BARE_SYN * packets
+        return packets, _or_else(self._numbers(f"bytes{way}"), _or_else(unframed, with_headers))
 
     def _flags(self) -> NDArray[np.int64]:
         """The first direction's, and above them the second's."""
@@ -203,6 +206,11 @@ class Converter:
         stated = np.nan_to_num(self._numbers("sampling")[rows]).clip(1, 2**24)
         flows["packets"] = packets / factor
         flows["sampling"] = np.where(scaled, factor, self._reading.sampling_rate or stated)
+
+    def _fragments(self, flows: Flows, lengths: Floats) -> Floats:
+        """Zeek and nfpcapd count a reassembled datagram as one packet. In a cloud, a long one is a jumbo frame."""
+        reassembled = (flows["protocol"] != TCP) & (lengths > _MTU) & ("cloud_interface" not in self._cells)
+        return np.where(reassembled & (self._layout.maker != "aws"), np.ceil(lengths / _MTU), 1)
 
     def _place_in_time(self, flows: Flows) -> None:
         start, end, packets = flows["start"], flows["end"], flows["packets"]

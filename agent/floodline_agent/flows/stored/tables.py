@@ -1,9 +1,9 @@
 """From the text of a table of flows to columns of text, one for each field that it has, a few megabytes at a time."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from typing import Any, TextIO
 
 import msgspec
@@ -19,6 +19,7 @@ CHUNK = 8 << 20
 """Characters that are parsed at once. No record may be longer."""
 
 _BETWEEN_RECORDS = re.compile(r"\}\s*(?:,|\]\s*\[)?\s*\{")
+_AFTER_THE_LIST = re.compile(r"\}\s*\][^\]]*\}\s*$")
 # Rows of empty cells, and what nfdump ends with. Zeek's comments begin with #.
 _NO_RECORD = r"(?i)^[\W_]*$|^Summary|^No matching flows"
 _SAMPLE = 1 << 16
@@ -30,7 +31,7 @@ def read_table(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[pl.D
     for _ in range(layout.skip):
         text.readline(CHUNK)
     for chunk in _chunks(text, layout, tally):
-        cells, broken = _csv(chunk, layout) if layout.separator else _json(chunk, layout)
+        cells, broken = (_rows if layout.row else _csv if layout.separator else _json)(chunk, layout)
         tally.records += broken
         tally.skipped[BROKEN] += broken
         if cells.height:
@@ -45,10 +46,13 @@ def read_table(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[pl.D
 def _chunks(text: TextIO, layout: Layout, tally: InputTally) -> Iterator[str]:
     """Whole lines, each a record."""
     rest = ""
-    for part, is_last in _parts(text, tally):
+    for number, (part, is_last) in enumerate(_parts(text, tally)):
+        if layout.is_held and not number:
+            part = part[part.find("{", part.find("{") + 1) :]
         if layout.is_document:
             part, rest = _BETWEEN_RECORDS.sub("}\n{", (rest + part.replace("\n", " ")).lstrip("[ ")), ""
         if is_last:
+            part = _AFTER_THE_LIST.sub("}", part) if layout.is_held else part
             part = (part.rstrip("]` ") if layout.is_document else part) + "\n"
         whole, _, rest = (rest + part).rpartition("\n")
         if len(rest) > CHUNK:
@@ -69,6 +73,14 @@ def _parts(text: TextIO, tally: InputTally) -> Iterator[tuple[str, bool]]:
     except BrokenPacking as error:
         tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
     yield "".join(pieces), True
+
+
+def _rows(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
+    """Those among other text. One that does not fit is known by its start."""
+    text = pl.Series([chunk])
+    rows = text.str.extract_all(layout.row)[0]
+    cells, _ = _csv(rows.str.join("\n").item(), layout)
+    return cells, text.str.count_matches(layout.row.partition("(?: ")[0]).item() - len(rows)
 
 
 def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
@@ -108,12 +120,7 @@ def _csv(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
 
 def _json(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
     known = {name for role in NAMES for name in layout.columns(role)}
-    inner: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for holder, _, key in (name.partition("/") for name in known if "/" in name):
-        inner[holder][key] = pl.String
-    schema: dict[str, Any] = {name: pl.String for name in known if "/" not in name}
-    schema |= {holder: pl.Struct(keys) for holder, keys in inner.items()}
-    broken = 0
+    schema, broken = _schema([name.split("/") for name in known]), 0
     try:
         cells = pl.read_ndjson(chunk.encode(), schema=schema, ignore_errors=True)
     except pl.exceptions.PolarsError:
@@ -123,9 +130,17 @@ def _json(chunk: str, layout: Layout) -> tuple[pl.DataFrame, int]:
         cells = pl.read_ndjson(b"\n".join(good), schema=schema, ignore_errors=True) if good else pl.DataFrame()
     if cells.height:
         cells = cells.with_columns(
-            cells[holder].struct.field(key).alias(f"{holder}/{key}") for holder, keys in inner.items() for key in keys
+            reduce(lambda holder, key: holder.struct.field(key), keys, cells[first]).alias(name)
+            for name in known
+            for first, *keys in [name.split("/")]
         )
     return cells, broken
+
+
+def _schema(paths: list[list[str]]) -> dict[str, Any]:
+    """Text at the end of each path."""
+    inner = {first: [rest for key, *rest in paths if key == first and rest] for first, *_ in paths}
+    return {key: pl.Struct(_schema(rest)) if rest else pl.String for key, rest in inner.items()}
 
 
 def _as_record(line: str) -> bytes | None:

@@ -20,7 +20,7 @@ from floodline_common.inputs import InputTally
 from floodline_common.protocols import ACK, FIN, PSH, SYN, TCP, UDP
 from support.flows import NOW, TARGET
 from support.frames import rows_of
-from support.stored_flows import WRITERS, Talk, nfdump_csv, nfdump_flagless_csv, suricata, table, vpc, zeek
+from support.stored_flows import SPELLINGS, WRITERS, Talk, nfdump_csv, nfdump_flagless_csv, suricata, table, vpc, zeek
 
 WHOLE = SYN | ACK | PSH | FIN
 DOWNLOAD = Talk(seconds=10, flags=WHOLE, packets=2000, size=53, flags_back=WHOLE, packets_back=4000, size_back=1500)
@@ -59,11 +59,11 @@ def talks(draw):
     return Talk(*times, src, draw(ports), dst, draw(ports), protocol, WHOLE, draw(counts), draw(sizes), *back)
 
 
-@pytest.mark.parametrize("maker", WRITERS)
+@pytest.mark.parametrize("maker", WRITERS | SPELLINGS)
 @settings(max_examples=6)
 @given(st.lists(talks(), min_size=1, max_size=6, unique_by=lambda talk: talk.src))
 def test_every_packet_comes_out_once_and_in_order(read, maker, some):
-    rows = read(WRITERS[maker](some))
+    rows = read((WRITERS | SPELLINGS)[maker](some))
     wanted = {(t.src, t.src_port, t.dst, t.dst_port, t.protocol, t.size): t.packets for t in some}
     wanted |= {(t.dst, t.dst_port, t.src, t.src_port, t.protocol, t.size_back): t.packets_back for t in some}
     assert totals(rows) == {key: packets for key, packets in wanted.items() if packets}
@@ -149,6 +149,13 @@ def test_icmp_has_its_type_and_code_in_each_spelling(read):
         table("ts sa da pr sp dp ipkt ibyt", [(NOW, "198.18.0.1", TARGET, "ICMP", 0, dp, 1, 56) for dp in (3.13, 781)])
     )
     assert [(row.src_port, row.dst_port) for row in rows_of(rows)] == [(3, 13)] * 2
+
+
+def test_a_reassembled_datagram_counts_as_its_fragments_but_a_clouds_jumbo_frame_as_one(read):
+    long = [Talk(seconds=10, protocol=UDP, packets=100, size=4200)]
+    rows = read(zeek(long))
+    assert (rows.weight.sum(), set(rows.length)) == (pytest.approx(300), {1400})
+    assert read(vpc(long)).weight.sum() == pytest.approx(100)
 
 
 def test_a_connection_whose_packets_zeek_did_not_count_had_one(read):
