@@ -34,7 +34,7 @@ db_option = click.option(
 
 
 def user_name() -> str:
-    """Who is typing. The Debian package runs every command as the service's user, so sudo's own record comes first."""
+    """Who is typing. Under sudo, that is not the user that the command runs as."""
     return next((os.environ[name] for name in _NAMING_THE_USER if os.environ.get(name)), f"uid {os.getuid()}")
 
 

@@ -18,7 +18,7 @@ from floodline_collector.web.rendering import page
 from floodline_collector.web.site import site_of
 from floodline_common.times import HOUR
 
-OPEN_INCIDENTS, RECENT_INCIDENTS = 20, 10
+OPEN_INCIDENTS, RECENT_INCIDENTS, RECENT_ACTIONS = 20, 10, 8
 
 
 def overview(request: Request) -> Response:
@@ -51,6 +51,7 @@ def overview(request: Request) -> Response:
         has_destination=bool(site.settings.alerts.destination),
         bans=sorted(store.bans.live(), key=lambda ban: not (ban.problem or ban.fault)),
         exceptions=store.exceptions.active(now),
+        actions=store.logbook.latest_actions(RECENT_ACTIONS),
         silences=store.silences.not_over(now),
     )
 
