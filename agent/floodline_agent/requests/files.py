@@ -33,7 +33,7 @@ def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None)
     conditions: list[Condition] = []
     for requests in _in_turns(files):
         witness.add(requests)
-        width = sum(map(len, requests.text[::50].flat)) / len(requests.text[::50])
+        width = sum(map(len, requests.text[::50].ravel().tolist())) / len(requests.text[::50])
         if witness.waiting > min(_MOST_WAITING, _MOST_CHARACTERS / (1 + width)):
             conditions += witness.judge_older_half()
     conditions += witness.judge()

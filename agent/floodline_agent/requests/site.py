@@ -26,7 +26,7 @@ MOST_LOOKED_AT = 1500
 """Requests of one second. The rest are counted, so that a flood of any size costs the same."""
 
 # Each window adds its score's excess over a half. Strong evidence takes two windows, and weak evidence several.
-_CONVICTS, _MOST_EVIDENCE = 0.7, 1.5
+_CONVICTS, _MOST_EVIDENCE = 0.5, 1.5
 _SURE_SCORE, _SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
 # A surge that is plainly no flood is not judged again for these seconds, unless it grows so many times.
 _CLEARING_SCORE, _CLEARED_FOR, _GROWTH = 0.2, 2, 1.5

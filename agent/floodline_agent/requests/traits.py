@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,16 +73,17 @@ def traits_of(requests: Requests, proxies: Proxies) -> Traits:
     count = len(requests)
     folders = (path[: path.rfind("/")] for path in paths)
     numbered = clients, claimed, methods, paths, folders, parameters, urls, agents, requests.field("referrer")
-    return Traits(
+    columns: list[NDArray[Any]] = [
         requests.time.copy(),
         requests.status.copy(),
-        *(_texts(texts) for texts in (clients, methods, paths, parameters, agents, sizes)),
+        *map(_texts, (clients, methods, paths, parameters, agents, sizes)),
         *(ids_of(texts, count) for texts in numbered),
         np.fromiter(map(len, paths), np.int16, count),
         np.fromiter(map(_kind_of, agents), np.int8, count),
         np.fromiter((_ASSET(path, len(path) - 6) is not None for path in paths), np.bool_, count),
         np.array(proxies.are_trusted(peers), np.bool_),
-    )  # type: ignore[call-arg]
+    ]
+    return Traits(*columns)
 
 
 def ids_of(texts: Iterable[str], count: int) -> Ids:

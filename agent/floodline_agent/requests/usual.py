@@ -78,14 +78,14 @@ class Profile:
 
     def forwarded(self, rows: Traits) -> Mask:
         """Which came through a proxy that names its clients, though it is not trusted. Bots send such names too."""
-        claims = rows.claimed_id != 0
+        claims: Mask = rows.claimed_id != 0
         if not claims.any() or 2 * np.count_nonzero(self.rows.claimed_id) >= len(self.rows):
             return claims
         return claims & (self.share_of("client_id", rows.client_id) > 0)
 
     def from_mainstays(self, rows: Traits) -> Mask:
         """Which came from the few addresses that most of the site's requests always do, on nobody's named behalf."""
-        return among(rows.client_id, self._mainstays) & (rows.claimed_id == 0)
+        return among(rows.client_id, self._mainstays) & ~rows.claimed_id.astype(np.bool_)
 
     def visitors(self, rows: Traits) -> Ids:
         """The best guess at who sent each. Good enough to count by, and never to block by."""

@@ -95,7 +95,8 @@ def _finding(
         timeline.raise_severity(service, second, 1, parts[-1].total)
     seconds, peak = sorted({entry.seconds.start for entry in run}), max(parts, key=Parts.rank)
     votes, symptoms, watching, clients = testimony_of(beside, seconds, settings)
-    speaking = [*watching, *(one.witness for one in (*symptoms, *(clients.readings if clients else ())))]
+    readings = clients.readings if clients else ()
+    speaking = [*watching, *(line.witness for line in symptoms), *(reading.witness for reading in readings)]
     return Finding(
         service=service,
         kind="attack",

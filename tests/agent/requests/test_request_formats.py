@@ -81,7 +81,7 @@ FORMATS = {
         TIMED,
     ),
     "Traefik's JSON": (
-        {"ClientHost": "192.0.2.1", "DownstreamStatus": 503, "Duration": 250_000_000, "RequestMethod": "POST"}
+        {"ClientHost": "192.0.2.1", "DownstreamStatus": 503.0, "Duration": 250_000_000, "RequestMethod": "POST"}
         | {"RequestPath": "/a?b=1", "StartUTC": f"{ISO}Z", "OriginStatus": 0},
         {"duration": 0.25},
     ),

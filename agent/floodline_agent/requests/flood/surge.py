@@ -19,7 +19,7 @@ _COLUMNS = ("method_id", "path_id", "parameter_id", "agent_id", "referrer_id")
 
 
 class BusySecond(NamedTuple):
-    count: int
+    total: int
     # No more than a sample of them, where they are very many.
     rows: Traits
 
@@ -49,7 +49,7 @@ class Surge:
 
     def __init__(self, seconds: Sequence[BusySecond], usual: Profile, usual_rate: float | None) -> None:
         self.usual, self.usual_rate = usual, usual_rate
-        self.counts = [second.count for second in seconds]
+        self.counts = [second.total for second in seconds]
         self._window = rows = Traits.join([second.rows for second in seconds])
         total_rate = sum(self.counts) / len(seconds)
         usual_share = (usual_rate or 0) / total_rate if len(usual.rows) else 0

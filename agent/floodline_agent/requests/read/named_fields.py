@@ -148,6 +148,8 @@ def _is_error(fields: Mapping[str, Any]) -> bool:
 def _as_text(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(item for item in value if isinstance(item, str))
+    if isinstance(value, float) and value >= 100:  # A status that has been through a spreadsheet or pandas.
+        return str(value).removesuffix(".0")
     return "" if value is None or isinstance(value, dict) else str(value)
 
 
