@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast, get_args
 
@@ -42,7 +43,7 @@ def parse_kind(text: str) -> Kind:
     return cast(Kind, _one_of(text, list(get_args(Kind))))
 
 
-def _one_of(text: str, names: list[str]) -> str:
+def _one_of(text: str, names: Sequence[str]) -> str:
     if text.strip().lower() not in names:
         raise ValueError(f"{text!r} is not one of {', '.join(names)}")
     return text.strip().lower()

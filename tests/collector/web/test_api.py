@@ -49,6 +49,8 @@ def test_acting(client, store):
     assert [held.target for held in store.exceptions.active(time.time())] == [VICTIM]
     client.post("/api/v1/services/default/silence", json={"duration": "2h"}).raise_for_status()
     assert list(store.silences.of_services(time.time() + 7000)) == ["default"]
+    assert {action["author"] for action in client.get("/api/v1/actions").json()["actions"]} == {"test"}
+    assert "<b>test</b> silenced default until" in client.get("/").text
 
 
 def test_exceptions_are_listed_shown_with_their_incident_and_removed(client):

@@ -54,7 +54,7 @@ def admin_of(request: Request) -> Admin:
     return Admin(site_of(request).store, request.state.user, time.time())
 
 
-def _json_fields(body: bytes) -> Fields:
+def _json_fields(body: bytes) -> dict[str, str]:
     try:
         return {name: str(value) for name, value in json.loads(body or b"{}").items() if value is not None}
     except (ValueError, AttributeError, RecursionError):
