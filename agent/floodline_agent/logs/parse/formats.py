@@ -41,6 +41,13 @@ _BOOKKEEPING = re.compile(r"^(?:\[(?:meta|timeQuality|origin) [^\]]*\] ?)+\ufeff
 _UPTIME = re.compile(r"(?:<\d>)?\[ *\d{1,9}\.\d{3,9}\] ?")
 _UNDATED_TAG = re.compile(r"(?:[\w.-]+ )?(kernel|[A-Za-z][\w./-]*(?=\[\d+\]))(?:\[\d+\])?: +")
 _CONTAINER = re.compile(r"[a-z][\w.-]* +\| (?=\S)|\d\S+ std(?:out|err) [FP] ")
+# A log server's or a spreadsheet's row: a few plain cells, such as the time and the host, and then the message. A table
+# of requests has a path, a method or a status among them, and may end in what a client wrote.
+_CELL = (
+    rf"(?:{ISO_STAMP}|{SYSLOG_STAMP}|[\d./]{{8,10}} [\d:]{{7,8}}"
+    r'|(?!(?:GET|POST|HEAD|[1-5]\d\d)[",;\t])[\w.:@-]{0,64}+)'
+)
+_EXPORTED_ROW = re.compile(rf'(?P<cells>(?:(?:"{_CELL}"|{_CELL})[,;\t]){{0,5}})"(?P<message>(?:[^"]|"")++)"')
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]*m")
 
 # What a line's own format says about the program that wrote it.
@@ -57,6 +64,8 @@ _MESSAGE_KEYS = ("msg", "message", "Message", "@message", "event", "error", "err
 def parse_line(line: str) -> Record:
     """Never fails: a line of no known format is all message."""
     line = line.strip("\0\ufeff \t\r\n").replace("\xa0", " ")
+    if line.endswith('"') and (row := _EXPORTED_ROW.fullmatch(line)):
+        return _exported(row["cells"], row["message"].replace('""', '"'))
     if "\x1b" in line or "#033" in line:
         line = _COLOUR.sub("", line)
     if ("|" in line or " std" in line) and (container := _CONTAINER.match(line)):
@@ -68,6 +77,15 @@ def parse_line(line: str) -> Record:
         stamp, program, kind = (field if field != "-" else "" for field in header.groups())
         return _body(stamp or None, program, f"{kind} {_BOOKKEEPING.sub('', line[header.end() :])}".lstrip())
     return _body(None, "", line)
+
+
+def _exported(cells: str, message: str) -> Record:
+    """The quotes are the table's. Left in place, they would pass the whole message off as a client's text."""
+    outer = _body(None, "", f"{cells}message")
+    inner = parse_line(message) if not message.endswith('"') else _body(None, "", message)
+    if outer.stamp is None and (cells or inner.stamp is None):
+        return _body(None, "", f'{cells}"{message}"')
+    return inner._replace(stamp=outer.stamp or inner.stamp)
 
 
 def parse_in_log(line: str, reader: AccessReader) -> Record:

@@ -14,8 +14,9 @@ _FIELDS = rf"(?:<\d{{1,3}}>|{_HOST})?(?:{_CEF}|\[)?(?:{_FIELD}){{0,40}}?"
 _EPOCH_FIELD = re.compile(
     rf'{_FIELDS}(?:\w*eventtime|logtime|timestamp|time|ts|rt|epoch|unixtime)[=:]"?{_EPOCH}(?![\w.])', re.ASCII | re.I
 )
+_PLACE = r"[A-Z][a-z]{2,12}(?:/[A-Z][\w-]{2,20}){1,2}"
 _ZONE_FIELD = re.compile(
-    rf'{_FIELDS}(?:\w*tz|time_?zone|utc_?offset)=(?:"?(?:UTC|GMT)(?=[+-])|"?)(?P<zone>[+-]\d\d?(?::?\d\d)?|[A-Z]{{3,4}})\b',
+    rf'{_FIELDS}(?:\w*tz|time_?zone|utc_?offset)=(?:"?(?:UTC|GMT)(?=[+-])|"?)(?P<zone>[+-]\d\d?(?::?\d\d)?|[A-Z]{{3,4}}|{_PLACE})\b',
     re.ASCII,
 )
 _EPOCH_COLUMN = re.compile(

@@ -8,7 +8,7 @@ from itertools import product
 
 from floodline_agent.logs.parse.months import ENGLISH, months_named
 from floodline_common.times import DAY
-from floodline_common.zones import AMBIGUOUS_ZONES, ZONE_HOURS
+from floodline_common.zones import AMBIGUOUS_ZONES, ZONE_HOURS, parse_zone
 
 # A log that names an ambiguous zone is read in the one that was given, or the machine's.
 _ZONES = {name: hours for name, hours in ZONE_HOURS.items() if name not in AMBIGUOUS_ZONES}
@@ -29,6 +29,8 @@ STAMP = re.compile(
     rf"|{_WEEKDAY}\d\d?[-/ ]{_MONTH}(?:[-/ ]{_YEAR})?[: ]{_CLOCK}"
     rf"|{_MONTH}/\d\d(?:/{_YEAR})? {_CLOCK}|\d\d?[./]\d\d?[./]{_YEAR}(?:,? | -- |-){_CLOCK}"
     rf"|\d\d?\.?[-/ ]{_WORD}[-/ ]{_YEAR}[: ]{_CLOCK})"
+    # date, in another language.
+    rf"|^{_WORD},? \d\d?\.? {_WORD}(?: {_YEAR} {_CLOCK}| {_CLOCK} {_YEAR})"
     # dmesg -T in another language; Snort; and RouterOS, which leaves out the year, and for today the whole date.
     rf"|(?:^|(?<=^\[))(?:{_WORD}|[^\x00-\x7f]) +{_WORD} +\d\d? {_CLOCK} {_YEAR}"
     rf"|^\d\d(?:/\d\d(?:/\d\d)?-|-\d\d ){_CLOCK}"
@@ -39,7 +41,9 @@ STAMP = re.compile(
 
 _EPOCH = re.compile(r"[1-4]?\d{9}(?:\.\d+)?", re.ASCII)
 _SECONDS = re.compile(r":(?<=\d:\d\d:)([0-6]\d(?!:\d)(?:[.,]\d+)?)", re.ASCII)
-_TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d):00(?!:\d)(?: ([AP]M))? ?([+-][\d:]+|[A-Z]+)?", re.ASCII)
+_TIME_OF_DAY = re.compile(
+    r"(?<!\d)(\d\d?):(\d\d):00(?!:\d)(?: ([AP]M))? ?([+-][\d:]+|[A-Z][a-z]+/[\w/-]+|[A-Z]+)?", re.ASCII
+)
 _STATED_ZONE = re.compile(rf":\d\d(?:[.,]\d+)?(?: [AP]M)? ?(?:[+-]\d\d|(?:{'|'.join(_ZONES)})\b)|^[\d.]+$", re.ASCII)
 _REMEMBERED = 4096
 
@@ -62,6 +66,8 @@ class Calendar:
         self._today = ""
         self.assumed_zones: set[str] = set()
         self.assumed_years: set[int] = set()
+        # Where a name means one month in one language, and another in another.
+        self.assumed_months: set[int] = set()
         self._zone, self._year, self._near = zone, year, near
         self._month = 0
         self._minutes: dict[str, float | None] = {}
@@ -103,6 +109,8 @@ class Calendar:
             with suppress(ValueError):  # 29 February
                 candidates.append(datetime(one_year, month, day, hour, minute, tzinfo=stated_zone or self._zone))
         moment = self._choose(candidates, is_year_known=bool(year or self._year))
+        if len(months) > 1:
+            self.assumed_months.add(moment.month)
         if year is None:
             self.assumed_years.add(moment.year)
         if not stated_zone:
@@ -166,6 +174,8 @@ def states_zone(stamp: str) -> bool:
 
 
 def _stated_zone(text: str | None) -> tzinfo | None:
+    if text and "/" in text:
+        return parse_zone(text)
     if text and text[0] in "+-":
         digits = text[1:].replace(":", "")
         offset = timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0))

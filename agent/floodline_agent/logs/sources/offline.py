@@ -11,6 +11,7 @@ from pathlib import Path
 
 from floodline_agent.logs.parse.clocks import RequestClock
 from floodline_agent.logs.parse.formats import MAX_LINE, Record, parse_in_log, parse_line
+from floodline_agent.logs.parse.months import ENGLISH
 from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.symptoms.classifier import LogClassifier
@@ -173,6 +174,9 @@ def _note_assumptions(tally: InputTally, calendar: Calendar, settings: LogSettin
         years = " and ".join(map(str, sorted(calendar.assumed_years)))
         reason = "the file's date" if near is None else "the other inputs"
         tally.notes.append(f"timestamps have no year: took {years}, going by {reason} (--year overrides)")
+    if calendar.assumed_months:
+        months = " and ".join(ENGLISH[month - 1].title() for month in sorted(calendar.assumed_months))
+        tally.notes.append(f"a month's name differs in meaning between languages: took {months}, which is the nearer")
     if calendar.assumed_zones and settings.timezone is None:
         zones = " and ".join(sorted(calendar.assumed_zones))
         tally.notes.append(f"timestamps have no known zone: took this machine's, {zones} (--timezone overrides)")

@@ -27,6 +27,7 @@ def times_of(*lines, latest=WHEN + 600):
         *("[Mo Okt 19 09:30:00 2026]", "[lun. oct. 19 09:30:00 2026]", "19-Okt-2026 09:30:00", "lis 19 09:30:00"),
         *("10/19/2026-09:30:00.000000  [**]", "10/19-09:30:00.000000  [**]", "10/19/26-09:30:00.000000  [**]"),
         *("19/10/2026 -- 09:30:00 - <Warning> -", "10/19/2026 9:30:00 AM", "19/10/2026 09:30:00"),
+        *("Mo 19. Okt 09:30:00 UTC 2026", "lun. 19 oct. 2026 11:30:00 CEST"),
         *("oct/19 09:30:00", "Oct/19/2026 09:30:00", "10-19 09:30:00", "09:30:00 firewall,info"),
         *(f"{WHEN},fw1,", f'"fw1";"{WHEN}000";', f"7\tfw1\t{WHEN}.0\t", f"fw1 {WHEN}.000000000", f"{WHEN}|"),
     ],
@@ -40,6 +41,7 @@ def test_spellings_of_a_stamp(stamp):
     "line",
     [
         FORTIGATE.format('tz="-0700"'),
+        FORTIGATE.format('tz="America/Los_Angeles"'),
         FORTIGATE.format(f"eventtime={WHEN}000000000"),
         "<189>" + FORTIGATE.format(f"eventtime={WHEN}").replace(" ", ","),
         "Oct 19 11:30:02 10.0.0.1 " + FORTIGATE.format('tz="UTC-7:00"'),
@@ -57,6 +59,33 @@ def test_a_line_that_states_its_zone_or_epoch(line):
 )
 def test_a_client_cannot_move_a_line_in_time(message):
     assert times_of(f"Oct 19 09:30:00 web1 {message}") == [WHEN]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        '"2026-10-19T09:30:00.000Z","web1","{}"',
+        '2026-10-19 09:30:00;10.0.0.1;warning;"{}"',
+        f'web1,{WHEN},kernel,"{{}}"',
+        '"Oct 19 09:30:00 web1 kernel: {}"',
+    ],
+)
+def test_a_tables_quotes_are_no_part_of_its_message(row):
+    assert times_of(line := row.format('table ""a"" full, dropping packet')) == [WHEN]
+    assert parse_line(line).message == 'table "a" full, dropping packet'
+
+
+@pytest.mark.parametrize("cells", ["GET", "/index.html", "404", '"POST"', "app: no such name x"])
+def test_the_last_cell_of_a_table_of_requests_stays_a_clients_text(cells):
+    assert '"table full"' in parse_line(f'2026-10-19 09:30:00,198.18.0.1,{cells},"table full"').message
+
+
+def test_a_month_that_two_languages_differ_on_is_noted():
+    calendar = Calendar(UTC, None, None, WHEN + 600)
+    calendar.time_of("Okt 19 09:30:00")
+    assert not calendar.assumed_months
+    calendar.time_of("lis 19 09:30:00")
+    assert calendar.assumed_months == {10}
 
 
 def test_routeros_prints_todays_lines_without_a_date():
