@@ -10,11 +10,11 @@ from floodline_common.tables import field_name
 _TIME = (
     *("createdat", "tweetcreated", "tweetcreatedat", "dateunixtime", "datetime", "timestamp", "timestamputc"),
     *("createdutc", "created", "createdtime", "postedat", "publishedat", "published", "posted", "reviewdate"),
-    *("postdate", "date", "at", "time", "ts"),
+    *("postdate", "date", "at", "time", "ts", "originserverts"),
 )
 TEXT = (
     *("fulltext", "text", "rawcontent", "content", "tweettext", "tweet", "posttext", "reviewtext", "body", "selftext"),
-    *("message", "review", "comment", "post"),
+    *("message", "review", "comment", "post", "cooked"),
 )
 TITLE = ("title", "reviewtitle", "posttitle", "topictitle", "threadtitle", "subject", "headline", "reviewheadline")
 ID = ("idstr", "id", "tweetid", "postid", "statusid", "reviewid")
@@ -38,7 +38,10 @@ _LIKE_TIME = re.compile(
 )
 _LIKE_CHANGE = re.compile(r"updated|modified")
 _LIKE_TEXT = re.compile(r"(?:(?<!con)text|body|contents?|message|comments|feedback|description)$|^text(?:orig|displ)")
-_ANOTHERS = re.compile(r"repl(?:y|ied)|respon|export|edit|update|parent|quoted|^(?:user|author|account|num)")
+_LIKE_AUTHOR = re.compile(r"(?:author|user|creator|requester|sender|reviewer|customer|steam)(?:name|id|nickname)?$")
+_NOT_THE_POSTS = "repl(?:y|ied)|respon|export|edit|update|parent|quoted"
+_STAFF = re.compile(rf"{_NOT_THE_POSTS}|assign|company|business|^is|verified")
+_ANOTHERS = re.compile(rf"{_NOT_THE_POSTS}|^(?:user|author|account|num)")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ def _among(columns: Columns, names: tuple[str, ...]) -> tuple[tuple[str, ...], t
     if not times and not columns.time:
         times = tuple(filter(_LIKE_CHANGE.search, names))
     return times, pick(columns.text, TEXT, _LIKE_TEXT)
+
+
+@lru_cache(maxsize=256)
+def author_fields(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Without one, a person who complains thirty times is an outage."""
+    known = tuple(name for name in AUTHOR if name in names)
+    return known or tuple(name for name in names if _LIKE_AUTHOR.search(name) and not _STAFF.search(name))
 
 
 def unfit(names: Iterable[str]) -> str:

@@ -8,11 +8,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from floodline_collector.model.post import MAX_TEXT, Post, account_name
-from floodline_collector.social.imports.fields import AUTHOR, COMPANY, FORUM, ID, REPOST, SCORE, STARS, TITLE, Columns
+from floodline_collector.social.imports.fields import (
+    COMPANY,
+    FORUM,
+    ID,
+    REPOST,
+    SCORE,
+    STARS,
+    TITLE,
+    Columns,
+    author_fields,
+)
 from floodline_common.tables import field_name
 
 # Objects that hold a post's own fields: Bluesky's, X's for a long post, Reddit's, the App Store's, YouTube's.
 _HOLDERS = ("record", "extendedtweet", "notetweet", "notepost", "data", "attributes", "snippet", "toplevelcomment")
+# Where a field's text is when it comes with its type: in Apple's feeds, WordPress, Teams and Matrix.
+_WRAPPED = ("label", "rendered", "content", "body", "text", "value")
 _DEEPEST_LIST = 4
 _NO_COLUMNS = Columns()
 _GONE = ("[deleted]", "[removed]")
@@ -102,7 +114,7 @@ def to_record(row: Mapping[str, Any], columns: Columns = _NO_COLUMNS) -> Record:
     times, texts = columns.among(fields)
     is_mastodon = "content" in fields and isinstance(fields.get("account"), dict)
     text = (_first(_object(fields.get("reblog")), ("content",)) or _first(fields, texts))[: 4 * MAX_TEXT]
-    if is_mastodon or text.startswith("<p>"):
+    if is_mastodon or text.startswith(("<p>", "<div>")):
         text = _TAG.sub("", _BREAK.sub("\n", text))
     text = _under_title(_first(fields, TITLE)[:MAX_TEXT], text)
     text = html.unescape(_ENDLESS_REFERENCE.sub("&amp;", text)).strip()
@@ -144,8 +156,8 @@ def _first(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
             value = "".join(
                 str(_object(piece).get("text", "") if isinstance(piece, dict) else piece) for piece in value
             )
-        elif isinstance(value, dict):  # Apple's feeds, and WordPress.
-            value = value.get("label", value.get("rendered"))
+        elif isinstance(value, dict):
+            value = next((value[key] for key in _WRAPPED if key in value), None)
         if isinstance(value, str | int | float) and (text := str(value).strip()):
             # No database takes half a surrogate pair, and PostgreSQL takes no NUL.
             return text.replace("\0", "").encode(errors="replace").decode()
@@ -174,12 +186,13 @@ def _is_in_utc(row: Mapping[str, Any], fields: Mapping[str, Any], times: tuple[s
     return bool(in_utc) and _first(fields, in_utc) == _first(fields, times)
 
 
-def _author(fields: Mapping[str, Any]) -> str:
-    for holder in filter(fields.__contains__, ("account", "user", "author")):
-        inner = {field_name(name): value for name, value in _object(fields[holder]).items()}
-        if inner and (name := _first(inner, ("did", *AUTHOR, "id"))):
-            return account_name(name)[:200]
-    name = account_name(_first(fields, AUTHOR))[:200]
+def _author(fields: Mapping[str, Any], depth: int = 0) -> str:
+    """A name or an id, which may be in an object of its own, or in one inside that."""
+    names = author_fields(tuple(fields))
+    for holder in (fields[name] for name in names if isinstance(fields[name], dict) and depth < 2):
+        if name := _author({field_name(key): value for key, value in holder.items()}, depth + 1):
+            return name
+    name = account_name(_first(fields, ("did", *names, "id") if depth else names))[:200]
     return "" if name in _NOBODY else name
 
 

@@ -238,3 +238,19 @@ def test_a_stamp_gives_its_time_unless_no_post_can_have_it(moment, zone, form):
 def test_a_damaged_stamp_raises_nothing_and_gives_no_unlikely_time(damage):
     moment = parse_stamp(f"2026-03-14 09:30{damage}")
     assert moment is None or 1990 <= datetime.fromtimestamp(moment, UTC).year < 2100
+
+
+@pytest.mark.parametrize(
+    "post",
+    [
+        {"createdDateTime": 1773480600, "from": {"user": {"id": "ann"}}, "body": {"content": "<div>slow</div>"}},
+        {"origin_server_ts": 1773480600000, "sender": "ann", "content": {"msgtype": "m.text", "body": "slow"}},
+        {"created_at": 1773480600, "username": "ann", "cooked": "<p>slow</p>"},
+        {"timestamp_created": 1773480600, "author": {"steamid": "ann"}, "review": "slow"},
+        {"created_date": 1773480600, "creator": {"name": "ann"}, "text": "slow"},
+        {"Review Created": 1773480600, "Reply Author": "bob", "Review Username": "ann", "Review Content": "slow"},
+    ],
+)
+def test_the_text_and_the_author_wherever_an_export_keeps_them(read, post):
+    [found] = read(json.dumps({"value": [post]}))
+    assert (found.time, found.author, found.text) == (1773480600, "ann", "slow")
