@@ -10,6 +10,7 @@ main = Program(
         "lab": "Record and simulate labelled traffic, inside isolated namespaces.",
         "harm": "Hold the severity of recorded lab runs against what a client met.",
         "packets": "Train the two forests.",
+        "requests": "Train the forest that judges access logs.",
         "logs": "Fine-tune the log classifier.",
         "posts": "Train the filter for reports of trouble.",
         "forecast": "Train the forecaster, or rerun its experiments.",

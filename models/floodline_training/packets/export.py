@@ -47,7 +47,9 @@ def recipe_of(manifest: Manifest) -> Recipe:
 class _Nodes:
     """The forks and leaves of all trees, each numbered apart, as TreeEnsemble takes them."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_feature: int = 0) -> None:
+        """`first_feature` is the model's input that the trees know as their first."""
+        self._first_feature = first_feature
         self.lists: defaultdict[str, list[int]] = defaultdict(list)
         self.splits: list[float] = []
         self.leaves: list[float] = []
@@ -75,15 +77,26 @@ class _Nodes:
             self.leaves.append(tree.value[node, 0, -1])
             return len(self.leaves) - 1, 1
         left, right = (partial(self.tree, tree, side[node]) for side in (tree.children_left, tree.children_right))
-        return self.fork(1 + int(tree.feature[node]), tree.threshold[node], left, right)
+        return self.fork(self._first_feature + int(tree.feature[node]), tree.threshold[node], left, right)
 
 
 def _to_onnx(forest: PerClassForest, name: str) -> ModelProto:
     """One TreeEnsemble node. skl2onnx writes the older operator, which takes half as much memory again to load."""
-    nodes = _Nodes()
+    nodes = _Nodes(first_feature=1)
     for trees in zip(*(traffic_class.estimators_ for traffic_class in forest.by_class_), strict=True):
         nodes.lists["tree_roots"].append(nodes.classes([tree.tree_ for tree in trees], JUDGED_CLASSES)[0])
-    splits, leaves = nodes.splits, np.array(nodes.leaves) / forest.trees
+    return _ensemble(nodes, forest.trees, forest.n_features_in_, name)
+
+
+def plain_forest_to_onnx(forest: Any, name: str) -> ModelProto:
+    """For a RandomForestClassifier of scikit-learn's."""
+    nodes = _Nodes()
+    nodes.lists["tree_roots"] = [nodes.tree(tree.tree_, 0)[0] for tree in forest.estimators_]
+    return _ensemble(nodes, len(forest.estimators_), forest.n_features_in_, name)
+
+
+def _ensemble(nodes: _Nodes, trees: int, features: int, name: str) -> ModelProto:
+    splits, leaves = nodes.splits, np.array(nodes.leaves) / trees
     # Rounded down, so that a 32-bit feature takes the branch that it takes against the 64-bit threshold.
     rounded = np.array(splits, np.float32)
     rounded = np.where(rounded > splits, np.nextafter(rounded, np.float32(-np.inf)), rounded)
@@ -98,7 +111,7 @@ def _to_onnx(forest: PerClassForest, name: str) -> ModelProto:
     graph = helper.make_graph(
         [helper.make_node("TreeEnsemble", ["features"], ["score"], domain="ai.onnx.ml", **attributes)],
         name,
-        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, forest.n_features_in_])],
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, features])],
         [helper.make_tensor_value_info("score", TensorProto.FLOAT, [None, 1])],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
