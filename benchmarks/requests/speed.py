@@ -33,7 +33,14 @@ def main(files: tuple[Path, ...]) -> None:
     require_programs("goaccess")
     for path in files:
         with tempfile.TemporaryDirectory() as folder:
-            peer_command = ["goaccess", str(path), "--log-format=COMBINED", "--no-progress", "-o", f"{folder}/report.json"]
+            peer_command = [
+                "goaccess",
+                str(path),
+                "--log-format=COMBINED",
+                "--no-progress",
+                "-o",
+                f"{folder}/report.json",
+            ]
             runs = [(cpu_of([FLOODLINE, "analyze", "--json", "--logs", path]), cpu_of(peer_command)) for _ in range(3)]
         own, peer = map(min, zip(*runs, strict=True))
         print(f"{path.name}: {own:.2f} s against GoAccess's {peer:.2f} s, {own / peer:.2f} of it")

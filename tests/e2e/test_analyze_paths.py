@@ -197,6 +197,11 @@ def test_so_is_a_file_that_could_mostly_not_be_used(tmp_path):
     assert not result["conclusive"] and "dmesg --time-format iso" in result["warnings"][0]
 
 
+def test_so_is_a_log_with_no_message_to_judge(tmp_path):
+    (path := tmp_path / "log").write_text(f"{json.dumps({'time': NOW, 'host': 'web1', 'what': 'table full'})}\n" * 3)
+    assert run(path).stdout.startswith(f"No verdict: {path}: its lines hold no message")
+
+
 def test_a_real_bots_floods_are_found_in_zeeks_log(shared_data):
     found = run_json(shared_data / "flow-records/iot23_mirai-34-1.conn.log.gz", "--protect", "192.168.1.0/24")
     floods = [one["start"][:16] for one in found["incidents"] if one["vectors"] == ["syn-flood"]]

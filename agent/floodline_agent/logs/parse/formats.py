@@ -41,13 +41,16 @@ _BOOKKEEPING = re.compile(r"^(?:\[(?:meta|timeQuality|origin) [^\]]*\] ?)+\ufeff
 _UPTIME = re.compile(r"(?:<\d>)?\[ *\d{1,9}\.\d{3,9}\] ?")
 _UNDATED_TAG = re.compile(r"(?:[\w.-]+ )?(kernel|[A-Za-z][\w./-]*(?=\[\d+\]))(?:\[\d+\])?: +")
 _CONTAINER = re.compile(r"[a-z][\w.-]* +\| (?=\S)|\d\S+ std(?:out|err) [FP] ")
-# A log server's or a spreadsheet's row: a few plain cells, such as the time and the host, and then the message. A table
-# of requests has a path, a method or a status among them, and may end in what a client wrote.
+# A log server's or a spreadsheet's row: a few plain cells, such as the time and the host, and the message. A table
+# of requests has a path, a method or a status among them, and may hold what a client wrote.
 _CELL = (
     rf"(?:{ISO_STAMP}|{SYSLOG_STAMP}|[\d./]{{8,10}} [\d:]{{7,8}}"
-    r'|(?!(?:GET|POST|HEAD|[1-5]\d\d)[",;\t])[\w.:@-]{0,64}+)'
+    r'|(?!(?:GET|POST|HEAD|[1-5]\d\d)(?:[",;\t]|$))[\w.:@-]{0,64}+)'
 )
-_EXPORTED_ROW = re.compile(rf'(?P<cells>(?:(?:"{_CELL}"|{_CELL})[,;\t]){{0,5}})"(?P<message>(?:[^"]|"")++)"')
+_EXPORTED_ROW = re.compile(
+    rf'(?P<before>(?:(?:"{_CELL}"|{_CELL})[,;\t]){{0,6}}+)"(?P<message>(?:[^"]++|"")++)"'
+    rf'(?P<after>(?:[,;\t](?:"{_CELL}"|{_CELL})){{0,6}})'
+)
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]*m")
 
 # What a line's own format says about the program that wrote it.
@@ -64,8 +67,8 @@ _MESSAGE_KEYS = ("msg", "message", "Message", "@message", "event", "error", "err
 def parse_line(line: str) -> Record:
     """Never fails: a line of no known format is all message."""
     line = line.strip("\0\ufeff \t\r\n").replace("\xa0", " ")
-    if line.endswith('"') and (row := _EXPORTED_ROW.fullmatch(line)):
-        return _exported(row["cells"], row["message"].replace('""', '"'))
+    if '"' in line and (row := _EXPORTED_ROW.fullmatch(line)) and (record := _exported(row)):
+        return record
     if "\x1b" in line or "#033" in line:
         line = _COLOUR.sub("", line)
     if ("|" in line or " std" in line) and (container := _CONTAINER.match(line)):
@@ -79,13 +82,12 @@ def parse_line(line: str) -> Record:
     return _body(None, "", line)
 
 
-def _exported(cells: str, message: str) -> Record:
+def _exported(row: re.Match[str]) -> Record | None:
     """The quotes are the table's. Left in place, they would pass the whole message off as a client's text."""
-    outer = _body(None, "", f"{cells}message")
-    inner = parse_line(message) if not message.endswith('"') else _body(None, "", message)
-    if outer.stamp is None and (cells or inner.stamp is None):
-        return _body(None, "", f'{cells}"{message}"')
-    return inner._replace(stamp=outer.stamp or inner.stamp)
+    cells, message = row["before"] + row["after"], row["message"].replace('""', '"')
+    inner = _body(None, "", message) if _EXPORTED_ROW.fullmatch(message) else parse_line(message)
+    stamp = _body(None, "", cells).stamp if cells else inner.stamp
+    return inner._replace(stamp=stamp) if stamp else None
 
 
 def parse_in_log(line: str, reader: AccessReader) -> Record:

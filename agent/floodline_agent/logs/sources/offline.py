@@ -12,6 +12,7 @@ from pathlib import Path
 from floodline_agent.logs.parse.clocks import RequestClock
 from floodline_agent.logs.parse.formats import MAX_LINE, Record, parse_in_log, parse_line
 from floodline_agent.logs.parse.months import ENGLISH
+from floodline_agent.logs.parse.templates import template_of
 from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.symptoms.classifier import LogClassifier
@@ -37,6 +38,7 @@ _NOT_LOGS = {
 }
 _HEAD = 8192
 _BLOCK = 1000
+_SAMPLE = 200
 
 
 def read_logs(
@@ -79,15 +81,23 @@ def _read_into(
 ) -> Iterator[Requests]:
     """Gives the file's requests a block at a time, and its other lines to `witness`."""
     untimed_symptoms = 0
+    have_words: list[bool] = []
 
     def add(record: Record, moment: float | None) -> None:
         nonlocal untimed_symptoms
+        if len(have_words) < _SAMPLE:
+            have_words.append(bool(template_of(record.program, record.message)))
         if moment is None:
             untimed_symptoms += classifier.classify(record.program, record.message).symptom
         else:
             witness.add(record, moment)
 
     yield from read_requests(tally, settings, near, add)
+    if 10 * sum(have_words) < len(have_words) and not (tally.totals["requests"] or tally.doubts):
+        tally.doubts.append(
+            "its lines hold no message that can be judged; give the log as its program wrote it, or export only the"
+            " time and the message"
+        )
     if untimed := tally.skipped["no time"]:
         tally.notes.append(
             f"{count_of(untimed, 'line')} with no date, {untimed_symptoms:,} of them symptoms, could not be placed "

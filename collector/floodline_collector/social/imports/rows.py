@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import Any, TextIO
 
 from floodline_collector.social.imports.fields import Columns
@@ -18,6 +18,8 @@ from floodline_common.unpacking import BrokenPacking, as_text, open_input, why_u
 MAX_DOCUMENT = 128_000_000
 # X's archive is JSON behind an assignment.
 _ASSIGNMENT = re.compile(r"^window\.[\w.]+ *= *")
+# What comes along with JSON from a chat or an editor.
+_PASTED = re.compile("//|```")
 
 Row = dict[str, Any] | None
 """None stands for a row that could not be read."""
@@ -54,9 +56,9 @@ def _lines(tally: InputTally, file: TextIO) -> Iterator[str]:
 def _rows(
     tally: InputTally, head: list[str], lines: Iterator[str], fits: Callable[[list[str]], bool]
 ) -> Iterator[object]:
-    first = next(line.strip() for line in head if line.strip())
+    first = next((line.strip() for line in head if line.strip() and not _PASTED.match(line)), "#")
     if first[0] in "[{" and not first.endswith(("}", "]")) and (first[0] == "[" or first.endswith(("{", "[", ","))):
-        return _json_document(tally, lines)
+        return _json_document(tally, filterfalse(_PASTED.match, lines))
     is_json = any(line.lstrip().startswith(("{", "[{", "[]")) for line in head)
     if first[0] not in "[{" and (header := find_header(head, fits) or (None if is_json else first_table(head))):
         return _csv(islice(lines, header.line + 1, None), header.names, header.separator)

@@ -67,6 +67,7 @@ def test_a_client_cannot_move_a_line_in_time(message):
         '"2026-10-19T09:30:00.000Z","web1","{}"',
         '2026-10-19 09:30:00;10.0.0.1;warning;"{}"',
         f'web1,{WHEN},kernel,"{{}}"',
+        '"{}","web1","2026-10-19T09:30:00Z",',
         '"Oct 19 09:30:00 web1 kernel: {}"',
     ],
 )

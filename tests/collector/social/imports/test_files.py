@@ -254,3 +254,8 @@ def test_a_damaged_stamp_raises_nothing_and_gives_no_unlikely_time(damage):
 def test_the_text_and_the_author_wherever_an_export_keeps_them(read, post):
     [found] = read(json.dumps({"value": [post]}))
     assert (found.time, found.author, found.text) == (1773480600, "ann", "slow")
+
+
+def test_json_in_a_fence_or_under_a_comment(read):
+    text = json.dumps({"messages": [{"time": WHEN, "text": "slow"}]}, indent=1)
+    assert read(f"```json\n{text}\n```\n") == read(f"// last night\n{text}") == read(text) != []
