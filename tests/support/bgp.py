@@ -112,6 +112,9 @@ class Gobgpd(Daemon):
 
 
 class Exabgp(Daemon):
+    # For the neighbor's section.
+    more = ""
+
     @property
     def settings(self):
         return {"exabgp": {"pipe": f"{self.folder}/run/exabgp.in"}}
@@ -120,7 +123,8 @@ class Exabgp(Daemon):
         (self.folder / "run").mkdir()
         (self.folder / "exabgp.conf").write_text(
             f"neighbor {ROUTER} {{\nrouter-id {SPEAKER};\nlocal-address {SPEAKER};\nlocal-as 65001;\npeer-as 65001;\n"
-            "family {\nipv4 unicast;\nipv6 unicast;\nipv4 flow;\nipv6 flow;\n}\n}\n"
+            + self.more
+            + "\nfamily {\nipv4 unicast;\nipv6 unicast;\nipv4 flow;\nipv6 flow;\n}\n}\n"
         )
         as_root = "env", "exabgp_daemon_user=root", "exabgp_daemon_drop=false"
         return *as_root, "exabgp", "--root", self.folder, self.folder / "exabgp.conf"

@@ -28,7 +28,7 @@ _LONGEST_STOP = 60
 
 class BackendCalls:
     def __init__(self, store: Store, folder: Path) -> None:
-        self._store, self._place = store, Workplace(store, folder)
+        self._store, self.place = store, Workplace(store, folder)
         self._settings: BanSettings | None = None
         self._backends: list[Backend] = []
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -44,9 +44,9 @@ class BackendCalls:
 
     def start(self, settings: BanSettings, due: Sequence[Ban], live: Sequence[Ban], now: float) -> None:
         if settings is not self._settings:
-            self._settings, self._backends = settings, configured(settings, self._place)
-        self._place.wanted = [ban for ban in live if ban.is_wanted(now)]
-        self._place.leaving = [ban for ban in live if not ban.is_wanted(now)]
+            self._settings, self._backends = settings, configured(settings, self.place)
+        self.place.wanted = [ban for ban in live if ban.is_wanted(now)]
+        self.place.leaving = [ban for ban in live if not ban.is_wanted(now)]
         for ban in sorted(due, key=lambda ban: ban.next_attempt):
             if ban.key not in self._running and (not ban.failures or len(self._running) < _ROOM_FOR_RETRIES):
                 action: Action = "ban" if ban.is_wanted(now) else "unban"
@@ -71,7 +71,7 @@ class BackendCalls:
         faults: dict[int, str | None] = {}
         for verdicts in await asyncio.gather(*(backend.verify() for backend in self._backends)):
             faults |= {number: faults.get(number) or fault for number, fault in verdicts.items()}
-        for ban in self._place.wanted:
+        for ban in self.place.wanted:
             if (fault := faults.get(ban.id, ban.fault)) != ban.fault:
                 if fault:
                     log.error("%s is not in effect: %s", ban.subject, fault)

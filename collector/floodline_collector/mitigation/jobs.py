@@ -1,9 +1,13 @@
-"""The job that keeps bans in step with the incidents."""
+"""The jobs that keep bans in step with the incidents, and BGP speakers free of leftovers."""
 
 import asyncio
 import math
+from functools import partial
 
 from floodline_collector.jobs import POLL_PERIOD, Job, Listener, Wakeup
+from floodline_collector.mitigation.backends import configured
+from floodline_collector.mitigation.backends.leftovers import keep_sweeping
+from floodline_collector.mitigation.backends.speaker import Speaker
 from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.policy import RECENT
 from floodline_collector.mitigation.reconcile import Reviewer
@@ -21,6 +25,11 @@ def ban_job(store: Store, settings: BanSettings, calls: BackendCalls, changed: W
     """It runs even with no back end, since a ban from before may be owed its unban."""
     news = changed.listener()
     return Job("bans", lambda: _keep_bans(store, settings, calls, news))
+
+
+def sweep_jobs(settings: BanSettings, calls: BackendCalls) -> list[Job]:
+    speakers = [backend for backend in configured(settings, calls.place) if isinstance(backend, Speaker)]
+    return [Job(one.name, partial(keep_sweeping, one), lease=f"{one.name} {calls.keeper}") for one in speakers]
 
 
 async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, news: Listener) -> None:

@@ -14,7 +14,7 @@ from floodline_collector.health.watch import Watch
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.jobs import Job, StepExecutor, Wakeup, keep_running
 from floodline_collector.mitigation.calls import BackendCalls
-from floodline_collector.mitigation.jobs import ban_job
+from floodline_collector.mitigation.jobs import ban_job, sweep_jobs
 from floodline_collector.runtime.probing import probe_jobs
 from floodline_collector.runtime.retention import retention_job
 from floodline_collector.settings import CollectorSettings
@@ -80,6 +80,7 @@ class Collector:
             _vital(Engine(store, services, settings.vote).job(self._stored, changed), longest_step=30 * MINUTE),
             _vital(ban_job(store, settings.bans, self._backend_calls, changed)),
             _vital(alert_job(store, settings.alerts, services, changed)),
+            *sweep_jobs(settings.bans, self._backend_calls),
             *probe_jobs(store, settings.probe, self._stored),
             *social_jobs(store, settings.social, services),
             *forecast_jobs(store, services),

@@ -66,6 +66,10 @@ class Bans(Area):
         """Live bans, and those that ended or were withheld since then."""
         return self._select("ended IS NULL OR ended >= ? ORDER BY id", time)
 
+    def carried_out_since(self, time: float) -> list[Ban]:
+        """The same without those that were withheld, of which there may be thousands."""
+        return self._select("(ended IS NULL OR ended >= ?) AND withheld IS NULL ORDER BY id", time)
+
     def past(self, limit: int, skip: int) -> list[Ban]:
         """Those that ended or were withheld, the latest first."""
         return self._select("ended IS NOT NULL ORDER BY ended DESC, id DESC LIMIT ? OFFSET ?", limit, skip)

@@ -10,6 +10,8 @@ import pytest
 
 from floodline_collector.jobs import Wakeup
 from floodline_collector.mitigation import jobs
+from floodline_collector.mitigation.backends import leftovers
+from floodline_collector.mitigation.backends.exabgp import Exabgp
 from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.checks import check_speaker
 from floodline_collector.mitigation.settings import BanSettings
@@ -72,6 +74,7 @@ def labs(tmp_path_factory):
 @pytest.fixture(params=SPEAKERS)
 def lab(labs, request, monkeypatch):
     monkeypatch.setattr(jobs, "_CHECK_PERIOD", 0.2)
+    monkeypatch.setattr(leftovers, "PERIOD", 0.2)
     labs[request.param][0].wait_for_session()
     return labs[request.param]
 
@@ -89,14 +92,16 @@ def settings_for(speaker, **changes):
 
 
 @contextmanager
-def keeping(store, settings, folder):
+def keeping(store, settings, folder, has_lease=True):
     stop = threading.Event()
 
     async def run():
         calls = BackendCalls(store, folder / "turns")
-        job = asyncio.create_task(jobs.ban_job(store, settings, calls, Wakeup()).run())
+        work = jobs.sweep_jobs(settings, calls) + [jobs.ban_job(store, settings, calls, Wakeup())] * has_lease
+        tasks = [asyncio.create_task(job.run()) for job in work]
         await asyncio.to_thread(stop.wait)
-        job.cancel()
+        for task in tasks:
+            task.cancel()
         await calls.finish()
 
     thread = threading.Thread(target=asyncio.run, args=(run(),))
@@ -208,6 +213,58 @@ def test_a_lost_store_leaves_no_route_of_ours_and_all_of_the_admins(lab, store, 
             wait_for(lambda: router.routes() == before, "the strays to go")
     speaker.remove_by_hand(f"{theirs}/32")
     wait_for(lambda: not router.routes(), "the admin's route to go")
+
+
+def test_after_a_takeover_the_old_keeper_clears_its_own_speaker_of_what_has_ended(lab, store, tmp_path):
+    """Each of the two collectors has a speaker of its own, as it must with ExaBGP."""
+    router, old = lab
+    add(store, V4)
+    add(store, V6, RULES[1][0])
+    with Host() as host:
+        new = type(old)(host, tmp_path / "speaker")
+        with keeping(store, settings_for(old), tmp_path / "old"):
+            wait_for(lambda: states(store) == {"banned"} and len(router.routes()) == 2, "the routes")
+        with (
+            keeping(store, settings_for(new), tmp_path / "new"),
+            keeping(store, settings_for(old), tmp_path / "old", has_lease=False),
+        ):
+            wait_for(lambda: all("no established peer" in (ban.fault or "") for ban in store.bans.live()), "takeover")
+            store.bans.lift(V6, time.time())
+            wait_for(lambda: list(router.routes()) == [f"{V4}/32"], "the rule to go")
+            lift_all(store)
+            wait_for(lambda: not router.routes(), "the blackhole to go")
+
+
+def test_the_next_hop_may_be_the_speaker_itself(lab, store, tmp_path):
+    router, speaker = lab
+    [(name, keys)] = speaker.settings.items()
+    add(store, V4)
+    with keeping(store, settings_for(speaker, **{name: {**keys, "next_hop": "0.0.0.0"}}), tmp_path):
+        assert f"next_hop: {SPEAKER}\n" in wait_for(router.routes, "the route")[f"{V4}/32"]
+        lift_all(store)
+    wait_for(lambda: not router.routes(), "the router to lose it")
+
+
+def test_callers_of_exabgp_do_not_take_each_others_answers(labs):
+    router, speaker = labs["exabgp"]
+    router.wait_for_session()
+
+    async def ask_at_once():
+        return await asyncio.gather(*(Exabgp.established(settings_for(speaker)) for _ in range(4)))
+
+    assert list(map(len, asyncio.run(ask_at_once()))) == [4] * 4
+
+
+def test_an_exabgp_that_lists_no_routes_is_given_none(store, tmp_path):
+    class Forgetful(SPEAKERS["exabgp"]):
+        more = "adj-rib-out false;"
+
+    with Host() as host:
+        speaker = Forgetful(host, tmp_path / "exabgp")
+        add(store, V4)
+        with keeping(store, settings_for(speaker), tmp_path):
+            wait_for(lambda: "adj-rib-out" in (store.bans.live()[0].fault or ""), "the cause")
+        assert not store.bans.live()[0].placed
 
 
 def test_a_failing_hook_beside_the_speaker_holds_up_no_route(lab, store, tmp_path):

@@ -2,11 +2,12 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import re
 import stat
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from floodline_collector.mitigation.backends.speaker import (
@@ -41,6 +42,7 @@ _SHOWN_ROUTE = re.compile(
 _AGREED = re.compile(r"ipv([46]) (unicast|flow): +enabled +enabled")
 # Each batch fits a pipe's atomic write, so that another writer cannot cut into a command.
 _COMMANDS_AT_ONCE = 8
+_TURN_PERIOD = 0.005
 
 
 class Exabgp(Speaker):
@@ -54,6 +56,7 @@ class Exabgp(Speaker):
         try:
             with ExitStack() as stack:
                 commands = stack.enter_context(os.fdopen(_open_pipe(pipe, os.O_WRONLY), "wb", buffering=0))
+                await _take_turn(commands.fileno())
                 # ExaBGP closes it after each line. While we hold it for writing too, that is not its end.
                 file = os.fdopen(_open_pipe(pipe.with_suffix(".out"), os.O_RDWR), "rb", buffering=0)
                 protocol = asyncio.StreamReaderProtocol(answers)
@@ -63,7 +66,8 @@ class Exabgp(Speaker):
                 await session.greet()
                 yield session
         except TimeoutError:
-            raise SpeakerFault(f"gave no answer on {pipe.with_suffix('.out')} in {PATIENCE} s") from None
+            silence = f"gave no answer on {pipe.with_suffix('.out')} in {PATIENCE} s"
+            raise SpeakerFault(f"{silence}: its setting api.ack must be true") from None
         except OSError as error:
             cause = "nothing reads it" if error.errno == errno.ENXIO else error.strerror
             raise SpeakerFault(f"cannot be reached: {error.filename or pipe}: {cause}") from None
@@ -73,6 +77,15 @@ def _open_pipe(path: Path, mode: int) -> int:
     if not stat.S_ISFIFO(path.stat().st_mode):
         raise SpeakerFault(f"cannot be reached: {path} is not a named pipe")
     return os.open(path, mode | os.O_NONBLOCK)
+
+
+async def _take_turn(pipe: int) -> None:
+    """Two who read at once would each get a part of the table, and take the rest for missing."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(pipe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            await asyncio.sleep(_TURN_PERIOD)
 
 
 class _Session(Session):
@@ -101,6 +114,8 @@ class _Session(Session):
             # A withdrawal goes to every peer, so a route that is somebody else's at one of them is not ours.
             if not is_ours or (family, match) not in found:
                 found[family, match] = Entry(is_ours, True, handle)
+        if routes and not found:
+            await self._check_table_is_kept()
         return found
 
     async def announce(self, routes: Sequence[Route]) -> None:
@@ -113,12 +128,18 @@ class _Session(Session):
         peers = "\n".join(await self._ask("show neighbor extensive")).split("Neighbor ")
         return {_family(*agreed) for peer in peers if " ESTABLISHED" in peer for agreed in _AGREED.findall(peer)}
 
+    async def _check_table_is_kept(self) -> None:
+        """Or we could see neither somebody else's route, nor that ours is still to be withdrawn."""
+        if "adj-rib-out false;" in await self._ask("show neighbor configuration"):
+            raise SpeakerFault("does not list its routes: remove `adj-rib-out false` from its config")
+
     def _announcement(self, route: Route) -> str:
         mark = self._settings.mark
         if route.rule:
             return f"announce flow route {_match(route, route.rule)} discard community [{mark}]"
         hop, communities = self._settings.blackhole(route.family.version)
-        return f"announce route {route.destination} next-hop {hop} community [{' '.join((*communities, mark))}]"
+        via = "self" if hop.is_unspecified else hop
+        return f"announce route {route.destination} next-hop {via} community [{' '.join((*communities, mark))}]"
 
     async def _ask(self, *commands: str) -> list[str]:
         """The lines of their answers. One that it refuses shows when the table is read again."""

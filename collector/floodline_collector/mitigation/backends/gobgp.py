@@ -58,19 +58,14 @@ class _Session(Session):
     async def table(self, routes: Collection[Route], networks: Sequence[Network]) -> dict[Key, Entry]:
         found: dict[Key, Entry] = {}
         for family in FAMILIES:
-            lookups = [(route.destination, False) for route in routes if route.family == family]
-            lookups += [(network, True) for network in networks if network.version == family.version]
-            if not lookups:
-                continue
-            request = api.ListPathRequest(family=_family(family), enable_only_binary=True)
-            # The daemon may hold a full unicast table. FlowSpec tables are small, and have no lookup.
-            for prefix, or_longer in () if family.is_flowspec else lookups:
-                request.prefixes.add(prefix=str(prefix), or_longer=or_longer)
-            for answer in await self._stream("ListPath", request.SerializeToString()):
-                for path in api.ListPathResponse.FromString(answer).destination.paths:
-                    if path.neighbor_ip in _NO_PEER:
-                        is_ours = bgp_wire.has_community(path.pattrs_binary, self._settings.mark)
-                        found[family, path.nlri_binary] = Entry(is_ours, path.best, path.SerializeToString())
+            for request in _requests(family, routes, networks):
+                answers = map(api.ListPathResponse.FromString, await self._stream("ListPath", request))
+                for path in (p for answer in answers for p in answer.destination.paths if p.neighbor_ip in _NO_PEER):
+                    key = family, path.nlri_binary
+                    is_ours = bgp_wire.has_community(path.pattrs_binary, self._settings.mark)
+                    # A route with another path identifier stands beside ours, and must not hide it.
+                    if is_ours or key not in found:
+                        found[key] = Entry(is_ours, path.best, path.SerializeToString())
         return found
 
     async def announce(self, routes: Sequence[Route]) -> None:
@@ -98,6 +93,21 @@ class _Session(Session):
     async def _stream(self, method: str, request: bytes) -> list[bytes]:
         call: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(_SERVICE + method)
         return [answer async for answer in call(request, timeout=PATIENCE)]
+
+
+def _requests(family: Family, routes: Collection[Route], networks: Sequence[Network]) -> list[bytes]:
+    """The daemon may hold a full unicast table, all of which it goes through for each network: one to a request."""
+    lookup = api.ListPathRequest.Lookup
+    exact = [lookup(prefix=str(route.destination)) for route in routes if route.family == family]
+    groups = [exact] if exact else []
+    groups += [[lookup(prefix=str(one), or_longer=True)] for one in networks if one.version == family.version]
+    if groups and family.is_flowspec:
+        # These tables are small, and have no lookup.
+        groups = [[]]
+    return [
+        api.ListPathRequest(family=_family(family), prefixes=group, enable_only_binary=True).SerializeToString()
+        for group in groups
+    ]
 
 
 def _family(family: Family) -> api.Family:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -14,14 +14,12 @@ from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.ban import Action, Ban
 from floodline_collector.model.rule import Rule
 from floodline_collector.model.service import as_network
-from floodline_common.boot import steady_time
 from floodline_common.text import count_of, printable
 
 log = logging.getLogger(__name__)
 
 # A speaker that says nothing for this long has failed.
 PATIENCE = 5
-_SWEEP_PERIOD = 30
 
 
 class SpeakerFault(Exception):
@@ -100,7 +98,7 @@ class Speaker(Backend):
     def __init__(self, settings: BanSettings, place: Workplace) -> None:
         super().__init__(settings, place)
         self._next_round: asyncio.Task[Verdicts] | None = None
-        self._swept, self._fault = -math.inf, ""
+        self._fault = ""
 
     @classmethod
     @abstractmethod
@@ -121,13 +119,25 @@ class Speaker(Backend):
         return verdicts[ban.id, action]
 
     async def verify(self) -> Mapping[int, str | None]:
-        if not (self.place.wanted or self.place.leaving or self._is_sweep_due()):
+        if not (self.place.wanted or self.place.leaving):
             return {}
         return {number: fault for (number, action), fault in (await self._join_round()).items() if action == "ban"}
 
-    def _is_sweep_due(self) -> bool:
-        """An unarmed collector may be on trial beside an armed one, whose routes have the same mark."""
-        return self.settings.armed and steady_time() - self._swept >= _SWEEP_PERIOD
+    async def sweep(self, over: Sequence[Ban], networks: Sequence[Network]) -> None:
+        """Withdraw what is left of these bans, and any route of ours in the networks that no ban asks for."""
+        routes = [route for ban in over for route in routes_of(ban)]
+        async with self.connect(self.settings) as session:
+            table = await session.table(routes, networks)
+            suspects = table.keys() if networks else table.keys() & map(session.key_of, routes)
+            if not (ours := {key for key in suspects if table[key].is_ours}):
+                return
+            # A ban is stored before it is announced, so this has the ban of each route that was in the table.
+            live, now = await asyncio.to_thread(self.place.store.bans.live), time.time()
+            # The collector that keeps the bans says when one is over: our clock may differ from its.
+            ours -= {session.key_of(route) for ban in live if not ban.is_stuck(now) for route in routes_of(ban)}
+            await session.withdraw([table[key] for key in ours])
+        if ours:
+            log.warning("withdrew %s with our mark that no ban asks for", count_of(len(ours), "route"))
 
     async def _join_round(self) -> Verdicts:
         """All who wait share one round, so a thousand bans cost little more than one."""
@@ -158,20 +168,14 @@ class Speaker(Backend):
         keys = {job: list(map(session.key_of, routes)) for job, routes in work.items()}
         known = {key: route for job in work for key, route in zip(keys[job], work[job], strict=True)}
         wanted = {key for (_, action), some in keys.items() if action == "ban" for key in some}
-        swept = self.settings.networks if self._is_sweep_due() else ()
-        table = await session.table(known.values(), swept)
+        table = await session.table(known.values(), ())
         missing = [known[key] for key in wanted - table.keys()]
-        unwanted = [key for key, entry in table.items() if entry.is_ours and key not in wanted]
-        surplus = [table[key] for key in unwanted if key in known or self.settings.armed]
+        surplus = [table[key] for key in known.keys() - wanted if key in table and table[key].is_ours]
         await session.announce(missing)
         await session.withdraw(surplus)
-        if self.settings.armed and (strays := len(set(unwanted) - known.keys())):
-            log.warning("withdrew %s with our mark that no ban asks for", count_of(strays, "route"))
         if missing or surplus:
             # ExaBGP says "done" of a route that it skips, and GoBGP of one that its policy refuses.
             table = await session.table(known.values(), ())
-        if swept:
-            self._swept = steady_time()
         established = await session.established() if wanted else set()
         verdicts: Verdicts = {}
         for job, some in keys.items():
