@@ -16,7 +16,7 @@ MAX_BYTES = 4 << 20
 _REASONS = {
     "prometheus*": "the collector always serves /metrics, with names of its own",
     "redis_* mongodb_* influxdb* graphite* clickhouse* kafka_*": "there is no such output: use /metrics or a webhook",
-    "logging_*": "both programs log to the journal",
+    "logging*": "both programs log to the journal",
     "disable_usage_report": "Floodline reports no usage",
     "*ban_for_flows *threshold_flows *ban_for_tcp_* *ban_for_udp_* *ban_for_icmp_* *threshold_tcp_* *threshold_udp_*"
     " *threshold_icmp_*": "a minimum is in packets or bits a second of the attack's own traffic, whatever its protocol",
@@ -24,17 +24,19 @@ _REASONS = {
         "a minimum is held against single seconds, so the same number is reached sooner"
     ),
     "process_incoming_traffic process_outgoing_traffic": "both ways are watched, and only inbound floods are banned",
-    "mirror_af_packet_custom_sampling_rate netmap_sampling_ratio": (
+    "mirror_af_packet_custom_sampling_rate netmap_sampling_ratio pfring_sampling_ratio": (
         "a mirror counts as unsampled: if yours is sampled, divide the minimums by its rate"
     ),
-    "mirror_* *xdp* netmap_* af_packet_* afpacket_* *_read_packet_length_from_ip_header": (
+    "mirror_* *xdp* netmap_* af_packet_* afpacket_* *pf*ring* *snabb* *_read_packet_length_from_ip_header": (
         "capture uses AF_PACKET and tunes itself"
     ),
+    "notify_script_pass_details": "the script always gets the summary lines with `ban`",
+    "enable_subnet_counters": "prefixes are always watched",
     "enable_connection_tracking": "connections are always followed",
-    "dump_* ban_details_records_count collect_attack_pcap_dumps": "each incident keeps a capture of headers",
+    "dump_* ban_details_records_count *attack*_dumps*": "each incident keeps a capture of headers",
     "pid_path cli_stats_* enable_api sort_parameter max_ips_in_list": "`floodline top`, the page and the API stand in",
     "monitor_openvz_vps_ip_addresses": "list the containers' addresses in packets.protect",
-    "*_announce_whole_subnet* *_community_subnet*": "only single addresses are blackholed; a prefix gets rules",
+    "gobgp_*_subnet* exabgp_*_subnet*": "only single addresses are blackholed; a prefix gets rules",
     "*_enable_ban *_ban_for_* *_threshold_*": "no hostgroup has that name",
 }
 
@@ -79,6 +81,10 @@ class Conf:
 
     def is_on(self, key: str, default: bool = False) -> bool:
         return self.get(key, _switch, default)
+
+    def has_on(self, patterns: str) -> bool:
+        """Whether any such switch is on. That does not count as carrying it over."""
+        return any(lines[-1].value == "on" for key, lines in self._lines.items() if _fits(key, patterns))
 
     def drop(self, patterns: str, reason: str) -> None:
         self._dropped |= {key: reason for key in self._lines if _fits(key, patterns)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from floodline_collector.fastnetmon.conf import Conf, items, whole_number
-from floodline_collector.mitigation.policy import Network
+from floodline_collector.mitigation.policy import Address, Network
 from floodline_collector.mitigation.script_check import why_it_cannot_run
 from floodline_collector.mitigation.settings import ExabgpSettings, GobgpSettings
 from floodline_common.networks import PRIVATE_NETWORKS
@@ -18,6 +18,13 @@ Table = dict[str, Any]
 _CAPTURES = ("mirror_afpacket", "mirror_afxdp", "mirror_netmap", "pcap", "mirror")
 _WELL_KNOWN = {"blackhole": "65535:666", "no-export": "65535:65281", "no-advertise": "65535:65282"}
 _LONGEST_BAN = 365 * DAY
+_PROTOCOLS = ("tcp_", "udp_", "icmp_")
+# The end of a switch's name and of its threshold's, with our key and its unit.
+_THRESHOLDS = (("pps", "pps", "min_packets_per_second", 1), ("bandwidth", "mbps", "min_bits_per_second", 10**6))
+# What FastNetMon takes where a key is absent.
+_SCRIPT = Path("/usr/local/bin/notify_about_attack.sh")
+_GOBGP_COMMUNITIES = ["65001:666"]
+_SPEAKER_ITSELF = ip_address("0.0.0.0")
 
 
 def convert(conf: Conf, exporters: list[Network]) -> tuple[Table, Table]:
@@ -46,18 +53,22 @@ def convert(conf: Conf, exporters: list[Network]) -> tuple[Table, Table]:
 
 def _listed(conf: Conf, key: str, default: str) -> list[Network]:
     named = conf.path.parent / conf.get(key, str, default)
-    # The files may have been copied from another machine.
-    path = next((path for path in (named, conf.path.with_name(named.name)) if path.exists()), None)
-    if path is None:
+    # The files may have been copied from another machine, and Debian's package leaves empty ones on this.
+    there = [path for path in (named, conf.path.with_name(named.name)) if path.exists()]
+    if not there:
         conf.drop(key, f"{named} does not exist")
-    elif path != named:
-        conf.to_do.append(f"{named} does not exist, so {path} was read in its place.")
-    return list(dict.fromkeys(read_networks(path))) if path else []
+    for path in there:
+        if networks := read_networks(path):
+            if path != named:
+                conf.to_do.append(f"{named} is missing or empty, so {path} was read in its place.")
+            return list(dict.fromkeys(networks))
+    return []
 
 
 def _capture(conf: Conf, has_flows: bool) -> Table:
     if [key for key in _CAPTURES if conf.is_on(key)]:
-        return {"interfaces": [name.removeprefix("netmap:") for name in conf.get("interfaces", items, [])] or None}
+        names = [name.removeprefix("netmap:").removeprefix("zc:") for name in conf.get("interfaces", items, [])]
+        return {"interfaces": None if "any" in names else names}
     conf.drop("interfaces", "no capture is on")
     if not has_flows:
         conf.to_do.append("Neither capture nor flows are on, so the agent watches this machine's own interfaces.")
@@ -81,6 +92,11 @@ def _flows(conf: Conf, exporters: list[Network], networks: list[Network]) -> Tab
             " narrow it to your routers, since forged flows could set off a ban."
         )
     fallback = conf.get("netflow_sampling_ratio", _sampling_rate, 1) if conf.is_on("netflow") else 1
+    if fallback > 1:
+        conf.to_do.append(
+            "flows.default_sampling_rate is also taken for NetFlow v5 that states no rate, which FastNetMon counts as"
+            " unsampled. Give such a router a rate of 1 in flows.sampling_rates."
+        )
     return {
         "listen": list(dict.fromkeys(listen)),
         "exporters": exporters or list(dict.fromkeys([ip_network("127.0.0.1"), *PRIVATE_NETWORKS, *networks])),
@@ -95,14 +111,13 @@ def _bans(conf: Conf, networks: list[Network], groups: dict[str, list[Network]])
         conf.to_do.append("FastNetMon bans or announces no IPv6 address here, so bans.networks has only IPv4.")
         networks = [network for network in networks if network.version == 4]
     never = _listed(conf, "white_list_path", "/etc/networks_whitelist")
-    general, policies = _minimums(conf, ""), []
-    by_group = {name: _minimums(conf, f"{name}_") for name in groups}
+    may_blackhole = not speakers or any(conf.is_on(f"{name}_announce_host", True) for name in speakers)
+    general, policies = _policy(conf, "", may_blackhole), []
+    by_group = {name: _policy(conf, f"{name}_", may_blackhole) for name in groups}
     banned = [network for name, members in groups.items() if by_group[name] for network in members]
     for name, members in groups.items():
         if by_group[name]:
-            policies.append(
-                {"networks": members, "actions": None if general else ["filter", "blackhole"], **by_group[name]}
-            )
+            policies.append({"networks": members, **by_group[name]})
         elif any(member.overlaps(other) for member in members for other in banned):
             policies.append({"networks": members, "actions": []})
         else:
@@ -119,31 +134,48 @@ def _bans(conf: Conf, networks: list[Network], groups: dict[str, list[Network]])
         "hook": _hook(conf),
         "networks": networks,
         "never": never or None,
-        "actions": None if general else [],
-        **general,
+        **(general or {"actions": []}),
         "duration": f"{duration}s",
         **speakers,
         "policy": policies,
     }
 
 
-def _minimums(conf: Conf, prefix: str) -> Table:
+def _policy(conf: Conf, prefix: str, may_blackhole: bool) -> Table:
     """Empty where FastNetMon would ban nothing. A host group inherits no key."""
-    found = {}
-    is_enabled = conf.is_on(f"{prefix}enable_ban")
-    for switch, threshold, key, unit in (
-        ("ban_for_pps", "threshold_pps", "min_packets_per_second", 1),
-        ("ban_for_bandwidth", "threshold_mbps", "min_bits_per_second", 10**6),
-    ):
-        if conf.is_on(prefix + switch) and is_enabled:
-            found[key] = max(conf.get(prefix + threshold, whole_number, 0) * unit, 1)
-        else:
-            conf.drop(prefix + threshold, f"{prefix}{switch if is_enabled else 'enable_ban'} is off")
-    return found
+    if not conf.is_on(f"{prefix}enable_ban"):
+        conf.drop(f"{prefix}ban_for_* {prefix}threshold_*", f"{prefix}enable_ban is off")
+        return {}
+    minimums = {}
+    for switch, threshold, key, unit in _THRESHOLDS:
+        if (number := _threshold(conf, prefix, switch, threshold)) is not None:
+            minimums[key] = max(number * unit, 1)
+    if not minimums:
+        if not conf.has_on(f"{prefix}ban_for_*"):
+            return {}
+        conf.to_do.append(
+            f"Of the keys {prefix}threshold_*, none that is on holds for all packets, so nothing is blackholed there"
+            ' until you set a minimum and add "blackhole" to actions.'
+        )
+    return {"actions": ["filter", "blackhole"] if minimums and may_blackhole else ["filter"], **minimums}
+
+
+def _threshold(conf: Conf, prefix: str, switch: str, threshold: str) -> int | None:
+    """That for all traffic. Failing it, the highest of those by protocol, if TCP and UDP both have one."""
+    switches, thresholds = f"{prefix}ban_for_", f"{prefix}threshold_"
+    if conf.is_on(switches + switch):
+        return conf.get(thresholds + threshold, whole_number, 0)
+    conf.drop(thresholds + threshold, f"{switches}{switch} is off")
+    if not (conf.has_on(f"{switches}tcp_{switch}") and conf.has_on(f"{switches}udp_{switch}")):
+        return None
+    on = [protocol for protocol in _PROTOCOLS if conf.is_on(switches + protocol + switch)]
+    highest = max(conf.get(thresholds + protocol + threshold, whole_number, 0) for protocol in on)
+    conf.to_do.append(f"The highest of {thresholds}*_{threshold}, {highest}, is now the minimum for every protocol.")
+    return highest
 
 
 def _hook(conf: Conf) -> str | None:
-    if (script := conf.get("notify_script_path", Path, None)) is None:
+    if (script := conf.get("notify_script_path", Path, _SCRIPT if _SCRIPT.exists() else None)) is None:
         return None
     if fault := why_it_cannot_run(script := conf.path.absolute().parent / script):
         conf.drop("notify_script_path", fault)
@@ -154,28 +186,49 @@ def _hook(conf: Conf) -> str | None:
 
 def _speakers(conf: Conf) -> Table:
     sections: Table = {}
-    for name in ("gobgp", "exabgp"):
+    for name, section in (("gobgp", _gobgp), ("exabgp", _exabgp)):
         if not conf.is_on(name):
             conf.drop(f"{name}_*", f"{name} is off")
             continue
         if not conf.is_on(f"{name}_announce_host"):
-            conf.to_do.append(f"{name}_announce_host is off, but once armed Floodline announces single addresses.")
-        general = conf.get(f"{name}_community", _communities, None)
-        sections[name] = {
-            "next_hop": conf.get(f"{name}_next_hop", ip_address, None),
-            "communities": conf.get(f"{name}_community_host", _communities, general),
-        }
-    if "gobgp" in sections:
-        sections["gobgp"] |= {
-            "next_hop_ipv6": conf.get("gobgp_next_hop_ipv6", ip_address, None),
-            "communities_ipv6": conf.get("gobgp_community_host_ipv6", _communities, None),
-            "address": GobgpSettings().address,
-        }
-    if "exabgp" in sections:
-        sections["exabgp"]["pipe"] = ExabgpSettings().pipe
-        conf.drop("exabgp_command_pipe", "it carries no answers, so ExaBGP's own pipes in /run/exabgp are used")
-        conf.to_do.append("Let the collector use ExaBGP's pipes, as mitigate.md shows.")
+            conf.to_do.append(
+                f'{name}_announce_host is not on, but where actions has "blackhole", Floodline announces single'
+                " addresses through each speaker."
+            )
+        sections[name] = section(conf)
     return sections
+
+
+def _gobgp(conf: Conf) -> Table:
+    def next_hop(newer: str, older: str, default: Address) -> Address:
+        """The newer key counts unless it is zero."""
+        hop, fallback = conf.get(newer, ip_address, _SPEAKER_ITSELF), conf.get(older, ip_address, default)
+        return fallback if hop.is_unspecified else hop
+
+    defaults = GobgpSettings()
+    return {
+        "address": defaults.address,
+        "next_hop": next_hop("gobgp_next_hop_host_ipv4", "gobgp_next_hop", _SPEAKER_ITSELF),
+        "next_hop_ipv6": next_hop("gobgp_next_hop_host_ipv6", "gobgp_next_hop_ipv6", defaults.next_hop_ipv6),
+        "communities": conf.get("gobgp_community_host", _communities, _GOBGP_COMMUNITIES),
+        "communities_ipv6": conf.get("gobgp_community_host_ipv6", _communities, _GOBGP_COMMUNITIES),
+    }
+
+
+def _exabgp(conf: Conf) -> Table:
+    conf.drop("exabgp_command_pipe", "it carries no answers, so ExaBGP's own pipes in /run/exabgp are used")
+    conf.to_do.append("Let the collector use ExaBGP's pipes, as mitigate.md shows.")
+    general = conf.get("exabgp_community", _communities, None)
+    return {
+        "pipe": ExabgpSettings().pipe,
+        "next_hop": conf.get("exabgp_next_hop", _exabgp_next_hop, None),
+        "communities": conf.get("exabgp_community_host", _communities, general),
+        "flowspec": conf.is_on("exabgp_flow_spec_announces") or None,
+    }
+
+
+def _exabgp_next_hop(text: str) -> Address:
+    return _SPEAKER_ITSELF if text == "self" else ip_address(text)
 
 
 def _host_group(text: str) -> tuple[str, list[Network]]:

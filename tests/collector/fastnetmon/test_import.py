@@ -1,6 +1,7 @@
 """`floodline import-fastnetmon`."""
 
 import re
+from dataclasses import replace
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -122,6 +123,50 @@ def test_a_mirror_with_gobgp_and_a_script_that_cannot_run(site):
     assert (bans.gobgp.blackhole(4)[1], bans.gobgp.blackhole(6)[1]) == (("65001:1",), ("65001:6",))
     assert (bans.networks, bans.duration) == (agent.packets.protect, 365 * 86400)
     assert "notify.sh does not begin with a line such as #!/bin/sh" in said
+
+
+@pytest.mark.parametrize(
+    ("changes", "actions", "bits"),
+    [
+        ("ban_for_tcp_bandwidth = on\nban_for_udp_bandwidth = on\n", ("filter", "blackhole"), 9e8),
+        # It would cut off the host of a TCP flood, which FastNetMon lets be.
+        ("ban_for_udp_bandwidth = on\n", ("filter",), None),
+        ("ban_for_flows = on\n", ("filter",), None),
+        ("", (), None),
+    ],
+)
+def test_a_site_that_has_no_threshold_for_all_traffic(site, changes, actions, bits):
+    thresholds = "ban_for_pps = off\nthreshold_tcp_mbps = 900\nthreshold_udp_mbps = 400\nthreshold_icmp_mbps = 9999\n"
+    _, collector, said = imported(site, thresholds + changes)
+    assert (collector.bans.actions, collector.bans.minimums("blackhole")) == (actions, (None, bits))
+    assert ("bans nothing" in said) == (not actions)
+    assert replace(collector.bans, armed=True).policy[0].actions == ("filter", "blackhole")
+
+
+def test_a_site_that_announces_only_flowspec_gets_no_blackholes(site):
+    changes = "exabgp_announce_host = off\nexabgp_flow_spec_announces = on\nexabgp_next_hop = self\n"
+    bans = imported(site, changes)[1].bans
+    assert (bans.actions, bans.policy[0].actions, bans.exabgp.flowspec) == (("filter",), ("filter",), True)
+    assert bans.exabgp.next_hop.is_unspecified
+
+
+@pytest.mark.parametrize(
+    ("changes", "hop"),
+    [
+        ("", "0.0.0.0"),
+        ("gobgp_next_hop = 192.0.2.6\ngobgp_next_hop_host_ipv4 = 0.0.0.0\n", "192.0.2.6"),
+        ("gobgp_next_hop = 0.0.0.0\ngobgp_next_hop_host_ipv4 = 192.0.2.7\n", "192.0.2.7"),
+    ],
+)
+def test_gobgp_is_given_the_route_that_fastnetmon_gave_it(site, changes, hop):
+    speaker = imported(site, "gobgp = on\n" + changes)[1].bans.gobgp
+    assert (str(speaker.next_hop), speaker.communities) == (hop, ("65001:666",))
+
+
+def test_an_empty_list_on_this_machine_does_not_hide_the_copy_beside_the_config(site):
+    (empty := site.parent / "etc" / "whitelist").parent.mkdir()
+    empty.touch()
+    assert ip_network("203.0.113.1") in imported(site, f"white_list_path = {empty}\n")[1].bans.never
 
 
 @needs_namespaces
