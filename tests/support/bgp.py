@@ -19,6 +19,9 @@ _LIFETIME = 7200
 class Daemon:
     """It ends with its host."""
 
+    # More lines for a speaker's config.
+    more = ""
+
     def __init__(self, host, folder):
         self.host, self.folder = host, folder
         folder.mkdir(parents=True, exist_ok=True)
@@ -93,6 +96,7 @@ class Gobgpd(Daemon):
         families = ("ipv4-unicast", "ipv6-unicast", "ipv4-flowspec", "ipv6-flowspec")
         (self.folder / "gobgpd.toml").write_text(
             f'[global.config]\nas = 65001\nrouter-id = "{SPEAKER}"\n'
+            f"{self.more}"
             f'[[neighbors]]\n[neighbors.config]\nneighbor-address = "{ROUTER}"\npeer-as = 65001\n'
             "[neighbors.timers.config]\nidle-hold-time-after-reset = 1\n"
             + "".join(f'[[neighbors.afi-safis]]\nconfig.afi-safi-name = "{family}"\n' for family in families)
@@ -112,9 +116,6 @@ class Gobgpd(Daemon):
 
 
 class Exabgp(Daemon):
-    # For the neighbor's section.
-    more = ""
-
     @property
     def settings(self):
         return {"exabgp": {"pipe": f"{self.folder}/run/exabgp.in"}}

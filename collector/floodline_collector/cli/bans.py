@@ -109,7 +109,7 @@ def apply(settings: CollectorSettings, store: Store, incident: int, vector: str 
     _see_through(
         store,
         "asked for",
-        by_hand.apply_rules(store, settings.bans, find(store, incident), vector, duration, time.time()),
+        by_hand.apply_rules(store, settings, find(store, incident), vector, duration, time.time()),
     )
 
 

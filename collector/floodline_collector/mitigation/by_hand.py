@@ -31,23 +31,23 @@ def add_ban(store: Store, config: CollectorSettings, address: Address, duration:
         raise FloodlineError(f"{address} was not banned: {no_slot(settings)}")
 
 
-def suggested_rules(incident: Incident, settings: BanSettings) -> list[Rule]:
+def suggested_rules(incident: Incident, config: CollectorSettings) -> list[Rule]:
     """The safe rules that the incident shows, as far as the config lets them be applied."""
     finding = incident.finding
-    if finding.kind != "attack" or finding.outbound or not finding.traffic or not settings.can_filter:
+    if finding.kind != "attack" or finding.outbound or not finding.traffic or not config.bans.can_filter:
         return []
-    destinations = filterable(finding.target, finding.service, settings)
+    destinations = filterable(finding.target, finding.service, config.bans, config.services)
     matches = weighed_matches(finding.target, finding.traffic.fingerprint) if destinations else []
     return [Rule.of(match, vector, destinations) for vector, match, is_safe in matches if is_safe]
 
 
 def apply_rules(
-    store: Store, settings: BanSettings, incident: Incident, vector: str | None, duration: float | None, now: float
+    store: Store, config: CollectorSettings, incident: Incident, vector: str | None, duration: float | None, now: float
 ) -> list[Ban]:
     """Returns the rules in force that stand for them, old ones too."""
-    finding = incident.finding
-    rules = [rule for rule in suggested_rules(incident, settings) if vector in (None, rule.vector)]
-    if reason := why_unarmed(settings) or (None if rules else _why_no_rule(incident, settings, vector)):
+    finding, settings = incident.finding, config.bans
+    rules = [rule for rule in suggested_rules(incident, config) if vector in (None, rule.vector)]
+    if reason := why_unarmed(settings) or (None if rules else _why_no_rule(incident, config, vector)):
         raise FloodlineError(f"no rule was applied: {reason}")
     assert finding.traffic
     rate = Rate(0, finding.traffic.packets_per_second, finding.traffic.bits_per_second)
@@ -86,13 +86,13 @@ def bans_of(store: Store, incident: Incident) -> list[Ban]:
     return [ban for ban in found if ban.incident in its_own]
 
 
-def _why_no_rule(incident: Incident, settings: BanSettings, vector: str | None) -> str:
+def _why_no_rule(incident: Incident, config: CollectorSettings, vector: str | None) -> str:
     finding = incident.finding
-    if not settings.can_filter:
+    if not config.bans.can_filter:
         return "neither flowspec nor hook_filters is on"
     if finding.kind != "attack" or finding.outbound:
         return f"incident {incident.id} is no inbound attack"
-    if finding.traffic and not filterable(finding.target, finding.service, settings):
+    if finding.traffic and not filterable(finding.target, finding.service, config.bans, config.services):
         return f"networks, never or its policy keeps rules off {finding.target}"
     return f"incident {incident.id} has no safe rule" + (f" for {vector}" if vector else "")
 

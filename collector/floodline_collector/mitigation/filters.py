@@ -14,6 +14,7 @@ from floodline_collector.model.ban import Ban
 from floodline_collector.model.clock import Moment
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.rule import Rule, lie_within
+from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_common.times import MINUTE
 
@@ -44,8 +45,8 @@ class _Cover:
 
 
 class Filters:
-    def __init__(self, store: Store, settings: BanSettings, keeper: str) -> None:
-        self._store, self._settings, self._keeper = store, settings, keeper
+    def __init__(self, store: Store, settings: BanSettings, keeper: str, services: Sequence[Service]) -> None:
+        self._store, self._settings, self._keeper, self._services = store, settings, keeper, services
         self._floods, self._harm = Floods(store, settings, "filter"), HarmWatch(store)
         self._covers: dict[str, _Cover] = {}
         # Within a review: the rules that are wanted, the floods on prefixes, and the rules that it has withheld.
@@ -60,8 +61,10 @@ class Filters:
         now, sightings = moment.now, Sightings(self._store)
         self.floods = self._floods.among(incidents, moment)
         self._covers = {address: cover for address, cover in self._covers.items() if address in self.floods}
-        self._floods.forget_pasts({ban.address for ban in live if ban.rule and not ban.is_wanted(now)})
         rules = [ban for ban in live if ban.rule and ban.is_wanted(now)]
+        # One may have been lifted and ended since the last review.
+        staying = {ban.id for ban in rules}
+        self._floods.forget_pasts({ban.address for ban in (*live, *self._rules) if ban.rule and ban.id not in staying})
         for ban in self._harm.harmful([ban for ban in rules if not self.slips_by(ban.address)], now):
             self._withdraw_as_harmful(ban, now)
             rules.remove(ban)
@@ -79,6 +82,9 @@ class Filters:
 
     def hold(self, flood: Flood, moment: Moment) -> bool:
         """Whether rules keep a flood that is over the minimum from its blackhole."""
+        if any(self._floods.past_of(carpet, moment.now).removed for carpet in self._carpets_over(flood)):
+            # An admin has taken that attack in hand.
+            return True
         if (cover := self._covers.get(flood.address)) is None:
             return False
         rest = flood.rate._replace(
@@ -97,7 +103,7 @@ class Filters:
 
     def _cover_of(self, flood: Flood, sightings: Sightings, moment: Moment) -> _Cover:
         if (cover := self._covers.get(flood.address)) is None:
-            destinations = filterable(flood.address, flood.incident.finding.service, self._settings)
+            destinations = filterable(flood.address, flood.incident.finding.service, self._settings, self._services)
             parts = sightings.parts_of(flood, destinations) if destinations else []
             cover = _Cover(flood.incident, destinations, parts, held=moment.steady)
             cover.patience = _PATIENCE if parts is None else 0
@@ -142,6 +148,9 @@ class Filters:
             return self._rules
         return [ban for ban in self._rules if ban.address == flood.address or "/" in ban.address]
 
+    def _carpets_over(self, flood: Flood) -> list[Flood]:
+        return [one for one in self._carpets if lie_within([flood.address], [one.address])]
+
     def _set_rules(self, rules: list[Ban]) -> None:
         self._rules, self._route_count = rules, _route_count(rules)
 
@@ -153,8 +162,7 @@ class Filters:
 
     def _allows(self, flood: Flood, part: Part, now: float) -> bool:
         """A rule that an admin withdrew, or that did harm, does not come back, nor does it for part of its prefix."""
-        wider = [one for one in self._carpets if lie_within([flood.address], [one.address])]
-        pasts = (self._floods.past_of(one, now) for one in (flood, *wider))
+        pasts = (self._floods.past_of(one, now) for one in (flood, *self._carpets_over(flood)))
         return not any(past.removed or (part.rule.vector, HARMFUL) in past.withheld_rules for past in pasts)
 
     def _place(self, flood: Flood, rule: Rule, near: list[Ban], unarmed: str | None, moment: Moment) -> bool:

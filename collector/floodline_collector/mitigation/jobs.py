@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from floodline_collector.jobs import POLL_PERIOD, Job, Listener, Wakeup
@@ -13,6 +14,7 @@ from floodline_collector.mitigation.policy import RECENT
 from floodline_collector.mitigation.reconcile import Reviewer
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.clock import read_clocks
+from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_common.boot import steady_time
 
@@ -21,10 +23,12 @@ _LONGEST_REST = 1.0
 _CHECK_PERIOD = 2.0
 
 
-def ban_job(store: Store, settings: BanSettings, calls: BackendCalls, changed: Wakeup) -> Job:
+def ban_job(
+    store: Store, settings: BanSettings, calls: BackendCalls, changed: Wakeup, services: Sequence[Service] = ()
+) -> Job:
     """It runs even with no back end, since a ban from before may be owed its unban."""
     news = changed.listener()
-    return Job("bans", lambda: _keep_bans(store, settings, calls, news))
+    return Job("bans", lambda: _keep_bans(Reviewer(store, settings, calls.keeper, services), settings, calls, news))
 
 
 def sweep_jobs(settings: BanSettings, calls: BackendCalls) -> list[Job]:
@@ -32,8 +36,8 @@ def sweep_jobs(settings: BanSettings, calls: BackendCalls) -> list[Job]:
     return [Job(one.name, partial(keep_sweeping, one), lease=f"{one.name} {calls.keeper}") for one in speakers]
 
 
-async def _keep_bans(store: Store, settings: BanSettings, calls: BackendCalls, news: Listener) -> None:
-    reviewer, checked = Reviewer(store, settings, calls.keeper), -math.inf
+async def _keep_bans(reviewer: Reviewer, settings: BanSettings, calls: BackendCalls, news: Listener) -> None:
+    checked = -math.inf
     while True:
         # Only a call that was done before the review began has its result in what the review reads.
         calling, moment = calls.under_way(), read_clocks()

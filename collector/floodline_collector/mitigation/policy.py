@@ -1,6 +1,6 @@
 """Which addresses may be banned, and for which attacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses
 from typing import Any
 
@@ -9,7 +9,7 @@ from floodline_collector.mitigation.settings import BanSettings, Measure, Policy
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import LEVEL_FLOORS, Finding, Rate
 from floodline_collector.model.incident import Incident
-from floodline_collector.model.service import as_network
+from floodline_collector.model.service import Directory, Service, as_network
 from floodline_common.text import printable
 from floodline_common.times import MINUTE, format_duration, format_time
 
@@ -79,15 +79,20 @@ def why_barred(address: Address, service: str | None, settings: BanSettings) -> 
     return None if "blackhole" in settings.policy_for(as_network(str(address)), service).actions else NO_BLACKHOLES
 
 
-def filterable(target: str, service: str | None, settings: BanSettings) -> list[str]:
-    """The parts of an address or prefix that a rule may be put on."""
+def filterable(target: str, service: str | None, settings: BanSettings, services: Sequence[Service]) -> list[str]:
+    """The parts of an address or prefix that a rule may be put on. A prefix may span several policies and services."""
     whole = as_network(target)
     parts: list[Any] = _inside(whole, settings.networks) if settings.networks else [whole]
+    owners = {network: one.name for one in reversed(services) for network in one.networks if network.overlaps(whole)}
+    around = [network for network in owners if network.prefixlen <= whole.prefixlen]
+    if service in map(owners.get, owners.keys() - around):
+        # Its incident goes by the name of a service that has only a part of it.
+        service = owners[max(around, key=lambda n: n.prefixlen)] if around else Directory(services).rest
     allowed = parts if "filter" in settings.policy_for(whole, service).actions else []
     nested = [network for local in settings.policy for network in local.networks if network.overlaps(whole)]
-    for network in sorted((n for n in nested if n.prefixlen > whole.prefixlen), key=lambda n: n.prefixlen):
+    for network in sorted((n for n in (*nested, *owners) if n.prefixlen > whole.prefixlen), key=lambda n: n.prefixlen):
         allowed = _without(allowed, network)
-        if "filter" in settings.policy_for(network, service).actions:
+        if "filter" in settings.policy_for(network, owners.get(network)).actions:
             allowed += _inside(network, parts)
     for network in settings.never:
         allowed = _without(allowed, network)

@@ -29,6 +29,7 @@ from floodline_collector.model.clock import Moment
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.rule import lie_within
+from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.open_incidents import OpenIncidents
@@ -43,11 +44,11 @@ _SETTLED_AFTER = 15
 class Reviewer:
     """What it remembers only saves work or adds caution: a new one carries on from the store."""
 
-    def __init__(self, store: Store, settings: BanSettings, keeper: str) -> None:
+    def __init__(self, store: Store, settings: BanSettings, keeper: str, services: Sequence[Service] = ()) -> None:
         self._store, self._settings, self._keeper = store, settings, keeper
         self._floods, self._slots = Floods(store, settings, "blackhole"), Slots()
-        self._filters = Filters(store, settings, keeper)
-        self._filterable = lru_cache(2 * settings.max_rules)(partial(filterable, settings=settings))
+        self._filters = Filters(store, settings, keeper, services)
+        self._filterable = lru_cache(2 * settings.max_rules)(partial(filterable, settings=settings, services=services))
         self._booted: float | None = None
         self._open = OpenIncidents(store.incidents)
         # The incidents that are still to be weighed, and the steady time at which each last changed.

@@ -54,14 +54,14 @@ class Directory:
         networks = [(network, service.name) for service in services for network in service.networks]
         self._narrowest_first = sorted(networks, key=lambda pair: pair[0].num_addresses)
         # What no service claims goes to the first that claims nothing, so no evidence is ever dropped.
-        self._rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
+        self.rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
 
     def of_target(self, agent: str, target: str) -> str:
         owner = self._owners.get(target, [agent])[-1]
-        return self._by_network([target]) or self._by_agent(owner) or self._by_agent(agent) or self._rest
+        return self._by_network([target]) or self._by_agent(owner) or self._by_agent(agent) or self.rest
 
     def of_host(self, agent: str, addresses: Iterable[str]) -> str:
-        return self._by_agent(agent) or self._by_network(a for a in addresses if "/" not in a) or self._rest
+        return self._by_agent(agent) or self._by_network(a for a in addresses if "/" not in a) or self.rest
 
     def host_at(self, agent: str, address: str) -> str:
         """The name of the agent on an address that `agent` measured; the address itself if none or several are."""

@@ -78,7 +78,7 @@ class Collector:
         return [
             # A backlog is fused in one long step.
             _vital(Engine(store, services, settings.vote).job(self._stored, changed), longest_step=30 * MINUTE),
-            _vital(ban_job(store, settings.bans, self._backend_calls, changed)),
+            _vital(ban_job(store, settings.bans, self._backend_calls, changed, services)),
             _vital(alert_job(store, settings.alerts, services, changed)),
             *sweep_jobs(settings.bans, self._backend_calls),
             *probe_jobs(store, settings.probe, self._stored),

@@ -31,7 +31,11 @@ PING = "icmp-flood", {"protocol": 1, "icmp_type": 8}
 # It would stop every new connection.
 SYN = "syn-flood", {"protocol": 6, "destination_port": 80, "tcp_flags": 2, "tcp_flags_mask": 0x17}
 NTP_RULE, PING_RULE, BLACKHOLE = "UDP from port 123, 468 bytes", "ICMP type 8", "None"
-SERVICES = [Service(name="shop", networks=["203.0.113.0/25"]), Service()]
+SERVICES = [
+    Service(name="shop", networks=["203.0.113.0/25"]),
+    Service(name="mail", networks=["203.0.113.192/26"]),
+    Service(),
+]
 
 
 class Scene:
@@ -45,7 +49,8 @@ class Scene:
     def configure(self, **changes):
         general = {"armed": True, "networks": ["203.0.113.0/24"], "min_packets_per_second": 10_000, "duration": 600}
         self.settings = BanSettings(**general | {"gobgp": {"flowspec": True}} | changes)
-        self._reviewer = Reviewer(self.store, self.settings, "here")
+        self.config = CollectorSettings(service=SERVICES, bans=self.settings)
+        self._reviewer = Reviewer(self.store, self.settings, "here", SERVICES)
 
     def run(self, *vectors, seconds=1, rate=50_000, shares=None, target=VICTIM, local=False, harm=None):
         """Returns what is then in force."""
@@ -155,6 +160,24 @@ def test_a_carpet_gets_a_rule_that_spares_what_the_config_keeps_out_and_never_a_
     assert scene.run(NTP, target="203.0.113.70") == scene.run(SYN, target="203.0.112.0/23", seconds=5) == [NTP_RULE]
     scene.configure(never=["203.0.113.70"])
     assert scene.run() == []
+
+
+@pytest.mark.parametrize(
+    ("spared", "destinations"), [("shop", ("203.0.113.128/25",)), ("mail", ("203.0.113.0/25", "203.0.113.128/26"))]
+)
+def test_a_carpet_over_several_services_goes_by_the_policy_of_each(scene, spared, destinations):
+    scene.configure(policy=[{"services": [spared], "actions": []}])
+    assert scene.run(NTP, target="203.0.113.0/24", seconds=2) == [NTP_RULE]
+    assert [ban.rule.destinations for ban in scene.store.bans.since(0)] == [destinations]
+
+
+def test_withdrawing_a_carpets_rule_blackholes_no_address_in_it(scene):
+    scene.run(NTP, target="203.0.113.0/24")
+    carpet = scene.incident
+    assert scene.run(NTP) == [NTP_RULE]
+    by_hand.withdraw_rules(scene.store, carpet, None, scene.now)
+    for _ in range(5):
+        assert scene.run(NTP, target="203.0.113.0/24") == scene.run(NTP) == []
 
 
 @pytest.mark.parametrize(("vector", "kept"), [(NTP, NTP_RULE), (SYN, BLACKHOLE)])
@@ -267,6 +290,14 @@ def test_a_rule_for_packets_does_not_mitigate_a_flood_of_requests_beside_them(sc
     assert (scene.run(), scene.incident.state(scene.now)) == ([NTP_RULE], "open")
 
 
+def test_a_rule_that_an_admin_has_withdrawn_at_the_router_does_not_come_back(scene):
+    scene.run(NTP, seconds=2)
+    [ban] = scene.store.bans.live()
+    scene.store.bans.lift(VICTIM, scene.now, by_hand=True)
+    scene.store.bans.mark_ended(ban, scene.now)
+    assert scene.run(NTP, seconds=5) == []
+
+
 def test_a_false_alarm_lifts_its_rule(scene):
     scene.run(NTP)
     Admin(scene.store, "alice", scene.now).mark_false_alarm(scene.incident.id)
@@ -279,9 +310,9 @@ def test_by_hand_a_rule_is_withdrawn_for_good_and_applied_again(scene):
     by_hand.withdraw_rules(store, scene.incident, None, scene.now)
     assert scene.run(NTP, seconds=5) == []
     with pytest.raises(FloodlineError, match="no safe rule for syn-flood"):
-        by_hand.apply_rules(store, scene.settings, scene.incident, "syn-flood", None, scene.now)
+        by_hand.apply_rules(store, scene.config, scene.incident, "syn-flood", None, scene.now)
     for _ in range(2):
-        [ban] = by_hand.apply_rules(store, scene.settings, scene.incident, None, 20, scene.now)
+        [ban] = by_hand.apply_rules(store, scene.config, scene.incident, None, 20, scene.now)
     assert scene.run(NTP, seconds=19) == [NTP_RULE]
     assert scene.run(NTP) == []
     assert [one.id for one in by_hand.bans_of(store, scene.incident)] == [ban.id - 1, ban.id]

@@ -267,6 +267,21 @@ def test_an_exabgp_that_lists_no_routes_is_given_none(store, tmp_path):
         assert not store.bans.live()[0].placed
 
 
+def test_a_family_that_gobgp_lacks_holds_up_no_other(store, tmp_path):
+    class OnlyIpv4(SPEAKERS["gobgp"]):
+        more = '[[global.afi-safis]]\nconfig.afi-safi-name = "ipv4-unicast"\n'
+
+    with Host() as host:
+        speaker = OnlyIpv4(host, tmp_path / "gobgp")
+        for address, rule in ((V6, None), (V4, RULES[0][0]), (V4, None)):
+            add(store, address, rule)
+        with keeping(store, settings_for(speaker), tmp_path):
+            wait_for(lambda: all("no established peer" in (ban.fault or "") for ban in store.bans.live()), "a round")
+            assert V4 in host.run("gobgp", "global", "rib")
+            lift_all(store)
+        assert V4 not in host.run("gobgp", "global", "rib")
+
+
 def test_a_failing_hook_beside_the_speaker_holds_up_no_route(lab, store, tmp_path):
     router, speaker = lab
     hook = Hook(tmp_path)

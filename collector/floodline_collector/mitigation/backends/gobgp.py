@@ -59,7 +59,7 @@ class _Session(Session):
         found: dict[Key, Entry] = {}
         for family in FAMILIES:
             for request in _requests(family, routes, networks):
-                answers = map(api.ListPathResponse.FromString, await self._stream("ListPath", request))
+                answers = map(api.ListPathResponse.FromString, await self._paths(request))
                 for path in (p for answer in answers for p in answer.destination.paths if p.neighbor_ip in _NO_PEER):
                     key = family, path.nlri_binary
                     is_ours = bgp_wire.has_community(path.pattrs_binary, self._settings.mark)
@@ -85,6 +85,15 @@ class _Session(Session):
         states = [api.ListPeerResponse.FromString(answer).peer.state for answer in await self._stream("ListPeer", b"")]
         agreed = [_offered(s.local_cap) & _offered(s.remote_cap) for s in states if s.session_state == _ESTABLISHED]
         return {family for family in FAMILIES if any(bgp_wire.afi_safi(family) in one for one in agreed)}
+
+    async def _paths(self, request: bytes) -> list[bytes]:
+        """A family that the daemon is not set up for has none, and must not hold up the other families."""
+        try:
+            return await self._stream("ListPath", request)
+        except grpc.aio.AioRpcError as error:
+            if (error.details() or "").startswith("address family: "):
+                return []
+            raise
 
     async def _call(self, method: str, request: bytes) -> None:
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_SERVICE + method)

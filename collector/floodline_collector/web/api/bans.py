@@ -45,7 +45,7 @@ def apply_rules(request: Request, fields: Fields) -> Response:
         duration = parse_duration(fields["duration"]) if fields.get("duration") else None
     except ValueError as error:
         raise HTTPException(400, f"duration: {error}") from None
-    applied = by_hand.apply_rules(site.store, site.settings.bans, incident_of(request), vector, duration, time.time())
+    applied = by_hand.apply_rules(site.store, site.settings, incident_of(request), vector, duration, time.time())
     _record(request, "asked for", applied)
     return _listed(request, applied)
 

@@ -58,7 +58,7 @@ def incident(request: Request) -> Response:
         return RedirectResponse(f"/incidents/{found.id}", 303)
     values = detail_values(site.store, gather(site.store, found), zone_of(request), now)
     applied = [ban.rule for ban in values["bans"] if ban.rule and ban.ended is None]
-    suggested = suggested_rules(found, site.settings.bans) if found.is_open and site.settings.bans.armed else []
+    suggested = suggested_rules(found, site.settings) if found.is_open and site.settings.bans.armed else []
     return page(
         request,
         "pages/incident.html",
