@@ -67,7 +67,8 @@ def _listed(conf: Conf, key: str, default: str) -> list[Network]:
 
 def _capture(conf: Conf, has_flows: bool) -> Table:
     if [key for key in _CAPTURES if conf.is_on(key)]:
-        names = [name.removeprefix("netmap:").removeprefix("zc:") for name in conf.get("interfaces", items, [])]
+        listed: list[str] = conf.get("interfaces", items, [])
+        names = [name.removeprefix("netmap:").removeprefix("zc:") for name in listed]
         return {"interfaces": None if "any" in names else names}
     conf.drop("interfaces", "no capture is on")
     if not has_flows:
