@@ -1,16 +1,14 @@
 """One site, second by second. A calm second is only counted; a busy one is judged with the few before it."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from floodline_agent.requests.clients import Proxies
-from floodline_agent.requests.columns import Mask, Requests, is_failure
-from floodline_agent.requests.flood.features import cache_busting
+from floodline_agent.requests.columns import Mask, Requests
 from floodline_agent.requests.flood.fingerprint import FloodRecord
 from floodline_agent.requests.flood.surge import BusySecond, Surge
+from floodline_agent.requests.flood.verdict import SURE_REQUESTS, WINDOW, Scorer, Verdict
 from floodline_agent.requests.traits import Traits, among, tally, traits_of
 from floodline_agent.requests.usual import SAMPLE_SIZE, Profile, UsualRate
 from floodline_agent.requests.visitors import Visitors, failed, log_durations, timed
@@ -19,15 +17,9 @@ from floodline_proto.reports import BUSY_REQUESTS
 from floodline_proto.service import SLOW_SECONDS
 from floodline_proto.v1.requests_pb2 import RequestFlood
 
-Scorer = Callable[[Surge], float]
-
-WINDOW = 5
 MOST_LOOKED_AT = 1500
 """Requests of one second. The rest are counted, so that a flood of any size costs the same."""
 
-# Each window adds its score's excess over a half. Strong evidence takes two windows, and weak evidence several.
-_CONVICTS, _MOST_EVIDENCE = 0.5, 1.5
-_SURE_SCORE, _SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
 # A surge that is plainly no flood is not judged again for these seconds, unless it grows so many times.
 _CLEARING_SCORE, _CLEARED_FOR, _GROWTH = 0.2, 2, 1.5
 _LULL = 30
@@ -64,7 +56,7 @@ class Site:
         self.visitors = Visitors()
         self.floods: dict[int, RequestFlood] = {}
         self.crowds: list[Crowd] = []
-        self._score, self._proxies, self._is_live = score, proxies, is_live
+        self._proxies = proxies
         self._rate = UsualRate(since)
         self._chance = np.random.default_rng(0)
         self._sample: Traits | None = None
@@ -73,7 +65,7 @@ class Site:
         self._profile_until = range(0)
         self._window: dict[int, _Held] = {}
         self._cleared, self._cleared_up_to = range(0), 0.0
-        self._evidence, self._judged = 0.0, -math.inf
+        self._verdict = Verdict(score, is_live=is_live)
         self._run = Crowd(name, 0, 0, 0)
         self._flood: FloodRecord | None = None
         self._flood_surge: Surge | None = None
@@ -124,15 +116,15 @@ class Site:
         self._run.end = second
         seconds = sorted(one for one in self._window if one <= second)
         total = sum(self._window[one].count for one in seconds)
-        if not self._is_flooded(second) and (len(seconds) < 2 or (len(seconds) == 2 and total < _SURE_REQUESTS)):
+        if not self._is_flooded(second) and (len(seconds) < 2 or (len(seconds) == 2 and total < SURE_REQUESTS)):
             # A page with many assets, or the start of something. Nobody can say yet whose requests these are.
             return self._rate.pass_over(second)
         if second in self._cleared and self._window[second].count < self._cleared_up_to:
             self._crowd(second, rows)
         else:
             self._judge(seconds, rows, stop - start, is_repeat)
-        stays = second - self._run.start >= (_FLOOD_STAYS if self._evidence > 0 else _SURGE_STAYS)
-        if stays or (self._rate.known is None and self._evidence <= 0):
+        stays = second - self._run.start >= (_FLOOD_STAYS if self._verdict.is_suspect else _SURGE_STAYS)
+        if stays or (self._rate.known is None and not self._verdict.is_suspect):
             self._rate.learn(second, stop - start)
             self._unsampled.append((start, stop))
         else:
@@ -148,16 +140,16 @@ class Site:
         """`rows` stand for the `count` requests that the last of the seconds has just gained."""
         second, busy = seconds[-1], [self._described(one) for one in seconds]
         surge = Surge(busy, self._usual(second), self._rate.known)
-        score = self._weigh(second, surge)
+        score = self._verdict.weigh(second, surge, in_flood=self._flood is not None)
         traits = traits_of(rows, self._proxies) if is_repeat else busy[-1].rows
-        if self._evidence >= _CONVICTS and not self._flood:
+        if self._verdict.is_flood and not self._flood:
             self._convict(seconds[0], surge, busy[:-1])
-        if self._flood and self._evidence > 0 and len(surge.rows):
+        if self._flood and self._verdict.is_suspect and len(surge.rows):
             self._flood_surge = surge
             self._report(second, score, rows, traits, count)
         elif self._flood:
             self._in_lull(second, rows)
-        elif self._evidence > 0:
+        elif self._verdict.is_suspect:
             honest = ~surge.sent_by_bots(traits)
             self._count(second, rows[honest], traits[honest])
         else:
@@ -170,19 +162,6 @@ class Site:
         held = self._window[second]
         held.traits = traits_of(held.rows, self._proxies) if held.traits is None else held.traits
         return BusySecond(held.count, held.traits)
-
-    def _weigh(self, second: int, surge: Surge) -> float:
-        score = self._score(surge) if surge.rate >= BUSY_REQUESTS else 0
-        if score and self._is_live and surge.usual_rate is None and not _is_blatant(surge.rows):
-            # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
-            score = 0
-        if not 0 <= self._judged - second < MINUTE:
-            if not self._flood and abs(second - self._judged) > WINDOW:
-                self._evidence = 0
-            self._judged = second
-            gain = _CONVICTS if score >= _SURE_SCORE and _is_ample(surge) else score - 0.5
-            self._evidence = min(max(self._evidence + gain, 0), _MOST_EVIDENCE)
-        return score
 
     def _convict(self, since: int, surge: Surge, earlier: list[BusySecond]) -> None:
         self._flood, self._flood_seconds = FloodRecord(self.name, since, self._proxies), 0
@@ -210,7 +189,8 @@ class Site:
     def _is_flooded(self, second: int) -> bool:
         """A flood ends with a lull."""
         if self._flood and not self._flood.since - _LULL <= second <= self._flood_latest + _LULL:
-            self._flood, self._flood_surge, self._evidence = None, None, 0
+            self._flood = self._flood_surge = None
+            self._verdict.acquit()
         return self._flood is not None
 
     def _in_lull(self, second: int, rows: Requests) -> None:
@@ -265,7 +245,7 @@ class Site:
         )
 
     def _usual(self, second: int) -> Profile:
-        if self._profile is None or (second not in self._profile_until and self._evidence <= 0):
+        if self._profile is None or (second not in self._profile_until and not self._verdict.is_suspect):
             self._take_sample()
             rows = self._sample if self._sample is not None else traits_of(self._requests[:0], self._proxies)
             too_new = min(_TOO_NEW, 1 + self._rate.history / 5)
@@ -280,16 +260,3 @@ def _thinned(rows: Requests) -> Requests:
     if len(rows) <= MOST_LOOKED_AT:
         return rows
     return rows[np.sort(np.random.default_rng(len(rows)).choice(len(rows), MOST_LOOKED_AT, replace=False))]
-
-
-def _is_ample(surge: Surge) -> bool:
-    """Whether one window may convict. One visitor's page of thumbnails is over before a second one."""
-    has_many = surge.usual_rate is None or len(tally(surge.usual.visitors(surge.rows))[0]) >= _SURE_CLIENTS
-    return has_many and len(surge.rows) >= _SURE_REQUESTS
-
-
-def _is_blatant(rows: Traits) -> bool:
-    refused = is_failure(rows.status) | np.isin(rows.status, (403, 444))
-    return bool(refused.mean() > 0.5) or (
-        cache_busting(rows.path_id, rows.url_id) > 0.9 and len(tally(rows.path_id)[0]) < 5
-    )

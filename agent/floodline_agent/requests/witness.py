@@ -9,7 +9,8 @@ import numpy as np
 
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests
-from floodline_agent.requests.site import Crowd, Scorer, Site
+from floodline_agent.requests.flood.verdict import Scorer
+from floodline_agent.requests.site import Crowd, Site
 from floodline_common.times import HOUR
 from floodline_proto.conditions import REQUESTS
 from floodline_proto.reports import QUIET_PERIOD

@@ -10,7 +10,7 @@ import numpy as np
 from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.features import Forest
 from floodline_agent.requests.flood.names import matching
-from floodline_agent.requests.site import Scorer
+from floodline_agent.requests.flood.verdict import Scorer
 from floodline_agent.uplink.outcomes import Outcomes
 from floodline_common.inputs import Progress, no_progress
 from floodline_training.requests import crowds, floods

@@ -14,7 +14,7 @@ from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.features import features_of
 from floodline_agent.requests.flood.surge import Surge
-from floodline_agent.requests.site import Scorer
+from floodline_agent.requests.flood.verdict import Scorer, neutral_score
 from floodline_agent.requests.witness import RequestWitness
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Progress, no_progress
@@ -27,7 +27,7 @@ _SECONDS = 5
 _HISTORIES = (0, 0, 5, 20, 60, 60, 200, 600)
 _FEWEST_LINES = 1000
 # Too little to convict on in a scene's few seconds, and too much for the surge to be learnt as the usual.
-_UNDECIDED = 0.51
+_UNDECIDED = 0.01
 
 
 @dataclass
@@ -101,6 +101,6 @@ def _recorder(examples: Examples, site: str, kind: str) -> Scorer:
         is_laid = (surge.rows.size == SIMULATED).mean() > 0.5
         if is_laid or kind == REAL:
             examples.add(surge, site, kind)
-        return _UNDECIDED if is_laid else 0
+        return neutral_score(surge) + _UNDECIDED if is_laid else 0
 
     return score

@@ -3,6 +3,7 @@
 import random
 import re
 from datetime import UTC, datetime
+from itertools import count
 
 import pytest
 
@@ -11,7 +12,7 @@ from floodline_agent.logs.sources.offline import read_logs
 from floodline_agent.uplink.outcomes import Outcomes
 from floodline_common.inputs import InputTally
 from floodline_common.times import DAY, HOUR
-from support.access_logs import ASSETS, PAGES
+from support.access_logs import AGENTS, ASSETS
 from support.log_lines import ORDINARY, access_line, syslog_line, zoneless_line
 
 START = 1_558_490_400
@@ -56,7 +57,7 @@ def write_for(seconds, watched, log, lines_at):
 
 def traffic(share, timeout=30, line=access_line, clock=0, rate=100):
     """The lines that a server writes in a second. It stamps a request with its start, and writes it at its end."""
-    chance, visitors = random.Random(0), random.Random(1)
+    chance, numbers = random.Random(0), count()
 
     def lines_at(second):
         ends = (second + clock + n / rate for n in range(rate))
@@ -64,8 +65,10 @@ def traffic(share, timeout=30, line=access_line, clock=0, rate=100):
         return [of_a_visitor(one) for one in lines]
 
     def of_a_visitor(line):
-        client, path = f"198.19.{visitors.randrange(20)}.{visitors.randrange(250)}", visitors.choice(PAGES + 4 * ASSETS)
-        return line.replace("192.0.2.1", client).replace("GET / ", f"GET {path} ")
+        """Each loads the front page and its assets."""
+        visitor, step = divmod(next(numbers), 1 + len(ASSETS))
+        line = line.replace("192.0.2.1", f"198.19.{visitor // 250}.{visitor % 250}")
+        return line.replace("GET / ", f"GET {['/', *ASSETS][step]} ").replace("curl/8.0", AGENTS[visitor % len(AGENTS)])
 
     return lines_at
 

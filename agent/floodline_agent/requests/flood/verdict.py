@@ -1,0 +1,74 @@
+"""Turns the forest's scores for one site's windows into a verdict."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from floodline_agent.requests.columns import is_failure
+from floodline_agent.requests.flood.features import cache_busting
+from floodline_agent.requests.flood.surge import Surge
+from floodline_agent.requests.traits import Traits, tally
+from floodline_common.times import MINUTE
+from floodline_proto.reports import BUSY_REQUESTS
+
+Scorer = Callable[[Surge], float]
+
+WINDOW = 5
+# Each window adds up to a half. Strong evidence takes two windows, and weak evidence several.
+_CONVICTS, _MOST_EVIDENCE = 0.5, 1.5
+_SURE_SCORE, SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
+
+
+class Verdict:
+    def __init__(self, score: Scorer, *, is_live: bool) -> None:
+        self._score, self._is_live = score, is_live
+        self._evidence, self._judged = 0.0, -math.inf
+
+    @property
+    def is_suspect(self) -> bool:
+        return self._evidence > 0
+
+    @property
+    def is_flood(self) -> bool:
+        return self._evidence >= _CONVICTS
+
+    def weigh(self, second: int, surge: Surge, *, in_flood: bool) -> float:
+        """Returns the score. A second that comes again, or late, adds no evidence."""
+        score = self._score(surge) if surge.rate >= BUSY_REQUESTS else 0
+        if score and self._is_live and surge.usual_rate is None and not _is_blatant(surge.rows):
+            # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
+            score = 0
+        if not 0 <= self._judged - second < MINUTE:
+            if not in_flood and abs(second - self._judged) > WINDOW:
+                self.acquit()
+            self._judged = second
+            gain = _CONVICTS if score >= _SURE_SCORE and _is_ample(surge) else _lean(score, surge) / 2
+            self._evidence = min(max(self._evidence + gain, 0), _MOST_EVIDENCE)
+        return score
+
+    def acquit(self) -> None:
+        self._evidence = 0
+
+
+def neutral_score(surge: Surge) -> float:
+    """Every busy site's log begins with a surge, so with no history it takes more."""
+    return 0.75 if surge.usual_rate is None else 0.5
+
+
+def _lean(score: float, surge: Surge) -> float:
+    neutral = neutral_score(surge)
+    return (score - neutral) / (1 - neutral)
+
+
+def _is_ample(surge: Surge) -> bool:
+    """Whether one window may convict. One visitor's page of thumbnails is over before a second one."""
+    has_many = surge.usual_rate is None or len(tally(surge.usual.visitors(surge.rows))[0]) >= _SURE_CLIENTS
+    return has_many and len(surge.rows) >= SURE_REQUESTS
+
+
+def _is_blatant(rows: Traits) -> bool:
+    refused = is_failure(rows.status) | np.isin(rows.status, (403, 444))
+    return bool(refused.mean() > 0.5) or (
+        cache_busting(rows.path_id, rows.url_id) > 0.9 and len(tally(rows.path_id)[0]) < 5
+    )
