@@ -1,4 +1,4 @@
-"""Holds a port's last seconds against its usual. docs/clients.md gives the rules in words."""
+"""Holds a port's last seconds against its usual. docs/appendix/clients.md gives the rules in words."""
 
 import math
 from dataclasses import dataclass
@@ -137,8 +137,7 @@ def judge(seen: Seen) -> Verdict | None:
     if seen.is_attacked:
         is_doubtful |= is_lossy or shortfall.surprise >= _UNCOMMON
         is_doubtful |= seen.is_over_connections and now[DOUBTFUL] > served / 2
-        # A query that is lost on its way leaves no other trace.
-        is_doubtful |= seen.is_dns and shortfall.share > 0
+        is_doubtful |= seen.is_dns and (shortfall.share > 0 or _may_hide_losses(seen))
     return None if is_doubtful or not served else Verdict(False, share, _cause(seen, failed))
 
 
@@ -189,6 +188,17 @@ def _beyond_usual(seen: Seen, column: int) -> float:
     """As a share of new connections."""
     now, usual = (tally[column] / max(tally[OPENED], 5) for tally in (seen.now, seen.usual))
     return float(now - usual)
+
+
+def _may_hide_losses(seen: Seen) -> bool:
+    """A lost query leaves no trace. Amid strangers' queries, only many regulars can show that few are missing."""
+    if seen.now[VISITORS] / seen.now[SECONDS] < 2 * seen.usual[VISITORS] / seen.usual[SECONDS]:
+        return False
+    usual = seen.before if seen.before is not None and seen.before[RETURNING] else seen.usual
+    mean, variance = _mean_and_variance(usual)
+    error = math.sqrt(variance / seen.now[SECONDS] + variance / usual[SECONDS]) / mean
+    expected = usual[RETURNING] / usual[SECONDS] * seen.now[SECONDS]
+    return bool(seen.now[RETURNING] < expected * (1 - DEGRADED_SHARE + 2 * error))
 
 
 def _would_have_stayed(seen: Seen, is_lossy: bool) -> bool:

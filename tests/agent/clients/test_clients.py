@@ -220,12 +220,20 @@ def test_slow_requests_are_not_visitors_that_wait():
 @pytest.mark.parametrize(("result", "cause"), [(None, "does not answer"), (2, "answers with errors"), (3, None)])
 def test_a_name_server_is_judged_by_its_resolvers_whatever_forged_queries_meet(result, cause):
     site = Site()
-    site.queries(0, 20, 20, RESOLVERS)
-    site.queries(20, 40, 20, RESOLVERS, result)
-    site.queries(20, 40, 1500)
+    site.queries(0, 20, 60, RESOLVERS)
+    site.queries(20, 40, 60, RESOLVERS, result)
+    site.queries(20, 40, 700)
     conditions = told(site.packets(), verdicts(20, 40, "dns-query-flood"))
     assert failed_share(conditions, 30, 40) == (1 if cause else 0)
     assert cause is None or (53, cause) in causes(conditions)
+
+
+def test_a_few_resolvers_that_come_at_random_cannot_show_that_no_query_is_lost():
+    site = Site()
+    site.queries(0, 20, 4, RESOLVERS[:8])
+    site.queries(20, 45, 3, RESOLVERS[:8])
+    site.queries(20, 45, 100)
+    assert failed_share(told(site.packets(), verdicts(20, 45, "dns-query-flood")), 30, 45) is None
 
 
 def test_a_proxy_that_answers_502_serves_nobody():
