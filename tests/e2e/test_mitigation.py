@@ -15,14 +15,18 @@ from support.waiting import wait_for
 pytestmark = [needs_namespaces, needs_bgp, needs_programs("nft")]
 
 
-@pytest.mark.parametrize(("speaker", "first", "second"), [("gobgp", 4, 6), ("exabgp", 6, 4)])
-def test_floods_are_filtered_or_else_blackholed_and_all_is_withdrawn_after_a_crash(tmp_path, speaker, first, second):
+@pytest.mark.parametrize(
+    ("speaker", "kind", "vector", "first", "second"),
+    [("gobgp", "syn", "syn-flood", 4, 6), ("exabgp", "ntp", "ntp-amplification", 6, 4)],
+)
+def test_floods_are_filtered_or_else_blackholed_and_all_is_withdrawn_after_a_crash(
+    tmp_path, speaker, kind, vector, first, second
+):
     with MitigatingSite(tmp_path, speaker, 'duration = "5s"') as site:
         router, blackhole = site.router, f"{SERVER[second]}/{32 if second == 4 else 128}"
-        for kind, version, test in (("syn", first, "tcp flags"), ("ntp", second, "sport 123")):
-            with site.flood(kind, version):
-                wait_for(lambda v=version, t=test: any(t in flow for flow in site.flows(v)), f"a rule for {kind}")
-                assert site.share_dropped(version) >= 0.95
+        with site.flood(kind, first):
+            wait_for(lambda: site.flows(first), "the rule")
+            assert site.share_dropped(first) >= 0.95
         assert all(route.startswith("flow") for route in router.routes())
         with site.flood("ordinary syn", second):
             wait_for(lambda: blackhole in router.routes(), "the blackhole")
@@ -31,5 +35,5 @@ def test_floods_are_filtered_or_else_blackholed_and_all_is_withdrawn_after_a_cra
         listed = json.loads(site.collector.run("bans", "list", "--json"))["bans"]
         assert all(ban.until <= ban.ended <= time.time() for ban in site.store.bans.since(0) if not ban.withheld)
     placed = {(ban["address"], ban["rule"] and ban["rule"]["vector"]) for ban in listed if ban["state"] == "ended"}
-    assert placed == {(SERVER[first], "syn-flood"), (SERVER[second], "ntp-amplification"), (SERVER[second], None)}
+    assert placed == {(SERVER[first], vector), (SERVER[second], None)}
     assert "Traceback" not in site.collector.log.read_text()

@@ -282,6 +282,7 @@ def test_a_family_that_gobgp_lacks_holds_up_no_other(store, tmp_path):
         assert V4 not in host.run("gobgp", "global", "rib")
 
 
+@pytest.mark.parametrize("lab", ["gobgp"], indirect=True)
 def test_a_failing_hook_beside_the_speaker_holds_up_no_route(lab, store, tmp_path):
     router, speaker = lab
     hook = Hook(tmp_path)

@@ -67,7 +67,7 @@ class Exabgp(Speaker):
                 yield session
         except TimeoutError:
             silence = f"gave no answer on {pipe.with_suffix('.out')} in {PATIENCE} s"
-            raise SpeakerFault(f"{silence}: its setting api.ack must be true") from None
+            raise SpeakerFault(f"{silence}: see that it runs with api.ack = true") from None
         except OSError as error:
             cause = "nothing reads it" if error.errno == errno.ENXIO else error.strerror
             raise SpeakerFault(f"cannot be reached: {error.filename or pipe}: {cause}") from None

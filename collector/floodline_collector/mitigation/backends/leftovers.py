@@ -9,6 +9,7 @@ import math
 import time
 from contextlib import suppress
 
+from floodline_collector.jobs import finishing
 from floodline_collector.mitigation.backends.speaker import Speaker, SpeakerFault
 from floodline_common.boot import steady_time
 from floodline_common.times import DAY, MINUTE
@@ -29,12 +30,12 @@ async def keep_sweeping(speaker: Speaker) -> None:
         with suppress(SpeakerFault):
             recent = await asyncio.to_thread(bans.carried_out_since, min(swept, now) - _LOOK_BACK)
             if over := [ban for ban in recent if ban.ended is not None or ban.is_stuck(now)]:
-                await speaker.sweep(over, ())
+                await finishing(speaker.sweep(over, ()))
             swept = now
         # An unarmed collector may be on trial beside an armed one, whose routes have the same mark.
         if settings.armed and steady_time() >= next_search:
             next_search = steady_time() + _SEARCH_RETRY
             with suppress(SpeakerFault):
-                await speaker.sweep((), settings.networks)
+                await finishing(speaker.sweep((), settings.networks))
                 next_search = steady_time() + _SEARCH_PERIOD
         await asyncio.sleep(PERIOD)
