@@ -1,4 +1,4 @@
-"""Figures gathered over several runs, and the table that holds them against their targets."""
+"""Figures gathered over several runs, their table, and the targets that they miss."""
 
 import math
 import statistics
@@ -30,24 +30,24 @@ class Results:
         say(f"{figure}: {_number(value)}")
 
     def print_table(self, rows: list[Row], peer: str) -> bool:
-        """In Markdown: each median with its range. Returns whether every target holds."""
-        print(f"\n| what | Floodline | {peer} | ratio | target | |\n| --- | --- | --- | --- | --- | --- |")
-        all_met = True
+        """As docs/performance.md holds it: each median with its range. Returns whether every target holds."""
+        heads = ["what", "Floodline", peer, "ratio"] if peer else ["what", "Floodline"]
+        print(f"\n| {' | '.join(heads)} |\n|{' --- |' * len(heads)}")
+        missed = []
         for row in rows:
             runs = self._runs[row.figure]
             ours, peer_runs = statistics.median(runs), self._runs.get(row.peer_figure or "")
             theirs = statistics.median(peer_runs) if peer_runs else math.nan
             ratio = f"{ours / theirs:.2f}" if 0 < theirs < NEVER and ours < NEVER else ""
-            target, met = "", None
-            if row.ratio_limit is not None:
-                target, met = f"ratio ≤ {row.ratio_limit:g}", ours < NEVER and ours / theirs <= row.ratio_limit
-            elif row.limit is not None:
-                target, met = f"≤ {row.limit:g} {row.unit}".strip(), ours <= row.limit
-            all_met &= met is not False
-            verdict = {True: "met", False: "MISSED", None: ""}[met]
-            cells = row.what, _spread(runs, row.unit), _spread(peer_runs or [], row.unit), ratio, target, verdict
-            print(f"| {' | '.join(cells)} |")
-        return all_met
+            cells = row.what, _spread(runs, row.unit), _spread(peer_runs or [], row.unit), ratio
+            print(f"| {' | '.join(cells[: len(heads)])} |")
+            if row.ratio_limit is not None and not (ours < NEVER and ours / theirs <= row.ratio_limit):
+                missed.append(f"{row.what}: the ratio is to be at most {row.ratio_limit:g}")
+            if row.limit is not None and not ours <= row.limit:
+                missed.append(f"{row.what}: it is to be at most {row.limit:g} {row.unit}")
+        for target in missed:
+            say(f"MISSED {target}")
+        return not missed
 
 
 def _number(value: float) -> str:
