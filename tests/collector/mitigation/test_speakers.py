@@ -245,6 +245,20 @@ def test_the_next_hop_may_be_the_speaker_itself(lab, store, tmp_path):
     wait_for(lambda: not router.routes(), "the router to lose it")
 
 
+@pytest.mark.parametrize("lab", ["gobgp"], indirect=True)
+def test_a_route_that_stays_after_a_change_of_mark_is_not_called_lifted(lab, store, tmp_path):
+    router, speaker = lab
+    add(store, V4)
+    with keeping(store, settings_for(speaker), tmp_path):
+        wait_for(lambda: states(store) == {"banned"}, "the route")
+    store.bans.lift(V4, time.time())
+    with keeping(store, settings_for(speaker, gobgp={**speaker.settings["gobgp"], "mark": "64512:1"}), tmp_path):
+        assert "without our mark" in wait_for(lambda: store.bans.live()[0].problem, "the cause")
+        speaker.remove_by_hand(f"{V4}/32")
+        lift_all(store)
+    wait_for(lambda: not router.routes(), "the router to lose it")
+
+
 def test_callers_of_exabgp_do_not_take_each_others_answers(labs):
     router, speaker = labs["exabgp"]
     router.wait_for_session()

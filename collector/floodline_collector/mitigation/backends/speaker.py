@@ -167,6 +167,7 @@ class Speaker(Backend):
     async def _make_equal(self, session: Session, work: Mapping[tuple[int, Action], list[Route]]) -> Verdicts:
         keys = {job: list(map(session.key_of, routes)) for job, routes in work.items()}
         known = {key: route for job in work for key, route in zip(keys[job], work[job], strict=True)}
+        given = {ban.id for ban in self.place.leaving if ban.took.get(self.name) == "ban"}
         wanted = {key for (_, action), some in keys.items() if action == "ban" for key in some}
         table = await session.table(known.values(), ())
         missing = [known[key] for key in wanted - table.keys()]
@@ -182,9 +183,20 @@ class Speaker(Backend):
             if job[1] == "ban":
                 faults = [_why_not_in_effect(key[0], table.get(key), established) for key in some]
             else:
-                faults = ["still has the route" for key in set(some) - wanted if key in table and table[key].is_ours]
+                faults = [_why_not_gone(table.get(key), job[0] in given) for key in set(some) - wanted]
             verdicts[job] = next((f"{self.name} {fault}" for fault in faults if fault), None)
         return verdicts
+
+
+def _why_not_gone(entry: Entry | None, was_ours: bool) -> str:
+    if entry and entry.is_ours:
+        return "still has the route"
+    # Our mark has been changed, or an admin has put another route in its place. Either way it is still cut off.
+    return (
+        "has the route without our mark: withdraw it yourself, or run `bans remove --forget`"
+        if entry and was_ours
+        else ""
+    )
 
 
 def _why_not_in_effect(family: Family, entry: Entry | None, established: Collection[Family]) -> str:
