@@ -129,11 +129,12 @@ def packet_evidence(
 def read_captures(tallies: Sequence[InputTally], options: FileOptions) -> Iterator[Packets]:
     for tally in tallies:
         exports = 0
-        for packets in read_capture(tally, NetworkSet(options.protect)):
-            exports += count_exports(packets)
-            if options.sampling_rate:
-                packets.weight = packets.weight * np.float32(options.sampling_rate)
-            yield packets
+        with tally.reading():
+            for packets in read_capture(tally, NetworkSet(options.protect)):
+                exports += count_exports(packets)
+                if options.sampling_rate:
+                    packets.weight = packets.weight * np.float32(options.sampling_rate)
+                yield packets
         if exports > _EXPORTS_BY_CHANCE * tally.records:
             (tally.doubts if 2 * exports > tally.records else tally.notes).append(
                 f"{exports:,} of its frames are flow exports: to judge the traffic that they report, use --flows"
@@ -163,9 +164,10 @@ def _survey(tally: InputTally) -> tuple[float, float]:
     if not tally.path.is_file():
         # A pipe can be read only once.
         return -math.inf, math.inf
-    scratch = InputTally(tally.path, tally.kind)
-    for _ in read_capture(scratch):
-        pass
+    scratch = InputTally(tally.path, tally.kind, is_one_of_many=tally.is_one_of_many)
+    with scratch.reading():
+        for _ in read_capture(scratch):
+            pass
     return scratch.first or 0, scratch.last or 0
 
 

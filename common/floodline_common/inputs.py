@@ -1,10 +1,13 @@
 """What was read from one input file."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from floodline_common.errors import FloodlineError
 
 Kind = Literal["packets", "flows", "logs", "posts"]
 STDIN = Path("/dev/stdin")
@@ -18,7 +21,7 @@ class Repeat(str):
 
 
 class Sighting(str):
-    """A note of something in the traffic that is no incident, such as a surge. It is shown with the result."""
+    """A note that is shown with "No incidents", such as of a surge, or that the file breaks off."""
 
 
 def no_progress(share: float) -> None:
@@ -41,6 +44,23 @@ class InputTally:
     # Further counts for the JSON output, such as the packets and bytes that flow records stand for.
     totals: dict[str, int] = field(default_factory=dict)
     progress: Progress = no_progress
+    # Found in a folder, where one bad file must not stop the others from being judged.
+    is_one_of_many: bool = False
+    refusal: FloodlineError | None = None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns the refusal of one file of many into a doubt."""
+        try:
+            yield
+        except FloodlineError as error:
+            if not self.is_one_of_many:
+                raise
+            self.refusal = error
+            self.doubts.append(str(error).removeprefix(f"{self.path}: "))
+
+    def saw_damage(self, packing: str) -> None:
+        self.notes.append(Sighting(f"the {packing} file is cut off or damaged: read up to there"))
 
     def saw_times(self, first: float, last: float) -> None:
         self.first = first if self.first is None else min(self.first, first)

@@ -102,6 +102,32 @@ def test_a_folder_with_the_flood_in_three_forms_counts_it_once_and_lists_what_it
     ]
 
 
+def test_a_bad_file_in_a_folder_is_a_doubt_and_the_others_are_judged(capture, tmp_path):
+    (tmp_path / "diary").write_text("date,comment\n3/4/2027,called the carrier\n")
+    (tmp_path / "sheet").write_text(f"ts,sa,da,pr,ipkt,ibyt\n2027-01-15 08:00,198.18.0.1,{TARGET},6,1,40\n")
+    (tmp_path / "stub").write_bytes(capture.read_bytes()[:10])
+    with pytest.raises(FloodlineError, match=r"stub: .*cut off"):
+        run(tmp_path)
+    (tmp_path / "whole").write_bytes(capture.read_bytes())
+    assert_the_flood(result := run_json(tmp_path))
+    assert not result["conclusive"]
+    assert {text.split(": ")[0] for text in result["warnings"]} == {
+        str(tmp_path / n) for n in ("diary", "sheet", "stub")
+    }
+
+
+def test_a_file_beside_its_packed_self_counts_once(capture, tmp_path):
+    (tmp_path / "flood").write_bytes(capture.read_bytes())
+    (tmp_path / "flood.gz").write_bytes(gzip.compress(capture.read_bytes()))
+    assert_the_flood(result := run_json(tmp_path))
+    assert "a copy of" in result["warnings"][0]
+
+
+def test_no_incidents_says_that_a_file_breaks_off(tmp_path):
+    (path := tmp_path / "flows").write_bytes(gzip.compress(nfdump_csv(QUIET * 50).encode())[:-9])
+    assert "cut off or damaged" in run(path).stdout
+
+
 def test_exports_are_read_from_standard_input_and_hinted_at_under_the_wrong_flag(tmp_path):
     exports = write_exports(tmp_path / "exports", [(NOW + 4, ROUTER, message) for message in messages()])
     piped = gzip.compress(exports.read_bytes())
@@ -112,8 +138,8 @@ def test_exports_are_read_from_standard_input_and_hinted_at_under_the_wrong_flag
 
 
 def test_a_glob_after_a_flag_is_of_the_flags_kind_unless_a_file_is_plainly_another(tmp_path):
-    for name in "ab":
-        write_exports(tmp_path / name, [(NOW, ROUTER, messages()[0])])
+    for name, message in zip("ab", messages(), strict=False):
+        write_exports(tmp_path / name, [(NOW, ROUTER, message)])
     (tmp_path / "c").write_text(access_line(NOW))
     inputs = run_json("--pcap", *sorted(tmp_path.iterdir()))["inputs"]
     assert [one["kind"] for one in inputs] == ["packets", "packets", "logs"]

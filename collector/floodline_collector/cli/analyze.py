@@ -6,7 +6,6 @@ import atexit
 import gc
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -130,7 +129,8 @@ def analyze(
             found = analyze_files(store, coverage, options, columns, Service(), SocialSettings(models=models))
         doubts = coverage.doubts()
         notes = [f"{path}: passed over: {cause}" for path, cause in inputs.passed_over.items()]
-        notes += _notes(tallies) + overlap_warnings(tallies, vote.window)
+        notes += [f"{path}: passed over: a copy of {original}" for path, original in inputs.copies.items()]
+        notes += coverage.notes() + overlap_warnings(tallies, vote.window)
         drawn = [] if as_json else doubts + ([] if found else coverage.sightings())
         for message in [*map(_describe, tallies), *notes, *doubts]:
             if message not in drawn:
@@ -195,15 +195,6 @@ def _describe(tally: InputTally) -> str:
     if requests := tally.totals.get("requests"):
         read += f", {requests:,} of them requests"
     return f"{tally.path}: {read}" + (f"; skipped {reasons}" if reasons else "")
-
-
-def _notes(tallies: Sequence[InputTally]) -> list[str]:
-    """A note that many files share is given once."""
-    paths: defaultdict[str, list[Path]] = defaultdict(list)
-    for tally in tallies:
-        for note in tally.notes:
-            paths[note].append(tally.path)
-    return [f"{first}{f' and {len(more):,} more' if more else ''}: {note}" for note, (first, *more) in paths.items()]
 
 
 def _summary(tally: InputTally) -> dict[str, Any]:

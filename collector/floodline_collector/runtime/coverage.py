@@ -1,7 +1,9 @@
 """What an analysis looked at, and what it could not. "No incidents" is worth no more than that."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from floodline_collector.model.signal import COMPLAINT_LAG
@@ -54,10 +56,21 @@ class Coverage:
 
     def doubts(self) -> list[str]:
         """Why finding nothing would be no all-clear."""
-        return [f"{tally.path}: {doubt}" for tally in self.tallies for doubt in (*tally.doubts, *_unused(tally))]
+        return self._once_each(lambda tally: (*tally.doubts, *_unused(tally)))
+
+    def notes(self) -> list[str]:
+        return self._once_each(lambda tally: tally.notes)
 
     def sightings(self) -> list[str]:
-        return [f"{tally.path}: {note}" for tally in self.tallies for note in tally.notes if isinstance(note, Sighting)]
+        return self._once_each(lambda tally: (note for note in tally.notes if isinstance(note, Sighting)))
+
+    def _once_each(self, remarks_of: Callable[[InputTally], Iterable[str]]) -> list[str]:
+        """A remark that many files share is given once."""
+        paths: defaultdict[str, list[Path]] = defaultdict(list)
+        for tally in self.tallies:
+            for remark in remarks_of(tally):
+                paths[remark].append(tally.path)
+        return [f"{one}{f' and {len(more):,} more' if more else ''}: {text}" for text, (one, *more) in paths.items()]
 
     def summary(self) -> dict[str, Any]:
         spans = _spans(self.tallies)
@@ -101,7 +114,7 @@ def _spans(tallies: Iterable[InputTally]) -> list[tuple[float, float]]:
 
 def _unused(tally: InputTally) -> Iterator[str]:
     faults = {reason: count for reason, count in tally.skipped.items() if not isinstance(reason, Repeat)}
-    if 2 * (unused := sum(faults.values())) > tally.records:
+    if 2 * (unused := sum(faults.values())) > tally.records and not tally.refusal:
         reason = max(faults, key=faults.__getitem__)
         advice = next((advice for words, advice in _ADVICE.items() if words in reason), _ADVICE[tally.kind])
         share = "none" if tally.first is None else "little" if unused > 0.9 * tally.records else "less than half"

@@ -1,7 +1,10 @@
 """From the paths that a user names to the files in them, each with its kind."""
 
+import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from floodline_collector.social.imports.fields import Columns, unfit
 from floodline_collector.social.imports.recognise import are_of_a_log, are_of_posts, field_names, may_be_of_a_log
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally, Kind
-from floodline_common.unpacking import head_lines, peek, why_unreadable
+from floodline_common.unpacking import HEAD_BYTES, BrokenPacking, head_lines, open_input, peek, why_unreadable
 
 MOST_FILES = 100_000
 FLAGS: dict[Kind, str] = {"packets": "--pcap", "flows": "--flows", "logs": "--logs", "posts": "--posts"}
@@ -30,6 +33,8 @@ class Inputs:
     tallies: list[InputTally] = field(default_factory=list)
     # Files in a folder that nothing reads, each with the cause.
     passed_over: dict[Path, str] = field(default_factory=dict)
+    # Each with the file that has the same content.
+    copies: dict[Path, Path] = field(default_factory=dict)
 
 
 def find_inputs(named: Sequence[Named], columns: Columns) -> Inputs:
@@ -50,8 +55,29 @@ def find_inputs(named: Sequence[Named], columns: Columns) -> Inputs:
     if not kinds:
         example = "".join(f" ({path}: {cause})" for path, cause in list(found.passed_over.items())[:1])
         raise FloodlineError(f"{named[0].path}: holds no capture, flows, log or posts{example}")
-    found.tallies = [InputTally(path, kind) for kind in FLAGS for path, its in kinds.values() if its == kind]
+    found.copies = _copies([path for path, _ in kinds.values()])
+    alone = {one.path for one in named}
+    found.tallies = [
+        InputTally(path, kind, is_one_of_many=path not in alone)
+        for kind in FLAGS
+        for path, its in kinds.values()
+        if its == kind and path not in found.copies
+    ]
     return found
+
+
+def _copies(paths: Sequence[Path]) -> dict[Path, Path]:
+    """A file that was unpacked to be looked at often lies beside its original, and would double each rate."""
+    alike: defaultdict[int, list[Path]] = defaultdict(list)
+    for path in filter(Path.is_file, paths if len(paths) > 1 else ()):
+        with suppress(FloodlineError):
+            alike[hash(peek(path)[:HEAD_BYTES])].append(path)
+    copies, originals = {}, dict[bytes, Path]()
+    for path in (path for group in alike.values() if len(group) > 1 for path in group):
+        with suppress(FloodlineError, BrokenPacking), open_input(path) as file:
+            if (original := originals.setdefault(hashlib.file_digest(file, "sha256").digest(), path)) != path:
+                copies[path] = original
+    return copies
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from itertools import islice
 from floodline_agent.offline import FileOptions, judge_files
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.incident import Incident
-from floodline_collector.model.post import mark_company
+from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
 from floodline_collector.runtime.coverage import Coverage
 from floodline_collector.social.imports.fields import Columns
@@ -40,6 +40,8 @@ def analyze_files(
         deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
+        if tallies[0].refusal and all(tally.refusal for tally in tallies):
+            raise tallies[0].refusal
     if options.count_traffic:
         file_counts(store)
     Engine(store, [service], options.vote, live=False).catch_up(time.time())
@@ -76,7 +78,10 @@ def _judge_posts(
     from floodline_collector.social.imports.files import read_posts
     from floodline_collector.social.replay import replay
 
-    read = (post for tally in tallies for post in read_posts(tally, options.zone, options.day_first, columns))
+    read, zone = list[Post](), options.zone
+    for tally in tallies:
+        with tally.reading():
+            read += read_posts(tally, zone, options.day_first, columns)
     posts = mark_company(read, service)
     store.posts.add(service.name, posts, settings.keep)
     signals = list(replay(posts, service, settings, tallies[-1].progress))

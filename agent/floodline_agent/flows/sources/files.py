@@ -118,7 +118,7 @@ def _datagrams(tally: InputTally) -> Iterator[Datagram]:
             payload = head + file.read(_LONGEST_DATAGRAM)
     except BrokenPacking as error:
         if head[:2] == IPFIX.to_bytes(2):
-            tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
+            tally.saw_damage(error.packing)
             return
         # A capture is read up to the damage, and anything else is refused there.
         payload = head = b""

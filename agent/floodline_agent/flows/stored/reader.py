@@ -46,10 +46,11 @@ def read_stored(tallies: Sequence[InputTally], reading: Reading) -> Iterator[Pac
         pieces: list[_Piece] = []
         copies = Copies()
         for file, tally in enumerate(tallies):
-            for flows, interfaces in _read_file(tally, reading, copies):
-                if len(flows):
-                    tally.saw_times(float(kept_start(flows).min()), float(flows["end"].max()))
-                    pieces += _spill(spill, flows, interfaces, file)
+            with tally.reading():
+                for flows, interfaces in _read_file(tally, reading, copies):
+                    if len(flows):
+                        tally.saw_times(float(kept_start(flows).min()), float(flows["end"].max()))
+                        pieces += _spill(spill, flows, interfaces, file)
         pieces.sort()
         spreader, loggers = Spreader(), _Loggers()
         for piece, until in zip(pieces, [*(piece.start for piece in pieces[1:]), math.inf], strict=False):

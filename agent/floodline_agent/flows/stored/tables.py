@@ -71,7 +71,7 @@ def _parts(text: TextIO, tally: InputTally) -> Iterator[tuple[str, bool]]:
                 yield "".join(pieces), False
                 pieces = []
     except BrokenPacking as error:
-        tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
+        tally.saw_damage(error.packing)
     yield "".join(pieces), True
 
 

@@ -23,7 +23,7 @@ from floodline_agent.requests.files import LogFile, judge_files
 from floodline_agent.requests.read.built_in import looks_like_a_request
 from floodline_agent.requests.read.reader import AccessReader, Pile
 from floodline_common.errors import FloodlineError
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import InputTally, Sighting
 from floodline_common.text import count_of
 from floodline_common.unpacking import BrokenPacking, as_text, open_input, why_unreadable
 from floodline_proto.v1.conditions_pb2 import Condition
@@ -92,8 +92,9 @@ def _read_into(
         else:
             witness.add(record, moment)
 
-    yield from read_requests(tally, settings, near, add)
-    if 10 * sum(have_words) < len(have_words) and not (tally.totals["requests"] or tally.doubts):
+    with tally.reading():
+        yield from read_requests(tally, settings, near, add)
+    if 10 * sum(have_words) < len(have_words) and not (tally.totals.get("requests") or tally.doubts):
         tally.doubts.append(
             "its lines hold no message that can be judged; give the log as its program wrote it, or export only the"
             " time and the message"
@@ -215,7 +216,7 @@ def _lines(tally: InputTally) -> Iterator[str]:
             if not tally.records:
                 raise FloodlineError(f"{tally.path}: {error}") from None
             lines = count_of(tally.records, "line")
-            tally.notes.append(f"the {error.packing} file is cut off or damaged: read the first {lines}")
+            tally.notes.append(Sighting(f"the {error.packing} file is cut off or damaged: read the first {lines}"))
     tally.progress(1)
 
 

@@ -28,7 +28,8 @@ CONVERSATION_SHARE = 0.1
 
 def is_tunnel_port(port: NDArray[np.uint16]) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = (port == VXLAN_PORT) | (port == LINUX_VXLAN_PORT) | (port == GENEVE_PORT)
-    return found | (port == TZSP_PORT)
+    found |= port == TZSP_PORT
+    return found
 
 
 def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_DEPTH) -> None:

@@ -33,7 +33,8 @@ def places_of(records: Records) -> Keys | None:
     """
     frames, link_types = records.frames, records.link_types
     if (link_types == COOKED_2).all():
-        return frames.read(U32, 4).astype(np.uint64) << np.uint64(8) | frames.read(U16, 9) & 0xFF | np.uint64(1 << 40)
+        places: Keys = frames.read(U32, 4).astype(np.uint64) << np.uint64(8) | frames.read(U16, 9) & 0xFF
+        return places | np.uint64(1 << 40)
     return np.zeros(len(frames), np.uint64) if (link_types == COOKED).all() else None
 
 

@@ -43,7 +43,7 @@ def read_rows(tally: InputTally, fits: Callable[[list[str]], bool], columns: Col
     except BrokenPacking as error:
         if not tally.records:
             raise FloodlineError(f"{tally.path}: {error}") from None
-        tally.notes.append(f"the {error.packing} file is cut off or damaged: read up to there")
+        tally.saw_damage(error.packing)
 
 
 def _lines(tally: InputTally, file: TextIO) -> Iterator[str]:
