@@ -95,7 +95,10 @@ class Converter:
                 f"records were lost {count_of(self._gaps, 'time')} (SKIPDATA), so true rates were higher"
             )
         if self._flagless:
-            tally.notes.append("TCP flows have no flags, so SYNs were told by their size and by having no answer")
+            tally.notes.append(
+                "TCP flows have no flags, so SYNs were told by their size and by having no answer: a SYN flood and"
+                " an ACK flood may be taken for each other"
+            )
         if self._scaled and self._reading.sampling_rate:
             tally.notes.append("the counts are scaled for sampling already, so --sampling-rate was not applied to them")
 

@@ -9,10 +9,16 @@ from numpy.typing import NDArray
 from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets
 from floodline_agent.packets.decode.frames import U32, Frames, Offsets, Rows, layout
 from floodline_agent.packets.decode.link import IPV4, IPV6, EtherTypes
+from floodline_common.inputs import Repeat
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
-USABLE, NOT_IP, CUT_SHORT, MALFORMED = range(4)
-FAULTS = {NOT_IP: "not IP", CUT_SHORT: "cut off before the end of the IP header", MALFORMED: "malformed IP header"}
+USABLE, NOT_IP, CUT_SHORT, MALFORMED, TUNNEL_TAIL = range(5)
+FAULTS = {
+    NOT_IP: "not IP",
+    CUT_SHORT: "cut off before the end of the IP header",
+    MALFORMED: "malformed IP header",
+    TUNNEL_TAIL: Repeat("rest of a tunnelled packet"),
+}
 
 MAX_EXTENSION_HEADERS = 8
 _FRAGMENT_HEADER, _AUTHENTICATION_HEADER = 44, 51

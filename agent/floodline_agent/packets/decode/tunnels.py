@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, NetworkSet, Packets, address_hash
+from floodline_agent.packets.columns import COLUMNS, FIRST_FRAGMENT, LATER_FRAGMENT, NetworkSet, Packets, address_hash
 from floodline_agent.packets.decode.frames import U8, U16, U32, Frames, Offsets
-from floodline_agent.packets.decode.ip import USABLE, Decoded, decode_ip
+from floodline_agent.packets.decode.ip import TUNNEL_TAIL, USABLE, Decoded, decode_ip
 from floodline_agent.packets.decode.link import BRIDGED_ETHERNET, IPV4, IPV6, NOT_IP, Located, unwrap
 from floodline_common.protocols import ACK, GRE, IP_IN_IP, IPV6_IN_IP, RST, SYN, TCP, UDP
 
 VXLAN_PORT, LINUX_VXLAN_PORT, GENEVE_PORT, TZSP_PORT = 4789, 8472, 6081, 37008
 _ERSPAN, _ERSPAN_3 = 0x88BE, 0x22EB
 _TZSP_END, _MOST_TZSP_TAGS = 1, 16
+
+# Of the headers around a packet, and so of what a second fragment holds of it.
+_MOST_OVERHEAD = 128
 
 MAX_DEPTH = 3
 FEW = 16
@@ -43,6 +46,7 @@ def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_
     rows = np.flatnonzero(tunnelled & (outer.fault == USABLE) & (packets.fragment != LATER_FRAGMENT))
     frames = outer.frames.take(rows)
     frames.at = outer.payload_at[rows]
+    frames.wire_end = frames.wire_end + _MOST_OVERHEAD * (packets.fragment[rows] == FIRST_FRAGMENT)
     frames, types = _step_inside(frames, protocol[rows], port[rows])
     unwrap(frames, types)
     inner = decode_ip(frames, types)
@@ -51,11 +55,28 @@ def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_
     chosen = np.flatnonzero(inner.fault == USABLE)
     chosen = chosen[_believable(packets.take(rows[chosen]), inner.packets.take(chosen), protected)]
     rows = rows[chosen]
+    if len(heads := rows[packets.fragment[rows] == FIRST_FRAGMENT]):
+        outer.fault[_tails(packets, heads, outer.fault == USABLE)] = TUNNEL_TAIL
     for name in COLUMNS:
         getattr(packets, name)[rows] = getattr(inner.packets, name)[chosen]
     for name in ("at", "captured_end", "wire_end"):
         getattr(outer.frames, name)[rows] = getattr(inner.frames, name)[chosen]
     outer.payload_at[rows] = inner.payload_at[chosen]
+
+
+def _tails(packets: Packets, heads: Offsets, usable: NDArray[np.bool_]) -> Offsets:
+    """A full frame does not fit in a tunnel's packet. Its second fragments would pass for a flood on the tunnel's end.
+
+    Each first fragment that was opened excuses one, so a flood of fragments cannot hide behind a few.
+    """
+    ends = address_hash(address_hash(packets.src_hi, packets.src_lo), address_hash(packets.dst_hi, packets.dst_lo))
+    tunnels = address_hash(ends, packets.protocol.astype(np.uint64))
+    later = np.flatnonzero(usable & (packets.fragment == LATER_FRAGMENT))
+    later = later[np.argsort(tunnels[later], kind="stable")]
+    opened, theirs = np.sort(tunnels[heads]), tunnels[later]
+    excused = np.searchsorted(opened, theirs, side="right") - np.searchsorted(opened, theirs)
+    tails: Offsets = later[np.arange(len(later)) - np.searchsorted(theirs, theirs) < excused]
+    return tails
 
 
 def _step_inside(frames: Frames, protocol: NDArray[np.uint8], port: NDArray[np.uint16]) -> Located:

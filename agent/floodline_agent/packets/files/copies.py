@@ -23,6 +23,10 @@ Keys = NDArray[np.uint64]
 _MOMENT = 0.02
 # The first cooked header names no interface, so there a copy must follow at once, and not too often.
 _AT_ONCE, _MOST_SIGHTS = 200e-6, 6
+# One with an IP id is seldom sent twice, so its copy may have waited for the rest of a batch.
+_SOON = 2e-3
+# The last bit of an identity.
+_HAS_ID = np.uint64(1)
 _MOST_KEPT = 50_000
 
 
@@ -54,7 +58,8 @@ class Copies:
         order = np.argsort(keys, kind="stable")
         keys, places, times = keys[order], places[order], times[order]
         is_named = bool(places.any())
-        begins = np.r_[True, (keys[1:] != keys[:-1]) | (np.abs(np.diff(times)) > (_MOMENT if is_named else _AT_ONCE))]
+        longest_wait = _MOMENT if is_named else np.where(keys[1:] & _HAS_ID, _SOON, _AT_ONCE)
+        begins = np.r_[True, (keys[1:] != keys[:-1]) | (np.abs(np.diff(times)) > longest_wait)]
         firsts, run = np.flatnonzero(begins), begins.cumsum(dtype=np.uint64) - np.uint64(1)
         copies = np.zeros(len(keys), np.bool_)
         if begins.all():
@@ -89,4 +94,5 @@ def _identities(decoded: Decoded, packets: Packets) -> Keys:
     ports = packets.src_port.astype(np.uint64) << np.uint64(16) | packets.dst_port
     for part in (ports, packets.src_hi, packets.src_lo, packets.dst_hi, packets.dst_lo):
         keys = address_hash(keys, part)
-    return keys
+    identities: Keys = keys & ~_HAS_ID | (ip_id >> 16 != 0)
+    return identities

@@ -17,7 +17,7 @@ from floodline_agent.packets.files.pcap import FILE_HEADER, PCAP_MAGICS, read_pc
 from floodline_agent.packets.files.pcapng import PCAPNG_MAGIC, read_pcapng
 from floodline_agent.packets.files.stream import Damaged, Records, Stream, open_stream
 from floodline_common.errors import FloodlineError
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import InputTally, Sighting
 from floodline_common.text import count_of
 
 YEAR_2100 = 4_102_444_800
@@ -68,7 +68,8 @@ def _records(tally: InputTally) -> Iterator[Records]:
         except Damaged as damage:
             if not tally.records:
                 raise FloodlineError(f"{tally.path}: the capture is damaged: {damage}") from None
-            tally.notes.append(f"damaged after {count_of(tally.records, 'frame')} ({damage}); analysed up to there")
+            frames = count_of(tally.records, "frame")
+            tally.notes.append(Sighting(f"damaged after {frames} ({damage}); analysed up to there"))
         else:
             if stream.size or stream.broken:
                 tally.notes.append(f"cut off after {count_of(tally.records, 'frame')}; analysed up to the cut")

@@ -6,7 +6,7 @@ from ipaddress import ip_network
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scapy.layers.inet import GRE, IP, TCP, UDP
+from scapy.layers.inet import GRE, IP, TCP, UDP, fragment
 from scapy.layers.l2 import Ether
 from scapy.layers.vxlan import VXLAN
 
@@ -64,3 +64,9 @@ def test_tzsp_is_opened_past_any_tags(tags):
 @given(st.binary(max_size=20))
 def test_other_datagrams_to_its_port_stay_as_they_are(payload):
     assert destinations([TZSP + b"\1\0\0\1" + payload]) == {END: 1}
+
+
+def test_a_full_frame_that_the_tunnel_cut_in_two_is_one_packet_and_hides_no_other_fragments(tunnel):
+    head, tail = fragment(tunnel(IP(src=PEER, dst=INSIDE) / TCP(flags="A") / bytes(1460)), 1480)
+    assert [(row.dst, row.length) for row in decode([head, tail] * 20, 101)[0]] == [(INSIDE, 1500)] * 20
+    assert destinations([head] * 20 + [tail] * 50) == {INSIDE: 20, END: 30}

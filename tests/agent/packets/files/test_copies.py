@@ -59,3 +59,8 @@ def test_so_does_a_routed_one_across_the_readers_buffers(count, link_type, monke
 @pytest.mark.parametrize("gap", [2, 1000])
 def test_a_flood_of_one_packet_over_and_over_has_no_copies(count, link_type, gap):
     assert count([(n * gap, PORT, 0, syn()) for n in range(200)], link_type) == 200
+
+
+def test_the_first_cooked_header_has_copies_a_batch_later_too(count):
+    numbered = [syn(n)[:4] + (n + 1).to_bytes(2) + syn(n)[6:] for n in range(8)]
+    assert count([(hop * 900 + n, PORT, 0, numbered[n]) for hop in range(3) for n in range(8)], COOKED) == 8
