@@ -1,10 +1,12 @@
 """Evidence on the collector's clock, indexed for the questions that fusion asks of it."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import pairwise
 from typing import TypeVar
 
 from floodline_agent.vote import Logs, logs_heard
@@ -12,7 +14,7 @@ from floodline_collector.fusion.severity import clients_harm, harm_of
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_rank
 from floodline_collector.model.service import Directory
-from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG, PublicSignal
+from floodline_collector.model.signal import COMPLAINT_LAG, FRESH_HARM, PUBLIC_LAG, PublicSignal
 from floodline_proto.conditions import PACKETS, PROBES, REQUESTS, Speakers, state_of, witness_of
 from floodline_proto.service import PROBE_HOLDS, SERVED_HOLDS
 from floodline_proto.v1.conditions_pb2 import (
@@ -54,6 +56,10 @@ class Entry:
     @property
     def is_failing(self) -> bool:
         return self.state in (STATE_DEGRADED, STATE_DOWN) and self.evidence.tried > 0
+
+    @property
+    def is_harmful(self) -> bool:
+        return bool(self.harm) or (self.is_failing and self.evidence.lasting)
 
     @property
     def is_flooded(self) -> bool:
@@ -244,8 +250,11 @@ class AllConditions:
 class Public:
     """One service's public signals."""
 
-    def __init__(self, signals: Sequence[PublicSignal]) -> None:
+    def __init__(self, signals: Sequence[PublicSignal], harmed: Iterable[int] = ()) -> None:
+        """`harmed` are seconds in which agents measured harm to the service."""
         self.signals = signals
+        pairs = pairwise([-math.inf, *sorted(harmed)])
+        self._harm_began = [second for earlier, second in pairs if second - earlier > FRESH_HARM]
         # Incidents are kept for ever, and a post only until it expires or its author deletes it.
         unquoted = (signal.model_copy(update={"examples": ()}) for signal in signals if signal.noticed)
         self._noticed = sorted(unquoted, key=lambda signal: signal.time)
@@ -266,9 +275,9 @@ class Public:
         """Of the alarms and murmurs that are active in that second or follow it soon."""
         first = bisect_left(self._alarm_times, second - self._longest)
         last = bisect_right(self._alarm_times, second + PUBLIC_LAG)
-        counting = (
-            alarm
-            for alarm in self._noticed[first:last]
-            if alarm.until > second and (alarm.first_report or alarm.time) <= second + COMPLAINT_LAG
-        )
+        latest = second + COMPLAINT_LAG
+        # Complaints that begin after fresh harm are about that harm.
+        if (fresh := bisect_right(self._harm_began, second + FRESH_HARM)) < len(self._harm_began):
+            latest = min(latest, self._harm_began[fresh])
+        counting = (alarm for alarm in self._noticed[first:last] if alarm.until > second and alarm.began <= latest)
         return max(counting, key=alarm_rank, default=None)

@@ -1,11 +1,13 @@
 """Fusion as one pure function."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.attacks import find_attacks
-from floodline_collector.fusion.evidence import AllConditions, Public, entries_in
+from floodline_collector.fusion.evidence import AllConditions, Public, entries_in, service_of
 from floodline_collector.fusion.harm import find_outages, find_overloads
 from floodline_collector.fusion.http_floods import find_http_floods
 from floodline_collector.fusion.merging import merge
@@ -32,15 +34,22 @@ def fuse(
     span: range,
     directory: Directory,
     settings: VoteSettings,
+    later: Sequence[Heard] = (),
 ) -> Fused:
     """What the evidence says of the seconds in `span`.
 
     The answer is complete given the logs within the vote's window of the span, and the signals up to PUBLIC_LAG after
-    it. Given less it is a lower bound, which `joining.join` raises when the rest comes. Served clients alone lower it,
-    so all that is known of them within PROBE_HOLDS of the span must be given.
+    it. Given less it is a lower bound, which `joining.join` raises when the rest comes. Two things lower it, so all
+    that is known of them must be given: served clients within PROBE_HOLDS of the span, and, in `later`, the harm
+    between the span and the first complaints that follow it.
     """
     logs, timeline = AllConditions(entries_in(heard, directory)), Timeline(span)
-    publics = {service: Public(own) for service, own in signals.items()}
+    harmed: dict[str, set[int]] = defaultdict(set)
+    if any(signal.noticed for own in signals.values() for signal in own):
+        for entry in chain(logs.entries, entries_in(later, directory)):
+            if entry.is_harmful:
+                harmed[service_of(entry, directory)].update(entry.seconds)
+    publics = {service: Public(own, harmed[service]) for service, own in signals.items()}
     timeline.add_packets(heard, directory)
     timeline.add_conditions(logs.entries, directory)
     timeline.add_posts(publics)

@@ -24,7 +24,7 @@ def find_overloads(
     span: range,
     timeline: Timeline,
 ) -> Iterator[Finding]:
-    harmful = [entry for entry in logs.entries if entry.harm or (entry.is_failing and entry.evidence.lasting)]
+    harmful = [entry for entry in logs.entries if entry.is_harmful]
     with_packets = _with_packets(harmful, heard, logs, span) if harmful else set()
     for entry in harmful:
         if not (seconds := [second for second in entry.seconds if second in span]):
@@ -87,7 +87,7 @@ def find_outages(publics: Mapping[str, Public], span: range, timeline: Timeline)
                 service=service,
                 kind="outage",
                 target="",
-                start=min(alarm.first_report or alarm.time, alarm.time),
+                start=min(alarm.began, alarm.time),
                 detected=alarm.time,
                 end=alarm.time,
                 severity=points.total,

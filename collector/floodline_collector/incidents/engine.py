@@ -22,7 +22,7 @@ from floodline_collector.incidents.crowds import crowding_agents, narrowed
 from floodline_collector.jobs import Job, Listener, Wakeup
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import Directory, Service
-from floodline_collector.model.signal import PUBLIC_LAG
+from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.incidents import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce
@@ -249,10 +249,13 @@ class Engine:
             # Severity is never lowered, so served clients must be known before it is first raised.
             near = self._store.reports.between(span.start - PROBE_HOLDS - 1, span.stop + PROBE_HOLDS)
             heard = [*heard, *served_in(near, networks)]
+        began = max((signal.began for own in signals.values() for signal in own if signal.noticed), default=0)
+        until = min(began, span.stop + COMPLAINT_LAG)
+        later = self._store.reports.with_symptoms(span.stop, until) if heard and until > span.stop else []
 
         def of(reports: list[Heard]) -> Fused:
             usable = [one for one in reports if one not in without]
-            return fuse(usable, signals, span, self._directory_at(now), self._vote)
+            return fuse(usable, signals, span, self._directory_at(now), self._vote, later)
 
         if not (fused := of(heard)).leans_on_symptoms:
             return fused

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 # have grown into an alarm within PUBLIC_LAG.
 COMPLAINT_LAG = 900
 PUBLIC_LAG = 1800
+# Harm that follows this many seconds without any is fresh. Complaints after it count for nothing before those seconds.
+FRESH_HARM = 300
 
 
 class Topic(BaseModel, frozen=True):
@@ -46,6 +48,10 @@ class PublicSignal(BaseModel, frozen=True):
     examples: tuple[QuotedPost, ...] = ()
     # Why the signal is being cautious, such as too little history; empty otherwise.
     caution: str = ""
+
+    @property
+    def began(self) -> float:
+        return self.first_report or self.time
 
     @property
     def noticed(self) -> bool:

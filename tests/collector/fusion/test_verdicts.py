@@ -8,7 +8,7 @@ from floodline_collector.fusion.merging import causes
 from floodline_collector.incidents.describe import headline
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.model.signal import PublicSignal
-from support.evidence import T0, VICTIM, alarm, calm, flood, ordinary_lines, symptoms
+from support.evidence import T0, VICTIM, Feeder, alarm, calm, flood, ordinary_lines, symptoms
 
 
 def judge(*evidence, services=None, **vote):
@@ -109,6 +109,32 @@ def test_an_attack_during_an_outage_is_its_own_incident_and_counts_the_posts():
 def test_complaints_join_the_flood_that_they_follow_but_not_an_old_one():
     assert kinds(flood(T0), alarm(T0 + 600)) == ["attack"]
     assert kinds(flood(T0), alarm(T0 + 1500)) == ["attack", "outage"]
+
+
+@pytest.mark.parametrize(
+    ("later", "blamed"),
+    [
+        ([flood(T0 + 480, "192.0.2.8"), symptoms(T0 + 600, "192.0.2.8", agent="web2")], {"192.0.2.8"}),
+        ([symptoms(T0 + 600, "192.0.2.8", agent="web2")], {"web2"}),
+        # No harm is known of the later flood; harm follows at once; harm never pauses; harm follows the complaints.
+        ([flood(T0 + 480, "192.0.2.8")], {VICTIM, "192.0.2.8"}),
+        ([symptoms(T0 + 100, "192.0.2.8", agent="web2")], {VICTIM, "web2"}),
+        ([symptoms(T0 + 200 * n, "192.0.2.8", agent="web2") for n in (1, 2, 3)], {VICTIM, "web2"}),
+        ([symptoms(T0 + 850, "192.0.2.8", agent="web2")], {VICTIM, "web2"}),
+    ],
+)
+def test_complaints_about_newer_harm_do_not_count_for_a_flood_that_was_long_over(store, later, blamed):
+    evidence = flood(T0), symptoms(T0), *later, alarm(T0 + 900)
+    feeder = Feeder(store)
+    feeder.feed(*evidence[:-1])
+    # The past is fused again in pieces, and the first of them does not hold the newer harm.
+    feeder.add(evidence[-1])
+    store.timeline.unmark(store.timeline.stale(urgent=False))
+    for start in (T0 - 60, T0 + 60):
+        store.timeline.mark_stale([(start, start + (60 if start < T0 else 900))])
+        stored = [incident.finding for incident in feeder.feed()]
+    for found in (judge(*evidence), stored):
+        assert {finding.target for finding in found if finding.public} == blamed
 
 
 def test_an_outbound_flood_borrows_no_harm_from_its_own_network():
