@@ -1,7 +1,6 @@
 """An attack's evidence capture and filter rules, held against the packets that were sent."""
 
 import io
-import json
 import struct
 import subprocess
 
@@ -23,7 +22,6 @@ from floodline_collector.fleet.validation import clean_report
 from floodline_collector.fusion.fuse import fuse
 from floodline_collector.incidents.filter_rules import suggest_filters, why_no_filter
 from floodline_collector.model.evidence import Heard
-from floodline_collector.model.finding import Finding
 from floodline_collector.model.service import Directory, Service
 from floodline_common.inputs import InputTally
 from floodline_common.pcap import RAW_IP, pcap_header
@@ -92,9 +90,8 @@ def finding_of(heard):
 
 
 def as_stored(capture):
-    """An incident with this capture, as it is read from a store."""
-    fields = json.loads(finding_of([flood(T0)]).model_copy(update={"capture": capture}).model_dump_json())
-    return Finding.model_validate_json(json.dumps(fields))
+    """An incident with this capture, from a report that was stored as it came."""
+    return finding_of([flood(T0, capture=capture)])
 
 
 @pytest.mark.parametrize(("attack", "poller_since"), [("ntp", 0), ("ntp", 12), ("snmp", 0)])

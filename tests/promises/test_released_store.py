@@ -1,12 +1,14 @@
 """A database that the first release wrote opens whole."""
 
 import pickle
+import struct
 import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
 from floodline_collector.store import open_store
+from floodline_common.pcap import RAW_IP, pcap_header
 from support.evidence import T0
 from support.released import python
 
@@ -83,3 +85,22 @@ def test_an_attack_that_was_hidden_under_a_later_carpet_is_listed_again(released
     with closing(open_store(store_location)) as store:
         listed = [(one.finding.vectors, one.merged_into) for one in store.incidents.between(0, 2 * T0)]
     assert listed == [(("udp-flood",), None), (("syn-flood",), None)]
+
+
+WITH_PAYLOAD = """
+import sys
+from floodline_collector.store import open_store
+from support.evidence import T0, Feeder, flood
+
+[attack] = Feeder(open_store(sys.argv[1])).feed(flood(T0, capture=bytes.fromhex(sys.argv[2])))
+assert b"swordfish" in attack.finding.capture
+"""
+
+
+def test_a_stored_capture_keeps_its_headers_and_loses_its_payload(released, store_location):
+    headers = bytes.fromhex("450000250000000039110000c6120001c0000207fffefffe00110000")
+    start = pcap_header(128, RAW_IP) + struct.pack("<4I", T0, 0, 37, 37) + headers
+    with released.installed():
+        python("-c", WITH_PAYLOAD, store_location, (start + b"swordfish").hex())
+    with closing(open_store(store_location)) as store:
+        assert store.incidents.get(1).finding.capture.endswith(headers + bytes(9))

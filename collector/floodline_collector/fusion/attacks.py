@@ -22,6 +22,7 @@ from floodline_collector.model.http_flood import HTTP_FLOOD
 from floodline_collector.model.rule_sources import join_rule_sources, rule_sources_in
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import PublicSignal
+from floodline_common.evidence import without_payloads
 from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED
 
 # The fields of Traffic that add up across agents, and where each stands in a sighting.
@@ -216,7 +217,8 @@ def _finding(
             # The rule for an outbound flood names its target as the source.
             rule_sources=() if outbound else join_rule_sources(listed),
         ),
-        capture=finding.fullest_capture(sighting.window.capture for sighting in sightings),
+        # A report that the first release stored has payload.
+        capture=without_payloads(finding.fullest_capture(sighting.window.capture for sighting in sightings)),
         votes=finding.join_votes([*_forest_votes(sightings), *log_votes]),
         symptoms=symptoms,
         clients=clients,

@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import AfterValidator
-
 from floodline_collector.model.clients import Clients, Reading
 from floodline_collector.model.http_flood import NO_ADDRESS, HttpFlood
 from floodline_collector.model.joining import FIRST, LEAST, MOST, Join, Record, join, union
 from floodline_collector.model.rule_sources import RuleSources, join_rule_sources, widen_rules
 from floodline_collector.model.signal import PublicSignal
-from floodline_common.evidence import without_payloads
 from floodline_proto.conditions import LOGS, REQUESTS
 from floodline_proto.v1.packets_pb2 import Fingerprint
 
@@ -189,8 +186,8 @@ class Finding(Record):
     traffic: Annotated[Traffic | None, Join(join)] = None
     # A flood of requests, where access logs show one.
     http: Annotated[HttpFlood | None, Join(join)] = None
-    # A pcap file of headers. One that an earlier release stored has payload, which goes as it is read.
-    capture: Annotated[bytes, AfterValidator(without_payloads), Join(fullest_capture)] = b""
+    # A pcap file of headers.
+    capture: Annotated[bytes, Join(fullest_capture)] = b""
     votes: Annotated[tuple[AgentVotes, ...], union(join_votes)] = ()
     symptoms: Annotated[tuple[SymptomLine, ...], union(join_symptoms)] = ()
     # None where no client or probe was measured.

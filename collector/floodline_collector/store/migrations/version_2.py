@@ -3,6 +3,7 @@
 import json
 import struct
 import zlib
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from floodline_collector.store import reports, silences
 from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
 from floodline_collector.store.incident_index import Filing
 from floodline_collector.store.migrations.exception_caps import cap_exceptions
+from floodline_common.evidence import without_payloads
 from floodline_common.systemd import notify
 
 _WITNESS_EVIDENCE = {"packets": "traffic", "logs": "symptoms", "posts": "public"}
@@ -40,6 +42,8 @@ def _completed(finding: dict[str, Any]) -> str:
         traffic["total_packets_per_second"] = traffic["packets_per_second"]
         traffic["total_bits_per_second"] = traffic["bits_per_second"]
     finding["heard"] = [witness for witness, evidence in _WITNESS_EVIDENCE.items() if finding[evidence]]
+    # Its captures hold payload, which may be strangers' secrets.
+    finding["capture"] = urlsafe_b64encode(without_payloads(urlsafe_b64decode(finding["capture"]))).decode()
     return json.dumps(finding, ensure_ascii=False, separators=(",", ":"))
 
 
