@@ -12,7 +12,7 @@ from floodline_collector.model.series import SERIES, Point, Series
 from floodline_collector.terminal.style import LEVEL_STYLES, plain, severity_label
 from floodline_common.times import DAY, MINUTE, format_duration
 
-LABEL_WIDTH = 10
+LABEL_WIDTH = 1 + max(len(series.title) for series in SERIES.values() if series.in_terminal)
 NOTE_WIDTH = 24
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _NO_DATA = "·"

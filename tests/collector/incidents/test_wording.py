@@ -161,6 +161,7 @@ def test_no_row_pairs_the_packet_peak_of_one_flood_with_the_bit_peak_of_another(
     assert (rows["Packets"], rows["Bits"]) == ("peak 50,000 a second", "peak 120.0 Mbit/s")
     drawing = printed(lambda out: out.print(chart("default", store.timeline.read("default", T0, T0 + 900, 60))))
     assert re.search("^packets .*peak 50,000 a second$", drawing, re.MULTILINE)
+    assert re.search("^new topics ·", drawing, re.MULTILINE)
 
 
 @everywhere
