@@ -1,13 +1,16 @@
 """What holds for any evidence."""
 
 from contextlib import closing
+from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.model.signal import PublicSignal
+from floodline_collector.model.signal import COMPLAINT_LAG, FRESH_HARM, PublicSignal
 from floodline_collector.store import open_store
+from floodline_proto.conditions import tells_of_trouble
+from floodline_proto.reports import time_span
 from support.evidence import T0, VICTIM, Feeder, alarm, calm, clients, flood, ordinary_lines, symptoms
 
 times = st.one_of(st.integers(0, 90), st.integers(0, 1500), st.integers(0, 20_000)).map(lambda second: T0 + second)
@@ -45,11 +48,22 @@ def evidence_with(targets, vectors, forest_a):
     )
 
 
+def has_no_rival_for_complaints(items):
+    """Fresh harm takes later complaints from what was long over. That rests on what was known when they came."""
+    began = [item.began for item in items if isinstance(item, PublicSignal)]
+    reports = [item.report for item in items if not isinstance(item, PublicSignal)]
+    harm = [one.start for report in reports for one in report.conditions if tells_of_trouble(one)]
+    return not any(
+        start + FRESH_HARM < fresh < complaint <= end + COMPLAINT_LAG
+        for (start, end), fresh, complaint in product(map(time_span, reports), harm, began)
+    )
+
+
 # Where forest B alone votes and another flood may explain the symptoms, a vote rests on what was known at the time.
 evidence = st.one_of(
     evidence_with(addresses, ["syn-flood", "udp-flood"], st.just(True)),
     evidence_with(st.sampled_from([VICTIM, "192.0.2.0/24"]), ["syn-flood"], st.booleans()),
-)
+).filter(has_no_rival_for_complaints)
 
 
 def outcome(steps, *, at_once=False, vote=None):

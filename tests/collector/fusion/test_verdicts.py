@@ -114,7 +114,7 @@ def test_complaints_join_the_flood_that_they_follow_but_not_an_old_one():
 @pytest.mark.parametrize(
     ("later", "blamed"),
     [
-        ([flood(T0 + 480, "192.0.2.8"), symptoms(T0 + 600, "192.0.2.8", agent="web2")], {"192.0.2.8"}),
+        ([flood(T0 + 595, "192.0.2.8"), symptoms(T0 + 600, "192.0.2.8", agent="web2")], {"192.0.2.8"}),
         ([symptoms(T0 + 600, "192.0.2.8", agent="web2")], {"web2"}),
         # No harm is known of the later flood; harm follows at once; harm never pauses; harm follows the complaints.
         ([flood(T0 + 480, "192.0.2.8")], {VICTIM, "192.0.2.8"}),
