@@ -5,7 +5,7 @@ import time
 
 import click
 
-from floodline_collector.cli.options import user_name, with_search, with_store
+from floodline_collector.cli.options import internal_option, user_name, with_search, with_store
 from floodline_collector.incidents.actions import Admin, find
 from floodline_collector.incidents.describe import exception_ended, exception_scope, incident_summary
 from floodline_collector.incidents.detail import gather
@@ -80,12 +80,13 @@ def show(settings: CollectorSettings, store: Store, incident_id: int, packets: b
 @click.option(
     "--format", "form", type=click.Choice(["json", "csv", "html", "pcap"], case_sensitive=False), default="json"
 )
+@internal_option
 @with_store
-def export(settings: CollectorSettings, store: Store, incident_id: int, form: str) -> None:
+def export(settings: CollectorSettings, store: Store, incident_id: int, form: str, internal: bool) -> None:
     """Print an incident as JSON, CSV or a one-file HTML report, or its evidence capture as pcap."""
     if form == "pcap" and sys.stdout.isatty():
         raise FloodlineError("a capture is not for a terminal: send it to a file with > evidence.pcap")
-    click.echo(export_incident(store, _find(store, incident_id), form, time.time()), nl=False)
+    click.echo(export_incident(store, _find(store, incident_id), form, time.time(), internal=internal), nl=False)
 
 
 @incidents.command()

@@ -25,6 +25,9 @@ config_option = click.option(
     envvar="FLOODLINE_CONFIG",
     help="The collector's TOML file.  [default: /etc/floodline/collector.toml, if it exists]",
 )
+internal_option = click.option(
+    "--internal", is_flag=True, help="Put admins' notes, and the errors of ban scripts and routers, in the HTML."
+)
 db_option = click.option(
     "--db",
     metavar="PATH",

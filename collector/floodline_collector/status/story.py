@@ -55,36 +55,38 @@ def bans_during(store: Store, incident: Incident) -> list[Ban]:
     return [*manual, *bans_of(store, incident), *store.bans.of_parts(incident.id)]
 
 
-def steps(detail: Detail, bans: Sequence[Ban], now: float) -> list[Step]:
-    """In the order in which they happened."""
+def steps(detail: Detail, bans: Sequence[Ban], now: float, *, internal: bool) -> list[Step]:
+    """In the order in which they happened. Notes, and what scripts and routers said, are `internal`."""
     finding = detail.incident.finding
     wait = finding.detected - finding.start
     found = [
         Step(finding.detected, "Floodline", f"detected it {f'after {format_duration(wait)}' if wait else 'at once'}")
     ]
-    found += [step for ban in bans[:_BANS_TOLD] for step in _of_ban(ban, now)]
+    found += [step for ban in bans[:_BANS_TOLD] for step in _of_ban(ban, now, internal)]
     if untold := bans[_BANS_TOLD:]:
         placed = sum(ban.placed for ban in untold)
         deed = f"weighed {count_of(len(untold), 'more ban or rule', 'more bans and rules')}, and placed {placed:,}"
         found.append(Step(max(ban.start for ban in untold), "Floodline", deed))
     found += [Step(action.time, action.author, action.deed) for action in detail.actions]
-    found += [Step(note.time, note.author or "An admin", "wrote", note.text, note.id) for note in detail.notes]
+    if internal:
+        found += [Step(note.time, note.author or "An admin", "wrote", note.text, note.id) for note in detail.notes]
     return sorted(found, key=lambda step: step.time)
 
 
-def _of_ban(ban: Ban, now: float) -> Iterator[Step]:
+def _of_ban(ban: Ban, now: float, internal: bool) -> Iterator[Step]:
+    problem, fault = (f": {text}" if text and internal else "" for text in (ban.problem, ban.fault))
     what = f"a filter on {ban.address} for {ban.rule}" if ban.rule else f"a blackhole on {ban.address}"
     if ban.withheld:
         yield Step(ban.start, "Floodline", f"would have placed {what}, but {ban.withheld}")
         return
     if not ban.placed:
         trying = "is trying" if ban.is_wanted(now) else "tried"
-        yield Step(ban.start, "Floodline", f"{trying} to place {what}{f': {ban.problem}' if ban.problem else ''}")
+        yield Step(ban.start, "Floodline", f"{trying} to place {what}{problem}")
         return
     yield Step(ban.start, "Floodline", f"placed {what}{'' if ban.rule else ', which cuts the address off'}")
     if ban.ended is not None:
         yield Step(ban.ended, "Floodline", f"lifted {what}{f': {ban.lifted}' if ban.lifted else ''}")
     elif ban.is_stuck(now):
-        yield Step(ban.until, "Floodline", f"has failed to lift {what}: {ban.problem}")
+        yield Step(ban.until, "Floodline", f"has failed to lift {what}{problem}")
     elif ban.fault:
-        yield Step(now, "Floodline", f"finds that {what} is not in effect: {ban.fault}")
+        yield Step(now, "Floodline", f"finds that {what} is not in effect{fault}")

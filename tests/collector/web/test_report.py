@@ -57,14 +57,31 @@ def test_both_files_tell_what_was_done_and_by_whom_before_any_forest(store, run,
     store.bans.add(Ban(target, start + 1, start + 2, incident=1, placed=True, failures=2, problem="no route"))
     run("incidents", "ack", 1)
     run("incidents", "note", 1, HOSTILE)
-    run("report", "--since", "1d", "--out", tmp_path / "report.html")
-    files = (tmp_path / "report.html").read_text(), run("incidents", "export", 1, "--format", "html")
+    run("report", "--since", "1d", "--internal", "--out", tmp_path / "report.html")
+    files = (tmp_path / "report.html").read_text(), run("incidents", "export", 1, "--format", "html", "--internal")
     for html in files:
         told = ["came under a denial-of-service", "Down", "placed a blackhole", "failed to lift", "alice acknowledged"]
         assert re.search(".*".join([*told, "alice wrote"]), text_of(html))
         assert not re.search("<img|<script|<link|\x1b|\u202e", html)
     assert "Forest" not in text_of(files[0])
     assert re.search("alice wrote.*For the engineer.*Why severity.*Forest A", text_of(files[1]))
+
+
+def test_a_customer_reads_no_note_and_nothing_that_a_script_or_a_router_said(store, run):
+    finding = hostile_incident(store).finding
+    times = finding.target, finding.start + 1
+    store.bans.add(Ban(*times, NOW + HOUR, incident=1))
+    store.bans.add(Ban(*times, times[1] + 1, incident=1, placed=True))
+    store.bans.add(Ban(*times, NOW + HOUR, incident=1, placed=True))
+    refused, stuck, unrouted = sorted(store.bans.live(), key=lambda ban: ban.id)
+    for ban in (refused, stuck, stuck):
+        store.bans.mark_failed(ban, "ssh root@core1: hunter2", NOW + HOUR)
+    store.bans.mark_fault(unrouted, "hunter2 has no route")
+    run("incidents", "note", 1, "They never pay; the password is hunter2")
+    for command in (("report", "--since", "1d"), ("incidents", "export", 1, "--format", "html")):
+        assert run(*command, "--internal").count("hunter2") == 4
+        assert "hunter2" not in (html := run(*command))
+        assert all(words in html for words in ("is trying to place", "failed to lift", "is not in effect"))
 
 
 def test_a_quiet_period_says_so(run):

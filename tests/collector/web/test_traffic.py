@@ -92,7 +92,7 @@ def test_an_incidents_chart_shows_its_own_target_and_not_a_heavier_one(store, re
     deliver(store, "edge", counts(stream(start=START + 10, seconds=1, rate=1, weight=4900)))
     if reports_are_gone:
         store.reports.expire(2 * START, 2 * START)
-    chart = detail_values(store, gather(store, incident), UTC, START + HOUR)["chart"]
+    chart = detail_values(store, gather(store, incident), UTC, START + HOUR, internal=True)["chart"]
     (row,) = [row for row in chart.witnesses if row.name == "Packets"]
     assert row.summary == f"to {HOST}, peak {'4,900' if reports_are_gone else '5,000'} a second"
     assert len(json.loads(chart.data)) < 60

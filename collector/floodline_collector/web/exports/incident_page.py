@@ -20,7 +20,7 @@ DISSECTED_PACKETS = 12
 SIMULATED = "Simulated: these packets, log lines and posts were made up for the demo."
 
 
-def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dict[str, Any]:
+def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float, *, internal: bool) -> dict[str, Any]:
     finding = detail.incident.finding
     margin = max(20, (finding.end - finding.start) / 3)
     end = max(finding.end, finding.public.time if finding.public else 0) + margin
@@ -32,14 +32,15 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float) -> dic
         "finding": finding,
         "chart": chart.draw(store, finding.service, span, zone, of=finding),
         "bans": bans,
-        "steps": steps(detail, bans, now),
+        "steps": steps(detail, bans, now, internal=internal),
         "packets": _dissected(finding.capture),
     }
 
 
-def standalone_html(store: Store, detail: Detail, now: float) -> str:
+def standalone_html(store: Store, detail: Detail, now: float, *, internal: bool = False) -> str:
     capture = base64.b64encode(detail.incident.finding.capture).decode()
-    return one_file(store, "files/incident.html", UTC, now, capture=capture, **detail_values(store, detail, UTC, now))
+    values = detail_values(store, detail, UTC, now, internal=internal)
+    return one_file(store, "files/incident.html", UTC, now, capture=capture, **values)
 
 
 def one_file(store: Store, template: str, zone: tzinfo, now: float, **values: Any) -> str:

@@ -25,7 +25,7 @@ _CSV_COLUMNS = (
 )
 
 
-def export_incident(store: Store, incident: Incident, form: str, now: float) -> bytes:
+def export_incident(store: Store, incident: Incident, form: str, now: float, *, internal: bool = False) -> bytes:
     if form == "pcap":
         if not incident.finding.capture:
             raise FloodlineError(f"incident {incident.id} has no evidence capture")
@@ -36,7 +36,7 @@ def export_incident(store: Store, incident: Incident, form: str, now: float) -> 
         # Jinja and Starlette would slow every `floodline incidents` command.
         from floodline_collector.web.exports.incident_page import standalone_html
 
-        return standalone_html(store, gather(store, incident), now).encode()
+        return standalone_html(store, gather(store, incident), now, internal=internal).encode()
     return json.dumps(gather(store, incident).document(now), indent=2).encode() + b"\n"
 
 

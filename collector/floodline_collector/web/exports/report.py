@@ -53,7 +53,9 @@ class Totals:
         return failing - down, down
 
 
-def report_html(store: Store, search: Search, services: list[str], now: float, zone: tzinfo = UTC) -> str:
+def report_html(
+    store: Store, search: Search, services: list[str], now: float, zone: tzinfo = UTC, *, internal: bool = False
+) -> str:
     search = replace(search, end=min(search.end, now))
     totals: dict[str, Totals] = defaultdict(Totals)
     severest: list[tuple[int, int, Incident]] = []
@@ -81,6 +83,9 @@ def report_html(store: Store, search: Search, services: list[str], now: float, z
         count=sum(one.kinds.total() for one in totals.values()),
         false_alarms=false_alarms,
         charts={name: chart.draw(store, name, span, zone, 240) for name in services if is_whole},
-        told=[(one, steps(gather(store, one), bans_during(store, one), now)) for one in listed[:TOLD_IN_FULL]],
+        told=[
+            (one, steps(gather(store, one), bans_during(store, one), now, internal=internal))
+            for one in listed[:TOLD_IN_FULL]
+        ],
         others=sorted(listed[TOLD_IN_FULL:], key=lambda incident: incident.finding.start),
     )

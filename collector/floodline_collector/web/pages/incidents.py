@@ -56,7 +56,7 @@ def incident(request: Request) -> Response:
     site, found, now = site_of(request), incident_of(request), time.time()
     if found.id != request.path_params["id"]:
         return RedirectResponse(f"/incidents/{found.id}", 303)
-    values = detail_values(site.store, gather(site.store, found), zone_of(request), now)
+    values = detail_values(site.store, gather(site.store, found), zone_of(request), now, internal=True)
     applied = [ban.rule for ban in values["bans"] if ban.rule and ban.ended is None]
     suggested = suggested_rules(found, site.settings) if found.is_open and site.settings.bans.armed else []
     return page(
