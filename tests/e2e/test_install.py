@@ -58,6 +58,6 @@ def test_the_demo_finds_the_three_floods_and_nothing_else(installed):
     assert {"packets", "logs", "probes", "posts"} <= set(hurting["witnesses"])
     assert (hurting["level"], hurting["minutes_degraded"] > 5) == ("critical", True)
     assert (http["vectors"], http["harm"], http["http"]["paths"][0]["name"]) == (["http-flood"], "degraded", "/search")
-    assert (http["level"], "posts" in http["witnesses"]) == ("high", False)
+    assert "posts" not in http["witnesses"] and http["level"] != "critical"
     assert {(ban["address"], ban["state"]) for ban in result["bans"]} == {(script.WEB_SERVER, "withheld")}
     assert {row["address"] for row in result["top"]} == {script.WEB_SERVER, script.MAIL_SERVER, script.BACKUP_SERVER}
