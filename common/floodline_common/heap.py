@@ -10,3 +10,9 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_TRIM_THRESHOLD, 16 << 20)
         mallopt(_MMAP_THRESHOLD, 1 << 20)
+
+
+def give_back_freed_memory() -> None:
+    """After work that is done once, and freed far more than it kept."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

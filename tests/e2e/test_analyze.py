@@ -96,6 +96,16 @@ def test_a_flood_that_fills_the_named_link_is_critical(tmp_path):
     assert_refused(floodline("analyze", "--pcap", capture, "--link", "100"), "--link", "100M")
 
 
+def test_the_incident_and_explain_give_the_detectors_reasons(tmp_path):
+    capture, db = write_flood(tmp_path / "flood.pcap", T0), tmp_path / "floodline.db"
+    [attack] = floodline_json("analyze", "--pcap", capture, "--db", db)["incidents"]
+    assert len(attack["reasons"]) in (2, 3)
+    shown = " ".join(floodline("incidents", "show", attack["id"], "--db", db).stdout.split())
+    assert all(reason in shown for reason in attack["reasons"])
+    explained = floodline_json("explain", VICTIM, "--at", format_time(T0 + 1), "--db", db)
+    assert any(one["reasons"] and "; ".join(one["reasons"]) in explained["verdict"] for one in explained["readings"])
+
+
 def test_real_short_captures_are_told_apart(shared_data):
     [attack] = floodline_json("analyze", "--pcap", shared_data / "packets/attack/stopddos_snmp-amp.pcap")["incidents"]
     assert attack["vectors"][0] == "snmp-amplification"

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.decide.accumulator import onset
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.decide.judge import Judge, Judgement
+from floodline_agent.detect.decide.judge import Judge, Judgement, Scored
+from floodline_agent.detect.decide.links import Links
+from floodline_agent.detect.decide.steady import Probation
 from floodline_agent.detect.decide.thresholds import AddressRates, Ceilings, per_second, rates
-from floodline_agent.detect.decide.verdicts import onset
 from floodline_agent.detect.describe.own_rate import own_rates
+from floodline_agent.detect.describe.reasons import Facts
 from floodline_agent.detect.describe.suspects import Suspects
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import name_bulk
@@ -29,7 +32,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import TrafficException
 
 QUIET_TARGETS = 3
-# A baseline learns nothing from an address while either forest scores it this high.
+# A baseline learns nothing from an address while forest A scores it this high, or B at its threshold.
 _DOUBTFUL = 0.5
 
 
@@ -43,12 +46,15 @@ class PacketWitness:
         self.follower: Follower | None = None
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
+        self._links = Links(settings.links)
         self._ticker = Ticker()
         self._windows = WindowBuilder(self._scope)
         self._baseline = Baseline()
         self._judge = Judge(forests, self._scope, self._baseline)
-        self._suspects = Suspects(self._baseline)
+        self._suspects = Suspects(self._baseline, forests[0].columns)
+        self._probation = Probation(self._baseline)
         self._frozen = NetworkSet()
+        self._doubtful = np.array([[_DOUBTFUL], [forests[1].manifest.threshold]])
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
         """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
@@ -103,8 +109,10 @@ class PacketWitness:
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
         self._suspects.forget(end)
-        scores = self._judge.score(window)
-        judgements = self._judge.judgements(window, scores, self._suspects.targets)
+        scored = self._judge.score(window, self._links.capacities(window.candidates, self.link_bits_per_second))
+        if scored:
+            self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
+        judgements = self._judge.judgements(window, scored, self._suspects.targets)
         convicted = [judgement for judgement in judgements.values() if judgement.verdicts[0]]
         # Thinning a class that honest clients share would lose their handshakes, and they would then look forged.
         unmixed = [index for judgement in convicted for index in judgement.unmixed]
@@ -133,9 +141,9 @@ class PacketWitness:
         if was_wide and breadth.is_wide_attack:
             # Among so many victims, a busy class that found no room is likely one more.
             evidence.targets_cut += window.census.cut
-        by_address = _scores_by_address(window, scores)
-        evidence.targets.extend(self._quiet(addresses, by_address, judgements))
-        self._learn(window, [key for key, pair in by_address.items() if max(pair) >= _DOUBTFUL])
+        evidence.targets.extend(self._quiet(addresses, scored, judgements))
+        self._links.report(window, evidence, self._judge.excepted)
+        self._learn(window, scored)
         return evidence
 
     def _suspect(self, target: Target, judgement: Judgement, mine: Rows, end: float) -> TargetWindow:
@@ -154,19 +162,24 @@ class PacketWitness:
         return window
 
     def _quiet(
-        self, addresses: AddressRates, scores: dict[np.uint64, tuple[float, float]], suspects: dict[Target, Judgement]
+        self, addresses: AddressRates, scored: Scored | None, suspects: dict[Target, Judgement]
     ) -> Iterator[TargetWindow]:
         """The busiest other addresses, and the nearest miss."""
         taken = {target.key for target in suspects if target.is_address}
         busiest = addresses.busiest(QUIET_TARGETS + len(suspects))
         listed = [index for index in busiest if addresses.keys[index] not in taken][:QUIET_TARGETS]
-        if others := scores.keys() - taken:
-            listed += np.flatnonzero(addresses.keys == max(others, key=lambda key: max(scores[key]))).tolist()
+        likeliest = _likeliest_classes(scored) if scored else {}
+        nearest = next((key for key in reversed(likeliest) if key not in taken), None)
+        if nearest is not None:
+            listed += np.flatnonzero(addresses.keys == nearest).tolist()
         for index in dict.fromkeys(listed):
             target, key = addresses.target(index), addresses.keys[index]
             window = self._window(target, addresses.packets[index], addresses.bits[index], self._baseline.usual(key))
-            if key in scores:
-                window.forest_a.score, window.forest_b.score = scores[key]
+            if scored and (candidate := likeliest.get(key)) is not None:
+                window.forest_a.score, window.forest_b.score = scored.scores[:, candidate].tolist()
+                if key == nearest:
+                    held_back = self._judge.held_back(scored, candidate)
+                    window.reasons.extend(Facts(scored.features[candidate]).against_attack(held_back))
             yield window
 
     def _window(self, target: Target, packets: float, bits: float, usual: Usual) -> TargetWindow:
@@ -180,12 +193,26 @@ class PacketWitness:
             usual_bits_per_second=usual.bits_per_second,
         )
 
-    def _learn(self, window: Window, doubtful: list[np.uint64]) -> None:
+    def _learn(self, window: Window, scored: Scored | None) -> None:
+        self._probation.begin(window.start)
         suspects = [*self._suspects.targets, *self._judge.excepted]
-        frozen = frozen_rows(window.fresh, doubtful + [t.key for t in suspects if t.is_address], self._frozen)
-        if prefixes := [target.network for target in suspects if not target.is_address]:
-            frozen |= NetworkSet(prefixes).contains(window.fresh["dst_hi"], window.fresh["dst_lo"])
-        self._baseline.learn(window.fresh, window.start, window.end, frozen)
+        keys = [target.key for target in suspects if target.is_address]
+        if scored:
+            candidates, first = scored.candidates, scored.candidates.first_rows
+            doubted = (scored.suspicion >= self._doubtful).any(axis=0) & (candidates.level == ADDRESS)
+            if doubted.any():
+                keys += list(subject_keys(first)[doubted])
+                excepted = {target.key for target in self._judge.excepted if target.is_address}
+                self._probation.follow(candidates, scored.features, scored.past, doubted, excepted, window.end)
+        prefixes = NetworkSet(target.network for target in suspects if not target.is_address)
+
+        def frozen(rows: Rows) -> NDArray[np.bool_]:
+            mask = frozen_rows(rows, keys, self._frozen)
+            return mask | prefixes.contains(rows["dst_hi"], rows["dst_lo"]) if prefixes else mask
+
+        self._baseline.learn(window.fresh, window.start, window.end, frozen(window.fresh))
+        if scored:
+            self._baseline.learn_busy(candidates, ~frozen(first))
 
 
 def _add_ceiling(judgements: dict[Target, Judgement], target: Target, traffic: Rows, end: float) -> None:
@@ -199,13 +226,10 @@ def _add_ceiling(judgements: dict[Target, Judgement], target: Target, traffic: R
         judgement.vectors[name] = join([judgement.vectors.get(name, NO_ROWS), rest])
 
 
-def _scores_by_address(window: Window, scores: NDArray[np.float32]) -> dict[np.uint64, tuple[float, float]]:
-    """Each forest's highest score among an address's classes."""
-    best: dict[np.uint64, tuple[float, float]] = {}
-    if (candidates := window.candidates) is not None:
-        of_addresses = candidates.level == ADDRESS
-        keys = subject_keys(candidates.first_rows)[of_addresses]
-        for key, (a, b) in zip(keys, scores.T[of_addresses].tolist(), strict=True):
-            best_a, best_b = best.get(key, (0, 0))
-            best[key] = max(a, best_a), max(b, best_b)
-    return best
+def _likeliest_classes(scored: Scored) -> dict[np.uint64, int]:
+    """For each address, its candidate with the highest score. The addresses are in rising order of that."""
+    order = np.argsort(-scored.scores.max(axis=0), kind="stable")
+    order = order[scored.candidates.level[order] == ADDRESS]
+    keys = subject_keys(scored.candidates.first_rows)[order]
+    first = np.sort(np.unique(keys, return_index=True)[1])[::-1]
+    return dict(zip(keys[first], order[first].tolist(), strict=True))

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from floodline_common.settings import Network, Section, above
+from floodline_common.settings import Name, Network, Section, above
 
 TICK = 0.25
 """Verdicts fall on multiples of this many seconds since the epoch."""
@@ -19,6 +19,17 @@ class Ceiling(Section):
     bits_per_second: Annotated[float, above(0)] | None = None
 
 
+class Link(Section):
+    """A link that only some of the protected networks lie behind, such as a customer's port or a branch's line."""
+
+    # An overload of the link is reported under this name.
+    name: Name
+    # The networks behind it, whose inbound traffic counts together.
+    networks: tuple[Network, ...]
+    # Its capacity, in megabits a second.
+    megabits: Annotated[float, above(0)]
+
+
 class PacketSettings(Section):
     # The networks to watch. Empty means the machine's own addresses, or every destination where those are not known, as
     # in a file.
@@ -28,3 +39,4 @@ class PacketSettings(Section):
     # These are never reported as targets.
     allow_targets: tuple[Network, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
+    links: tuple[Link, ...] = ()

@@ -13,7 +13,7 @@ from typing import Literal
 from floodline_collector.alerts import ban_news, storms
 from floodline_collector.alerts.blind_spots import BlindSpot
 from floodline_collector.alerts.settings import AlertSettings, Destination
-from floodline_collector.incidents.describe import headline, incident_summary
+from floodline_collector.incidents.describe import because, headline, incident_summary
 from floodline_collector.model.alert import Alert, Concern, Event, is_worse, new_alert, new_key, seconds_of, some_of
 from floodline_collector.model.ban import Ban
 from floodline_collector.model.finding import LEVEL_FLOORS
@@ -284,7 +284,9 @@ class Plan:
         return Concern(
             kind=finding.kind,
             level=finding.level,
-            summary=prefix + headline(finding),
+            summary=prefix
+            + headline(finding)
+            + ("" if prefix else because(finding.traffic.reasons if finding.traffic else ())),
             service=finding.service,
             target=finding.target or None,
             url=self._link(f"incidents/{incident.id}"),

@@ -86,6 +86,8 @@ def show_detail(out: Console, detail: Detail, now: float) -> None:
 def _sections(detail: Detail, now: float) -> Iterator[tuple[str, RenderableType]]:
     finding = detail.incident.finding
     yield f"Incident {detail.incident.id}", _facts(_overview(detail, now))
+    if finding.traffic and finding.traffic.reasons:
+        yield "Why it is an attack", _facts(("-", reason) for reason in finding.traffic.reasons)
     yield "Severity", _grid(("", "", ""), ((r.part, r.meaning, f"+{r.points}") for r in severity_reasons(detail)))
     if finding.clients:
         yield "Clients", _grid(("where", "measured from", "at worst"), reading_rows(finding))

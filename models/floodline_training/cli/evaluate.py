@@ -5,24 +5,25 @@ from pathlib import Path
 
 import click
 
-from floodline_collector.cli.progress import progress_bars
 from floodline_training.cli.forecast import forecast
 from floodline_training.cli.logs import logs
 from floodline_training.cli.packets import FOLDER, NEW_FOLDER, cache_option, data_option, public_captures
 from floodline_training.cli.posts import posts
 
-_PARTS = ("packets", "logs", "posts", "forecast")
+_OF_PACKETS = ("captures", "scenarios", "evasions", "honest", "week", "families", "features", "vote")
+_OTHERS = ("logs", "posts", "forecast")
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
+@click.argument("parts", nargs=-1, type=click.Choice(("packets", *_OF_PACKETS, *_OTHERS)))
 @data_option
 @click.option("--recordings", type=FOLDER, help="Runs of floodline-train lab that no model was trained on.")
 @click.option("--trained-on", type=FOLDER, help="The runs that the forests were trained on, to refit them with.")
 @click.option("--models", type=FOLDER, help="A folder of models, in place of the shipped ones.")
 @click.option("--plots", type=NEW_FOLDER, default="plots", show_default=True)
 @click.option("--rounds", type=click.IntRange(1, 200), default=20, show_default=True, help="Of new simulation.")
-@click.option("--skip", type=click.IntRange(0, 300), default=0, help="Rounds to pass over, for scenarios not yet seen.")
+@click.option("--skip", type=click.IntRange(0, 300), default=0, help="Another number gives scenarios not yet seen.")
+@click.option("--tries", type=click.IntRange(1, 100_000), default=5000, show_default=True, help="Of evasions, honest.")
 @cache_option
 @click.pass_context
 def evaluate(
@@ -35,39 +36,35 @@ def evaluate(
     plots: Path,
     rounds: int,
     skip: int,
+    tries: int,
     cache: Path | None,
 ) -> None:
-    """Print the tables of docs/evaluation.md as Markdown, and write its plots. With no part named, the packets'."""
-    if data is None and (needy := [part for part in parts if part != "packets"]):
+    """Print the tables of docs/evaluation.md as Markdown, and write its plots.
+
+    With no part named, or with `packets`, it runs all from `captures` to `vote`, as far as their data is given. A round
+    is each scenario twice, two floods of each family, or a second of each of the week's hours.
+    """
+    if data is None and (needy := [part for part in parts if part in _OTHERS]):
         raise click.UsageError(f"evaluating {needy[0]} needs --data")
-    for part in parts or ("packets",):
-        if part == "packets":
-            _packets(data, recordings, trained_on, models, plots, range(skip, skip + rounds), cache)
-        elif part == "logs":
+    if "vote" in parts and recordings is None:
+        raise click.UsageError("evaluating the vote needs --recordings")
+    if "captures" in parts and not (data or recordings):
+        raise click.UsageError("evaluating captures needs --data or --recordings")
+    from floodline_collector.cli.progress import progress_bars
+    from floodline_training.packets.evaluation.parts import Evaluation
+
+    for named in parts or ("packets",):
+        if named == "logs":
             context.invoke(logs, data=data, recordings=recordings, out=models, evaluate=True)
-        elif part == "posts":
+        elif named == "posts":
             with tempfile.TemporaryDirectory() as scratch:
                 context.invoke(posts, data=data, out=cache or Path(scratch), plots=plots)
-        else:
+        elif named == "forecast":
             context.invoke(forecast, data=data, experiments=True)
-
-
-def _packets(
-    data: Path | None,
-    recordings: Path | None,
-    trained_on: Path | None,
-    models: Path | None,
-    plots: Path,
-    rounds: range,
-    cache: Path | None,
-) -> None:
-    from floodline_training.packets.captures import recorded_captures
-    from floodline_training.packets.evaluation.report import report
-
-    public = public_captures(data)
-    seen, unseen = (recorded_captures(folder) if folder else [] for folder in (trained_on, recordings))
-    plots.mkdir(parents=True, exist_ok=True)
-    with progress_bars("new scenarios", "training examples", "origins left out", "vectors left out") as progress:
-        sections = report(public, seen, unseen, models, rounds, cache, plots, progress)
-    for title, text in sections.items():
-        click.echo(f"### {title}\n\n{text}\n")
+        else:
+            run = Evaluation(public_captures(data), recordings, trained_on, models, plots, rounds, skip, tries, cache)
+            for part in _OF_PACKETS if named == "packets" else (named,):
+                with progress_bars(part) as (progress,):
+                    sections = getattr(run, part)(progress)
+                for title, text in sections.items():
+                    click.echo(f"### {title}\n\n{text}\n")

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
-ROUNDS = 100
+ROUNDS = 40
 
 data_option = click.option("--data", type=FOLDER, help="The public data: the folder that holds packets/manifest.tsv.")
-cache_option = click.option("--cache", type=NEW_FOLDER, help="Keep the simulated examples here, to use them again.")
+cache_option = click.option("--cache", type=NEW_FOLDER, help="Keep the examples here, to use them again.")
 
 
 @click.command()

@@ -21,7 +21,8 @@ _EXPECTATIONS = ("flood", "application", "quiet", "unscored")
 _CLASSES = {
     "syn-flood": (TrafficClass.SYN,),
     "syn-ack-reflection": (TrafficClass.SYN_ACK, TrafficClass.RESET),
-    "ack-flood": (TrafficClass.TCP, TrafficClass.WEB_REQUEST),
+    "ack-flood": (TrafficClass.TCP, TrafficClass.TCP_STREAM, TrafficClass.WEB_REQUEST),
+    "connection-flood": (TrafficClass.SYN, TrafficClass.TCP),
     "rst-flood": (TrafficClass.RESET,),
     "tcp-flag-flood": (TrafficClass.RESET,),
     "udp-flood": (TrafficClass.UDP, TrafficClass.UDP_STREAM),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features import COLUMN, FEATURES, WINDOW_FEATURES
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope
@@ -50,7 +50,7 @@ class Examples:
 
     def at_most(self, count: int) -> "Examples":
         """So many rows of each class and label, evenly spaced, so that a long capture does not outweigh the rest."""
-        kinds = self.features[:, FEATURES.index("lane")] * 2 + self.is_flood
+        kinds = self.features[:, COLUMN["traffic_class"]] * 2 + self.is_flood
         each = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
         kept = [rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))] for rows in each]
         return self.take(np.concatenate(kept)) if kept else self
@@ -81,8 +81,11 @@ def examples_of(packets: Packets, label: Labeller, source: str, origin: str, fam
                 features.append(window.features[index])
                 labels.append(is_flood)
                 ends.append(window.end)
+    # With no past, on a link of unknown size.
+    table = np.zeros((len(labels), len(FEATURES)), np.float32)
+    table[:, : len(WINDOW_FEATURES)] = np.reshape(features, (-1, len(WINDOW_FEATURES)))
     return Examples(
-        np.array(features, np.float32).reshape(-1, len(FEATURES)),
+        table,
         np.array(labels, bool),
         np.full(len(labels), source),
         np.full(len(labels), origin),

@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from floodline_models.loader import Manifest, write_manifest
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.fitting import Recipe
-from floodline_training.packets.forest import JUDGED_CLASSES, PerClassForest
+from floodline_training.packets.forest import JUDGED_CLASSES, BlendedForest
 
 PARITY = "parity.json"
 _PARITY_ROWS = 40
@@ -23,7 +23,7 @@ _Node = tuple[int, int]
 
 
 def export_forest(
-    forest: PerClassForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
+    forest: BlendedForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
 ) -> Manifest:
     """Beside the model go some fixed inputs with scikit-learn's own scores, for a test to hold the ONNX file to."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,9 +47,7 @@ def recipe_of(manifest: Manifest) -> Recipe:
 class _Nodes:
     """The forks and leaves of all trees, each numbered apart, as TreeEnsemble takes them."""
 
-    def __init__(self, first_feature: int = 0) -> None:
-        """`first_feature` is the model's input that the trees know as their first."""
-        self._first_feature = first_feature
+    def __init__(self) -> None:
         self.lists: defaultdict[str, list[int]] = defaultdict(list)
         self.splits: list[float] = []
         self.leaves: list[float] = []
@@ -77,12 +75,13 @@ class _Nodes:
             self.leaves.append(tree.value[node, 0, -1])
             return len(self.leaves) - 1, 1
         left, right = (partial(self.tree, tree, side[node]) for side in (tree.children_left, tree.children_right))
-        return self.fork(self._first_feature + int(tree.feature[node]), tree.threshold[node], left, right)
+        return self.fork(int(tree.feature[node]), tree.threshold[node], left, right)
 
 
-def _to_onnx(forest: PerClassForest, name: str) -> ModelProto:
+def _to_onnx(forest: BlendedForest, name: str) -> ModelProto:
     """One TreeEnsemble node. skl2onnx writes the older operator, which takes half as much memory again to load."""
-    nodes = _Nodes(first_feature=1)
+    nodes = _Nodes()
+    nodes.lists["tree_roots"] = [nodes.tree(tree.tree_, 0)[0] for tree in forest.shared_.estimators_]
     for trees in zip(*(traffic_class.estimators_ for traffic_class in forest.by_class_), strict=True):
         nodes.lists["tree_roots"].append(nodes.classes([tree.tree_ for tree in trees], JUDGED_CLASSES)[0])
     return _ensemble(nodes, forest.trees, forest.n_features_in_, name)

@@ -1,27 +1,44 @@
 """Trains forests A and B, each on its own data."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.measure.features import FEATURES
-from floodline_agent.detect.measure.traffic_class import TrafficClass
+from floodline_agent.detect.measure.change import CHANGE_FEATURES
+from floodline_agent.detect.measure.features import COLUMN, WINDOW_FEATURES
+from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
 from floodline_common.inputs import Progress, no_progress
 from floodline_models.loader import Manifest
+from floodline_training.lab.simulated.volumes import BOT, FEW
 from floodline_training.packets.captures import Capture
-from floodline_training.packets.corpus import capture_examples, has_exporter, simulated_examples, split_captures
+from floodline_training.packets.corpus import (
+    SEEDS_PER_FOREST,
+    capture_examples,
+    has_exporter,
+    simulated_examples,
+    split_captures,
+)
 from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.export import export_forest
 from floodline_training.packets.fitting import find_recipe
+from floodline_training.packets.heavy import HEAVY
+from floodline_training.packets.pasts import with_pasts
 
-# Each training seed owns this many scenario seeds: a thousand for each forest, and the rest for evaluation.
-SEEDS_PER_RUN = 3000
-_CACHE_FORMAT = 1
+# Beside change, forest B reads only enough to tell an honest surge from one that nobody wanted.
+_SHARED_FEATURES = (
+    *("traffic_class", "packet_rate", "sources", "conversations", "mean_payload", "destination_ports"),
+    *("unwanted_share", "senseless_share", "handshake_share", "client_share", "answering_ratio", "packets_per_record"),
+    *("source_ports", "conversation_packets", "payload_spread", "payload_variation", "stream_share"),
+    *("echo_reply_share", "retry_share"),
+)
+OFFERED_FEATURES = (WINDOW_FEATURES, (*_SHARED_FEATURES, *CHANGE_FEATURES))
+# The first release's forests read the first so many features, and so the rulings that it stored hold those.
+_FIRST_RELEASE_FEATURES = 61
 _HAMMERING_CONNECTIONS = 100
+_LARGEST_SCAN, _QUIET_POLLER = 8000, 100
 # A ruling is one row, and has to outweigh the simulated floods that resemble it.
 _FALSE_ALARM_WEIGHT = 20
 
@@ -33,30 +50,21 @@ class Material:
     captures: Sequence[Capture]
     seed: int
     rounds: int
-    # A folder that keeps the simulated examples between runs.
+    # A folder that keeps the examples between runs.
     cache: Path | None = None
 
     def examples(self, forest: int, progress: Progress = no_progress) -> Examples:
         # Captures first, so that a bad one is refused before minutes of simulation.
-        real = capture_examples(split_captures(self.captures)[forest], self.seed, lambda share: progress(0.2 * share))
-        first_seed = self.seed * SEEDS_PER_RUN + 1000 * forest
-        # Forest A often decides alone, so it gets two thirds of the time.
+        captures = split_captures(self.captures)[forest]
+        real = capture_examples(captures, self.seed, self.cache, lambda share: progress(0.2 * share))
+        first_seed = (self.seed * len(FOREST_NAMES) + forest) * SEEDS_PER_FOREST
+        # Forest A often decides alone, and has far more features to learn.
         rounds = max(self.rounds // (1 + forest), 1)
-        return pool([self._simulated(first_seed, rounds, lambda share: progress(0.2 + 0.8 * share)), *real])
-
-    def _simulated(self, first_seed: int, rounds: int, progress: Progress) -> Examples:
-        if self.cache is None:
-            return simulated_examples(first_seed, rounds, progress)
-        names = hashlib.sha256(" ".join(FEATURES).encode()).hexdigest()[:8]
-        path = self.cache / f"simulated-v{_CACHE_FORMAT}-{names}-{first_seed}-{rounds}.npz"
-        if not path.exists():
-            examples = simulated_examples(first_seed, rounds, progress)
-            self.cache.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(".partial.npz")
-            np.savez_compressed(partial, **{field.name: getattr(examples, field.name) for field in fields(Examples)})
-            partial.replace(path)
-        with np.load(path) as saved:
-            return Examples(**saved)
+        simulated = simulated_examples(first_seed, rounds, self.cache, lambda share: progress(0.2 + 0.8 * share))
+        examples = _with_connected_bots(_without_first_probes(pool([simulated, *real])))
+        return (
+            with_pasts(_with_hammering_as_floods(examples), self.seed) if forest else _without_known_pollers(examples)
+        )
 
 
 def train_forests(
@@ -72,10 +80,8 @@ def train_forests(
     manifests = []
     for number, name in enumerate(FOREST_NAMES):
         examples = material.examples(number, progress[number])
-        if name == "forest_b":
-            examples = with_hammering_as_floods(examples)
         say(f"{name}: choosing features and tuning on {len(examples):,} examples")
-        recipe = find_recipe(examples, material.seed + number)
+        recipe = find_recipe(examples, OFFERED_FEATURES[number], material.seed + number)
         examples = pool([examples, _rulings(examples, false_alarms)])
         forest = recipe.fit(examples, material.seed + number)
         notes = {"seed": material.seed, "rounds": material.rounds}
@@ -83,10 +89,38 @@ def train_forests(
     return manifests
 
 
-def with_hammering_as_floods(examples: Examples) -> Examples:
+def _without_first_probes(examples: Examples) -> Examples:
+    """The first window of one machine's flood to ever-changing ports holds no more than a fast scan does."""
+    packets, sources, ports = (
+        2 ** examples.features[:, COLUMN[name]] for name in ("packet_rate", "sources", "destination_ports")
+    )
+    is_probe = examples.features[:, COLUMN["traffic_class"]] <= TrafficClass.TCP
+    return examples.take(~(examples.is_flood & is_probe & (sources < 1.5) & (ports > 100) & (packets < _LARGEST_SCAN)))
+
+
+def _without_known_pollers(examples: Examples) -> Examples:
+    """Where its questions are not seen, only a past tells a busy poller from reflection, and forest A reads none."""
+    two_way, rate = (examples.features[:, COLUMN[name]] for name in ("two_way_share", "packet_rate"))
+    return examples.take(~((examples.family == "fleet-poller") & (two_way == 0) & (2**rate > _QUIET_POLLER)))
+
+
+def _with_connected_bots(examples: Examples) -> Examples:
+    """A bot with an address of its own can open a connection first, as a speed test does. That must not excuse it."""
+    column = {name: examples.features[:, number] for name, number in COLUMN.items()}
+    are_bots = examples.is_flood & (2 ** column["packets_per_source"] >= 2 * BOT)
+    are_bots &= ~SEGMENTS[column["traffic_class"].astype(int)]
+    are_bots &= (2 ** column["sources"] > FEW) | (
+        (column["full_size_share"] < 0.5) & (2 ** column["packet_rate"] >= HEAVY)
+    )
+    features = examples.features.copy()
+    features[np.flatnonzero(are_bots)[::6], COLUMN["client_share"]] = 1
+    return replace(examples, features=features)
+
+
+def _with_hammering_as_floods(examples: Examples) -> Examples:
     """B's verdict counts only beside symptoms, and a load test of a hundred connections that hurts is a flood."""
     traffic_class, conversations, handshakes = (
-        examples.features[:, FEATURES.index(name)] for name in ("lane", "conversations", "handshake_share")
+        examples.features[:, COLUMN[name]] for name in ("traffic_class", "conversations", "handshake_share")
     )
     are_many = 2**conversations >= _HAMMERING_CONNECTIONS
     hammers = (traffic_class == TrafficClass.WEB_REQUEST) & are_many & (handshakes >= 0)
@@ -95,11 +129,11 @@ def with_hammering_as_floods(examples: Examples) -> Examples:
 
 def _rulings(examples: Examples, false_alarms: Sequence[Sequence[float]]) -> Examples:
     """A ruling has only the features that forest A read. The nearest known example lends it the others."""
-    columns = Forest(FOREST_NAMES[0]).columns if false_alarms else []
-    rows = np.array([row for row in false_alarms if len(row) == len(columns)], np.float32)
-    known = examples.features[:, columns]
-    nearest = [int((((known - row) / (known.std(axis=0) + 1e-6)) ** 2).sum(axis=1).argmin()) for row in rows]
-    lent = examples.take(np.repeat(np.array(nearest, np.intp), _FALSE_ALARM_WEIGHT))
-    if nearest:
-        lent.features[:, columns] = np.repeat(rows, _FALSE_ALARM_WEIGHT, axis=0)
-    return replace(lent, is_flood=np.zeros(len(lent), bool))
+    lent = [examples.take(np.zeros(0, np.intp))]
+    for columns in (Forest(FOREST_NAMES[0]).columns, list(range(_FIRST_RELEASE_FEATURES))) if false_alarms else ():
+        known = examples.features[:, columns]
+        for row in (np.array(row, np.float32) for row in false_alarms if len(row) == len(columns)):
+            nearest = (((known - row) / (known.std(axis=0) + 1e-6)) ** 2).sum(axis=1).argmin()
+            lent.append(examples.take(np.full(_FALSE_ALARM_WEIGHT, nearest)))
+            lent[-1].features[:, columns], lent[-1].is_flood[:] = row, False
+    return pool(lent)

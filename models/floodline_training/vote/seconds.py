@@ -4,7 +4,10 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from ipaddress import ip_network
 from pathlib import Path
+
+import numpy as np
 
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
@@ -13,6 +16,7 @@ from floodline_agent.logs.sources.offline import read_records
 from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
 from floodline_agent.logs.witness import LogWitness
+from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.vote import Logs, logs_heard
 from floodline_common.inputs import InputTally
@@ -29,16 +33,28 @@ class Second:
     logs: Logs = Logs.NOTHING
     # DistilBERT called a line a symptom. `logs` also hears the access log and the counters.
     symptom_line: bool = False
+    # What came to the target in this second.
+    packets: float = 0
+    megabits: float = 0
 
 
 def replay(recording: Recording, classifier: LogClassifier, models: Path | None) -> list[Second]:
     label, tally = recording.label, InputTally(recording.capture, "packets")
     witness = PacketWitness(checked(PacketSettings, {"protect": [label.target]}, "the label"), models=models)
-    verdicts = [evidence for packets in read_capture(tally) for evidence in witness.feed(packets)] + witness.finish()
+    target, verdicts, arrivals = NetworkSet([ip_network(label.target)]), [], []
+    for packets in read_capture(tally):
+        inbound = packets.take(target.contains(packets.dst_hi, packets.dst_lo))
+        arrivals.append((inbound.time.astype(int), inbound.weight, inbound.weight * inbound.length * 8e-6))
+        verdicts += witness.feed(packets)
+    verdicts += witness.finish()
     seconds = {
         second: Second(attack=label.kind == "attack" and label.start <= second + 0.5 < label.end)
         for second in range(int(tally.first or 0), math.ceil(tally.last or 0))
     }
+    for times, weights, megabits in arrivals:
+        for second in seconds.keys() & np.unique(times).tolist():
+            seconds[second].packets += float(weights[times == second].sum())
+            seconds[second].megabits += float(megabits[times == second].sum())
     for verdict in verdicts:
         for window in verdict.targets:
             if window.target == label.target and not window.outbound:

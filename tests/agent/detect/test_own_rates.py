@@ -29,9 +29,9 @@ def peak(evidence, target=TARGET):
     ("flood", "rate", "honest", "honest_rate"),
     [
         ("syn-flood", 600, "download", 8000),
-        ("udp-flood", 600, "quic-download", 8000),
+        ("udp-flood", 1500, "quic-download", 8000),
         ("udp-flood", 2000, "calls", 3000),
-        ("udp-socket-flood", 4000, "tunnel", 4000),
+        ("udp-socket-flood", 4000, "tunnel", 8000),
         ("ack-flood", 600, "download", 8000),
         ("ack-flood", 1000, "file-server", 8000),
         ("ack-flood", 3000, "website", 3000),
@@ -64,8 +64,9 @@ def test_a_busy_servers_own_handshakes_are_no_part_of_a_syn_flood(sampling, star
     stage = send_syns(Stage(1, start + 6, sampling=sampling), 4000, start)
     stage.play(visitors)
     # One window's honest share comes from a sample of a few hundred rows.
-    own = [attack_rates(window)[0] for window in suspects(hear(stage.traffic().packets))[-4:]]
-    assert np.mean(own) == pytest.approx(4000, rel=0.08)
+    traffic = stage.traffic()
+    own = [attack_rates(window)[0] for window in suspects(hear(traffic.packets))[-4:]]
+    assert np.mean(own) == pytest.approx(true_rates(traffic, 6)[0], rel=0.08)
 
 
 def test_a_load_test_that_forest_b_suspects_shares_no_name_or_start_with_a_small_flood():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from floodline_agent.packets.columns import address_parts, concatenate
-from floodline_training.lab.simulated import honest_tcp, honest_udp, reflection, views
+from floodline_training.lab.simulated import honest_tcp, honest_udp, near_misses, reflection, views
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST
 from floodline_training.lab.simulated.sessions import varied
 from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Peers, Stage
@@ -15,7 +15,8 @@ from support.witness import ACK, RST, SYN, attacks, first_verdict, hear, send_sy
 TARGET = TARGETS[4]
 
 
-@pytest.mark.parametrize("name", FLOODS)
+# A slow read shows only in the TCP window, which no column holds.
+@pytest.mark.parametrize("name", [name for name in FLOODS if name != "slow-read"])
 def test_each_flood_is_found_on_its_target_alone_and_named(name):
     version = 6 if len(name) % 2 else 4
     stage = Stage(1, 30 if name == "slowloris" else 7, version=version)
@@ -28,13 +29,17 @@ def test_each_flood_is_found_on_its_target_alone_and_named(name):
 
 @pytest.mark.parametrize("name", HONEST)
 def test_no_honest_scene_gets_a_verdict_whole_or_inbound(name):
-    stage = Stage(1, 7, version=6 if len(name) % 2 else 4)
-    stage.play(HONEST[name], rate=1000 if name in ("poller", "port-scan") else 4000)
-    traffic = stage.traffic()
+    def played(shows_replies):
+        stage = Stage(1, 7, version=6 if len(name) % 2 else 4, shows_replies=shows_replies)
+        # The near misses choose their own rates, which are lower where the target's answers are not seen.
+        is_near_miss = HONEST[name].__module__ == near_misses.__name__
+        stage.play(HONEST[name], rate=None if is_near_miss else 1000 if name in ("poller", "port-scan") else 4000)
+        return stage.traffic()
+
     # A load test that hurts the host is a flood, so it may get forest B's verdict, which counts only beside symptoms.
     accused = attacks if name == "load-test" else suspects
-    assert not accused(hear(traffic.packets))
-    assert not accused(hear(views.inbound_only(traffic).packets))
+    assert not accused(hear(played(True).packets))
+    assert not accused(hear(views.inbound_only(played(False)).packets))
 
 
 def test_a_sampled_site_of_short_connections_is_no_ack_flood():

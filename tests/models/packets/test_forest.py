@@ -20,13 +20,8 @@ def examples_with(is_flood):
     return Examples(features, is_flood(features[:, 0], features[:, 1]), names, names, names, np.zeros(len(features)))
 
 
-def test_each_class_has_its_own_rule_in_the_exported_file(tmp_path):
-    # One class has no honest rows, so its part of each tree is a single leaf.
-    examples = examples_with(
-        lambda traffic_class, rate: (
-            ((rate > 0.5) == (traffic_class % 2 == 0)) | (traffic_class == TrafficClass.SLOW_REQUEST)
-        )
-    )
+def test_the_exported_file_gives_scikit_learns_scores(tmp_path):
+    examples = examples_with(lambda traffic_class, rate: (rate > 0.5) == (traffic_class % 2 == 0))
     forest = RECIPE.fit(examples, 0)
     export_forest(forest, RECIPE, examples, tmp_path / "forest_a", {})
     scores = Forest("forest_a", tmp_path).score(examples.features)
@@ -34,8 +29,8 @@ def test_each_class_has_its_own_rule_in_the_exported_file(tmp_path):
     assert ((scores > 0.5) == examples.is_flood).mean() > 0.99
 
 
-def test_a_class_with_no_known_flood_learns_from_the_others():
+def test_a_class_that_was_never_seen_learns_from_the_others():
     examples = examples_with(lambda traffic_class, rate: rate > 0.5)
     is_syn = examples.features[:, 0] == TrafficClass.SYN
-    forest = RECIPE.fit(examples.take(~(is_syn & examples.is_flood)), 0)
+    forest = RECIPE.fit(examples.take(~is_syn), 0)
     assert (forest.predict(examples.features[is_syn, :3]) == examples.is_flood[is_syn]).mean() > 0.95

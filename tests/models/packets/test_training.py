@@ -14,7 +14,7 @@ from floodline_training.lab.simulated.scenarios import View, simulate
 from floodline_training.packets.captures import Capture, listed_captures, recorded_captures
 from floodline_training.packets.corpus import split_captures
 from floodline_training.packets.evaluation.rate_rule import DEFAULTS, Rates, best_tuning, peak_rates
-from floodline_training.packets.evaluation.report import report
+from floodline_training.packets.evaluation.report import captures_report
 from floodline_training.packets.evaluation.windows import Windows
 from floodline_training.packets.training import Material, train_forests
 from support.witness import attacks, hear, syn_flood
@@ -25,7 +25,7 @@ LINE = "mine.pcap\tflood\tsyn-flood\t203.0.113.10\n"
 
 @pytest.fixture
 def own_captures(tmp_path):
-    write_pcap(tmp_path / "mine.pcap", syn_flood(500, 4))
+    write_pcap(tmp_path / "mine.pcap", syn_flood(20_000, 1))
     (tmp_path / "manifest.tsv").write_text(HEADER + LINE)
     return tmp_path
 
@@ -46,11 +46,8 @@ def test_forests_are_trained_loaded_and_evaluated(own_captures, tmp_path, monkey
     scores = Forest("forest_a", tmp_path / "models").score(second.features)
     assert Windows.of(second, scores).auc > 0.8
 
-    sections = report(
-        material.captures, [], [], tmp_path / "models", range(1), material.cache, tmp_path, [no_progress] * 4
-    )
-    assert "| real, origin left out |" in sections["Incidents"] and "F1 at 2%" in sections["Windows"]
-    assert (tmp_path / "packets-scores.png").read_bytes().startswith(b"\x89PNG")
+    sections = captures_report(material.captures, [], lambda: first, tmp_path / "models", no_progress)
+    assert "| real, origin left out | 2 of 2 |" in sections["Captures"]
 
 
 @pytest.mark.parametrize(

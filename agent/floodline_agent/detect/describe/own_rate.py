@@ -11,7 +11,7 @@ from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING
 from floodline_agent.detect.measure.sample import Rows, copy, scale_up, select
-from floodline_agent.detect.measure.traffic_class import TrafficClass
+from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass, class_table
 from floodline_agent.detect.measure.windows import Window
 from floodline_common.protocols import TCP
 
@@ -26,14 +26,8 @@ _ROUND_TRIP = 0.4
 _ONGOING_PACKETS = 4
 _UNMIXED = 0.95
 
-
-def _classes(*classes: TrafficClass) -> Mask:
-    return np.isin(np.arange(len(TrafficClass)), classes)
-
-
-_SEGMENTS = _classes(TrafficClass.TCP, TrafficClass.WEB_REQUEST)
-_HANDSHAKES = _SEGMENTS | _classes(TrafficClass.SYN, TrafficClass.RESET)
-_DATAGRAMS = _classes(TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.OTHER_PROTOCOL)
+_HANDSHAKES = SEGMENTS | class_table(TrafficClass.SYN, TrafficClass.RESET)
+_DATAGRAMS = class_table(TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.OTHER_PROTOCOL)
 _FOLLOWED = _HANDSHAKES | _DATAGRAMS
 
 
@@ -47,7 +41,7 @@ class OwnTraffic:
         self._weight = rows["weight"].astype(np.float64)
         self._total = np.add.reduceat(self._weight, self._starts)
         # Bots that make real connections talk just as visitors do.
-        are_bots = (candidates.traffic_class == TrafficClass.WEB_REQUEST.value) & connected
+        are_bots = connected
         own, share = np.ones(len(rows)), np.ones(len(candidates))
         if (is_honest := self._is_honest(window) & ~are_bots[self._owner]).any():
             own[is_honest] = 0
@@ -80,10 +74,10 @@ class OwnTraffic:
         state = window.conntrack.look_up(rows["conversation"], rows["side"], window.end)
         sent, received, traffic_class = state.sent, state.received, rows["class"]
         shook_hands = _HANDSHAKES[traffic_class] & sent[:, OPENING] & (sent[:, ACKNOWLEDGEMENT] | sent[:, DATA])
-        if not (may_go_on := (_SEGMENTS | _DATAGRAMS)[traffic_class]).any():
+        if not (may_go_on := (SEGMENTS | _DATAGRAMS)[traffic_class]).any():
             return np.asarray(shook_hands)
         # A host meets a segment of no connection with a reset, or with nothing.
-        accepted = _SEGMENTS[traffic_class] & (received[:, ACKNOWLEDGEMENT] | received[:, DATA])
+        accepted = SEGMENTS[traffic_class] & (received[:, ACKNOWLEDGEMENT] | received[:, DATA])
         # Where a flood forges a conversation for each packet, one that goes on is not the flood's, answered or not.
         is_single, goes_on = state.packets <= 1, state.packets >= _ONGOING_PACKETS
         singles = self._share(is_single)
@@ -104,11 +98,12 @@ class OwnTraffic:
     def _usual(self, baseline: Baseline, first: Rows) -> NDArray[np.float64]:
         """Each candidate's usual packets a second, by its victim. What leaves has a baseline only by its source."""
         candidates = self._candidates
-        usual = baseline.usual_in_classes(first["destination"], candidates.traffic_class)
+        usual = baseline.usual_in_classes(first)
         for index in np.flatnonzero(candidates.level != ADDRESS).tolist():
-            addresses = np.unique(candidates.rows_of(index)["destination"])
-            classes = np.full(len(addresses), candidates.traffic_class[index])
-            usual[index] = baseline.usual_in_classes(addresses, classes).sum()
+            rows = candidates.rows_of(index)
+            usual[index] = baseline.usual_in_classes(
+                rows.take(np.unique(rows["destination"], return_index=True)[1])
+            ).sum()
         return usual
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 from floodline_agent.detect.decide.judge import Judgement
 from floodline_agent.detect.decide.thresholds import totals
 from floodline_agent.detect.describe.attack_state import FORGET_AFTER, AttackState
+from floodline_agent.detect.describe.reasons import MOST_REASONS, Facts
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import vector_shares
 from floodline_agent.detect.measure.baseline import Baseline
@@ -30,8 +31,9 @@ class _Suspect:
 
 
 class Suspects:
-    def __init__(self, baseline: Baseline) -> None:
-        self._baseline = baseline
+    def __init__(self, baseline: Baseline, columns: Sequence[int]) -> None:
+        """`columns` are the features that forest A reads."""
+        self._baseline, self._columns = baseline, columns
         self._suspects: dict[Target, _Suspect] = {}
 
     @property
@@ -70,7 +72,9 @@ class Suspects:
                 suspect.attack = suspect.attack or AttackState(target, suspect.first_packet, self._baseline)
                 suspect.attack.describe(window, judgement.vectors, recent, now)
                 suspect.described = now
-                window.features.extend(judgement.features.tolist())
+                if len(judgement.features):
+                    window.features.extend(judgement.features[self._columns].tolist())
+                window.reasons.extend(_reasons(judgement))
             else:
                 _outline(window, judgement, now)
                 window.first_packet = suspect.first_packet
@@ -82,6 +86,11 @@ class Suspects:
             known = self._suspects[target] = _Suspect(judgement.first_packet, now, needs_symptoms, set())
         known.needs_symptoms, known.vectors = needs_symptoms, set(judgement.vectors)
         return known
+
+
+def _reasons(judgement: Judgement) -> list[str]:
+    ceiling = ["the traffic is over a ceiling in the agent's settings"] * judgement.over_ceiling
+    return [*ceiling, *(Facts(judgement.features).for_attack() if len(judgement.features) else ())][:MOST_REASONS]
 
 
 def _turns(suspects: Sequence[_Suspect]) -> set[int]:

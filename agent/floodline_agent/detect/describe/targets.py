@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from floodline_agent.detect.describe.vectors import tally
 from floodline_agent.detect.measure.baseline import subject_key
 from floodline_agent.detect.measure.candidates import ADDRESS, BLOCK, PREFIX_LENGTHS, WIDE_BLOCK, Candidates, block_key
+from floodline_agent.detect.measure.conntrack import are_unreachables
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Network, Scope
@@ -125,6 +126,22 @@ def _cover(rows: Rows) -> Network:
     lowest, highest = (destination_of(rows[row]).network for row in order[np.searchsorted(share, (0.04, 0.96))])
     differing = (int(lowest.network_address) ^ int(highest.network_address)).bit_length()
     return lowest.supernet(differing)
+
+
+def are_refusals(candidates: Candidates, indices: Iterable[int], window: Rows) -> list[int]:
+    """Of these candidates, the "unreachable" messages of hosts that get about as many other packets.
+
+    Samples and flow records seldom hold both a packet and its refusal, so conversations cannot tell.
+    """
+    found = []
+    for index in [index for index in indices if candidates.traffic_class[index] == TrafficClass.ICMP.value]:
+        rows = candidates.rows_of(index)
+        if are_unreachables(rows["protocol"], rows["src_port"]).mean() > 0.9:
+            provokes = np.isin(window["destination"], rows["source"]) & (window["class"] != TrafficClass.UNJUDGED.value)
+            provokes &= ~are_unreachables(window["protocol"], window["src_port"])
+            if window["weight"][provokes].sum() >= candidates.packets[index] / 2:
+                found.append(index)
+    return found
 
 
 def fold(convicted: dict[Target, list[int]], candidates: Candidates, standing: list[Target]) -> dict[Target, list[int]]:

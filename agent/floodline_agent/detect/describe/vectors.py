@@ -1,6 +1,6 @@
 """Names what a convicted class holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from floodline_common.protocols import GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 _BY_CLASS = {
     TrafficClass.SYN: "syn-flood",
     TrafficClass.SYN_ACK: "syn-ack-reflection",
-    TrafficClass.TCP: "ack-flood",
     TrafficClass.ICMP: "icmp-flood",
     TrafficClass.GAME_QUERY: "game-query-flood",
     TrafficClass.DNS_QUERY: "dns-query-flood",
@@ -23,7 +22,7 @@ _BY_CLASS = {
 OVER_CONNECTIONS = ("http-flood", "slowloris")
 # Fewer sources than this, or smaller packets, are an attacker's own choice of port and not reflection.
 _FEWEST_REFLECTORS = 5
-_SMALLEST_AMPLIFIED = 60
+_SMALLEST_AMPLIFIED = 12
 _MOSTLY = 0.7
 _SMALLEST_VECTOR = 0.02
 _GAME_PORTS = range(27015, 27051)
@@ -48,11 +47,13 @@ def is_no_dns_reply(rows: Rows) -> NDArray[np.bool_]:
     return np.asarray((rows["src_port"] == 53) & (rows["lead"] != 0) & (rows["lead"] & DNS_REPLY_BIT == 0))
 
 
-def name_vectors(classes: Mapping[TrafficClass, Rows], connected: bool) -> dict[str, Rows]:
-    """The rows of each vector. `connected` says that the web requests, if any, came over real connections."""
+def name_vectors(classes: Mapping[TrafficClass, Rows], connected: Collection[TrafficClass]) -> dict[str, Rows]:
+    """The rows of each vector. The `connected` classes came over real connections."""
     parts: dict[str, list[Rows]] = {}
     for traffic_class, rows in classes.items():
-        for name, part in _name_class(traffic_class, rows, connected, TrafficClass.SYN_ACK in classes).items():
+        for name, part in _name_class(
+            traffic_class, rows, traffic_class in connected, TrafficClass.SYN_ACK in classes
+        ).items():
             if len(part):
                 parts.setdefault(name, []).append(part)
     return {name: join(rows) for name, rows in parts.items()}
@@ -76,6 +77,8 @@ def _name_class(traffic_class: TrafficClass, rows: Rows, connected: bool, beside
             return _split(rows, rows["protocol"] == GRE, "gre-flood", "ip-flood")
         case TrafficClass.WEB_REQUEST:
             return {"http-flood" if connected else "ack-flood": rows}
+        case TrafficClass.TCP | TrafficClass.TCP_STREAM:
+            return {"connection-flood" if connected else "ack-flood": rows}
         case TrafficClass.FRAGMENT:
             return _name_fragments(rows)
         case TrafficClass.REFLECTED:

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from floodline_agent.detect.measure.breadth import MOST_CANDIDATES
 from floodline_agent.detect.measure.hashing import Keys, address_key
 from floodline_agent.detect.measure.sample import Rows, join, scale_up
-from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOORS, TrafficClass
-from floodline_agent.packets.columns import is_any
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, SEGMENTS, TrafficClass
 
 ADDRESS, BLOCK, WIDE_BLOCK = range(3)
 PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
@@ -18,7 +17,6 @@ PREFIX_LENGTHS = {4: (32, 24, 16), 6: (128, 64, 32)}
 _FLOOR_FACTOR = np.array([1, 4, 16])
 # Traffic is spread once it goes evenly to this many addresses, or for a wide block this many blocks.
 _SPREAD = (0, 6, 1.5)
-_FLOOR = np.array([FLOORS[traffic_class] for traffic_class in TrafficClass])
 
 LOWEST_JUDGED = 1 / 3
 """The share of its floor from which a class is scored."""
@@ -83,7 +81,7 @@ def block_key(rows: Rows, level: int) -> Keys:
 
 
 def floor_of(traffic_class: NDArray[np.intp], level: NDArray[np.intp] | int) -> NDArray[np.float64]:
-    floors: NDArray[np.float64] = _FLOOR[traffic_class] * _FLOOR_FACTOR[level]
+    floors: NDArray[np.float64] = FLOOR_OF_CLASS[traffic_class] * _FLOOR_FACTOR[level]
     return floors
 
 
@@ -98,7 +96,7 @@ def find_candidates(rows: Rows, start: float, end: float, most: int) -> tuple[Ca
     found: list[Candidates] = []
     census = Census()
     for level in (ADDRESS, BLOCK, WIDE_BLOCK):
-        if not (per_class >= _FLOOR * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
+        if not (per_class >= FLOOR_OF_CLASS * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
             break
         if level == BLOCK and (rows["destination"] == rows["destination"][0]).all():
             break
@@ -120,7 +118,7 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
     cell = block * CLASS_COUNT + rows["class"]
     packets = np.bincount(cell, rows["weight"], len(blocks) * CLASS_COUNT).astype(np.float64, copy=False)
     packets = packets.reshape(-1, CLASS_COUNT)
-    floors = _FLOOR * _FLOOR_FACTOR[level]
+    floors = FLOOR_OF_CLASS * _FLOOR_FACTOR[level]
     pressure = (packets / floors).ravel()
     if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):
         return None
@@ -133,7 +131,7 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
         census.cut = census.busy - min(len(busy), most)
     if len(busy) > most:
         # These are nearly always honest, and on a router so many that they would crowd out a small flood.
-        is_stream = is_any(busy % CLASS_COUNT, (TrafficClass.UDP_STREAM, TrafficClass.TCP, TrafficClass.WEB_REQUEST))
+        is_stream = SEGMENTS[busy % CLASS_COUNT] | (busy % CLASS_COUNT == TrafficClass.UDP_STREAM.value)
         busy = np.sort(busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:most]])
     if not len(busy):
         return None

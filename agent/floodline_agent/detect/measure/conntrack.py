@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slots
-from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any
-from floodline_common.protocols import ICMP, RST
+from floodline_common.protocols import ICMP, ICMPV6, RST
 
 SLOT_BITS = 16
 PAIR_BITS = 19
@@ -25,13 +25,13 @@ _ANYTHING_BUT_REFUSAL, _ONLY_REFUSAL = 0x00FFFFFF, 0x01000000
 
 _DEED = np.full(CLASS_COUNT, DATA, np.uint8)
 _DEED[[TrafficClass.SYN, TrafficClass.SYN_ACK, TrafficClass.RESET]] = OPENING, ACKNOWLEDGEMENT, REFUSAL
-_MAY_ANSWER = np.zeros(CLASS_COUNT, bool)
-_MAY_ANSWER[[TrafficClass.SYN_ACK, TrafficClass.RESET, TrafficClass.REFLECTED]] = True
+_MAY_ANSWER = class_table(TrafficClass.SYN_ACK, TrafficClass.RESET, TrafficClass.REFLECTED)
+# How many packets one packet asks for. A receiver of a stream may acknowledge seldom, and a query has few replies.
+_ASKS_FOR = np.where(class_table(TrafficClass.REFLECTED), 16, 256).astype(np.float32)
 _ICMP_ANSWERS, _ICMPV6_ANSWERS = (0, 3, 11), (1, 2, 3, 129)
 _UNREACHABLE, _ICMPV6_UNREACHABLE, _FRAGMENTATION_NEEDED = 3, 1, 4
-_REBUFF_BITS = 12
-# A host sends each peer at most one such message a second.
-_REBUFF_LASTS = 3
+# Of a larger chunk, only some rows say who has had a connection with whom.
+_NOTED_ROWS = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +41,34 @@ class ConntrackState:
     known: NDArray[np.bool_]
     age: NDArray[np.float32]
     packets: NDArray[np.float32]
+    replies: NDArray[np.float32]
+    # The receiver spoke first.
+    asked: NDArray[np.bool_]
+    # The sender sent a SYN-ACK, which is all that shows of a host's own handshake where one direction is seen.
+    accepted: NDArray[np.bool_]
+    # It began well after listening did, so its first packets cannot have been missed for that reason.
+    seen_from_start: NDArray[np.bool_]
     # One column for each of OPENING, ACKNOWLEDGEMENT, DATA and REFUSAL.
     sent: NDArray[np.bool_]
     received: NDArray[np.bool_]
+
+
+class Recent:
+    """The keys that were noted in the last `seconds`, as far as a fixed table holds them."""
+
+    def __init__(self, bits: int, seconds: int) -> None:
+        self._bits, self._seconds = bits, seconds
+        self._tag = np.zeros(1 << bits, np.uint16)
+        self._noted = np.zeros(1 << bits, np.int16)
+
+    def note(self, keys: Keys, now: float) -> None:
+        slot = slots(keys, self._bits)
+        self._tag[slot], self._noted[slot] = keys.astype(np.uint16), _second(now)
+
+    def holds(self, keys: Keys, now: float) -> NDArray[np.bool_]:
+        slot = slots(keys, self._bits)
+        is_recent = _seconds_since(_second(now), self._noted.take(slot)) <= self._seconds
+        return np.asarray((self._tag.take(slot) == keys.astype(np.uint16)) & is_recent)
 
 
 class Conntrack:
@@ -54,45 +79,60 @@ class Conntrack:
         self._born = np.zeros(size, np.int16)
         self._last = np.zeros(size, np.int16)
         self._opener = np.zeros(size, bool)
+        self._accepted = np.zeros(size, bool)
         # These two have an entry for each side.
         self._deeds = np.zeros(2 * size, np.uint32)
         self._packets = np.zeros(2 * size, np.float32)
         # Who spoke to whom in the last two chunks. Slots can be lost in a flood; this only ever errs towards "yes".
         self._spoke = np.zeros(1 << PAIR_BITS, np.uint8)
         self._chunk = 1
-        # Who last told whom that a port is unreachable, and when.
-        self._rebuff_tag = np.zeros(1 << _REBUFF_BITS, np.uint32)
-        self._rebuffed_at = np.zeros(1 << _REBUFF_BITS, np.int16)
+        # Pairs of a host and the peer that it told of a closed port, which it does at most once a second.
+        self.rebuffs = Recent(bits=12, seconds=3)
+        # Pairs of a host and the peer to which it sent segments of a connection.
+        self.clients = Recent(bits=16, seconds=600)
+        # The addresses whose own packets are seen here, so that their silence means something.
+        self.senders = Recent(bits=16, seconds=FORGET_AFTER)
+        self._listening_since = self._latest = -np.inf
 
     def sort(self, packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], now: float) -> None:
         """Remember the packets, and move replies and streams to their classes."""
         second = _second(now)
+        if abs(now - self._latest) > FORGET_AFTER:
+            self._listening_since = float(packets.time[0])
+        self._latest = now
         slot, tag = slots(keys.conversation, SLOT_BITS), keys.conversation.astype(np.uint32)
         known = self._claim(slot, tag, keys.side, second)
         deed, may_answer = _deeds(packets, classes)
         end = slot * 2 + keys.side
         if len(icmp := np.flatnonzero(classes == TrafficClass.ICMP.value)):
-            self._note_rebuffs(packets, keys, icmp, second)
+            self._note_rebuffs(packets, keys, icmp, now)
 
         rows = slice(None) if known.all() else np.flatnonzero(known)
         self._last[slot[rows]] = second
         self._deeds.view(np.uint8)[end[rows] * 4 + deed[rows]] = 1
+        self._accepted[slot[np.flatnonzero(known & (classes == TrafficClass.SYN_ACK.value))]] = True
         # A sample counts as one packet: it is no proof that its conversation had more.
         np.add.at(self._packets, end[rows], packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
 
         heard = self._deeds.take(end ^ 1)
         invited = known & (heard & _ANYTHING_BUT_REFUSAL != 0)
-        if invited.any():
-            invited &= (may_answer | (self._opener.take(slot) != keys.side)) & (classes != TrafficClass.SYN.value)
+        count = self._packets.take(end)
+        if (answered := invited.copy()).any():
+            # A service's port makes no reply of a packet whose sender began the conversation.
+            is_reply = (may_answer & (classes != TrafficClass.REFLECTED.value)) | (self._opener.take(slot) != keys.side)
+            invited &= is_reply & (classes != TrafficClass.SYN.value)
+            invited &= count <= _ASKS_FOR.take(classes) * self._packets.take(end ^ 1)
         self._chunk, previous = self._chunk % 255 + 1, self._chunk
         speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
-        self._spoke[slots(pair_key(keys.source, keys.destination), PAIR_BITS)[speaks]] = self._chunk
-        if len(answers := np.flatnonzero(may_answer & ~invited)):
+        pairs, few = pair_key(keys.source, keys.destination), slice(None, None, len(packets) // _NOTED_ROWS * 2 + 1)
+        self._spoke[slots(pairs, PAIR_BITS)[speaks]] = self._chunk
+        self.clients.note(pairs[few][SEGMENTS.take(classes[few])], now)
+        self.senders.note(keys.source[few], now)
+        if len(answers := np.flatnonzero(may_answer & ~answered)):
             spoke = self._spoke[slots(pair_key(keys.destination[answers], keys.source[answers]), PAIR_BITS)]
             invited[answers] = (spoke == self._chunk) | (spoke == previous)
 
         if (plain := known & ((classes == TrafficClass.TCP.value) | (classes == TrafficClass.UDP.value))).any():
-            count = self._packets.take(end)
             age = _seconds_since(second, self._born.take(slot))
             stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
             # Segments that draw nothing but resets belong to no connection, however many they are.
@@ -107,22 +147,17 @@ class Conntrack:
         end = slot * 2 + side
         sent, received = ((self._deeds[index] * known).view(bool).reshape(-1, 4) for index in (end, end ^ 1))
         age = (_seconds_since(_second(now), self._born[slot]) * known).astype(np.float32)
-        return ConntrackState(known, age, self._packets[end] * known, sent, received)
+        asked, is_late = known & (self._opener[slot] != side), known & (now - age > self._listening_since + 2)
+        packets, replies = self._packets[end] * known, self._packets[end ^ 1] * known
+        return ConntrackState(
+            known, age, packets, replies, asked, self._accepted[slot] & known, is_late, sent, received
+        )
 
-    def were_rebuffed(self, source: Keys, destination: Keys, now: float) -> NDArray[np.bool_]:
-        """Whether each destination has just told its source, by ICMP, that nothing listens."""
-        pair = pair_key(destination, source)
-        slot = slots(pair, _REBUFF_BITS)
-        is_recent = _seconds_since(_second(now), self._rebuffed_at[slot]) <= _REBUFF_LASTS
-        return np.asarray((self._rebuff_tag[slot] == pair.astype(np.uint32)) & is_recent)
-
-    def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], second: np.int16) -> None:
-        kind = np.where(packets.protocol[icmp] == ICMP, _UNREACHABLE, _ICMPV6_UNREACHABLE)
-        code = packets.dst_port[icmp]
-        rows = icmp[(packets.src_port[icmp] == kind) & ((code != _FRAGMENTATION_NEEDED) | (kind != _UNREACHABLE))]
-        pair = pair_key(keys.source[rows], keys.destination[rows])
-        slot = slots(pair, _REBUFF_BITS)
-        self._rebuff_tag[slot], self._rebuffed_at[slot] = pair.astype(np.uint32), second
+    def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], now: float) -> None:
+        protocol = packets.protocol[icmp]
+        is_too_large = (protocol == ICMP) & (packets.dst_port[icmp] == _FRAGMENTATION_NEEDED)
+        rows = icmp[are_unreachables(protocol, packets.src_port[icmp]) & ~is_too_large]
+        self.rebuffs.note(pair_key(keys.source[rows], keys.destination[rows]), now)
 
     def _claim(
         self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: np.int16
@@ -140,9 +175,16 @@ class Conntrack:
         self._tag[taken] = tag[rows]
         self._opener[taken] = side[rows]
         self._born[taken] = second
+        self._accepted[taken] = False
         self._deeds.view(np.uint64)[taken] = 0
         self._packets.view(np.uint64)[taken] = 0
         return np.asarray(self._tag.take(slot) == tag)
+
+
+def are_unreachables(protocol: NDArray[np.uint8], kind: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    return np.asarray(
+        ((protocol == ICMP) & (kind == _UNREACHABLE)) | ((protocol == ICMPV6) & (kind == _ICMPV6_UNREACHABLE))
+    )
 
 
 def _second(now: float) -> np.int16:

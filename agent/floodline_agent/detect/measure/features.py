@@ -7,19 +7,36 @@ values would be as spread as the real ones (the inverse Simpson index), which a 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.answers import Answers
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
-from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Conntrack, ConntrackState
-from floodline_agent.detect.measure.hashing import mix
+from floodline_agent.detect.measure.change import CHANGE_FEATURES
+from floodline_agent.detect.measure.conntrack import (
+    ACKNOWLEDGEMENT,
+    DATA,
+    OPENING,
+    REFUSAL,
+    Conntrack,
+    ConntrackState,
+)
+from floodline_agent.detect.measure.hashing import mix, pair_key
 from floodline_agent.detect.measure.sample import Rows
-from floodline_agent.detect.measure.traffic_class import HTTP_METHODS, IPSEC_PORT, IS_WEB, TLS_RECORDS, TrafficClass
+from floodline_agent.detect.measure.traffic_class import (
+    HTTP_METHODS,
+    IPSEC_PORT,
+    IS_WEB,
+    SEGMENTS,
+    TLS_RECORDS,
+    TrafficClass,
+)
+from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import LATER_FRAGMENT, is_any, port_table
 from floodline_common.protocols import FIN, ICMP, PSH, RST, SYN, UDP
 
 Columns = dict[str, NDArray[np.float64]]
 
-FEATURES = (
+WINDOW_FEATURES = (
     # Volume.
-    "lane",
+    "traffic_class",
     "packet_rate",
     "bit_rate",
     "burst_rate",
@@ -78,13 +95,35 @@ FEATURES = (
     "conversation_packets",
     "trickles",
     # The target's other classes.
-    "lane_share",
+    "class_share",
     "reply_share",
     "syn_share",
     "session_ratio",
     "reflected_share",
     "sending_ratio",
+    # Was it wanted? These mean the same in every class, so the trees can carry them from one class to another.
+    "unwanted_share",
+    "ignored_share",
+    "unopened_share",
+    "opened_share",
+    "withdrawn_share",
+    "retry_share",
+    "asked_share",
+    "client_share",
+    "two_way_share",
+    "replies_per_packet",
+    "answering_ratio",
+    "refusing_ratio",
+    "bits_per_source",
+    "command_share",
+    "served_share",
+    "peer_share",
+    "telemetry_share",
+    "pace",
+    "pace_per_source",
 )
+FEATURES = (*WINDOW_FEATURES, *CHANGE_FEATURES)
+COLUMN = {name: column for column, name in enumerate(FEATURES)}
 
 # UDP ports that no service listens on, but that floods aim at since firewalls pass them.
 _NO_UDP_SERVICE = port_table((0, 20, 21, 22, 23, 25, 80, 110, 143, 445))
@@ -94,6 +133,9 @@ _EVERYDAY_REPLY[[53, 123]] = 650, 68
 _POLLED = port_table((69, 111, 137, 161, 500, 623, 4500, 5353, 5683, 47808))
 # Where one socket may honestly send without end: speed tests, tunnels, NFS and media.
 _STREAM_PORT = port_table((1194, 1234, 1701, 2049, 2152, 3478, 4500, 5001, 5004, 5201, 5247, 51820))
+# Where devices report without an answer: traps, syslog, flow exports and metrics. Syslog begins with "<" and a digit.
+_TELEMETRY_PORT = port_table((162, 514, 1514, 2055, 4739, 5140, 5514, 6343, 8125, 9995, 9996, 12201, 25826))
+_SYSLOG_MARK = 0x3C3
 # Voice at 20 ms, a TFTP block, and seven MPEG-TS cells, bare and in RTP.
 _STREAM_SIZES = (172, 182, 516, 1316, 1328)
 # The first byte of RTP, without and with an extension, and of MPEG-TS.
@@ -103,6 +145,8 @@ _MOST_RETRIES = 12
 _PROTOCOL_IN_USE = port_table((1, 2, 4, 6, 17, 41, 47, 50, 51, 58, 88, 89, 97, 103, 108, 112, 115, 132, 137))
 # An honest connection brings at least this many other segments for each that opens or resets it.
 _SEGMENTS_PER_CONNECTION = 3
+_MOST_PACKETS_PER_ANSWER = 20
+_CLIENTS_PACE = 5
 _SPREADS = (
     "sources",
     "destinations",
@@ -117,28 +161,48 @@ _OWNER_SHIFT, _VALUE_SHIFT, _ROW_MASK = np.uint64(50), np.uint64(19), np.uint64(
 
 
 def compute_features(candidates: Candidates, window: Rows, conntrack: Conntrack, now: float) -> NDArray[np.float32]:
-    """One row for each candidate, one column for each of FEATURES. `window` is all the traffic around them."""
+    """One row for each candidate, one column for each of WINDOW_FEATURES. `window` is all the traffic around them."""
     rows, starts = candidates.rows, candidates.starts[:-1]
     state = conntrack.look_up(rows["conversation"], rows["side"], now)
     weight = rows["weight"].astype(np.float64)
-    columns = _shape(rows, state, weight, starts) | _dialogue(rows, state, weight, starts) | _neighbours(candidates)
-    rebuffed = conntrack.were_rebuffed(rows["source"], rows["destination"], now) & (rows["protocol"] == UDP)
-    columns |= _payload_quantiles(candidates, weight) | _means({"rebuffed_share": rebuffed}, weight, starts)
+    senseless = _is_senseless(rows, state)
+    columns = _shape(rows, senseless, weight, starts) | _dialogue(rows, state, weight, starts) | _neighbours(candidates)
+    columns |= _payload_quantiles(candidates, weight) | _means(_welcome(rows, state, conntrack, now), weight, starts)
     records = np.add.reduceat(rows["records"], starts, dtype=np.float64)
     # Samples miss the rest of each handshake, so there the share is estimated from what else reaches the target.
     is_sampled = np.minimum.reduceat(weight / rows["records"], starts) >= 2
     explained = np.minimum(2 ** columns["session_ratio"] / _SEGMENTS_PER_CONNECTION, 1)
     estimated = np.where(candidates.traffic_class <= TrafficClass.RESET.value, explained, -1)
     columns["handshake_share"] = np.where(is_sampled, estimated, columns["handshake_share"])
-    spread = _spreads(candidates, weight)
+    answers, spread = Answers(candidates, window), _spreads(candidates, weight)
+    columns |= {"served_share": answers.served_share, "peer_share": answers.peer_share}
+    silence = columns["two_way_share"] * _silence(answers, spread, records)
+    columns["ignored_share"] = np.where(
+        is_sampled, np.minimum(silence, columns["ignored_share"]), columns["ignored_share"]
+    )
+    columns["unopened_share"] *= ~is_sampled
+    failed = (1 - columns["handshake_share"]) * (candidates.traffic_class == TrafficClass.SYN.value)
+    facts = [
+        columns[f"{fact}_share"] for fact in ("ignored", "unopened", "refused", "rebuffed", "senseless", "amplified")
+    ]
+    bits = 8 * np.add.reduceat(rows["bytes"], starts, dtype=np.float64) / candidates.seconds + 1
+    # Clients that had a connection, and now ask at a client's pace, are refused through no fault of theirs.
+    retrying = columns["client_share"] * (candidates.rate < _CLIENTS_PACE * spread["sources"])
+    columns["unwanted_share"] = np.max([*facts, failed], axis=0) * (1 - retrying)
     span = np.maximum.reduceat(rows["time"], starts) - np.minimum.reduceat(rows["time"], starts)
-    rate = candidates.rate
+    # A flood's first window holds only a moment of it, so its rate says less than its pace so far does.
+    rate, pace = candidates.rate, candidates.packets / np.maximum(span, TICK)
     counts = spread | {
         "packet_rate": rate,
-        "bit_rate": 8 * np.add.reduceat(rows["bytes"], starts, dtype=np.float64) / candidates.seconds + 1,
+        "bit_rate": bits,
+        "bits_per_source": bits / spread["sources"],
         "burst_rate": candidates.packets / np.maximum(span, 0.01),
+        "pace": pace,
+        "pace_per_source": pace / spread["sources"],
         "records": records,
-        "sending_ratio": np.maximum(_sent_by_targets(candidates, window) / candidates.packets, 1 / 64),
+        "sending_ratio": np.maximum(answers.data, 1 / 64),
+        "answering_ratio": np.maximum(answers.packets, 1 / 256),
+        "refusing_ratio": np.maximum(answers.refusals, 1 / 256),
         "packets_per_record": candidates.packets / records,
         "packets_per_source": rate / spread["sources"],
         "packets_per_conversation": rate / spread["conversations"],
@@ -150,9 +214,9 @@ def compute_features(candidates: Candidates, window: Rows, conntrack: Conntrack,
         "sources_per_port": spread["sources"] / spread["source_ports"],
     }
     columns |= dict(zip(counts, np.log2(list(counts.values())), strict=True))
-    plain = {"lane": candidates.traffic_class, "duration": span, "is_prefix": candidates.level > ADDRESS}
+    plain = {"traffic_class": candidates.traffic_class, "duration": span, "is_prefix": candidates.level > ADDRESS}
     everything = columns | plain | {"flow_records": rows["from_flows"][starts]}
-    return np.array([everything[name] for name in FEATURES], np.float32).T
+    return np.array([everything[name] for name in WINDOW_FEATURES], np.float32).T
 
 
 def _means(values: dict[str, NDArray[np.generic]], weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
@@ -161,8 +225,8 @@ def _means(values: dict[str, NDArray[np.generic]], weight: NDArray[np.float64], 
     return dict(zip(values, sums / np.maximum(np.add.reduceat(weight, starts), 1e-9), strict=True))
 
 
-def _shape(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
-    """What the headers show, as a mean for each candidate. `state` and `weight` have an entry for each row."""
+def _shape(rows: Rows, senseless: NDArray[np.bool_], weight: NDArray[np.float64], starts: NDArray[np.intp]) -> Columns:
+    """What the headers show, as a mean for each candidate. `senseless` and `weight` have an entry for each row."""
     payload, flags = rows["payload"].astype(np.float64), rows["tcp_flags"]
     ip_header = np.where(rows["dst_hi"] == 0, 20, 40)
     means = _means(
@@ -170,7 +234,7 @@ def _shape(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], start
             "mean_payload": payload,
             "payload_variation": payload**2,
             "empty_share": payload <= _TOO_SMALL_TO_MEAN_ANYTHING,
-            "senseless_share": _is_senseless(rows, state),
+            "senseless_share": senseless,
             "amplified_share": _amplified(rows),
             "same_port_share": rows["src_port"] == rows["dst_port"],
             # Attack tools pose as browsers, and load generators do not trouble to.
@@ -184,9 +248,12 @@ def _shape(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], start
             "push_share": flags & PSH != 0,
             "fin_share": flags & FIN != 0,
             "http_share": is_any(rows["lead"], HTTP_METHODS),
+            # A request of a text protocol, such as SIP, begins with a word in capitals.
+            "command_share": rows["lead"] & 0xE0E0E0E0 == 0x40404040,
             "tls_share": is_any(rows["lead"] >> 16, TLS_RECORDS),
             "fragment_share": rows["fragment"] > 0,
             "stream_share": _is_like_a_stream(rows),
+            "telemetry_share": _TELEMETRY_PORT.take(rows["dst_port"]) | (rows["lead"] >> 20 == _SYSLOG_MARK),
             "echo_reply_share": (rows["class"] == TrafficClass.ICMP.value)
             & (rows["src_port"] == np.where(rows["protocol"] == ICMP, 0, 129)),
             "trickles": rows["partial_writes"],
@@ -221,7 +288,7 @@ def _is_senseless(rows: Rows, state: ConntrackState) -> NDArray[np.bool_]:
     is_plain_reset = (rows["tcp_flags"] & (RST | SYN) == RST) & (payload == 0)
     senseless |= (traffic_class == TrafficClass.RESET.value) & ~is_plain_reset
     refused = state.received[:, REFUSAL] & ~state.received[:, :REFUSAL].any(axis=1)
-    senseless |= refused & (traffic_class == TrafficClass.TCP.value)
+    senseless |= refused & SEGMENTS.take(traffic_class)
     return senseless
 
 
@@ -254,13 +321,18 @@ def _dialogue(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], st
     # A SYN-ACK counts as an acknowledgement, so the side that sent one has completed by sending data.
     completed = np.where(rows["class"] == TrafficClass.SYN_ACK.value, sent[:, DATA], shook_hands)
     # A flow record shows a whole connection in its merged flags.
-    completed |= (rows["class"] == TrafficClass.TCP.value) & (rows["tcp_flags"] & SYN != 0)
+    completed |= SEGMENTS.take(rows["class"]) & (rows["tcp_flags"] & SYN != 0)
     return _means(
         {
             "handshake_share": completed,
             "data_share": sent[:, DATA],
             "answered_share": received[:, DATA],
             "refused_share": received[:, REFUSAL] & ~received[:, ACKNOWLEDGEMENT],
+            "opened_share": sent[:, OPENING],
+            "withdrawn_share": sent[:, OPENING] & sent[:, REFUSAL],
+            "retry_share": (state.packets > 1) & (state.packets <= state.age + 2) & (state.age > 0),
+            "asked_share": state.asked,
+            "replies_per_packet": np.minimum(state.replies / np.maximum(state.packets, 1), 2) * ~received[:, REFUSAL],
             "new_share": state.packets <= 1,
             "conversation_age": np.minimum(np.where(slow, rows["waited"], state.age), 30),
             "conversation_packets": np.log2(np.clip(state.packets, 1, 64)),
@@ -270,12 +342,28 @@ def _dialogue(rows: Rows, state: ConntrackState, weight: NDArray[np.float64], st
     )
 
 
+def _welcome(rows: Rows, state: ConntrackState, conntrack: Conntrack, now: float) -> dict[str, NDArray[np.generic]]:
+    """For each row, how the target met it and whether it knows the sender."""
+    source, destination, is_segment = rows["source"], rows["destination"], SEGMENTS.take(rows["class"])
+    two_way = conntrack.senders.holds(destination, now)
+    is_answered = state.received[:, ACKNOWLEDGEMENT] | state.received[:, DATA] | state.received[:, OPENING]
+    is_opened = state.sent[:, OPENING] | (rows["tcp_flags"] & SYN != 0) | is_answered
+    is_opened |= state.accepted
+    return {
+        "two_way_share": two_way,
+        "ignored_share": two_way & state.known & ~is_answered,
+        "unopened_share": is_segment & state.seen_from_start & ~is_opened,
+        "rebuffed_share": conntrack.rebuffs.holds(pair_key(destination, source), now) & (rows["protocol"] == UDP),
+        "client_share": conntrack.clients.holds(pair_key(source, destination), now) & ~is_segment,
+    }
+
+
 def _neighbours(candidates: Candidates) -> Columns:
     classes = candidates.class_packets
     total = classes.sum(axis=1) - classes[:, TrafficClass.SLOW_REQUEST] + 1
     sessions = classes[:, TrafficClass.TCP] + classes[:, TrafficClass.WEB_REQUEST]
     columns = {
-        "lane_share": candidates.packets / total,
+        "class_share": candidates.packets / total,
         "reply_share": classes[:, TrafficClass.UNJUDGED] / total,
         "syn_share": classes[:, TrafficClass.SYN] / total,
         "reflected_share": classes[:, TrafficClass.REFLECTED] / total,
@@ -286,15 +374,13 @@ def _neighbours(candidates: Candidates) -> Columns:
     return {name: column * are_packets for name, column in columns.items()}
 
 
-def _sent_by_targets(candidates: Candidates, window: Rows) -> NDArray[np.float64]:
-    """For each candidate, the data packets its address sends by the same protocol: a sign of life that samples keep."""
-    first = candidates.first_rows
-    wanted, place = np.unique(first["destination"] + first["protocol"], return_inverse=True)
-    senders = window["source"] + window["protocol"]
-    found = np.minimum(np.searchsorted(wanted, senders), len(wanted) - 1)
-    sent = np.bincount(found, window["weight"] * ((wanted[found] == senders) & (window["payload"] > 0)), len(wanted))
-    applies = (candidates.level == ADDRESS) & (candidates.traffic_class != TrafficClass.SLOW_REQUEST.value)
-    return np.asarray(sent[place] * applies)
+def _silence(answers: Answers, spread: Columns, records: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The share of a sample that goes unanswered: by how much the target sends in all, from that port, or to them."""
+    in_all = 1 - answers.packets * _MOST_PACKETS_PER_ANSWER
+    # An answer is likely to be in the sample only for a port or a sender that has many packets in it.
+    by_port = (1 - answers.served_share) * (records >= _MOST_PACKETS_PER_ANSWER * spread["destination_ports"])
+    by_sender = (1 - answers.peer_share) * (records >= _MOST_PACKETS_PER_ANSWER * spread["sources"])
+    return np.asarray(np.max([in_all, by_port, by_sender], axis=0))
 
 
 def _spreads(candidates: Candidates, weight: NDArray[np.float64]) -> Columns:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, slots
-from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
+from floodline_agent.detect.measure.traffic_class import FLOOR_OF_CLASS
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import Packets
 
@@ -63,7 +63,7 @@ _BUSY_BUCKET = 12
 _FEWEST_KEPT = 3
 _ROWS_TO_JUDGE_BY = 24
 # A class that is never judged has little need of rows.
-_CLAIM = np.array([1 if np.isfinite(FLOORS[traffic_class]) else 0.01 for traffic_class in TrafficClass])
+_CLAIM = np.where(np.isfinite(FLOOR_OF_CLASS), 1, 0.01)
 _BUSIEST_KEPT_WHOLE = 8
 _ROWS_IN_BUSY_BUCKETS = 1536
 _ROWS_IN_OTHER_BUCKETS = 512

@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.hashing import draws
 from floodline_agent.detect.measure.sample import CHUNK_ROWS
-from floodline_agent.detect.measure.traffic_class import TrafficClass
+from floodline_agent.detect.measure.traffic_class import TrafficClass, class_table
 from floodline_agent.packets.columns import Packets, is_all_zero
 
 KEEP_ONE_IN = 32
 _MOST_FLOODS = 4
 _FEWEST_ROWS = 2048
 # Telling a slow request from a served one takes all of its segments.
-_NEVER = (TrafficClass.TCP, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
+_NEVER = (TrafficClass.TCP, TrafficClass.TCP_STREAM, TrafficClass.WEB_REQUEST, TrafficClass.SLOW_REQUEST)
 _MAY_ANSWER = np.array([traffic_class not in (*_NEVER, TrafficClass.SYN) for traffic_class in TrafficClass])
+_MAY_BE_UDP = class_table(TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.UNJUDGED)
 _KEPT = draws(CHUNK_ROWS, salt=1) * KEEP_ONE_IN < 1
 
 
@@ -35,6 +36,9 @@ class Thinner:
             return
         kinds = candidates.traffic_class.tolist()
         heavy = [index for index in convicted if candidates.level[index] == ADDRESS and kinds[index] not in _NEVER]
+        # A light flood would be thinned with the download that shares its headers, and too little of it be left.
+        alike = candidates.class_packets[:, _MAY_BE_UDP].sum(axis=1) * _MAY_BE_UDP[candidates.traffic_class]
+        heavy = [index for index in heavy if 3 * candidates.packets[index] >= alike[index]]
         for index in sorted(heavy, key=lambda index: -candidates.packets[index])[:_MOST_FLOODS]:
             address = candidates.first_rows["dst_hi"][index], candidates.first_rows["dst_lo"][index]
             by_headers = TrafficClass.UDP.value if kinds[index] == TrafficClass.UDP_STREAM else kinds[index]

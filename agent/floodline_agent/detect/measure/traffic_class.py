@@ -13,7 +13,7 @@ from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TC
 
 
 class TrafficClass(IntEnum):
-    """The forests read this number as the feature "lane", so classes that behave alike are neighbours."""
+    """The forests read this number, so classes that behave alike are neighbours."""
 
     SYN = 0
     SYN_ACK = 1
@@ -30,12 +30,11 @@ class TrafficClass(IntEnum):
     DNS_QUERY = 10
     # Conversations that carry many packets each, such as downloads, calls and tunnels.
     UDP_STREAM = 11
-    # Counted, never judged: from headers a flood over one long connection is a transfer.
     TCP_STREAM = 12
     WEB_REQUEST = 13
     # Not packets but connections, whose request has long been unfinished.
     SLOW_REQUEST = 14
-    # Answers to what the destination sent, traffic from allowed sources, and the like. Counted, never judged.
+    # Answers in proportion to what the destination sent, traffic from allowed sources, and multicast.
     UNJUDGED = 15
 
 
@@ -54,7 +53,7 @@ FLOORS = {
     TrafficClass.GAME_QUERY: 200,
     TrafficClass.DNS_QUERY: 500,
     TrafficClass.UDP_STREAM: 120,
-    TrafficClass.TCP_STREAM: np.inf,
+    TrafficClass.TCP_STREAM: 1500,
     TrafficClass.WEB_REQUEST: 150,
     TrafficClass.SLOW_REQUEST: 25,
     TrafficClass.UNJUDGED: np.inf,
@@ -94,6 +93,15 @@ REFLECTOR_PORTS = {
 WEB_PORTS = (80, 81, 443, 3000, 4443, 5000, 8000, 8001, 8008, 8080, 8081, 8088, 8443, 8888, 9443)
 
 
+def class_table(*classes: TrafficClass) -> NDArray[np.bool_]:
+    """True for these classes, to be indexed by a column of classes."""
+    return np.isin(np.arange(CLASS_COUNT), classes)
+
+
+FLOOR_OF_CLASS = np.array([FLOORS[traffic_class] for traffic_class in TrafficClass])
+SEGMENTS = class_table(TrafficClass.TCP, TrafficClass.TCP_STREAM, TrafficClass.WEB_REQUEST)
+
+
 def word(text: bytes) -> int:
     """Four bytes of payload as the `lead` column holds them."""
     return int.from_bytes(text)
@@ -111,7 +119,6 @@ DNS_REPLY_BIT = 0x8000
 _ZERO_IN_A_QUERY = 0xF80F
 LARGEST_QUERY = 160
 IPSEC_PORT = 4500
-_NTP_PORT, _NTP_REQUEST = 123, 48
 _IPV4_MULTICAST, _IPV6_MULTICAST = np.uint64(0xFFFF_E000_0000), np.uint64(0xFF << 56)
 LARGEST_REQUEST = 1200
 
@@ -173,6 +180,4 @@ def _sort_udp(packets: Packets, udp: NDArray[np.bool_], classes: NDArray[np.uint
     classes[udp & (IS_REFLECTOR.take(packets.src_port) | (packets.lead == HTTP_REPLY))] = TrafficClass.REFLECTED
     small = udp & (packets.payload <= LARGEST_QUERY) & (packets.payload > 0)
     classes[small & (packets.dst_port == 53) & (packets.lead & _ZERO_IN_A_QUERY == 0)] = TrafficClass.DNS_QUERY
-    # A public time server's clients are thousands of strangers with one identical packet each, just as a flood is.
-    classes[small & (packets.dst_port == _NTP_PORT) & (packets.payload == _NTP_REQUEST)] = TrafficClass.UNJUDGED
     classes[small & is_any(packets.lead, GAME_QUERIES)] = TrafficClass.GAME_QUERY

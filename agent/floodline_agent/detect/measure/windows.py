@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure import sample
 from floodline_agent.detect.measure.breadth import Breadth
-from floodline_agent.detect.measure.candidates import Candidates, Census, find_candidates
+from floodline_agent.detect.measure.candidates import LOWEST_JUDGED, Candidates, Census, find_candidates
 from floodline_agent.detect.measure.conntrack import Conntrack
-from floodline_agent.detect.measure.features import FEATURES, compute_features
+from floodline_agent.detect.measure.features import WINDOW_FEATURES, compute_features
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.slow_requests import SlowRequests
 from floodline_agent.detect.measure.thinning import Thinner
 from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT, Step
-from floodline_agent.detect.measure.traffic_class import TrafficClass, classes_of
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, TrafficClass, classes_of
 from floodline_agent.packets.columns import Packets, concatenate
 
 WINDOW = 1.0
@@ -27,6 +27,7 @@ SPARSE_WINDOW = 4.0
 # Shared among thousands of addresses, even a fine sample leaves each of them little.
 _WIDE_SPARSE_WEIGHT = 8
 _NEXT_TO_NOTHING = 4
+_STREAMS_REST = 2.0
 _THINNED_ROWS = 4096
 _RECENT_CHUNKS, _RECENT_ROWS = 6, sample.CHUNK_ROWS * 2
 
@@ -63,6 +64,9 @@ class WindowBuilder:
         self._fresh: list[Rows] = []
         self._thinned: list[tuple[Packets, NDArray[np.uint8], NDArray[np.float32]]] = []
         self._sparse = False
+        # Whether the forests found nothing in the TCP streams when they last looked; when that was, and at how many.
+        self.streams_are_calm = False
+        self._streams_judged = 0.0, 0.0
         self.thinner = Thinner()
         self.breadth = Breadth()
         self.recent: deque[Chunk] = deque()
@@ -117,6 +121,17 @@ class WindowBuilder:
         if sum(map(len, self._fresh)) > self.breadth.most_rows:
             self._fresh = [sample.thin(sample.join(self._fresh), self.breadth.most_rows)]
 
+    def _has_only_calm_streams(self, rows: Rows, now: float) -> bool:
+        """Transfers are most of all traffic, so while they do not grow they are judged only every other second."""
+        per_class = np.bincount(rows["class"], rows["weight"], CLASS_COUNT)
+        streams, (then, before) = float(per_class[TrafficClass.TCP_STREAM]), self._streams_judged
+        per_class[TrafficClass.TCP_STREAM] = 0
+        is_resting = self.streams_are_calm and 0 <= now - then < _STREAMS_REST and streams <= 1.5 * before
+        if is_resting and (per_class < FLOOR_OF_CLASS * LOWEST_JUDGED).all():
+            return True
+        self._streams_judged = now, streams
+        return False
+
     def _window(self, step: Step) -> Window:
         self._add_thinned()
         seconds = SPARSE_WINDOW if self._sparse else WINDOW
@@ -126,9 +141,11 @@ class WindowBuilder:
         self._rows = rows = sample.thin(sample.join(parts), self.breadth.most_rows)
         slow = self._slow_requests.rows(step.end)
         judged = sample.join([rows, self._scope.keep_watched(slow)]) if len(slow) else rows
-        candidates, census = find_candidates(judged, step.start, step.end, self.breadth.most_candidates)
+        candidates, census = None, Census()
+        if not self._has_only_calm_streams(judged, step.end):
+            candidates, census = find_candidates(judged, step.start, step.end, self.breadth.most_candidates)
         if candidates is None:
-            features = np.zeros((0, len(FEATURES)), np.float32)
+            features = np.zeros((0, len(WINDOW_FEATURES)), np.float32)
         else:
             features = compute_features(candidates, rows, self._conntrack, step.end)
         return Window(step.start, step.end, fresh, rows, candidates, features, self._conntrack, census)

@@ -61,10 +61,13 @@ def own_addresses(links: Sequence[Link], watched: Sequence[Link]) -> list[Addres
     return sorted(set(found), key=lambda address: (address.is_link_local, address.version, int(address)))
 
 
+def is_bonded(link: Link, links: Sequence[Link]) -> bool:
+    return any(other.index == link.master and other.kind in ("bond", "team") for other in links)
+
+
 def capacity(link: Link, links: Sequence[Link]) -> float:
     """In bits a second; 0 where it is not known. The members of a bond count together."""
-    bonded = any(other.index == link.master and other.kind in ("bond", "team") for other in links)
-    members = [other for other in links if other.master == link.master] if bonded else [link]
+    members = [other for other in links if other.master == link.master] if is_bonded(link, links) else [link]
     return sum(member.bits_per_second() for member in members if member.up)
 
 

@@ -13,6 +13,7 @@ from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.decode.batch import USUAL_MTU
 from floodline_agent.packets.decode.ip import FAULTS, USABLE
 from floodline_agent.packets.live import interfaces
+from floodline_agent.packets.live.capacity import Capacity
 from floodline_agent.packets.live.forwarded import Forwarded
 from floodline_agent.packets.live.links import Address, Link, LinkEvents, read_links
 from floodline_agent.packets.live.ring import SLOT_BYTES, Ring
@@ -55,7 +56,7 @@ class LiveCapture:
         self._change: tuple[int, float, float] | None = None
         self._ring_problem = ""
         self._next_survey = 0.0
-        self._capacities: dict[str, float] = {}
+        self._capacity = Capacity()
         self._own = NetworkSet()
         self.watched: list[Link] = []
         self.mirrors: list[Link] = []
@@ -70,12 +71,10 @@ class LiveCapture:
 
     @property
     def link_bits_per_second(self) -> float:
-        """The capacity of the busiest interface's link; 0 where it is not known."""
+        """The inbound total that fills a link; 0 where it is not known."""
         if self._settings.link_megabits:
             return self._settings.link_megabits * 1e6
-        return (
-            self._capacities[max(self._capacities, key=lambda name: self._counts[name].packets)] if self.watched else 0
-        )
+        return self._capacity.bits_per_second
 
     @property
     def is_whole(self) -> bool:
@@ -189,7 +188,7 @@ class LiveCapture:
         self.missing = [name for name in settings.interfaces if all(link.name != name for link in links)]
         self.own_addresses = interfaces.own_addresses(links, watched)
         self._own = NetworkSet(map(ip_network, self.own_addresses))
-        self._capacities = {link.name: interfaces.capacity(link, links) for link in watched}
+        self._capacity = Capacity(watched, links)
         self._counts = {name: self._counts.get(name, _Counts()) for name in self._problems()}
         self._ring_problem = ""
         if self._ring is None and watched:
@@ -218,6 +217,7 @@ class LiveCapture:
             self._change = old, began, time.time()
 
     def _count(self, batch: Batch, now: float) -> None:
+        self._capacity.count(batch.packets, batch.interface, self._protected or self._own)
         for link in self.watched:
             rows = batch.interface == link.index if len(self.watched) > 1 else slice(None)
             if len(fault := batch.fault[rows]):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from floodline_agent.detect.measure.traffic_class import REFLECTOR_PORTS
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
 from floodline_common.protocols import ACK, ESP, FIN, GRE, PSH, RST, SYN, TCP, UDP
+from floodline_training.lab.simulated import volumes
 from floodline_training.lab.simulated.honest_udp import DNS_QUERY_FLAGS, dns_leads, rebuff
 from floodline_training.lab.simulated.sessions import Sizes, steady, varied
 from floodline_training.lab.simulated.stage import Hosts, Numbers, Peers, Stage
@@ -47,6 +48,7 @@ def draw_senders(
             if stage.spread == 1
             else stage.one_of(0, 500)
         )
+        population = min(population, max(int(rate / volumes.BOT), 1))
     if population == 0:
         return Senders(times, np.arange(len(times)), stage.strangers(len(times)), max(len(times), 1))
     index = stage.popular(population, len(times), skew)
@@ -57,7 +59,7 @@ def aimed(stage: Stage, senders: Senders, source_port: ArrayLike, port: ArrayLik
     return Peers(senders.hosts, stage.targets(len(senders)), source_port, port, protocol)
 
 
-def _tool_sizes(stage: Stage, empty: float) -> Sizes:
+def tool_sizes(stage: Stage, empty: float) -> Sizes:
     if stage.chance(empty):
         return steady(0)
     low, high = sorted((stage.count(1, 1400), stage.count(300, 1472)))
@@ -69,7 +71,7 @@ def _tool_sizes(stage: Stage, empty: float) -> Sizes:
 def _tcp_peers(stage: Stage, senders: Senders) -> Peers:
     count, port = len(senders), stage.one_of(80, 80, 443, stage.count(1, 1024) - 1, stage.count(1024, 65535))
     many = senders.population >= 20
-    # From a few sources, random ports are a scan, and one fixed pair of ports is one connection.
+    # At these rates, random ports from a few sources are a scan. `lookalikes` has them at a flood's.
     ports = stage.one_of(port, stage.ports(count)) if many else port
     if not many and stage.chance(0.1):
         ports = stage.rng.choice((21, 22, 80, 443, 8080)[: stage.count(2, 5)], count)
@@ -77,11 +79,11 @@ def _tcp_peers(stage: Stage, senders: Senders) -> Peers:
     return aimed(stage, senders, stage.ports(1)[0] if fixed else stage.ports(count), ports, TCP)
 
 
-def _answer(
+def answer(
     stage: Stage, peers: Peers, times: Numbers, flags: int = 0, payload: int = 0, header: int | None = None
 ) -> None:
-    """The victim answers all, some or none. Samples of a packet and of its answer are seldom both kept."""
-    share = stage.one_of(0, 1, 1, stage.rng.random()) / stage.sampling
+    """The victim answers all, some or none."""
+    share = stage.one_of(0, 1, 1, stage.rng.random())
     count = stage.rng.random(len(times)) < share
     stage.send(peers, times + 5e-5, payload, inbound=False, flags=flags, header=header, count=count, sampled=True)
 
@@ -92,10 +94,10 @@ def syn_flood(stage: Stage) -> tuple[str, ...]:
     if stage.chance(0.1) and stage.spread == 1:
         peers = aimed(stage, senders, stage.one_of(20, stage.ports(1)[0]), stage.one_of(80, stage.ports(1)[0]), TCP)
     header = stage.one_of(20, 20, 20, 24, 32, 40, 40, stage.rng.choice((20, 32, 40, 44), len(senders)))
-    flags, sizes = stage.one_of(SYN, SYN, SYN, SYN | _ECN), _tool_sizes(stage, 0.8)
+    flags, sizes = stage.one_of(SYN, SYN, SYN, SYN | _ECN), tool_sizes(stage, 0.8)
     stage.send(peers, senders.times, sizes, flags=flags, header=header, lead=0x58585858, sampled=True)
-    _answer(stage, peers, senders.times, answer := stage.one_of(SYN | ACK, SYN | ACK, RST | ACK), header=24)
-    if answer & SYN and senders.population < 20 and stage.chance(0.5):
+    answer(stage, peers, senders.times, reply := stage.one_of(SYN | ACK, SYN | ACK, RST | ACK), header=24)
+    if reply & SYN and senders.population < 20 and stage.chance(0.5):
         # A sender that uses its own address has a kernel that knows nothing of these connections.
         answered = stage.rng.random(len(senders)) < stage.one_of(0.95, stage.rng.random())
         stage.send(peers, senders.times + 2e-4, flags=RST, header=20, count=answered, sampled=True)
@@ -107,15 +109,15 @@ def ack_flood(stage: Stage) -> tuple[str, ...]:
     senders = draw_senders(stage, stage.rate(150, 500_000))
     peers, flags = _tcp_peers(stage, senders), stage.one_of(ACK, ACK, PSH | ACK, FIN | ACK)
     lead, header = stage.one_of(None, 0x58585858), stage.one_of(20, 20, 20, 32)
-    stage.send(peers, senders.times, _tool_sizes(stage, 0.45), flags=flags, header=header, lead=lead, sampled=True)
-    _answer(stage, peers, senders.times, RST, header=20)
+    stage.send(peers, senders.times, tool_sizes(stage, 0.45), flags=flags, header=header, lead=lead, sampled=True)
+    answer(stage, peers, senders.times, RST, header=20)
     return ("ack-flood",)
 
 
 def rst_flood(stage: Stage) -> tuple[str, ...]:
     senders = draw_senders(stage, stage.rate(150, 500_000))
     flags = stage.one_of(RST, RST, RST | ACK, RST | FIN, FIN, FIN | PSH | _URGENT, PSH, _URGENT, 0, _EVERY_FLAG)
-    stage.send(_tcp_peers(stage, senders), senders.times, _tool_sizes(stage, 0.8), flags=flags, header=20, sampled=True)
+    stage.send(_tcp_peers(stage, senders), senders.times, tool_sizes(stage, 0.8), flags=flags, header=20, sampled=True)
     return ("rst-flood" if flags & (RST | SYN) == RST else "tcp-flag-flood",)
 
 
@@ -132,14 +134,18 @@ def syn_ack_reflection(stage: Stage) -> tuple[str, ...]:
     peers = aimed(stage, senders, source_ports, ports, TCP)
     flags = np.where(stage.rng.random(count) < stage.one_of(0, 0.05, 0.2), RST | ACK, SYN | ACK)
     stage.send(peers, senders.times, flags=flags, header=stage.one_of(20, 24, 24, 40), sampled=True)
-    _answer(stage, peers, senders.times, RST, header=20)
+    answer(stage, peers, senders.times, RST, header=20)
     return ("syn-ack-reflection",)
 
 
 def udp_flood(stage: Stage) -> tuple[str, ...]:
-    senders = draw_senders(stage, stage.rate(150, 500_000))
-    count, sizes = len(senders), _tool_sizes(stage, 0.15)
+    rate = stage.rate(150, 500_000)
+    senders = draw_senders(stage, rate)
+    count, sizes = len(senders), tool_sizes(stage, 0.15)
     port = stage.one_of(80, 443, 0, stage.count(54, 1024), stage.count(1024, 65535), stage.count(1024, 65535), 27015)
+    if not stage.shows_replies and rate < volumes.REQUESTS.honest and 12 < sizes(9).mean() < 200:
+        # With its answers unseen, a server's own port gets as much as this.
+        port = stage.one_of(80, 443, 0)
     sockets = stage.ports(senders.population)[senders.index]
     source_ports, ports = stage.one_of(
         (stage.ports(count), port),
@@ -179,15 +185,12 @@ def udp_flood(stage: Stage) -> tuple[str, ...]:
 
 def udp_socket_flood(stage: Stage) -> tuple[str, ...]:
     """A script that sends one buffer as fast as it can, from a socket in each of its threads."""
-    rate, sockets = max(stage.rate(4000, 300_000), 4000 * min(stage.spread, 2)), stage.one_of(1, stage.count(1, 50))
+    rate, sockets = stage.heavy_rate(volumes.SMALL_STREAM.flood), stage.one_of(1, stage.count(1, 50))
     senders = draw_senders(stage, rate, stage.one_of(1, 1, stage.count(1, 5), stage.count(1, 100)), flat=True)
     source_ports = stage.ports(sockets)[stage.rng.integers(0, sockets, len(senders))]
     size = stage.one_of(1024, 1024, 1000, 512, 32, stage.count(13, 1100), stage.count(13, 1100))
     ports = stage.one_of(443, 8080, stage.count(54, 65535), stage.ports(1)[0])
-    if not stage.shows_payload:
-        # A flow record has one mean size, so there every stream is as steady as this.
-        ports = stage.one_of(80, 22, 0)
-    elif stage.sampling == 1 and rate > 8000 and stage.chance(0.2):
+    if stage.sampling == 1 and rate > 8000 and stage.chance(0.2):
         # Far faster than any scan of UDP.
         ports, size = stage.ports(len(senders)), stage.one_of(0, 1)
     peers = aimed(stage, senders, source_ports, ports, UDP)
@@ -202,10 +205,10 @@ def icmp_flood(stage: Stage) -> tuple[str, ...]:
     kind = stage.one_of(echo, echo, echo, unreachable, reply)
     senders = draw_senders(stage, stage.rate(800 if kind == reply else 150, 300_000))
     peers = aimed(stage, senders, kind, 0, stage.icmp)
-    sizes = stage.one_of(_tool_sizes(stage, 0.3), _tool_sizes(stage, 0.3), steady(56))
+    sizes = stage.one_of(tool_sizes(stage, 0.3), tool_sizes(stage, 0.3), steady(56))
     stage.send(peers, senders.times, sizes, lead=stage.one_of(None, 0, 0x58585858), sampled=True)
     if kind == echo:
-        _answer(stage, replace(peers, remote_port=0, local_port=reply), senders.times, payload=56)
+        answer(stage, replace(peers, remote_port=0, local_port=reply), senders.times, payload=56)
     return ("icmp-flood",)
 
 
@@ -249,7 +252,7 @@ def protocol_flood(stage: Stage) -> tuple[str, ...]:
     senders = draw_senders(stage, stage.rate(150, 300_000))
     protocols = stage.rng.choice(np.r_[stage.one_of(59, 143) : 253], len(senders))
     protocol = stage.one_of(protocols, 255, *[ESP] * (senders.population >= len(senders)))
-    stage.send(aimed(stage, senders, 0, 0, protocol), senders.times, _tool_sizes(stage, 0.3), sampled=True)
+    stage.send(aimed(stage, senders, 0, 0, protocol), senders.times, tool_sizes(stage, 0.3), sampled=True)
     return ("ip-flood",)
 
 
@@ -270,7 +273,7 @@ def dns_query_flood(stage: Stage) -> tuple[str, ...]:
     stage.send(
         peers, senders.times, size if repeats else sizes, lead=DNS_QUERY_FLAGS if repeats else lead, sampled=True
     )
-    _answer(stage, peers, senders.times, payload=120)
+    answer(stage, peers, senders.times, payload=120)
     return ("dns-query-flood",)
 
 
@@ -279,5 +282,5 @@ def game_query_flood(stage: Stage) -> tuple[str, ...]:
     ports = stage.one_of(stage.ports(len(senders)), stage.ports(senders.population)[senders.index])
     peers = aimed(stage, senders, ports, 27015, UDP)
     stage.send(peers, senders.times, stage.one_of(25, 25, 9, 14), lead=0xFFFFFFFF, sampled=True)
-    _answer(stage, peers, senders.times, payload=110)
+    answer(stage, peers, senders.times, payload=110)
     return ("game-query-flood",)

@@ -6,6 +6,7 @@ import numpy as np
 
 from floodline_agent.detect.measure.traffic_class import word
 from floodline_common.protocols import ACK, PSH, RST, SYN, TCP
+from floodline_training.lab.simulated import volumes
 from floodline_training.lab.simulated.sessions import (
     FULL_SIZE,
     GET,
@@ -152,7 +153,10 @@ def _transfer(stage: Stage, pool: Connections, rate: float, from_client: bool) -
     ready = pool.shake_hands()
     pool.send(True, ready, PSH | ACK, 300, lead=TLS_RECORD)
     over = np.maximum(stage.end - ready, 1e-3)
-    count = stage.rng.poisson(rate * shares(stage, len(ready), stage.rng.uniform(0.1, 1.5)) * over)
+    # The streams of a few machines share one path evenly. Many machines each have a path of their own.
+    machines = len(np.unique(pool.peers.remote[:, 1]))
+    unevenness = stage.rng.uniform(0.1 if machines <= volumes.FEW else 0.6, 1.5)
+    count = stage.rng.poisson(rate * shares(stage, len(ready), unevenness) * over)
     sizes = mixed(stage, varied(stage, 500, 0.8), steady(stage.one_of(FULL_SIZE, FULL_SIZE, 1360, 1200, 536)), 0.97)
     pool.send(from_client, ready + 1e-4, stage.one_of(ACK, ACK, PSH | ACK), sizes, count=count, over=over)
     pool.send(not from_client, ready + 2e-4, ACK, count=count // stage.one_of(1, 2, 2, 8), over=over)

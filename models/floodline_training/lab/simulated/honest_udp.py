@@ -5,7 +5,7 @@ import numpy as np
 from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
 from floodline_common.protocols import ACK, ESP, FIN, GRE, RST, SYN, TCP, UDP
-from floodline_training.lab.simulated import honest_tcp
+from floodline_training.lab.simulated import honest_tcp, volumes
 from floodline_training.lab.simulated.sessions import mixed, shares, steady, stream, varied
 from floodline_training.lab.simulated.stage import Leads, Numbers, Peers, Stage
 
@@ -13,11 +13,11 @@ DNS_QUERY_FLAGS = 0x0100
 _RTP = 0x8060
 
 
-def _clients(stage: Stage, count: int, port: int) -> Peers:
+def udp_clients(stage: Stage, count: int, port: int) -> Peers:
     return Peers(stage.strangers(count), stage.targets(count), stage.ports(count), port)
 
 
-def _servers(stage: Stage, count: int, servers: int, port: int) -> Peers:
+def udp_servers(stage: Stage, count: int, servers: int, port: int) -> Peers:
     remote = stage.strangers(servers)[stage.popular(servers, count, 0.8)]
     return Peers(remote, stage.targets(count), port, stage.ports(count))
 
@@ -34,6 +34,16 @@ def rebuff(stage: Stage, peers: Peers) -> None:
         stage.send(refused, second, 60, inbound=False)
 
 
+def refuse(stage: Stage, peers: Peers, times: Numbers) -> None:
+    """A closed port's answers to sampled datagrams, which kernels limit: Linux to 1,000 a second, the BSDs to 200."""
+    kind, code = (3, 3) if stage.version == 4 else (1, 4)
+    machines = len(np.unique(peers.remote[:, 1])) * stage.sampling
+    rate = stage.one_of(min(machines, 1000), min(machines, 1000), 200, np.inf)
+    told = stage.rng.random(len(times)) * len(times) * stage.sampling < rate * stage.duration
+    refused = Peers(peers.remote, peers.local, code, kind, stage.icmp)
+    stage.send(refused, times + 5e-5, stage.one_of(28, 76, 520), inbound=False, count=told, sampled=True)
+
+
 def _quic_leads(stage: Stage) -> Leads:
     """A short header: five protected bits, and then the connection's id unless that is empty."""
     connection = int(stage.leads(1)[0]) >> 8
@@ -43,7 +53,7 @@ def _quic_leads(stage: Stage) -> Leads:
 
 def quic_download(stage: Stage) -> None:
     rate, count = stage.rate(300, 300_000), stage.count(1, 40) * stage.spread
-    peers, rates = _servers(stage, count, stage.count(1, count), 443), rate * shares(stage, count, 1.5)
+    peers, rates = udp_servers(stage, count, stage.count(1, count), 443), rate * shares(stage, count, 1.5)
     stage.send(peers, stage.start + stage.one_of(-5, 0), 1250, inbound=False)
     full = steady(int(stage.rng.integers(1200, 1453)))
     stream(
@@ -60,7 +70,7 @@ def quic_download(stage: Stage) -> None:
 def quic_server(stage: Stage) -> None:
     life, acknowledgements = stage.between(0.2, 20), stage.between(4, 400)
     opened = stage.arrivals(min(stage.rate(200, 100_000) / (acknowledgements + 2), 2000), stage.start - life)
-    peers = _clients(stage, len(opened), 443)
+    peers = udp_clients(stage, len(opened), 443)
     count = np.ceil(acknowledgements * stage.rng.lognormal(-0.5, 1, len(opened)))
     stage.send(peers, opened, 1250, count=2, over=0.03)
     small = mixed(stage, varied(stage, stage.between(30, 50), 0.12), varied(stage, 300, 0.7), stage.between(0.005, 0.3))
@@ -72,14 +82,14 @@ def video(stage: Stage) -> None:
     """One-way streams, such as cameras and broadcast feeds, or a UDP speed test."""
     count = stage.one_of(1, 1, stage.count(1, 16), stage.count(1, 60))
     remote = stage.strangers(count if count > 16 else stage.one_of(1, count))
-    rate = max(stage.rate(100, 200_000), 60 * count)
     size = stage.one_of(1316, 1328, 1448, 1470, 1200, stage.between(1150, 1472), stage.between(64, 1400))
+    most = volumes.one_way(size, count).honest
+    rate = max(stage.rate(100, 200_000, most), 40 * count)
     sizes = stage.one_of(steady(size), mixed(stage, varied(stage, 500, 0.7), steady(size), 0.85))
     # A header, or ciphertext, or a constant where it is a speed test's clock.
     lead = stage.one_of(stage.numbered(_RTP), stage.numbered(0), None, *[0x47010010, 0x000312AB] * (count <= 16))
     port = stage.one_of(5001, 5004, 5201, 1234)
-    # Elsewhere, small and equal datagrams at a high rate are what a flood from one socket is.
-    if stage.chance(0.6) and (size >= 1150 or rate < 2500 or (callable(lead) and stage.shows_payload)):
+    if stage.chance(0.6):
         port = stage.one_of(stage.ports(count), stage.count(1024, 65535), 443)
     peers = Peers(np.resize(remote, (count, 2)), stage.targets(count), stage.ports(count), port)
     stream(stage, peers, rate * shares(stage, count, 0.5), sizes, lead=lead)
@@ -104,7 +114,7 @@ def tunnel(stage: Stage) -> None:
     remote_port = stage.one_of(port, stage.ports(count)) if port else 0
     local_port = stage.one_of(port, port, stage.ports(count)) if port and count <= 2 else port
     peers = Peers(stage.strangers(count), stage.targets(count), remote_port, local_port, protocol)
-    rates = stage.rate(100, 150_000) * shares(stage, count, 1.5)
+    rates = stage.rate(100, 150_000, volumes.unless_answered(stage, volumes.LARGE_STREAM)) * shares(stage, count, 1.5)
     small = varied(stage, stage.between(70, 160), stage.rng.uniform(0.03, 0.7))
     sizes = mixed(stage, small, steady(int(stage.rng.integers(1300, 1460))), stage.one_of(0.01, 0.2, 0.6, 0.98))
     lead = stage.one_of(stage.leads(count), 0x04000000 if port == 51820 else stage.leads(count))
@@ -149,14 +159,14 @@ def calls(stage: Stage) -> None:
 def game_server(stage: Stage) -> None:
     ticks = stage.between(10, 128)
     count = min(max(int(stage.rate(200, 40_000) / ticks), 4), 5000)
-    peers = _clients(stage, count, 27015)
+    peers = udp_clients(stage, count, 27015)
     if stage.chance(0.3):
         peers = Peers(peers.remote, peers.local, 27005, 27015)
     sizes = varied(stage, stage.between(20, 200), stage.rng.uniform(0.1, 0.6))
     stream(stage, peers, ticks, sizes, lead=stage.one_of(None, stage.numbered(0), stage.leads(count)))
     stream(stage, peers, ticks, varied(stage, 300, 0.5), inbound=False)
     browsers = stage.arrivals(stage.between(1, 120))
-    stage.send(_clients(stage, len(browsers), 27015), browsers, 25, lead=0xFFFFFFFF)
+    stage.send(udp_clients(stage, len(browsers), 27015), browsers, 25, lead=0xFFFFFFFF)
 
 
 def server_browser(stage: Stage) -> None:
@@ -171,34 +181,33 @@ def server_browser(stage: Stage) -> None:
 
 def telemetry(stage: Stage) -> None:
     """Syslog, metrics or flow export from a fleet: one way, from the same sockets all day."""
-    rate = stage.rate(100, 30_000)
-    count = stage.count(1, min(rate / 8, 2000))
-    peers = _clients(stage, count, stage.one_of(514, 8125, 2055, 6343))
+    rate = stage.rate(100, 30_000, volumes.FLEET.honest)
+    count = stage.count(1 + rate / 400, min(rate / 8, 2000))
+    peers = udp_clients(stage, count, stage.one_of(514, 8125, 2055, 6343))
     sizes = varied(stage, stage.between(40, 900), stage.rng.uniform(0.2, 0.6))
     stream(stage, peers, rate * shares(stage, count, 1.5), sizes, lead=stage.rng.integers(0, 12, count) + 0x3C313334)
 
 
 def lock_step(stage: Stage) -> None:
     """Each datagram waits for the answer to the last, as in TFTP, RADIUS under test and industrial control."""
-    count = stage.count(1, 4)
-    peers, rates = _clients(stage, count, stage.count(1024, 65535)), stage.rate(100, 8000) / count
+    count, most = stage.count(1, 4), volumes.unless_answered(stage, volumes.SMALL_STREAM)
+    peers, rates = udp_clients(stage, count, stage.count(1024, 65535)), stage.rate(100, 8000, most) / count
     tftp = stage.chance(0.4)
     size = stage.one_of(516, 1432) if tftp else stage.between(16, 400)
-    rates = rates if tftp or stage.shows_payload else min(rates, 2000 / count)
     stream(stage, peers, rates, steady(size), lead=stage.numbered(3))
     stream(stage, peers, rates, steady(stage.between(16, 400)), inbound=False, lead=stage.numbered(4))
 
 
 def bittorrent(stage: Stage) -> None:
     count = stage.count(5, 300)
-    peers = _clients(stage, count, 51413)
+    peers = udp_clients(stage, count, 51413)
     rates = stage.rate(100, 20_000) * shares(stage, count, 2)
     sizes = mixed(stage, steady(20), steady(1420), stage.one_of(0.02, 0.5, 0.95))
     stream(stage, peers, rates, sizes, lead=stage.leads(count))
     stream(stage, peers, rates / 2, steady(20), inbound=False)
     # The distributed hash table: a packet or two from each of many strangers.
     times = stage.arrivals(stage.between(5, 400))
-    nodes = _clients(stage, len(times), 51413)
+    nodes = udp_clients(stage, len(times), 51413)
     sizes = mixed(stage, varied(stage, 100, 0.2), varied(stage, 300, 0.2), stage.rng.uniform(0.2, 0.8))
     stage.send(nodes, times + stage.one_of(-0.05, 1e-4), 100, inbound=False)
     stage.send(nodes, times, sizes, lead=np.where(stage.rng.random(len(times)) < 0.6, 0x64313A61, 0x64323A69))
@@ -223,14 +232,14 @@ def dns_server(stage: Stage) -> None:
 
 def dns_resolver(stage: Stage) -> None:
     """The answers that a resolver, a crawler or a large office gets."""
-    times = stage.arrivals(stage.rate(30, 20_000) / stage.sampling)
-    count = len(times)
-    peers = _servers(stage, count, stage.one_of(stage.count(1, 4), stage.count(100, 10_000)), 53)
-    if stage.chance(0.15):
+    times = stage.arrivals(stage.rate(30, 20_000, volumes.unless_answered(stage, volumes.FLEET)) / stage.sampling)
+    count, servers = len(times), stage.one_of(stage.count(1, 4), stage.count(100, 10_000))
+    peers = udp_servers(stage, count, servers, 53)
+    # Only a forwarder keeps to one port: a resolver that did could be poisoned.
+    if servers <= 4 and stage.chance(0.3):
         peers = Peers(peers.remote, peers.local, 53, stage.ports(1)[0])
-    asked = peers if stage.sampling == 1 else _servers(stage, count, 100, 53)
     stage.send(
-        asked,
+        peers,
         times - 0.02,
         varied(stage, 45, 0.2),
         inbound=False,
@@ -262,7 +271,7 @@ def poller(stage: Stage) -> None:
     port, size = stage.one_of(
         (161, 90), (161, 500), (123, 48), (5683, 40), (47808, 30), (137, 62), (111, 28), (500, 300)
     )
-    times = stage.arrivals(stage.rate(20, 1500) / stage.sampling)
+    times = stage.arrivals(stage.rate(20, 1500, volumes.SMALL_STREAM.honest) / stage.sampling)
     count, devices = len(times), stage.count(1, 300 if port == 123 else 8)
     device = stage.popular(devices, count, 0.5)
     ports = stage.one_of(port, stage.ports(1)[0], stage.ports(devices)[device])
@@ -296,10 +305,12 @@ def background_scans(stage: Stage) -> None:
 def port_scan(stage: Stage) -> None:
     """One scanner tries each port once or twice, or a few ports on each address of a prefix."""
     protocol, flags = stage.one_of(*[(TCP, SYN)] * 4, (TCP, ACK), (TCP, FIN), (UDP, 0), (UDP, 0))
-    times = stage.arrivals(stage.rate(50, 1500 if protocol == UDP else 60_000) / stage.sampling)
-    count = len(times)
-    tried = stage.one_of(1000, 65535, 65535) if stage.spread == 1 else max(count * stage.sampling // stage.spread, 1)
-    times = times[: 2 * tried * stage.spread // stage.sampling + 1]
+    rate = stage.rate(50, 1500, 1500) if protocol == UDP else stage.one_of(1, 1, 8) * stage.rate(50, 10_000, 10_000)
+    times = stage.arrivals(rate / stage.sampling)
+    tried = stage.one_of(1000, 5000, 65535) if stage.spread == 1 else len(times) * stage.sampling // stage.spread + 1
+    # A scan that is as fast as a flood is soon over.
+    probes = 2 * tried * stage.spread if rate < volumes.SCAN.honest else min(2 * tried, stage.count(2000, 6000))
+    times = times[: probes // stage.sampling + 1]
     count = len(times)
     ports = np.resize(stage.rng.permutation(min(tried, 65535)) + 1, count)
     source_ports = stage.one_of(stage.ports(1)[0], stage.ports(count)) if flags == SYN else stage.ports(1)[0]

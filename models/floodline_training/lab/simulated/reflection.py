@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS
+from floodline_agent.detect.measure.traffic_class import DNS_REPLY_BIT, HTTP_REPLY, REFLECTOR_PORTS, word
 from floodline_common.protocols import UDP
+from floodline_training.lab.simulated import volumes
 from floodline_training.lab.simulated.floods import MTU_PAYLOAD, Flood, aimed, draw_senders, send_datagrams
-from floodline_training.lab.simulated.honest_udp import dns_leads, rebuff
+from floodline_training.lab.simulated.honest_udp import dns_leads, rebuff, refuse
 from floodline_training.lab.simulated.sessions import Sizes, mixed, steady, varied
 from floodline_training.lab.simulated.stage import Stage
 
@@ -13,7 +14,7 @@ from floodline_training.lab.simulated.stage import Stage
 _STRONG = (19, 53, 123, 389, 1900, 11211)
 
 
-def _reflected_sizes(stage: Stage, port: int) -> tuple[Sizes, int | None]:
+def reflected_sizes(stage: Stage, port: int) -> tuple[Sizes, int | None]:
     """What a service's amplified replies look like: their sizes, and their first word unless that varies."""
     match port:
         case 53:
@@ -46,7 +47,7 @@ def amplification(*ports: int) -> Flood:
 
     def flood(stage: Stage) -> tuple[str, ...]:
         port = stage.one_of(*ports) if ports else stage.one_of(stage.count(20_000, 32_000), stage.count(1025, 65_000))
-        sizes, lead = _reflected_sizes(stage, port)
+        sizes, lead = reflected_sizes(stage, port)
         rate = stage.rate(100 if ports else 150, 400_000)
         # Patched servers reflect without amplifying, all with the same refusal.
         is_patched = port == 53 and rate > 2000 and stage.chance(0.2)
@@ -71,6 +72,36 @@ def amplification(*ports: int) -> Flood:
         return (f"{REFLECTOR_PORTS.get(port, 'udp')}-amplification", *others)
 
     return flood
+
+
+def small_reflection(stage: Stage) -> tuple[str, ...]:
+    """Short replies from many servers of any service. They amplify little, but hide the attacker."""
+    port, size, lead = stage.one_of(
+        (53, stage.between(30, 200), None),
+        (53, stage.between(30, 200), None),
+        (123, 48, 0x240203E8),
+        (3478, stage.between(32, 120), 0x01010044),
+        (1194, stage.one_of(14, 26), 0x40000000 | int(stage.leads(1)[0]) >> 8),
+        (5060, stage.between(300, 500), word(b"SIP/")),
+        (443, stage.between(30, 1250), None),
+        (stage.one_of(*REFLECTOR_PORTS), stage.between(12, 200), int(stage.leads(1)[0])),
+        (stage.count(1, 65535), stage.between(12, 200), int(stage.leads(1)[0])),
+    )
+    scattered = stage.chance(0.4)
+    # With the questions unseen, a client of these services is known only by its modest rate.
+    has_twin = not stage.shows_replies and (port in (53, 123, 161, 443) if scattered else port in (123, 161))
+    rate = stage.heavy_rate(volumes.FLEET.flood) if has_twin else stage.rate(400, 400_000)
+    servers = stage.count(300, 20_000)
+    senders = draw_senders(stage, rate, servers, stage.rng.uniform(0, 0.5), flat=has_twin)
+    count = len(senders)
+    hit = stage.one_of(stage.ports(count), stage.ports(servers)[senders.index])
+    peers = aimed(stage, senders, port, hit if scattered else stage.one_of(80, 443, stage.ports(1)[0]), UDP)
+    sizes = varied(stage, size, 0 if port == 123 else stage.one_of(0, 0.1, 0.4))
+    leads = dns_leads(stage, count, DNS_REPLY_BIT | stage.one_of(0x180, 0x105)) if port == 53 else lead
+    stage.send(peers, senders.times, sizes, lead=leads, sampled=True)
+    if stage.chance(0.4):
+        refuse(stage, peers, senders.times)
+    return (f"{REFLECTOR_PORTS.get(port, 'udp')}-amplification", "udp-amplification")
 
 
 def mixed_amplification(stage: Stage) -> tuple[str, ...]:

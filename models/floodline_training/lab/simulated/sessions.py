@@ -47,6 +47,9 @@ class Connections:
     ) -> "Connections":
         """`near` peers are a few alike machines close by; the others are all kinds, anywhere."""
         count = len(opened)
+        if stage.start + stage.past > 1:
+            # The sensor was watching before this scene, so it sees each handshake.
+            opened = np.where(opened < stage.start, stage.start + stage.rng.random(count) / 2, opened)
         if near:
             delay, system = np.full(count, stage.between(1e-4, 0.05)), np.full(count, stage.one_of(0, 0, 1, 2))
         else:

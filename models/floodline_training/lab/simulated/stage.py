@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, Packets, address_parts
+from floodline_agent.packets.columns import COLUMNS, LATER_FRAGMENT, Packets, address_parts, concatenate
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 
 Hosts = NDArray[np.uint64]
@@ -24,6 +24,9 @@ PREFIXES = {4: "203.0.113.0/24", 6: "2001:db8:1::/64"}
 _STRANGERS = {4: ("198.18.0.0", 1 << 17), 6: ("2001:2::", 1 << 40)}
 EPOCH = 1_700_000_000.0
 _HEADERS = {TCP: 32, UDP: 8, ICMP: 8, ICMPV6: 8}
+HELD_OUT_PORTS = np.arange(1087, 65536, 100)
+"""No scene uses these unless it is told to, so that a forest can be judged on ports that it never saw."""
+_NEXT_PORT_IN_USE = np.arange(1 << 16) + np.isin(np.arange(1 << 16), HELD_OUT_PORTS)
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,24 @@ class Traffic:
     def take(self, rows: Numbers) -> "Traffic":
         return Traffic(self.packets.take(rows), self.attack[rows], self.inbound[rows])
 
+    def beside(self, other: "Traffic") -> "Traffic":
+        packets = concatenate([self.packets, other.packets])
+        both = Traffic(packets, np.r_[self.attack, other.attack], np.r_[self.inbound, other.inbound])
+        return both.take(np.argsort(packets.time, kind="stable"))
+
+
+def _occurs_once(values: Numbers) -> NDArray[np.bool_]:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray(counts[index] == 1)
+
 
 class Stage:
     """Collects what its scenes send.
 
     `sampling` keeps one packet in that many. With `spread`, traffic goes to that many hosts of the target's prefix.
     With `shapes_floods`, some floods come in pulses or on a ramp. Without `shows_payload`, the sensor will not see the
-    payloads' first words, so scenes leave out what only those could tell from its opposite.
+    payloads' first words, and without `shows_replies` it will not see what the target sends. Scenes then keep to
+    rates that tell them from their opposites. The sensor starts to watch `past` seconds before time 0.
     """
 
     def __init__(
@@ -75,13 +89,17 @@ class Stage:
         epoch: float = EPOCH,
         shapes_floods: bool = False,
         shows_payload: bool = True,
+        shows_replies: bool = True,
+        uses_held_out_ports: bool = False,
+        past: float = 0,
     ) -> None:
         self.rng = np.random.default_rng(seed)
         self.seconds, self.version, self.sampling, self.spread, self.epoch = seconds, version, sampling, spread, epoch
         self.target = PREFIXES[version] if spread > 1 else TARGETS[version]
         self.icmp = ICMP if version == 4 else ICMPV6
-        self.start, self.end = 0.0, seconds
+        self.start, self.end, self.past = 0.0, seconds, past
         self.shapes_floods, self.shows_payload = shapes_floods, shows_payload
+        self.shows_replies, self._uses_held_out_ports = shows_replies, uses_held_out_ports
         # About how many packets a scene sends at most, when it chooses its own rate.
         self._most_rows = self.one_of(8000, 8000, 8000, 60_000)
         self._rate: float | None = None
@@ -109,13 +127,23 @@ class Stage:
     def attack_rows(self) -> int:
         return sum(int(part["attack"].sum()) for part in self._parts)
 
-    def rate(self, low: float, high: float) -> float:
-        """The scene's packets a second. Sampled stages get more, so that enough is left to see."""
+    @property
+    def trouble(self) -> float:
+        """When something goes wrong in a scene that first runs well."""
+        return max(self.start + min(1, self.duration / 2), 0)
+
+    def rate(self, low: float, high: float, most: float = math.inf) -> float:
+        """The scene's packets a second. Sampled stages get more, up to `most`, so that enough is left to see."""
         if self._rate is not None:
             return self._rate
+        seconds = max(self.seconds, self.duration / 3)
         low = max(low * min(self.spread, 6), 15 * self.sampling)
-        high = min(high * self.sampling**0.5 * min(self.spread, 6), self._most_rows * self.sampling / self.seconds)
-        return self.between(low, max(low, high))
+        high = min(high * self.sampling**0.5 * min(self.spread, 6), self._most_rows * self.sampling / seconds)
+        return self.between(min(low, most * 0.7), min(max(low, high), most))
+
+    def heavy_rate(self, least: float) -> float:
+        """The packets a second of a flood that would be honest traffic at less than `least`."""
+        return max(self.rate(least, 300_000), least * min(self.spread, 2) * self.between(1, 2))
 
     def between(self, low: float, high: float) -> float:
         """Evenly on a logarithmic scale."""
@@ -184,6 +212,8 @@ class Stage:
         `payload` and `lead` may be functions from a number of packets to their values. No `lead` means random ones.
         `sampled` says that the caller has already kept only one packet in `sampling`.
         """
+        if sampled and not inbound and self.sampling > 1:
+            peers = self._sampled_anew(peers)
         size = len(peers.remote)
         time, count, over = (np.broadcast_to(value, size) for value in (time, count, over))
         first, last = np.maximum(time, self.start), np.minimum(time + over, self.end)
@@ -204,6 +234,8 @@ class Stage:
         headers = each(_HEADERS.get(int(protocol[0]), 0) if header is None else header) * has_header
         ends = [(peers.remote[index], each(peers.remote_port)), (peers.local[index], each(peers.local_port))]
         (source, source_port), (destination, destination_port) = ends if inbound else ends[::-1]
+        if not self._uses_held_out_ports:
+            source_port, destination_port = _NEXT_PORT_IN_USE[source_port], _NEXT_PORT_IN_USE[destination_port]
         ip_header = 20 if self.version == 4 else 40 + 8 * (fragments > 0)
         sizes = np.clip(sizes, 0, 1500 - ip_header - headers)
         self._parts.append(
@@ -225,6 +257,17 @@ class Stage:
                 "inbound": each(inbound),
             }
         )
+
+    def _sampled_anew(self, peers: Peers) -> Peers:
+        """A sample seldom holds both a lone packet and its answer, so the answers that it holds are to others."""
+        remote, ports = peers.remote.copy(), {}
+        lone = _occurs_once(remote[:, 1])
+        remote[lone] = self.strangers(int(lone.sum()))
+        for name in ("remote_port", "local_port"):
+            if np.ndim(port := getattr(peers, name)):
+                lone = _occurs_once(remote[:, 1] << np.uint64(16) | port.astype(np.uint64))
+                ports[name] = np.where(lone, self.rng.permutation(port), port)
+        return replace(peers, remote=remote, **ports)
 
     def traffic(self) -> Traffic:
         if not self._parts:

@@ -4,6 +4,7 @@ import numpy as np
 
 from floodline_agent.detect.measure.traffic_class import WEB_PORTS, word
 from floodline_common.protocols import ACK, PSH
+from floodline_training.lab.simulated import volumes
 from floodline_training.lab.simulated.honest_tcp import connections, keep_asking, web_port
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, varied
 from floodline_training.lab.simulated.stage import Stage
@@ -58,3 +59,30 @@ def slowloris(stage: Stage) -> tuple[str, ...]:
         pool.send(True, due, PSH | ACK, partial_write, lead=more)
         pool.send(False, due + 5e-5, ACK)
     return ("slowloris",)
+
+
+def connection_flood(stage: Stage) -> tuple[str, ...]:
+    """Bots that complete handshakes and ask for nothing. They hold each connection, or drop it at once."""
+    rate = min(max(stage.rate(300, 30_000) / 3, 100), 8000)
+    opened = stage.arrivals(rate)
+    bots = stage.one_of(1, stage.count(1, 10), stage.count(1, rate / volumes.BOT))
+    pool = connections(stage, opened, bots, stage.one_of(80, 80, 443, 22, 1883, 25565, stage.count(1024, 65535)))
+    ready = pool.shake_hands()
+    if stage.chance(0.5):
+        pool.close(ready + stage.one_of(1e-3, stage.between(0.01, 5)), stage.one_of(0.0, 1.0))
+    return ("connection-flood", "syn-flood")
+
+
+def slow_read(stage: Stage) -> tuple[str, ...]:
+    """Whole requests, whose answers are taken a few bytes at a time while the server probes a closed window."""
+    count, (port, lead) = stage.count(200, 2000), web_port(stage)
+    opened = stage.start + stage.rng.random(count) * count / stage.between(100, 2000)
+    pool = connections(stage, opened, stage.count(1, count / 100), port)
+    time = pool.shake_hands()
+    pool.send(True, time, PSH | ACK, steady(stage.between(150, 700)), lead=lead)
+    window = stage.count(8, 1152)
+    pool.send(False, time + 1e-3, PSH | ACK, window)
+    for backed_off in 0.2 * (2 ** np.arange(8) - 1):
+        pool.send(False, time + backed_off + 2e-3, ACK)
+        pool.send(True, time + backed_off + pool.delay, ACK)
+    return ("slow-read", "slowloris")

@@ -1,4 +1,4 @@
-"""The evaluation's runs: new scenarios, real captures, and forests refitted without an origin or a vector."""
+"""The evaluation's runs: new scenarios, real captures, and forests refitted without an origin."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,32 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.decide.overrides import overridden
 from floodline_agent.packets.columns import Packets
 from floodline_common.inputs import Progress
-from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, NEED_EVERY_PACKET, Scenario, View, simulate
+from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, NEED_EVERY_PACKET, View, simulate
 from floodline_training.packets.captures import Capture
 from floodline_training.packets.evaluation.rate_rule import FAIR_SECONDS, Rates, peak_rates
-from floodline_training.packets.evaluation.trials import Trial, run_trial
+from floodline_training.packets.evaluation.trials import Trial, run_trial, simulated_trial
 from floodline_training.packets.evaluation.windows import Windows
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
 from floodline_training.packets.export import export_forest, recipe_of
 
 EVERY_PACKET, BRIEF = "packets 1:1", "packets 1:1, 20 ms to 1 s"
 _SECONDS = 12
-# Each set is left out together, as its members are near twins.
-VECTOR_SETS = {
-    "SYN floods": ("syn-flood",),
-    "ACK floods": ("ack-flood",),
-    "RST floods and SYN-ACK reflection": ("rst-flood", "syn-ack-reflection"),
-    "UDP floods": ("udp-flood", "udp-socket-flood"),
-    "ICMP floods": ("icmp-flood",),
-    "GRE and odd protocols": ("gre-flood", "ip-flood"),
-    "DNS and game queries": ("dns-query-flood", "game-query-flood"),
-    "NTP, CLDAP and memcached": ("ntp-amplification", "cldap-amplification", "memcached-amplification"),
-    "all amplification": tuple(name for name in FLOODS if name.endswith("amplification")),
-    "HTTP floods and slowloris": NEED_EVERY_PACKET,
-}
+_ORIGIN_GROUPS = 4
 
 
 @dataclass
@@ -52,17 +39,11 @@ class Results:
         self.peaks.append(peak_rates(inbound) if is_fair else None)
         self.examples.append(examples)
         scores = forest.score(examples.features) if len(examples) else np.zeros(0, np.float32)
-        self.scores.append(scores * ~overridden(examples.features)[0])
+        self.scores.append(scores)
 
     @property
     def windows(self) -> Windows:
         return Windows.of(pool(self.examples), np.concatenate(self.scores))
-
-
-def simulated_trial(scenario: Scenario, models: Path | None) -> Trial:
-    packets, attack = scenario.traffic.packets, scenario.traffic.attack
-    first = float(packets.time[attack].min()) if attack.any() else 0
-    return run_trial(scenario.name, packets, scenario.target, scenario.vectors, first, models)
 
 
 def new_scenarios(first_seed: int, rounds: int, models: Path | None, progress: Progress) -> dict[str, Results]:
@@ -105,7 +86,7 @@ def try_captures(captures: Sequence[Capture], models: Path | None, results: Resu
 
 
 @contextmanager
-def _refitted(examples: Examples, models: Path | None) -> Iterator[Path]:
+def refitted(examples: Examples, models: Path | None) -> Iterator[Path]:
     """A folder of models with a forest A that has the given one's features and settings, fitted to these examples."""
     manifest = Forest(FOREST_NAMES[0], models).manifest
     recipe = recipe_of(manifest)
@@ -118,26 +99,12 @@ def _refitted(examples: Examples, models: Path | None) -> Iterator[Path]:
 def without_each_origin(
     captures: Sequence[Capture], training: Examples, models: Path | None, progress: Progress
 ) -> Results:
+    """The origins are dealt into a few groups, and each group is judged by a forest that saw none of it."""
     results, origins = Results(), sorted({capture.origin for capture in captures})
-    for done, origin in enumerate(origins, 1):
-        own = [capture for capture in captures if capture.origin == origin]
-        with _refitted(training.take(training.origin != origin), models) as refitted:
-            try_captures(own, refitted, results)
-        progress(done / len(origins))
-    return results
-
-
-def without_each_vector(
-    training: Examples, first_seed: int, rounds: int, models: Path | None, progress: Progress
-) -> dict[str, list[Trial]]:
-    results = {}
-    for done, (title, names) in enumerate(VECTOR_SETS.items(), 1):
-        hidden = np.isin(training.family, (*names, "several"))
-        if title == "all amplification":
-            hidden |= np.char.endswith(training.family, "amplification")
-        seeds = range(first_seed, first_seed + max(2 * rounds // len(names), 1))
-        with _refitted(training.take(~hidden), models) as refitted:
-            scenarios = (simulate(name, seed, View(seed % 2 == 1), _SECONDS) for name in names for seed in seeds)
-            results[title] = [simulated_trial(scenario, refitted) for scenario in scenarios]
-        progress(done / len(VECTOR_SETS))
+    groups = min(len(origins), _ORIGIN_GROUPS)
+    for number in range(groups):
+        group = origins[number::groups]
+        with refitted(training.take(~np.isin(training.origin, group)), models) as folder:
+            try_captures([capture for capture in captures if capture.origin in group], folder, results)
+        progress((number + 1) / groups)
     return results

@@ -22,10 +22,16 @@ class Rates:
             self.packets_per_second >= limit.packets_per_second or self.megabits_per_second >= limit.megabits_per_second
         )
 
+    def __str__(self) -> str:
+        limits = {"packets": self.packets_per_second, "Mbit": self.megabits_per_second}
+        return " or ".join(f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit < OFF) or "off"
+
 
 DEFAULTS = Rates(20_000, 1000)
 OFF = 7e6
 """The highest threshold that tuning tries, which no traffic here reaches."""
+_LADDER = [step * 10.0**power for power in range(-1, 7) for step in (1, 2, 3, 5, 7)][::-1]
+TUNINGS = [Rates(packets, megabits) for packets in _LADDER for megabits in _LADDER]
 
 
 def peak_rates(inbound: Packets) -> Rates:
@@ -48,5 +54,4 @@ def best_tuning(floods: Sequence[Rates], honest: Sequence[Rates]) -> Rates:
     def mistakes(limit: Rates) -> int:
         return sum(not peak.passes(limit) for peak in floods) + sum(peak.passes(limit) for peak in honest)
 
-    ladder = [step * 10.0**power for power in range(-1, 7) for step in (1, 2, 3, 5, 7)][::-1]
-    return min((Rates(packets, megabits) for packets in ladder for megabits in ladder), key=mistakes)
+    return min(TUNINGS, key=mistakes)

@@ -1,7 +1,7 @@
 """The packet witness's tables, as Markdown."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,57 +14,47 @@ from floodline_training.packets.evaluation.experiments import BRIEF, EVERY_PACKE
 from floodline_training.packets.evaluation.plots import plot_delays, plot_scores
 from floodline_training.packets.evaluation.trials import Trial
 from floodline_training.packets.evaluation.windows import PREVALENCES
-from floodline_training.packets.training import SEEDS_PER_RUN, Material
+from floodline_training.packets.examples import Examples
 from floodline_training.tables import table
 
 _REAL, _REAL_SEEN, _RECORDED = "real, origin left out", "real, as trained", "lab, real programs"
 
 
-def report(
+def captures_report(
     public: Sequence[Capture],
-    trained_on: Sequence[Capture],
     recordings: Sequence[Capture],
+    training: Callable[[], Examples],
     models: Path | None,
-    rounds: range,
-    cache: Path | None,
-    plots: Path,
-    progress: Sequence[Progress],
+    progress: Progress,
 ) -> dict[str, str]:
     """Sections by title."""
-    manifests = [Forest(name, models).manifest for name in FOREST_NAMES]
-    threshold, seed = manifests[0].threshold, manifests[0].parameters["seed"]
-    first_seed = seed * SEEDS_PER_RUN + 1000 * len(FOREST_NAMES) + 2 * rounds.start
-    simulated = experiments.new_scenarios(first_seed, len(rounds), models, progress[0])
-    training = Material([*public, *trained_on], seed, manifests[0].parameters["rounds"], cache).examples(0, progress[1])
-
     sets: dict[str, Results] = {}
     if public:
-        sets[_REAL] = experiments.without_each_origin(public, training, models, progress[2])
+        sets[_REAL] = experiments.without_each_origin(public, training(), models, progress)
         sets[_REAL_SEEN] = experiments.try_captures(public, models, Results())
     if recordings:
         sets[_RECORDED] = experiments.try_captures(recordings, models, Results())
-    sets |= {f"simulated, {view}": results for view, results in simulated.items()}
-    unseen = {name: results for name, results in sets.items() if name != _REAL_SEEN}
-    shown = [name for name in unseen if name in (_REAL, _RECORDED) or name.endswith(("1:1", "packets 1:1000"))]
+    return {
+        "Captures": _incidents(sets),
+        **({"Real floods, origin left out": _floods(sets[_REAL].trials)} if public else {}),
+        "Mistakes in captures": _mistakes(sets),
+        "Captures beside FastNetMon's rule": _rate_rule({name: sets[name] for name in sets if name != _REAL_SEEN}),
+    }
+
+
+def scenarios_report(
+    first_seed: int, rounds: int, models: Path | None, plots: Path, progress: Progress
+) -> dict[str, str]:
+    sets = experiments.new_scenarios(first_seed, rounds, models, progress)
+    threshold = Forest(FOREST_NAMES[0], models).manifest.threshold
+    shown = [name for name in sets if name.endswith(("1:1", "packets 1:1000"))]
     plot_scores({name: sets[name].windows for name in shown}, threshold, plots / "packets-scores.png")
     plot_delays({name: _delays(sets[name].trials) for name in shown}, plots / "packets-delays.png")
-
-    compared = [name for name in (_REAL, _RECORDED, f"simulated, {EVERY_PACKET}") if name in sets]
-    by_vector = experiments.without_each_vector(training, first_seed, len(rounds), models, progress[3])
-    ways = manifests[0].parameters["selections"]
     return {
-        "Incidents": _incidents(sets),
-        **({"Real floods, origin left out": _floods(sets[_REAL].trials)} if public else {}),
-        "Windows": _windows({name: results for name, results in unseen.items() if BRIEF not in name}, threshold),
-        "Mistakes": _mistakes(unseen),
-        "Vectors left out of training": table(
-            ("left out", "floods found"), ((title, _found(trials)) for title, trials in by_vector.items())
-        ),
-        "Beside FastNetMon's rule": _rate_rule({name: sets[name] for name in compared}),
-        "Choosing features": table(
-            ("features", "forest A", "forest B"),
-            ((way, *(f"{manifest.parameters['selections'][way]:.4f}" for manifest in manifests)) for way in ways),
-        ),
+        "Simulated scenarios": _incidents(sets),
+        "Simulated windows": _windows({name: sets[name] for name in sets if name != BRIEF}, threshold),
+        "Mistakes in simulated scenarios": _mistakes(sets),
+        "Simulated scenarios beside FastNetMon's rule": _rate_rule({EVERY_PACKET: sets[EVERY_PACKET]}),
     }
 
 
@@ -151,10 +141,6 @@ def _rate_rule(sets: Mapping[str, Results]) -> str:
             f"{sum(peak.passes(limit) for peak in floods)} / {sum(peak.passes(limit) for peak in honest)}"
             for limit in (rate_rule.DEFAULTS, best)
         )
-        limits = {"packets": best.packets_per_second, "Mbit": best.megabits_per_second}
-        tuning = (
-            " or ".join(f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit < rate_rule.OFF) or "off"
-        )
-        rows.append((name, f"{len(floods)} / {len(honest)}", f"{found} / {accused}", *by_rule, tuning))
+        rows.append((name, f"{len(floods)} / {len(honest)}", f"{found} / {accused}", *by_rule, str(best)))
     header = ("data", "floods / honest runs", "Floodline: found / accused", "the rule's defaults", "its best tuning")
     return table((*header, "which is, a second"), rows)

@@ -1,6 +1,7 @@
 """Runs the whole witness on some traffic, and says whether its verdict was right."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
@@ -9,8 +10,11 @@ from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.measure.scope import within
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets
+from floodline_proto.v1.packets_pb2 import PacketEvidence
+from floodline_training.lab.simulated.scenarios import Scenario
 
 _SMALLEST_LISTED_VECTOR = 0.1
+_BATCH = 16384
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Trial:
     # By forest A, which decides alone where no host has symptoms.
     accused: dict[str, Accusation]
     accused_by_b: set[str]
+    # Whether any of its traffic was fast enough for a forest to be asked.
+    was_scored: bool
 
     @property
     def found(self) -> bool:
@@ -58,15 +64,52 @@ class Trial:
         return self.found and len(self.accused) == 1 and self.accused[self.target].vectors[0] in self.vectors
 
 
-def run_trial(
-    name: str, packets: Packets, target: str, vectors: tuple[str, ...], first_packet: float, models: Path | None = None
-) -> Trial:
+def _hear(packets: Packets, link_bits_per_second: float, models: Path | None) -> Iterator[PacketEvidence]:
     witness = PacketWitness(PacketSettings(), models=models)
+    witness.link_bits_per_second = link_bits_per_second
+    for start in range(0, len(packets), _BATCH):
+        yield from witness.feed(packets.take(slice(start, start + _BATCH)))
+    yield from witness.finish()
+
+
+def first_verdict(
+    packets: Packets, target: str, link_bits_per_second: float, models: Path | None, since: float = 0
+) -> float | None:
+    """When forest A first convicts the target or an address in it. The rest of the traffic is not heard."""
+    for evidence in _hear(packets, link_bits_per_second, models):
+        convicted = (ip_network(window.target) for window in evidence.targets if window.forest_a.attack)
+        if evidence.end > since and any(within(network, ip_network(target)) for network in convicted):
+            return evidence.end
+    return None
+
+
+def fills_the_link(packets: Packets, link_bits_per_second: float, models: Path | None) -> bool:
+    """Whether the witness reports a full link, which makes an overload."""
+    return bool(link_bits_per_second) and any(one.full_links for one in _hear(packets, link_bits_per_second, models))
+
+
+def simulated_trial(scenario: Scenario, models: Path | None) -> Trial:
+    packets, attack = scenario.traffic.packets, scenario.traffic.attack
+    first = float(packets.time[attack].min()) if attack.any() else 0
+    link = scenario.link_bits_per_second
+    return run_trial(scenario.name, packets, scenario.target, scenario.vectors, first, models, link)
+
+
+def run_trial(
+    name: str,
+    packets: Packets,
+    target: str,
+    vectors: tuple[str, ...],
+    first_packet: float,
+    models: Path | None = None,
+    link_bits_per_second: float = 0,
+) -> Trial:
     accused: dict[str, Accusation] = {}
-    accused_by_b, seconds = set(), 0.0
-    for evidence in [*witness.feed(packets), *witness.finish()]:
+    accused_by_b, seconds, was_scored = set(), 0.0, False
+    for evidence in _hear(packets, link_bits_per_second, models):
         seconds += evidence.end - evidence.start
         for window in evidence.targets:
+            was_scored |= window.HasField("forest_a")
             if window.forest_b.attack:
                 accused_by_b.add(window.target)
             if window.forest_a.attack:
@@ -78,4 +121,4 @@ def run_trial(
     if vectors and target in accused:
         inside = [other for other in accused if other != target and within(ip_network(other), ip_network(target))]
         accused = {other: accusation for other, accusation in accused.items() if other not in inside}
-    return Trial(name, target, vectors, first_packet, seconds, accused, accused_by_b)
+    return Trial(name, target, vectors, first_packet, seconds, accused, accused_by_b, was_scored)

@@ -24,7 +24,7 @@ class Windows:
     def of(cls, examples: Examples, scores: NDArray[np.floating]) -> "Windows":
         """From a score for each example to a score and a label for each window."""
         traffic_class, level, rate = (
-            examples.features[:, FEATURES.index(name)] for name in ("lane", "is_prefix", "packet_rate")
+            examples.features[:, FEATURES.index(name)] for name in ("traffic_class", "is_prefix", "packet_rate")
         )
         counted = 2.0**rate >= floor_of(traffic_class.astype(np.intp), level.astype(np.intp))
         examples, scores = examples.take(counted), scores[counted]

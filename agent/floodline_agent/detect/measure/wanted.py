@@ -1,0 +1,32 @@
+"""Which packets their destination is seen to want."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.detect.measure.answers import are_refusing, sums_by_key
+from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, Conntrack
+from floodline_agent.detect.measure.hashing import pair_key
+from floodline_agent.detect.measure.sample import Rows
+from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
+from floodline_common.protocols import SYN
+
+# A receiver acknowledges at least this often in one conversation, and far more often over many.
+_PACKETS_PER_ANSWER, _SAMPLES_PER_ANSWER = 256, 8
+
+
+def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
+    """Replies, packets that are answered and, where no answer can be seen, segments that followed a handshake."""
+    state, is_segment = conntrack.look_up(rows["conversation"], rows["side"], now), SEGMENTS.take(rows["class"])
+    is_answered = state.received[:, ACKNOWLEDGEMENT] | state.received[:, DATA]
+    # A UDP speed test is agreed over TCP, and then only its first datagram is answered.
+    is_agreed = conntrack.clients.holds(pair_key(rows["source"], rows["destination"]), now)
+    is_answered &= is_segment | is_agreed | (state.packets <= _PACKETS_PER_ANSWER * state.replies)
+    shook_hands = is_segment & (state.accepted | state.sent[:, OPENING] | (rows["tcp_flags"] & SYN != 0))
+    shook_hands &= ~conntrack.senders.holds(rows["destination"], now)
+    wanted = (rows["class"] == TrafficClass.UNJUDGED.value) | is_answered | shook_hands
+    if (is_glimpsed := (rows["weight"] >= 2 * rows["records"]) & (state.packets < 2 * _SAMPLES_PER_ANSWER)).any():
+        # Samples miss the answers of short conversations, so there it goes by how much the destination sends in all.
+        speaker, listener = rows["source"] + rows["protocol"], rows["destination"] + rows["protocol"]
+        sent = sums_by_key(speaker, listener, rows["weight"] * ~are_refusing(rows))[0]
+        wanted |= is_glimpsed & (sent * _SAMPLES_PER_ANSWER >= sums_by_key(listener, listener, rows["weight"])[0])
+    return np.asarray(wanted & (rows["class"] != TrafficClass.SYN.value))

@@ -1,0 +1,92 @@
+"""A full link is an attack, an overload or a transfer, and never just calm."""
+
+import pytest
+
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.uplink.pacing import Pacer
+from floodline_agent.vote import VoteSettings
+from floodline_collector.fusion.fuse import fuse
+from floodline_collector.model.evidence import Heard
+from floodline_collector.model.service import Directory
+from floodline_common.protocols import ACK, SYN, TCP, UDP
+from floodline_training.lab.simulated import views
+from floodline_training.lab.simulated.sessions import steady, stream
+from floodline_training.lab.simulated.stage import EPOCH, TARGETS, Peers, Stage
+from support.witness import hear, send_syns
+
+TARGET, RATE = TARGETS[4], 1600
+# What RATE full packets a second all but fill.
+MEGABITS = 20
+
+
+def one_sender(protocol, *, answered=False, handshake=False, seconds=6, sampling=1):
+    stage = Stage(1, seconds, sampling=sampling)
+    peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 5004, protocol)
+    if handshake:
+        stage.send(peers, 0, flags=SYN)
+    stage.send(peers, 0.01, 1448, flags=ACK * (protocol == TCP), count=RATE * sampling * seconds, over=seconds)
+    if answered:
+        stream(stage, peers, RATE * sampling / 4, steady(40), inbound=False)
+    return stage.traffic()
+
+
+def heard(traffic, megabits=MEGABITS, **settings):
+    witness = PacketWitness(PacketSettings(protect=["203.0.113.0/24"], **settings))
+    witness.link_bits_per_second = megabits * 1e6
+    return hear(traffic.packets, witness)
+
+
+def findings(evidence):
+    pacer = Pacer(VoteSettings())
+    reports = [Heard("edge", 0, report) for report in (*pacer.add(packets=evidence), *pacer.flush())]
+    assert not any(packets.full_links for _, _, report in reports for packets in report.packets)
+    return fuse(reports, {}, range(int(EPOCH), int(EPOCH) + 20), Directory([]), VoteSettings()).findings
+
+
+@pytest.mark.parametrize(("protocol", "sampling"), [(UDP, 1), (TCP, 1), (UDP, 10)])
+def test_a_link_full_of_what_cannot_be_told_is_an_overload(protocol, sampling):
+    [overload] = findings(heard(one_sender(protocol, sampling=sampling), MEGABITS * sampling))
+    assert (overload.kind, overload.target, overload.harm) == ("overload", "edge", "link full")
+    assert overload.start == pytest.approx(EPOCH, abs=1.1)
+    assert f"not known to be wanted, most of all to {TARGET}" in overload.symptoms[0].example
+
+
+@pytest.mark.parametrize(("seconds", "megabits"), [(2, MEGABITS), (6, 2 * MEGABITS), (6, 0)])
+def test_a_burst_or_a_link_with_room_is_no_overload(seconds, megabits):
+    assert findings(heard(one_sender(UDP, seconds=seconds), megabits)) == []
+
+
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        one_sender(UDP, answered=True),
+        one_sender(TCP, handshake=True),
+        views.as_flows(one_sender(UDP, answered=True)),
+    ],
+    ids=["answered", "after a handshake, one way", "as flows"],
+)
+def test_wanted_traffic_may_fill_the_link_and_explain_says_so(traffic):
+    evidence = heard(traffic)
+    assert findings(evidence) == []
+    assert "full, of traffic that was asked for or is answered" in evidence[-2].targets[0].reasons[0]
+
+
+def test_an_allowed_source_may_fill_the_link():
+    assert findings(heard(one_sender(UDP), allow_sources=["198.18.0.0/15"])) == []
+
+
+def test_each_network_has_the_capacity_of_its_own_link():
+    links = [
+        {"name": "branch", "networks": ["203.0.113.0/28"], "megabits": MEGABITS},
+        {"name": "shop", "networks": ["203.0.113.128/25"], "megabits": 1},
+    ]
+    [overload] = findings(heard(one_sender(UDP), 10_000, links=links))
+    assert (overload.kind, overload.target) == ("overload", "branch")
+
+
+def test_a_flood_that_fills_a_networks_link_is_critical():
+    flood, links = send_syns(Stage(1, 5), 3000).traffic(), [{"name": "branch", "networks": [TARGET], "megabits": 1}]
+    [roomy] = findings(heard(flood, 10_000))
+    [full] = [one for one in findings(heard(flood, 10_000, links=links)) if one.kind == "attack"]
+    assert (roomy.level, full.level, full.harm) == ("low", "critical", "link full")
