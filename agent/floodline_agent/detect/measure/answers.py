@@ -10,6 +10,9 @@ from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_common.protocols import RST
 
+# Of a prefix, the destinations of this many rows are followed. One address alone may have no answer in a sample.
+_FOLLOWED_ROWS = 16
+
 
 class Answers:
     """Each field has an entry for each candidate."""
@@ -19,20 +22,22 @@ class Answers:
         self.packets, self.data, self.refusals = np.zeros((3, len(candidates)))
         # Of its packets: those to a port that answers anybody, and those from a sender that gets any answer.
         self.served_share, self.peer_share = np.zeros((2, len(candidates)))
-        first = candidates.first_rows
-        addresses = np.sort(first["destination"])
+        followed, scale = _followed(candidates)
+        addresses = np.sort(followed["destination"])
         if not (are_mine := among(window["source"], addresses)).any():
             return
         sent = window.take(np.flatnonzero(are_mine))
         refuses = are_refusing(sent)
-        scale = (candidates.traffic_class != TrafficClass.SLOW_REQUEST.value) * _hosts(candidates) / candidates.packets
-        speaker, asked = sent["source"] + sent["protocol"], first["destination"] + first["protocol"]
+        scale *= ((candidates.traffic_class != TrafficClass.SLOW_REQUEST.value) / candidates.packets)[:, None]
+        speaker, asked = sent["source"] + sent["protocol"], followed["destination"] + followed["protocol"]
         answers = sent["weight"] * ~refuses
-        self.packets, self.data = sums_by_key(speaker, asked, answers, answers * (sent["payload"] > 0)) * scale
-        self.refusals = sums_by_key(sent["source"], first["destination"], sent["weight"] * refuses)[0] * scale
+        sums = (
+            *sums_by_key(speaker, asked, answers, answers * (sent["payload"] > 0)),
+            *sums_by_key(sent["source"], followed["destination"], sent["weight"] * refuses),
+        )
+        self.packets, self.data, self.refusals = (np.reshape(sums, (3, *scale.shape)) * scale).sum(axis=2)
 
         rows, starts = candidates.rows, candidates.starts[:-1]
-        # Of a prefix, only the first address is followed.
         weight = rows["weight"] * among(rows["destination"], addresses)
         listener, total = rows["destination"] + rows["protocol"], np.add.reduceat(weight, starts)
         self.served_share, self.peer_share = (
@@ -62,10 +67,12 @@ def sums_by_key(keys: Keys, wanted: Keys, *values: NDArray[np.floating]) -> NDAr
     return np.asarray(sums[:, ordered.searchsorted(wanted)], np.float64)
 
 
-def _hosts(candidates: Candidates) -> NDArray[np.float64]:
-    """By how much to scale what one address sends, for it to stand for its prefix."""
+def _followed(candidates: Candidates) -> tuple[Rows, NDArray[np.float64]]:
+    """Some rows of each candidate, and by how much to scale what each one's destination sends, to stand for all."""
     if not candidates.level.any():
-        return np.ones(len(candidates))
-    rows, starts = candidates.rows, candidates.starts
-    to_first = rows["destination"] == np.repeat(candidates.first_rows["destination"], np.diff(starts))
-    return np.asarray(np.diff(starts) / np.add.reduceat(to_first, starts[:-1], dtype=np.float64))
+        return candidates.first_rows, np.ones((len(candidates), 1))
+    rows, starts, sizes = candidates.rows, candidates.starts[:-1, None], np.diff(candidates.starts)[:, None]
+    chosen = (starts + sizes * np.arange(_FOLLOWED_ROWS) // _FOLLOWED_ROWS).ravel()
+    keys = rows["destination"] + np.repeat(np.arange(len(candidates), dtype=np.uint64), sizes.ravel())
+    alike = sums_by_key(keys, keys[chosen], np.ones(len(rows)))[0].reshape(-1, _FOLLOWED_ROWS)
+    return rows.take(chosen), sizes / alike / _FOLLOWED_ROWS
