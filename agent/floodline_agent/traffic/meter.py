@@ -103,7 +103,7 @@ class TrafficMeter:
         ]
         named = [
             TrafficCount(rows=pack(of_links[at : at + 1]), link=link.name, link_bits_per_second=link.megabits * 1e6)
-            for at, link in enumerate(getattr(self._settings, "links", ()))
+            for at, link in enumerate(self._settings.links)
         ]
         reports += [
             Report(traffic=named[at : at + _LINKS_IN_A_REPORT]) for at in range(0, len(named), _LINKS_IN_A_REPORT)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.judge import Judgement
 from floodline_agent.detect.describe.targets import Target
-from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet, Packets
@@ -28,11 +28,6 @@ _SOONEST, _LATEST = 5.0, 300.0
 _FORGED_ONE_IN, _FORGED_SENT = 31, 200
 
 
-def class_table(*classes: TrafficClass) -> NDArray[np.bool_]:
-    return np.isin(np.arange(CLASS_COUNT), classes)
-
-
-SEGMENTS = class_table(TrafficClass.TCP, TrafficClass.TCP_STREAM, TrafficClass.WEB_REQUEST)
 # In these classes honest clients cannot be told by kind, only by how little they send beside the attackers.
 _SHARED = SEGMENTS | class_table(
     TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.DNS_QUERY, TrafficClass.GAME_QUERY

@@ -25,7 +25,7 @@ class Protected:
         self.networks = NetworkSet(networks or own)
         self.own = NetworkSet(one for one in own if not networks or any(map(one.overlaps, networks)))
         self.prefixes = PrefixIndex(networks)
-        self.links = [NetworkSet(link.networks) for link in getattr(settings, "links", ())]
+        self.links = [NetworkSet(link.networks) for link in settings.links]
         self._routes_others = bool(networks and self.own)
 
     def directions(self, packets: Packets) -> tuple[Mask, Mask]:

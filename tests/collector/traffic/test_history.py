@@ -1,15 +1,18 @@
 import zlib
 from contextlib import closing
+from ipaddress import ip_network
 
 import numpy as np
 import pytest
 
+from floodline_agent.detect.settings import Link, PacketSettings
+from floodline_agent.traffic.meter import TrafficMeter
 from floodline_collector.fleet.validation import Unusable, clean_report
 from floodline_collector.store import open_store
 from floodline_common.times import DAY, HOUR
 from floodline_proto.traffic import COUNT, pack
 from support.commands import assert_refused, floodline, floodline_json
-from support.traffic import HOST, NETWORK, OUTSIDE, START, counts, deliver, history, stream
+from support.traffic import HOST, NETWORK, OUTSIDE, START, counts, deliver, history, mixed, stream
 
 OTHER = "203.0.113.200"
 
@@ -81,6 +84,14 @@ def test_an_agents_exporters_add_up_but_not_with_its_own_interface(memory):
     for view, rate in (("flows", 10), ("flows-2", 5), ("", 14)):
         deliver(memory, "edge", counts(stream(rate=rate), view=view))
     assert [packets_in(memory), packets_in(memory, link="edge/flows")] == [840, 900]
+
+
+def test_a_named_link_has_the_traffic_of_its_networks(memory):
+    branch = Link(name="branch", networks=(ip_network("203.0.113.128/25"),), megabits=10)
+    meter = TrafficMeter(PacketSettings(protect=(ip_network(NETWORK),), links=(branch,)))
+    deliver(memory, "edge", meter.feed(mixed(stream(), stream(target=OTHER, rate=2))) + meter.finish())
+    links = [(one["link"], one["in_packets"], one["capacity_bits_per_second"]) for one in history(memory)["links"]]
+    assert (links, packets_in(memory)) == ([("edge", 720, None), ("edge/branch", 120, 1e7)], 720)
 
 
 def test_a_restart_within_a_minute_loses_nothing_and_fakes_no_peak(memory):
