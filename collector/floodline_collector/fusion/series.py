@@ -10,13 +10,15 @@ from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import Witness
 from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
-from floodline_proto.conditions import LOGS
+from floodline_proto.conditions import LOGS, PROBES
 from floodline_proto.reports import BUSY_REQUESTS, QUIET_PERIOD, is_suspect
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 # Seconds, as many as it may take to convict a flood of requests.
 _BURST = 5
+# Seconds within which a port that fails is probed again, timeout and all.
+_NEXT_PROBE = 10
 
 Cell = tuple[str, int, int]
 """A service, a start and a length in seconds."""
@@ -67,6 +69,11 @@ class Timeline:
                     self.feed("requests_per_second", cell, entry.evidence.requests.requests_per_second, entry.host)
                 if entry.is_served or entry.is_failing:
                     self._add_clients(cell, entry.evidence)
+            if entry.is_failing and entry.witness == PROBES:
+                # Until the next probe, other ports and witnesses would draw a recovery.
+                for second in range(entry.seconds.stop, entry.seconds.stop + _NEXT_PROBE):
+                    if second in self._span:
+                        self._add_clients((service, second, 1), entry.evidence)
 
     def _add_clients(self, cell: Cell, counts: Condition) -> None:
         """The port that fares worst stands for the service."""

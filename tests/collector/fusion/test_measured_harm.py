@@ -150,6 +150,12 @@ def test_the_timeline_keeps_the_worst_share_and_latency(feeder):
     assert [(p.failing_percent, p.latency_milliseconds) for p in lane] == [(0, 12), (75, 800), (None, None)]
 
 
+def test_the_timeline_shows_no_recovery_between_two_failing_probes(feeder):
+    probes = clients(T0, [1] * 20, witness="probes", tried=1, step=3)
+    feeder.feed(*clients(T0, [0] * 60, "192.0.2.8", agent="web2"), *probes)
+    assert {point.failing_percent for point in feeder.store.timeline.read("default", T0 + 20, T0 + 55, 35)} == {100}
+
+
 states = st.fixed_dictionaries(
     {},
     optional={
