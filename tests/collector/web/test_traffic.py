@@ -43,6 +43,8 @@ def test_from_the_top_talkers_to_an_address_its_incident_and_who_sent_it(page, s
 
     first.get_by_role("link").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Traffic of {HOST}")
+    # The heading is there before the script that hears keys.
+    page.wait_for_load_state()
     page.keyboard.press("Shift+ArrowRight")
     expect(page.locator(".peak output").first).to_have_text(re.compile(r"11\.2 Mbit/s|11,200 kbit/s"))
     assert fits(page)
