@@ -26,7 +26,7 @@ config_option = click.option(
     help="The collector's TOML file.  [default: /etc/floodline/collector.toml, if it exists]",
 )
 internal_option = click.option(
-    "--internal", is_flag=True, help="Put admins' notes, and the errors of ban scripts and routers, in the HTML."
+    "--internal", is_flag=True, help="Put notes, linked incidents and the errors of scripts and routers in the HTML."
 )
 db_option = click.option(
     "--db",

@@ -84,5 +84,13 @@ def test_a_customer_reads_no_note_and_nothing_that_a_script_or_a_router_said(sto
         assert all(words in html for words in ("is trying to place", "failed to lift", "is not in effect"))
 
 
+def test_a_customer_is_not_told_of_other_hosts_trouble(store, run):
+    store.incidents.add(finding(NOW - HOUR), False)
+    store.incidents.add(finding(NOW - HOUR, kind="overload", target="another-customer"), False)
+    export = "incidents", "export", 1, "--format", "html"
+    assert "another-customer" in run(*export, "--internal")
+    assert "another-customer" not in run(*export)
+
+
 def test_a_quiet_period_says_so(run):
     assert "There was no incident" in text_of(run("report", "--since", "7d"))

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import lru_cache
 from importlib.resources import files
@@ -26,11 +27,16 @@ def detail_values(store: Store, detail: Detail, zone: tzinfo, now: float, *, int
     end = max(finding.end, finding.public.time if finding.public else 0) + margin
     span = Range(int(finding.start - margin), int(max(min(end, now), finding.end) + 1))
     bans = bans_during(store, detail.incident)
+    drawn = chart.draw(store, finding.service, span, zone, of=finding)
+    if not internal:
+        # The service's other incidents may be other customers'.
+        own = [mark for mark in drawn.marks if mark.incident.id == detail.incident.id]
+        detail, drawn = replace(detail, linked=[]), replace(drawn, marks=own, marks_cut=False)
     return {
         "detail": detail,
         "incident": detail.incident,
         "finding": finding,
-        "chart": chart.draw(store, finding.service, span, zone, of=finding),
+        "chart": drawn,
         "bans": bans,
         "steps": steps(detail, bans, now, internal=internal),
         "packets": _dissected(finding.capture),
