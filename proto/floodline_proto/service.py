@@ -16,6 +16,7 @@ SERVED_HOLDS, PROBE_HOLDS = 15, 45
 
 # Causes. Each reads after "port 443" or "the service".
 REFUSED, UNANSWERED, SERVER_ERRORS = "refuses connections", "does not answer", "answers with errors"
+TURNS_AWAY = "turns clients away"
 
 
 def measured(

@@ -10,18 +10,20 @@ import struct
 import time
 from contextlib import suppress
 from functools import cache
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from floodline_agent.probes.settings import Endpoint, ProbeSettings
 from floodline_common import VERSION
-from floodline_proto.service import REFUSED, SERVER_ERRORS, UNANSWERED
+from floodline_proto.service import REFUSED, SERVER_ERRORS, TURNS_AWAY, UNANSWERED
 
 MAX_BYTES = 64 * 1024
 UNTRUSTED = "has a certificate that is not valid"
+NO_TLS, NO_HTTP = "fails the TLS handshake", "does not speak HTTP"
 
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([1-5]\d\d)\b")
 # Any other status shows a server that works, be it one that says no.
-_FAILING_STATUSES = {408, 429, *range(500, 600)}
+_FAILING_STATUSES = {429: TURNS_AWAY} | dict.fromkeys((408, *range(500, 600)), SERVER_ERRORS)
 _NO_ERROR, _NO_SUCH_NAME = 0, 3
 _OWN_FAULTS = {
     *(errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.EPERM, errno.EACCES),
@@ -43,9 +45,9 @@ class Answer(NamedTuple):
 
 async def ask(probe: ProbeSettings, address: str) -> Answer:
     endpoint, began, connected = probe.endpoint, time.monotonic(), False
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    kind = socket.SOCK_DGRAM if endpoint.scheme == "dns" else socket.SOCK_STREAM
     try:
-        with socket.socket(family, socket.SOCK_DGRAM if endpoint.scheme == "dns" else socket.SOCK_STREAM) as channel:
+        with socket.socket(_family(address), kind) as channel:
             channel.setblocking(False)
             async with asyncio.timeout(probe.timeout) as deadline:
                 await asyncio.get_running_loop().sock_connect(channel, (address, endpoint.port))
@@ -58,7 +60,7 @@ async def ask(probe: ProbeSettings, address: str) -> Answer:
     except ssl.SSLCertVerificationError:
         return Answer(UNTRUSTED)
     except ssl.SSLError:
-        return Answer("fails the TLS handshake")
+        return Answer(NO_TLS)
     except TimeoutError:
         return Answer(UNANSWERED, reached=connected)
     except ConnectionRefusedError:
@@ -67,6 +69,18 @@ async def ask(probe: ProbeSettings, address: str) -> Answer:
         if error.errno in _OWN_FAULTS:
             raise Untried(f"cannot send to {address}: {errno.errorcode[error.errno]}") from None
         return Answer("drops connections" if connected else "cannot be reached", reached=connected)
+
+
+def is_own(address: str) -> bool:
+    """Whether packets to it stay in this machine. Connecting a UDP socket only looks up the route."""
+    with suppress(OSError), socket.socket(_family(address), socket.SOCK_DGRAM) as channel:
+        channel.connect((address, 9))
+        return bool(ip_address(address).is_loopback or channel.getsockname()[0] == channel.getpeername()[0])
+    return False
+
+
+def _family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _served(began: float) -> Answer:
@@ -84,8 +98,8 @@ async def _get(channel: socket.socket, probe: ProbeSettings, began: float, deadl
         except asyncio.IncompleteReadError:
             return Answer("drops connections")
         if not status:
-            return Answer("does not speak HTTP")
-        answer = Answer(SERVER_ERRORS) if int(status[1]) in _FAILING_STATUSES else _served(began)
+            return Answer(NO_HTTP)
+        answer = Answer(cause) if (cause := _FAILING_STATUSES.get(int(status[1]))) else _served(began)
         deadline.reschedule(None)
         # Hanging up on an ordinary page would show in the server's logs as a client that gave up.
         with suppress(OSError, asyncio.IncompleteReadError):

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from statistics import median
 
-from floodline_agent.probes.exchanges import UNTRUSTED, Answer, Untried, ask
+from floodline_agent.probes.exchanges import NO_HTTP, NO_TLS, UNTRUSTED, Answer, Untried, ask
 from floodline_agent.probes.settings import ProbeSettings
 from floodline_common.times import MINUTE
 from floodline_proto.service import UNANSWERED, is_slow
@@ -35,6 +35,8 @@ class Probe:
         answer = await self._ask_in_turn()
         if answer.cause == UNTRUSTED and not self._latencies:
             raise Untried("its certificate has never been valid: mend it, or set verify = false")
+        if answer.cause in (NO_TLS, NO_HTTP) and not self._latencies:
+            raise Untried(f"it {answer.cause}, and always has: check the scheme and port")
         return answer
 
     def learn(self, latency: float, *, is_calm: bool) -> None:

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 
-from floodline_agent.probes.exchanges import Answer, Untried, tls_context
+from floodline_agent.probes.exchanges import Answer, Untried, is_own, tls_context
 from floodline_agent.probes.probe import Probe
 from floodline_agent.probes.settings import ProbeSettings
 from floodline_common.checks import Results
-from floodline_common.times import format_duration
+from floodline_common.times import HOUR, MINUTE, format_duration
 from floodline_proto.conditions import PROBES
-from floodline_proto.service import SLOW_SECONDS, is_slow, measured
+from floodline_proto.service import SLOW_SECONDS, TURNS_AWAY, is_slow, measured
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.report_pb2 import SourceHealth
 
@@ -32,6 +32,8 @@ class Prober:
         self._under_way: dict[asyncio.Task[None], Probe] = {}
         self._latest: dict[Probe, Answer | Untried] = {}
         self._answered: dict[Probe, float] = {}
+        # When each last ran ahead of its own pace, and when it last met a rate limit.
+        self._hurried, self._limited = dict(self._started), dict(self._started)
         self._wary_until = -math.inf
         self._counts: list[Condition] = []
         for one in settings:
@@ -48,8 +50,11 @@ class Prober:
             self._wary_until = now + _WARY_FOR
         is_calm = not in_incident and now > self._wary_until
         for probe in self._probes:
-            is_due = not is_calm or now - self._started[probe] >= probe.settings.every - PERIOD / 2
-            if is_due and waiting.count(probe) < MAX_UNDER_WAY:
+            is_due = now - self._started[probe] >= probe.settings.every - PERIOD / 2
+            may_hurry = not is_calm and now - self._limited[probe] > HOUR
+            if (is_due or may_hurry) and waiting.count(probe) < MAX_UNDER_WAY:
+                if not is_due:
+                    self._hurried[probe] = now
                 self._started[probe] = now
                 self._under_way[asyncio.create_task(self._run(probe, is_calm))] = probe
         await asyncio.sleep(PERIOD)
@@ -96,6 +101,12 @@ class Prober:
             self._latest[probe] = fault
             return
         now = self._answered[probe] = time.time()
+        if answer.cause == TURNS_AWAY:
+            self._limited[probe] = time.monotonic()
+        # Its own haste may have used up its quota for a minute. To count only the successes then would flatter.
+        is_own_doing = self._limited[probe] >= self._hurried[probe] > time.monotonic() - MINUTE
+        if is_own_doing and answer.cause in ("", TURNS_AWAY):
+            return
         usual = probe.usual_latency
         if answer.cause or is_slow(answer.latency, usual):
             self._wary_until = time.monotonic() + _WARY_FOR
@@ -113,6 +124,7 @@ class Prober:
             port=probe.settings.endpoint.port,
             cause=answer.cause,
         )
+        counts.inside = is_own(probe.address)
         self._counts.append(counts)
 
     def _speaks_for(self, probe: Probe) -> list[str]:

@@ -75,6 +75,7 @@ class Condition(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     DOWN_SINCE_FIELD_NUMBER: _builtins.int
     BLIND_FIELD_NUMBER: _builtins.int
+    INSIDE_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
@@ -110,6 +111,8 @@ class Condition(_message.Message):
     """When STATE_DOWN began. `lasting_since` is when clients began to fail at all."""
     blind: _builtins.bool
     """Every probe of this prober fails, so the fault may be its own."""
+    inside: _builtins.bool
+    """The probe never left its machine, so its success says nothing of the way there."""
     @_builtins.property
     def speaks_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The addresses and networks that the host owns or forwards. Its symptoms count for these alone."""
@@ -145,11 +148,12 @@ class Condition(_message.Message):
         cause: _builtins.str = ...,
         down_since: _builtins.float = ...,
         blind: _builtins.bool = ...,
+        inside: _builtins.bool = ...,
         requests: _requests_pb2.RequestEvidence | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["requests", b"requests"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "cause", b"cause", "down_since", b"down_since", "end", b"end", "failed", b"failed", "host", b"host", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "requests", b"requests", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "cause", b"cause", "down_since", b"down_since", "end", b"end", "failed", b"failed", "host", b"host", "inside", b"inside", "lasting", b"lasting", "lasting_since", b"lasting_since", "latency", b"latency", "lines", b"lines", "port", b"port", "requests", b"requests", "share", b"share", "shed", b"shed", "speaks_for", b"speaks_for", "start", b"start", "state", b"state", "symptoms", b"symptoms", "tried", b"tried", "usual_latency", b"usual_latency", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

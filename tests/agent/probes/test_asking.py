@@ -62,8 +62,7 @@ def advance(monkeypatch):
         (endless, ""),
         (replying(b"HTTP/1.0 404 Not Found\r\n\r\n"), ""),
         (replying(b"HTTP/1.1 502 Bad Gateway\r\n\r\n"), "answers with errors"),
-        (replying(b"HTTP/1.1 429 \r\n\r\n"), "answers with errors"),
-        (replying(b"SSH-2.0-OpenSSH_9.2\r\n"), "does not speak HTTP"),
+        (replying(b"HTTP/1.1 429 \r\n\r\n"), "turns clients away"),
         (replying(b""), "drops connections"),
     ],
 )
@@ -78,6 +77,20 @@ def test_silence_and_refusal():
         assert run(f"http://127.0.0.1:{port}/", timeout=0.1).cause == "does not answer"
         assert run(f"tcp://127.0.0.1:{port}").cause == ""
     assert run(f"tcp://127.0.0.1:{port}").cause == "refuses connections"
+
+
+@pytest.mark.parametrize(("scheme", "cause"), [("http", "does not speak HTTP"), ("https", "fails the TLS handshake")])
+def test_a_port_that_never_spoke_the_urls_protocol_is_a_slip_in_the_config_and_no_outage(scheme, cause):
+    def greets(connection):
+        connection.sendall(b"SSH-2.0-OpenSSH_9.2\r\n")
+        silent(connection)
+
+    with serving(greets) as port:
+        probe = Probe(ProbeSettings(url=f"{scheme}://127.0.0.1:{port}/", timeout=30))
+        with pytest.raises(Untried, match=f"{cause}.*scheme and port"):
+            asyncio.run(probe.run())
+        probe.learn(0.01, is_calm=True)
+        assert asyncio.run(probe.run()).cause == cause
 
 
 def test_it_sends_one_request_and_follows_no_redirect():
@@ -149,6 +162,25 @@ def test_it_is_slow_while_all_is_well_and_fast_in_an_incident(advance, monkeypat
         assert (counts[-1].speaks_for, counts[-1].port, counts[-1].failed) == (["203.0.113.10"], port, 0)
         assert counts[-1].usual_latency > 0
         assert len(advance(Prober(settings), periods=20, counts=1)) == 1
+
+
+def test_a_rate_limit_that_its_own_haste_meets_is_no_failure_and_slows_it(advance):
+    asked = []
+
+    def limited(connection):
+        replying(b"HTTP/1.1 429 \r\n\r\n" if asked else OK, asked)(connection)
+
+    with serving(limited) as port:
+        prober = Prober([ProbeSettings(url=f"http://127.0.0.1:{port}/", every=300, timeout=30)])
+        counts = advance(prober, periods=60, incident=True)
+    assert not any(one.failed for one in counts)
+    assert len(asked) <= 1 + 2 * MAX_UNDER_WAY
+
+
+def test_a_rate_limit_that_it_meets_at_its_own_pace_is_a_failure(advance):
+    with serving(replying(b"HTTP/1.1 429 \r\n\r\n")) as port:
+        [counts] = advance(Prober([ProbeSettings(url=f"http://127.0.0.1:{port}/", timeout=30)]), counts=1)
+    assert (counts.failed, counts.inside) == (1, True)
 
 
 def test_few_wait_at_once_on_a_server_that_hangs(advance):
