@@ -59,11 +59,12 @@ def ordinary_lines(at, **options):
 
 def clients(at, failures, address=VICTIM, *, agent="web1", witness="packets", tried=10, step=1, port=443, **fields):
     """The reports of a live agent whose clients fail so many times in each step."""
-    pacer, reports, blind = Pacer(VoteSettings()), [], fields.pop("blind", False)
+    pacer, reports = Pacer(VoteSettings()), []
+    blind, inside = fields.pop("blind", False), fields.pop("inside", False)
     for place, failed in enumerate(failures):
         start = at + place * step
         counts = measured(witness, [address], start, start + 1, tried=tried, failed=failed, port=port, **fields)
-        counts.blind = blind
+        counts.blind, counts.inside = blind, inside
         reports += pacer.add(conditions=[counts], now=start + 1)
     return [Heard(agent, 0, report) for report in reports + pacer.flush()]
 

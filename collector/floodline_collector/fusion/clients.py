@@ -24,18 +24,23 @@ def clients_in(entries: Collection[Entry], seconds: Sequence[int]) -> Clients | 
     if not entries:
         return None
     failing = [entry for entry in entries if entry.state != STATE_SERVED]
+    return Clients(
+        readings=join_readings(map(_reading, entries)),
+        failing=join_spans(_span(entry, entry.evidence.lasting_since) for entry in failing),
+        down=join_spans(_span(entry, entry.evidence.down_since) for entry in failing if entry.state == STATE_DOWN),
+        served_until=_served_until((entry for entry in entries if not entry.is_inside), seconds),
+        served_inside_until=_served_until((entry for entry in entries if entry.is_inside), seconds),
+    )
+
+
+def _served_until(entries: Iterable[Entry], seconds: Sequence[int]) -> int:
     last_served = (
         seconds[place - 1]
         for entry in entries
         if entry.state == STATE_SERVED and (place := bisect_left(seconds, entry.seconds.stop))
         if seconds[place - 1] in entry.seconds
     )
-    return Clients(
-        readings=join_readings(map(_reading, entries)),
-        failing=join_spans(_span(entry, entry.evidence.lasting_since) for entry in failing),
-        down=join_spans(_span(entry, entry.evidence.down_since) for entry in failing if entry.state == STATE_DOWN),
-        served_until=max(last_served, default=-1) + 1,
-    )
+    return max(last_served, default=-1) + 1
 
 
 def _span(entry: Entry, since: float) -> tuple[float, float]:

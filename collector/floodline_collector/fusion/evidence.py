@@ -62,6 +62,11 @@ class Entry:
         return bool(self.harm) or (self.is_failing and self.evidence.lasting)
 
     @property
+    def is_inside(self) -> bool:
+        """It misses a choked link: an access log holds only the requests that got through."""
+        return self.witness == REQUESTS or self.evidence.inside
+
+    @property
     def is_flooded(self) -> bool:
         return bool(self.evidence.requests.floods)
 
@@ -203,10 +208,10 @@ class Conditions:
         return any((entry.agent, entry.witness) != (blind.agent, blind.witness) for entry in served)
 
     def _are_served(self, second: int) -> bool:
-        """An access log holds only the requests that got through, so it is no answer to packets that are being lost."""
+        """A witness inside the host is no answer to packets that are being lost."""
         if self._losses.near(second, SERVED_HOLDS):
             served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
-            return any(entry.witness != REQUESTS for entry in served)
+            return any(not entry.is_inside for entry in served)
         return any(own.near(second, holds) for holds, own in self._served.items())
 
     def first_known(self, heard: Logs, second: int, window: float) -> float:

@@ -64,6 +64,8 @@ class Clients(Record):
     down: Annotated[tuple[Span, ...], union(join_spans)] = ()
     # The end of the incident's last second in which they were seen to be served.
     served_until: Annotated[float, MOST] = 0
+    # The same, by access logs and by probes that never left the host.
+    served_inside_until: Annotated[float, MOST] = 0
 
     @property
     def harmed(self) -> list[Reading]:
@@ -77,6 +79,7 @@ class Clients(Record):
         )
         return failing - down, down
 
-    def were_served(self, start: float, end: float) -> bool:
+    def were_served(self, start: float, end: float, *, may_be_choked: bool) -> bool:
         """Not only in a flood's first seconds, before any timeout could show, but into its last part."""
-        return self.served_until >= max(start + 3, (start + end) / 2, end - 60)
+        until = self.served_until if may_be_choked else max(self.served_until, self.served_inside_until)
+        return until >= max(start + 3, (start + end) / 2, end - 60)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from floodline_collector.model.clients import Clients, Reading
-from floodline_collector.model.http_flood import NO_ADDRESS, HttpFlood
+from floodline_collector.model.http_flood import HTTP_FLOOD, NO_ADDRESS, HttpFlood
 from floodline_collector.model.joining import FIRST, LEAST, MOST, Join, Record, join, union
 from floodline_collector.model.rule_sources import RuleSources, join_rule_sources, widen_rules
 from floodline_collector.model.signal import PublicSignal
@@ -25,6 +25,8 @@ FULL_LINK = 0.9
 """A flood that takes this share of its link fills it."""
 MAX_SYMPTOMS = 12
 LATEST_SECONDS = 5
+# Bits a second: less fills no link that a server is on.
+_MAY_CHOKE = 5e6
 _WITNESS_ORDER = {"packets": 0, LOGS: 1, "posts": 3}
 
 AT_PEAK = Join(rank=lambda one: (one.severity, one.parts.rank()))
@@ -234,7 +236,9 @@ class Finding(Record):
             return "users affected"
         if self.traffic and self.traffic.link_share >= FULL_LINK:
             return "link full"
-        were_served = self.clients and self.clients.were_served(self.start, self.end)
+        # A flood of requests slows down with the link, so it cannot choke one.
+        is_heavy = bool(self.traffic and self.traffic.bits_per_second >= _MAY_CHOKE and HTTP_FLOOD not in self.vectors)
+        were_served = self.clients and self.clients.were_served(self.start, self.end, may_be_choked=is_heavy)
         if self.kind == "attack" and were_served and self.severity < LEVEL_FLOORS["high"]:
             return "absorbed"
         if self.symptoms:

@@ -120,6 +120,16 @@ def test_clients_that_were_served_only_as_the_flood_began_do_not_make_it_absorbe
     assert attack.finding.harm == "unknown"
 
 
+@pytest.mark.parametrize("seen_by", [{"witness": "probes", "inside": True}, {"witness": "requests"}])
+@pytest.mark.parametrize(
+    ("rate", "vector", "harm"),
+    [(900, "udp-flood", "absorbed"), (120_000, "udp-flood", "unknown"), (120_000, "http-flood", "absorbed")],
+)
+def test_a_witness_inside_the_host_cannot_tell_that_no_link_is_choked(feeder, seen_by, rate, vector, harm):
+    [attack] = feeder.feed(*floods(30, rate=rate, vector=vector), *clients(T0, [0] * 30, **seen_by))
+    assert attack.finding.harm == harm
+
+
 def test_probers_that_disagree_are_each_shown_and_the_worse_counts(feeder):
     probes = {"witness": "probes", "tried": 1}
     [down] = feeder.feed(*clients(T0, [1] * 20, agent="far", **probes), *clients(T0, [0] * 20, agent="near", **probes))
