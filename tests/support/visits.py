@@ -70,6 +70,13 @@ class Site:
             if reply:
                 self._send(time + 0.0001, False, ends, reply)
 
+    def forged_requests(self, start, end, rate):
+        """With no connection, so each meets a reset."""
+        for time in self.times(start, end, rate):
+            ends = self._forged(), self.rng.randrange(1024, 65536), 443, TCP
+            self._send(time, True, ends, PSH | ACK, 300, GET)
+            self._send(time + 0.0001, False, ends, RST)
+
     def forged_udp(self, start, end, rate):
         for time in self.times(start, end, rate):
             ends = self._forged(), self.rng.randrange(1024, 65536), 8000, UDP

@@ -57,7 +57,6 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     # One that has lately had an answer is on no block list.
     was_here, is_let_in = regulars.were_let_in(client, answered, ports.now)
     trusted[:, Outcome.SERVED] = trusted[is_regular | (is_let_in & ~is_insistent)] = True
-    trusted[:, Outcome.TURNED_AWAY] |= is_calm & ~is_insistent
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
     is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
     is_hostile = np.zeros(len(first), np.bool_)

@@ -36,9 +36,14 @@ class Review:
         judged = [(index, *self._judge(index, now)) for index in chosen if is_urgent[index] or recent[index, VISITORS]]
         # A choked link spares no port. Where another is served, visitors that only stay away have just left.
         well = {ports[index].address for index, verdict, _ in judged if verdict and not verdict.is_failing}
+        # Where one port's replies take another way, so do the others'. DNS and old connections cannot show that.
+        one_sided = {ports[index].address for index in np.flatnonzero(recent[:, Outcome.ONE_SIDED]).tolist()}
+        one_sided -= {ports[index].address for index in np.flatnonzero(self._ports.recent(1)[:, VISITORS]).tolist()}
         conditions = []
         for index, verdict, seconds in judged:
             port = ports[index]
+            if port.address in one_sided and not port.attack:
+                verdict = None
             if verdict and verdict.is_failing and verdict.cause == VANISHED and port.address in well:
                 verdict = None if not recent[index, DOUBTFUL] else verdict
             was_failing, port.is_failing = port.is_failing, bool(verdict and verdict.is_failing)

@@ -20,11 +20,18 @@ from floodline_agent.clients.ports import (
     VISITORS_SQUARED,
     Tally,
 )
-from floodline_proto.service import DEGRADED_SHARE, LEAST_FAILURES, REFUSED, SERVER_ERRORS, UNANSWERED, is_slow
+from floodline_proto.service import (
+    DEGRADED_SHARE,
+    LEAST_FAILURES,
+    REFUSED,
+    SERVER_ERRORS,
+    TURNS_AWAY,
+    UNANSWERED,
+    is_slow,
+)
 
 VANISHED = "has lost its usual visitors"
 HARD_TO_REACH = "takes seconds to reach"
-TURNS_AWAY = "turns clients away"
 
 # Likelihood-ratio statistics. Chance passes them about once in 13, 140, 1,000 and 100,000 windows.
 _UNCOMMON, _RARE, _UNLIKELY, _VERY_UNLIKELY = 2, 6, 10, 18
@@ -36,6 +43,8 @@ _ENOUGH_BEFORE, _MATURE = 30, 60
 _MANY_STUMBLE = 0.15
 # Visitors a second. Fewer come and go as they please.
 _STEADY = 0.45
+# Arrivals a second.
+_OTHERS_COME_BY = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,8 +128,7 @@ def judge(seen: Seen) -> Verdict | None:
     if shortfall.surprise >= (_RARE if is_lossy else _UNLIKELY):
         missing = shortfall.share * shortfall.expected * now[SECONDS]
         # Beside a flood they may never get this far. Without one, they must be seen to try.
-        unusual = now[DOUBTFUL] - 2 * usual[DOUBTFUL] / usual[SECONDS] * now[SECONDS]
-        if seen.is_attacked or (failed + max(unusual, 0)) * seen.sampling >= missing / 2:
+        if seen.is_attacked or (failed + _newcomers_that_failed(seen)) * seen.sampling >= missing / 2:
             verdict = Verdict(True, share, _cause(seen, missing), shortfall if shortfall.share > share else None)
             if _would_have_stayed(seen, is_lossy) if seen.is_attacked else _is_the_ports_own(seen, verdict):
                 return verdict
@@ -157,10 +165,24 @@ def _shortfall(seen: Seen, column: int) -> Shortfall:
     swing += 2 * expected * (seen.sampling - 1)
     if not expected or expected - rate < max(DEGRADED_SHARE * expected, 2 * math.sqrt(swing)):
         return Shortfall(0, 0, expected, column)
-    pooled = (usual[column] + now[column]) / (usual[SECONDS] + now[SECONDS])
-    surprise = sum(_term(part[column], pooled * part[SECONDS]) for part in (now, usual))
+    surprise = _change_of_rate(now, usual, column)
     # A client that asks like clockwork is missed sooner than chance arrivals are.
     return Shortfall(surprise / max(1.5 * variance / mean, 0.5), 1 - rate / expected, expected, column)
+
+
+def _change_of_rate(now: Tally, usual: Tally, column: int) -> float:
+    """How hard it is to put down to chance."""
+    pooled = (usual[column] + now[column]) / (usual[SECONDS] + now[SECONDS])
+    return sum(_term(part[column], pooled * part[SECONDS]) for part in (now, usual))
+
+
+def _newcomers_that_failed(seen: Seen) -> float:
+    """Strangers' failures beyond the usual, if newcomers are missing too. A regular would be seen to fail itself."""
+    now, usual = seen.now, seen.usual
+    expected = usual / usual[SECONDS] * now[SECONDS]
+    if now[ARRIVALS] >= expected[ARRIVALS] or _change_of_rate(now, usual, ARRIVALS) < _RARE:
+        return 0
+    return float(max(now[DOUBTFUL] - 2 * expected[DOUBTFUL], 0))
 
 
 def _mean_and_variance(tally: Tally) -> tuple[float, float]:
@@ -222,6 +244,9 @@ def _is_the_ports_own(seen: Seen, verdict: Verdict) -> bool:
         return False
     if seen.serves_some:
         return clients >= _FEWEST_CLIENTS_OF_SOME
+    # Where others come by, one client's word can wait for a second's: it may be banned, or be asking for trouble.
+    if clients < 2 and seen.usual[ARRIVALS] >= max(_FEWEST_CLIENTS, _OTHERS_COME_BY * seen.usual[SECONDS]):
+        return False
     if clients >= _FEWEST_CLIENTS or verdict.cause == REFUSED:
         return True
     # A back end may have one client, which asks all the time. A firewall would not let its handshakes through.

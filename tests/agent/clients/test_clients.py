@@ -102,6 +102,46 @@ def test_one_client_that_is_banned_is_no_outage_even_on_an_idle_port(met):
     assert not causes(told(site.packets()))
 
 
+@pytest.mark.parametrize("rate", [0.3, 4])
+@pytest.mark.parametrize("are_forged", [True, False])
+def test_strangers_that_are_turned_away_are_no_outage_while_the_usual_visitors_are_served(rate, are_forged):
+    site = Site()
+    site.visits(0, 100, rate)
+    if are_forged:
+        site.forged_requests(60, 100, 10)
+    else:
+        site.visits(60, 100, 5, met="close")
+    assert not causes(told(site.packets()))
+
+
+@pytest.mark.parametrize("met", ["silence", "refusal", "stall", "close"])
+def test_a_client_that_leaves_does_not_make_visitors_of_the_strangers_that_a_firewall_stops(met):
+    site = Site()
+    site.loop(0, 20, port=22)
+    site.visits(20, 60, 3, met=met, port=22)
+    assert not causes(told(site.packets()))
+
+
+@pytest.mark.parametrize("met", ["refusal", "stall"])
+@pytest.mark.parametrize("others_fail", [False, True])
+def test_one_client_does_not_speak_for_a_quiet_site_until_another_fails_too(met, others_fail):
+    site = Site()
+    site.loop(0, 130, every=1)
+    site.loop(130, 180, every=1, met=met)
+    for time in range(0, 180, 15):
+        site.visit(time, met=met if others_fail and time > 130 else "answer")
+    assert bool(causes(told(site.packets()))) == others_fail
+
+
+def test_a_name_server_whose_hosts_replies_start_to_take_another_way_is_not_down():
+    site = Site()
+    site.visits(0, 60, 2)
+    site.queries(0, 60, 20, RESOLVERS)
+    packets = site.packets()
+    seen = (packets.time < T0 + 30) | (packets.dst_lo == packets.dst_lo[0])
+    assert not causes(told(packets.take(np.flatnonzero(seen))))
+
+
 def test_a_share_of_failures_that_is_usual_is_no_harm():
     site = Site()
     for client in RESOLVERS:
