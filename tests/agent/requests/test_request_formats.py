@@ -155,6 +155,30 @@ def test_requests_that_cannot_be_read_are_no_all_clear(tmp_path):
     assert requests is None and "--log-format" in tally.doubts[0]
 
 
+@pytest.mark.parametrize("line", ["time:{}\treq:GET /a HTTP/1.1\tstatus:200", "{} | 192.0.2.1 | HEAD /a | 200"])
+def test_a_strange_format_is_no_all_clear_either(tmp_path, line):
+    assert "--log-format" in read(tmp_path, f"{line.format(ISO)}\n" * 3)[1].doubts[0]
+
+
+def test_logfmt_behind_a_header_keeps_each_line_s_time(tmp_path):
+    line = '2027-02-03T04:05:0{}+00:00 heroku[router]: at=info method=GET path="/a" fwd="192.0.2.1" status=200\n'
+    requests, _ = read(tmp_path, "".join(map(line.format, range(3))))
+    assert (requests.time - requests.time[0]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "targets"),
+    [
+        ({"method": "GET", "path": "/a", "code": 200}, ["/a"]),
+        ({"request": {"uri": "/a", "method": "GET"}, "response": {"status": 200}, "latencies": {"request": 5}}, ["/a"]),
+        ({"path": "/var/db", "code": 24, "msg": "too many open files"}, None),
+    ],
+)
+def test_a_code_is_a_status_only_beside_a_whole_request(tmp_path, fields, targets):
+    requests, _ = read(tmp_path, json.dumps({"time": f"{ISO}Z", **fields}))
+    assert (requests and requests.field("target")) == targets
+
+
 def test_formats_and_w3c_headers_may_change_within_a_file(tmp_path):
     headers = "#Fields: date time sc-status cs-uri-stem sc-bytes", "#Fields: date time sc-bytes cs-uri-stem sc-status"
     lines = [COMBINED, headers[0], "2027-02-03 04:05:06 503 /a 200", headers[1], "2027-02-03 04:05:06 200 /a 503"]

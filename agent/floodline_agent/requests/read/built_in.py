@@ -70,16 +70,21 @@ _BY_MARK = (
     ('] "', _ENVOY),
 )
 _pattern = cache(Pattern)
+_METHODS = ("GET", "POST", "HEAD", "PUT")
 
 
 def looks_like_a_request(line: str) -> bool:
     """An error log quotes requests too, but no status after them."""
-    return ("GET" in line or "POST" in line) and "request: " not in line and bool(_pattern_of_requests().search(line))
+    return (
+        any(method in line for method in _METHODS)
+        and "request: " not in line
+        and bool(_pattern_of_requests().search(line))
+    )
 
 
 @cache
 def _pattern_of_requests() -> re.Pattern[str]:
-    return re.compile(r"^(?=.*?\b(?:GET|POST)\b)(?=.*?(?<![\w.:/-])[2-5]\d\d(?![\w.:/-])).*?/")
+    return re.compile(rf"^(?=.*?\b(?:{'|'.join(_METHODS)})\b)(?=.*?(?<![\w./-])(?<![\d:]:)[2-5]\d\d(?![\w.:/-])).*?/")
 
 
 def recognise(line: str) -> Request | None:

@@ -15,7 +15,7 @@ Path = tuple[str, ...]
 # Each field's usual names, the best first, in lower case and without punctuation. They are those of nginx's variables,
 # Caddy, Traefik, Envoy, Cloudflare, Google's and Elastic's schemas, and the W3C.
 _NAMES = {
-    "stamp": "ts time timestamp timeiso8601 timelocal starttime startutc edgestarttimestamp datetime msec t",
+    "stamp": "ts time timestamp timeiso8601 timelocal starttime startutc edgestarttimestamp datetime startedat msec t",
     "date": "date",
     "client": "remoteaddr remoteip clientip clienthost clientaddr cip sourceip remoteaddress downstreamremoteaddress"
     " realipremoteaddr clientaddress remotehost remote client srcip ip addr fwd",
@@ -28,7 +28,7 @@ _NAMES = {
     "request": "request requestline httprequest",
     "query": "args querystring csuriquery urlquery query",
     "status": "status edgeresponsestatus downstreamstatus responsecode statuscode scstatus httpstatus responsestatus"
-    " httpstatuscode httpresponsestatuscode responsestatuscode",
+    " httpstatuscode httpresponsestatuscode responsestatuscode response code",
     "size": "bodybytessent edgeresponsebytes downstreamcontentsize bytessent scbytes responsesize size bytes",
     "referrer": "httpreferer httpreferrer clientrequestreferer requestreferer csreferer csreferrer referer referrer",
     "agent": "httpuseragent clientrequestuseragent requestuseragent csuseragent useragentoriginal useragent agent ua",
@@ -104,7 +104,10 @@ def _layout(keys: frozenset[str], leaves: tuple[Path, ...], is_json: bool) -> _K
     paths = {field: best[field][1] for field in sorted(best, key=lambda field: field != "status")}
     asks = paths.keys() & {"method", "target", "request"}
     # Programs log a status and a path for much besides requests.
-    if "status" not in paths or not (asks if is_json else len(asks) > 1 or "request" in asks):
+    if "status" not in paths:
+        return None
+    is_plainly_one = len(asks) > 1 or "request" in asks
+    if not (is_plainly_one or (asks and is_json and paths["status"][-1].lower() not in ("code", "response"))):
         return None
     if (agent := paths.get("agent", ()))[-2:-1] == ("headers",):
         for field, header in _HEADERS.items():
@@ -113,7 +116,11 @@ def _layout(keys: frozenset[str], leaves: tuple[Path, ...], is_json: bool) -> _K
         paths.setdefault("stamp", date)
     if "client" not in paths and "forwarded" in paths:
         paths["client"] = paths.pop("forwarded")
-    if "request" in paths and paths.get("target", ("",))[-1] in ("uri", "path") and "query" not in paths:
+    if (
+        len(paths.get("request", ())) == 1
+        and paths.get("target", ("",))[-1] in ("uri", "path")
+        and "query" not in paths
+    ):
         del paths["target"]  # nginx's $uri has lost its query.
     if paths.get("duration") == ("Duration",):  # Traefik
         paths["nanoseconds"] = paths.pop("duration")

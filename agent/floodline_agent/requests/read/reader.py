@@ -52,7 +52,8 @@ class AccessReader:
 
     def expect(self, layout: Layout, line: str) -> None:
         """Later lines are first tried as this one, unless it was wrapped in syslog's header or the like."""
-        if read_as(layout, line):
+        # Pairs of logfmt are found behind a header too, but the header's time is not.
+        if (request := read_as(layout, line)) and request.stamp:
             self._layout = layout
 
     def block(self, lines: Sequence[str], time_of: Callable[[str], float | None]) -> tuple[list[Requests], list[str]]:
