@@ -42,6 +42,14 @@ def is_inside(client: str) -> bool:
     return _is_among(address_in(client), _INSIDE)
 
 
+def neighbourhood(client: str) -> bytes:
+    """Its /24, or its /48. Empty for a private address, or for what is none."""
+    address = address_in(client)
+    if address is None or address.is_loopback or is_inside(client):
+        return b""
+    return address.packed[: 3 if address.version == 4 else 6]
+
+
 def _is_among(address: IPv4Address | IPv6Address | None, networks: Sequence[Network]) -> bool:
     return address is not None and any(address in network for network in networks)
 

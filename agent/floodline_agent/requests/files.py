@@ -37,6 +37,14 @@ def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None)
         if witness.waiting > min(_MOST_WAITING, _MOST_CHARACTERS / (1 + width)):
             conditions += witness.judge_older_half()
     conditions += witness.judge()
+    for opening in witness.openings():
+        _take_back(opening, conditions)
+        _tally_at(files, opening.start).notes.append(
+            Sighting(
+                f"the log begins with {opening.usual_rate:,.0f} requests a second that are alike, go on and are served;"
+                " they are taken for the usual. If they are not, give the log from before they began too"
+            )
+        )
     if witness.crowds:
         largest = max(witness.crowds, key=lambda crowd: crowd.peak_rate * crowd.busy_seconds)
         _tally_at(files, largest.start).notes.append(_surge_note(largest, len(witness.crowds)))
@@ -46,6 +54,14 @@ def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None)
             " if that is your proxy, give --trusted-proxy to see the clients behind it"
         )
     return sorted(conditions, key=lambda condition: condition.start)
+
+
+def _take_back(opening: Crowd, conditions: Sequence[Condition]) -> None:
+    for condition in conditions:
+        floods = condition.requests.floods
+        for place in reversed(range(len(floods))):
+            if (floods[place].site, floods[place].since) == (opening.site, opening.start):
+                del floods[place]
 
 
 def _in_turns(files: Sequence[LogFile]) -> Iterator[Requests]:

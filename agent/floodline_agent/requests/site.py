@@ -8,7 +8,7 @@ from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Mask, Requests
 from floodline_agent.requests.flood.fingerprint import FloodRecord
 from floodline_agent.requests.flood.surge import BusySecond, Surge
-from floodline_agent.requests.flood.verdict import SURE_REQUESTS, WINDOW, Scorer, Verdict
+from floodline_agent.requests.flood.verdict import SURE_REQUESTS, WINDOW, Scorer, Verdict, may_be_the_usual
 from floodline_agent.requests.traits import Traits, among, tally, traits_of
 from floodline_agent.requests.usual import SAMPLE_SIZE, Profile, UsualRate
 from floodline_agent.requests.visitors import Visitors, failed, log_durations, timed
@@ -26,6 +26,8 @@ _LULL = 30
 _DESCRIBED_AT_FIRST, _DESCRIBED_EVERY = 8, 5
 # A surge becomes the site's usual when it has lasted this long, and even a flood does in the end.
 _SURGE_STAYS, _FLOOD_STAYS = 10 * MINUTE, 12 * HOUR
+# What a log begins with, and serves for this long, is how busy the site is.
+_OPENING_STAYS = 5 * MINUTE
 # The start of a flood must not pass for the usual, so a profile leaves out the newest requests.
 _TOO_NEW, _PROFILE_LASTS = 60, 20 * MINUTE
 _FEWEST_SURGE_SECONDS = 10
@@ -56,6 +58,8 @@ class Site:
         self.visitors = Visitors()
         self.floods: dict[int, RequestFlood] = {}
         self.crowds: list[Crowd] = []
+        # The busy start of a log, which was reported as a flood and is none.
+        self.opening: Crowd | None = None
         self._proxies = proxies
         self._rate = UsualRate(since)
         self._chance = np.random.default_rng(0)
@@ -114,6 +118,7 @@ class Site:
         if not -_LULL <= second - self._run.end <= _LULL:
             self._run = Crowd(self.name, second, second, self._rate.rate)
         self._run.end = second
+        self._doubt_the_opening(second)
         seconds = sorted(one for one in self._window if one <= second)
         total = sum(self._window[one].count for one in seconds)
         if not self._is_flooded(second) and (len(seconds) < 2 or (len(seconds) == 2 and total < SURE_REQUESTS)):
@@ -129,6 +134,13 @@ class Site:
             self._unsampled.append((start, stop))
         else:
             self._rate.pass_over(second)
+
+    def _doubt_the_opening(self, second: int) -> None:
+        flood, surge = self._flood, self._flood_surge
+        if flood and surge and second - flood.since >= _OPENING_STAYS and may_be_the_usual(surge):
+            self.opening = Crowd(self.name, int(flood.since), second, surge.rate)
+            self._flood = self._flood_surge = None
+            self._verdict.withdraw()
 
     def _hold(self, second: int, rows: Requests, count: int) -> None:
         self._window = {one: held for one, held in self._window.items() if abs(second - one) < WINDOW}
@@ -222,6 +234,9 @@ class Site:
         bad, visitors, by_mainstays = self.visitors.are_bad(rows), [], False
         if bad.any():
             usual, theirs = self._usual(second), traits_of(rows[bad], self._proxies) if traits is None else traits[bad]
+            if (turned_away := usual.are_turned_away(theirs)).any():
+                kept = np.delete(np.arange(len(rows)), np.flatnonzero(bad)[turned_away])
+                rows, bad, theirs = rows[kept], bad[kept], theirs[~turned_away]
             visitors, by_mainstays = usual.visitors(theirs).tolist(), bool(self._from_mainstays(usual, theirs).any())
         self.visitors.met(second, rows, bad, visitors, by_mainstays, in_flood=self._flood is not None)
 

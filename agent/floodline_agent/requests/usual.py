@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.requests.clients import address_in
 from floodline_agent.requests.columns import Ids, Mask
-from floodline_agent.requests.traits import Traits, among, look_up, paired, tally
+from floodline_agent.requests.traits import CRAWLER, Traits, among, look_up, paired, tally
 from floodline_common.times import HOUR
 from floodline_proto.reports import BUSY_REQUESTS
 
@@ -102,6 +102,18 @@ class Profile:
 
     def are_regulars(self, visitors: Ids) -> Mask:
         return among(visitors, self._regulars)
+
+    def are_turned_away(self, rows: Traits) -> Mask:
+        """Which met a rate limit that is doing its work: on crawlers, or on strangers who ask for what nobody does."""
+        limited: Mask = np.isin(rows.status, (429, 503)) & (rows.agent_kind == CRAWLER)
+        if len(self.rows):
+            is_strange = ~among(self.visitors(rows), self._served) & (self.share_of("path_id", rows.path_id) == 0)
+            limited |= (rows.status == 429) & is_strange
+        return limited
+
+    @cached_property
+    def _served(self) -> Ids:
+        return tally(self.visitors(self.rows)[self.rows.status < 400])[0]
 
     @cached_property
     def _regulars(self) -> Ids:

@@ -81,6 +81,10 @@ class RequestWitness:
             site.floods, site.crowds = {}, []
         return sorted([*self._rates(requests, floods), *conditions], key=lambda condition: condition.start)
 
+    def openings(self) -> list[Crowd]:
+        """The floods to take back: a file began with them, and they went on."""
+        return [site.opening for site in self._sites.values() if site.opening]
+
     def fronts(self) -> list[str]:
         """The addresses that stand for many of the usual visitors, and are not trusted."""
         return list(dict.fromkeys(front for site in self._sites.values() for front in site.fronts()))

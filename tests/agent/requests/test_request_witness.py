@@ -104,6 +104,20 @@ def test_other_visitors_who_fail_or_wait_are_harm(judge, attack, fate, state):
     assert (worst.state, worst.lasting) == (state, True) and worst.tried < 100
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        flood("/p/{}", rate=8, seconds=25, status=503, agent="ExampleBot/1.0"),
+        flood("/{}", rate=4, seconds=25, bots=4, status=429),
+        flood("/socket", rate=3, seconds=25, status=101),
+    ],
+    ids=["crawlers at a rate limit", "scanners at one", "WebSockets"],
+)
+def test_requests_that_no_visitor_waited_for_are_no_harm(judge, others):
+    others = [hit._replace(seconds=300) if hit.status == 101 else hit for hit in others]
+    assert all(one.state == STATE_SERVED for one in judge(visits() + others).harm)
+
+
 def test_failures_that_are_usual_are_no_harm(judge):
     chance = random.Random(0)
     assert not judge([hit._replace(status=500) if chance.random() < 0.3 else hit for hit in visits(rate=4)]).harm
@@ -134,6 +148,77 @@ def test_bots_do_not_hide_by_claiming_to_be_proxies(judge):
     assert are_bots(judged.named_clients) and len(judged.named_clients) == 60
 
 
+def from_(hits, addresses):
+    return [hit._replace(client=addresses[number % len(addresses)]) for number, hit in enumerate(hits)]
+
+
+CDN = [f"203.0.113.{number}" for number in range(1, 250)]
+CLOUDFLARE = [f"172.68.{number // 250}.{1 + number % 250}" for number in range(1000)]
+
+
+@pytest.mark.parametrize(
+    "hits",
+    [
+        from_(visits(), CDN[:100]) + from_(flood(seconds=6), CDN),
+        from_(flood(rate=1000, seconds=6), CLOUDFLARE),
+        from_(flood(seconds=6), CDN[:1]),
+        from_(flood(seconds=6), [f"10.0.{number}.4" for number in range(12)]),
+        visits() + from_(flood(seconds=6), [PROXY]),
+    ],
+    ids=["a CDN", "more edges than the sample holds", "one public proxy", "many balancers", "a new balancer"],
+)
+def test_a_proxy_that_names_no_clients_is_never_listed(judge, hits):
+    assert not any(match.clients for match in judge(hits).fingerprint.matches)
+
+
+def polls(target="/api/status", start=START, seconds=8, rate=100, **fields):
+    return flood(target, rate, seconds, bots=fields.pop("bots", 400), start=start, **fields)
+
+
+OWN_PAGE = "https://shop.example/live"
+
+
+@pytest.mark.parametrize(
+    "hits",
+    [
+        polls(agent="Shop/5.1 (iOS 17)"),
+        polls("/poll?_={}", referrer=OWN_PAGE),
+        polls("/api/write", bots=6, method="POST", agent="Prometheus/2.45", status=204),
+        polls(seconds=60, rate=15) + polls(start=START + 50, rate=70, bots=2000),
+        visits() + polls("/hooks", FLOOD_START, rate=60, bots=12, method="POST", agent="Mailer Event API"),
+    ],
+    ids=["an app", "a page's script", "metrics", "more of the same", "webhooks"],
+)
+def test_a_site_s_own_clients_are_no_flood(judge, hits):
+    assert not judge(hits).floods
+
+
+def test_what_a_log_begins_with_and_goes_on_serving_is_its_usual(judge):
+    steady, attack = polls(seconds=330, rate=30, bots=20), flood(start=START + 320, rate=400, seconds=6)
+    judged = judge(steady + attack)
+    assert {one.since for one in judged.floods} == {START + 320} and "taken for the usual" in judged.notes[0]
+
+
+def mimic(hits):
+    usual = visits()
+    return [hit._replace(target=usual[number % len(usual)].target) for number, hit in enumerate(hits)]
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        flood("/?utm_source={}", seconds=6, bots=200, referrer="https://social.example/"),
+        flood("/{}.jpg", seconds=6, status=404),
+        flood("/{}/{}", seconds=6, rate=600, status=404, agent="ExampleBot/2.1"),
+        mimic(flood(seconds=6, rate=1000, bots=30, referrer=OWN_PAGE)),
+    ],
+    ids=["a campaign's link", "missing images", "a crawler's name", "the usual mix"],
+)
+def test_a_disguise_does_not_hide_the_volume(judge, attack):
+    judged = judge(visits() + attack)
+    assert judged.flooded[0].end <= FLOOD_START + 5 and are_bots(judged.named_clients)
+
+
 def test_an_allowed_client_is_no_flood(judge):
     assert not judge(visits() + flood(), allow_clients=(ip_network("198.18.0.0/24"),)).floods
 
@@ -147,6 +232,9 @@ def test_an_allowed_client_is_no_flood(judge):
         ("/reset/SECRETxq", "/reset/*"),
         ("/cart;jsessionid=SECRETxq", "/cart*"),
         ("/users/SECRETxq@example.net", "/users/*"),
+        ("/go/next%3Fpass%3DSECRETxq", "/go/*"),
+        ("/api/bot123456:SECRETxq/poll", "/api/*"),
+        ("/t/eyJhbGciOi.SECRETxq.x", "/t/*"),
     ],
 )
 def test_no_query_value_or_token_leaves_the_host(judge, target, path):
@@ -154,6 +242,12 @@ def test_no_query_value_or_token_leaves_the_host(judge, target, path):
     judged = judge(visits(START + 100, 20) + attack)
     assert judged.fingerprint.paths[0].name == path
     assert not any(b"SECRETxq" in one.SerializeToString() for one in judged.conditions)
+
+
+@pytest.mark.parametrize("agent", ["App/1 (+https://a.example/?key=SECRETxq)", "App/1 token=SECRETxq"])
+def test_no_value_in_a_user_agent_leaves_the_host(judge, agent):
+    judged = judge(flood(seconds=4, agent=agent))
+    assert judged.floods and not any(b"SECRETxq" in one.SerializeToString() for one in judged.conditions)
 
 
 def test_a_small_site_is_judged_against_its_own_usual(judge):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.requests.columns import Ids, Mask
+from floodline_agent.requests.flood.bounds import is_overwhelming, is_routine
 from floodline_agent.requests.flood.surge import Surge
 from floodline_agent.requests.traits import BROWSER, CRAWLER, UNLOGGED, among, paired, tally
 from floodline_models.loader import load_model, onnx_session
@@ -32,6 +33,7 @@ FEATURES = (
     *("get_share", "missing_assets", "rate_per_path", "rate_per_client_and_path"),
 )
 
+_MOST_IF_ROUTINE, _LEAST_IF_OVERWHELMING = 0.3, 0.9
 _TRACKING = ("utm_source", "utm_medium", "utm_campaign", "fbclid", "gclid", "mc_cid", "msclkid", "ref", "_hsenc")
 _TRACKING_IDS = np.sort([hash(f"{name}=") for name in _TRACKING])
 
@@ -75,7 +77,8 @@ def features_of(surge: Surge) -> NDArray[np.float32]:
         "usual_mix_share": np.minimum(per_path / count, usual_shares).sum() if has_history else UNKNOWN,
         "query_share": _share(rows.parameter_id != 0),
         "cache_busting_share": cache_busting(rows.path_id, rows.url_id),
-        "tracking_share": _share(among(rows.parameter_id, _TRACKING_IDS)),
+        # A visitor follows a link once.
+        "tracking_share": _share(among(rows.parameter_id, _TRACKING_IDS)) if asked > 0.7 * count else 0,
         "asset_share": _share(rows.is_asset),
         "usual_asset_share": usual.asset_share if has_history else UNKNOWN,
         "no_referrer_share": _share(rows.has_no_referrer) if has_referrers else UNKNOWN,
@@ -113,6 +116,11 @@ class Forest:
         self._session = None
 
     def score(self, surge: Surge) -> float:
-        """From 0 to 1: the trees' mean probability of a flood."""
+        """From 0 to 1: the trees' mean probability of a flood, within bounds."""
+        features = features_of(surge)
         session = self._session = self._session or onnx_session(self._model.folder / "model.onnx", optimise=False)
-        return float(session.run(None, {"features": features_of(surge)[np.newaxis, self._columns]})[-1][0, -1])
+        score = float(session.run(None, {"features": features[np.newaxis, self._columns]})[-1][0, -1])
+        named = dict(zip(FEATURES, features.tolist(), strict=True))
+        if score > _MOST_IF_ROUTINE and is_routine(surge, named):
+            return _MOST_IF_ROUTINE
+        return max(score, _LEAST_IF_OVERWHELMING) if is_overwhelming(surge, named) else score

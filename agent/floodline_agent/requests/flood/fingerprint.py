@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from floodline_agent.requests.clients import Proxies, address_in, is_cdn, is_inside
+from floodline_agent.requests.clients import Proxies, address_in, is_cdn, is_inside, neighbourhood
 from floodline_agent.requests.flood.features import cache_busting
 from floodline_agent.requests.flood.names import common_agents, common_paths, matching
 from floodline_agent.requests.flood.rules import match_requests
-from floodline_agent.requests.traits import Traits
+from floodline_agent.requests.traits import Traits, paired, tally
 from floodline_agent.requests.usual import FEW_ADDRESSES, Profile
 from floodline_proto.v1.packets_pb2 import Share
 from floodline_proto.v1.requests_pb2 import RequestFingerprint, RequestMatch
@@ -21,6 +21,9 @@ MOST_LISTED = 1000
 _SAMPLE_SIZE, _SHOWN = 2000, 10
 # One or two requests like the flood's may be an honest visitor's.
 _FEWEST_TO_LIST = 3
+# So many balancers may stand inside a network, and so many outside it.
+_MOST_INSIDE, _MOST_OUTSIDE = 32, 2
+_SHARED = 0.7
 
 
 class FloodRecord:
@@ -51,8 +54,11 @@ class FloodRecord:
             return None
         proxies, relays = self._in_front(rows, usual)
         clients = Counter({one: count for one, count in self._clients.items() if one not in proxies})
+        # Where proxies are many, the sample lacks some of them.
+        seen = set(rows.client.tolist()) if proxies or relays else clients
+        listable = Counter({one: count for one, count in clients.items() if one in seen and one not in relays})
         sizes = [int(size) for size in rows.size.tolist() if size.isdecimal()]
-        matches = match_requests(self.site, rows, usual.rows), self._match_clients(clients, relays, usual)
+        matches = match_requests(self.site, rows, usual.rows), self._match_clients(listable, usual)
         return RequestFingerprint(
             requests=round(self._requests),
             paths=_shares(common_paths(rows.path), len(rows)),
@@ -73,12 +79,22 @@ class FloodRecord:
         proxies = set(rows.client[usual.forwarded(rows) | usual.from_mainstays(rows)].tolist())
         proxies.update(one for one in set(rows.client.tolist()) if self._proxies.is_trusted(one) or is_cdn(one))
         relays = set(rows.client[rows.claimed_id != 0].tolist())
-        if not len(usual.rows) and len(self._clients) <= FEW_ADDRESSES:
-            relays.update(filter(is_inside, self._clients))
-        return proxies, relays if len(relays) <= FEW_ADDRESSES else set()
+        if len(relays) > FEW_ADDRESSES:
+            relays = set(filter(is_inside, relays)) if len(relays) <= _MOST_INSIDE else set()
+        return proxies, relays | self._unannounced(rows, usual) | _neighbours_of_the_usual(rows, usual.rows)
 
-    def _match_clients(self, clients: Counter[str], relays: set[str], usual: Profile) -> RequestMatch | None:
-        spared = relays | set(usual.rows.client.tolist())
+    def _unannounced(self, rows: Traits, usual: Profile) -> set[str]:
+        """A proxy need not name its clients. It shows by where it stands, and by their many user agents."""
+        count, has_history = len(self._clients), len(usual.rows) > 0
+        are_mixed = len(tally(paired(rows.client_id, rows.agent_id))[0]) >= 2 * count
+        if are_mixed and count <= _MOST_OUTSIDE and not has_history:
+            return set(self._clients)
+        if (are_mixed and count <= _MOST_INSIDE) or (count <= FEW_ADDRESSES and not has_history):
+            return set(filter(is_inside, self._clients))
+        return set()
+
+    def _match_clients(self, clients: Counter[str], usual: Profile) -> RequestMatch | None:
+        spared = set(usual.rows.client.tolist())
         heavy = [one for one, count in clients.most_common(MOST_LISTED) if count >= _FEWEST_TO_LIST]
         listed = [one for one in heavy if one not in spared and address_in(one)]
         if not listed:
@@ -87,6 +103,20 @@ class FloodRecord:
         if len(usual.rows):
             match.normal_share = matching(usual.rows.client, listed).mean()
         return match
+
+
+def _neighbours_of_the_usual(flood: Traits, usual: Traits) -> set[str]:
+    """Where the flood and the usual visitors come from the same networks, those are a CDN's."""
+    # A flood that grew slowly is among the usual requests itself.
+    paths, per_path = tally(flood.path_id)
+    others = usual[usual.path_id != paths[per_path.argmax()]]
+    floods, usuals = Counter(flood.client.tolist()), Counter(others.client.tolist())
+    around = {client: neighbourhood(client) for client in floods | usuals}
+    shared = ({around[one] for one in floods} & {around[one] for one in usuals}) - {b""}
+    for counts in (floods, usuals):
+        if sum(count for one, count in counts.items() if around[one] in shared) <= _SHARED * counts.total():
+            return set()
+    return set() if flood.is_relayed.any() else set(floods)
 
 
 def _shares(counts: Counter[str], total: int) -> Iterable[Share]:

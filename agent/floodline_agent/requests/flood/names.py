@@ -15,11 +15,15 @@ _TOKEN = re.compile(
     r"(?<![A-Za-z\d])(?:(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{12,}|(?=[a-z]*+[A-Z])[A-Za-z]{20,}|[a-z]{32,}|\d{12,})"
     r"|[\da-fA-F]{8}-[\da-fA-F]{4}-|(?<![\w.+-])[\w.+-]++(?:@|%40)"
 )
+_BEFORE_SECRETS = ("token", "tokens", "reset", "key", "keys", "secret", "session", "verify", "invite", "confirm")
 # Base64 for URLs has dashes, which part a token into pieces that each look harmless.
 _IN_PATHS = re.compile(
-    rf"{_TOKEN.pattern}|[;&=]|(?<=/)(?=[\w-]*?[a-z][A-Z\d])(?=[\w-]*?[A-Z\d][A-Z])[\w-]{{16,}}"
-    r"|(?i:(?:(?<=token/)|(?<=reset/)|(?<=key/)|(?<=secret/)|(?<=session/)|(?<=verify/)|(?<=invite/)).)"
+    rf"{_TOKEN.pattern}|[;&=#]|%3[DdFf]|(?<=/)(?=[\w-]*?[a-z][A-Z\d])(?=[\w-]*?[A-Z\d][A-Z])[\w-]{{16,}}"
+    # A JSON web token, a key that says it is one, hex, and letters of both cases around a digit.
+    r"|eyJ|\d{6}:|_(?:live|test)_|[a-f]{16}|[A-Z][a-z]?\d[a-z]{1,2}[A-Z]"
+    rf"|(?i:(?:{'|'.join(f'(?<={word}/)' for word in _BEFORE_SECRETS)}).)"
 )
+_IN_AGENTS = re.compile(rf"{_TOKEN.pattern}|\?|(?<==)|eyJ")
 
 
 def safe_path(path: str) -> str:
@@ -29,7 +33,7 @@ def safe_path(path: str) -> str:
 
 
 def safe_agent(agent: str) -> str:
-    return agent[: token.start()] + "*" if (token := _TOKEN.search(agent)) else agent
+    return agent[: token.start()] + "*" if (token := _IN_AGENTS.search(agent)) else agent
 
 
 def common_paths(paths: Texts) -> Counter[str]:

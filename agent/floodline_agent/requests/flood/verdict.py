@@ -22,7 +22,7 @@ _SURE_SCORE, SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
 
 class Verdict:
     def __init__(self, score: Scorer, *, is_live: bool) -> None:
-        self._score, self._is_live = score, is_live
+        self._score, self._needs_history = score, is_live
         self._evidence, self._judged = 0.0, -math.inf
 
     @property
@@ -36,7 +36,7 @@ class Verdict:
     def weigh(self, second: int, surge: Surge, *, in_flood: bool) -> float:
         """Returns the score. A second that comes again, or late, adds no evidence."""
         score = self._score(surge) if surge.rate >= BUSY_REQUESTS else 0
-        if score and self._is_live and surge.usual_rate is None and not _is_blatant(surge.rows):
+        if score and self._needs_history and may_be_the_usual(surge):
             # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
             score = 0
         if not 0 <= self._judged - second < MINUTE:
@@ -49,6 +49,14 @@ class Verdict:
 
     def acquit(self) -> None:
         self._evidence = 0
+
+    def withdraw(self) -> None:
+        """What the log began with has turned out to be its usual."""
+        self._evidence, self._needs_history = 0, True
+
+
+def may_be_the_usual(surge: Surge) -> bool:
+    return surge.usual_rate is None and not _is_blatant(surge.rows)
 
 
 def neutral_score(surge: Surge) -> float:

@@ -61,7 +61,10 @@ class Layout:
             if name in columns:
                 text[:, place] = np.fromiter(columns[name], object, len(rows))
         status = np.fromiter(map(_status, columns["status"]), np.int16, len(rows))
-        return Requests(np.array(times, np.float64), status, _durations(columns, len(rows)), text)
+        durations = _durations(columns, len(rows))
+        # A WebSocket is logged when it closes, and nobody waited that long.
+        durations[status == 101] = np.nan
+        return Requests(np.array(times, np.float64), status, durations, text)
 
 
 class Pattern(Layout):
