@@ -24,11 +24,13 @@ def clients_in(entries: Collection[Entry], seconds: Sequence[int]) -> Clients | 
     if not entries:
         return None
     failing = [entry for entry in entries if entry.state != STATE_SERVED]
+    outside = [entry for entry in entries if not entry.is_inside]
     return Clients(
         readings=join_readings(map(_reading, entries)),
         failing=join_spans(_span(entry, entry.evidence.lasting_since) for entry in failing),
         down=join_spans(_span(entry, entry.evidence.down_since) for entry in failing if entry.state == STATE_DOWN),
-        served_until=_served_until((entry for entry in entries if not entry.is_inside), seconds),
+        served_until=_served_until((entry for entry in outside if not entry.is_sparse), seconds),
+        served_sparsely_until=_served_until((entry for entry in outside if entry.is_sparse), seconds),
         served_inside_until=_served_until((entry for entry in entries if entry.is_inside), seconds),
     )
 

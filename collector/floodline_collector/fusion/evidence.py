@@ -67,6 +67,11 @@ class Entry:
         return self.witness == REQUESTS or self.evidence.inside
 
     @property
+    def is_sparse(self) -> bool:
+        """A probe at its calm pace, as one is that has not heard of the flood."""
+        return self.witness == PROBES and self.evidence.tried < len(self.seconds) / 2
+
+    @property
     def is_flooded(self) -> bool:
         return bool(self.evidence.requests.floods)
 

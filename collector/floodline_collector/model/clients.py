@@ -12,6 +12,8 @@ Span = tuple[float, float]
 MAX_READINGS = 24
 # Failures no further apart than this are one stretch of trouble.
 _BRIDGED = 10
+# Seconds for 14 probes, one every 5. Where a fifth of tries fail, that many succeed in a row once in 20 times.
+_SPARSE_PROBES_NEED = 70
 
 
 class Reading(Record):
@@ -66,6 +68,8 @@ class Clients(Record):
     served_until: Annotated[float, MOST] = 0
     # The same, by access logs and by probes that never left the host.
     served_inside_until: Annotated[float, MOST] = 0
+    # And by probes at their calm pace.
+    served_sparsely_until: Annotated[float, MOST] = 0
 
     @property
     def harmed(self) -> list[Reading]:
@@ -81,5 +85,9 @@ class Clients(Record):
 
     def were_served(self, start: float, end: float, *, may_be_choked: bool) -> bool:
         """Not only in a flood's first seconds, before any timeout could show, but into its last part."""
-        until = self.served_until if may_be_choked else max(self.served_until, self.served_inside_until)
+        until = max(
+            self.served_until,
+            0 if may_be_choked else self.served_inside_until,
+            0 if self.served_sparsely_until - start < _SPARSE_PROBES_NEED else self.served_sparsely_until,
+        )
         return until >= max(start + 3, (start + end) / 2, end - 60)

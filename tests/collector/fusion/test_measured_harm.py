@@ -130,6 +130,13 @@ def test_a_witness_inside_the_host_cannot_tell_that_no_link_is_choked(feeder, se
     assert attack.finding.harm == harm
 
 
+@pytest.mark.parametrize(("seconds", "step", "harm"), [(25, 5, "unknown"), (25, 1, "absorbed"), (90, 5, "absorbed")])
+def test_a_handful_of_probes_cannot_show_that_few_clients_fail(feeder, seconds, step, harm):
+    probes = clients(T0 - 60, [0] * (200 // step), witness="probes", agent="far", tried=1, step=step)
+    [attack] = feeder.feed(*floods(seconds), *probes)
+    assert attack.finding.harm == harm
+
+
 def test_probers_that_disagree_are_each_shown_and_the_worse_counts(feeder):
     probes = {"witness": "probes", "tried": 1}
     [down] = feeder.feed(*clients(T0, [1] * 20, agent="far", **probes), *clients(T0, [0] * 20, agent="near", **probes))
