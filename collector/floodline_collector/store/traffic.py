@@ -119,7 +119,7 @@ class Traffic(Area):
 
     def horizons(self) -> dict[int, float]:
         """For each step, the time before which its frames are gone."""
-        stored = dict(self._database.query("SELECT step, expired_before FROM traffic_horizons"))
+        stored: dict[int, float] = dict(self._database.query("SELECT step, expired_before FROM traffic_horizons"))
         return {step: stored.get(step, -math.inf) for step in STEPS}
 
     def extent(self) -> tuple[int, int] | None:

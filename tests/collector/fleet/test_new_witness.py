@@ -71,7 +71,7 @@ def test_its_overload_says_that_the_logs_were_heard_too(incidents_from):
 
 def test_its_calm_is_not_called_no_data(incidents_from):
     [incident] = incidents_from(FLOOD, canary())
-    reasons = severity_reasons(Detail(incident, None, [], [], [], [], [], [], []))
+    reasons = severity_reasons(Detail(incident, None, [], [], [], [], [], [], [], [], []))
     assert {reason.part: reason.meaning for reason in reasons}["Host"] == "no sign of it"
     assert [log_vote(incident.finding, votes) for votes in incident.finding.votes] == ["abstained"]
 

@@ -81,7 +81,7 @@ def draw_traffic(report: TrafficReport, span: Range, zone: tzinfo) -> TrafficCha
         starts.tolist(),
         *(_known(np.where(column < 100, column.round(1), column.round())) for column in (readouts[1], *readouts)),
     ]
-    heard = _known(seconds * 0 + 100)
+    heard = _known(seconds * 0.0 + 100)
     return TrafficChart(
         span,
         step,
