@@ -23,6 +23,7 @@ from floodline_agent.packets.files.outside import noting_outsiders
 from floodline_agent.packets.files.reader import is_capture as is_capture
 from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.traffic.files import FileCounts
+from floodline_agent.traffic.peaks import noting_peaks
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
@@ -69,6 +70,7 @@ def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator
     for name, files, batches in _traffic(tallies, options):
         if options.protect:
             batches = noting_outsiders(batches, NetworkSet(options.protect), files[0])
+        batches = noting_peaks(batches, NetworkSet(options.protect), files[0])
         # Flows that share a name with a capture must not be added to it.
         view = "flows" if files[0].kind == "flows" and name == "the capture" else ""
         for report in judge_packets(batches, options, view):

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from floodline_common.errors import FloodlineError
 
 Kind = Literal["packets", "flows", "logs", "posts"]
 STDIN = Path("/dev/stdin")
+# How many of the busiest addresses a summary names.
+BUSIEST = 3
 
 Progress = Callable[[float], None]
 """Takes the share of a job that is done, from 0 to 1."""
@@ -22,6 +24,14 @@ class Repeat(str):
 
 class Sighting(str):
     """A note that is shown with "No incidents", such as of a surge, or that the file breaks off."""
+
+
+class Peak(NamedTuple):
+    packets_per_second: float
+    bits_per_second: float
+
+    def or_higher(self, other: "Peak | None") -> "Peak":
+        return Peak(*map(max, self, other or self))
 
 
 def no_progress(share: float) -> None:
@@ -43,6 +53,8 @@ class InputTally:
     doubts: list[str] = field(default_factory=list)
     # Further counts for the JSON output, such as the packets and bytes that flow records stand for.
     totals: dict[str, int] = field(default_factory=dict)
+    # Of the traffic to the busiest addresses, in this file and those that are read together with it.
+    peaks: dict[str, Peak] = field(default_factory=dict)
     progress: Progress = no_progress
     # Found in a folder, where one bad file must not stop the others from being judged.
     is_one_of_many: bool = False

@@ -207,6 +207,18 @@ def test_no_incidents_comes_with_what_was_looked_at(tmp_path):
     assert (result["conclusive"], result["looked_at"]["busiest"][0]["target"]) == (True, TARGET)
 
 
+def test_the_peak_among_a_thousand_quiet_addresses_is_counted_and_not_estimated(tmp_path):
+    rows = ["ts,te,sa,da,sp,dp,pr,flg,ipkt,ibyt"]
+    for number in range(16_000):
+        time, address = 1_800_000_000 + number / 2000, f"10.{number % 250}.{number % 1000 // 250}.7"
+        rows.append(f"{time},{time},198.18.0.{number % 199},{address},{1024 + number},443,6,27,3,1500")
+    rows.append("1800000005.5,1800000005.5,198.18.1.1,10.0.2.7,999,443,6,27,56,28000")
+    (path := tmp_path / "flows.csv").write_text("\n".join(rows))
+    busiest = run_json(path)["looked_at"]["busiest"]
+    assert [one["packets_per_second"] for one in busiest] == [20, 6, 6]
+    assert (busiest[0]["target"], busiest[0]["bits_per_second"]) == ("10.0.2.7", 80_000)
+
+
 def test_and_with_the_requests_and_any_surge(shared_data):
     verdict, covered, surge = run(shared_data / "access/blog-flash-crowd.log.gz").stdout.splitlines()
     assert (verdict, "of them requests" in covered, "surge" in surge) == ("No incidents.", True, True)

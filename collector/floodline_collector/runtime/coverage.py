@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from floodline_collector.model.signal import COMPLAINT_LAG
-from floodline_common.inputs import InputTally, Kind, Repeat, Sighting
+from floodline_common.inputs import BUSIEST, InputTally, Kind, Peak, Repeat, Sighting
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import HOUR, format_duration, format_time
 from floodline_proto.v1.report_pb2 import Report
 
 NOUNS: dict[Kind, str] = {"packets": "frame", "flows": "flow record", "logs": "line", "posts": "post"}
-_BUSIEST, _MOST_TARGETS = 3, 1000
+_MOST_TARGETS = 1000
 # By the words of the commonest reason for skipping, and else by the kind of file.
 _ADVICE = {
     "snap length": "capture the exports again with tcpdump -s 0",
@@ -32,11 +32,6 @@ _ADVICE = {
 }
 
 
-class Peak(NamedTuple):
-    packets_per_second: float
-    bits_per_second: float
-
-
 @dataclass
 class Coverage:
     tallies: Sequence[InputTally]
@@ -46,13 +41,19 @@ class Coverage:
     peaks: dict[tuple[str, bool], Peak] = field(default_factory=dict)
 
     def watch(self, reports: Iterable[tuple[str, Report]]) -> Iterator[tuple[str, Report]]:
+        """Reports only estimate the rate to a target that is not under attack. The tallies have its exact count."""
         for name, report in reports:
-            for seen in (target for evidence in report.packets for target in evidence.targets):
-                packets, bits = self.peaks.get(key := (seen.target, seen.outbound), Peak(0, 0))
-                self.peaks[key] = Peak(max(packets, seen.packets_per_second), max(bits, seen.bits_per_second))
+            for seen in (target for evidence in report.packets for target in evidence.targets if target.attack):
+                self._note((seen.target, seen.outbound), Peak(seen.packets_per_second, seen.bits_per_second))
             if len(self.peaks) > _MOST_TARGETS:
                 self.peaks = self._busiest(_MOST_TARGETS // 4)
             yield name, report
+        for tally in self.tallies:
+            for address, peak in tally.peaks.items():
+                self._note((address, False), peak)
+
+    def _note(self, key: tuple[str, bool], peak: Peak) -> None:
+        self.peaks[key] = peak.or_higher(self.peaks.get(key))
 
     def doubts(self) -> list[str]:
         """Why finding nothing would be no all-clear."""
@@ -80,7 +81,7 @@ class Coverage:
             "requests": sum(tally.totals.get("requests", 0) for tally in self.tallies),
             "busiest": [
                 {"target": target, "outbound": outbound, **{name: round(rate) for name, rate in peak._asdict().items()}}
-                for (target, outbound), peak in self._busiest(_BUSIEST).items()
+                for (target, outbound), peak in self._busiest(BUSIEST).items()
             ],
         }
 
@@ -96,7 +97,7 @@ class Coverage:
                 )
         if self.passed_over and _spans(self.tallies):
             yield f"Did not look at {count_of(self.passed_over, 'file')} of no known kind."
-        for (target, outbound), (packets, bits) in self._busiest(_BUSIEST).items():
+        for (target, outbound), (packets, bits) in self._busiest(BUSIEST).items():
             way = "from" if outbound else "to"
             yield f"Traffic {way} {target} peaked at {packets:,.0f} packets/s and {format_bit_rate(bits)}."
         yield from (f"{sighting}." for sighting in self.sightings())
