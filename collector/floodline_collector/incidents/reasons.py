@@ -64,7 +64,7 @@ def _without_evidence(detail: Detail, side: str, calm: str) -> str:
     # An attack holds all that its witnesses said of its target. An overload or an outage holds only its own side.
     if finding.kind != "attack":
         for other in filter(None, (detail.part_of, *(detail.linked if was_heard else ()))):
-            if side in _sides(other.finding.witnesses):
+            if side in _sides(other.finding.witnesses) or (side == "packets" and other.finding.http):
                 return f"see incident {other.id}"
     return calm if was_heard else _unheard(finding)
 

@@ -123,7 +123,7 @@ def test_a_token_is_listed_without_its_secret_and_can_be_revoked(run, store):
 
 @pytest.mark.parametrize("program", [main, agent_program, training_program], ids=lambda program: program.name)
 def test_every_command_has_help_and_is_in_the_manual(program):
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs").rglob("*.md"))
     for name in program.list_commands(None):
         assert CliRunner().invoke(program, [name, "--help"]).exit_code == 0
         assert f"{program.name} {name}" in manual

@@ -99,7 +99,8 @@ class Facts:
         if self["source_novelty"] > -1 and sources > 10:
             senders = "nearly each comes from another address"
         else:
-            senders = "they come from one address" if sources <= 1 else f"they come from about {sources:,} addresses"
+            # The feature counts a heavy sender for more than a light one, and so is only a lower bound.
+            senders = "most come from one address" if sources <= 1 else f"they come from {sources:,} addresses or more"
         payload = self["median_payload"]
         size = f", all with {payload:,.0f} bytes of payload" if payload and self["sizes"] < 0.1 else ""
         return senders + (", to ever-changing ports" if ports > 50 else "") + size
