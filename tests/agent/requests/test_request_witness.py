@@ -219,6 +219,11 @@ def test_a_disguise_does_not_hide_the_volume(judge, attack):
     assert judged.flooded[0].end <= FLOOD_START + 5 and are_bots(judged.named_clients)
 
 
+def test_no_rule_names_a_path_that_the_log_lacks(judge):
+    judged = judge(flood("", seconds=4, status=400))
+    assert not any(match.paths for match in judged.fingerprint.matches)
+
+
 def test_an_allowed_client_is_no_flood(judge):
     assert not judge(visits() + flood(), allow_clients=(ip_network("198.18.0.0/24"),)).floods
 

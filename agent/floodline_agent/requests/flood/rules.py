@@ -34,7 +34,8 @@ def match_requests(site: str, flood: Traits, normal: Traits) -> RequestMatch | N
 
 def _marks(flood: Traits) -> Iterator[dict[str, Any]]:
     """The most telling first. Of the marks of one field, a later one is narrower."""
-    if "/*" not in (paths := _covering(common_paths(flood.path), len(flood))):
+    # An empty path is one that the log lacks, and a rule for it would match nothing.
+    if not {"/*", ""} & set(paths := _covering(common_paths(flood.path), len(flood))):
         yield {"paths": paths}
     for query in (RequestMatch.QUERY_NONE, RequestMatch.QUERY_SOME, RequestMatch.QUERY_BARE):
         yield {"query": query}
