@@ -21,6 +21,7 @@ from floodline_agent.detect.describe.vectors import name_bulk
 from floodline_agent.detect.follower import Follower
 from floodline_agent.detect.measure.baseline import Baseline, Usual, frozen_rows, subject_keys
 from floodline_agent.detect.measure.candidates import ADDRESS
+from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.ticks import Step, Ticker
@@ -43,6 +44,8 @@ class PacketWitness:
         forests = [Forest(name, models) for name in FOREST_NAMES]
         self.model_versions = {forest.manifest.name: forest.manifest.version for forest in forests}
         self.link_bits_per_second = 0.0
+        # Nobody waits for the news in a file, so its idle stretches can be taken in longer steps.
+        self.reads_file = False
         self.follower: Follower | None = None
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
@@ -128,6 +131,7 @@ class PacketWitness:
         breadth.follow(max(window.census.busy, len(over_ceiling)), self._judge.suspected + len(over_ceiling), end)
         self._ticker.flooded = bool(convicted) or breadth.is_wide
         self._ticker.steady = breadth.is_wide and breadth.is_wide_attack
+        self._ticker.may_idle = self.reads_file and not self._windows.has_waiting_requests
         evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
         evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
         suspects = [(t, self._suspect(t, judgement, addresses.rows_of(t), end)) for t, judgement in judgements.items()]
@@ -231,5 +235,5 @@ def _likeliest_classes(scored: Scored) -> dict[np.uint64, int]:
     order = np.argsort(-scored.scores.max(axis=0), kind="stable")
     order = order[scored.candidates.level[order] == ADDRESS]
     keys = subject_keys(scored.candidates.first_rows)[order]
-    first = np.sort(np.unique(keys, return_index=True)[1])[::-1]
+    first = np.sort(group(keys)[1])[::-1]
     return dict(zip(keys[first], order[first].tolist(), strict=True))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.hashing import group, mix, slots
 from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT
 from floodline_agent.detect.measure.windows import SPARSE_WINDOW, WINDOW
 from floodline_agent.packets.columns import NetworkSet, Packets, address_hash, address_text
@@ -37,10 +38,9 @@ def noting_peaks(batches: Iterable[Packets], protected: NetworkSet, tally: Input
         if protected:
             counts = _take(counts, np.flatnonzero(protected.contains(packets.dst_hi, packets.dst_lo)))
         if len(counts[0]):
-            counts = _join_runs(counts)
+            counts = _added_up(counts)
             if still_open:
-                counts = [np.concatenate(pair) for pair in zip(still_open, counts, strict=True)]
-            counts = _join_runs(_take(counts, _keys(counts).argsort()))
+                counts = _added_up([np.concatenate(pair) for pair in zip(still_open, counts, strict=True)])
             _note(counts, peaks)
             near = np.flatnonzero(np.abs(counts[2] - window[-1]) <= _LATE)
             if len(near) > _MOST_OPEN:
@@ -56,16 +56,18 @@ def _take(counts: Counts, rows: NDArray[np.intp]) -> Counts:
     return [column.take(rows) for column in counts]
 
 
-def _keys(counts: Counts) -> NDArray[np.uint64]:
-    keys: NDArray[np.uint64] = address_hash(counts[0], counts[1]) + counts[2].view(np.uint64)
-    return keys
-
-
-def _join_runs(counts: Counts) -> Counts:
-    """Adds up the neighbours that share their address and window."""
-    keys = _keys(counts)
-    starts = np.flatnonzero(np.concatenate(([True], keys[1:] != keys[:-1])))
-    return _take(counts[:3], starts) + [np.add.reduceat(column, starts) for column in counts[3:]]
+def _added_up(counts: Counts) -> Counts:
+    """One entry for each address and window. A table finds most of those that are alike, far sooner than a sort."""
+    keys, rows = mix(address_hash(counts[0], counts[1]) + counts[2].view(np.uint64)), np.arange(len(counts[0]))
+    slot = slots(keys, bits := len(rows).bit_length() + 1)
+    table = np.empty(1 << bits, np.intp)
+    table[slot] = rows
+    owner = table.take(slot)
+    crowded_out = np.flatnonzero(keys.take(owner) != keys)
+    _, first, which = group(keys[crowded_out])
+    owner[crowded_out] = crowded_out[first][which]
+    owners = np.flatnonzero(owner == rows)
+    return _take(counts[:3], owners) + [np.bincount(owner, column).take(owners) for column in counts[3:]]
 
 
 def _note(counts: Counts, peaks: dict[str, Peak]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from floodline_agent.detect.measure.hashing import group
 from floodline_common.protocols import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
 from floodline_training.lab.simulated.stage import TARGETS, Peers, Stage
@@ -126,3 +127,10 @@ def test_two_machines_that_hammer_a_site_get_forest_bs_verdict_alone():
     for packets in (stage.traffic().packets, views.inbound_only(stage.traffic()).packets):
         evidence = hear(packets)
         assert {vectors(window)[0] for window in suspects(evidence)} == {"http-flood"} and not attacks(evidence)
+
+
+@pytest.mark.parametrize(("count", "kinds"), [(0, 1), (1, 1), (50, 1), (50, 7), (5000, 900)])
+def test_grouping_gives_what_numpy_does(count, kinds):
+    keys = np.random.default_rng(0).integers(kinds, size=count, dtype=np.uint64)
+    for found, expected in zip(group(keys), np.unique(keys, return_index=True, return_inverse=True), strict=True):
+        assert found.tolist() == expected.tolist()

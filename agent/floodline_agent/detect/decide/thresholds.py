@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from floodline_agent.detect.describe.targets import Target, subject_of
 from floodline_agent.detect.measure.baseline import subject_keys
 from floodline_agent.detect.measure.candidates import whole_seconds
+from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, copy, scale_up, select
 from floodline_agent.detect.settings import Ceiling
 from floodline_agent.packets.columns import NetworkSet
@@ -44,7 +45,7 @@ class AddressRates:
 
     def __init__(self, rows: Rows, end: float) -> None:
         self._rows = rows
-        self.keys, self._example, which = np.unique(subject_keys(rows), return_index=True, return_inverse=True)
+        self.keys, self._example, which = group(subject_keys(rows))
         seconds = whole_seconds(rows["time"].min(), end) if len(rows) else 1
         self.packets = np.bincount(which, rows["weight"]) / seconds
         self.bits = 8 * np.bincount(which, rows["bytes"]) / seconds

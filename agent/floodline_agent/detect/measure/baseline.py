@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.change import Past
-from floodline_agent.detect.measure.hashing import Keys, address_key, slots
+from floodline_agent.detect.measure.hashing import Keys, address_key, group, slots
 from floodline_agent.detect.measure.regulars import Regulars
 from floodline_agent.detect.measure.sample import ROW, Rows, select
 from floodline_agent.detect.measure.saved_baseline import MEANS, PARTS_OF_DAY, Saved, no_peaks, pack, unpack
@@ -187,7 +187,7 @@ class Baseline:
 
     def _add(self, rows: Rows, seconds: float) -> None:
         """Fades each address's sums and adds a step's rows to them."""
-        keys, first, owner = np.unique(subject_keys(rows), return_index=True, return_inverse=True)
+        keys, first, owner = group(subject_keys(rows))
         cell = owner * CLASS_COUNT + rows["class"]
         packets = np.bincount(cell, rows["weight"], len(keys) * CLASS_COUNT).reshape(-1, CLASS_COUNT)
         octets = np.bincount(owner, rows["bytes"])

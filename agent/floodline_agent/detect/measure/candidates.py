@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.detect.measure.breadth import MOST_CANDIDATES
-from floodline_agent.detect.measure.hashing import Keys, address_key
+from floodline_agent.detect.measure.hashing import Keys, address_key, group
 from floodline_agent.detect.measure.sample import Rows, join, scale_up
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, SEGMENTS, TrafficClass
 
@@ -114,7 +114,7 @@ def find_candidates(rows: Rows, start: float, end: float, most: int) -> tuple[Ca
 
 def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Candidates | None:
     """The candidates of one prefix length. A cell is one class of one block; `busy` lists the cells worth a look."""
-    blocks, block = np.unique(block_key(rows, level), return_inverse=True)
+    blocks, _, block = group(block_key(rows, level))
     cell = block * CLASS_COUNT + rows["class"]
     packets = np.bincount(cell, rows["weight"], len(blocks) * CLASS_COUNT).astype(np.float64, copy=False)
     packets = packets.reshape(-1, CLASS_COUNT)
@@ -138,7 +138,10 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
     is_busy = np.zeros(len(count), bool)
     is_busy[busy] = True
     order = np.flatnonzero(is_busy[cell])
-    rows = rows.take(order[np.argsort(cell[order], kind="stable")] if len(busy) > 1 else order)
+    if len(busy) > 1:
+        # Small numbers are sorted in one pass.
+        order = order[cell[order].astype(np.min_scalar_type(len(count))).argsort(kind="stable")]
+    rows = rows.take(order)
     starts = _starts(count[busy])
     first, (owner, traffic_class) = starts[:-1], np.divmod(busy, CLASS_COUNT)
     is_slow = traffic_class == TrafficClass.SLOW_REQUEST.value
@@ -171,7 +174,7 @@ def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
     """For each candidate, how many equally busy destinations would be as spread as its own."""
-    weight, place = rows["weight"].astype(np.float64), np.unique(keys + rows["class"], return_inverse=True)[1]
+    weight, place = rows["weight"].astype(np.float64), group(keys + rows["class"])[2]
     squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
     return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
 
@@ -182,7 +185,7 @@ def _at_most(rows: Rows) -> Rows:
     # Evenly along the running weight, so that a heavy row is never left out.
     running = np.cumsum(rows["weight"], dtype=np.float64)
     stride = running[-1] / MOST_ROWS
-    chosen, times = np.unique(np.searchsorted(running, (np.arange(MOST_ROWS) + 0.01) * stride), return_counts=True)
-    rows = rows.take(chosen)
-    scale_up(rows, times * stride / rows["weight"])
+    times = np.bincount(running.searchsorted((np.arange(MOST_ROWS) + 0.01) * stride))
+    rows = rows.take(chosen := times.nonzero()[0])
+    scale_up(rows, times[chosen] * stride / rows["weight"])
     return rows

@@ -37,6 +37,18 @@ def count_distinct(keys: Keys) -> int:
     return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(keys))
 
 
+def group(keys: Keys) -> tuple[Keys, NDArray[np.intp], NDArray[np.intp]]:
+    """What np.unique gives with its index and inverse, without its slow stable sort, or any sort for a single key."""
+    which = np.zeros(len(keys), np.intp)
+    if not np.count_nonzero(keys != keys[:1]):
+        return keys[:1], which[:1].copy(), which
+    order = keys.argsort()
+    ordered, begins = keys.take(order), np.ones(len(keys), bool)
+    begins[1:] = ordered[1:] != ordered[:-1]
+    which[order], starts = begins.cumsum() - 1, begins.nonzero()[0]
+    return ordered.take(starts), np.minimum.reduceat(order, starts), which
+
+
 def slots(keys: Keys, bits: int) -> NDArray[np.int64]:
     """An index into a table of 2**bits entries."""
     return (keys >> np.uint64(64 - bits)).view(np.int64)

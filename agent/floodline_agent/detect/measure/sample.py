@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, slots
+from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, group, slots
 from floodline_agent.detect.measure.traffic_class import FLOOR_OF_CLASS
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import Packets
@@ -83,7 +83,7 @@ def copy(rows: Rows) -> Rows:
 
 
 def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
-    return rows if mask.all() else rows.take(np.flatnonzero(mask))
+    return rows if len(chosen := mask.nonzero()[0]) == len(mask) else rows.take(chosen)
 
 
 def rows_of(packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
@@ -158,7 +158,8 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
         return rows
     traffic_class = rows["destination"] + rows["class"] * _CLASS_SALT
     class_and_tick = traffic_class + (rows["time"] / TICK).astype(np.uint64)
-    cells, first, cell, count = np.unique(class_and_tick, return_index=True, return_inverse=True, return_counts=True)
+    cells, first, cell = group(class_and_tick)
+    count = np.bincount(cell)
     if most > WINDOW_ROWS:
         busy, chance = _wide_chances(rows, traffic_class[first], cell, count, most)
     else:

@@ -18,6 +18,8 @@ TICKS_PER_SECOND = round(1 / TICK)
 _STEADY_TICKS = 4
 _SPARSE_TICKS = 20
 _SPARSE_PACKETS = 20
+# After this many sparse steps in a row, a step may last this long. A few more packets end it as soon as ever.
+_IDLE_AFTER, _IDLE_TICKS = 12, 60
 _SURGE_FACTOR = 1.25
 _SURGE_PACKETS = 150
 # With this many rows to share its cost, judging is cheap enough for every tick.
@@ -43,6 +45,9 @@ class Ticker:
         self.flooded = False
         # Judging thousands of victims takes too long to do at every tick, even for a surge.
         self.steady = False
+        # Whether steps may grow longer still where there has long been next to no traffic.
+        self.may_idle = False
+        self._sparse_steps = 0
         self._pending: list[Packets] = []
         self._pending_rows = 0
         self._rows = 0
@@ -95,7 +100,9 @@ class Ticker:
         surges = self._packets >= expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS
         if (busy and not self.flooded) or (surges and not self.steady):
             return self._tick + 1
-        length = _SPARSE_TICKS if self._packets < _SPARSE_PACKETS else _STEADY_TICKS
+        length = _STEADY_TICKS
+        if self._packets < _SPARSE_PACKETS:
+            length = _IDLE_TICKS if self.may_idle and self._sparse_steps >= _IDLE_AFTER else _SPARSE_TICKS
         end = max(self._first_tick + length, self._tick + 1)
         return end if end <= tick else None
 
@@ -119,6 +126,8 @@ class Ticker:
         share = min(elapsed / _STEADY_TICKS, 1)
         earlier = self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
         self._packets_per_tick = share * self._packets / elapsed + (1 - share) * earlier
+        is_sparse = self._packets * _SPARSE_TICKS < _SPARSE_PACKETS * max(elapsed, _SPARSE_TICKS)
+        self._sparse_steps = self._sparse_steps + 1 if is_sparse else 0
         self._closed_at, self._rows, self._packets = tick, 0, 0.0
         yield step
 

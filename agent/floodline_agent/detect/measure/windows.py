@@ -18,7 +18,7 @@ from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.slow_requests import SlowRequests
 from floodline_agent.detect.measure.thinning import Thinner
 from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT, Step
-from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, TrafficClass, classes_of
+from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, FLOORS, TrafficClass, classes_of
 from floodline_agent.packets.columns import Packets, concatenate
 
 WINDOW = 1.0
@@ -70,6 +70,11 @@ class WindowBuilder:
         self.thinner = Thinner()
         self.breadth = Breadth()
         self.recent: deque[Chunk] = deque()
+
+    @property
+    def has_waiting_requests(self) -> bool:
+        """Enough to be judged. They grow slow with no packet to tell of it."""
+        return self._slow_requests.waiting >= FLOORS[TrafficClass.SLOW_REQUEST] * LOWEST_JUDGED
 
     def feed(self, events: Iterator[Packets | Step]) -> Iterator[Chunk | Window]:
         for event in events:
