@@ -67,6 +67,9 @@ class Review:
         if longest < _SHORTEST_WINDOW:
             return None, 0
         seconds = min(_WINDOW, longest) if port.attack else _since_onset(history)
+        if not port.attack and seconds > _WINDOW and not history[-_WINDOW:, VISITORS].any():
+            # Those that were still served as the trouble began would hide that nobody is now.
+            seconds = min(seconds, int(np.count_nonzero(history[::-1, VISITORS].cumsum() == 0)))
         tries = history[-seconds:].sum(axis=0)
         is_sparse = tries[Outcome.SERVED] + failures(tries) + tries[DOUBTFUL] < _FEW_TRIES
         if is_sparse and (port.attack or seconds == _WINDOW):

@@ -43,6 +43,8 @@ _ENOUGH_BEFORE, _MATURE = 30, 60
 _MANY_STUMBLE = 0.15
 # Visitors a second. Fewer come and go as they please.
 _STEADY = 0.45
+# Seconds that should have had a visitor.
+_LONG_SILENCE = 5
 # Arrivals a second.
 _OTHERS_COME_BY = 0.05
 
@@ -161,6 +163,11 @@ def _shortfall(seen: Seen, column: int) -> Shortfall:
             usual = before
             mean, variance = _mean_and_variance(before)
     expected, rate = usual[column] / usual[SECONDS], now[column] / now[SECONDS]
+    # At least this share of the usual seconds have a visitor. Where they come in batches, it is small.
+    busy_share = mean**2 / (variance + mean**2) if mean else 0
+    if not now[VISITORS] and not seen.is_attacked and busy_share * now[SECONDS] >= _LONG_SILENCE:
+        # No swing explains that nobody at all is served.
+        swing = 0
     # Nor does the choice of a sample even out.
     swing += 2 * expected * (seen.sampling - 1)
     if not expected or expected - rate < max(DEGRADED_SHARE * expected, 2 * math.sqrt(swing)):
@@ -180,7 +187,7 @@ def _newcomers_that_failed(seen: Seen) -> float:
     """Strangers' failures beyond the usual, if newcomers are missing too. A regular would be seen to fail itself."""
     now, usual = seen.now, seen.usual
     expected = usual / usual[SECONDS] * now[SECONDS]
-    if now[ARRIVALS] >= expected[ARRIVALS] or _change_of_rate(now, usual, ARRIVALS) < _RARE:
+    if now[ARRIVALS] >= expected[ARRIVALS] or _change_of_rate(now, usual, ARRIVALS) < _UNLIKELY:
         return 0
     return float(max(now[DOUBTFUL] - 2 * expected[DOUBTFUL], 0))
 

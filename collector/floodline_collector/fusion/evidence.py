@@ -16,7 +16,7 @@ from floodline_collector.model.finding import Harm, SymptomLine, Witness, alarm_
 from floodline_collector.model.service import Directory
 from floodline_collector.model.signal import COMPLAINT_LAG, FRESH_HARM, PUBLIC_LAG, PublicSignal
 from floodline_proto.conditions import PACKETS, PROBES, REQUESTS, Speakers, state_of, witness_of
-from floodline_proto.service import PROBE_HOLDS, SERVED_HOLDS
+from floodline_proto.service import ENOUGH_TRIES, PROBE_HOLDS, SERVED_HOLDS
 from floodline_proto.v1.conditions_pb2 import (
     STATE_DEGRADED,
     STATE_DOWN,
@@ -68,8 +68,9 @@ class Entry:
 
     @property
     def is_sparse(self) -> bool:
-        """A probe at its calm pace, as one is that has not heard of the flood."""
-        return self.witness == PROBES and self.evidence.tried < len(self.seconds) / 2
+        """A probe that has not heard of the flood and keeps its calm pace, or that failed once in a few tries."""
+        enough = max(len(self.seconds) / 2, self.evidence.failed * ENOUGH_TRIES)
+        return self.witness == PROBES and self.evidence.tried < enough
 
     @property
     def is_flooded(self) -> bool:
@@ -213,10 +214,12 @@ class Conditions:
         return any((entry.agent, entry.witness) != (blind.agent, blind.witness) for entry in served)
 
     def _are_served(self, second: int) -> bool:
-        """A witness inside the host is no answer to packets that are being lost."""
+        """A witness inside the host is no answer to packets that are being lost, and nor are a few probes."""
         if self._losses.near(second, SERVED_HOLDS):
             served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
-            return any(not entry.is_inside for entry in served)
+            outside = [entry for entry in served if not entry.is_inside]
+            tried = sum(entry.evidence.tried for entry in outside)
+            return tried >= ENOUGH_TRIES or any(entry.witness != PROBES for entry in outside)
         return any(own.near(second, holds) for holds, own in self._served.items())
 
     def first_known(self, heard: Logs, second: int, window: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from floodline_collector.model.joining import MOST, Record, union
-from floodline_proto.service import SERVED_HOLDS, sure_share
+from floodline_proto.service import ENOUGH_TRIES, SERVED_HOLDS, sure_share
 
 Outcome = Literal["served", "degraded", "down"]
 Span = tuple[float, float]
@@ -12,8 +12,8 @@ Span = tuple[float, float]
 MAX_READINGS = 24
 # Failures no further apart than this are one stretch of trouble.
 _BRIDGED = 10
-# Seconds for 14 probes, one every 5. Where a fifth of tries fail, that many succeed in a row once in 20 times.
-_SPARSE_PROBES_NEED = 70
+# Seconds, at the default pace.
+_SPARSE_PROBES_NEED = 5 * ENOUGH_TRIES
 
 
 class Reading(Record):
@@ -68,7 +68,7 @@ class Clients(Record):
     served_until: Annotated[float, MOST] = 0
     # The same, by access logs and by probes that never left the host.
     served_inside_until: Annotated[float, MOST] = 0
-    # And by probes at their calm pace.
+    # And by probes too few to go by.
     served_sparsely_until: Annotated[float, MOST] = 0
 
     @property

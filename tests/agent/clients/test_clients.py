@@ -142,6 +142,25 @@ def test_a_name_server_whose_hosts_replies_start_to_take_another_way_is_not_down
     assert not causes(told(packets.take(np.flatnonzero(seen))))
 
 
+@pytest.mark.parametrize("met", ["close", "refusal"])
+def test_a_port_that_serves_nobody_after_a_surge_is_down_however_its_visitors_have_swung(met):
+    site = Site()
+    site.visits(0, 20, 3)
+    site.visits(20, 24, 30)
+    site.visits(24, 50, 60, met=met)
+    assert failed_share(told(site.packets()), 35, 49) == 1
+
+
+def test_a_site_whose_visitors_come_in_batches_is_not_down_between_them_beside_forged_requests():
+    site = Site()
+    for start in range(0, 200, 40):
+        site.visits(start, start + 2, 30)
+    # A file with no packets for that long is taken to have been paused.
+    site.forged_udp(0, 200, 1)
+    site.forged_requests(130, 200, 10)
+    assert not causes(told(site.packets()))
+
+
 def test_a_share_of_failures_that_is_usual_is_no_harm():
     site = Site()
     for client in RESOLVERS:

@@ -12,7 +12,14 @@ from floodline_collector.incidents.describe import finding_evidence, headline, i
 from floodline_collector.store import open_store
 from floodline_proto.reports import is_notable
 from floodline_proto.service import REFUSED, UNANSWERED
-from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_DEGRADED, STATE_DOWN, STATE_SERVED, STATE_SUFFERING
+from floodline_proto.v1.conditions_pb2 import (
+    STATE_CONGESTED,
+    STATE_DEGRADED,
+    STATE_DOWN,
+    STATE_SERVED,
+    STATE_SUFFERING,
+    Condition,
+)
 from support.evidence import T0, VICTIM, Feeder, clients, flood, symptoms
 
 COOKIES = "TCP: Possible SYN flooding on port 443. Sending cookies."
@@ -135,6 +142,22 @@ def test_a_handful_of_probes_cannot_show_that_few_clients_fail(feeder, seconds, 
     probes = clients(T0 - 60, [0] * (200 // step), witness="probes", agent="far", tried=1, step=step)
     [attack] = feeder.feed(*floods(seconds), *probes)
     assert attack.finding.harm == harm
+
+
+def test_a_probe_that_fails_once_in_a_few_tries_cannot_show_that_either(feeder):
+    probes = clients(T0 + 8, [0] * 5 + [1] + [0] * 6, witness="probes", agent="far", tried=1)
+    [attack] = feeder.feed(*floods(25), *probes)
+    assert attack.finding.harm == "unknown"
+
+
+@pytest.mark.parametrize(("step", "level"), [(5, "high"), (1, "medium")])
+def test_it_takes_many_probes_to_outweigh_packets_that_are_lost(feeder, step, level):
+    lost = [symptoms(T0 + second) for second in range(25)]
+    for heard in lost:
+        heard.report.conditions[0].MergeFrom(Condition(witness="packets", state=STATE_SUFFERING))
+    probes = clients(T0 - 15, [0] * (40 // step), witness="probes", agent="far", tried=1, step=step)
+    [attack] = feeder.feed(*floods(25), *lost, *probes)
+    assert attack.finding.level == level
 
 
 def test_probers_that_disagree_are_each_shown_and_the_worse_counts(feeder):
