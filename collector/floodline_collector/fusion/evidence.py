@@ -288,7 +288,7 @@ class Public:
         """Of the alarms and murmurs that are active in that second or follow it soon."""
         first = bisect_left(self._alarm_times, second - self._longest)
         last = bisect_right(self._alarm_times, second + PUBLIC_LAG)
-        latest = second + COMPLAINT_LAG
+        latest: float = second + COMPLAINT_LAG
         # Complaints that begin after fresh harm are about that harm.
         if (fresh := bisect_right(self._harm_began, second + FRESH_HARM)) < len(self._harm_began):
             latest = min(latest, self._harm_began[fresh])
