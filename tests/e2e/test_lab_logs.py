@@ -98,8 +98,10 @@ def http_flood(client, url):
 def test_an_attack_on_nginx_has_packets_and_logs_as_witnesses(lab, site, attack):
     stage, port = site
     attack(lab.network.client, stage.url(port))
-    finding = lab.wait_for_finding(lambda one: one.kind == "attack" and "logs" in one.witnesses, "a harmful attack")
-    assert (finding.target, list(finding.witnesses)) == (SERVER[4], ["packets", "logs"])
+    # The access log may show a flood of requests as well, and sooner.
+    both = {"packets", "logs"}
+    finding = lab.wait_for_finding(lambda one: one.kind == "attack" and both <= {*one.witnesses}, "a harmful attack")
+    assert (finding.target, {*finding.witnesses} - {"requests"}) == (SERVER[4], both)
     assert any(votes.forest_a or votes.forest_b for votes in finding.votes)
     assert [votes.agent for votes in finding.votes if votes.logs] == ["web1"]
 

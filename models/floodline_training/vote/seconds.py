@@ -31,7 +31,7 @@ class Second:
     forest_a: bool = False
     forest_b: bool = False
     logs: Logs = Logs.NOTHING
-    # DistilBERT called a line a symptom. `logs` also hears the access log and the counters.
+    # DistilBERT called a line a symptom. `logs` also hears the kernel counters.
     symptom_line: bool = False
     # What came to the target in this second.
     packets: float = 0
