@@ -24,7 +24,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.agent.processes import cpu_seconds
+from benchmarks.processes import cpu_seconds
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows.settings import FlowSettings

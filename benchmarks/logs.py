@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.agent.processes import megabytes
+from benchmarks.processes import megabytes
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources.offline import EVERY_ADDRESS, read_records
 from floodline_agent.logs.symptoms.classifier import LogClassifier

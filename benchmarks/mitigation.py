@@ -14,8 +14,8 @@ from typing import Any
 
 import click
 
-from benchmarks.agent.processes import within
-from benchmarks.agent.results import NEVER, Results, Row
+from benchmarks.processes import within
+from benchmarks.results import NEVER, Results, Row
 from benchmarks.rig import SPEAKERS, MitigatingSite
 from floodline_common.commands import print_json
 from floodline_training.lab.namespaces import SERVER

@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from benchmarks.agent.processes import cpu_seconds
 from benchmarks.fleet.agents import Agent, enrol_agents
 from benchmarks.fleet.reports import name_of
+from benchmarks.processes import cpu_seconds
 from benchmarks.rig import Collector, Timed, alerted, make_report, receiver
 from floodline_collector.fleet.authority import Authority
 from floodline_collector.store import Store

@@ -12,6 +12,7 @@ from support.counted_link import counted_link, transfer  # type: ignore[import-n
 from support.fleet import Collector  # type: ignore[import-not-found]
 from support.mitigation_site import MitigatingSite  # type: ignore[import-not-found]
 from support.postgres import PostgresServer  # type: ignore[import-not-found]
+from support.released import check_out_release  # type: ignore[import-not-found]
 from support.reporter import make_report  # type: ignore[import-not-found]
 from support.soak.checks import alerted, breaches_of  # type: ignore[import-not-found]
 from support.soak.run import Soak  # type: ignore[import-not-found]
@@ -31,6 +32,7 @@ __all__ = [
     "Timed",
     "alerted",
     "breaches_of",
+    "check_out_release",
     "counted_link",
     "make_report",
     "receiver",

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from benchmarks.agent.monitors import floodline
-from benchmarks.agent.processes import own_megabytes, status_field
 from benchmarks.agent.traffic import flooding, write_syn_flood
+from benchmarks.processes import own_megabytes, status_field
 from floodline_common.commands import say
 
 CYCLE, FLOOD = 30, 8

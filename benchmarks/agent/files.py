@@ -4,17 +4,18 @@ import json
 import os
 import random
 import subprocess
-import time
 from pathlib import Path
 
-from benchmarks.agent.processes import FLOODLINE, FLOODLINE_AGENT
-from benchmarks.agent.results import Results, Row
 from benchmarks.agent.traffic import write_syn_flood
+from benchmarks.processes import FLOODLINE, FLOODLINE_AGENT, run
+from benchmarks.results import Results, Row
 
 PACKETS = 5_000_000
 # tcpdump hashes an address by its first bytes, and takes 20 times as long if all sources share them.
 SOURCES = random.Random(0).sample(range(1 << 24, 224 << 24), 10_000)
 
+PEER = "tcpdump"
+PROGRAMS = ("tcpdump", "editcap", "time")
 ROWS = [
     Row("analyze 5 million packets", "s", "analyze", "tcpdump", ratio_limit=0.25),
     Row("the same, as pcapng", "s", "analyze pcapng", "tcpdump", ratio_limit=0.25),
@@ -31,7 +32,7 @@ def measure(results: Results, scratch: Path) -> None:
         subprocess.run(
             ["editcap", "-F", "pcapng", write_syn_flood(large, PACKETS, sources=SOURCES), converted], check=True
         )
-    results.add("tcpdump", _run(Path(os.devnull), "tcpdump", "-nr", large)[0])
+    results.add("tcpdump", run(Path(os.devnull), "tcpdump", "-nr", large).seconds)
     seconds, memory = _analyze(large, PACKETS)
     results.add("analyze", seconds)
     results.add("analyze pcapng", _analyze(converted, PACKETS)[0])
@@ -40,23 +41,14 @@ def measure(results: Results, scratch: Path) -> None:
         memory - _analyze(write_syn_flood(scratch / "fifth.pcap", PACKETS // 5, sources=SOURCES), PACKETS // 5)[1],
     )
     results.add("analyze small", _analyze(write_syn_flood(scratch / "small.pcap", 10_000, rate=5000), 10_000)[0])
-    results.add("help", _run(Path(os.devnull), FLOODLINE, "--help")[0])
-    results.add("agent help", _run(Path(os.devnull), FLOODLINE_AGENT, "run", "--help")[0])
+    results.add("help", run(Path(os.devnull), FLOODLINE, "--help").seconds)
+    results.add("agent help", run(Path(os.devnull), FLOODLINE_AGENT, "run", "--help").seconds)
 
 
 def _analyze(capture: Path, packets: int) -> tuple[float, float]:
     output = capture.with_suffix(".json")
-    cost = _run(output, FLOODLINE, "analyze", "--json", "--pcap", capture)
+    cost = run(output, FLOODLINE, "analyze", "--json", "--pcap", capture)
     found = json.loads(output.read_text())
     if found["inputs"][0]["records"] != packets or len(found["incidents"]) != 1:
         raise RuntimeError(f"analyze did not find the one flood in {capture}")
-    return cost
-
-
-def _run(output: Path, *command: str | Path) -> tuple[float, float]:
-    """Seconds on the clock, and peak memory in MB."""
-    began = time.perf_counter()
-    with output.open("wb") as file:
-        # A child's own peak starts at that of the process that made it, so a small one stands between.
-        done = subprocess.run(["time", "-f", "%M", *command], stdout=file, stderr=subprocess.PIPE, check=True)
-    return time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024 / 1e6
+    return cost.seconds, cost.peak_megabytes

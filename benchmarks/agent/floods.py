@@ -6,15 +6,17 @@ import time
 from pathlib import Path
 
 from benchmarks.agent.monitors import PACKETS_ALONE, Monitor, fastnetmon, floodline
-from benchmarks.agent.processes import cpu_seconds, megabytes, own_megabytes, within
-from benchmarks.agent.results import NEVER, Results, Row
 from benchmarks.agent.traffic import flooding, received, write_syn_flood
+from benchmarks.processes import cpu_seconds, megabytes, own_megabytes, within
+from benchmarks.results import NEVER, Results, Row
 from floodline_training.lab.namespaces import SERVER
 
 FULL_RATE = 400_000
 WARM_UP, MEASURED = 2, 4
 PATIENCE = 10
 
+PEER = "FastNetMon"
+PROGRAMS = ("fastnetmon", "iperf3")
 ROWS = [
     Row("first packet to ban hook, 400,000 packets/s", "s", "floodline alert", "fastnetmon alert", ratio_limit=0.5),
     Row("the same at 30,000", "s", "floodline alert 30000", "fastnetmon alert 30000", ratio_limit=0.1),

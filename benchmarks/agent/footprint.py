@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.agent.monitors import Monitor, floodline
-from benchmarks.agent.processes import cpu_seconds, megabytes
-from benchmarks.agent.results import Results, Row
 from benchmarks.agent.traffic import browse, flooding, received, write_syn_flood
 from benchmarks.fleet.disk import bytes_per_agent_day
+from benchmarks.processes import cpu_seconds, megabytes
+from benchmarks.results import Results, Row
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets, address_parts
@@ -22,6 +22,9 @@ from floodline_training.lab.namespaces import SERVER
 IDLE_SECONDS = 32
 SOURCES, DESTINATIONS = 10_000_000, 1_000_000
 
+PEER = ""
+PROGRAMS = ("hping3",)
+ONCE = True
 ROWS = [
     Row("idle agent with logs, on a silent link: CPU", "%", "idle cpu", limit=1),
     Row("the same: traffic to and from the collector", "kB/s", "idle traffic", limit=1),

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.agent.processes import FLOODLINE, FLOODLINE_AGENT, within
+from benchmarks.processes import FLOODLINE, FLOODLINE_AGENT, within
 from floodline_agent.uplink.enrolment import enrol
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.store import Store, open_store

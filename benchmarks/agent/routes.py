@@ -7,11 +7,13 @@ from tempfile import mkdtemp
 
 from benchmarks.agent.floods import FULL_RATE, PATIENCE
 from benchmarks.agent.monitors import Monitor, fastnetmon, floodline
-from benchmarks.agent.processes import within
-from benchmarks.agent.results import NEVER, Results, Row
 from benchmarks.agent.traffic import flooding, write_syn_flood
+from benchmarks.processes import within
+from benchmarks.results import NEVER, Results, Row
 from benchmarks.rig import ROUTER, Bird, Gobgpd
 
+PEER = "FastNetMon"
+PROGRAMS = ("fastnetmon", "gobgpd", "bird")
 ROWS = [
     Row("first packet to blackhole, 400,000 packets/s", "s", "blackhole 400000", "peer 400000", ratio_limit=0.25),
     Row("the same at 30,000", "s", "blackhole 30000", "peer 30000", ratio_limit=0.25),

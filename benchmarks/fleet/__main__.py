@@ -16,10 +16,10 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.agent.processes import cpu_seconds, megabytes
 from benchmarks.fleet import load
 from benchmarks.fleet.agents import Agent, enrol_agents
 from benchmarks.fleet.disk import bytes_per_agent_day
+from benchmarks.processes import cpu_seconds, megabytes
 from floodline_collector.fleet.authority import Authority
 from floodline_collector.store import Store, open_store
 from floodline_common.commands import print_json, say

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from benchmarks.agent.processes import megabytes, within
+from benchmarks.processes import megabytes, within
 from benchmarks.rig import Collector, RunningAgent
 from floodline_collector.incidents.detail import gather
 from floodline_collector.incidents.http_rules import HttpRule

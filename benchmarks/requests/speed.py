@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.agent.processes import FLOODLINE
+from benchmarks.processes import FLOODLINE
 from floodline_training.lab.namespaces import require_programs
 
 

@@ -1,5 +1,6 @@
 """The first release's own code, taken from the repository's history."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 COMMIT = "eca1bdc"
 _FOLDERS = ("agent", "collector", "common", "models", "proto", "tests")
+_GIT = ("git", "-C", Path(__file__).resolve().parents[2])
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Release:
         with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(str(self.folder / name) for name in _FOLDERS)):
             yield
 
+    def compile(self):
+        """An install has byte code, so a timed run must not spend its start on making it."""
+        compileall.compile_dir(self.folder, quiet=2)
+
 
 def python(*arguments):
     """The standard output of a program, on whichever code is installed."""
@@ -32,15 +38,18 @@ def python(*arguments):
     return done.stdout
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    git = ["git", "-C", Path(__file__).resolve().parents[2]]
-    if subprocess.run([*git, "cat-file", "-e", COMMIT], capture_output=True).returncode:
-        pytest.skip(f"needs commit {COMMIT} in the git history")
-    release = Release(tmp_path_factory.mktemp("released"))
-    archive = subprocess.run([*git, "archive", COMMIT, *_FOLDERS, "packaging"], capture_output=True, check=True)
+def check_out_release(folder):
+    release = Release(folder)
+    archive = subprocess.run([*_GIT, "archive", COMMIT, *_FOLDERS, "packaging"], capture_output=True, check=True)
     subprocess.run(["tar", "-x", "-C", release.folder], input=archive.stdout, check=True)
     with release.installed():
         origin = python("-c", "import floodline_collector; print(floodline_collector.__file__)")
     assert origin.decode().startswith(str(release.folder))
     return release
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    if subprocess.run([*_GIT, "cat-file", "-e", COMMIT], capture_output=True).returncode:
+        pytest.skip(f"needs commit {COMMIT} in the git history")
+    return check_out_release(tmp_path_factory.mktemp("released"))

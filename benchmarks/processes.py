@@ -1,9 +1,11 @@
 """What a process costs, counting all its threads."""
 
 import ctypes
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +13,22 @@ FLOODLINE = Path(sys.executable).with_name("floodline")
 FLOODLINE_AGENT = Path(sys.executable).with_name("floodline-agent")
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float
+
+
+def run(output: Path, *command: str | Path) -> Cost:
+    began = time.perf_counter()
+    with output.open("wb") as file:
+        # A child's own peak starts at that of the process that made it, so a small one stands between.
+        done = subprocess.run(["time", "-f", "%U %S %M", *command], stdout=file, stderr=subprocess.PIPE, check=True)
+    user, system, kilobytes = map(float, done.stderr.split()[-3:])
+    return Cost(time.perf_counter() - began, user + system, kilobytes * 1024 / 1e6)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -8,17 +8,21 @@ from dataclasses import dataclass
 from floodline_common.commands import say
 
 NEVER = math.inf
+RELEASED = "0.1.0"
 
 
 @dataclass(frozen=True)
 class Row:
+    """A cost, so less is better. The release's figure, if there is one, is named by `released.each_version`."""
+
     what: str
     unit: str
     figure: str
     peer_figure: str | None = None
-    # The most that the figure, or its ratio to the peer's, may be.
+    # The most that the figure may be, and its ratios to the peer's and to the release's.
     limit: float | None = None
     ratio_limit: float | None = None
+    released_ratio_limit: float | None = None
 
 
 class Results:
@@ -31,18 +35,26 @@ class Results:
 
     def print_table(self, rows: list[Row], peer: str) -> bool:
         """As docs/performance.md holds it: each median with its range. Returns whether every target holds."""
-        heads = ["what", "Floodline", peer, "ratio"] if peer else ["what", "Floodline"]
+        others = {
+            RELEASED: [f"{row.figure} {RELEASED}" for row in rows],
+            peer: [row.peer_figure or "" for row in rows],
+        }
+        shown = [name for name, figures in others.items() if any(figure in self._runs for figure in figures)]
+        heads = ["what", "Floodline", *(head for name in shown for head in (name, "ratio"))]
         print(f"\n| {' | '.join(heads)} |\n|{' --- |' * len(heads)}")
         missed = []
-        for row in rows:
+        for place, row in enumerate(rows):
             runs = self._runs[row.figure]
-            ours, peer_runs = statistics.median(runs), self._runs.get(row.peer_figure or "")
-            theirs = statistics.median(peer_runs) if peer_runs else math.nan
-            ratio = f"{ours / theirs:.2f}" if 0 < theirs < NEVER and ours < NEVER else ""
-            cells = row.what, _spread(runs, row.unit), _spread(peer_runs or [], row.unit), ratio
-            print(f"| {' | '.join(cells[: len(heads)])} |")
-            if row.ratio_limit is not None and not (ours < NEVER and ours / theirs <= row.ratio_limit):
-                missed.append(f"{row.what}: the ratio is to be at most {row.ratio_limit:g}")
+            ours, cells = statistics.median(runs), [row.what, _spread(runs, row.unit)]
+            for name in shown:
+                their_runs = self._runs.get(others[name][place], [])
+                theirs = statistics.median(their_runs) if their_runs else math.nan
+                ratio = f"{ours / theirs:.2f}" if 0 < theirs < NEVER and ours < NEVER else ""
+                cells += [_spread(their_runs, row.unit), ratio]
+                limit = row.released_ratio_limit if name == RELEASED else row.ratio_limit
+                if limit is not None and not (ours < NEVER and ours / theirs <= limit):
+                    missed.append(f"{row.what}: the ratio to {name} is to be at most {limit:g}")
+            print(f"| {' | '.join(cells)} |")
             if row.limit is not None and not ours <= row.limit:
                 missed.append(f"{row.what}: it is to be at most {row.limit:g} {row.unit}")
         for target in missed:
