@@ -19,12 +19,12 @@ from floodline_agent.detect.describe.suspects import Suspects
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import name_bulk
 from floodline_agent.detect.follower import Follower
-from floodline_agent.detect.measure.baseline import Baseline, Usual, frozen_rows, subject_keys
 from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.ticks import Step, Ticker
+from floodline_agent.detect.measure.usual.baseline import Baseline, Usual, frozen_rows, subject_keys
 from floodline_agent.detect.measure.windows import Chunk, Window, WindowBuilder
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets

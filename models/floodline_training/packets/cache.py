@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_training.packets.examples import Examples
 
 _FORMAT = 2

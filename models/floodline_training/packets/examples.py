@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.features import COLUMN, FEATURES, WINDOW_FEATURES
+from floodline_agent.detect.measure.features.names import COLUMN, FEATURES, WINDOW_FEATURES
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope

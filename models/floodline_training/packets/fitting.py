@@ -10,7 +10,7 @@ from sklearn.feature_selection import RFE
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_predict
 
-from floodline_agent.detect.measure.features import COLUMN, FEATURES
+from floodline_agent.detect.measure.features.names import COLUMN, FEATURES
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.forest import BlendedForest
 

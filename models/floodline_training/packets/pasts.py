@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.change import CHANGE_FEATURES, Past, change_features
-from floodline_agent.detect.measure.features import COLUMN
+from floodline_agent.detect.measure.features.change import CHANGE_FEATURES, Past, change_features
+from floodline_agent.detect.measure.features.names import COLUMN
 from floodline_training.packets.examples import Examples
 
 

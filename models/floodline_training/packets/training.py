@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
-from floodline_agent.detect.measure.change import CHANGE_FEATURES
-from floodline_agent.detect.measure.features import COLUMN, WINDOW_FEATURES
+from floodline_agent.detect.measure.features.change import CHANGE_FEATURES
+from floodline_agent.detect.measure.features.names import COLUMN, WINDOW_FEATURES
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
 from floodline_common.inputs import Progress, no_progress
 from floodline_models.loader import Manifest

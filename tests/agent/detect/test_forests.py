@@ -6,8 +6,8 @@ import pytest
 
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.detect.measure.change import CHANGE_FEATURES
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.change import CHANGE_FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_agent.detect.settings import PacketSettings
 from floodline_common.errors import FloodlineError
 from floodline_models.loader import SHIPPED

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.detect.measure.baseline import Baseline, subject_keys
 from floodline_agent.detect.measure.candidates import find_candidates
 from floodline_agent.detect.measure.sample import ROW
 from floodline_agent.detect.measure.traffic_class import TrafficClass
+from floodline_agent.detect.measure.usual.baseline import Baseline, subject_keys
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import address_parts
 from floodline_common.times import DAY, HOUR

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from floodline_agent.detect.decide.forests import Forest
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.export import export_forest

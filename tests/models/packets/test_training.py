@@ -3,7 +3,7 @@ import pytest
 
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import COLUMNS
 from floodline_common.errors import FloodlineError

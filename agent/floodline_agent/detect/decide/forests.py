@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_common.heap import give_back_freed_memory
 from floodline_models.loader import load_model, onnx_session
 

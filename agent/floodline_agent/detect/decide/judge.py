@@ -14,13 +14,13 @@ from floodline_agent.detect.describe.own_rate import OwnTraffic
 from floodline_agent.detect.describe.reflectors import name_reflectors
 from floodline_agent.detect.describe.targets import Target, are_refusals, fold, targets_of
 from floodline_agent.detect.describe.vectors import name_vectors
-from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates, block_key
-from floodline_agent.detect.measure.change import Past, change_features
-from floodline_agent.detect.measure.features import COLUMN
+from floodline_agent.detect.measure.features.change import Past, change_features
+from floodline_agent.detect.measure.features.names import COLUMN
 from floodline_agent.detect.measure.sample import Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
+from floodline_agent.detect.measure.usual.baseline import Baseline
 from floodline_agent.detect.measure.windows import Window
 from floodline_proto.v1.report_pb2 import TrafficException
 

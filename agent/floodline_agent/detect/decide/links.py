@@ -10,8 +10,8 @@ from floodline_agent.detect.decide.thresholds import AddressRates, rates
 from floodline_agent.detect.describe.reasons import MOST_REASONS
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.measure.candidates import Candidates
+from floodline_agent.detect.measure.features.wanted import are_wanted
 from floodline_agent.detect.measure.sample import Rows, select
-from floodline_agent.detect.measure.wanted import are_wanted
 from floodline_agent.detect.measure.windows import Window
 from floodline_agent.detect.settings import Link
 from floodline_agent.packets.columns import NetworkSet

@@ -5,11 +5,11 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.baseline import TRUSTED_AFTER, Baseline, subject_keys
 from floodline_agent.detect.measure.breadth import MOST_WIDE_CANDIDATES
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
-from floodline_agent.detect.measure.change import Past
-from floodline_agent.detect.measure.features import COLUMN
+from floodline_agent.detect.measure.features.change import Past
+from floodline_agent.detect.measure.features.names import COLUMN
+from floodline_agent.detect.measure.usual.baseline import TRUSTED_AFTER, Baseline, subject_keys
 
 _REGULAR_SHARE = 0.85
 _ABOVE_PEAK = 1.5

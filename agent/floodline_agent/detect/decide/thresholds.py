@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.targets import Target, subject_of
-from floodline_agent.detect.measure.baseline import subject_keys
 from floodline_agent.detect.measure.candidates import whole_seconds
 from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, copy, scale_up, select
+from floodline_agent.detect.measure.usual.baseline import subject_keys
 from floodline_agent.detect.settings import Ceiling
 from floodline_agent.packets.columns import NetworkSet
 

@@ -10,10 +10,10 @@ from floodline_agent.detect.describe.capture import capture
 from floodline_agent.detect.describe.filter_rule import STILL_HOLDS, sources_share
 from floodline_agent.detect.describe.fingerprint import SourceCount, fingerprint
 from floodline_agent.detect.describe.targets import Target
-from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.hashing import address_key
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, TrafficClass
+from floodline_agent.detect.measure.usual.baseline import Baseline
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_proto.matches import rules_by_vector
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match, TargetWindow

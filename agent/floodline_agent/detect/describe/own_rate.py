@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.thresholds import rates, totals
 from floodline_agent.detect.describe.vectors import OVER_CONNECTIONS
-from floodline_agent.detect.measure.baseline import Baseline
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING
 from floodline_agent.detect.measure.sample import Rows, copy, scale_up, select
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass, class_table
+from floodline_agent.detect.measure.usual.baseline import Baseline
 from floodline_agent.detect.measure.windows import Window
 from floodline_common.protocols import TCP
 

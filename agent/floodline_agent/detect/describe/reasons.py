@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.features import COLUMN
+from floodline_agent.detect.measure.features.names import COLUMN
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
 
 MOST_REASONS = 3

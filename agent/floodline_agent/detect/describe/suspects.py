@@ -11,7 +11,7 @@ from floodline_agent.detect.describe.attack_state import FORGET_AFTER, AttackSta
 from floodline_agent.detect.describe.reasons import MOST_REASONS, Facts
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.describe.vectors import vector_shares
-from floodline_agent.detect.measure.baseline import Baseline
+from floodline_agent.detect.measure.usual.baseline import Baseline
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_proto.reports import MOST_DESCRIBED, MOST_SUSPECTS
 from floodline_proto.v1.packets_pb2 import TargetWindow

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.vectors import tally
-from floodline_agent.detect.measure.baseline import subject_key
 from floodline_agent.detect.measure.candidates import ADDRESS, BLOCK, PREFIX_LENGTHS, WIDE_BLOCK, Candidates, block_key
 from floodline_agent.detect.measure.conntrack import are_unreachables
 from floodline_agent.detect.measure.hashing import count_distinct
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Network, Scope
 from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
+from floodline_agent.detect.measure.usual.baseline import subject_key
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet, address_parts
 from floodline_proto.reports import MOST_SUSPECTS

@@ -11,7 +11,8 @@ from floodline_agent.detect.measure import sample
 from floodline_agent.detect.measure.breadth import Breadth
 from floodline_agent.detect.measure.candidates import LOWEST_JUDGED, Candidates, Census, find_candidates
 from floodline_agent.detect.measure.conntrack import Conntrack
-from floodline_agent.detect.measure.features import WINDOW_FEATURES, compute_features
+from floodline_agent.detect.measure.features.compute import compute_features
+from floodline_agent.detect.measure.features.names import WINDOW_FEATURES
 from floodline_agent.detect.measure.hashing import row_keys
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope

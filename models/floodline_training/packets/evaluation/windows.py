@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from floodline_agent.detect.measure.candidates import floor_of
-from floodline_agent.detect.measure.features import FEATURES
+from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_training.packets.examples import Examples
 
 PREVALENCES = (0.5, 0.2, 0.1, 0.05, 0.02)

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.answers import are_refusing, sums_by_key
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, Conntrack
+from floodline_agent.detect.measure.features.answers import are_refusing, sums_by_key
 from floodline_agent.detect.measure.hashing import pair_key
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass

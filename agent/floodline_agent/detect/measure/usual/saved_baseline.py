@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.regulars import Regulars
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT
+from floodline_agent.detect.measure.usual.regulars import Regulars
 from floodline_common.errors import FloodlineError
 
 STATE_FORMAT = 2

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
-from floodline_agent.detect.measure.change import Past
+from floodline_agent.detect.measure.features.change import Past
 from floodline_agent.detect.measure.hashing import Keys, address_key, group, slots
-from floodline_agent.detect.measure.regulars import Regulars
 from floodline_agent.detect.measure.sample import ROW, Rows, select
-from floodline_agent.detect.measure.saved_baseline import MEANS, PARTS_OF_DAY, Saved, no_peaks, pack, unpack
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS
+from floodline_agent.detect.measure.usual.regulars import Regulars
+from floodline_agent.detect.measure.usual.saved_baseline import MEANS, PARTS_OF_DAY, Saved, no_peaks, pack, unpack
 from floodline_agent.packets.columns import NetworkSet, is_any
 from floodline_common.times import DAY
 

@@ -1,0 +1,1 @@
+"""What has been learnt of each address."""
