@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from floodline_collector.model.alert import SourceFacts
 from floodline_collector.model.service import Service
 from floodline_collector.store.agents import Agent
-from floodline_collector.store.posts import FeedHealth
+from floodline_collector.store.social.posts import FeedHealth
 from floodline_proto.health import carries_traffic
 from floodline_proto.reports import QUIET_PERIOD
 from floodline_proto.v1.report_pb2 import SourceHealth

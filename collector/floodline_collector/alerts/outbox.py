@@ -18,8 +18,8 @@ from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import Service
 from floodline_collector.model.silence import Silence
 from floodline_collector.store import Store
-from floodline_collector.store.alerts import Message
-from floodline_collector.store.open_incidents import OpenIncidents
+from floodline_collector.store.incidents.open_ones import OpenIncidents
+from floodline_collector.store.response.alerts import Message
 from floodline_common.times import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)

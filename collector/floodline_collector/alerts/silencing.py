@@ -7,7 +7,7 @@ from typing import Any
 from floodline_collector.model.incident import Action
 from floodline_collector.model.silence import Silence
 from floodline_collector.store import Store
-from floodline_collector.store.silences import LOCK
+from floodline_collector.store.response.silences import LOCK
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY, MINUTE, format_time, parse_duration, parse_time
 

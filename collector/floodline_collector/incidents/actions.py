@@ -12,7 +12,7 @@ from floodline_collector.incidents.describe import exception_scope
 from floodline_collector.model.incident import Action, Incident, Note
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
-from floodline_collector.store.incidents import LOCK
+from floodline_collector.store.incidents.table import LOCK
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY, format_duration, parse_duration
 

@@ -24,7 +24,7 @@ from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.service import Directory, Service
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
-from floodline_collector.store.incidents import LOCK
+from floodline_collector.store.incidents.table import LOCK
 from floodline_collector.store.timeline import StaleSpan, coalesce
 from floodline_common.errors import FloodlineError
 from floodline_common.times import format_time

@@ -16,7 +16,7 @@ from floodline_collector.model.joining import join
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import HEADROOM
-from floodline_collector.store.incidents import LOCK, Span
+from floodline_collector.store.incidents.table import LOCK, Span
 from floodline_common.times import DAY
 
 SILENCE_LIMIT = DAY

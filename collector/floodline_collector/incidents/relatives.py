@@ -6,8 +6,8 @@ from floodline_collector.fusion.merging import explains, suffering
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
-from floodline_collector.store.incident_index import Family
-from floodline_collector.store.incidents import Span
+from floodline_collector.store.incidents.index import Family
+from floodline_collector.store.incidents.table import Span
 
 _HARMFUL_ATTACKS: tuple[Family, ...] = ("address with harm", "prefix")
 

@@ -32,7 +32,7 @@ from floodline_collector.model.rule import lie_within
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import StoreUnavailable
-from floodline_collector.store.open_incidents import OpenIncidents
+from floodline_collector.store.incidents.open_ones import OpenIncidents
 from floodline_common.times import MINUTE, format_duration
 
 log = logging.getLogger(__name__)

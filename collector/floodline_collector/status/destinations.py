@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from floodline_collector.alerts.settings import AlertSettings, Destination
 from floodline_collector.store import Store
-from floodline_collector.store.alerts import Message
+from floodline_collector.store.response.alerts import Message
 
 
 @dataclass(frozen=True)

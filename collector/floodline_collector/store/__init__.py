@@ -3,27 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from floodline_collector.store import (
-    access,
-    agents,
-    alerts,
-    bans,
-    exceptions,
-    forecasts,
-    incidents,
-    logbook,
-    posts,
-    reports,
-    signals,
-    silences,
-    sources,
-    timeline,
-    traffic,
-    unfused,
-)
+from floodline_collector.store import access, agents, exceptions, forecasts, reports, sources, timeline, traffic
 from floodline_collector.store.backends.database import Database, Table
 from floodline_collector.store.backends.sqlite import SqliteDatabase
+from floodline_collector.store.fusion import unfused
+from floodline_collector.store.incidents import logbook
+from floodline_collector.store.incidents import table as incidents
 from floodline_collector.store.migrations.steps import migrate
+from floodline_collector.store.response import alerts, bans, silences
+from floodline_collector.store.social import posts, signals
 from floodline_common.errors import FloodlineError
 
 _AREAS = (

@@ -24,7 +24,7 @@ def newer_sql(source):
 def test_no_statement_needs_more_than_sqlite_3_34():
     files = Path(floodline_collector.store.__file__).parent.rglob("*.py")
     found = {file.name: newer_sql(file.read_text()) for file in files if not file.name.startswith("postgres")}
-    assert "incidents.py" in found
+    assert "reports.py" in found
     assert {name: words for name, words in found.items() if words} == {}
 
 

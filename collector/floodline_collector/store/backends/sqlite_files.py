@@ -1,7 +1,8 @@
-"""An SQLite store's files: making them, and telling whether their names still lead to them."""
+"""An SQLite store's files: making them, claiming them, and telling whether their names still lead to them."""
 
+import fcntl
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from floodline_common.errors import FloodlineError
@@ -67,3 +68,17 @@ def private_file(path: Path, create: bool) -> Path:
     if not os.access(path, os.R_OK):
         raise FloodlineError(f"{path}: permission denied: run this as the user that owns the store")
     return path.resolve()
+
+
+def take_claim(path: Path, kept_by: ExitStack) -> bool:
+    # A file of its own: closing any handle on the database itself would drop SQLite's locks.
+    handle = os.open(f"{path}-lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    kept_by.callback(os.close, handle)
+    if os.geteuid() == 0:
+        owner = path.stat()
+        os.fchown(handle, owner.st_uid, owner.st_gid)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from floodline_collector.model.finding import Finding
-from floodline_collector.store import reports, silences
+from floodline_collector.store import reports
 from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
-from floodline_collector.store.incident_index import Filing
+from floodline_collector.store.incidents.index import Filing
 from floodline_collector.store.migrations.exception_caps import cap_exceptions
+from floodline_collector.store.response import silences
 from floodline_common.evidence import without_payloads
 from floodline_common.systemd import notify
 

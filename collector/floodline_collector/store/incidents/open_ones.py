@@ -1,7 +1,7 @@
 """A job's own copy of the open incidents, kept up to date by reading only those that changed."""
 
 from floodline_collector.model.incident import Incident
-from floodline_collector.store.incidents import Incidents
+from floodline_collector.store.incidents.table import Incidents
 
 
 class OpenIncidents:

@@ -12,7 +12,7 @@ from floodline_collector.model.incident import Incident, Ruling
 from floodline_collector.model.search import Search
 from floodline_collector.model.signal import PUBLIC_LAG
 from floodline_collector.store.backends.database import BATCH_ROWS, LARGEST_ID, Area, Database, Table
-from floodline_collector.store.incident_index import SEARCH_INDEX, Family, Filing, address_key, as_condition
+from floodline_collector.store.incidents.index import SEARCH_INDEX, Family, Filing, address_key, as_condition
 
 TABLES = (
     Table(

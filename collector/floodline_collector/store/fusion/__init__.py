@@ -1,0 +1,1 @@
+"""What fusion has yet to do."""

@@ -1,0 +1,1 @@
+"""Incidents, how they are found, and what admins wrote on them."""

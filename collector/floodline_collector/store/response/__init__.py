@@ -1,0 +1,1 @@
+"""What was done about incidents: alerts, bans and silences."""

@@ -1,0 +1,1 @@
+"""Posts, and the public signal that follows from them."""
