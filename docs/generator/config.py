@@ -3,15 +3,13 @@
 import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, Field, fields
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from annotated_types import Ge, Gt, Le, MaxLen
-
-from floodline_common.settings import Duration, Section
+from floodline_common.settings import Duration, Limit, Section
 from floodline_common.times import DAY, HOUR, MINUTE
 
 from .markdown import as_code, document, one_line, table
@@ -81,7 +79,7 @@ def _parts(kind: Any) -> Iterator[Any]:
 def _takes(kind: Any) -> str:
     origin, inner = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        limits = {type(step): step for step in inner[1:]}
+        limits = {step.name: step.value for step in inner if isinstance(step, Limit)}
         if _PARSE_DURATION not in inner:
             return ", ".join([_takes(inner[0]), *_range(limits, "{:.12g}".format)])
         # Any duration is at least 0.
@@ -95,15 +93,15 @@ def _takes(kind: Any) -> str:
     return _takes(inner[0]) if inner else _WORDS[kind]
 
 
-def _range(limits: dict[type, Any], shown: Any) -> Iterator[str]:
-    if Gt in limits:
-        yield f"above {shown(limits[Gt].gt)}"
-    elif Ge in limits:
-        yield f"from {shown(limits[Ge].ge)}"
-    if Le in limits:
-        yield f"up to {shown(limits[Le].le)}"
-    if MaxLen in limits:
-        yield f"at most {limits[MaxLen].max_length:,} long"
+def _range(limits: Mapping[Any, float], shown: Callable[[float], str]) -> Iterator[str]:
+    if "gt" in limits:
+        yield f"above {shown(limits['gt'])}"
+    elif "ge" in limits:
+        yield f"from {shown(limits['ge'])}"
+    if "le" in limits:
+        yield f"up to {shown(limits['le'])}"
+    if "max_length" in limits:
+        yield f"at most {limits['max_length']:,} long"
 
 
 def _duration(seconds: float) -> str:
