@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from floodline_agent.logs.symptoms.classifier import FEATURES, make_tokenizer
+from floodline_agent.logs.symptoms.classifier import FEATURES
+from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_models.loader import Manifest, write_manifest
 from floodline_training.int8 import export_int8
 from floodline_training.logs.corpus import Corpus, catalogue
@@ -27,13 +28,13 @@ class _Scorer(torch.nn.Module):
 
 def export(network: LogNetwork, vocabulary: list[str], corpus: Corpus, folder: Path) -> Manifest:
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = make_tokenizer(vocabulary)
+    pieces = WordPieces(vocabulary)
     scorer = _Scorer(network, PhraseScore(corpus.labelled + corpus.everyday, vocabulary)).eval()
-    export_int8(scorer, tokenizer.encode("a few words").ids, "tokens", folder)
+    export_int8(scorer, pieces.of("a few words"), "tokens", folder)
     (folder / "vocabulary.txt").write_text("\n".join(vocabulary) + "\n")
     with torch.no_grad():
         scores = {
-            example.template: round(scorer(torch.tensor([tokenizer.encode(example.template).ids])).item(), 4)
+            example.template: round(scorer(torch.tensor([pieces.of(example.template)])).item(), 4)
             for example in list(catalogue())[::100]
         }
     (folder / "parity.json").write_text(json.dumps({"format": 1, "scores": scores}, indent=1) + "\n")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from floodline_agent.logs.symptoms.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_training.logs.augment import Sampler
 from floodline_training.logs.corpus import Corpus
 from floodline_training.logs.network import LogNetwork, choose_vocabulary
@@ -26,13 +26,13 @@ def fine_tune(corpus: Corpus, epochs: int, seed: int, report: Callable[[str], No
     sampler = Sampler(corpus, seed)
     drawn = [draw.text for draw in Sampler(corpus, seed).epoch()]
     vocabulary = choose_vocabulary({*drawn, *(example.template for example in corpus.labelled + corpus.everyday)})
-    tokenizer = make_tokenizer(list(vocabulary))
+    pieces = WordPieces(list(vocabulary))
     network = LogNetwork(list(vocabulary.values())).train()
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, weight_decay=0.01, fused=True)
 
     for number in range(epochs):
-        examples = [(tokenizer.encode(draw.text).ids, draw.source) for draw in sampler.epoch()]
+        examples = [(pieces.of(draw.text), draw.source) for draw in sampler.epoch()]
         # Batches of like length waste little on padding. The jitter keeps each from being all of one sort.
         examples.sort(key=lambda example: len(example[0]) * chance.uniform(0.92, 1.08))
         batches = [examples[start : start + _BATCH] for start in range(0, len(examples), _BATCH)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, logging
 
-from floodline_agent.logs.symptoms.classifier import MAX_TOKENS
+from floodline_agent.logs.symptoms.word_pieces import MAX_PIECES
 
 PRETRAINED = "distilbert/distilbert-base-uncased"
 LAYERS = 3
@@ -36,7 +36,7 @@ class LogNetwork(nn.Module):
         source = AutoModel.from_pretrained(PRETRAINED)
         self.words = nn.Embedding(len(pretrained_rows), _WIDTH).requires_grad_(False)
         self.words.weight.copy_(source.embeddings.word_embeddings.weight.detach()[pretrained_rows])
-        self.positions = nn.Parameter(source.embeddings.position_embeddings.weight[:MAX_TOKENS].detach().clone(), False)
+        self.positions = nn.Parameter(source.embeddings.position_embeddings.weight[:MAX_PIECES].detach().clone(), False)
         self.norm = source.embeddings.LayerNorm.requires_grad_(False)
         self.layers = source.transformer.layer[:LAYERS]
         self.layers[0].requires_grad_(False)

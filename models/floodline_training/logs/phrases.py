@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from floodline_agent.logs.symptoms.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_training.logs.corpus import Example
 
 # A prime, as pairs are hashed into these.
@@ -24,8 +24,8 @@ class PhraseScore(nn.Module):
     def __init__(self, examples: Sequence[Example], vocabulary: Sequence[str]) -> None:
         super().__init__()
         self._pieces = len(vocabulary)
-        tokenizer = make_tokenizer(vocabulary)
-        slots = [self._slots(torch.tensor(tokenizer.encode(example.template).ids)).numpy() for example in examples]
+        pieces = WordPieces(vocabulary)
+        slots = [self._slots(torch.tensor(pieces.of(example.template))).numpy() for example in examples]
         holders = np.bincount(np.concatenate([np.unique(one) for one in slots]), minlength=self._pieces + _PAIR_SLOTS)
         rarity = np.where(holders, 1 + np.log((1 + len(slots)) / (1 + holders)), 0)
         values = np.concatenate([rarity[one] / np.linalg.norm(rarity[one]) for one in slots])

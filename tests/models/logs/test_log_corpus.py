@@ -1,6 +1,6 @@
 import pytest
 
-from floodline_agent.logs.symptoms.classifier import make_tokenizer
+from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_common.errors import FloodlineError
 from floodline_training.logs.corpus import (
     Example,
@@ -44,8 +44,8 @@ def test_the_phrase_score_learns_word_order():
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "queue", "full", "backup"]
     labels = {"backup queue full": True, "queue full backup": False}
     score = PhraseScore([Example("", text, label) for text, label in labels.items()], vocabulary)
-    tokenizer = make_tokenizer(vocabulary)
-    assert {text: bool(score(torch.tensor([tokenizer.encode(text).ids])) > 0) for text in labels} == labels
+    pieces = WordPieces(vocabulary)
+    assert {text: bool(score(torch.tensor([pieces.of(text)])) > 0) for text in labels} == labels
 
 
 def test_labelled_lines_as_windows_saves_them(tmp_path):

@@ -11,12 +11,12 @@ import numpy as np
 from floodline_agent.logs.parse.client_text import without_nginx_context
 from floodline_agent.logs.parse.templates import template_of
 from floodline_agent.logs.symptoms.pressure import SURE, names_pressure
+from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_models.loader import load_model
 
 MODEL_NAME = "logs"
 # The number moves on when templates change so much that a model must be trained again.
 FEATURES = ("log_template_1",)
-MAX_TOKENS = 72
 
 _REMEMBERED = 10_000
 _DIGITS = string.hexdigits.encode()
@@ -31,19 +31,6 @@ class Verdict(NamedTuple):
 
 
 NO_WORDS = Verdict("", 0.0, False)
-
-
-def make_tokenizer(vocabulary: Sequence[str]) -> Any:
-    from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
-
-    rows = {piece: row for row, piece in enumerate(vocabulary)}
-    tokenizer = Tokenizer(models.WordPiece(rows, unk_token="[UNK]"))
-    # Punctuation makes a template readable, but would cost the model a seventh of its time.
-    tokenizer.normalizer = normalizers.Replace(Regex("[:=]"), "")
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", rows["[SEP]"]), ("[CLS]", rows["[CLS]"]))
-    tokenizer.enable_truncation(MAX_TOKENS)
-    return tokenizer
 
 
 class _Memory(Generic[Key]):
@@ -77,16 +64,16 @@ class LogClassifier:
         self.model_runs = 0
 
     @cached_property
-    def _runtime(self) -> tuple[Any, Any]:
+    def _runtime(self) -> tuple[WordPieces, Any]:
         """Loaded at the first use: an access log never needs it."""
         vocabulary = (self._model.folder / "vocabulary.txt").read_text(encoding="utf-8").split()
-        return make_tokenizer(vocabulary), self._model.session()
+        return WordPieces(vocabulary), self._model.session()
 
     def score(self, template: str) -> float:
-        tokenizer, session = self._runtime
+        pieces, session = self._runtime
         self.model_runs += 1
         # One at a time: int8 scales are chosen for each run, so a batch would let one line sway another's score.
-        return float(session.run(None, {"tokens": np.array([tokenizer.encode(template).ids], np.int64)})[0][0])
+        return float(session.run(None, {"tokens": np.array([pieces.of(template)], np.int64)})[0][0])
 
     def recall(self, program: str, message: str) -> Verdict | None:
         """The verdict on an earlier message of the same shape."""
