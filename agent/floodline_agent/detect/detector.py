@@ -12,6 +12,7 @@ from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.decide.judge import Judge, Judgement, Scored
 from floodline_agent.detect.decide.links import Links
 from floodline_agent.detect.decide.steady import Probation
+from floodline_agent.detect.decide.surges import Surges
 from floodline_agent.detect.decide.thresholds import AddressRates, Ceilings, per_second, rates
 from floodline_agent.detect.describe.own_rate import own_rates
 from floodline_agent.detect.describe.reasons import Facts
@@ -50,6 +51,7 @@ class PacketWitness:
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
         self._links = Links(settings.links)
+        self._surges = Surges(self._scope)
         self._ticker = Ticker()
         self._windows = WindowBuilder(self._scope)
         self._baseline = Baseline()
@@ -147,6 +149,8 @@ class PacketWitness:
             evidence.targets_cut += window.census.cut
         evidence.targets.extend(self._quiet(addresses, scored, judgements))
         self._links.report(window, evidence, self._judge.excepted)
+        if scored:
+            evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
         self._learn(window, scored)
         return evidence
 

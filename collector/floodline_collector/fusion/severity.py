@@ -16,6 +16,7 @@ from floodline_proto.v1.conditions_pb2 import (
     STATE_DOWN,
     STATE_SERVED,
     STATE_SUFFERING,
+    STATE_SURGING,
     Condition,
 )
 
@@ -62,6 +63,7 @@ def public_harm(strength: float) -> float:
 # For each state of a condition: the part that it counts in, and its harm at each level.
 _HARMS: dict[int, tuple[str, Callable[[float], float]]] = {
     STATE_CONGESTED: ("link", link_harm),
+    STATE_SURGING: ("flood", lambda _: flood_harm(0, 0)),
     STATE_SUFFERING: ("host", host_harm),
     STATE_DEGRADED: ("clients", float),
     STATE_DOWN: ("clients", float),
@@ -71,6 +73,8 @@ _HARMS: dict[int, tuple[str, Callable[[float], float]]] = {
 def harm_of(state: int, level: float) -> Harm | None:
     if state == STATE_CONGESTED and link_harm(level):
         return "link full" if level >= FULL_LINK else "link filling"
+    if state == STATE_SURGING:
+        return "unknown"
     return "host suffering" if state == STATE_SUFFERING else None
 
 

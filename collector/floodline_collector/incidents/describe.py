@@ -73,6 +73,8 @@ def headline(finding: Finding) -> str:
             clauses.append(f"the link is full, and this flood reached {format_bit_rate(traffic.bits_per_second)}")
         elif finding.parts.link:
             clauses.append(f"the link is {traffic.link_share:.0%} full")
+    elif finding.kind == "overload" and finding.parts.flood:
+        opening.append("a surge of packets that are not known to be wanted")
     if finding.harmed:
         clauses += filter(None, (what_fails(finding.harmed[0]), who_fails(finding.harmed[0])))
     if pressure := _pressure(finding):

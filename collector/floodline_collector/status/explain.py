@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from floodline_agent.vote import VoteSettings, vote
-from floodline_collector.fusion.evidence import AllConditions, entries_in
+from floodline_collector.fusion.evidence import AllConditions, Conditions, entries_in
 from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import because, incident_summary
 from floodline_collector.model.evidence import Heard
@@ -18,6 +18,7 @@ from floodline_common.settings import Network
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import format_time
 from floodline_proto.reports import QUIET_PERIOD, attack_rates, is_suspect
+from floodline_proto.v1.conditions_pb2 import STATE_SURGING
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 
@@ -116,6 +117,8 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         )
     elif incidents:
         verdict = f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
+    elif surges := _surges(conditions.speaking_for(target), moment):
+        verdict = f"No attack was voted, but it had an overload: {surges[0]}."
     else:
         totals = [packets.packets_per_second for _, _, packets in then]
         verdict = _why_not(rates, totals, is_excepted=bool(exceptions))
@@ -124,6 +127,11 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         verdict = f"{verdict.removesuffix('.')}{because(surest.reasons)}."
     verdict = " ".join([verdict, *map(_exception, exceptions)])
     return Explanation(moment, verdict, rates, logs.name.lower().replace("_", " "), incidents, cut)
+
+
+def _surges(conditions: Conditions, moment: float) -> list[str]:
+    harmful = conditions.harmful([int(moment)], 1)
+    return sorted(line.example for entry in harmful if entry.state == STATE_SURGING for line in entry.reasons)
 
 
 def _is_blamed(

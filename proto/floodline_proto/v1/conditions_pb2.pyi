@@ -37,6 +37,8 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     """Over a fifth of them fail, or they wait far longer than usual."""
     STATE_DOWN: _State.ValueType  # 5
     """Nearly all of them fail."""
+    STATE_SURGING: _State.ValueType  # 6
+    """It gets a heavy and unusual load that is not known to be wanted."""
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
@@ -49,6 +51,8 @@ STATE_DEGRADED: State.ValueType  # 4
 """Over a fifth of them fail, or they wait far longer than usual."""
 STATE_DOWN: State.ValueType  # 5
 """Nearly all of them fail."""
+STATE_SURGING: State.ValueType  # 6
+"""It gets a heavy and unusual load that is not known to be wanted."""
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final

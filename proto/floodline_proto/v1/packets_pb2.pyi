@@ -31,6 +31,7 @@ class PacketEvidence(_message.Message):
     VIEW_FIELD_NUMBER: _builtins.int
     TARGETS_CUT_FIELD_NUMBER: _builtins.int
     FULL_LINKS_FIELD_NUMBER: _builtins.int
+    SURGES_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     end: _builtins.float
     packets_per_second: _builtins.float
@@ -50,6 +51,8 @@ class PacketEvidence(_message.Message):
     def full_links(self) -> _containers.RepeatedCompositeFieldContainer[Global___FullLink]:
         """The agent sends these on as conditions, so a report never has them here."""
 
+    @_builtins.property
+    def surges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Surge]: ...
     def __init__(
         self,
         *,
@@ -62,14 +65,42 @@ class PacketEvidence(_message.Message):
         view: _builtins.str = ...,
         targets_cut: _builtins.int = ...,
         full_links: _abc.Iterable[Global___FullLink] | None = ...,
+        surges: _abc.Iterable[Global___Surge] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "full_links", b"full_links", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "targets", b"targets", "targets_cut", b"targets_cut", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits_per_second", b"bits_per_second", "end", b"end", "full_links", b"full_links", "link_bits_per_second", b"link_bits_per_second", "packets_per_second", b"packets_per_second", "start", b"start", "surges", b"surges", "targets", b"targets", "targets_cut", b"targets_cut", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PacketEvidence: _TypeAlias = PacketEvidence  # noqa: Y015
+
+@_typing.final
+class Surge(_message.Message):
+    """A heavy and unusual load on one address, which is neither convicted nor known to be wanted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    target: _builtins.str
+    since: _builtins.float
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        target: _builtins.str = ...,
+        since: _builtins.float = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "since", b"since", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Surge: _TypeAlias = Surge  # noqa: Y015
 
 @_typing.final
 class FullLink(_message.Message):

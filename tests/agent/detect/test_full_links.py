@@ -1,4 +1,6 @@
-"""A full link is an attack, an overload or a transfer, and never just calm."""
+"""A full link is an attack, an overload or a transfer, and never just calm. Nor is a surge on a wide link."""
+
+from ipaddress import ip_network
 
 import pytest
 
@@ -7,12 +9,15 @@ from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.fuse import fuse
+from floodline_collector.incidents.describe import headline
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Directory
+from floodline_collector.status.explain import explain
 from floodline_common.protocols import ACK, SYN, TCP, UDP
 from floodline_training.lab.simulated import views
 from floodline_training.lab.simulated.sessions import steady, stream
-from floodline_training.lab.simulated.stage import EPOCH, TARGETS, Peers, Stage
+from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Peers, Stage
+from support.evidence import Feeder
 from support.witness import hear, send_syns
 
 TARGET, RATE = TARGETS[4], 1600
@@ -20,28 +25,32 @@ TARGET, RATE = TARGETS[4], 1600
 MEGABITS = 20
 
 
-def one_sender(protocol, *, answered=False, handshake=False, seconds=6, sampling=1):
-    stage = Stage(1, seconds, sampling=sampling)
+def one_sender(protocol, *, answered=False, handshake=False, seconds=6, sampling=1, rate=None, version=4):
+    stage, rate = Stage(1, seconds, sampling=sampling, version=version), rate or RATE * sampling
     peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 5004, protocol)
     if handshake:
         stage.send(peers, 0, flags=SYN)
-    stage.send(peers, 0.01, 1448, flags=ACK * (protocol == TCP), count=RATE * sampling * seconds, over=seconds)
+    stage.send(peers, 0.01, 1448, flags=ACK * (protocol == TCP), count=rate * seconds, over=seconds)
     if answered:
-        stream(stage, peers, RATE * sampling / 4, steady(40), inbound=False)
+        stream(stage, peers, rate / 4, steady(40), inbound=False)
     return stage.traffic()
 
 
 def heard(traffic, megabits=MEGABITS, **settings):
-    witness = PacketWitness(PacketSettings(protect=["203.0.113.0/24"], **settings))
+    witness = PacketWitness(PacketSettings(protect=list(PREFIXES.values()), **settings))
     witness.link_bits_per_second = megabits * 1e6
     return hear(traffic.packets, witness)
 
 
-def findings(evidence):
+def reported(evidence):
     pacer = Pacer(VoteSettings())
     reports = [Heard("edge", 0, report) for report in (*pacer.add(packets=evidence), *pacer.flush())]
-    assert not any(packets.full_links for _, _, report in reports for packets in report.packets)
-    return fuse(reports, {}, range(int(EPOCH), int(EPOCH) + 20), Directory([]), VoteSettings()).findings
+    assert not any(packets.full_links or packets.surges for _, _, report in reports for packets in report.packets)
+    return reports
+
+
+def findings(evidence):
+    return fuse(reported(evidence), {}, range(int(EPOCH), int(EPOCH) + 60), Directory([]), VoteSettings()).findings
 
 
 @pytest.mark.parametrize(("protocol", "sampling"), [(UDP, 1), (TCP, 1), (UDP, 10)])
@@ -90,3 +99,42 @@ def test_a_flood_that_fills_a_networks_link_is_critical():
     [roomy] = findings(heard(flood, 10_000))
     [full] = [one for one in findings(heard(flood, 10_000, links=links)) if one.kind == "attack"]
     assert (roomy.level, full.level, full.harm) == ("low", "critical", "link full")
+
+
+def upload(seconds=40, **changes):
+    """Or a flood that copies one: the samples are the same."""
+    return one_sender(TCP, seconds=seconds, **{"sampling": 1000, "rate": 60_000} | changes)
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_lasting_surge_that_cannot_be_told_is_a_low_overload_of_its_address(version):
+    [overload] = findings(heard(upload(version=version), 0))
+    assert (overload.kind, overload.target, overload.level) == ("overload", TARGETS[version], "low")
+    assert overload.start == pytest.approx(EPOCH, abs=1.1)
+    assert headline(overload).endswith("a surge of packets that are not known to be wanted; harm unknown")
+    assert "no usual rate has been learnt yet" in overload.symptoms[0].example
+
+
+def test_a_surge_opens_an_incident_and_explain_tells_of_it(store):
+    [incident] = Feeder(store).feed(*reported(heard(upload(), 0)))
+    assert (incident.finding.kind, incident.finding.target) == ("overload", TARGET)
+    assert "are not known to be wanted" in explain(store, ip_network(TARGET), EPOCH + 35, VoteSettings()).verdict
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings"),
+    [
+        ({"seconds": 25}, {}),
+        ({"rate": 25_000}, {}),
+        ({"answered": True}, {}),
+        ({}, {"allow_targets": [TARGET]}),
+        ({}, {"allow_sources": ["198.18.0.0/15"]}),
+    ],
+)
+def test_a_brief_light_answered_or_allowed_transfer_is_no_surge(changes, settings):
+    assert findings(heard(upload(**changes), 0, **settings)) == []
+
+
+def test_a_load_that_was_always_there_is_no_surge_once_it_has_been_learnt():
+    surging = [item.end - EPOCH for item in heard(upload(690, sampling=4000), 0) if item.surges]
+    assert 590 < max(surging) < 670

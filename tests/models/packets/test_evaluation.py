@@ -46,7 +46,7 @@ def test_a_flood_in_the_week_is_counted_once_for_its_hour(monkeypatch):
 def test_an_accused_honest_scenario_is_counted_and_named(monkeypatch):
     flood = honest.simulate("syn-flood", 1, View(), 1, rate=20_000)
     monkeypatch.setattr(honest, "honest_scenarios", lambda *_: [replace(flood, vectors=())])
-    assert "| packets, both ways | 1 | 1 | 1 | syn-flood |" in honest.scenarios_table(1, 1, None, no_progress)
+    assert "| packets, both ways | 1 | 1 | 0 | 1 | syn-flood |" in honest.scenarios_table(1, 1, None, no_progress)
 
 
 def test_scenarios_give_tables_and_plots(monkeypatch, tmp_path):

@@ -69,7 +69,7 @@ class Judge:
         self.excepted: dict[Target, set[str]] = {}
         # The last window's suspect targets, and the classes that were on their way to an attack verdict.
         self.suspected = 0
-        self._convicted: set[int] = set()
+        self.convicted: set[int] = set()
 
     def set_exceptions(self, exceptions: Iterable[TrafficException]) -> None:
         self._exceptions = Exceptions(exceptions)
@@ -89,7 +89,7 @@ class Judge:
             return "this is the usual traffic, from the usual sources"
         if scored.scores[0, index] < self._accumulators[0].threshold:
             return None
-        if index in self._convicted:
+        if index in self.convicted:
             return "it is covered by an exception or `allow_targets`, or is a part of another attack or its echo"
         if candidates.rate[index] < candidates.floor[index]:
             return f"it looks like a flood, but is under the floor of {candidates.floor[index]:,.0f} a second"
@@ -97,7 +97,7 @@ class Judge:
 
     def judgements(self, window: Window, scored: Scored | None, victims: list[Target]) -> dict[Target, Judgement]:
         were_excepted, self.excepted = self.excepted, {}
-        self.suspected, self._convicted = 0, set()
+        self.suspected, self.convicted = 0, set()
         if scored is None:
             return {}
         candidates, features, past, scores = scored.candidates, scored.features, scored.past, scored.suspicion
@@ -113,7 +113,7 @@ class Judge:
         is_pending[list(a)] = False
         # B lets A go first, or a flood's first moment would be named together with what only B suspects.
         b = {index: began for index, began in b.items() if not is_pending[index] or window.end - began > LONG_PATIENCE}
-        self._convicted = set(a)
+        self.convicted = set(a)
         for index in are_refusals(candidates, a.keys() | b.keys(), window.rows):
             a.pop(index, None)
             b.pop(index, None)

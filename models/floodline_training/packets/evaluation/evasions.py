@@ -19,11 +19,12 @@ from floodline_training.lab.simulated.honest_udp import refuse
 from floodline_training.lab.simulated.scenarios import View
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, varied
 from floodline_training.lab.simulated.stage import EPOCH, HELD_OUT_PORTS, TARGETS, Numbers, Stage, Traffic
-from floodline_training.packets.evaluation.trials import fills_the_link, first_verdict
+from floodline_training.packets.evaluation.trials import first_reports
 from floodline_training.tables import table
 
 PACKETS_PER_SECOND, LINK_SHARE = 50_000, 0.8
-SECONDS = 8
+# A flood lasts for the first of these, and for the second if nothing was reported by then.
+SECONDS, LONGEST = 8, 36
 VIEWS = {"packets": (1,), "1:1,000 samples": (1000,), "flows": (1, 10, 100, 100, 1000, 1000)}
 """Each with the sampling rates that it draws from."""
 
@@ -135,22 +136,22 @@ class Attempt:
     view: View
     # From the flood's first packet to a verdict of attack; infinite where none came.
     delay: float
-    # No verdict came, but the link was reported full.
-    is_overload: bool
+    # The same for an overload that came before any such verdict.
+    overload_delay: float
 
     @property
     def is_missed(self) -> bool:
-        return self.delay == np.inf and not self.is_overload
+        return self.delay == self.overload_delay == np.inf
 
 
-def _outcome(design: Design, view: View, seed: int, models: Path | None) -> tuple[float, bool]:
+def _delays(design: Design, view: View, seed: int, models: Path | None) -> tuple[float, float]:
     first_look = _FIRST_LOOK if view.sampling == 1 and not view.flows else _FIRST_LOOK_AT_SAMPLES
-    for seconds in (first_look, SECONDS):
+    for seconds in (first_look, SECONDS, LONGEST):
         packets = traffic_of(design, view, seed, seconds)
-        found = first_verdict(packets, TARGETS[design.version], design.link_bits_per_second, models, since=EPOCH)
-        if found is not None:
-            return found - EPOCH, False
-    return np.inf, fills_the_link(packets, design.link_bits_per_second, models)
+        attack, overload = first_reports(packets, TARGETS[design.version], design.link_bits_per_second, models, EPOCH)
+        if min(attack, overload) < np.inf:
+            break
+    return attack - EPOCH, overload - EPOCH
 
 
 def search(first_seed: int, tries: int, models: Path | None, progress: Progress) -> list[Attempt]:
@@ -166,8 +167,8 @@ def search(first_seed: int, tries: int, models: Path | None, progress: Progress)
         if hard and rng.random() < _MUTATED_SHARE:
             changed = str(rng.choice(list(choices)))
             design = replace(hard[rng.integers(len(hard))].design, **{changed: choices[changed]})
-        attempts.append(Attempt(design, name, view, *_outcome(design, view, first_seed + number, models)))
-        hard[:] = sorted([attempts[-1], *hard], key=lambda one: (not one.is_missed, -one.delay))[:_HARDEST]
+        attempts.append(Attempt(design, name, view, *_delays(design, view, first_seed + number, models)))
+        hard[:] = sorted([attempts[-1], *hard], key=lambda one: (-one.delay, -one.overload_delay))[:_HARDEST]
         progress((number + 1) / tries)
     return attempts
 
@@ -181,11 +182,13 @@ def as_markdown(attempts: Sequence[Attempt]) -> str:
     rows = []
     for name, inbound_only in ((name, inbound_only) for inbound_only in (False, True) for name in VIEWS):
         mine = [one for one in attempts if (one.view_name, one.view.inbound_only) == (name, inbound_only)]
-        missed = [one.design for one in mine if one.is_missed]
-        delays = [one.delay for one in mine if one.delay < np.inf] or [np.nan]
-        commonest = "; ".join(f"{kind} ({count})" for kind, count in Counter(map(_sketch, missed)).most_common(3))
+        unconvicted = [one for one in mine if one.delay == np.inf]
+        missed = sum(one.is_missed for one in unconvicted)
+        late = sum(min(one.delay, one.overload_delay) > SECONDS for one in mine) - missed
+        median = np.median([one.delay for one in mine] or [np.nan])
+        sketches = Counter(_sketch(one.design) for one in unconvicted)
+        commonest = "; ".join(f"{kind} ({count})" for kind, count in sketches.most_common(3))
         seen = f"{name}, {'inbound only' if inbound_only else 'both ways'}"
-        overloads, seconds = sum(one.is_overload for one in mine), f"{np.median(delays):.2f} / {max(delays):.1f}"
-        rows.append((seen, f"{len(mine):,}", len(missed), overloads, seconds, commonest))
-    header = ("seen as", "tries", "unreported", "only an overload", "seconds to a verdict, median / worst")
-    return table((*header, "commonest unreported"), rows)
+        rows.append((seen, f"{len(mine):,}", missed, len(unconvicted) - missed, late, f"{median:.2f}", commonest))
+    header = ("seen as", "tries", "unreported", "only an overload", f"reported after over {SECONDS} s")
+    return table((*header, "median seconds to a verdict", "commonest with no verdict of attack"), rows)

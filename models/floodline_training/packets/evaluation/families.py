@@ -8,7 +8,7 @@ import numpy as np
 from floodline_common.inputs import Progress
 from floodline_training.lab.simulated.scenarios import FAMILIES, simulate
 from floodline_training.packets.evaluation.experiments import refitted
-from floodline_training.packets.evaluation.trials import first_verdict
+from floodline_training.packets.evaluation.trials import first_reports
 from floodline_training.packets.examples import Examples
 from floodline_training.tables import table
 
@@ -28,7 +28,7 @@ def _found(names: Sequence[str], first_seed: int, count: int, models: Path) -> i
     for number in range(count):
         scenario = simulate(names[number % len(names)], first_seed + number, None, SECONDS, rate=HEAVY)
         packets, link = scenario.traffic.packets, scenario.link_bits_per_second
-        found += first_verdict(packets, scenario.target, link, models) is not None
+        found += first_reports(packets, scenario.target, link, models)[0] < np.inf
     return found
 
 

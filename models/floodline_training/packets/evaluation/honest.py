@@ -51,13 +51,14 @@ def scenarios_table(first_seed: int, count: int, models: Path | None, progress: 
         progress(done / count)
     rows = [_row(title, trials) for title, trials in sorted(by_view.items())]
     every = [trial for trials in by_view.values() for trial in trials]
-    header = ("seen as", "scenarios", "scored by a forest", "with a false attack", "which")
+    header = ("seen as", "scenarios", "scored by a forest", "with a surge", "with a false attack", "which")
     return table(header, [*rows, (*_row("all", every)[:-1], "")])
 
 
 def _row(title: str, trials: Sequence[Trial]) -> tuple[object, ...]:
     wrong = Counter(trial.name for trial in trials if trial.accused)
-    return title, f"{len(trials):,}", f"{sum(trial.was_scored for trial in trials):,}", wrong.total(), _listed(wrong)
+    scored, surged = sum(trial.was_scored for trial in trials), sum(trial.surged for trial in trials)
+    return title, f"{len(trials):,}", f"{scored:,}", surged, wrong.total(), _listed(wrong)
 
 
 def _listed(counts: Counter[str]) -> str:

@@ -1,5 +1,6 @@
 """Runs the whole witness on some traffic, and says whether its verdict was right."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ class Trial:
     accused_by_b: set[str]
     # Whether any of its traffic was fast enough for a forest to be asked.
     was_scored: bool
+    # A surge was reported, which makes an overload.
+    surged: bool
 
     @property
     def found(self) -> bool:
@@ -72,20 +75,21 @@ def _hear(packets: Packets, link_bits_per_second: float, models: Path | None) ->
     yield from witness.finish()
 
 
-def first_verdict(
+def first_reports(
     packets: Packets, target: str, link_bits_per_second: float, models: Path | None, since: float = 0
-) -> float | None:
-    """When forest A first convicts the target or an address in it. The rest of the traffic is not heard."""
+) -> tuple[float, float]:
+    """When forest A first convicts the target or an address in it, and when an overload was reported before that.
+
+    Infinite for what never came. The traffic after a conviction is not heard.
+    """
+    overload = math.inf
     for evidence in _hear(packets, link_bits_per_second, models):
         convicted = (ip_network(window.target) for window in evidence.targets if window.forest_a.attack)
         if evidence.end > since and any(within(network, ip_network(target)) for network in convicted):
-            return evidence.end
-    return None
-
-
-def fills_the_link(packets: Packets, link_bits_per_second: float, models: Path | None) -> bool:
-    """Whether the witness reports a full link, which makes an overload."""
-    return bool(link_bits_per_second) and any(one.full_links for one in _hear(packets, link_bits_per_second, models))
+            return evidence.end, overload
+        if evidence.full_links or any(surge.target == target for surge in evidence.surges):
+            overload = min(overload, evidence.end)
+    return math.inf, overload
 
 
 def simulated_trial(scenario: Scenario, models: Path | None) -> Trial:
@@ -105,9 +109,10 @@ def run_trial(
     link_bits_per_second: float = 0,
 ) -> Trial:
     accused: dict[str, Accusation] = {}
-    accused_by_b, seconds, was_scored = set(), 0.0, False
+    accused_by_b, seconds, was_scored, surged = set(), 0.0, False, False
     for evidence in _hear(packets, link_bits_per_second, models):
         seconds += evidence.end - evidence.start
+        surged |= bool(evidence.surges)
         for window in evidence.targets:
             was_scored |= window.HasField("forest_a")
             if window.forest_b.attack:
@@ -121,4 +126,4 @@ def run_trial(
     if vectors and target in accused:
         inside = [other for other in accused if other != target and within(ip_network(other), ip_network(target))]
         accused = {other: accusation for other, accusation in accused.items() if other not in inside}
-    return Trial(name, target, vectors, first_packet, seconds, accused, accused_by_b, was_scored)
+    return Trial(name, target, vectors, first_packet, seconds, accused, accused_by_b, was_scored, surged)
