@@ -1,13 +1,18 @@
 """The log witness of a running agent: its sources, their cursors and their health."""
 
 import logging
+import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
 
+import numpy as np
+
+from floodline_agent.logs.parse.blocks import OrdinaryShapes
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.sources import Entry, Source
+from floodline_agent.logs.sources import Batch, Entry, Source
 from floodline_agent.logs.sources.files import FileSource
 from floodline_agent.logs.sources.journal import JournalSource
 from floodline_agent.logs.sources.kernel import KernelCounters
@@ -42,11 +47,12 @@ class LogWatcher:
     ) -> None:
         self._settings, self._own_networks = settings, speaks_for
         self._classifier = LogClassifier(models, settings.ignore)
-        self._sources = [source for kind in SOURCES for source in kind.configured(settings)]
+        self._witness = LogWitness(settings, self._classifier, self._speaks_for)
+        ordinary = OrdinaryShapes(self._witness.is_ordinary)
+        self._sources = [source for kind in SOURCES for source in kind.configured(settings, ordinary)]
         self._with_lines = [one for one in self._sources if one.gives_lines]
         if self._with_lines:
             self._classifier.score("start")  # Loading the model now spares the first moments of a flood.
-        self._witness = LogWitness(settings, self._classifier, self._speaks_for)
         self._requests = LiveRequests(Proxies(settings.trusted_proxies, settings.allow_clients), models)
         self._budget = CpuBudget(settings.cpu_budget)
         self._usual_file = StateFile(state_dir / "log-usual.json", "symptoms")
@@ -88,9 +94,10 @@ class LogWatcher:
         deadline = time.thread_time() + seconds
         try:
             for count, entry in enumerate(source.read(now), 1):
-                source.lines += 1
                 source.last_record, source.failures = now, 0
-                was_slow = self._add(source, entry, now)
+                if isinstance(entry, Batch):
+                    self._add_batch(source, entry, now)
+                was_slow = isinstance(entry, Batch) or self._add(source, entry, now)
                 if (was_slow or not count % 64) and time.thread_time() > deadline:
                     break
         except OSError as error:
@@ -101,11 +108,23 @@ class LogWatcher:
         if source.problem and source.problem != problem and source.failures <= 1:
             _log.warning("no data from %s %s: %s", source.kind, source.name, printable(source.problem))
 
+    def _add_batch(self, source: Source, batch: Batch, now: float) -> None:
+        requests, ordinary = batch
+        times, oldest = np.append(requests.time, ordinary), now - MAX_AGE
+        source.lines += len(times)
+        source.skipped += Counter({"no time": int(np.isnan(times).sum()), "too old": int((times < oldest).sum())})
+        if len(times := times[times >= oldest]):
+            source.delay = now - float(times[-1])
+        if len(requests := requests[requests.time >= oldest]):
+            self._requests.add_block(requests)
+        self._witness.add_ordinary(ordinary[ordinary >= oldest])
+
     def _add(self, source: Source, entry: Entry, now: float) -> bool:
         """Whether the line had to be classified."""
         record, moment, host = entry
-        if moment is None or moment < now - MAX_AGE:
-            source.skipped["no time" if moment is None else "too old"] += 1
+        source.lines += 1
+        if math.isnan(moment) or moment < now - MAX_AGE:
+            source.skipped["no time" if math.isnan(moment) else "too old"] += 1
             return False
         source.delay = now - moment
         if record.request:

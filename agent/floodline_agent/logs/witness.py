@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+
 from floodline_agent.logs.parse.formats import Record
 from floodline_agent.logs.parse.safe_text import safe_text
 from floodline_agent.logs.parse.templates import template_of
+from floodline_agent.logs.parse.timestamps import Times
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.symptoms.baseline import UsualSymptoms
 from floodline_agent.logs.symptoms.classifier import LogClassifier, Verdict
@@ -48,6 +51,7 @@ class LogWitness:
     ) -> None:
         self._classifier, self._speaks_for = classifier, speaks_for
         self._seconds: defaultdict[str, defaultdict[int, _Second]] = defaultdict(lambda: defaultdict(_Second))
+        self._ignores = bool(settings.ignore)
         self.usual = UsualSymptoms()
         self._runs: defaultdict[str, SymptomRuns] = defaultdict(lambda: SymptomRuns(settings.lasting_after))
 
@@ -66,6 +70,22 @@ class LogWitness:
         elif verdict.symptom:
             second.symptoms = _counted(second.symptoms or {}, verdict, record)
         return verdict
+
+    def is_ordinary(self, record: Record) -> bool:
+        """Whether it is known that every message of this one's shape needs only to be counted."""
+        verdict = self._classifier.recall(record.program, record.message)
+        if verdict is None or verdict.symptom or record.message.startswith(_BOOT):
+            return False
+        # An ignored message has no template, and may be ignored for just what its shape leaves out.
+        return bool(verdict.template) or not self._ignores
+
+    def add_ordinary(self, times: Times) -> None:
+        """Such messages of this machine's."""
+        if len(times):
+            seconds = self._seconds[""]
+            starts, counts = np.unique(times.astype(np.int64), return_counts=True)
+            for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+                seconds[start].lines += count
 
     def add_readings(self, readings: Sequence[Symptom], time: float) -> None:
         """Symptoms from this machine's counters."""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.features import MODEL_NAME, Forest
-from floodline_agent.requests.read.layout import Request
-from floodline_agent.requests.read.reader import Pile
+from floodline_agent.requests.read.layout import Pile, Request
 from floodline_agent.requests.witness import RequestWitness
 from floodline_proto.v1.conditions_pb2 import Condition
 
@@ -28,16 +28,26 @@ class LiveRequests:
 
     def add(self, request: Request, time: float, host: str) -> bool:
         """False if there is no room for another host."""
-        if host not in self._hosts:
-            if host and len(self._hosts) >= MAX_HOSTS:
-                return False
-            self._hosts[host] = Pile(), RequestWitness(self._forest.score, self._proxies, self._since), []
-        pile, witness, judged = self._hosts[host]
+        if host and host not in self._hosts and len(self._hosts) >= MAX_HOSTS:
+            return False
+        pile, witness, judged = self._of(host)
         pile.add(request, time)
         if pile.count >= _MOST_WAITING:
             _hand_over(pile, witness)
             judged += witness.judge()
         return True
+
+    def add_block(self, requests: Requests) -> None:
+        """This machine's own."""
+        _, witness, judged = self._of("")
+        witness.add(requests)
+        if witness.waiting >= _MOST_WAITING:
+            judged += witness.judge()
+
+    def _of(self, host: str) -> tuple[Pile, RequestWitness, list[Condition]]:
+        if host not in self._hosts:
+            self._hosts[host] = Pile(), RequestWitness(self._forest.score, self._proxies, self._since), []
+        return self._hosts[host]
 
     def judge(self, now: float, speaks_for: Callable[[str], Sequence[str]]) -> Iterator[Condition]:
         """The conditions of the seconds that are over."""

@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from floodline_agent.logs.parse.formats import parse_in_log
+from floodline_agent.logs.parse.blocks import LogReader
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources.offline import read_requests
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.read.format_strings import layout_of
-from floodline_agent.requests.read.reader import AccessReader
 from floodline_agent.requests.traits import traits_of
 from floodline_common.inputs import InputTally
 
@@ -192,6 +191,6 @@ LINES = [line if isinstance(line, str) else json.dumps(line) for line, _ in FORM
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.sampled_from(LINES), st.integers(0, 300), st.integers(0, 30), st.text('"\\ []{}:,=-.19a\t%²', max_size=6))
 def test_a_damaged_line_is_a_request_or_is_not(line, place, cut, junk):
-    record = parse_in_log(line[:place] + junk + line[place + cut :], AccessReader(list(GIVEN)))
+    record = LogReader(list(GIVEN)).line(line[:place] + junk + line[place + cut :])
     if request := record.request:
         assert len(traits_of(request.layout.requests([request.row], [0]), Proxies())) == 1 and not record.message

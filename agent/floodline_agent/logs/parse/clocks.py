@@ -4,7 +4,10 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from floodline_agent.logs.parse.timestamps import states_zone
+import numpy as np
+
+from floodline_agent.logs.parse.timestamps import Times, states_zone
+from floodline_agent.requests.columns import Mask
 from floodline_common.times import HOUR
 
 LONGEST_REQUEST = 900
@@ -36,24 +39,31 @@ class RequestClock:
         self._served, self._oldest_served = -math.inf, math.inf
         self._trust = self._failures = 0
 
-    def time_of(self, stamp: float, failed: bool) -> float:
-        if failed:
-            self._failures += 1
-            is_trusted = self._trust >= _MIN_TRUST or stamp < self._oldest_served - _SLOP
-            is_trusted &= self._failures <= _MAX_FAILURES_IN_A_ROW
-            return self._served if is_trusted and _SLOP < self._served - stamp <= LONGEST_REQUEST else stamp
-        self._failures = 0
-        if stamp < self._oldest_served:
-            self._oldest_served = stamp
-        if -_SLOP <= stamp - self._served <= _SLOP:
-            self._served = stamp
-            if self._trust < _MAX_TRUST:
-                self._trust += 1
-        elif self._trust > 1:
-            self._trust -= 1
-        else:
-            self._served, self._trust = stamp, 1
-        return stamp
+    def times_of(self, stamps: Times, failed: Mask) -> Times:
+        """Of requests in the order of their lines."""
+        times, known = stamps.copy(), np.flatnonzero(~np.isnan(stamps))
+        served, oldest, trust, failures = self._served, self._oldest_served, self._trust, self._failures
+        for place, stamp, has_failed in zip(
+            known.tolist(), stamps[known].tolist(), failed[known].tolist(), strict=True
+        ):
+            if has_failed:
+                failures += 1
+                is_trusted = (trust >= _MIN_TRUST or stamp < oldest - _SLOP) and failures <= _MAX_FAILURES_IN_A_ROW
+                if is_trusted and _SLOP < served - stamp <= LONGEST_REQUEST:
+                    times[place] = served
+                continue
+            failures = 0
+            if stamp < oldest:
+                oldest = stamp
+            if -_SLOP <= stamp - served <= _SLOP:
+                served = stamp
+                trust += trust < _MAX_TRUST
+            elif trust > 1:
+                trust -= 1
+            else:
+                served, trust = stamp, 1
+        self._served, self._oldest_served, self._trust, self._failures = served, oldest, trust, failures
+        return times
 
 
 @dataclass(slots=True)

@@ -4,14 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from msgspec import json
-
 from floodline_agent.logs.parse.stated_times import epoch_column, stated_time
 from floodline_agent.logs.parse.timestamps import ISO_STAMP, STAMP, SYSLOG_STAMP
 from floodline_agent.requests.read.built_in import recognise
 from floodline_agent.requests.read.layout import Request
-from floodline_agent.requests.read.named_fields import request_in
-from floodline_agent.requests.read.reader import AccessReader
+from floodline_agent.requests.read.named_fields import json_object, request_in
 
 MAX_LINE = 65536
 """Bytes of a line that are read; the rest is passed over."""
@@ -33,14 +30,14 @@ class Record(NamedTuple):
 
 
 _TAG = r"(?P<program>[A-Za-z/(][\w./@()-]{0,63})(?:\[[\w.-]{1,20}\])?: +"
-_SYSLOG = re.compile(
+SYSLOG_HEADER = re.compile(
     rf"(?:<\d{{1,3}}>)?(?P<stamp>{SYSLOG_STAMP}|{ISO_STAMP}) +(?:(?:[\w.:-]*\w +)?(?:[a-z0-9]+\.[a-z]+ )?{_TAG})?", re.A
 )
 _RFC_5424 = re.compile(r"(?:<\d{1,3}>)?1 (\d{4}-\S+|-) \S+ (\S+) \S+ (\S+) (?:- ?|(?=\[))\ufeff?")
 _BOOKKEEPING = re.compile(r"^(?:\[(?:meta|timeQuality|origin) [^\]]*\] ?)+\ufeff?")
 _UPTIME = re.compile(r"(?:<\d>)?\[ *\d{1,9}\.\d{3,9}\] ?")
 _UNDATED_TAG = re.compile(r"(?:[\w.-]+ )?(kernel|[A-Za-z][\w./-]*(?=\[\d+\]))(?:\[\d+\])?: +")
-_CONTAINER = re.compile(r"[a-z][\w.-]* +\| (?=\S)|\d\S+ std(?:out|err) [FP] ")
+CONTAINER_HEADER = re.compile(r"[a-z][\w.-]* +\| (?=\S)|(?P<stamp>\d\S+) std(?:out|err) [FP] ")
 # A log server's or a spreadsheet's row: a few plain cells, such as the time and the host, and the message. A table
 # of requests has a path, a method or a status among them, and may hold what a client wrote.
 _CELL = (
@@ -71,10 +68,10 @@ def parse_line(line: str) -> Record:
         return record
     if "\x1b" in line or "#033" in line:
         line = _COLOUR.sub("", line)
-    if ("|" in line or " std" in line) and (container := _CONTAINER.match(line)):
+    if ("|" in line or " std" in line) and (container := CONTAINER_HEADER.match(line)):
         outer = STAMP.match(line)
         return _body(outer and outer[0], "", line[container.end() :])
-    if header := _SYSLOG.match(line):
+    if header := SYSLOG_HEADER.match(line):
         return _body(header["stamp"], header["program"] or "", line[header.end() :])
     if line.startswith(("<", "1 ")) and (header := _RFC_5424.match(line)):
         stamp, program, kind = (field if field != "-" else "" for field in header.groups())
@@ -88,16 +85,6 @@ def _exported(row: re.Match[str]) -> Record | None:
     inner = _body(None, "", message) if _EXPORTED_ROW.fullmatch(message) else parse_line(message)
     stamp = _body(None, "", cells).stamp if cells else inner.stamp
     return inner._replace(stamp=stamp) if stamp else None
-
-
-def parse_in_log(line: str, reader: AccessReader) -> Record:
-    """A line of a log that may be an access log: `reader` knows its format, from the settings or its earlier lines."""
-    if request := reader.line(line):
-        return Record(request.stamp, "", "", request)
-    record = parse_line(line)
-    if record.request:
-        reader.expect(record.request.layout, line)
-    return record
 
 
 def _body(stamp: str | None, program: str, text: str) -> Record:
@@ -126,11 +113,7 @@ def _body(stamp: str | None, program: str, text: str) -> Record:
 def _json_object(text: str) -> dict[str, Any] | None:
     if "NaN" in text or "Infinity" in text:  # They are no JSON, but Python's loggers write them.
         text = re.sub(r"-?\b(?:NaN|Infinity)(?=\s*[,}\]])", "null", text)
-    try:
-        fields: dict[str, Any] = json.decode(text)
-    except (ValueError, RecursionError):
-        return None
-    return fields
+    return json_object(text)
 
 
 def journal_record(fields: Mapping[str, Any]) -> Record:

@@ -1,14 +1,20 @@
 """Finds timestamps in log lines, and turns them into times."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from itertools import product
 
+import numpy as np
+from numpy.typing import NDArray
+
 from floodline_agent.logs.parse.months import ENGLISH, months_named
 from floodline_common.times import DAY
 from floodline_common.zones import AMBIGUOUS_ZONES, ZONE_HOURS, parse_zone
+
+Times = NDArray[np.float64]
+"""Seconds since the epoch; NaN where the time is not known."""
 
 # A log that names an ambiguous zone is read in the one that was given, or the machine's.
 _ZONES = {name: hours for name, hours in ZONE_HOURS.items() if name not in AMBIGUOUS_ZONES}
@@ -45,7 +51,7 @@ _TIME_OF_DAY = re.compile(
     r"(?<!\d)(\d\d?):(\d\d):00(?!:\d)(?: ([AP]M))? ?([+-][\d:]+|[A-Z][a-z]+/[\w/-]+|[A-Z]+)?", re.ASCII
 )
 _STATED_ZONE = re.compile(rf":\d\d(?:[.,]\d+)?(?: [AP]M)? ?(?:[+-]\d\d|(?:{'|'.join(_ZONES)})\b)|^[\d.]+$", re.ASCII)
-_REMEMBERED = 4096
+_REMEMBERED, _LONGEST_STAMP = 4096, 80
 
 
 class Calendar:
@@ -72,8 +78,20 @@ class Calendar:
         self._month = 0
         self._minutes: dict[str, float | None] = {}
 
+    def times_of(self, stamps: Sequence[str]) -> Times:
+        """In columns: a stamp is read only where more than its seconds differ from the one before."""
+        texts = np.array(stamps, f"U{min(_LONGEST_STAMP, max(map(len, stamps))) + 1}")
+        characters = texts.view(np.uint32).reshape(len(stamps), -1)
+        seconds = _take_seconds(characters, next(filter(None, stamps), "")[:_LONGEST_STAMP])
+        is_new = np.append(True, (characters[1:] != characters[:-1]).any(axis=1))
+        starts = np.array(list(map(self.time_of, texts[is_new].tolist())), float)
+        times: Times = starts[is_new.cumsum() - 1] + seconds
+        return times
+
     def time_of(self, stamp: str) -> float | None:
         """None for a stamp that names no real moment."""
+        if len(stamp) > _LONGEST_STAMP:
+            return None
         if stamp.endswith(_PRINTED):
             self._today, _, clock = stamp.removesuffix(_PRINTED).partition(" ")
             stamp = f"{self._today} {clock.strip().replace(' ', '0')}"
@@ -166,6 +184,22 @@ class Calendar:
             self.doubtful_date = date
             raise ValueError(date)
         return bool(self.day_first)
+
+
+def _take_seconds(characters: NDArray[np.uint32], example: str) -> Times:
+    """Takes the seconds out of the stamps that have them where `example` has, and leaves zeros there."""
+    if not (found := _SECONDS.search(example)):
+        return np.zeros(len(characters))
+    start = found.start(1)
+    fraction = range(start + 3, min(found.end(1), start + 12))
+    places, marks = [start, start + 1, *fraction], [start - 4, start - 1, start + 2]
+    digits = characters[:, places] - ord("0")
+    fits = (characters[:, marks] == [ord(f"{example}\0"[mark]) for mark in marks]).all(axis=1)
+    fits &= (digits <= 9).all(axis=1) & (digits[:, 0] <= 6)
+    digits[~fits] = 0
+    characters[:, places] -= digits
+    seconds: Times = digits @ 10 ** np.arange(len(places))[::-1] / 10 ** len(fraction)
+    return seconds
 
 
 def states_zone(stamp: str) -> bool:

@@ -5,16 +5,27 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from floodline_agent.logs.parse.blocks import OrdinaryShapes
 from floodline_agent.logs.parse.formats import Record
+from floodline_agent.logs.parse.timestamps import Times
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.requests.columns import Requests
 from floodline_proto.v1.conditions_pb2 import Symptom
 
 
 class Entry(NamedTuple):
     record: Record
-    # None where the time cannot be known.
-    time: float | None
+    # NaN where the time cannot be known.
+    time: float
     host: str = ""
+
+
+class Batch(NamedTuple):
+    """The lines of a block that need no look one by one. They are this machine's."""
+
+    requests: Requests
+    # When the messages came that are known to be ordinary.
+    ordinary: Times
 
 
 class Source:
@@ -37,11 +48,11 @@ class Source:
         self.retry_at = -math.inf
 
     @classmethod
-    def configured(cls, settings: LogSettings) -> list[Self]:
+    def configured(cls, settings: LogSettings, ordinary: OrdinaryShapes) -> list[Self]:
         """The sources of this kind that the settings ask for."""
         raise NotImplementedError
 
-    def read(self, now: float) -> Iterator[Entry]:
+    def read(self, now: float) -> Iterator[Entry | Batch]:
         """The lines that have arrived. The caller may stop early; the rest then comes next time.
 
         After an OSError the source is closed, and later read again, when it opens itself anew.

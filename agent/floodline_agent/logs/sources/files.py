@@ -5,14 +5,16 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
+from floodline_agent.logs.parse.blocks import LogReader, OrdinaryShapes
 from floodline_agent.logs.parse.timestamps import Calendar
 from floodline_agent.logs.settings import LogSettings
-from floodline_agent.logs.sources import Entry, Source
+from floodline_agent.logs.sources import Batch, Entry, Source
 from floodline_agent.logs.sources.follower import Follower
 from floodline_agent.logs.sources.tail import UNREADABLE, Bookmark, Identity, Tail, is_generation, rotated_from
 
@@ -28,10 +30,10 @@ _PACKED = (".gz", ".xz", ".bz2", ".zst", ".zip")
 class FileSource(Source):
     kind = "file"
 
-    def __init__(self, pattern: str, settings: LogSettings) -> None:
+    def __init__(self, pattern: str, settings: LogSettings, ordinary: OrdinaryShapes) -> None:
         super().__init__(pattern)
         self._calendar = Calendar(settings.zone, None, None, 0, settings.day_first)
-        self._formats = settings.formats
+        self._new_reader = partial(LogReader, settings.formats, ordinary)
         self._is_first_start = True
         self._to_resume: list[Bookmark] | None = []
         self._tails: dict[Identity, Tail] = {}
@@ -42,13 +44,13 @@ class FileSource(Source):
         self._scanned = -math.inf
 
     @classmethod
-    def configured(cls, settings: LogSettings) -> list[Self]:
-        return [cls(pattern, settings) for pattern in dict.fromkeys(settings.files)]
+    def configured(cls, settings: LogSettings, ordinary: OrdinaryShapes) -> list[Self]:
+        return [cls(pattern, settings, ordinary) for pattern in dict.fromkeys(settings.files)]
 
     def resume(self, position: object) -> None:
         self._is_first_start, self._to_resume = False, msgspec.convert(position, list[Bookmark])
 
-    def read(self, now: float) -> Iterator[Entry]:
+    def read(self, now: float) -> Iterator[Entry | Batch]:
         self._calendar.latest = now
         for tail in [tail for tail in self._tails.values() if tail.was_truncated()]:
             self._tails.pop(tail.identity).close()
@@ -57,7 +59,7 @@ class FileSource(Source):
         if abs(now - self._scanned) >= 1:
             self._scan(now)
         self._followers = {
-            tail: self._followers.get(tail) or Follower(tail, self._calendar, self._formats, now)
+            tail: self._followers.get(tail) or Follower(tail, self._calendar, self._new_reader(), now)
             for tail in self._tails.values()
         }
         # Rotated files come first, so that lines keep their order. The others take turns at being first.

@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from floodline_agent.logs.parse.blocks import OrdinaryShapes
 from floodline_agent.logs.parse.formats import journal_record
 from floodline_agent.logs.parse.safe_text import safe_text
 from floodline_agent.logs.settings import LogSettings
@@ -41,7 +42,7 @@ class JournalSource(Source):
         self._complained, self._started = False, 0.0
 
     @classmethod
-    def configured(cls, settings: LogSettings) -> list[Self]:
+    def configured(cls, settings: LogSettings, ordinary: OrdinaryShapes) -> list[Self]:
         return [cls(settings.journal_directory)] if settings.journal else []
 
     def resume(self, position: object) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from floodline_agent.logs.parse.blocks import OrdinaryShapes
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources import Source
 from floodline_agent.logs.symptoms.counters import CounterSignals, parse_netstat
@@ -22,7 +23,7 @@ class KernelCounters(Source):
         self._signals = CounterSignals()
 
     @classmethod
-    def configured(cls, settings: LogSettings) -> list[Self]:
+    def configured(cls, settings: LogSettings, ordinary: OrdinaryShapes) -> list[Self]:
         return [cls()] if settings.kernel_counters else []
 
     def measure(self, now: float) -> list[Symptom]:

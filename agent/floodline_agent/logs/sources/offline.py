@@ -1,42 +1,36 @@
 """Reads whole log files, plain or compressed. Nothing is shed."""
 
 import heapq
-import re
+import math
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from itertools import filterfalse, islice
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
+from floodline_agent.logs.parse.blocks import Block, LogReader, OrdinaryShapes
 from floodline_agent.logs.parse.clocks import RequestClock
-from floodline_agent.logs.parse.formats import MAX_LINE, Record, parse_in_log, parse_line
+from floodline_agent.logs.parse.formats import Record, parse_line
 from floodline_agent.logs.parse.months import ENGLISH
 from floodline_agent.logs.parse.templates import template_of
-from floodline_agent.logs.parse.timestamps import Calendar
+from floodline_agent.logs.parse.timestamps import Calendar, Times
 from floodline_agent.logs.settings import LogSettings
+from floodline_agent.logs.sources.whole_file import lines_of
 from floodline_agent.logs.symptoms.classifier import LogClassifier
 from floodline_agent.logs.witness import LogWitness
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests, is_failure
 from floodline_agent.requests.files import LogFile, judge_files
 from floodline_agent.requests.read.built_in import looks_like_a_request
-from floodline_agent.requests.read.reader import AccessReader, Pile
 from floodline_common.errors import FloodlineError
-from floodline_common.inputs import InputTally, Sighting
+from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
-from floodline_common.unpacking import BrokenPacking, as_text, open_input, why_unreadable
 from floodline_proto.v1.conditions_pb2 import Condition
 
 EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
 
-_NOT_LOGS = {
-    rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\xa1\xb2\x3c\x4d|\n\r\r\n": "a packet capture, not a log",
-    rb'(?:\xef\xbb\xbf)?(?=[^\n]*\bcreated_at"?[:,;\r\n])(?=[^\n]*\btext"?[:,;\r\n])(?:\{|[\w",;]+\r?\n)': (
-        "a file of posts, not a log"
-    ),
-}
-_HEAD = 8192
 _BLOCK = 1000
 _SAMPLE = 200
 
@@ -63,7 +57,7 @@ def read_logs(
 def _dated_times(tallies: Sequence[InputTally]) -> Iterator[float]:
     """Times from the first lines of those files that state their year. A pipe can be read only once."""
     for path in (tally.path for tally in tallies if tally.path.is_file()):
-        for line in islice(_lines(InputTally(path, "logs")), 20):
+        for line in islice(lines_of(InputTally(path, "logs")), 20):
             calendar = Calendar(None, None, None, time.time())
             if (moment := calendar.time_of(parse_line(line).stamp or "")) and not calendar.assumed_years:
                 yield moment
@@ -82,18 +76,19 @@ def _read_into(
     """Gives the file's requests a block at a time, and its other lines to `witness`."""
     untimed_symptoms = 0
     have_words: list[bool] = []
-
-    def add(record: Record, moment: float | None) -> None:
-        nonlocal untimed_symptoms
-        if len(have_words) < _SAMPLE:
-            have_words.append(bool(template_of(record.program, record.message)))
-        if moment is None:
-            untimed_symptoms += classifier.classify(record.program, record.message).symptom
-        else:
-            witness.add(record, moment)
-
     with tally.reading():
-        yield from read_requests(tally, settings, near, add)
+        for block, times in _timed_blocks(tally, settings, near, OrdinaryShapes(witness.is_ordinary)):
+            sample = islice(block.records.values(), _SAMPLE - len(have_words))
+            have_words += [bool(template_of(record.program, record.message)) for record in sample]
+            for record, moment in zip(block.records.values(), times[list(block.records)].tolist(), strict=True):
+                if math.isnan(moment):
+                    untimed_symptoms += classifier.classify(record.program, record.message).symptom
+                else:
+                    witness.add(record, moment)
+            ordinary = times[block.ordinary]
+            witness.add_ordinary(ordinary[~np.isnan(ordinary)])
+            if len(block.requests):
+                yield block.requests
     if 10 * sum(have_words) < len(have_words) and not (tally.totals.get("requests") or tally.doubts):
         tally.doubts.append(
             "its lines hold no message that can be judged; give the log as its program wrote it, or export only the"
@@ -106,42 +101,36 @@ def _read_into(
         )
 
 
-def read_requests(
-    tally: InputTally,
-    settings: LogSettings,
-    near: float | None = None,
-    other: Callable[[Record, float | None], None] = lambda record, moment: None,
-) -> Iterator[Requests]:
-    """`other` is given each line that is no request, with its time."""
-    calendar, reader, clock = _calendar(tally, settings, near), AccessReader(settings.formats), RequestClock()
-    pile, time_of = Pile(), lru_cache(1)(calendar.time_of)
-    previous, borrowed, unread = None, 0, 0
+def read_requests(tally: InputTally, settings: LogSettings, near: float | None = None) -> Iterator[Requests]:
+    return (block.requests for block, _ in _timed_blocks(tally, settings, near, None) if len(block.requests))
+
+
+def _timed_blocks(
+    tally: InputTally, settings: LogSettings, near: float | None, ordinary: OrdinaryShapes | None
+) -> Iterator[tuple[Block, Times]]:
+    """Each with the times of its lines. Its requests have theirs, and those with none are left out."""
+    calendar, reader, clock = _calendar(tally, settings, near), LogReader(settings.formats, ordinary), RequestClock()
+    previous, borrowed, unread = math.nan, 0, 0
     tally.totals["requests"] = 0
-    for lines in _blocks(tally):
-        blocks, others = reader.block(lines, calendar.time_of)
-        for line in others:
-            record = parse_in_log(line, reader)
-            moment = time_of(record.stamp) if record.stamp else None
-            # A line with no stamp continues the one before, as in a stack trace. The kernel's continue nothing.
-            if record.stamp is None and record.program != "kernel" and previous is not None:
-                moment = previous
-                borrowed += 1
-            if moment is None:
-                tally.skipped["no time"] += 1
-            elif moment != previous:
-                previous = moment
-                tally.saw_times(moment, moment)
-            if record.request and moment is not None:
-                pile.add(record.request, moment)
-            else:
-                other(record, moment)
-                unread += looks_like_a_request(line)
-        for requests in (*blocks, *pile.take()):
-            requests.time[:] = list(map(clock.time_of, requests.time.tolist(), is_failure(requests.status).tolist()))
-            tally.totals["requests"] += len(requests)
-            tally.saw_times(float(requests.time.min()), float(requests.time.max()))
-            previous = float(requests.time[-1])
-            yield requests
+    every_line = lines_of(tally)
+    while lines := list(islice(every_line, _BLOCK)):
+        block = reader.block(lines)
+        times, requests, places = calendar.times_of(block.stamps), block.requests, block.request_places
+        # A line with no stamp continues the one before, as in a stack trace. The kernel's continue nothing.
+        latest = _latest(times, previous)
+        unstamped = [place for place, one in block.records.items() if one.stamp is None and one.program != "kernel"]
+        unstamped += [place for place in places[np.isnan(times[places])].tolist() if not block.stamps[place]]
+        times[unstamped], previous = latest[unstamped], float(latest[-1])
+        borrowed += int(np.isfinite(times[unstamped]).sum())
+        unread += sum(looks_like_a_request(lines[place]) for place in block.records)
+        requests.time = times[places] = clock.times_of(times[places], is_failure(requests.status))
+        if untimed := len(requests) + len(block.ordinary) + len(block.records) - int(np.isfinite(times).sum()):
+            tally.skipped["no time"] += untimed
+            block.requests = requests[np.isfinite(requests.time)]
+        if np.isfinite(times).any():
+            tally.saw_times(float(np.nanmin(times)), float(np.nanmax(times)))
+        tally.totals["requests"] += len(block.requests)
+        yield block, times
     _note_assumptions(tally, calendar, settings, near)
     if borrowed:
         remarks = tally.doubts if borrowed > 0.95 * tally.records else tally.notes
@@ -151,15 +140,20 @@ def read_requests(
         tally.doubts.append(f"{count_of(unread, 'line')} seem to be requests, and could not be read as such; {advice}")
 
 
+def _latest(times: Times, earlier: float) -> Times:
+    """For each line, the last time that was known by then."""
+    return np.append(earlier, times)[np.maximum.accumulate(np.isfinite(times) * np.arange(1, len(times) + 1))]
+
+
 def read_records(
     tally: InputTally, settings: LogSettings, near: float | None
 ) -> Iterator[tuple[int, Record, float | None]]:
     """Each line that is not blank: its number, its parts, and its own time if it has one."""
-    calendar, reader = _calendar(tally, settings, near), AccessReader(settings.formats)
+    calendar, reader = _calendar(tally, settings, near), LogReader(settings.formats)
     stamp, moment = None, None
-    for number, line in enumerate(_lines(tally), 1):
-        if not line.isspace():
-            record = parse_in_log(line, reader)
+    for number, line in enumerate(lines_of(tally), 1):
+        if line.strip():
+            record = reader.line(line)
             if record.stamp != stamp:
                 stamp = record.stamp
                 moment = calendar.time_of(stamp) if stamp else None
@@ -191,38 +185,3 @@ def _note_assumptions(tally: InputTally, calendar: Calendar, settings: LogSettin
     if calendar.assumed_zones and settings.timezone is None:
         zones = " and ".join(sorted(calendar.assumed_zones))
         tally.notes.append(f"timestamps have no known zone: took this machine's, {zones} (--timezone overrides)")
-
-
-def _blocks(tally: InputTally) -> Iterator[list[str]]:
-    lines = filterfalse(str.isspace, _lines(tally))
-    while block := list(islice(lines, _BLOCK)):
-        yield block
-
-
-def _lines(tally: InputTally) -> Iterator[str]:
-    with open_input(tally.path, tally.progress) as source:
-        try:
-            head = source.peek(_HEAD)[:_HEAD]
-            _refuse_other_kinds(tally.path, head)
-            # A stray carriage return, which a client may send, must not begin a line.
-            end = "\r" if b"\r" in head and b"\n" not in head else "\n"
-            text = as_text(source, end)
-            while line := text.readline(MAX_LINE):
-                tally.records += not line.isspace()
-                yield line
-                while line and line[-1] != end:
-                    line = text.readline(MAX_LINE)
-        except BrokenPacking as error:
-            if not tally.records:
-                raise FloodlineError(f"{tally.path}: {error}") from None
-            lines = count_of(tally.records, "line")
-            tally.notes.append(Sighting(f"the {error.packing} file is cut off or damaged: read the first {lines}"))
-    tally.progress(1)
-
-
-def _refuse_other_kinds(path: Path, head: bytes) -> None:
-    for signature, kind in _NOT_LOGS.items():
-        if re.match(signature, head):
-            raise FloodlineError(f"{path}: this is {kind}")
-    if cause := why_unreadable(head):
-        raise FloodlineError(f"{path}: this is {cause}" + ", not a log" * (":" not in cause))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Self
 
+from floodline_agent.logs.parse.blocks import OrdinaryShapes
 from floodline_agent.logs.parse.formats import MAX_LINE, parse_line
 from floodline_agent.logs.settings import LogSettings, SyslogSettings
 from floodline_agent.logs.sources import Entry, Source
@@ -71,7 +72,7 @@ class SyslogSource(Source):
         self._waiting: deque[tuple[str, bytes]] = deque()
 
     @classmethod
-    def configured(cls, settings: LogSettings) -> list[Self]:
+    def configured(cls, settings: LogSettings, ordinary: OrdinaryShapes) -> list[Self]:
         return [cls(settings.syslog)] if settings.syslog else []
 
     def read(self, now: float) -> Iterator[Entry]:

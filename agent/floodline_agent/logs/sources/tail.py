@@ -1,12 +1,12 @@
-"""One open log file, read line by line as it grows, and the search for where rotation put its older lines."""
+"""One open log file, read in blocks as it grows, and the search for where rotation put its older lines."""
 
 import gzip
 import hashlib
 import math
 import os
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec import Struct
@@ -45,12 +45,12 @@ class Tail:
         self._file = gzip.GzipFile(path) if self._is_packed else path.open("rb")
         self._mark = Bookmark(path=str(path.resolve()), inode=status.st_ino)
         self.offset, self._mid_line = 0, False
-
-    @property
-    def in_backlog(self) -> bool:
-        return self.offset <= self.backlog
+        # Where the lines begin that were read from the file and have not been used yet, if there are any.
+        self.unread_from: int | None = None
 
     def bookmark(self) -> Bookmark:
+        if self.unread_from is not None:
+            return replace(self._mark, offset=self.unread_from, mid_line=False)
         return replace(self._mark, offset=self.offset, mid_line=self._mid_line)
 
     def resume(self, mark: Bookmark) -> bool:
@@ -72,13 +72,13 @@ class Tail:
     def first_lines(self) -> list[str]:
         return [] if self._is_packed else self._head(4 * _HEAD).decode(errors="replace").split("\n")[:-1]
 
-    def last_lines(self, end: float) -> list[str]:
-        """A look ahead at the last few whole lines before `end` that are still unread."""
+    def last_lines(self, first: int, end: float) -> list[str]:
+        """A look ahead at the last few whole lines before `end`, from the line at `first` on."""
         if self._is_packed:
             return []
-        start = max(self.offset, int(end) - MAX_LINE)
+        start = max(first, int(end) - MAX_LINE)
         lines = os.pread(self._file.fileno(), max(0, int(end) - start), start).split(b"\n")[:-1]
-        whole = lines if start == self.offset else lines[1:]
+        whole = lines if start == first else lines[1:]
         return [line.decode(errors="replace") for line in whole[-_LAST_LINES:]]
 
     def was_truncated(self) -> bool:
@@ -95,19 +95,30 @@ class Tail:
         self._file.seek(0)
         return self._file.read(length)
 
-    def lines(self, now: float, to_the_end: bool = False) -> Iterator[str]:
-        """Whole lines. One that is still being written waits, unless the file is being given up."""
+    def read(self, now: float, pause_at: float, to_the_end: bool) -> tuple[list[str], list[int]]:
+        """A block of whole lines, and the offset of each. It goes no further than the line at `pause_at`.
+
+        A line that is still being written waits, unless the file is being given up.
+        """
         if self._mark.head_length < _HEAD and len(head := self._head(_HEAD)) > self._mark.head_length:
             self._mark.head_length, self._mark.head_digest = len(head), hashlib.sha256(head).hexdigest()
         self._file.seek(self.offset)
-        while line := self._file.readline(MAX_LINE):
-            is_whole = line.endswith(b"\n")
-            if not (is_whole or len(line) == MAX_LINE or to_the_end):
-                return
-            self.offset += len(line)
-            self.last_active = now
-            was_mid_line, self._mid_line = self._mid_line, not is_whole
-            yield "" if was_mid_line else line.decode(errors="replace")
+        block = self._file.read(int(min(MAX_LINE, pause_at - self.offset)) if pause_at > self.offset else MAX_LINE)
+        if not block.endswith(b"\n"):
+            block += self._file.readline(MAX_LINE)
+        lines = block.split(b"\n")
+        unfinished = lines.pop()
+        is_cut = len(unfinished) >= MAX_LINE or (to_the_end and bool(unfinished))
+        if is_cut:
+            lines.append(unfinished)
+        if not lines:
+            return [], []
+        *offsets, end = accumulate([len(line) + 1 for line in lines], initial=self.offset)
+        lines[-1] = lines[-1][:MAX_LINE]
+        if self._mid_line:
+            lines[0] = b""
+        self.offset, self._mid_line, self.last_active = end - is_cut, is_cut, now
+        return [line.decode("utf-8", "replace") for line in lines], offsets
 
     def close(self) -> None:
         self._file.close()

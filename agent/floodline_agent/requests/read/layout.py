@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,9 +25,10 @@ class Layout:
     """Besides TEXT_FIELDS, a row may have `stamp`, `date`, `status`, `request`, `query` and a duration."""
 
     def __init__(self, names: Sequence[str], *, is_w3c: bool = False) -> None:
+        self.names = names
         self._places = {name: place for place, name in enumerate(names)}
         # Those logs are in UTC and do not say so, and they encode the spaces in a user agent.
-        self._is_w3c = is_w3c
+        self.is_w3c = is_w3c
 
     def rows(self, lines: Sequence[str]) -> list[Row | None]:
         """None for each line that is not of this format."""
@@ -40,7 +42,7 @@ class Layout:
         if (place := self._places.get("stamp")) is None:
             return [""] * len(rows)
         if (date := self._places.get("date")) is not None:
-            return [f"{row[date]} {row[place]}{'Z' * self._is_w3c}" for row in rows]
+            return [f"{row[date]} {row[place]}{'Z' * self.is_w3c}" for row in rows]
         stamps = [row[place] for row in rows]
         if stamps and stamps[0].isdigit():  # Since the epoch, in seconds or a finer unit.
             return [f"{stamp[:10]}.{stamp[10:] or 0}" for stamp in stamps]
@@ -54,7 +56,7 @@ class Layout:
             columns["target"] = [rest.partition(" ")[0] for _, _, rest in parts]
         if "query" in columns and "target" in columns:
             columns["target"] = list(map(_with_query, columns["target"], columns["query"]))
-        if self._is_w3c and "agent" in columns:
+        if self.is_w3c and "agent" in columns:
             columns["agent"] = list(map(_w3c_decoded, columns["agent"]))
         text = np.full((len(rows), len(TEXT_FIELDS)), "", object)
         for place, name in enumerate(TEXT_FIELDS):
@@ -94,6 +96,29 @@ class Request(NamedTuple):
     @property
     def stamp(self) -> str | None:
         return self.layout.stamps([self.row])[0] or None
+
+
+class Pile:
+    """Rows of any formats, until they are wanted as columns."""
+
+    def __init__(self) -> None:
+        self._by_layout: defaultdict[Layout, tuple[list[Row], list[float]]] = defaultdict(lambda: ([], []))
+        self.count = 0
+
+    def add(self, request: Request, time: float) -> None:
+        self.extend(request.layout, [request.row], [time])
+
+    def extend(self, layout: Layout, rows: Sequence[Row], times: Sequence[float]) -> None:
+        own_rows, own_times = self._by_layout[layout]
+        own_rows += rows
+        own_times += times
+        self.count += len(rows)
+
+    def take(self) -> list[Requests]:
+        blocks = [layout.requests(rows, times) for layout, (rows, times) in self._by_layout.items() if rows]
+        self._by_layout.clear()
+        self.count = 0
+        return blocks
 
 
 def read_as(layout: Layout, line: str) -> Request | None:

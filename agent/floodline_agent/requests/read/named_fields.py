@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from msgspec import json
@@ -63,25 +64,26 @@ class _Keyed(Layout):
         self._keys, self._paths, self._parse = keys, list(paths.values()), parse
 
     def rows(self, lines: Sequence[str]) -> list[Row | None]:
-        return [
-            self.row(fields) if fields and fields.keys() == self._keys and not _is_error(fields) else None
-            for fields in map(self._parse, lines)
-        ]
+        parsed = list(map(self._parse, lines))
+        fit = [bool(fields) and fields.keys() == self._keys for fields in parsed]
+        if "logger" in self._keys:
+            fit = [fits and not _is_error(fields) for fits, fields in zip(fit, parsed, strict=True)]
+        rows = self.rows_of(list(compress(parsed, fit)))
+        return [next(rows) if fits else None for fits in fit]
 
-    def row(self, fields: Mapping[str, Any]) -> Row:
-        row = []
-        for path in self._paths:
-            value: Any = fields
-            for key in path:
-                value = value.get(key) if isinstance(value, dict) else None
-            row.append((value if isinstance(value, str) else _as_text(value)) or ABSENT)
-        return tuple(row)
+    def rows_of(self, objects: Sequence[Mapping[str, Any]]) -> Iterator[Row]:
+        columns: dict[Path, Sequence[Any]] = {(): objects}
+        for path in (whole[:depth] for whole in self._paths for depth in range(1, len(whole) + 1)):
+            if path not in columns:
+                key = path[-1]
+                columns[path] = [value.get(key) if type(value) is dict else None for value in columns[path[:-1]]]
+        return zip(*(_as_texts(columns[path]) for path in self._paths), strict=True)
 
 
 def read_named(line: str) -> Request | None:
     """A line of JSON or logfmt that has a request and its status."""
     is_json = line[:1] == "{"
-    fields = _json_object(line) if is_json else _pairs(line)
+    fields = json_object(line) if is_json else _pairs(line)
     return request_in(fields, is_json) if fields else None
 
 
@@ -91,7 +93,7 @@ def request_in(fields: Mapping[str, Any], is_json: bool = True) -> Request | Non
     layout = _layout(frozenset(fields), tuple(path for path in _leaves(fields, ()) if _meaning(path)), is_json)
     if layout is None:
         return None
-    request = Request(layout, layout.row(fields))
+    request = Request(layout, next(layout.rows_of([fields])))
     return request if request.row[0].isdecimal() and len(request.row[0]) <= 3 else None
 
 
@@ -124,7 +126,7 @@ def _layout(keys: frozenset[str], leaves: tuple[Path, ...], is_json: bool) -> _K
         del paths["target"]  # nginx's $uri has lost its query.
     if paths.get("duration") == ("Duration",):  # Traefik
         paths["nanoseconds"] = paths.pop("duration")
-    return _Keyed(keys, paths, _json_object if is_json else _pairs)
+    return _Keyed(keys, paths, json_object if is_json else _pairs)
 
 
 def _leaves(fields: Mapping[str, Any], above: Path) -> Iterator[Path]:
@@ -152,15 +154,22 @@ def _is_error(fields: Mapping[str, Any]) -> bool:
     return "error" in str(fields.get("logger", ""))
 
 
+def _as_texts(values: Sequence[object]) -> list[str]:
+    return [
+        (value if type(value) is str else str(value) if type(value) is int else _as_text(value)) or ABSENT
+        for value in values
+    ]
+
+
 def _as_text(value: object) -> str:
+    if isinstance(value, float):  # A status that has been through a spreadsheet or pandas is one too.
+        return str(value).removesuffix(".0") if value >= 100 else str(value)
     if isinstance(value, list):
-        return ", ".join(item for item in value if isinstance(item, str))
-    if isinstance(value, float) and value >= 100:  # A status that has been through a spreadsheet or pandas.
-        return str(value).removesuffix(".0")
+        return ", ".join([item for item in value if isinstance(item, str)])
     return "" if value is None or isinstance(value, dict) else str(value)
 
 
-def _json_object(line: str) -> dict[str, Any] | None:
+def json_object(line: str) -> dict[str, Any] | None:
     try:
         fields = json.decode(line)
     except (ValueError, RecursionError):
