@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.decide.accumulator import onset
+from floodline_agent.detect.decide.accumulator import HOLD, onset
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.decide.judge import Judge, Judgement, Scored
 from floodline_agent.detect.decide.links import Links
@@ -15,6 +15,7 @@ from floodline_agent.detect.decide.steady import Probation
 from floodline_agent.detect.decide.surges import Surges
 from floodline_agent.detect.decide.thresholds import AddressRates, Ceilings, per_second, rates
 from floodline_agent.detect.describe.own_rate import own_rates
+from floodline_agent.detect.describe.quiet import QUIET_TARGETS, periods_of
 from floodline_agent.detect.describe.reasons import Facts
 from floodline_agent.detect.describe.suspects import Suspects
 from floodline_agent.detect.describe.targets import Target
@@ -22,18 +23,20 @@ from floodline_agent.detect.describe.vectors import name_bulk
 from floodline_agent.detect.follower import Follower
 from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.hashing import group
+from floodline_agent.detect.measure.lulls import Leeway
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, join, select
 from floodline_agent.detect.measure.scope import Scope
-from floodline_agent.detect.measure.ticks import Step, Ticker
+from floodline_agent.detect.measure.ticks import Event, Ticker
 from floodline_agent.detect.measure.usual.baseline import Baseline, Usual, frozen_rows, subject_keys
-from floodline_agent.detect.measure.windows import Chunk, Window, WindowBuilder
+from floodline_agent.detect.measure.windows import Chunk, Rest, Window, WindowBuilder
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
-from floodline_proto.reports import MOST_SUSPECTS, report_rank
+from floodline_proto.reports import MOST_SUSPECTS, QUIET_PERIOD, report_rank
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import TrafficException
 
-QUIET_TARGETS = 3
+# A lull's usual and longest seconds. Nobody waits for the news in a file.
+_LIVE_LULL, _FILE_LULL = (10, 10), (QUIET_PERIOD, 20 * QUIET_PERIOD)
 # A baseline learns nothing from an address while forest A scores it this high, or B at its threshold.
 _DOUBTFUL = 0.5
 
@@ -45,7 +48,6 @@ class PacketWitness:
         forests = [Forest(name, models) for name in FOREST_NAMES]
         self.model_versions = {forest.manifest.name: forest.manifest.version for forest in forests}
         self.link_bits_per_second = 0.0
-        # Nobody waits for the news in a file, so its idle stretches can be taken in longer steps.
         self.reads_file = False
         self.follower: Follower | None = None
         self._scope = Scope(settings, own_addresses)
@@ -59,6 +61,7 @@ class PacketWitness:
         self._suspects = Suspects(self._baseline, forests[0].columns)
         self._probation = Probation(self._baseline)
         self._frozen = NetworkSet()
+        self._has_candidates = False
         self._doubtful = np.array([[_DOUBTFUL], [forests[1].manifest.threshold]])
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
@@ -100,16 +103,42 @@ class PacketWitness:
     def unmatched_share(self) -> float:
         return self._scope.unmatched_share
 
-    def _run(self, events: Iterator[Packets | Step]) -> list[PacketEvidence]:
+    def _run(self, events: Iterator[Event]) -> list[PacketEvidence]:
         evidence = []
         for seen in self._windows.feed(events):
             if isinstance(seen, Chunk):
                 self._suspects.count_sources(seen)
                 if self.follower:
                     self.follower.saw(seen)
+            elif isinstance(seen, Rest):
+                evidence += self._lull_evidence(seen)
             else:
                 evidence.append(self._evidence(seen))
         return evidence
+
+    def _lull_evidence(self, rest: Rest) -> Iterator[PacketEvidence]:
+        lull, baseline = rest.lull, self._baseline
+        for period in periods_of(lull, self._scope.inbound(lull.packets), rest.window):
+            yield PacketEvidence(
+                start=period.start,
+                end=period.end,
+                packets_per_second=period.packets,
+                bits_per_second=period.bits,
+                link_bits_per_second=self.link_bits_per_second,
+                targets=[self._window(one.target, one.packets, one.bits, baseline.usual(one.key)) for one in period.busiest],
+            )
+        baseline.learn(rest.rows, lull.start, lull.end, frozen_rows(rest.rows, (), self._frozen))
+        if self._has_candidates:
+            baseline.regulars.note(rest.rows)
+
+    def _leeway(self, scored: Scored | None) -> Leeway | None:
+        """For a lull after this window. There is none while anything is in doubt."""
+        is_doubted = scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
+        if is_doubted or self._suspects.targets or self._windows.has_waiting_requests or self._windows.breadth.is_wide:
+            return None
+        bits = min(self._ceilings.lowest_bits, self._links.least_to_fill(self.link_bits_per_second))
+        # A window may lie across two seconds.
+        return Leeway(*(_FILE_LULL if self.reads_file else _LIVE_LULL), self._ceilings.lowest_packets / 2, bits / 2)
 
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
@@ -133,7 +162,6 @@ class PacketWitness:
         breadth.follow(max(window.census.busy, len(over_ceiling)), self._judge.suspected + len(over_ceiling), end)
         self._ticker.flooded = bool(convicted) or breadth.is_wide
         self._ticker.steady = breadth.is_wide and breadth.is_wide_attack
-        self._ticker.may_idle = self.reads_file and not self._windows.has_waiting_requests
         evidence = PacketEvidence(start=window.start, end=end, link_bits_per_second=self.link_bits_per_second)
         evidence.packets_per_second, evidence.bits_per_second = rates(select(rows, ~rows["outbound"]), end)
         suspects = [(t, self._suspect(t, judgement, addresses.rows_of(t), end)) for t, judgement in judgements.items()]
@@ -152,6 +180,7 @@ class PacketWitness:
         if scored:
             evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
         self._learn(window, scored)
+        self._ticker.lulls.leeway, self._has_candidates = self._leeway(scored), scored is not None
         return evidence
 
     def _suspect(self, target: Target, judgement: Judgement, mine: Rows, end: float) -> TargetWindow:

@@ -57,6 +57,10 @@ class Links:
             np.minimum(narrowest, link.bits_per_second, out=narrowest, where=link.carries(candidates.first_rows))
         return np.where(np.isfinite(narrowest), narrowest, 0)
 
+    def least_to_fill(self, own: float) -> float:
+        """Bits a second, below which no link is full."""
+        return FULL * min([own or np.inf, *(link.bits_per_second for link in self._named)])
+
     def report(self, window: Window, evidence: PacketEvidence, excepted: Iterable[Target]) -> None:
         """Adds each full link to the window's evidence, or only a reason if wanted traffic fills it."""
         self._own.bits_per_second = own = evidence.link_bits_per_second

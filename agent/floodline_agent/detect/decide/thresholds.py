@@ -78,6 +78,8 @@ class AddressRates:
 class Ceilings:
     def __init__(self, ceilings: Sequence[Ceiling]) -> None:
         self._ceilings = [(ceiling, NetworkSet(ceiling.networks)) for ceiling in ceilings]
+        self.lowest_packets = min((one.packets_per_second or np.inf for one in ceilings), default=np.inf)
+        self.lowest_bits = min((one.bits_per_second or np.inf for one in ceilings), default=np.inf)
 
     def passed(self, rows: Rows, end: float) -> list[Target]:
         """The worst first."""

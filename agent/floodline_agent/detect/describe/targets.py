@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from ipaddress import IPv6Address, ip_network
+from ipaddress import IPv4Network, IPv6Network
 from itertools import islice
 
 import numpy as np
@@ -18,7 +18,7 @@ from floodline_agent.detect.measure.scope import Network, Scope
 from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 from floodline_agent.detect.measure.usual.baseline import subject_key
 from floodline_agent.detect.settings import TICK
-from floodline_agent.packets.columns import NetworkSet, address_parts
+from floodline_agent.packets.columns import IPV4_MAPPED, NetworkSet, address_parts
 from floodline_proto.reports import MOST_SUSPECTS
 
 _FEWEST_ROWS_OF_A_SOURCE = 2
@@ -65,17 +65,17 @@ class Target:
 
 
 @lru_cache(maxsize=2 * MOST_SUSPECTS)
-def _host(hi: int, lo: int, outbound: bool) -> Target:
-    address = IPv6Address(hi << 64 | lo)
-    return Target(ip_network(address.ipv4_mapped or address), outbound)
+def host(hi: int, lo: int, outbound: bool) -> Target:
+    is_ipv4 = not hi and lo >> 32 == IPV4_MAPPED >> 32
+    return Target(IPv4Network(lo - IPV4_MAPPED) if is_ipv4 else IPv6Network(hi << 64 | lo), outbound)
 
 
 def source_of(row: np.void) -> Target:
-    return _host(int(row["src_hi"]), int(row["src_lo"]), True)
+    return host(int(row["src_hi"]), int(row["src_lo"]), True)
 
 
 def destination_of(row: np.void) -> Target:
-    return _host(int(row["dst_hi"]), int(row["dst_lo"]), False)
+    return host(int(row["dst_hi"]), int(row["dst_lo"]), False)
 
 
 def subject_of(row: np.void) -> Target:

@@ -23,7 +23,7 @@ LOWEST_JUDGED = 1 / 3
 
 MOST_ROWS = 512
 # Fewer rows of input than this say too little, unless they are flow records of this many packets.
-_FEWEST_RECORDS, _HEAVY_FLOWS = 12, 20_000
+FEWEST_RECORDS, HEAVY_FLOWS = 12, 20_000
 _FEWEST_ROWS = 8
 _CLASS_BITS = np.uint64(CLASS_COUNT - 1)
 
@@ -146,10 +146,10 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
     first, (owner, traffic_class) = starts[:-1], np.divmod(busy, CLASS_COUNT)
     is_slow = traffic_class == TrafficClass.SLOW_REQUEST.value
     seconds = np.where(is_slow, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
-    is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= _HEAVY_FLOWS)
+    is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= HEAVY_FLOWS)
     is_recent = is_slow | (np.maximum.reduceat(rows["time"], first) >= start - 2)
     judged = is_recent & (pressure[busy] / seconds >= LOWEST_JUDGED)
-    judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= _FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
+    judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
     if level != ADDRESS:
         judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
     if not len(kept := np.flatnonzero(judged)):

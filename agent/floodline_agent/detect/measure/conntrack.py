@@ -32,6 +32,9 @@ _ICMP_ANSWERS, _ICMPV6_ANSWERS = (0, 3, 11), (1, 2, 3, 129)
 _UNREACHABLE, _ICMPV6_UNREACHABLE, _FRAGMENTATION_NEEDED = 3, 1, 4
 # Of a larger chunk, only some rows say who has had a connection with whom.
 _NOTED_ROWS = 8192
+_LONGEST_STEP = 5
+
+Seconds = NDArray[np.int16]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +64,9 @@ class Recent:
         self._tag = np.zeros(1 << bits, np.uint16)
         self._noted = np.zeros(1 << bits, np.int16)
 
-    def note(self, keys: Keys, now: float) -> None:
+    def note(self, keys: Keys, seconds: Seconds) -> None:
         slot = slots(keys, self._bits)
-        self._tag[slot], self._noted[slot] = keys.astype(np.uint16), _second(now)
+        self._tag[slot], self._noted[slot] = keys.astype(np.uint16), seconds
 
     def holds(self, keys: Keys, now: float) -> NDArray[np.bool_]:
         slot = slots(keys, self._bits)
@@ -96,19 +99,19 @@ class Conntrack:
 
     def sort(self, packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], now: float) -> None:
         """Remember the packets, and move replies and streams to their classes."""
-        second = _second(now)
-        if abs(now - self._latest) > FORGET_AFTER:
-            self._listening_since = float(packets.time[0])
+        second, first = _seconds(packets.time, now), float(packets.time[0])
+        if min(abs(now - self._latest), abs(first - self._latest)) > FORGET_AFTER:
+            self._listening_since = first
         self._latest = now
         slot, tag = slots(keys.conversation, SLOT_BITS), keys.conversation.astype(np.uint32)
         known = self._claim(slot, tag, keys.side, second)
         deed, may_answer = _deeds(packets, classes)
         end = slot * 2 + keys.side
         if len(icmp := np.flatnonzero(classes == TrafficClass.ICMP.value)):
-            self._note_rebuffs(packets, keys, icmp, now)
+            self._note_rebuffs(packets, keys, icmp, second)
 
         rows = slice(None) if known.all() else np.flatnonzero(known)
-        self._last[slot[rows]] = second
+        self._last[slot[rows]] = second[rows]
         self._deeds.view(np.uint8)[end[rows] * 4 + deed[rows]] = 1
         self._accepted[slot[np.flatnonzero(known & (classes == TrafficClass.SYN_ACK.value))]] = True
         # A sample counts as one packet: it is no proof that its conversation had more.
@@ -126,14 +129,14 @@ class Conntrack:
         speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
         pairs, few = pair_key(keys.source, keys.destination), slice(None, None, len(packets) // _NOTED_ROWS * 2 + 1)
         self._spoke[slots(pairs, PAIR_BITS)[speaks]] = self._chunk
-        self.clients.note(pairs[few][SEGMENTS.take(classes[few])], now)
-        self.senders.note(keys.source[few], now)
+        self.clients.note(pairs[few][SEGMENTS.take(classes[few])], second[-1:])
+        self.senders.note(keys.source[few], second[few])
         if len(answers := np.flatnonzero(may_answer & ~answered)):
             spoke = self._spoke[slots(pair_key(keys.destination[answers], keys.source[answers]), PAIR_BITS)]
             invited[answers] = (spoke == self._chunk) | (spoke == previous)
 
         if (plain := known & ((classes == TrafficClass.TCP.value) | (classes == TrafficClass.UDP.value))).any():
-            age = _seconds_since(second, self._born.take(slot))
+            age = _seconds_since(second[-1:], self._born.take(slot))
             stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
             # Segments that draw nothing but resets belong to no connection, however many they are.
             classes[stream & (classes == TrafficClass.TCP.value) & (heard != _ONLY_REFUSAL)] = TrafficClass.TCP_STREAM
@@ -153,14 +156,14 @@ class Conntrack:
             known, age, packets, replies, asked, self._accepted[slot] & known, is_late, sent, received
         )
 
-    def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], now: float) -> None:
+    def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], second: Seconds) -> None:
         protocol = packets.protocol[icmp]
         is_too_large = (protocol == ICMP) & (packets.dst_port[icmp] == _FRAGMENTATION_NEEDED)
         rows = icmp[are_unreachables(protocol, packets.src_port[icmp]) & ~is_too_large]
-        self.rebuffs.note(pair_key(keys.source[rows], keys.destination[rows]), now)
+        self.rebuffs.note(pair_key(keys.source[rows], keys.destination[rows]), second[rows])
 
     def _claim(
-        self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: np.int16
+        self, slot: NDArray[np.int64], tag: NDArray[np.uint32], side: NDArray[np.bool_], second: Seconds
     ) -> NDArray[np.bool_]:
         """Give free slots to new conversations. Returns which rows have a slot."""
         idle = _seconds_since(second, self._last.take(slot))
@@ -174,7 +177,7 @@ class Conntrack:
         taken = slot[rows]
         self._tag[taken] = tag[rows]
         self._opener[taken] = side[rows]
-        self._born[taken] = second
+        self._born[taken] = second[rows]
         self._accepted[taken] = False
         self._deeds.view(np.uint64)[taken] = 0
         self._packets.view(np.uint64)[taken] = 0
@@ -191,7 +194,14 @@ def _second(now: float) -> np.int16:
     return np.int16(int(now) % (1 << 16) - (1 << 15))
 
 
-def _seconds_since(second: np.int16, then: NDArray[np.int16]) -> NDArray[np.uint16]:
+def _seconds(times: NDArray[np.float64], now: float) -> Seconds:
+    """Of each packet. Those of an ordinary step all count as having come now."""
+    if now - times[0] <= _LONGEST_STEP:
+        return np.full(len(times), _second(now))
+    return _second(now) - (now - times).clip(0, 1 << 14).astype(np.int16)
+
+
+def _seconds_since(second: np.int16 | Seconds, then: NDArray[np.int16]) -> NDArray[np.uint16]:
     """Either way, as time may step back."""
     return np.asarray(np.abs(second - then)).view(np.uint16)
 

@@ -72,6 +72,11 @@ class Scope:
         self._tally(float(weight.sum()), float((weight * ~watched).sum()))
         return Place(watched, outbound, allowed)
 
+    def inbound(self, packets: Packets) -> NDArray[np.intp]:
+        if not self._protected:
+            return np.arange(len(packets))
+        return np.flatnonzero(self._protected.contains(packets.dst_hi, packets.dst_lo))
+
     def keep_watched(self, rows: Rows) -> Rows:
         """The rows that are to or from a protected address, marked with their direction."""
         if not self._protected:

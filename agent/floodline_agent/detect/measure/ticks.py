@@ -1,15 +1,18 @@
 """Cuts a stream of packets into chunks to count and steps to judge, by the packets' own times alone.
 
 A step ends on a tick. It lasts one tick when traffic surges, a second while traffic is steady, and longer when there is
-next to none. So a flood is judged at once, quiet costs little, and how the packets were batched changes nothing.
+next to none. Between calm steps there may be a lull, which is not judged. So a flood is judged at once, quiet costs
+little, and how the packets were batched changes nothing.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.lulls import Lull, Lulls
 from floodline_agent.detect.measure.sample import CHUNK_ROWS
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import Packets, concatenate
@@ -18,8 +21,6 @@ TICKS_PER_SECOND = round(1 / TICK)
 _STEADY_TICKS = 4
 _SPARSE_TICKS = 20
 _SPARSE_PACKETS = 20
-# After this many sparse steps in a row, a step may last this long. A few more packets end it as soon as ever.
-_IDLE_AFTER, _IDLE_TICKS = 12, 60
 _SURGE_FACTOR = 1.25
 _SURGE_PACKETS = 150
 # With this many rows to share its cost, judging is cheap enough for every tick.
@@ -28,6 +29,8 @@ _BUSY_ROWS = 16384
 SPARSE_WEIGHT = 50
 # A packet this late starts a new run of time. Less is only disorder between interfaces.
 _LATE_TICKS = 8
+# Of a batch, at a time: a lull may begin after a few of its rows.
+_FIRST_ROWS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,9 @@ class Step:
     start: float
     end: float
     rows: int
+
+
+Event = Packets | Step | Lull
 
 
 class Ticker:
@@ -45,9 +51,7 @@ class Ticker:
         self.flooded = False
         # Judging thousands of victims takes too long to do at every tick, even for a surge.
         self.steady = False
-        # Whether steps may grow longer still where there has long been next to no traffic.
-        self.may_idle = False
-        self._sparse_steps = 0
+        self.lulls = Lulls()
         self._pending: list[Packets] = []
         self._pending_rows = 0
         self._rows = 0
@@ -62,33 +66,63 @@ class Ticker:
     def rows_to_next_chunk(self) -> int:
         return CHUNK_ROWS - self._pending_rows
 
-    def feed(self, packets: Packets) -> Iterator[Packets | Step]:
-        if not len(packets):
-            return
+    def feed(self, packets: Packets) -> Iterator[Event]:
+        waiting = [packets]
+        while waiting:
+            if not len(packets := waiting.pop(0)):
+                continue
+            if self.lulls.is_open:
+                tick = self._first_tick_at(math.floor(packets.time[0] * TICKS_PER_SECOND))
+                lull, rest = self.lulls.feed(packets, tick / TICKS_PER_SECOND)
+                yield from self._pass(lull)
+                waiting[:0] = rest
+            elif (row := (yield from self._step_through(packets))) < len(packets):
+                waiting.insert(0, packets.take(slice(row, None)))
+
+    def advance(self, now: float) -> Iterator[Event]:
+        yield from self._pass(self.lulls.advance(now))
+        if self._rows and (end := self._end_before(math.floor(now * TICKS_PER_SECOND))) is not None:
+            yield from self._close(end)
+
+    def finish(self) -> Iterator[Event]:
+        """End the open step at its last packet."""
+        if self.lulls.is_open:
+            lull, rest = self.lulls.finish()
+            yield from self._pass(lull)
+            for packets in rest:
+                yield from self.feed(packets)
+            yield from self.finish()
+        elif self._rows:
+            yield from self._close(self._tick + 1, max(self._latest, self._tick / TICKS_PER_SECOND))
+
+    def _step_through(self, packets: Packets) -> Generator[Event, None, int]:
+        """Returns the row at which a lull opened, or the number of rows."""
         queued = 0
         for start, stop, tick, weight in _by_tick(packets):
             if self._rows and (end := self._end_before(tick)) is not None:
                 yield from self._queue(packets, queued, start)
                 queued = start
                 yield from self._close(end)
+                if self.lulls.is_open:
+                    return start
             if not self._rows:
-                late = 0 < self._closed_at - tick <= _LATE_TICKS
-                self._first_tick = self._tick = self._closed_at if late else tick
+                self._first_tick = self._tick = self._first_tick_at(tick)
             self._tick = max(self._tick, tick)
             self._rows += stop - start
             self._packets += weight
             self._from_flows = packets.from_flows
         self._latest = float(packets.time[-1])
         yield from self._queue(packets, queued, len(packets))
+        return len(packets)
 
-    def advance(self, now: float) -> Iterator[Packets | Step]:
-        if self._rows and (end := self._end_before(math.floor(now * TICKS_PER_SECOND))) is not None:
-            yield from self._close(end)
+    def _first_tick_at(self, tick: int) -> int:
+        return self._closed_at if 0 < self._closed_at - tick <= _LATE_TICKS else tick
 
-    def finish(self) -> Iterator[Packets | Step]:
-        """End the open step at its last packet."""
-        if self._rows:
-            yield from self._close(self._tick + 1, max(self._latest, self._tick / TICKS_PER_SECOND))
+    def _pass(self, lull: Lull | None) -> Iterator[Lull]:
+        if lull:
+            self._closed_at = round(lull.end * TICKS_PER_SECOND)
+            self._packets_per_tick = float(lull.packets.weight.sum()) * TICK / (lull.end - lull.start)
+            yield lull
 
     def _end_before(self, tick: int) -> int | None:
         """The tick at which the open step ends, if that is due once `tick` has begun."""
@@ -100,9 +134,7 @@ class Ticker:
         surges = self._packets >= expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS
         if (busy and not self.flooded) or (surges and not self.steady):
             return self._tick + 1
-        length = _STEADY_TICKS
-        if self._packets < _SPARSE_PACKETS:
-            length = _IDLE_TICKS if self.may_idle and self._sparse_steps >= _IDLE_AFTER else _SPARSE_TICKS
+        length = _SPARSE_TICKS if self._packets < _SPARSE_PACKETS else _STEADY_TICKS
         end = max(self._first_tick + length, self._tick + 1)
         return end if end <= tick else None
 
@@ -118,31 +150,37 @@ class Ticker:
                 yield self._chunk()
 
     def _close(self, tick: int, end: float | None = None) -> Iterator[Packets | Step]:
-        if self._pending:
-            yield self._chunk()
+        if last := self._chunk() if self._pending else None:
+            yield last
         step = Step(self._first_tick / TICKS_PER_SECOND, tick / TICKS_PER_SECOND if end is None else end, self._rows)
         # Averaged over a second, so that a burst or a coarse clock does not set the measure for the next surge.
         elapsed = tick - self._first_tick
         share = min(elapsed / _STEADY_TICKS, 1)
         earlier = self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
         self._packets_per_tick = share * self._packets / elapsed + (1 - share) * earlier
-        is_sparse = self._packets * _SPARSE_TICKS < _SPARSE_PACKETS * max(elapsed, _SPARSE_TICKS)
-        self._sparse_steps = self._sparse_steps + 1 if is_sparse else 0
         self._closed_at, self._rows, self._packets = tick, 0, 0.0
         yield step
+        self.lulls.follow_step(last if last and len(last) == step.rows else None, elapsed * TICK)
 
     def _chunk(self) -> Packets:
         pieces, self._pending, self._pending_rows = self._pending, [], 0
         return concatenate(pieces)
 
 
-def _by_tick(packets: Packets) -> Iterable[tuple[int, int, int, float]]:
+def _by_tick(packets: Packets) -> Iterator[tuple[int, int, int, float]]:
     """For each run of rows within one tick: where it starts and stops, the tick, and its packets."""
-    tick = math.floor(packets.time.min() * TICKS_PER_SECOND)
-    if packets.time.max() * TICKS_PER_SECOND < tick + 1:
-        return [(0, len(packets), tick, float(packets.weight.sum(dtype=np.float64)))]
-    ticks = np.floor(packets.time * TICKS_PER_SECOND)
+    first, size = 0, len(packets) if abs(packets.time[-1] - packets.time[0]) < 1 else _FIRST_ROWS
+    while first < len(packets):
+        yield from _runs(packets.time[first : first + size], packets.weight[first : first + size], first)
+        first, size = first + size, 4 * size
+
+
+def _runs(time: NDArray[np.float64], weight: NDArray[np.float32], first: int) -> Iterable[tuple[int, int, int, float]]:
+    tick = math.floor(time.min() * TICKS_PER_SECOND)
+    if time.max() * TICKS_PER_SECOND < tick + 1:
+        return [(first, first + len(time), tick, float(weight.sum(dtype=np.float64)))]
+    ticks = np.floor(time * TICKS_PER_SECOND)
     starts = np.concatenate(([0], np.flatnonzero(ticks[1:] != ticks[:-1]) + 1))
-    weights = np.add.reduceat(packets.weight, starts, dtype=np.float64).tolist()
-    stops = [*starts[1:].tolist(), len(packets)]
-    return zip(starts.tolist(), stops, map(int, ticks[starts].tolist()), weights, strict=True)
+    weights = np.add.reduceat(weight, starts, dtype=np.float64).tolist()
+    edges = [*(first + starts).tolist(), first + len(time)]
+    return zip(edges, edges[1:], map(int, ticks[starts].tolist()), weights, strict=False)

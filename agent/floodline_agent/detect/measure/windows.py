@@ -14,11 +14,12 @@ from floodline_agent.detect.measure.conntrack import Conntrack
 from floodline_agent.detect.measure.features.compute import compute_features
 from floodline_agent.detect.measure.features.names import WINDOW_FEATURES
 from floodline_agent.detect.measure.hashing import row_keys
+from floodline_agent.detect.measure.lulls import Lull
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.scope import Scope
 from floodline_agent.detect.measure.slow_requests import SlowRequests
 from floodline_agent.detect.measure.thinning import Thinner
-from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT, Step
+from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT, Event, Step
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, FLOORS, TrafficClass, classes_of
 from floodline_agent.packets.columns import Packets, concatenate
 
@@ -56,6 +57,15 @@ class Window:
     census: Census
 
 
+@dataclass(frozen=True, slots=True)
+class Rest:
+    """A lull whose conversations have been followed, with a sample of it and the length of its windows."""
+
+    lull: Lull
+    rows: Rows
+    window: float
+
+
 class WindowBuilder:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -77,9 +87,22 @@ class WindowBuilder:
         """Enough to be judged. They grow slow with no packet to tell of it."""
         return self._slow_requests.waiting >= FLOORS[TrafficClass.SLOW_REQUEST] * LOWEST_JUDGED
 
-    def feed(self, events: Iterator[Packets | Step]) -> Iterator[Chunk | Window]:
+    def feed(self, events: Iterator[Event]) -> Iterator[Chunk | Window | Rest]:
         for event in events:
-            yield self._window(event) if isinstance(event, Step) else self._count(event)
+            if isinstance(event, Lull):
+                yield self._rest(event)
+            else:
+                yield self._window(event) if isinstance(event, Step) else self._count(event)
+
+    def _rest(self, lull: Lull) -> Rest:
+        """The next step's window may reach back into it, so its end is then sampled by itself."""
+        packets = lull.packets
+        cut = int((packets.time >= lull.end - SPARSE_WINDOW).argmax()) if self._sparse else 0
+        for part in (packets.take(slice(cut)), packets.take(slice(cut, None))) if cut else (packets,):
+            self._count(part)
+        fresh, self._fresh = sample.join(self._fresh), []
+        self._rows = fresh if self._sparse else sample.NO_ROWS
+        return Rest(lull, fresh, SPARSE_WINDOW if self._sparse else WINDOW)
 
     def _count(self, packets: Packets) -> Chunk:
         chunk = Chunk(packets, classes_of(packets))

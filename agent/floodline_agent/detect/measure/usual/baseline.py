@@ -22,9 +22,9 @@ MEMORY = 3600.0
 # Seconds of learning before a baseline is shown, and before it may convict or acquit.
 SHOWN_AFTER = 10
 TRUSTED_AFTER = 600
-# A step counts for no more than this, so that a jump in time is not learnt as silence.
+# With the gap before it, a step counts for no more than this, so that a jump in time is not learnt as silence.
 _LONGEST_STEP = 30.0
-_NORMAL_ROWS, _NORMAL_ROWS_PER_STEP = 2048, 16
+_NORMAL_ROWS, _NORMAL_ROWS_A_SECOND = 2048, 16
 # A peak is kept in a byte, as so many steps for each doubling of the rate. It fades by two steps a day.
 _STEPS = 8
 
@@ -78,7 +78,7 @@ class Baseline:
     def learn(self, rows: Rows, start: float, end: float, frozen: Mask) -> None:
         """Take in a step. For the addresses of `frozen` rows, its time does not pass."""
         gap = 0 if self._last_end is None else start - self._last_end
-        seconds = min(end - start + max(gap, 0), _LONGEST_STEP)
+        seconds = max(min(end - start + max(gap, 0), _LONGEST_STEP), end - start)
         self._follow_day(end)
         self._clock, self._last_end = self._clock + seconds, end
         if frozen.any():
@@ -89,7 +89,7 @@ class Baseline:
             rows = select(rows, ~frozen)
         if len(rows):
             self._add(rows, seconds)
-            self._keep_normal(rows)
+            self._keep_normal(rows, seconds)
 
     def learn_busy(self, candidates: Candidates, honest: Mask) -> None:
         """Take in the peaks and the senders of these candidates."""
@@ -231,8 +231,8 @@ class Baseline:
             self._latest_peaks[:] = 0
         self._part = part
 
-    def _keep_normal(self, rows: Rows) -> None:
-        stride = -(-len(rows) // _NORMAL_ROWS_PER_STEP)
+    def _keep_normal(self, rows: Rows, seconds: float) -> None:
+        stride = -(-len(rows) // min(_NORMAL_ROWS_A_SECOND * max(int(seconds), 1), _NORMAL_ROWS // 4))
         kept = rows.take(np.arange(self._normal_added % stride, len(rows), stride))
         kept["weight"] *= stride
         self._normal.put((self._normal_added + np.arange(len(kept))) % _NORMAL_ROWS, kept)
