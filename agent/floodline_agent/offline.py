@@ -115,7 +115,7 @@ def packet_evidence(
     witness: PacketWitness, settings: PacketSettings, batches: Iterable[Packets]
 ) -> Iterator[tuple[list[PacketEvidence], list[Condition]]]:
     """The verdicts and what clients met: those that each batch completes, and then those that the end does."""
-    clients, witness.reads_file = ClientWitness(settings), True
+    clients, witness.reads_file = ClientWitness(settings, reads_file=True), True
     for packets in batches:
         evidence = witness.feed(packets)
         # Samples and flow records part questions from their answers.

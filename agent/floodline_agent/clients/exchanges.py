@@ -1,7 +1,7 @@
 """Pairs each try of a client with what it met."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,12 @@ class Tries:
     # A packet of the try, and whether it was the client's.
     rows: Rows
     from_client: Mask
+
+    def between(self, start: float, end: float) -> "Tries | None":
+        """Those whose outcome became known then, if any did."""
+        if len(own := np.flatnonzero((self.time >= start) & (self.time < end))) == len(self.time):
+            return self
+        return Tries(*(getattr(self, field.name).take(own) for field in fields(self))) if len(own) else None
 
 
 def client_keys(client: Keys, server: Keys) -> Keys:

@@ -9,6 +9,9 @@ from floodline_agent.clients.outcomes import Mask
 SETTLED_AFTER = 3
 """Seconds for which a client must have been known. A flood's first packets come before its verdict."""
 
+LONG_STEP = 30
+"""Seconds, of the steps in which a file's calm stretches are taken."""
+
 _SLOTS = 1 << 14
 _FORGOTTEN_AFTER = 900
 # A browser's tries come in bursts, which count for little. A bot's go on, and soon add up to many.
@@ -24,7 +27,7 @@ class Regulars:
         self._first, self._last = np.zeros(_SLOTS, np.uint32), np.zeros(_SLOTS, np.uint32)
         self._tries = np.zeros(_SLOTS, np.float32)
         self._answered = np.zeros(_SLOTS, np.uint32)
-        self._counted = self._reviewed = 0
+        self._counted = self._reviewed = self._step = 0
 
     def known_by(self, clients: Keys, seconds: NDArray[np.int64]) -> Mask:
         slots = _slots(clients)
@@ -57,7 +60,8 @@ class Regulars:
 
     def are_insistent(self, clients: Keys, tries: NDArray[np.int64], now: int) -> Mask:
         """Counts the tries that each client made in a second, and says which have lately made many."""
-        self._tries *= np.float32(np.exp(-abs(now - self._counted) / _LATELY))
+        self._step = abs(now - self._counted)
+        self._tries *= np.float32(np.exp(-self._step / _LATELY))
         self._counted, slots = now, _slots(clients)
         np.add.at(self._tries, slots, np.minimum(tries, _BURST).astype(np.float32))
         return self._tries[slots] > _MANY_TRIES
@@ -66,7 +70,8 @@ class Regulars:
         """Which clients have lately had an answer: without these answers, and with them."""
         # A client's own bits are added to the time, so that another in its slot is not taken for it.
         slots, stamps = _slots(clients), (clients >> np.uint64(32)).astype(np.uint32) + np.uint32(now % 2**31)
-        before = stamps - self._answered[slots] <= _LATELY
+        # Where steps are long, one that never left must not seem to arrive in each.
+        before = stamps - self._answered[slots] <= (LONG_STEP if self._step == LONG_STEP else _LATELY)
         self._answered[slots[answered]] = stamps[answered]
         return before, stamps - self._answered[slots] <= _LATELY
 

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_network
+from itertools import pairwise
 
 import numpy as np
 
 from floodline_agent.clients.attacks import Attacks
-from floodline_agent.clients.exchanges import Exchanges
+from floodline_agent.clients.exchanges import Exchanges, Tries
 from floodline_agent.clients.honest import tally
 from floodline_agent.clients.lanes import NO_ROWS, Lanes
+from floodline_agent.clients.outcomes import Outcome
 from floodline_agent.clients.ports import HISTORY, Ports
-from floodline_agent.clients.regulars import Regulars
+from floodline_agent.clients.regulars import LONG_STEP, Regulars
 from floodline_agent.clients.review import Review
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, Packets
@@ -20,6 +22,10 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 # A step lasts a second during a flood or trouble. Otherwise it lasts the longer, the fewer rows it holds.
 _STEP_OF_ROWS = {8192: 1, 400: 5, 40: 10, 0: 15}
+# After this long with no trouble, a file's steps are long, up to so many rows. One in which a try failed or was
+# slow is still reviewed in parts of the usual length.
+_CALM_FOR, _MOST_ROWS = 120, 16384
+_SLOW = 1.0
 # A flood is held against the seconds just before it while it is young. After that the usual follows the time of day.
 _BEFORE, _YOUNG = 15, 120
 # A packet that is later than this starts a new run of time.
@@ -27,7 +33,7 @@ _LATE = 5
 
 
 class ClientWitness:
-    def __init__(self, settings: PacketSettings) -> None:
+    def __init__(self, settings: PacketSettings, *, reads_file: bool = False) -> None:
         """With no protected networks and no addresses of its own, it follows every server in the packets."""
         self._settings = settings
         self.lanes, self.attacks = Lanes(), Attacks()
@@ -37,6 +43,7 @@ class ClientWitness:
         self._start: int | None = None
         self._second, self._latest = 0, 0.0
         self._whole_from = 0
+        self._reads_file, self._calm = reads_file, 0
         self._review = Review(self._ports, self.lanes)
 
     def set_own_addresses(self, addresses: Iterable[IPv4Address | IPv6Address]) -> None:
@@ -59,14 +66,14 @@ class ClientWitness:
             runs = [(0, second)]
         else:
             seconds = packets.time.astype(np.int64)
-            starts = np.flatnonzero(np.diff(seconds, prepend=-1))
+            starts = np.concatenate(([0], np.flatnonzero(seconds[1:] != seconds[:-1]) + 1))
             runs = list(zip(starts.tolist(), seconds[starts].tolist(), strict=True))
-        conditions, added, self._latest = [], 0, float(packets.time[-1])
+        conditions, added, held, self._latest = [], 0, self.lanes.held, float(packets.time[-1])
         for row, second in runs:
-            if self._ends_step(second, row - added):
+            if self._ends_step(second, held + row - added):
                 self._add(packets, added, row)
-                added = row
                 conditions += self._close(second)
+                added, held = row, 0
             if self._start is None:
                 self._start = self._second = self._whole_from = second
             self._second = max(self._second, second)
@@ -78,7 +85,7 @@ class ClientWitness:
         second = int(now)
         if self._start is not None and 0 < second - self._second <= _LATE:
             self._second = second - 1
-        return self._close(second) if self._ends_step(second, 0) else []
+        return self._close(second) if self._ends_step(second, self.lanes.held) else []
 
     def finish(self) -> list[Condition]:
         """The rest of a file. Its last second counts only if it is nearly whole."""
@@ -93,11 +100,9 @@ class ClientWitness:
         return conditions
 
     def _ends_step(self, second: int, rows: int) -> bool:
-        """`rows` have yet to be added to it."""
         if self._start is None or self._start - _LATE <= second <= self._second:
             return False
-        held = self.lanes.held + rows
-        length = next(seconds for least, seconds in _STEP_OF_ROWS.items() if held >= least)
+        length = LONG_STEP if self._calm >= _CALM_FOR and rows < _MOST_ROWS else _usual_step(rows)
         return not 0 <= second - self._start < length or self._review.finds_trouble or self.attacks.are_near(second)
 
     def _add(self, packets: Packets, start: int, stop: int) -> None:
@@ -111,23 +116,36 @@ class ClientWitness:
         is_unbroken = self._start < following <= self._second + HISTORY // 2
         start, now = self._start, following if is_unbroken else self._second + 1
         self._start = self._second = following
-        ports, exchanges = self._ports, self._exchanges
-        ports.advance(now, max(0, now - max(start, self._whole_from)))
-        self._follow_attacks(now)
+        exchanges, conditions = self._exchanges, []
         rows = self.lanes.take(exchanges.waiting)
         if self._whole_from > start:
             rows, exchanges.waiting = rows.compress(rows["time"] >= self._whole_from), NO_ROWS
-        if tries := exchanges.settle(rows, now) if len(rows) else None:
-            tally(tries, self.lanes.weights(tries.rows), ports, self._regulars)
-        self._set_floods_apart(now)
-        has_news = tries or self._review.finds_trouble or self.attacks.by_target
-        conditions = self._review.conditions(now - start) if ports.ports and has_news else []
+        tries = exchanges.settle(rows, now) if len(rows) else None
+        ends = [now]
+        if self._calm >= _CALM_FOR and tries and ((tries.outcome != Outcome.SERVED) | (tries.wait > _SLOW)).any():
+            part = next(s for least, s in _STEP_OF_ROWS.items() if len(rows) * s >= least * (now - start))
+            ends[:0] = range(start + part, now, part)
+        for begin, end in pairwise([start, *ends]):
+            span = begin if begin > start else -math.inf, end if end < now else math.inf
+            conditions += self._take_in(tries and tries.between(*span), begin, end)
+        is_calm = self._reads_file and not (self._review.finds_trouble or self.attacks.by_target)
+        self._calm = self._calm + now - start if is_calm else 0
         self._regulars.review(now)
         exchanges.waiting = self.lanes.followed(exchanges.waiting) if is_unbroken else NO_ROWS
         self.lanes.relax(now - start)
         if not is_unbroken:
             self._whole_from = following
         return conditions
+
+    def _take_in(self, tries: Tries | None, start: int, now: int) -> list[Condition]:
+        ports = self._ports
+        ports.advance(now, max(0, now - max(start, self._whole_from)))
+        self._follow_attacks(now)
+        if tries:
+            tally(tries, self.lanes.weights(tries.rows), ports, self._regulars)
+        self._set_floods_apart(now)
+        has_news = tries or self._review.finds_trouble or self.attacks.by_target
+        return self._review.conditions(now - start) if ports.ports and has_news else []
 
     def _follow_attacks(self, now: int) -> None:
         were_any = bool(self.attacks.by_target)
@@ -148,3 +166,7 @@ class ClientWitness:
                 self._ports.mark_trouble(index, max(now - port.attack.start, 1))
             elif not port.is_failing:
                 port.before = None
+
+
+def _usual_step(rows: int) -> int:
+    return next(seconds for least, seconds in _STEP_OF_ROWS.items() if rows >= least)

@@ -36,7 +36,7 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import TrafficException
 
 # A lull's usual and longest seconds. Nobody waits for the news in a file.
-_LIVE_LULL, _FILE_LULL = (10, 10), (QUIET_PERIOD, 20 * QUIET_PERIOD)
+_LIVE_LULL, _FILE_LULL = (10, 10), (2 * QUIET_PERIOD, 20 * QUIET_PERIOD)
 # A baseline learns nothing from an address while forest A scores it this high, or B at its threshold.
 _DOUBTFUL = 0.5
 
@@ -125,7 +125,9 @@ class PacketWitness:
                 packets_per_second=period.packets,
                 bits_per_second=period.bits,
                 link_bits_per_second=self.link_bits_per_second,
-                targets=[self._window(one.target, one.packets, one.bits, baseline.usual(one.key)) for one in period.busiest],
+                targets=[
+                    self._window(one.target, one.packets, one.bits, baseline.usual(one.key)) for one in period.busiest
+                ],
             )
         baseline.learn(rest.rows, lull.start, lull.end, frozen_rows(rest.rows, (), self._frozen))
         if self._has_candidates:

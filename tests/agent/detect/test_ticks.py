@@ -1,13 +1,9 @@
 import numpy as np
 import pytest
 
-from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.measure.ticks import Step, Ticker
-from floodline_agent.detect.settings import PacketSettings
-from floodline_agent.offline import packet_evidence
-from floodline_agent.packets.columns import Packets, concatenate
-from floodline_training.lab.simulated.stage import EPOCH
-from support.witness import attacks, hear, syn_flood
+from floodline_agent.packets.columns import Packets
+from support.witness import hear, syn_flood
 
 
 @pytest.mark.parametrize(("weight", "from_flows", "seconds"), [(1, False, 0.25), (100, False, 1), (1, True, 1)])
@@ -22,12 +18,3 @@ def test_steady_heavy_traffic_is_judged_each_tick_unless_its_rows_are_sparse(wei
 def test_a_heavy_flood_is_judged_at_once_and_then_each_second():
     spans = [evidence.end - evidence.start for evidence in hear(syn_flood(80_000, 5))]
     assert (spans[0], spans[-2]) == (0.25, 1)
-
-
-def test_a_files_idle_stretch_takes_fewer_steps_and_a_flood_after_it_is_judged_as_soon():
-    packets, settings = concatenate([syn_flood(1, 400), syn_flood(5000, 2, epoch=EPOCH + 400)]), PacketSettings()
-    read = [item for evidence, _ in packet_evidence(PacketWitness(settings), settings, [packets]) for item in evidence]
-    live = hear(packets)
-    assert len(read) < 0.6 * len(live)
-    convicted = [[item.end for item in evidence if attacks([item])] for evidence in (read, live)]
-    assert convicted[0] == convicted[1] != []

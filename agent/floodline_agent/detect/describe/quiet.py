@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.targets import Target, host
-from floodline_agent.detect.measure.usual.baseline import address_subjects
 from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.lulls import Lull
+from floodline_agent.detect.measure.usual.baseline import address_subjects
 from floodline_proto.reports import QUIET_PERIOD
 
 QUIET_TARGETS = 3

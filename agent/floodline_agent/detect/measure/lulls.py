@@ -22,7 +22,7 @@ FEW_ROWS = 256
 _CALM_FOR = 10
 _MOST_ROWS_A_SECOND = 2048
 # Of a class's floor. Chance alone must seldom end a lull, and a flood always.
-_DEVIATIONS, _MOST_GROWTH = 3, 0.8
+_DEVIATIONS, _MOST_GROWTH = 5, 0.8
 # With fewer rows in each of its seconds, even the longest window has too few to be judged.
 _FEWEST_ROWS = FEWEST_RECORDS // 4
 # A shorter one saves nothing, so after it twice as many steps pass before the next try, up to the most.
