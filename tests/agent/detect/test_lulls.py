@@ -11,7 +11,7 @@ from floodline_agent.detect.settings import TICK, PacketSettings
 from floodline_agent.packets.columns import concatenate
 from floodline_training.lab.simulated import honest_tcp
 from floodline_training.lab.simulated.stage import EPOCH, Stage
-from support.witness import attacks, hear, syn_flood
+from support.witness import hear, syn_flood
 
 
 def in_order(*parts):
@@ -26,8 +26,8 @@ def read(packets, edges=(), **settings):
     return [item for batch in batches for item in witness.feed(batch)] + witness.finish()
 
 
-def convicted(evidence):
-    return [(item.end, window.target) for item in evidence for window in attacks([item])]
+def first_conviction(evidence):
+    return next((item.end, window) for item in evidence for window in item.targets if window.forest_a.attack)
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,9 @@ def test_a_flood_in_a_lull_is_convicted_as_soon_as_with_none(visits, rate, secon
     without = hear(packets)
     assert len(with_lulls[0]) < len(with_lulls[1]) < len(without)
     for evidence in with_lulls:
-        assert convicted(evidence)[0][0] <= convicted(without)[0][0] + 1
-        assert attacks(evidence)[0].first_packet == pytest.approx(EPOCH + 100.4, abs=0.3)
+        end, window = first_conviction(evidence)
+        assert end <= first_conviction(without)[0] + 1
+        assert window.first_packet == pytest.approx(EPOCH + 100.4, abs=0.3)
 
 
 def test_a_low_ceiling_is_noticed_in_a_lull():

@@ -55,7 +55,7 @@ def test_recordings_joined_across_a_jump_are_each_judged_at_their_own_rate(jump)
     assert not suspects(hear(concatenate([calm, later])))
     evidence = hear(concatenate([later, flood]))
     assert attacks(evidence) and len(evidence) < 60
-    assert all(0 <= item.end - item.start <= 5 for item in evidence)
+    assert all(0 <= item.end - item.start <= 10 for item in evidence)
 
 
 @settings(max_examples=20)

@@ -1,7 +1,7 @@
 """Finds lulls: stretches of light traffic, much like that which was last judged calm. Each is taken in one piece.
 
-Judging a second costs as much as counting ten thousand packets, so without this a quiet day would cost as much as a busy
-one. A lull ends a second before any class of traffic grows by its floor, and from there each step is judged again.
+Judging a second costs as much as counting ten thousand packets, so without this a quiet day would cost as much as a
+busy one. A lull ends a second before any class of traffic grows by its floor, and from there each step is judged again.
 """
 
 import math
