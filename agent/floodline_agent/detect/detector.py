@@ -104,7 +104,7 @@ class PacketWitness:
         return self._scope.unmatched_share
 
     def _run(self, events: Iterator[Event]) -> list[PacketEvidence]:
-        evidence = []
+        evidence: list[PacketEvidence] = []
         for seen in self._windows.feed(events):
             if isinstance(seen, Chunk):
                 self._suspects.count_sources(seen)

@@ -8,15 +8,9 @@ import pytest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.measure.lulls import Lulls
 from floodline_agent.detect.settings import TICK, PacketSettings
-from floodline_agent.packets.columns import concatenate
 from floodline_training.lab.simulated import honest_tcp
 from floodline_training.lab.simulated.stage import EPOCH, Stage
-from support.witness import hear, syn_flood
-
-
-def in_order(*parts):
-    packets = concatenate(parts)
-    return packets.take(packets.time.argsort(kind="stable"))
+from support.witness import hear, in_order, syn_flood
 
 
 def read(packets, edges=(), **settings):

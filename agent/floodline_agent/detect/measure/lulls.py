@@ -139,6 +139,6 @@ class Lulls:
         self.is_open, self._held, self._seconds, self._classes = False, [], self._seconds[:0], self._classes[:0]
         return lull, [held.take(slice(count, None))] if count < len(held) else []
 
-    def _learn(self, packets: NDArray[np.floating], seconds: float) -> None:
+    def _learn(self, packets: NDArray[np.number], seconds: float) -> None:
         self._usual = (self._usual * self._calm + packets) / (self._calm + seconds)
         self._calm = min(self._calm + seconds, _CALM_FOR)
