@@ -1,7 +1,7 @@
 """The second way to an alarm: a burst of people on a new topic, who used the service and were let down by it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
 from typing import Protocol
@@ -21,6 +21,7 @@ _PRIOR_SHARE, _PRIOR_POSTS = 0.3, 5
 _LEAST_SHARE = 1 / 3
 # That share is not judged on less time, in which a few misread posts could make it up.
 _SHARE_WINDOW = 30 * MINUTE
+_FIRST_LOOK = 40
 
 
 class PostReader(Protocol):
@@ -44,17 +45,32 @@ class LetDown:
         return bursts.change_point([post.time for post in self.posts], self.usual / HOUR, now)
 
 
+@dataclass(frozen=True)
+class _Everyday:
+    """What the reader found among ordinary posts."""
+
+    baseline: Baseline
+    let_down: list[Post]
+    usual: Usual
+    share_otherwise: float
+
+
 class LetDownCounter:
     def __init__(self, history: History, reader: PostReader) -> None:
         self._history, self._reader = history, reader
-        self._learnt: tuple[Baseline, Usual] | None = None
-        # The ordinary posts that were read and found let down.
-        self.everyday: list[Post] = []
-        self._usually_otherwise = 0.0
+        self._learnt: _Everyday | None = None
+
+    def everyday(self, baseline: Baseline) -> list[Post]:
+        """Ordinary posts of people who were let down."""
+        return self._everyday(baseline).let_down
+
+    def may_lead(self, baseline: Baseline, start: float, now: float) -> bool:
+        """A first look at a burst of talk, which spares reading the hours around nearly every one."""
+        return self._lead_the_talk(baseline, start, now, _FIRST_LOOK)
 
     def strongest(self, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> LetDown:
-        """The most surprising of the windows from each of `starts` to now in which most of the extra talk is theirs."""
-        usual, voices, found = self._usual(baseline), self._history.sample, LetDown()
+        """The most surprising of the windows from each of `starts` to now in which they lead the talk."""
+        usual, voices, found = self._everyday(baseline).usual, self._history.sample, LetDown()
         others_per_hour = baseline.sample.per_hour - usual.per_hour
         for start in starts:
             hours, everyone = (now - start) / HOUR, voices.posts(start, now)
@@ -68,30 +84,36 @@ class LetDownCounter:
 
     def lately(self, baseline: Baseline, starts: Sequence[float], now: float) -> LetDown:
         """During a known outage: those of the longest window, and the surprise of the most surprising."""
-        usual, surprises = self._usual(baseline), [0.0]
+        usual, surprises = self._everyday(baseline).usual, [0.0]
         for start in sorted(starts, reverse=True):
             everyone = self._history.sample.posts(start, now)
             posts = self._reader.let_down(everyone)
             surprises.append(bursts.holding_surprise(usual, len(posts), len(everyone) - len(posts), now - start))
         return LetDown(max(surprises), tuple(posts), usual.per_hour)
 
-    def _lead_the_talk(self, baseline: Baseline, start: float, now: float) -> bool:
-        seconds = max(now - start, _SHARE_WINDOW)
+    def _lead_the_talk(self, baseline: Baseline, start: float, now: float, most_read: int | None = None) -> bool:
+        seconds, everyday = max(now - start, _SHARE_WINDOW), self._everyday(baseline)
         everyone = self._history.sample.posts(now - seconds, now)
-        extra = len(self._reader.let_down(everyone)) - self._usual(baseline).per_hour * seconds / HOUR
+        read = _drawn(everyone, most_read) if most_read else everyone
+        each = len(everyone) / max(1, len(read))
+        extra = each * len(self._reader.let_down(read)) - everyday.usual.per_hour * seconds / HOUR
         usual_talk = baseline.sample.per_hour * seconds / HOUR
-        extra_otherwise = len(self._reader.otherwise(everyone)) - self._usually_otherwise * usual_talk
+        extra_otherwise = each * len(self._reader.otherwise(read)) - everyday.share_otherwise * usual_talk
         return extra >= max(extra_otherwise, _LEAST_SHARE * (len(everyone) - usual_talk))
 
-    def _usual(self, baseline: Baseline) -> Usual:
-        if self._learnt is None or self._learnt[0] is not baseline:
+    def _everyday(self, baseline: Baseline) -> _Everyday:
+        if self._learnt is None or self._learnt.baseline is not baseline:
             ordinary = (post for hour in baseline.hours for post in self._history.sample.posts(hour, hour + HOUR))
-            # Drawn by a checksum, so that from hour to hour they are nearly the same posts, which were read already.
-            posts = nsmallest(_USUAL_POSTS, ordinary, key=lambda post: zlib.crc32(repr(post.time).encode()))
-            self.everyday = self._reader.let_down(posts)
-            self._usually_otherwise = len(self._reader.otherwise(posts)) / max(1, len(posts))
-            evidence = len(self.everyday) + _PRIOR_SHARE * _PRIOR_POSTS
+            posts = _drawn(ordinary, _USUAL_POSTS)
+            let_down = self._reader.let_down(posts)
+            evidence = len(let_down) + _PRIOR_SHARE * _PRIOR_POSTS
             share = evidence / (len(posts) + _PRIOR_POSTS)
             spread = baseline.sample.spread + (1 - share) / evidence
-            self._learnt = baseline, Usual(share * baseline.sample.per_hour, share / (1 - share), spread)
-        return self._learnt[1]
+            usual = Usual(share * baseline.sample.per_hour, share / (1 - share), spread)
+            self._learnt = _Everyday(baseline, let_down, usual, len(self._reader.otherwise(posts)) / max(1, len(posts)))
+        return self._learnt
+
+
+def _drawn(posts: Iterable[Post], most: int) -> list[Post]:
+    """By a checksum, so that a later draw has nearly the same posts, which were read already."""
+    return nsmallest(most, posts, key=lambda post: zlib.crc32(repr(post.time).encode()))

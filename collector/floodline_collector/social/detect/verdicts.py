@@ -11,7 +11,7 @@ from floodline_collector.social.detect.baseline import MEMORY, Baseline, learn_b
 from floodline_collector.social.detect.history import History, Kind
 from floodline_collector.social.detect.new_topics import LetDown, LetDownCounter, PostReader
 from floodline_collector.social.settings import SocialSettings
-from floodline_collector.social.topics.novelty import MOST_SURPRISE, WINDOW, TopicView, TopicWatch
+from floodline_collector.social.topics.novelty import MOST_SURPRISE, WINDOW, Spans, TopicView, TopicWatch
 from floodline_common.times import DAY, HOUR, MINUTE
 
 _WINDOWS = tuple(minutes * MINUTE for minutes in (10, 20, 30, 60, 120, 240))
@@ -36,8 +36,6 @@ _EXAMPLES = 3
 _MOST_CHECKED = 50
 _NO_VIEW = TopicView(-math.inf)
 _NOBODY = LetDown()
-
-Spans = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Judge:
         self._baseline = None
 
     def verdict(self, last: Verdict, now: float, topics: bool) -> Verdict:
-        """Without `topics`, they are fitted only where an alarm depends on them."""
+        """Without `topics`, they are fitted only to open an alarm."""
         outages = tuple(outage for outage in last.outages if outage[1] > now - MEMORY)
         verdict = replace(last, time=now, alarm=False, outages=outages)
         baseline = self._learn(now, verdict.abnormal)
@@ -111,13 +109,13 @@ class Judge:
                 first = bursts.first_complaint(history, baseline, reports, earliest, now)
                 return _opened(self._with_topics(replace(verdict, let_down=_NOBODY), reported), first)
         talk = bursts.burst_of_talk(history, baseline, starts, now, fewest_to_murmur)
-        if self._settings.novelty and max(talk.surprise, reports.surprise) >= _TO_READ:
+        if self._settings.novelty and self._calls_the_reader(baseline, reports, talk, now):
             let_down = self._let_down.strongest(baseline, starts, now, fewest)
-            if self._is_new(verdict, let_down.posts, _TO_OPEN - let_down.surprise):
+            if self._is_new(verdict, baseline, let_down, _TO_OPEN):
                 verdict = self._with_topics(replace(verdict, let_down=let_down), let_down.posts)
                 return _opened(verdict, let_down.first(now))
             let_down = self._let_down.strongest(baseline, starts, now, fewest_to_murmur)
-            if self._is_new(verdict, let_down.posts, _TO_MURMUR - let_down.surprise):
+            if self._is_new(verdict, baseline, let_down, _TO_MURMUR):
                 if topics and now >= verdict.murmur_until:
                     verdict = self._with_topics(verdict, let_down.posts)
                 return replace(verdict, let_down=let_down, murmur_until=now + _MURMUR_LASTS)
@@ -125,16 +123,21 @@ class Judge:
             return self._with_topics(verdict, history.sample.posts(talk.start, now))
         return verdict
 
+    def _calls_the_reader(self, baseline: Baseline, reports: bursts.Burst, talk: bursts.Burst, now: float) -> bool:
+        if reports.surprise >= _TO_READ:
+            return True
+        return talk.surprise >= _TO_READ and self._let_down.may_lead(baseline, talk.start, now)
+
     def _is_misread(self, reported: Sequence[Post]) -> bool:
         """A filter that an admin retrained knows words that the reader does not, and is never overruled."""
         is_checked = self._settings.novelty and self._settings.models is None
         return is_checked and self._reader.disputes(reported[-_MOST_CHECKED:])
 
-    def _is_new(self, verdict: Verdict, burst: Sequence[Post], lacking: float) -> bool:
+    def _is_new(self, verdict: Verdict, baseline: Baseline, burst: LetDown, needed: float) -> bool:
         """Whether the burst is on a new topic, and so new as to make up for the surprise that its count lacks."""
-        if lacking > MOST_SURPRISE:
+        if (lacking := needed - burst.surprise) > MOST_SURPRISE:
             return False
-        surprise = self._topics.surprise(verdict.time, burst, self._let_down.everyday, verdict.abnormal)
+        surprise = self._topics.surprise(verdict.time, burst.posts, self._let_down.everyday(baseline), verdict.abnormal)
         return surprise is not None and surprise >= lacking
 
     def _with_topics(self, verdict: Verdict, complaints: Sequence[Post]) -> Verdict:

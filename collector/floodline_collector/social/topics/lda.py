@@ -1,6 +1,5 @@
 """Topic novelty, after Zhang, Wilkinson, Ganesan and Oates: two LDA models and the symmetric KL divergence."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -17,9 +16,6 @@ ALPHA = 10.0
 _ETA = 0.05
 _MAX_VOCABULARY = 20_000
 _WORDS_SHOWN = 8
-
-# gensim warns of every fit with few passes, which an admin can do nothing about.
-logging.getLogger("gensim").setLevel(logging.ERROR)
 
 Floats = NDArray[np.float64]
 
@@ -58,10 +54,10 @@ def fit_topics(
     index = {word: number for number, (word, _) in enumerate(common)}
     if not index:
         return TopicModel([], np.zeros((1, 0)), np.zeros((len(documents), 1)))
-    from gensim.models import LdaModel
+    from floodline_collector.social.topics.batch_lda import BatchLda
 
     corpus = [list(Counter(index[word] for word in document if word in index).items()) for document in documents]
-    model = LdaModel(
+    model = BatchLda(
         corpus,
         num_topics=topic_count(len(documents), alpha),
         id2word=dict(enumerate(index)),

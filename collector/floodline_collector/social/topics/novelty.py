@@ -31,7 +31,7 @@ _WORDS_A_POST = 12
 # With fewer posts than this, and no burst, there are no topics to speak of.
 _FEWEST_POSTS = 10
 
-Spans = Sequence[tuple[float, float]]
+Spans = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True)
