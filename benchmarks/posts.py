@@ -1,22 +1,24 @@
-"""What `floodline analyze` takes for a simulated month of posts, and for ten times as many.
-
-Each month has a promotion and an outage. The floor is the same command on a single post.
-"""
+"""What `floodline analyze` takes for a simulated month of posts, with a promotion and an outage."""
 
 import json
-import os
 import random
-import subprocess
-import sys
-import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from benchmarks.processes import FLOODLINE, run
+from benchmarks.released import each_version
+from benchmarks.results import Results, Row
 from floodline_collector.social.detect.history import Kind
 from floodline_common.times import DAY, HOUR, format_time, parse_time
 from floodline_training.posts.catalogue import catalogue
 
-SIZES = (1, 10_000, 100_000)
+SIZES = (10_000, 100_000)
+PEER = ""
+PROGRAMS = ("time",)
+ONCE = True
+ROWS = [
+    *(Row(f"analyze {size:,} posts: CPU", "s", f"posts {size}", released_ratio_limit=0.2) for size in SIZES),
+    *(Row(f"analyze {size:,} posts: peak memory", "MB", f"posts memory {size}") for size in SIZES),
+]
 START = parse_time("2026-03-01", 0)
 # Words of a long tail, as real posts have, so that the topic models meet a vocabulary of a real size.
 RARE_WORDS = 20_000
@@ -44,32 +46,13 @@ def write_month(path: Path, size: int, chance: random.Random) -> None:
             file.write(json.dumps(row) + "\n")
 
 
-def analyze(path: Path) -> tuple[float, float, float, int]:
-    """Seconds on the clock and of CPU, the peak memory in MB, and the number of incidents."""
-    began = time.monotonic()
-    command = [str(Path(sys.executable).with_name("floodline")), "analyze", "--posts", str(path), "--json"]
-    with path.with_suffix(".result").open("w+") as result:
-        process = subprocess.Popen(command, stdout=result, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        result.seek(0)
-        incidents = len(json.load(result)["incidents"])
-    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, incidents
-
-
-def main() -> None:
-    print("| posts | clock, s | CPU, s | peak memory, MB | incidents |\n| --- | --- | --- | --- | --- |")
-    costs = []
-    with TemporaryDirectory() as folder:
-        for size in SIZES:
-            write_month(path := Path(folder) / "posts.jsonl", size, random.Random(0))
-            clock, cpu, memory, incidents = analyze(path)
-            costs.append(cpu)
-            print(f"| {size:,} | {clock:.1f} | {cpu:.1f} | {memory:.0f} | {incidents} |", flush=True)
-    print(f"\nTen times the posts take {costs[-1] / costs[-2]:.1f} times the CPU.")
-
-
-if __name__ == "__main__":
-    main()
+def measure(results: Results, scratch: Path) -> None:
+    posts, output = scratch / "posts.jsonl", scratch / "found.json"
+    for size in SIZES:
+        write_month(posts, size, random.Random(1))
+        for named in each_version():
+            cost = run(output, FLOODLINE, "analyze", "--json", "--posts", posts)
+            if [incident["start"][:10] for incident in json.loads(output.read_text())["incidents"]] != ["2026-03-21"]:
+                raise RuntimeError(f"analyze did not find the one outage among {named(f'{size} posts')}")
+            results.add(named(f"posts {size}"), cost.cpu_seconds)
+            results.add(named(f"posts memory {size}"), cost.peak_megabytes)

@@ -20,6 +20,7 @@ PARTS = {
     "floods": "agent.floods",
     "routes": "agent.routes",
     "files": "agent.files",
+    "posts": "posts",
     "footprint": "agent.footprint",
 }
 

@@ -19,17 +19,18 @@ def replay(
     settings: SocialSettings,
     progress: Progress = no_progress,
     classifier: Classifier | None = None,
+    topics: bool = True,
 ) -> Iterator[PublicSignal]:
     """The signals from the first post to the last, in order. None overlaps the next, and empty time has none."""
     witness = PublicWitness(service, settings, classifier or ComplaintFilter(settings.models))
-    return without_overlap(_signals(in_order(posts), witness, progress))
+    return without_overlap(_signals(in_order(posts), witness, progress, topics))
 
 
-def _signals(posts: list[Post], witness: PublicWitness, progress: Progress) -> Iterator[PublicSignal]:
+def _signals(posts: list[Post], witness: PublicWitness, progress: Progress, topics: bool) -> Iterator[PublicSignal]:
     done = 0
     for day, group in groupby(posts, key=lambda post: post.time // DAY):
         batch = list(group)
         witness.feed(batch)
-        yield from witness.advance(min((day + 1) * DAY, posts[-1].time + MINUTE))
+        yield from witness.advance(min((day + 1) * DAY, posts[-1].time + MINUTE), topics=topics)
         done += len(batch)
         progress(done / len(posts))

@@ -69,7 +69,7 @@ class Judge:
         self._baseline = None
 
     def verdict(self, last: Verdict, now: float, topics: bool) -> Verdict:
-        """Without `topics`, they are fitted only to open an alarm."""
+        """Without `topics`, they are fitted only for an alarm or a murmur, not for the timeline's calm hours."""
         outages = tuple(outage for outage in last.outages if outage[1] > now - MEMORY)
         verdict = replace(last, time=now, alarm=False, outages=outages)
         baseline = self._learn(now, verdict.abnormal)
@@ -77,7 +77,7 @@ class Judge:
             verdict = self._hold(verdict, baseline, _TO_HOLD if last.alarm else _TO_RESUME)
         else:
             verdict = self._open(verdict, baseline, topics)
-        if topics and verdict.alarm and now - verdict.view.time >= _REFIT_AFTER:
+        if verdict.alarm and now - verdict.view.time >= _REFIT_AFTER:
             verdict = self._with_topics(verdict, self._complaints(verdict))
         elif topics and not verdict.alarm and verdict.view.time < now // WINDOW * WINDOW:
             verdict = self._with_topics(verdict, ())
@@ -116,7 +116,7 @@ class Judge:
                 return _opened(verdict, let_down.first(now))
             let_down = self._let_down.strongest(baseline, starts, now, fewest_to_murmur)
             if self._is_new(verdict, baseline, let_down, _TO_MURMUR):
-                if topics and now >= verdict.murmur_until:
+                if now >= verdict.murmur_until:
                     verdict = self._with_topics(verdict, let_down.posts)
                 return replace(verdict, let_down=let_down, murmur_until=now + _MURMUR_LASTS)
         if topics and talk.surprise >= _TALK_TO_SHOW and now - verdict.view.time >= 2 * _REFIT_AFTER:
