@@ -31,7 +31,8 @@ from floodline_common.inputs import InputTally
 from floodline_common.settings import checked
 from floodline_common.unpacking import peek
 from floodline_common.zones import parse_zone
-from floodline_proto.v1.conditions_pb2 import Condition
+from floodline_proto.conditions import tells_of_trouble
+from floodline_proto.v1.conditions_pb2 import STATE_SERVED, Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
 
@@ -53,6 +54,8 @@ class FileOptions:
     count_traffic: bool = False
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
     log_formats: tuple[str, ...] = ()
+    # Whether logs that show nothing amiss are reported. Only a kept store, or another input, has a use for that.
+    report_calm: bool = True
 
     @property
     def zone(self) -> tzinfo | None:
@@ -204,9 +207,16 @@ def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: File
         settings, day_first=options.day_first, formats=options.log_formats, trusted_proxies=options.trusted_proxies
     )
     pacer = Pacer(options.vote)
-    for evidence in read_logs(tallies, settings, near=near, models=options.models):
-        yield from pacer.add(conditions=[evidence])
-    yield from pacer.flush()
+    conditions = list(read_logs(tallies, settings, near=near, models=options.models))
+    if options.report_calm or any(map(_may_be_trouble, conditions)):
+        for evidence in conditions:
+            yield from pacer.add(conditions=[evidence])
+        yield from pacer.flush()
+
+
+def _may_be_trouble(condition: Condition) -> bool:
+    """Tries that are too few to tell may add up."""
+    return tells_of_trouble(condition) or (condition.tried > 0 and condition.state != STATE_SERVED)
 
 
 def _best_known_time(tallies: Sequence[InputTally]) -> float | None:

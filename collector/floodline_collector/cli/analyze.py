@@ -121,9 +121,10 @@ def analyze(
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
     options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
-    options = replace(options, trusted_proxies=proxies, log_formats=formats)
     inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
     coverage = Coverage(tallies := inputs.tallies, len(inputs.passed_over))
+    report_calm = bool(db or web) or any(tally.kind != "logs" for tally in tallies)
+    options = replace(options, trusted_proxies=proxies, log_formats=formats, report_calm=report_calm)
     with closing(open_store(db or ":memory:")) as store:
         with _showing_progress(tallies):
             found = analyze_files(store, coverage, options, columns, Service(), SocialSettings(models=models))
