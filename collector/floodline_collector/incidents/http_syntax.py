@@ -177,7 +177,9 @@ def nftables(rule: Rule) -> str | None:
 
 
 def crowdsec(rule: Rule) -> str | None:
+    """By way of a file, since the cscli of Debian 12 reads no standard input."""
     if not rule.clients:
         return None
-    importing = f"cscli decisions import -i - --format values --duration {_BLOCKED_FOR} --reason http-flood"
-    return f"printf '%s\\n' {' '.join(map(str, rule.clients))} | {importing}"
+    writing = f"""list=$(mktemp --suffix=.csv) && printf '%s\\n' value {" ".join(map(str, rule.clients))} > "$list\""""
+    importing = f'cscli decisions import -i "$list" --duration {_BLOCKED_FOR} --reason http-flood'
+    return f'{writing} && {importing}; rm -f "$list"'

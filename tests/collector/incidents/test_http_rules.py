@@ -12,7 +12,8 @@ from floodline_collector.incidents.http_words import http_opening
 from floodline_collector.model.http_flood import HttpFlood
 from floodline_proto.v1.packets_pb2 import Share
 from floodline_proto.v1.requests_pb2 import RequestFingerprint, RequestMatch
-from support.needs import needs_programs
+from floodline_training.lab.namespaces import Host
+from support.needs import needs_programs, needs_root
 from support.waiting import free_port, wait_for
 
 HOSTILE = "a\"; } return 200; #'$host ${x} \\ (.*)|`id` é"
@@ -108,7 +109,23 @@ def test_a_firewall_is_offered_the_clients_only_if_their_own_packets_arrive():
     match = RequestMatch(clients=["198.18.0.1", "2001:db8::1"])
     [direct], [proxied] = offered(match)[0], offered(match, trusted_proxies=["10.0.0.0/8"])[0]
     assert direct.nftables == "ip saddr { 198.18.0.1 } counter drop\nip6 saddr { 2001:db8::1 } counter drop"
-    assert proxied.nftables is None and "198.18.0.1 2001:db8::1 | cscli" in proxied.crowdsec
+    assert proxied.nftables is None and proxied.crowdsec == direct.crowdsec
+
+
+@needs_root
+@needs_programs("nft", "ip", "ethtool")
+def test_nft_loads_the_clients():
+    [rule], _ = offered(RequestMatch(clients=[*MANY, "2001:db8::1"]))
+    with Host() as host:
+        host.run("nft", "-f", "-", stdin=f"table inet t {{\nchain c {{\n{rule.nftables}\n}}\n}}\n")
+        loaded = host.run("nft", "list", "ruleset")
+    assert loaded.count("198.18.") == len(MANY) and "2001:db8::1" in loaded
+
+
+def test_crowdsec_s_command_hands_cscli_the_clients_as_csv():
+    [rule], _ = offered(RequestMatch(clients=["198.18.0.1", "2001:db8::1"]))
+    printed = subprocess.check_output(["sh", "-c", f'cscli() {{ cat "$4"; }}; {rule.crowdsec}'], text=True)
+    assert printed.split() == ["value", "198.18.0.1", "2001:db8::1"]
 
 
 @pytest.mark.parametrize(
