@@ -21,6 +21,7 @@ PARTS = {
     "routes": "agent.routes",
     "files": "agent.files",
     "posts": "posts",
+    "logs": "logs.speed",
     "footprint": "agent.footprint",
 }
 

@@ -185,3 +185,17 @@ def test_what_is_usual_outlasts_a_restart(watch, log):
         file.write(syslog_line(watched.now))
     watched.poll()
     assert (watched.lines, len(watched.symptoms)) == (31, 24)
+
+
+def test_a_stop_within_a_block_neither_loses_nor_repeats_lines(watch, log, monkeypatch):
+    monkeypatch.setattr("floodline_agent.logs.watcher._SLICE", -1)
+    watched = watch(files=[str(log)])
+    watched.poll()
+    with log.open("a") as file:
+        file.writelines(syslog_line(watched.now, f"Gerät {word} started") for word in ("one", "two", "six", "ten"))
+    watched.poll()
+    assert 0 < watched.lines < 4
+    watched.stop()
+    watched.start()
+    watched.poll(6)
+    assert watched.lines == 4

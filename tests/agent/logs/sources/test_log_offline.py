@@ -114,3 +114,10 @@ def test_no_public_ordinary_log_has_lasting_symptoms(shared_data, classifier, mo
     for path in sorted((shared_data / "logs" / "ordinary").glob("*/*")):
         evidence, _ = read(path)
         assert not any(one.lasting for one in evidence), path
+
+
+def test_an_ignored_line_does_not_hide_others_of_its_shape(tmp_path):
+    lines = [syslog_line(START, f"{SYMPTOM} on 192.0.2.1")] * 3000 + [syslog_line(START, f"{SYMPTOM} on 192.0.2.2")]
+    (tmp_path / "log").write_text("".join(lines))
+    [evidence], _ = read(tmp_path / "log", ignore=("192.0.2.1",))
+    assert (evidence.lines, [symptom.count for symptom in evidence.symptoms]) == (3001, [1])
