@@ -42,7 +42,7 @@ def hits(name: str) -> Iterator[Hit]:
 
 @cache
 def _real_day(name: str) -> list[Hit]:
-    time_of = lru_cache(16)(lambda stamp: int(datetime.strptime(stamp, _CLF).timestamp()))
+    time_of = lru_cache(16)(lambda stamp: int(datetime.strptime(stamp, "%d/%b/%Y:%H:%M:%S %z").timestamp()))
     with gzip.open(DATA / "access" / f"{name}.log.gz", "rt") as file:
         rows = (found.groups() for found in map(_REQUEST.match, file) if found)
         return [Hit(client, time_of(stamp), *rest) for client, stamp, *rest in rows]

@@ -43,6 +43,8 @@ _MEANINGS = {name: (field, rank) for field, names in _NAMES.items() for rank, na
 # A line has these only if its request had.
 _HEADERS = {"referrer": "Referer", "agent": "User-Agent", "forwarded": "X-Forwarded-For"}
 _MOST_KEYS, _LONGEST_KEY, _DEEPEST = 200, 64, 3
+# Parsed JSON may take twenty times the room of its text, and a few lines of it stay in the processor's cache.
+_AT_ONCE = 32
 _PAIR = re.compile(r'(?<!\S)([\w.@-]++)=(?:"((?:[^"\\]++|\\.)*+)"|(\S*+))')
 _W3C_VALUES = {
     "date": r"\d{4}-\d\d-\d\d",
@@ -64,6 +66,9 @@ class _Keyed(Layout):
         self._keys, self._paths, self._parse = keys, list(paths.values()), parse
 
     def rows(self, lines: Sequence[str]) -> list[Row | None]:
+        return [row for at in range(0, len(lines), _AT_ONCE) for row in self._few_rows(lines[at : at + _AT_ONCE])]
+
+    def _few_rows(self, lines: Sequence[str]) -> list[Row | None]:
         parsed = list(map(self._parse, lines))
         fit = [bool(fields) and fields.keys() == self._keys for fields in parsed]
         if "logger" in self._keys:
