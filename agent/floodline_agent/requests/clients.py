@@ -59,6 +59,9 @@ def _bare(text: str) -> str:
     text = text.rpartition(",")[2].strip()[:_LONGEST]
     if ":" not in text:
         return text
+    # Ports seldom come twice, so only what stands before one is worth remembering.
+    if text.count(":") == 1 and address_in(bare := text.partition(":")[0]):
+        return bare
     # HAProxy writes an IPv6 client's port with no brackets.
     return str(address_in(text) or address_in(text.rpartition(":")[0]) or text)
 

@@ -92,14 +92,16 @@ class Calendar:
         """None for a stamp that names no real moment."""
         if len(stamp) > _LONGEST_STAMP:
             return None
+        if ":" not in stamp:
+            return float(stamp) if _EPOCH.fullmatch(stamp) else None
         if stamp.endswith(_PRINTED):
             self._today, _, clock = stamp.removesuffix(_PRINTED).partition(" ")
             stamp = f"{self._today} {clock.strip().replace(' ', '0')}"
-        elif len(stamp) == len("09:30:00") and ":" in stamp:
+        elif len(stamp) == len("09:30:00"):
             stamp = f"{self._today or datetime.fromtimestamp(self.latest, self._zone).date()} {stamp}"
         seconds = _SECONDS.search(stamp)
         if not seconds:
-            return float(stamp) if _EPOCH.fullmatch(stamp) else None
+            return None
         # The calendar is slow, so it is asked once for each minute.
         minute = f"{stamp[: seconds.start()]}:00{stamp[seconds.end() :]}"
         if minute not in self._minutes:

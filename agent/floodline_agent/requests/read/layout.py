@@ -151,7 +151,7 @@ def _durations(columns: dict[str, Sequence[str]], count: int) -> NDArray[np.floa
 
 
 def _seconds(text: str, unit: float | None) -> float:
-    if found := _WITH_UNIT.fullmatch(text[:32]):
+    if "s" in text and (found := _WITH_UNIT.fullmatch(text[:32])):
         text, unit = found[1], _UNITS[found[2]]
     try:
         # Nobody logs whole seconds without saying so.

@@ -1,12 +1,13 @@
 """Formats that name their fields: JSON, logfmt, and W3C logs with a `#Fields` header."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import lru_cache
-from itertools import compress
+from operator import attrgetter
 from typing import Any
 
-from msgspec import json
+from msgspec import NODEFAULT, Raw, Struct, defstruct, json
+from msgspec import field as struct_field
 
 from floodline_agent.requests.columns import ABSENT
 from floodline_agent.requests.read.layout import Layout, Pattern, Request, Row
@@ -43,8 +44,6 @@ _MEANINGS = {name: (field, rank) for field, names in _NAMES.items() for rank, na
 # A line has these only if its request had.
 _HEADERS = {"referrer": "Referer", "agent": "User-Agent", "forwarded": "X-Forwarded-For"}
 _MOST_KEYS, _LONGEST_KEY, _DEEPEST = 200, 64, 3
-# Parsed JSON may take twenty times the room of its text, and a few lines of it stay in the processor's cache.
-_AT_ONCE = 32
 _PAIR = re.compile(r'(?<!\S)([\w.@-]++)=(?:"((?:[^"\\]++|\\.)*+)"|(\S*+))')
 _W3C_VALUES = {
     "date": r"\d{4}-\d\d-\d\d",
@@ -60,29 +59,44 @@ def field_named(name: str) -> tuple[str, int] | None:
 
 
 class _Keyed(Layout):
-    def __init__(self, keys: frozenset[str], paths: Mapping[str, Path], parse: Callable[[str], Any]) -> None:
+    """Lines with just these keys. Only the values at `paths` are decoded."""
+
+    def __init__(self, keys: frozenset[str], paths: Mapping[str, Path], is_json: bool) -> None:
         # CloudFront's JSON has the fields of its W3C log.
         super().__init__(list(paths), is_w3c="date" in paths)
-        self._keys, self._paths, self._parse = keys, list(paths.values()), parse
+        wanted = [*paths.values(), ("logger",)] if "logger" in keys else list(paths.values())
+        self._decode = json.Decoder(_struct(wanted, keys)).decode
+        self._values = attrgetter(*(".".join(map(_attribute, path)) for path in wanted))
+        self._is_json, self._has_logger = is_json, "logger" in keys
 
     def rows(self, lines: Sequence[str]) -> list[Row | None]:
-        return [row for at in range(0, len(lines), _AT_ONCE) for row in self._few_rows(lines[at : at + _AT_ONCE])]
+        return list(map(self.row, lines if self._is_json else map(_pairs, lines)))
 
-    def _few_rows(self, lines: Sequence[str]) -> list[Row | None]:
-        parsed = list(map(self._parse, lines))
-        fit = [bool(fields) and fields.keys() == self._keys for fields in parsed]
-        if "logger" in self._keys:
-            fit = [fits and not _is_error(fields) for fits, fields in zip(fit, parsed, strict=True)]
-        rows = self.rows_of(list(compress(parsed, fit)))
-        return [next(rows) if fits else None for fits in fit]
+    def row(self, line: str | Mapping[str, Any]) -> Row | None:
+        """Of a line of JSON, or of fields that are already parsed."""
+        try:
+            values = self._values(self._decode(line if isinstance(line, str) else json.encode(line)))
+        except (ValueError, RecursionError):
+            return None
+        texts = [(value if type(value) is str else _as_text(value)) or ABSENT for value in values]
+        # Caddy's error log has the request too, and words that are worth classifying.
+        return None if self._has_logger and "error" in texts.pop() else tuple(texts)
 
-    def rows_of(self, objects: Sequence[Mapping[str, Any]]) -> Iterator[Row]:
-        columns: dict[Path, Sequence[Any]] = {(): objects}
-        for path in (whole[:depth] for whole in self._paths for depth in range(1, len(whole) + 1)):
-            if path not in columns:
-                key = path[-1]
-                columns[path] = [value.get(key) if type(value) is dict else None for value in columns[path[:-1]]]
-        return zip(*(_as_texts(columns[path]) for path in self._paths), strict=True)
+
+def _struct(paths: Sequence[Path], keys: Set[str] = frozenset()) -> type[Struct]:
+    """If `keys` are given, an object must have those and no others."""
+    firsts = sorted({path[0] for path in paths})
+    fields: list[Any] = [(_attribute(key), Raw, struct_field(name=key)) for key in keys - set(firsts)]
+    for key in firsts:
+        deeper = [path[1:] for path in paths if path[0] == key and path[1:]]
+        kind: Any = _struct(deeper) if deeper else Any
+        default = NODEFAULT if keys else kind() if deeper else None
+        fields.append((_attribute(key), kind, struct_field(name=key, default=default)))
+    return defstruct("Fields", fields, kw_only=True, frozen=True, forbid_unknown_fields=bool(keys))
+
+
+def _attribute(key: str) -> str:
+    return f"key_{key.encode().hex()}"
 
 
 def read_named(line: str) -> Request | None:
@@ -93,13 +107,11 @@ def read_named(line: str) -> Request | None:
 
 
 def request_in(fields: Mapping[str, Any], is_json: bool = True) -> Request | None:
-    if len(fields) > _MOST_KEYS or _is_error(fields) or max(map(len, fields), default=0) > _LONGEST_KEY:
+    if len(fields) > _MOST_KEYS or max(map(len, fields), default=0) > _LONGEST_KEY:
         return None
     layout = _layout(frozenset(fields), tuple(path for path in _leaves(fields, ()) if _meaning(path)), is_json)
-    if layout is None:
-        return None
-    request = Request(layout, next(layout.rows_of([fields])))
-    return request if request.row[0].isdecimal() and len(request.row[0]) <= 3 else None
+    row = layout and layout.row(fields)
+    return Request(layout, row) if layout and row and row[0].isdecimal() and len(row[0]) <= 3 else None
 
 
 @lru_cache(64)
@@ -131,7 +143,10 @@ def _layout(keys: frozenset[str], leaves: tuple[Path, ...], is_json: bool) -> _K
         del paths["target"]  # nginx's $uri has lost its query.
     if paths.get("duration") == ("Duration",):  # Traefik
         paths["nanoseconds"] = paths.pop("duration")
-    return _Keyed(keys, paths, json_object if is_json else _pairs)
+    try:
+        return _Keyed(keys, paths, is_json)
+    except ValueError:  # A key has a quote or a control character in it.
+        return None
 
 
 def _leaves(fields: Mapping[str, Any], above: Path) -> Iterator[Path]:
@@ -154,24 +169,12 @@ def _meaning(path: Path) -> tuple[str, int] | None:
     return last and (last[0], last[1] + 100 * len(path))
 
 
-def _is_error(fields: Mapping[str, Any]) -> bool:
-    """Caddy's error log has the request too, and words that are worth classifying."""
-    return "error" in str(fields.get("logger", ""))
-
-
-def _as_texts(values: Sequence[object]) -> list[str]:
-    return [
-        (value if type(value) is str else str(value) if type(value) is int else _as_text(value)) or ABSENT
-        for value in values
-    ]
-
-
 def _as_text(value: object) -> str:
-    if isinstance(value, float):  # A status that has been through a spreadsheet or pandas is one too.
-        return str(value).removesuffix(".0") if value >= 100 else str(value)
-    if isinstance(value, list):
-        return ", ".join([item for item in value if isinstance(item, str)])
-    return "" if value is None or isinstance(value, dict) else str(value)
+    if type(value) is list:
+        return ", ".join([item for item in value if type(item) is str])
+    if type(value) is float and value >= 100:  # A status that has been through a spreadsheet or pandas.
+        return str(value).removesuffix(".0")
+    return "" if value is None or type(value) is dict else str(value)
 
 
 def json_object(line: str) -> dict[str, Any] | None:
