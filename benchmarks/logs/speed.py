@@ -100,7 +100,7 @@ def _following(folder: Path) -> float:
         f'state_dir = "{folder}/state"\n[capture]\nenabled = false\n[logs]\njournal = false\nfiles = ["{log}"]\n'
     )
     requests = hits("magazine-day-2")
-    command = [FLOODLINE_AGENT, "run", "--config", config]
+    command: list[str | Path] = [FLOODLINE_AGENT, "run", "--config", config]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as agent, log.open("a") as file:
         try:
             _wait_until_read(agent.pid, log)
