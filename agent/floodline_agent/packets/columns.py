@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
@@ -37,7 +38,7 @@ COLUMNS: dict[str, type[np.generic]] = {
 _FEW = 8
 _FEW_VALUES = 32
 
-_NOTHING = np.zeros(1 << 17, np.uint8)
+_NOTHING = np.zeros(1 << 20, np.uint8)
 _NOTHING.flags.writeable = False
 
 Headers = Callable[[NDArray[np.intp]], list[bytes]]
@@ -80,14 +81,32 @@ class Packets:
         columns: dict[str, Any] = {name: np.zeros(count, dtype) for name, dtype in COLUMNS.items()}
         return cls(**columns)
 
+    @classmethod
+    def blank(cls, count: int) -> "Packets":
+        """Zeros that cost nothing. Columns are to be replaced whole, or changed through `put`."""
+        columns: dict[str, Any] = {name: empty_column(name, count) for name in COLUMNS}
+        return cls(**columns)
+
+    def put(self, name: str, rows: NDArray[np.intp] | slice, values: NDArray[Any]) -> None:
+        if not (column := getattr(self, name)).flags.writeable:
+            setattr(self, name, column := np.zeros(len(column), column.dtype))
+        column[rows] = values
+
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Packets":
         """The rows given by index, mask or slice. A slice shares its memory with this one."""
         picked = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ else rows
-        taken = Packets(**{name: getattr(self, name)[picked] for name in COLUMNS}, from_flows=self.from_flows)
+        taken = Packets(*(_picked(getattr(self, name), picked) for name in COLUMNS))
+        taken.from_flows = self.from_flows
         if (headers := self.headers) is not None:
             count = len(self)
             taken.headers = lambda wanted: headers(np.arange(count)[picked][wanted])
         return taken
+
+
+def _picked(column: NDArray[Any], rows: NDArray[Any] | slice) -> Any:
+    if isinstance(rows, slice):
+        return column[rows]
+    return column[: len(rows)] if column.base is _NOTHING and len(rows) <= len(column) else column.take(rows)
 
 
 def empty_column(name: str, count: int) -> NDArray[Any]:
@@ -113,8 +132,8 @@ def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.b
 
 
 def is_all_zero(column: NDArray[Any]) -> bool:
-    """An empty column is known without reading it."""
-    return column.base is _NOTHING or not column.any()
+    """Of unsigned numbers. An empty column is known without reading it."""
+    return column.base is _NOTHING or not column.max(initial=0)
 
 
 def _joined(name: str, parts: Sequence[Packets]) -> NDArray[Any]:
@@ -174,13 +193,13 @@ class _Ranges:
     def __init__(self, ranges: list[tuple[int, int]]) -> None:
         firsts, lasts = np.array(sorted(ranges), np.uint64).T
         self._firsts, self._reach = firsts.copy(), np.maximum.accumulate(lasts)
+        self._spans = list(zip(firsts[:_FEW], (lasts - firsts)[:_FEW], strict=True))
 
     def contains(self, values: NDArray[np.uint64]) -> NDArray[np.bool_]:
         if len(self._firsts) <= _FEW:
-            found = np.zeros(len(values), np.bool_)
-            for first, last in zip(self._firsts, self._reach, strict=True):
-                found |= values == first if first == last else (values >= first) & (values <= last)
-            return found
+            # Below a range, the difference wraps around.
+            each = (values - first <= span if span else values == first for first, span in self._spans)
+            return reduce(np.logical_or, each)
         before = np.searchsorted(self._firsts, values, side="right") - 1
         return (before >= 0) & (values <= self._reach[before])
 
@@ -206,6 +225,9 @@ class NetworkSet:
         return bool(self._wide or self._narrow)
 
     def contains(self, hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        if hi.base is _NOTHING:
+            # A decoder that met only IPv4 leaves it so.
+            return self._narrow[0].contains(lo) if 0 in self._narrow else np.zeros(len(lo), np.bool_)
         found = self._wide.contains(hi) & ~is_ipv4(hi, lo) if self._wide else np.zeros(len(hi), np.bool_)
         if self._narrow_his and len(self._narrow) > _FEW:
             present = np.unique_counts(hi[self._narrow_his.contains(hi)]).values.tolist()

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, IPv6Network
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.hashing import mix
+from floodline_agent.detect.measure.hashing import group, mix
 from floodline_agent.packets.columns import address_hash, address_parts, is_ipv4
 from floodline_proto.traffic import prefix_masks
 
@@ -47,7 +47,7 @@ class AddressIndex:
 
     def add(self, hi: Halves, lo: Halves) -> tuple[Places, Places]:
         """Takes addresses that it lacks, which may repeat. Returns where each new one first stands, and each's row."""
-        _, firsts, numbers = np.unique(address_hash(hi, lo), return_index=True, return_inverse=True)
+        _, firsts, numbers = group(address_hash(hi, lo))
         known, self._keys = len(self), np.concatenate((self._keys, _keys(hi[firsts], lo[firsts])))
         self.hi, self.lo = np.concatenate((self.hi, hi[firsts])), np.concatenate((self.lo, lo[firsts]))
         if len(self) * _SLOTS_FOR_EACH > len(self._table):

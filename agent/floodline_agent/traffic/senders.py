@@ -26,6 +26,8 @@ _LULL, _OVER = 2.0, 30.0
 _SOONEST, _LATEST = 5.0, 300.0
 # Forged sources teach nothing, and the link is full: few are looked at, and few are sent before the end.
 _FORGED_ONE_IN, _FORGED_SENT = 31, 200
+# Of more senders than a list holds, the counts cannot be whole anyway. In a heavy flood they are then estimates.
+_CROWDED_ONE_IN = 15
 
 
 # In these classes honest clients cannot be told by kind, only by how little they send beside the attackers.
@@ -73,7 +75,8 @@ class _SenderList:
 
     def count(self, chunk: Chunk, classes: NDArray[np.bool_]) -> None:
         packets, target = chunk.packets, self.target.addresses
-        one_in = _FORGED_ONE_IN if self._looks_forged else 1
+        is_crowded = self._strangers > _FULL and len(packets) >= 2 * _ROWS_AT_ONCE
+        one_in = _FORGED_ONE_IN if self._looks_forged else _CROWDED_ONE_IN if is_crowded else 1
         rows = one_in * np.flatnonzero(classes.take(chunk.classes[::one_in]))
         mine = target.contains(packets.dst_hi.take(rows), packets.dst_lo.take(rows))
         if self._allowed:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.targets import Target, host
-from floodline_agent.detect.measure.hashing import group
+from floodline_agent.detect.measure.hashing import group, with_part
 from floodline_agent.detect.measure.lulls import Lull
 from floodline_agent.detect.measure.usual.baseline import address_subjects
 from floodline_proto.reports import QUIET_PERIOD
@@ -53,7 +53,7 @@ def periods_of(lull: Lull, inbound: NDArray[np.intp], window: float) -> Iterator
         return list(peaks[1:].T.tolist())
 
     keys = address_subjects(hi := packets.dst_hi[inbound], lo := packets.dst_lo[inbound])
-    _, first, cell = group(keys + period.view(np.uint64))
+    _, first, cell = group(with_part(keys, period))
     order = np.lexsort((-np.bincount(cell, weight), period[first]))
     in_order = period[first[order]]
     listed = order[np.arange(len(order)) - in_order.searchsorted(in_order) < QUIET_TARGETS]

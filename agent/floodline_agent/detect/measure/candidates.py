@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.detect.measure.breadth import MOST_CANDIDATES
-from floodline_agent.detect.measure.hashing import Keys, address_key, group
+from floodline_agent.detect.measure.hashing import Keys, address_key, group, with_part
 from floodline_agent.detect.measure.sample import Rows, join, scale_up
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, SEGMENTS, TrafficClass
 
@@ -174,7 +174,7 @@ def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
     """For each candidate, how many equally busy destinations would be as spread as its own."""
-    weight, place = rows["weight"].astype(np.float64), group(keys + rows["class"])[2]
+    weight, place = rows["weight"].astype(np.float64), group(with_part(keys, rows["class"]))[2]
     squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
     return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
 

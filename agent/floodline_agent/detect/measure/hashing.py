@@ -32,6 +32,11 @@ def draws(count: int, salt: int) -> NDArray[np.float32]:
     return (scrambled >> np.uint64(40)).astype(np.float32) / np.float32(1 << 24)
 
 
+def with_part(keys: Keys, part: NDArray[np.integer]) -> Keys:
+    """A key for each pair of a key and a small number. They differ in their top bits, as `group` likes them to."""
+    return keys + part.astype(np.uint64) * _OTHER_ODD
+
+
 def count_distinct(keys: Keys) -> int:
     ordered = np.sort(keys)
     return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(keys))
@@ -42,11 +47,17 @@ def group(keys: Keys) -> tuple[Keys, NDArray[np.intp], NDArray[np.intp]]:
     which = np.zeros(len(keys), np.intp)
     if not np.count_nonzero(keys != keys[:1]):
         return keys[:1], which[:1].copy(), which
-    order = keys.argsort()
+    # A sort of values is several times quicker than argsort, so each row's number rides in its key's lowest bits.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    order = (np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64)) & low).view(np.intp)
     ordered, begins = keys.take(order), np.ones(len(keys), bool)
+    if (ordered[1:] < ordered[:-1]).any():
+        order = order.take(ordered.argsort(kind="stable"))
+        ordered = keys.take(order)
     begins[1:] = ordered[1:] != ordered[:-1]
-    which[order], starts = begins.cumsum() - 1, begins.nonzero()[0]
-    return ordered.take(starts), np.minimum.reduceat(order, starts), which
+    starts = begins.nonzero()[0]
+    which[order] = begins.cumsum() - 1
+    return ordered.take(starts), order.take(starts), which
 
 
 def slots(keys: Keys, bits: int) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, group, slots
+from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, group, slots, with_part
 from floodline_agent.detect.measure.traffic_class import FLOOR_OF_CLASS
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import Packets
@@ -157,7 +157,7 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     if len(rows) <= most:
         return rows
     traffic_class = rows["destination"] + rows["class"] * _CLASS_SALT
-    class_and_tick = traffic_class + (rows["time"] / TICK).astype(np.uint64)
+    class_and_tick = with_part(traffic_class, (rows["time"] / TICK).astype(np.int64))
     cells, first, cell = group(class_and_tick)
     count = np.bincount(cell)
     if most > WINDOW_ROWS:

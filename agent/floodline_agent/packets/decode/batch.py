@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets
+from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets, is_all_zero
 from floodline_agent.packets.decode.frames import PADDING, Frames
 from floodline_agent.packets.decode.ip import FAULTS, USABLE, Decoded, decode_ip
-from floodline_agent.packets.decode.link import IPV4, LINK_TYPES, EtherTypes, unwrap
+from floodline_agent.packets.decode.link import LINK_TYPES, EtherTypes, unwrap
 from floodline_agent.packets.decode.tunnels import open_tunnels
 from floodline_common.protocols import TCP
 
@@ -45,8 +45,7 @@ def unknown_link(link_type: int) -> str:
 
 def decode_layers(frames: Frames, types: EtherTypes, protected: NetworkSet | None) -> Decoded:
     """Takes frames that stand just past their link header."""
-    if (types != IPV4).any():
-        unwrap(frames, types)
+    unwrap(frames, types)
     decoded = decode_ip(frames, types)
     open_tunnels(decoded, protected)
     return decoded
@@ -66,7 +65,7 @@ def finish(
     Without it, TCP longer than both the MTU and `jumbo` is taken as merged from full packets.
     """
     packets, frames = decoded.packets, decoded.frames
-    packets.time[:], packets.weight[:] = times, weights
+    packets.time, packets.weight = np.full(len(frames), times, np.float64), np.full(len(frames), weights, np.float32)
     length, payload = frames.wire_end - frames.at, frames.wire_end - decoded.payload_at
     if len(rows := np.flatnonzero(length > max(mtu, jumbo) if segment_sizes is None else segment_sizes != 0)):
         header = length[rows] - payload[rows]
@@ -79,7 +78,7 @@ def finish(
         packets.weight[rows] *= count
         payload[rows] = np.minimum(payload[rows] // count, 0xFFFF)
         length[rows] = np.minimum(header + payload[rows], 0xFFFF)
-    packets.length[:], packets.payload[:] = length, payload
+    packets.length, packets.payload = length.astype(np.uint16), payload.astype(np.uint16)
     packets.headers = _headers(frames)
     return packets
 
@@ -93,7 +92,7 @@ def _headers(frames: Frames) -> Headers:
 
 
 def usable_rows(decoded: Decoded, packets: Packets, skipped: Counter[str]) -> Packets:
-    if not decoded.fault.any():
+    if is_all_zero(decoded.fault):
         return packets
     for fault, reason in FAULTS.items():
         if count := int(np.count_nonzero(decoded.fault == fault)):

@@ -1,6 +1,6 @@
 """Many frames in one buffer, and reading a field from all of them at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ PADDING = 64
 """Spare bytes that a buffer needs after its last frame, so that a short frame's header can be read, then rejected."""
 
 Offsets = NDArray[np.intp]
-Rows = NDArray[np.intp]
+Rows = NDArray[np.intp] | slice
 
 U8, U16, U32 = np.dtype("u1"), np.dtype(">u2"), np.dtype(">u4")
 
@@ -28,6 +28,11 @@ def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArra
     return windows[at].view(dtype)
 
 
+def rows_where(chosen: NDArray[np.bool_]) -> Rows:
+    """A slice where that is all of them, as in a flood of one kind, so that nothing has to be picked out."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
+
+
 @dataclass(slots=True)
 class Frames:
     """A position in each of many frames. All offsets count from the start of `data`."""
@@ -43,13 +48,15 @@ class Frames:
 
     def read(self, dtype: np.dtype[Any], offset: int | Offsets = 0) -> NDArray[Any]:
         """What lies past the captured end is arbitrary: callers check `holds`."""
-        return gather(self.data, np.minimum(self.at + offset, len(self.data) - dtype.itemsize), dtype)
+        at = self.at if isinstance(offset, int) and not offset else self.at + offset
+        last = len(self.data) - dtype.itemsize
+        return gather(self.data, at if at.max(initial=0) <= last else np.minimum(at, last), dtype)
 
     def holds(self, size: int | Offsets) -> NDArray[np.bool_]:
         return self.at + size <= self.captured_end
 
     def skip(self, size: int | NDArray[np.integer]) -> "Frames":
-        return replace(self, at=self.at + size)
+        return Frames(self.data, self.at + size, self.captured_end, self.wire_end)
 
     def take(self, rows: Rows) -> "Frames":
         return Frames(self.data, self.at[rows], self.captured_end[rows], self.wire_end[rows])

@@ -1,13 +1,12 @@
 """IPv4, IPv6 and the transport headers, for all frames at once."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets
-from floodline_agent.packets.decode.frames import U32, Frames, Offsets, Rows, layout
+from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets, is_all_zero
+from floodline_agent.packets.decode.frames import U32, Frames, Offsets, Rows, layout, rows_where
 from floodline_agent.packets.decode.link import IPV4, IPV6, EtherTypes
 from floodline_common.inputs import Repeat
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
@@ -38,11 +37,10 @@ _IPV6 = layout(
     dst_lo=(">u8", 32),
 )
 _EXTENSION = layout(4, protocol=("u1", 0), size=("u1", 1), fragment=(">u2", 2))
-_TRANSPORT = layout(16, src_port=(">u2", 0), dst_port=(">u2", 2), size=("u1", 12), flags=("u1", 13))
-_PLAIN = np.dtype([("ip", _IPV4), ("transport", _TRANSPORT)])
+_TRANSPORT = layout(16, src_port=(">u2", 0), dst_port=(">u2", 2), size_and_flags=(">u2", 12))
 
 # By the number of payload bytes that are there.
-LEAD_MASKS = np.array([0, 0xFF000000, 0xFFFF0000, 0xFFFFFF00, 0xFFFFFFFF], np.uint32)
+_LEAD_MASKS = np.array([0, 0xFF000000, 0xFFFF0000, 0xFFFFFF00, 0xFFFFFFFF], np.uint32)
 
 
 @dataclass(slots=True)
@@ -57,38 +55,41 @@ class Decoded:
 
 
 def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
-    """Every frame is first read as plain IPv4, which most are. Times, weights and sizes are left to the caller."""
-    count = len(frames)
-    plain = frames.read(_PLAIN)
-    header = plain["ip"]
-    first = header["first"].copy()
-    packets = Packets.zeros(count)
-    np.bitwise_or(header["src"], np.uint64(IPV4_MAPPED), out=packets.src_lo)
-    np.bitwise_or(header["dst"], np.uint64(IPV4_MAPPED), out=packets.dst_lo)
-    packets.protocol[:] = header["protocol"]
-    fragment = header["fragment"] & 0x3FFF
-    if fragment.any():
-        packets.fragment[fragment != 0] = FIRST_FRAGMENT
-        packets.fragment[fragment & 0x1FFF != 0] = LATER_FRAGMENT
-
-    header_size = (first & 15) << 2
-    claimed = header["length"].astype(np.intp)
-    fault = np.zeros(count, np.uint8)
-    fault[(first < 0x45) | (first > 0x4F) | ((claimed < header_size) & (claimed != 0))] = MALFORMED
-    fault[~frames.holds(20)] = CUT_SHORT
-    decoded = Decoded(packets, fault, frames, frames.at + header_size)
-    all_ipv4 = (types == IPV4).all()
-    if not all_ipv4:
-        fault[types != IPV4] = NOT_IP
-        if len(rows := np.flatnonzero(types == IPV6)):
-            claimed[rows] = _ipv6(decoded, rows)
+    """Times, weights and sizes are left to the caller."""
+    is_ipv6 = types == IPV6
+    decoded = Decoded(Packets.blank(len(frames)), (types != IPV4) * np.uint8(NOT_IP), frames, frames.at.copy())
+    claimed = np.zeros(len(frames), np.intp) if is_ipv6.all() else _ipv4(decoded)
+    if is_ipv6.any():
+        rows = rows_where(is_ipv6)
+        claimed[rows] = _ipv6(decoded, rows)
 
     # A sender can claim any length, so the frame's own is the limit. Segmentation offload leaves it at 0.
     claimed[claimed == 0] = 1 << 30
-    frames.wire_end = np.minimum(frames.wire_end, frames.at + claimed)
+    claimed += frames.at
+    frames.wire_end = np.minimum(frames.wire_end, claimed, out=claimed)
     frames.captured_end = np.minimum(frames.captured_end, frames.wire_end)
-    _transport(decoded, plain["transport"] if all_ipv4 and (first == 0x45).all() else None)
+    _transport(decoded)
     return decoded
+
+
+def _ipv4(decoded: Decoded) -> NDArray[np.intp]:
+    """Reads every frame as IPv4, which is quicker than picking those that are. Returns the lengths that they claim."""
+    packets, frames = decoded.packets, decoded.frames
+    header = frames.read(_IPV4)
+    packets.src_lo, packets.dst_lo = header["src"].astype(np.uint64), header["dst"].astype(np.uint64)
+    packets.src_lo |= np.uint64(IPV4_MAPPED)
+    packets.dst_lo |= np.uint64(IPV4_MAPPED)
+    packets.protocol = header["protocol"].copy()
+    fragment, first = header["fragment"].astype(np.uint16) & 0x3FFF, header["first"].copy()
+    if not is_all_zero(fragment):
+        packets.fragment = (fragment != 0) * np.uint8(FIRST_FRAGMENT)
+        packets.fragment[fragment & 0x1FFF != 0] = LATER_FRAGMENT
+    size, claimed = (first & 15) * np.uint8(4), header["length"].astype(np.uint16)
+    is_cut, is_odd = ~frames.holds(20), (first < 0x45) | (first > 0x4F) | ((claimed < size) & (claimed != 0))
+    if len(rows := np.flatnonzero((is_cut | is_odd) & (decoded.fault == USABLE))):
+        decoded.fault[rows] = np.where(is_cut[rows], CUT_SHORT, MALFORMED)
+    decoded.payload_at += size
+    return claimed.astype(np.intp)
 
 
 def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
@@ -96,13 +97,16 @@ def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
     packets, frames = decoded.packets, decoded.frames.take(rows)
     header = frames.read(_IPV6)
     for name in ("src_hi", "src_lo", "dst_hi", "dst_lo"):
-        getattr(packets, name)[rows] = header[name]
-    decoded.fault[rows] = np.where(frames.holds(40), np.where(header["first"] >> 4 == 6, USABLE, MALFORMED), CUT_SHORT)
-    protocol, fragment = header["protocol"].copy(), np.zeros(len(rows), np.uint8)
+        packets.put(name, rows, header[name])
+    fault = (header["first"].copy() & 0xF0 != 0x60) * np.uint8(MALFORMED)
+    fault[~frames.holds(40)] = CUT_SHORT
+    decoded.fault[rows] = fault
+    protocol, fragment = header["protocol"].copy(), np.zeros(len(frames), np.uint8)
     frames = frames.skip(40)
     for _ in range(MAX_EXTENSION_HEADERS):
-        some = np.flatnonzero(_IS_EXTENSION[protocol] & (fragment != LATER_FRAGMENT) & frames.holds(4))
-        if not len(some):
+        if not (goes_on := _IS_EXTENSION.take(protocol)).any():
+            break
+        if not len(some := np.flatnonzero(goes_on & (fragment != LATER_FRAGMENT) & frames.holds(4))):
             break
         extension = frames.take(some).read(_EXTENSION)
         size = extension["size"].astype(np.intp)
@@ -113,29 +117,37 @@ def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
             [splits, protocol[some] == _AUTHENTICATION_HEADER], [8, size * 4 + 8], size * 8 + 8
         )
         protocol[some] = extension["protocol"]
-    packets.protocol[rows], packets.fragment[rows], decoded.payload_at[rows] = protocol, fragment, frames.at
+    packets.put("protocol", rows, protocol)
+    packets.put("fragment", rows, fragment)
+    decoded.payload_at[rows] = frames.at
     length = header["length"].astype(np.intp)
-    return np.where(length == 0, 0, length + 40)
+    length += (length != 0) * np.uint8(40)
+    return length
 
 
-def _transport(decoded: Decoded, header: NDArray[Any] | None) -> None:
+def _transport(decoded: Decoded) -> None:
     """A packet whose transport header is missing or broken still counts, with 0 for what it lacks."""
     packets, outer = decoded.packets, decoded.frames
     frames = Frames(outer.data, decoded.payload_at, outer.captured_end, outer.wire_end)
-    header = frames.read(_TRANSPORT) if header is None else header
-    present = frames.captured_end - frames.at
-    starts = (packets.fragment != LATER_FRAGMENT) & (present >= 4)
-    tcp, udp = starts & (packets.protocol == TCP), starts & (packets.protocol == UDP)
-    icmp = starts & ((packets.protocol == ICMP) | (packets.protocol == ICMPV6))
-    has_ports, has_flags = tcp | udp, tcp & (present >= 14)
-    np.multiply(header["src_port"], has_ports, out=packets.src_port)
-    np.multiply(header["dst_port"], has_ports, out=packets.dst_port)
-    np.multiply(header["flags"], has_flags, out=packets.tcp_flags)
+    header, protocol, is_start = frames.read(_TRANSPORT), packets.protocol, packets.fragment != LATER_FRAGMENT
+    present = (frames.captured_end - frames.at).astype(np.int32)
+    starts = is_start & (present >= 4)
+    tcp, udp = starts & (protocol == TCP), starts & (protocol == UDP)
+    icmp = starts & ((protocol == ICMP) | (protocol == ICMPV6))
+    has_ports, has_flags = (tcp | udp).astype(np.uint16), (tcp & (present >= 14)).view(np.uint8)
+    packets.src_port = header["src_port"].astype(np.uint16) * has_ports
+    packets.dst_port = header["dst_port"].astype(np.uint16) * has_ports
+    size_and_flags = header["size_and_flags"].astype(np.uint16)
+    packets.tcp_flags = size_and_flags.astype(np.uint8) * has_flags
     if icmp.any():
-        packets.src_port[icmp], packets.dst_port[icmp] = np.divmod(header["src_port"][icmp], 256)
-    size = np.maximum((header["size"] >> 4 << 2) * has_flags, tcp * np.uint8(20)) + (udp | icmp) * np.uint8(8)
-    decoded.payload_at = np.minimum(frames.at + size, frames.wire_end)
+        rows = rows_where(icmp)
+        kind = header["src_port"][rows].astype(np.uint16)
+        packets.src_port[rows], packets.dst_port[rows] = kind >> 8, kind & 0xFF
+    size = (size_and_flags >> 12).astype(np.uint8) * has_flags * np.uint8(4)
+    size = np.maximum(size, tcp.view(np.uint8) * np.uint8(20)) + (udp | icmp).view(np.uint8) * np.uint8(8)
+    frames.at += size
     present -= size
     if present.max(initial=0) > 0:
-        np.bitwise_and(frames.read(U32, size), LEAD_MASKS.take(present, mode="clip"), out=packets.lead)
-        packets.lead *= packets.fragment != LATER_FRAGMENT
+        present *= is_start
+        packets.lead = frames.read(U32).astype(np.uint32) & _LEAD_MASKS.take(present, mode="clip")
+    np.minimum(frames.at, frames.wire_end, out=decoded.payload_at)

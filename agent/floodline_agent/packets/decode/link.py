@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.decode.frames import U8, U16, Frames
+from floodline_agent.packets.decode.frames import U8, U16, Frames, rows_where
 
 EtherTypes = NDArray[np.uint16]
 Located = tuple[Frames, EtherTypes]
@@ -106,15 +106,15 @@ _WRAPPERS: dict[int, Callable[[Frames], Located]] = {
 
 def unwrap(frames: Frames, types: EtherTypes) -> None:
     """Step, in place, over VLAN tags, MPLS labels and the like, as far as the IP header of each frame that has one."""
-    rows = np.flatnonzero((types != IPV4) & (types != IPV6))
+    may_step = np.ones(len(types), np.bool_)
     for _ in range(MAX_LAYERS):
-        if not len(rows):
+        may_step &= (types != IPV4) & (types != IPV6)
+        if not may_step.any():
             return
-        outer = types[rows]
-        stepped = [rows[:0]]
-        for ether_type in _WRAPPERS.keys() & np.unique_counts(outer).values.tolist():
-            some = rows[outer == ether_type]
-            inner, types[some] = _WRAPPERS[ether_type](frames.take(some))
-            frames.at[some] = inner.at
-            stepped.append(some[inner.holds(1)])
-        rows = np.concatenate(stepped)
+        outer = types * may_step
+        may_step[:] = False
+        for ether_type, step in _WRAPPERS.items():
+            if (wrapped := outer == ether_type).any():
+                rows = rows_where(wrapped)
+                inner, types[rows] = step(frames.take(rows))
+                frames.at[rows], may_step[rows] = inner.at, inner.holds(1)

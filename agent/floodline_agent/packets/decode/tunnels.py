@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import COLUMNS, FIRST_FRAGMENT, LATER_FRAGMENT, NetworkSet, Packets, address_hash
+from floodline_agent.packets.columns import (
+    COLUMNS,
+    FIRST_FRAGMENT,
+    LATER_FRAGMENT,
+    NetworkSet,
+    Packets,
+    address_hash,
+    is_all_zero,
+)
 from floodline_agent.packets.decode.frames import U8, U16, U32, Frames, Offsets
 from floodline_agent.packets.decode.ip import TUNNEL_TAIL, USABLE, Decoded, decode_ip
 from floodline_agent.packets.decode.link import BRIDGED_ETHERNET, IPV4, IPV6, NOT_IP, Located, unwrap
@@ -29,7 +37,7 @@ FEW = 16
 CONVERSATION_SHARE = 0.1
 
 
-def is_tunnel_port(port: NDArray[np.uint16]) -> NDArray[np.bool_]:
+def _is_tunnel_port(port: NDArray[np.uint16]) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = (port == VXLAN_PORT) | (port == LINUX_VXLAN_PORT) | (port == GENEVE_PORT)
     found |= port == TZSP_PORT
     return found
@@ -40,7 +48,7 @@ def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_
     packets = outer.packets
     protocol, port = packets.protocol, packets.dst_port
     tunnelled = (protocol == GRE) | (protocol == IP_IN_IP) | (protocol == IPV6_IN_IP)
-    tunnelled |= (protocol == UDP) & is_tunnel_port(port)
+    tunnelled |= (protocol == UDP) & _is_tunnel_port(port)
     if not depth or not tunnelled.any():
         return
     rows = np.flatnonzero(tunnelled & (outer.fault == USABLE) & (packets.fragment != LATER_FRAGMENT))
@@ -48,6 +56,8 @@ def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_
     frames.at = outer.payload_at[rows]
     frames.wire_end = frames.wire_end + _MOST_OVERHEAD * (packets.fragment[rows] == FIRST_FRAGMENT)
     frames, types = _step_inside(frames, protocol[rows], port[rows])
+    if not types.any():
+        return
     unwrap(frames, types)
     inner = decode_ip(frames, types)
     open_tunnels(inner, protected, depth - 1)
@@ -58,7 +68,8 @@ def open_tunnels(outer: Decoded, protected: NetworkSet | None, depth: int = MAX_
     if len(heads := rows[packets.fragment[rows] == FIRST_FRAGMENT]):
         outer.fault[_tails(packets, heads, outer.fault == USABLE)] = TUNNEL_TAIL
     for name in COLUMNS:
-        getattr(packets, name)[rows] = getattr(inner.packets, name)[chosen]
+        if not (is_all_zero(values := getattr(inner.packets, name)) and is_all_zero(getattr(packets, name))):
+            packets.put(name, rows, values[chosen])
     for name in ("at", "captured_end", "wire_end"):
         getattr(outer.frames, name)[rows] = getattr(inner.frames, name)[chosen]
     outer.payload_at[rows] = inner.payload_at[chosen]

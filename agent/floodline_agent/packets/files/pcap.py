@@ -20,7 +20,7 @@ PCAP_MAGICS = {
 
 
 def read_pcap(stream: Stream) -> Iterator[Records]:
-    order, fractions, header_size = PCAP_MAGICS[stream.buffer[:4]]
+    order, fractions, header_size = PCAP_MAGICS[stream.word(0)]
     word = f"{order}u4"
     record = layout(16, seconds=(word, 0), fraction=(word, 4), captured=(word, 8), wire=(word, 12))
     link_type = struct.unpack_from(f"{order}I", stream.buffer, 20)[0] & 0xFFFF

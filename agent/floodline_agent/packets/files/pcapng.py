@@ -45,7 +45,7 @@ class _Reader:
             if len(starts := np.concatenate((proved, np.array(walked, np.intp)))):
                 yield self._packets(starts)
             if stream.size - position >= _SMALLEST_BLOCK:
-                if stream.buffer.startswith(PCAPNG_MAGIC, position):
+                if stream.word(position) == PCAPNG_MAGIC:
                     self._start_section(position)
                 (size,) = struct.unpack_from(f"{self._order}I", stream.buffer, position + 4)
                 if size < _SMALLEST_BLOCK or size % 4 or size > MAX_RECORD_BYTES:
@@ -58,7 +58,7 @@ class _Reader:
             position = 0
 
     def _start_section(self, position: int) -> None:
-        order = _BYTE_ORDERS.get(self._stream.buffer[position + 8 : position + 12])
+        order = _BYTE_ORDERS.get(self._stream.word(position + 8))
         if order is None:
             raise Damaged("a section has no byte-order mark")
         self._order, self._interfaces = order, []
@@ -85,7 +85,7 @@ class _Reader:
                 self._interfaces.append(self._interface(buffer[position + 8 : position + size - 4]))
             position += size
 
-    def _interface(self, body: bytes) -> _Interface:
+    def _interface(self, body: memoryview) -> _Interface:
         if len(body) < 8:
             return _UNDESCRIBED
         link_type, snap_length = struct.unpack_from(f"{self._order}H2xI", body)

@@ -76,7 +76,7 @@ def _records(tally: InputTally) -> Iterator[Records]:
 
 
 def _container(tally: InputTally, stream: Stream) -> Iterator[Records]:
-    magic = stream.buffer[:4]
+    magic = stream.word(0)
     if magic in _OTHER_FORMATS:
         raise FloodlineError(f"{tally.path}: compressed with {_OTHER_FORMATS[magic]}; unpack it first")
     if not is_capture(magic):

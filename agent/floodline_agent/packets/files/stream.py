@@ -29,32 +29,36 @@ class Records:
 
 
 class Stream:
-    """`buffer[:size]` is the part of the file in hand. A reader uses some of it, then asks for more."""
+    """`data[:size]` is the part of the file in hand. A reader uses some of it, then asks for more."""
 
     def __init__(self, source: BufferedIOBase) -> None:
         self._source = source
-        self.buffer = b""
+        self.data: NDArray[np.uint8] = np.zeros(0, np.uint8)
         self.size = 0
         # The compressed data broke off, or failed its checksum.
         self.broken = False
 
     @property
-    def data(self) -> NDArray[np.uint8]:
-        return np.frombuffer(self.buffer, np.uint8)
+    def buffer(self) -> memoryview:
+        return self.data.data
+
+    def word(self, position: int) -> bytes:
+        return self.data[position : position + 4].tobytes()
 
     def advance(self, used: int) -> bool:
         """Drop the first `used` bytes and read on. False at the end of the file."""
-        parts = [self.buffer[used : self.size]]
-        wanted = CHUNK_BYTES
+        kept = self.size - used
+        # A new one each time, since headers are still read from the old.
+        data = np.empty(kept + CHUNK_BYTES + PADDING, np.uint8)
+        data[:kept], size, end = self.data[used : self.size], kept, kept + CHUNK_BYTES
         try:
-            while wanted > 0 and not self.broken and (part := self._source.read1(wanted)):
-                parts.append(part)
-                wanted -= len(part)
+            while size < end and not self.broken and (count := self._source.readinto1(data.data[size:end])):
+                size += count
         except (OSError, BrokenPacking):
             self.broken = True
-        self.buffer = b"".join([*parts, bytes(PADDING)])
-        self.size = len(self.buffer) - PADDING
-        return len(parts) > 1
+        data[size : size + PADDING] = 0
+        self.data, self.size = data[: size + PADDING], size
+        return size > kept
 
 
 @contextmanager

@@ -1,33 +1,24 @@
 """From ring slots to header columns."""
 
-import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import COLUMNS, Headers, NetworkSet, Packets
+from floodline_agent.packets.columns import Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish
-from floodline_agent.packets.decode.frames import U16, Frames, gather, layout
-from floodline_agent.packets.decode.ip import USABLE, Decoded
-from floodline_agent.packets.live.plain import ETHERNET_HEADER, decode_plain, frame_runs, words
+from floodline_agent.packets.decode.frames import Frames, gather, layout
+from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
-from floodline_common.protocols import TCP, UDP
 
 BATCH_ROWS = 16384
 
-_ETHERNET = 1
-# Where the kernel puts an Ethernet frame: with struct virtio_net_hdr in front of it, and without.
-_ETHERNET_AT = {True: 76, False: 66}
-_SEGMENT_SIZE_AT = -6
+_ETHERNET, _ETHERNET_HEADER = 1, 14
 _KEPT_HEADERS, _KEPT_BYTES = 512, 88
-# With fewer slots, trying the short way first costs more than it saves.
-_FEWEST_FOR_SHORT_WAY = 256
-_GLANCED_AT = 16
-# The bit at which each half of a word in the machine's own byte order starts, and its third byte.
-_FIRST_HALF, _THIRD_BYTE = (0, 16) if sys.byteorder == "little" else (16, 8)
 
+# The end of struct virtio_net_hdr, where the kernel was asked for one, and then an Ethernet header.
+_LINK = layout(20, segment_size=("=u2", 0), ether_type=(">u2", 18))
 # struct tpacket2_hdr, then struct sockaddr_ll.
 _SLOT = layout(
     44,
@@ -65,74 +56,25 @@ class SlotDecoder:
     protected: NetworkSet | None
 
     def decode(self, data: NDArray[np.uint8]) -> Batch:
-        if len(data) >= _FEWEST_FOR_SHORT_WAY * SLOT_BYTES and (batch := self._mostly_plain(data)):
-            return batch
-        return self.decode_in_full(data)
-
-    def decode_in_full(self, data: NDArray[np.uint8]) -> Batch:
-        decoded, batch = self._in_full(data, np.arange(0, len(data), SLOT_BYTES))
-        kept = _kept_rows(len(decoded.fault))
-        batch.packets.headers = _some_headers(data, kept, decoded.frames.at[kept], decoded.frames.captured_end[kept])
-        return batch
-
-    def _mostly_plain(self, data: NDArray[np.uint8]) -> Batch | None:
-        link_at = _ETHERNET_AT[self.has_segment_sizes]
-        ip_at = link_at + ETHERNET_HEADER
-        # A glance at the protocols of a few spares IPv6, VLANs and ICMP from being decoded twice.
-        stride = len(data) // SLOT_BYTES // _GLANCED_AT * SLOT_BYTES
-        glance = zip(data[ip_at::stride].tolist(), data[ip_at + 9 :: stride].tolist(), strict=True)
-        if sum(first == 0x45 and protocol in (TCP, UDP) for first, protocol in glance) < _GLANCED_AT / 2:
-            return None
-        runs = (4, 1, "="), (12, 3, "="), (36, 2, "="), (link_at + _SEGMENT_SIZE_AT, 1, ">"), *frame_runs(ip_at)
-        (wire,), (places, seconds, nanoseconds), (interface, kind), (segments,), *frame = words(data, *runs)
-        longest = 0xFFFF if self.has_segment_sizes else min(self.mtu, 0xFFFF)
-        packets, plain = decode_plain(data, ip_at, frame, wire, _times(seconds, nanoseconds), longest)
-        plain &= (_first_half(places) == link_at) & (_first_half(kind) == _ETHERNET)
-        if self.has_segment_sizes:
-            plain &= segments <= 0xFFFF
-        fault, kept = np.zeros(len(packets), np.uint8), _kept_rows(len(packets))
-        starts = kept * SLOT_BYTES + ip_at
-        ends = starts + packets.length[kept]
-        wrapped = 0
-        if not plain.all():
-            rows = np.flatnonzero(~plain)
-            decoded, others = self._in_full(data, rows * SLOT_BYTES)
-            _put(packets, rows, others.packets)
-            fault[rows], unusual, wrapped = others.fault, ~plain[kept], others.wrapped
-            among = np.searchsorted(rows, kept[unusual])
-            starts[unusual], ends[unusual] = decoded.frames.at[among], decoded.frames.captured_end[among]
-        packets.headers = _some_headers(data, kept, starts, ends)
-        outgoing = (kind >> _THIRD_BYTE).astype(np.uint8) == OUTGOING
-        return Batch(packets, fault, interface.view(np.int32), outgoing, wrapped)
-
-    def _in_full(self, data: NDArray[np.uint8], slot_starts: NDArray[np.intp]) -> tuple[Decoded, Batch]:
-        slots = gather(data, slot_starts, _SLOT)
-        starts = slot_starts + slots["link_at"]
-        frames = Frames(data, starts + ETHERNET_HEADER, starts + slots["captured"], starts + slots["wire"])
-        types = frames.read(U16, -2).astype(np.uint16)
-        segment_sizes = None
-        if self.has_segment_sizes:
-            segment_sizes = frames.read(np.dtype("=u2"), _SEGMENT_SIZE_AT - ETHERNET_HEADER)
+        # Slots lie far apart, so each visit to one is a trip to memory.
+        slots = data.reshape(-1, SLOT_BYTES)[:, : _SLOT.itemsize].view(f"V{_SLOT.itemsize}")[:, 0].copy().view(_SLOT)
+        slot_starts = np.arange(0, len(data), SLOT_BYTES)
+        starts = slot_starts + slots["link_at"].astype(np.intp)
+        ends = (starts + slots[size].astype(np.intp) for size in ("captured", "wire"))
+        frames = Frames(data, starts + _ETHERNET_HEADER, *ends)
+        link = frames.read(_LINK, -_LINK.itemsize)
+        types = link["ether_type"].astype(np.uint16)
         # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
-        if (other := slots["hardware"] != _ETHERNET).any():
+        if (other := slots["hardware"].copy() != _ETHERNET).any():
             frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], slots["ether_type"][other]
         outermost = frames.at.copy()
         decoded = decode_layers(frames, types, self.protected)
-        wrapped = int(np.count_nonzero((decoded.frames.at != outermost) & (decoded.fault == USABLE)))
+        wrapped = int(np.count_nonzero((frames.at != outermost) & (decoded.fault == USABLE)))
+        segment_sizes = link["segment_size"].copy() if self.has_segment_sizes else None
         packets = finish(decoded, _times(slots["seconds"], slots["nanoseconds"]), 1, segment_sizes, self.mtu)
-        return decoded, Batch(packets, decoded.fault, slots["interface"], slots["direction"] == OUTGOING, wrapped)
-
-
-def _put(packets: Packets, rows: NDArray[np.intp], others: Packets) -> None:
-    for name in COLUMNS:
-        column, values = getattr(packets, name), getattr(others, name)
-        if column.flags.writeable or values.any():
-            setattr(packets, name, column := np.require(column, requirements="W"))
-            column[rows] = values
-
-
-def _first_half(word: NDArray[np.uint32]) -> NDArray[np.uint16]:
-    return (word >> _FIRST_HALF if _FIRST_HALF else word).astype(np.uint16)
+        kept = _kept_rows(len(packets))
+        packets.headers = _some_headers(data, kept, frames.at[kept], frames.captured_end[kept])
+        return Batch(packets, decoded.fault, slots["interface"], slots["direction"].copy() == OUTGOING, wrapped)
 
 
 def _times(seconds: NDArray[np.uint32], nanoseconds: NDArray[np.uint32]) -> NDArray[np.float64]:

@@ -1,13 +1,17 @@
 import struct
+from collections import Counter
 
 import numpy as np
 import pytest
 from scapy.all import ARP, GRE, ICMP, IP, TCP, UDP, Dot1Q, Ether, IPOption_NOP, IPv6
 from scapy.layers.vxlan import VXLAN
 
-from floodline_agent.packets.columns import COLUMNS, concatenate
+from floodline_agent.packets.columns import COLUMNS
+from floodline_agent.packets.decode.batch import decode_frames
+from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.live.ring import SLOT_BYTES
 from floodline_agent.packets.live.slots import SlotDecoder
+from floodline_common.pcap import ETHERNET
 
 LINK = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
 V4 = IP(src="198.51.100.7", dst="203.0.113.10")
@@ -47,26 +51,32 @@ def damaged(frame, rng):
 
 
 @pytest.mark.parametrize("has_segment_sizes", [True, False])
-@pytest.mark.parametrize("unusual_share", [0, 0.01, 0.3])
-def test_the_short_way_gives_what_decoding_in_full_does(has_segment_sizes, unusual_share, monkeypatch):
-    rng, slots = np.random.default_rng(0), []
-    for number in range(5000):
-        frame, hardware = PLAIN[rng.integers(len(PLAIN))], 1
+@pytest.mark.parametrize("usual", [PLAIN, OTHERS[2:3], OTHERS[3:4]], ids=["IPv4", "IPv6", "VLAN"])
+@pytest.mark.parametrize("unusual_share", [0, 0.3])
+def test_a_slot_gives_what_its_frame_does_whatever_is_beside_it(has_segment_sizes, usual, unusual_share):
+    rng, frames = np.random.default_rng(0), []
+    for _ in range(2000):
+        frame = usual[rng.integers(len(usual))]
         if rng.random() < unusual_share:
-            frame = OTHERS[rng.integers(len(OTHERS))] if rng.random() < 0.3 else damaged(frame, rng)
-            hardware = rng.choice([1, 1, 1, 772])
-        slots.append(slot(frame, number, has_segment_sizes, hardware))
-    data, decoder = np.frombuffer(b"".join(slots), np.uint8), SlotDecoder(has_segment_sizes, 1500, None)
-    full = decoder.decode_in_full(data)
-    monkeypatch.delattr(SlotDecoder, "decode_in_full")
-    short = decoder.decode(data)
+            frame = OTHERS[rng.integers(len(OTHERS) - 1)] if rng.random() < 0.3 else damaged(frame, rng)
+        frames.append(frame)
+    data = b"".join(slot(frame, number, has_segment_sizes) for number, frame in enumerate(frames))
+    batch = SlotDecoder(has_segment_sizes, 1500, None).decode(np.frombuffer(data, np.uint8))
 
-    for name in ("fault", "interface", "outgoing"):
-        assert (getattr(short, name) == getattr(full, name)).all(), name
-    joined = concatenate([short.packets.take(slice(0, 99)), short.packets.take(slice(99, None))])
+    # With one of each kind behind them, no step of decoding meets frames that are all alike.
+    mixed = [*frames, *PLAIN, *OTHERS[:6]]
+    expected = decode_frames(mixed, ETHERNET, 0, list(map(len, mixed)), 1, Counter())
+    usable = batch.packets.take(batch.fault == USABLE)
+    assert len(usable) == len(expected) - len(PLAIN) - 5
     for name, kind in COLUMNS.items():
-        assert getattr(short.packets, name).dtype == kind, name
-        assert (getattr(joined, name) == getattr(full.packets, name)).all(), name
-    headers = short.packets.headers(np.arange(5000))
-    assert headers == full.packets.headers(np.arange(5000))
-    assert 200 < sum(map(bool, headers)) <= 512
+        assert getattr(usable, name).dtype == kind, name
+        assert name == "time" or (getattr(usable, name) == getattr(expected, name)[: len(usable)]).all(), name
+    assert (batch.interface[:4].tolist(), batch.outgoing[:4].tolist()) == ([2, 3, 2, 3], [True, False, False, True])
+    assert 200 < sum(map(bool, batch.packets.headers(np.arange(2000)))) <= 512
+
+
+@pytest.mark.parametrize("has_segment_sizes", [True, False])
+def test_a_merged_frame_counts_as_its_segments_on_any_link(has_segment_sizes):
+    data = b"".join(slot(OTHERS[-1], 0, has_segment_sizes, hardware) for hardware in (1, 772))
+    packets = SlotDecoder(has_segment_sizes, 1500, None).decode(np.frombuffer(data, np.uint8)).packets
+    assert packets.weight.tolist() == [7, 7]
