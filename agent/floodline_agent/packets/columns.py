@@ -199,7 +199,7 @@ class _Ranges:
         if len(self._firsts) <= _FEW:
             # Below a range, the difference wraps around.
             each = (values - first <= span if span else values == first for first, span in self._spans)
-            return reduce(np.logical_or, each)
+            return np.asarray(reduce(np.logical_or, each))
         before = np.searchsorted(self._firsts, values, side="right") - 1
         return (before >= 0) & (values <= self._reach[before])
 
