@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from floodline_agent.logs.parse.client_text import without_nginx_context
 from floodline_agent.logs.parse.templates import template_of
 from floodline_agent.logs.symptoms.pressure import SURE, names_pressure
 from floodline_agent.logs.symptoms.word_pieces import WordPieces
-from floodline_models.loader import load_model
+from floodline_models.loader import Manifest, load_model
 
 MODEL_NAME = "logs"
 # The number moves on when templates change so much that a model must be trained again.
@@ -56,18 +56,24 @@ class LogClassifier:
     """Three steps, each dearer than the last: the message's shape, its template, the model."""
 
     def __init__(self, models: Path | None = None, ignore: Sequence[str] = ()) -> None:
-        self._model = load_model(MODEL_NAME, FEATURES, models)
+        # Checking its files takes a tenth of a short run. A user's own are refused at once, not midway through a log.
+        self._model = cache(partial(load_model, MODEL_NAME, FEATURES, models))
+        if models:
+            self._model()
         self._ignore = [text.lower() for text in ignore]
         self._by_shape: _Memory[int] = _Memory()
         self._by_template: _Memory[str] = _Memory()
-        self.manifest = self._model.manifest
         self.model_runs = 0
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._model().manifest
 
     @cached_property
     def _runtime(self) -> tuple[WordPieces, Any]:
         """Loaded at the first use: an access log never needs it."""
-        vocabulary = (self._model.folder / "vocabulary.txt").read_text(encoding="utf-8").split()
-        return WordPieces(vocabulary), self._model.session()
+        vocabulary = (self._model().folder / "vocabulary.txt").read_text(encoding="utf-8").split()
+        return WordPieces(vocabulary), self._model().session()
 
     def score(self, template: str) -> float:
         pieces, session = self._runtime
