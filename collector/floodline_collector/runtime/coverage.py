@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from floodline_collector.model.signal import COMPLAINT_LAG
 from floodline_common.inputs import BUSIEST, InputTally, Kind, Peak, Repeat, Sighting
 from floodline_common.text import count_of, format_bit_rate
 from floodline_common.times import HOUR, format_duration, format_time
@@ -136,6 +135,9 @@ def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
         # Files of one kind that follow one another are a rotated set, which is no surprise.
         slack = HOUR if other_kind == tally.kind else window
         if "posts" in (tally.kind, other_kind):
+            # It brings pydantic, for which calm logs need not wait.
+            from floodline_collector.model.signal import COMPLAINT_LAG
+
             slack = max(slack, COMPLAINT_LAG)
         if not any(start - slack <= last and first <= end + slack for _, start, end in others):
             warnings.append(
