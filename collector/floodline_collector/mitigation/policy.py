@@ -84,15 +84,19 @@ def filterable(target: str, service: str | None, settings: BanSettings, services
     whole = as_network(target)
     parts: list[Any] = _inside(whole, settings.networks) if settings.networks else [whole]
     owners = {network: one.name for one in reversed(services) for network in one.networks if network.overlaps(whole)}
-    around = [network for network in owners if network.prefixlen <= whole.prefixlen]
-    if service in map(owners.get, owners.keys() - around):
+
+    def owner_of(part: Network, otherwise: str | None) -> str | None:
+        around = [network for network in owners if network.prefixlen <= part.prefixlen and network.overlaps(part)]
+        return owners[max(around, key=lambda n: n.prefixlen)] if around else otherwise
+
+    if any(name == service and network.prefixlen > whole.prefixlen for network, name in owners.items()):
         # Its incident goes by the name of a service that has only a part of it.
-        service = owners[max(around, key=lambda n: n.prefixlen)] if around else Directory(services).rest
+        service = owner_of(whole, Directory(services).rest)
     allowed = parts if "filter" in settings.policy_for(whole, service).actions else []
     nested = [network for local in settings.policy for network in local.networks if network.overlaps(whole)]
     for network in sorted((n for n in (*nested, *owners) if n.prefixlen > whole.prefixlen), key=lambda n: n.prefixlen):
         allowed = _without(allowed, network)
-        if "filter" in settings.policy_for(network, owners.get(network)).actions:
+        if "filter" in settings.policy_for(network, owner_of(network, service)).actions:
             allowed += _inside(network, parts)
     for network in settings.never:
         allowed = _without(allowed, network)

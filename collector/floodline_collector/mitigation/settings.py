@@ -107,9 +107,12 @@ class Policy(Section):
 
 
 class LocalPolicy(Section):
-    """Other limits for some networks or services. The keys mean what they do in [bans], and unset are as there."""
+    """Other limits for some networks or services. The keys mean what they do in [bans].
 
-    # The networks that it is for. The narrowest that holds a target wins.
+    Each key comes from the narrowest network that sets it, or else from the service, or else from [bans].
+    """
+
+    # The networks that it is for.
     networks: tuple[Network, ...] = ()
     # Or the services that it is for.
     services: tuple[Name, ...] = ()
@@ -193,7 +196,6 @@ class BanSettings(Policy):
         return self.hook_filters if ban.rule else self.hook is not None
 
     def policy_for(self, target: IPv4Network | IPv6Network, service: str | None) -> Policy:
-        """That of the narrowest network that holds the target; failing one, its service's."""
         holding = [
             (network.prefixlen, local)
             for local in self.policy
@@ -201,4 +203,7 @@ class BanSettings(Policy):
             if network.overlaps(target) and network.prefixlen <= target.prefixlen
         ]
         holding += [(-1, local) for local in self.policy if service in local.services]
-        return max(holding, key=lambda pair: pair[0])[1].over(self) if holding else self
+        policy: Policy = self
+        for _, local in sorted(reversed(holding), key=lambda pair: pair[0]):
+            policy = local.over(policy)
+        return policy

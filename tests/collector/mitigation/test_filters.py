@@ -31,6 +31,7 @@ PING = "icmp-flood", {"protocol": 1, "icmp_type": 8}
 # It would stop every new connection.
 SYN = "syn-flood", {"protocol": 6, "destination_port": 80, "tcp_flags": 2, "tcp_flags_mask": 0x17}
 NTP_RULE, PING_RULE, BLACKHOLE = "UDP from port 123, 468 bytes", "ICMP type 8", "None"
+FILTER_SHOP = {"services": ["shop"], "actions": ["filter"]}
 SERVICES = [
     Service(name="shop", networks=["203.0.113.0/25"]),
     Service(name="mail", networks=["203.0.113.192/26"]),
@@ -166,7 +167,7 @@ def test_a_carpet_gets_a_rule_that_spares_what_the_config_keeps_out_and_never_a_
     ("spared", "destinations"), [("shop", ("203.0.113.128/25",)), ("mail", ("203.0.113.0/25", "203.0.113.128/26"))]
 )
 def test_a_carpet_over_several_services_goes_by_the_policy_of_each(scene, spared, destinations):
-    scene.configure(policy=[{"services": [spared], "actions": []}])
+    scene.configure(policy=[{"services": [spared], "actions": []}, {"networks": ["203.0.113.0/28"], "duration": 60}])
     assert scene.run(NTP, target="203.0.113.0/24", seconds=2) == [NTP_RULE]
     assert [ban.rule.destinations for ban in scene.store.bans.since(0)] == [destinations]
 
@@ -249,14 +250,18 @@ def test_unarmed_it_says_once_which_rule_it_would_place_and_no_blackhole(scene):
 @pytest.mark.parametrize(
     ("policies", "vector", "in_force", "withheld"),
     [
-        ([{"services": ["shop"], "actions": ["filter"]}], SYN, [], [NO_BLACKHOLES]),
+        ([FILTER_SHOP], SYN, [], [NO_BLACKHOLES]),
         ([{"services": ["shop"], "actions": ["blackhole"]}], NTP, [BLACKHOLE], []),
         ([{"services": ["default"], "actions": []}], SYN, [BLACKHOLE], []),
         ([{"services": ["shop"], "min_level": "critical"}], NTP, [], []),
         ([{"services": ["shop"], "filter_min_packets_per_second": 60_000}], NTP, [BLACKHOLE], []),
         # The general minimum in packets does not undo one in bits.
         ([{"networks": ["203.0.113.0/28"], "min_bits_per_second": 1e9}], SYN, [], []),
-        ([{"services": ["shop"], "actions": []}, {"networks": ["203.0.113.0/24"]}], SYN, [BLACKHOLE], []),
+        # A policy that says nothing of blackholes does not allow one that another forbids.
+        ([FILTER_SHOP, {"networks": ["203.0.113.0/24"], "duration": 60}], SYN, [], [NO_BLACKHOLES]),
+        ([{"services": ["shop"], "duration": 60}, FILTER_SHOP], SYN, [], [NO_BLACKHOLES]),
+        ([{"networks": ["203.0.113.0/24"], "actions": []}, {"networks": [VICTIM]}], SYN, [], [NO_BLACKHOLES]),
+        ([FILTER_SHOP, {"networks": [VICTIM], "actions": ["blackhole"]}], SYN, [BLACKHOLE], []),
         ([{"networks": [VICTIM], "min_duration": 60}, {"networks": ["203.0.113.0/28"]}], SYN, [], []),
     ],
 )
