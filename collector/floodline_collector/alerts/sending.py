@@ -4,6 +4,8 @@ import asyncio
 import logging
 import re
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qs, urlencode
@@ -40,32 +42,39 @@ class NotDelivered(FloodlineError):
 
 
 async def send(destination: Destination, alert: Alert, now: float) -> None:
+    if destination.channel == "apprise":
+        async with _delivering():
+            await asyncio.to_thread(_notify, destination, alert)
+    elif destination.channel == "webhook":
+        await request("POST", destination.url, destination.headers, alert.model_dump())
+    else:
+        url = destination.url.rstrip("/").removesuffix(_ALERTMANAGER_PATH) + _ALERTMANAGER_PATH
+        await request("POST", url, destination.headers, [_for_alertmanager(destination, alert, now)])
+
+
+async def request(method: str, url: str, headers: dict[str, str], document: object = None) -> None:
+    # The answer's body is of no use, and might be of any size.
+    async with (
+        _delivering(),
+        httpx.AsyncClient(verify=_system_trust(), timeout=None) as client,
+        client.stream(method, url, json=document, headers={"User-Agent": "floodline"} | headers) as response,
+    ):
+        if not response.is_success:
+            status = response.status_code
+            raise NotDelivered(f"it answered {status} {response.reason_phrase[:60]}", status)
+
+
+@asynccontextmanager
+async def _delivering() -> AsyncIterator[None]:
+    """Whatever a wrong URL, proxy or plugin raises fails this message, and holds up no other destination."""
     try:
         async with asyncio.timeout(SEND_TIMEOUT):
-            if destination.channel == "apprise":
-                await asyncio.to_thread(_notify, destination, alert)
-            elif destination.channel == "webhook":
-                await _post(destination, destination.url, alert.model_dump())
-            else:
-                url = destination.url.rstrip("/").removesuffix(_ALERTMANAGER_PATH) + _ALERTMANAGER_PATH
-                await _post(destination, url, [_for_alertmanager(destination, alert, now)])
+            yield
+    except NotDelivered:
+        raise
     except TimeoutError:
         raise NotDelivered(f"no answer in {SEND_TIMEOUT} s") from None
-
-
-async def _post(destination: Destination, url: str, document: object) -> None:
-    headers = {"User-Agent": "floodline"} | destination.headers
-    try:
-        # The answer's body is of no use, and might be of any size.
-        async with (
-            httpx.AsyncClient(verify=_system_trust(), timeout=None) as client,
-            client.stream("POST", url, json=document, headers=headers) as response,
-        ):
-            if not response.is_success:
-                raise NotDelivered(
-                    f"it answered {response.status_code} {response.reason_phrase[:60]}", response.status_code
-                )
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+    except Exception as error:
         raise NotDelivered(printable(str(error))[:200] or type(error).__name__) from None
 
 

@@ -72,7 +72,7 @@ class Destination(Section):
                 accepted = apprise.Apprise.instantiate(self.url)
             if accepted is None:
                 raise ValueError("apprise must be one URL that Apprise accepts, such as slack://... or mailto://...")
-        elif not _is_web_url(self.url):
+        elif not is_web_url(self.url):
             raise ValueError(f"{self.channel} must be an http:// or https:// URL")
         if not all(re.fullmatch(r"[!-~]([ -~]*[!-~])?", value) for value in self.headers.values()):
             raise ValueError("a header must be one line of ASCII, with no space at either end")
@@ -101,7 +101,7 @@ class AlertSettings(Section):
                 )
 
 
-def _is_web_url(url: str) -> bool:
+def is_web_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()

@@ -2,18 +2,14 @@
 
 import asyncio
 import logging
-import ssl
 import time
 from collections.abc import Callable
 
-import httpx
-
+from floodline_collector.alerts.sending import NotDelivered, request
 from floodline_collector.health.settings import HeartbeatSettings
-from floodline_common.text import printable
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT = 10
 _RETRY_GAP = 10
 _TICK = 0.25
 
@@ -32,15 +28,7 @@ async def keep_beating(settings: Callable[[], HeartbeatSettings], is_healthy: Ca
 async def _beat(url: str) -> str:
     """Returns why it failed, or nothing."""
     try:
-        trust = await asyncio.to_thread(ssl.create_default_context)
-        async with (
-            asyncio.timeout(_TIMEOUT),
-            httpx.AsyncClient(verify=trust, timeout=None) as client,
-            client.stream("GET", url, headers={"User-Agent": "floodline"}) as response,
-        ):
-            return "" if response.is_success else f"it answered {response.status_code}"
-    except TimeoutError:
-        return f"no answer in {_TIMEOUT} s"
-    # Whatever a wrong URL or proxy raises, the next beat is still due.
-    except Exception as error:
-        return printable(str(error))[:200] or type(error).__name__
+        await request("GET", url, {})
+    except NotDelivered as error:
+        return str(error)
+    return ""

@@ -46,6 +46,19 @@ def test_a_trial_says_which_destination_failed(floodline, config):
     assert [document["event"] for document in webhook.documents] == ["test", "test"]
 
 
+def test_a_proxy_that_cannot_be_used_fails_the_delivery_and_nothing_more(floodline, config, monkeypatch):
+    monkeypatch.setenv("http_proxy", "ftp://127.0.0.1:9")
+    config.write_text('[[alerts.destination]]\nname = "ops"\nwebhook = "http://127.0.0.1:9"\n')
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert "ops: not delivered: Unknown scheme for proxy" in floodline("alerts test").stdout
+
+
+def test_a_heartbeat_url_whose_fault_would_quote_its_password_is_refused(floodline, config):
+    config.write_text('[heartbeat]\nurl = "https://me:t0ken/x@127.0.0.1"\n')
+    assert "heartbeat.url: must be an http" in floodline("alerts list").stderr
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
