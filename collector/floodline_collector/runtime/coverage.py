@@ -1,5 +1,6 @@
 """What an analysis looked at, and what it could not. "No incidents" is worth no more than that."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -123,25 +124,24 @@ def _unused(tally: InputTally) -> Iterator[str]:
 
 def overlap_warnings(tallies: Sequence[InputTally], window: float) -> list[str]:
     """One for each input that shares no time with any input of another kind, and so cannot bear witness for it."""
-    timed = [
-        (tally, tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None
-    ]
-    warnings = []
-    for tally, first, last in timed:
-        others = [entry for entry in timed if entry[0].kind != tally.kind] or [e for e in timed if e[0] is not tally]
-        if not others:
-            continue
-        other_kind = others[0][0].kind
+    spans = {kind: found for kind in NOUNS if (found := _spans(one for one in tallies if one.kind == kind))}
+    edges = {kind: list(map(sorted, zip(*found, strict=True))) for kind, found in spans.items()}
+
+    def count_near(kind: Kind, first: float, last: float, own: Kind) -> int:
         # Files of one kind that follow one another are a rotated set, which is no surprise.
-        slack = HOUR if other_kind == tally.kind else window
-        if "posts" in (tally.kind, other_kind):
+        slack = HOUR if kind == own else window
+        if "posts" in (kind, own):
             # It brings pydantic, for which calm logs need not wait.
             from floodline_collector.model.signal import COMPLAINT_LAG
 
             slack = max(slack, COMPLAINT_LAG)
-        if not any(start - slack <= last and first <= end + slack for _, start, end in others):
-            warnings.append(
-                f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
-                " so it was judged on its own"
-            )
-    return warnings
+        starts, ends = edges[kind]
+        return bisect_right(starts, last + slack) - bisect_left(ends, first - slack) - (kind == own)
+
+    return [
+        f"{tally.path} ({format_time(first)} to {format_time(last)}) does not overlap the other inputs in time,"
+        " so it was judged on its own"
+        for tally in (tallies if sum(map(len, spans.values())) > 1 else ())
+        for first, last in _spans([tally])
+        if not any(count_near(kind, first, last, tally.kind) for kind in spans.keys() - {tally.kind} or spans)
+    ]
