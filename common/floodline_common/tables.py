@@ -1,11 +1,14 @@
-"""The header of a table, as programs and spreadsheets write it."""
+"""Tables: finding the header of one that a program or a spreadsheet wrote, and writing one."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
+
+from floodline_common.text import printable
 
 HEAD_LINES = 30
 """A header may stand below so many lines of titles and comments."""
@@ -60,3 +63,19 @@ def first_table(lines: list[str]) -> Header | None:
         if _CLOCK.search(line) and _CLOCK.search(below):
             break
     return None
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """For a spreadsheet, in which a stranger's text stays text."""
+    text = io.StringIO()
+    # Quoted throughout, so that a spreadsheet that splits on semicolons finds no new cell inside one.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if not isinstance(value, str | list):
+        return value
+    text = printable(value if isinstance(value, str) else " ".join(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,10 +1,9 @@
 """Who sent an attack: the agents' lists as one, whether to believe it, and the abuse report."""
 
-import csv
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import ip_network
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from floodline_collector.store.sources import SourceList
 from floodline_collector.traffic.owners import Owners
 from floodline_collector.traffic.rows import address_name, groups, inside, key_of
 from floodline_common.protocols import ESP, GRE, ICMP, ICMPV6, TCP, UDP
+from floodline_common.tables import csv_text
 from floodline_common.times import format_time
 from floodline_proto.traffic import MOST_SOURCES, SOURCE, Rows, seldom_repeat, unpack_part
 
@@ -78,13 +78,9 @@ class AttackSources:
 
     def as_csv(self, owners: Owners) -> str:
         """Each row says all that an abuse desk needs, so the file can be cut up by AS."""
-        text, forged = io.StringIO(), "yes" if self.trust == "forged" else "no"
+        forged = "yes" if self.trust == "forged" else "no"
         attack = {"target": self.finding.target, "vectors": " ".join(self.finding.vectors), "probably_forged": forged}
-        writer = csv.DictWriter(text, COLUMNS)
-        writer.writeheader()
-        for source in self.listed(owners):
-            writer.writerow({name: _as_text(value) for name, value in (source | attack).items()})
-        return text.getvalue()
+        return csv_text([COLUMNS, *(itemgetter(*COLUMNS)(source | attack) for source in self.listed(owners))])
 
 
 def attack_sources(store: Store, finding: Finding) -> AttackSources | None:
@@ -140,8 +136,3 @@ def _trust(finding: Finding, rows: Rows, lists: list[SourceList]) -> tuple[Trust
     if len(rows) >= _MANY and np.ptp(rows["hi"]) == 0 and int(np.ptp(rows["lo"])) < 10 * len(rows):
         return "forged", "they fill one range of addresses"
     return "unproven", ""
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula, and an AS names itself."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

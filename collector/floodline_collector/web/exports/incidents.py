@@ -1,16 +1,15 @@
 """Incidents as files."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable
+from itertools import chain
 
 from floodline_collector.incidents.describe import incident_summary
 from floodline_collector.incidents.detail import gather
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_common.errors import FloodlineError
-from floodline_common.text import printable
+from floodline_common.tables import csv_text
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -41,21 +40,8 @@ def export_incident(store: Store, incident: Incident, form: str, now: float, *, 
 
 
 def as_csv_text(incidents: Iterable[Incident], now: float) -> str:
-    text = io.StringIO()
-    # Quoted throughout, so that a spreadsheet that splits on semicolons finds no new cell inside one.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([*_CSV_COLUMNS, "log_line"])
-    for incident in incidents:
+    def row(incident: Incident) -> list[object]:
         summary, symptoms = incident_summary(incident, now), incident.finding.symptoms
-        writer.writerow(
-            map(_cell, [*(summary[column] for column in _CSV_COLUMNS), symptoms[0].example if symptoms else ""])
-        )
-    return text.getvalue()
+        return [*(summary[column] for column in _CSV_COLUMNS), symptoms[0].example if symptoms else ""]
 
-
-def _cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    if not isinstance(value, str | list):
-        return value
-    text = printable(value if isinstance(value, str) else " ".join(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return csv_text(chain([[*_CSV_COLUMNS, "log_line"]], map(row, incidents)))
