@@ -11,6 +11,7 @@ from floodline_collector.incidents.actions import find
 from floodline_collector.mitigation import by_hand
 from floodline_collector.mitigation.describe import ban_summary
 from floodline_collector.model.ban import TRIAL_PATIENCE, Ban
+from floodline_collector.model.service import network_name
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store
 from floodline_common.commands import DURATION, TIME, json_option, print_json, say
@@ -33,7 +34,7 @@ def _address_or_prefix(text: str) -> str:
         network = None
     if network is None or "%" in text:
         raise ValueError(f"{text!r} is not an IP address or a prefix")
-    return str(network if network.num_addresses > 1 else network.network_address)
+    return network_name(network)
 
 
 def _one_address(text: str) -> IPv4Address | IPv6Address:

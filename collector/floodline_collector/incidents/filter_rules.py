@@ -5,9 +5,10 @@ An admin pastes these into a root shell, so they are built from parsed addresses
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network
 
 from floodline_collector.incidents.filter_safety import objection
+from floodline_collector.model.service import as_network, network_name
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 from floodline_proto.matches import IP_HEADER, VECTORS_WITH_RULES
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match
@@ -72,13 +73,8 @@ def suggest_filters(target: str, outbound: bool, fingerprint: Fingerprint) -> li
 
 def why_no_filter(target: str, outbound: bool, fingerprint: Fingerprint) -> list[str]:
     """A sentence for each vector that has no safe rule."""
-    weighed = _weigh(target, outbound, fingerprint)
-    names = [vector.name for vector in fingerprint.vectors]
-    if len(weighed) == min(len(names), VECTORS_WITH_RULES):
-        weighed += ["it is too small a part of the attack"] * (len(names) - len(weighed))
-    else:
-        # A rule was left out on its way here, so the rest cannot be told apart.
-        names = ["part of this attack"] * len(weighed)
+    weighed, names = _weigh(target, outbound, fingerprint), _vectors_of_rules(fingerprint)
+    weighed += ["it is too small a part of the attack"] * (len(names) - len(weighed))
     sentences = (
         f"There is no safe filter for {name}: {outcome}."
         for name, outcome in zip(names, weighed, strict=True)
@@ -89,20 +85,26 @@ def why_no_filter(target: str, outbound: bool, fingerprint: Fingerprint) -> list
 
 def weighed_matches(target: str, fingerprint: Fingerprint) -> Iterator[tuple[str, Match, bool]]:
     """For an inbound attack, each vector with its rule as a router is to get it, and whether that is safe."""
-    names = [vector.name for vector in fingerprint.vectors]
-    if len(fingerprint.matches) != min(len(names), VECTORS_WITH_RULES):
-        # A rule was left out on its way here, so the rest cannot be told apart.
-        names = ["part of this attack"] * len(fingerprint.matches)
+    names = _vectors_of_rules(fingerprint)
     for name, match, outcome in zip(names, fingerprint.matches, _weigh(target, False, fingerprint), strict=False):
         if outcome != _IMPOSSIBLE:
-            yield name, _rule(_network(target), False, match).match, isinstance(outcome, Filter)
+            yield name, _rule(as_network(target), False, match).match, isinstance(outcome, Filter)
 
 
 def written_out(target: str, match: Match, outbound: bool = False) -> Filter:
     """Raises ValueError if no packet could match."""
-    rule = _rule(_network(target), outbound, match)
+    rule = _rule(as_network(target), outbound, match)
     normal_share = match.normal_share if match.HasField("normal_share") else None
     return Filter(_tcpdump(rule), _nftables(rule), _flowspec(rule), match.attack_share, normal_share)
+
+
+def _vectors_of_rules(fingerprint: Fingerprint) -> list[str]:
+    """In the order of the rules, and then the vectors that are too small to have one."""
+    names = [vector.name for vector in fingerprint.vectors]
+    if len(fingerprint.matches) == min(len(names), VECTORS_WITH_RULES):
+        return names
+    # A rule was left out on its way here, so the rest cannot be told apart.
+    return ["part of this attack"] * len(fingerprint.matches)
 
 
 def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter | str]:
@@ -111,7 +113,7 @@ def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter
     weighed: list[Filter | str] = []
     for match in fingerprint.matches:
         try:
-            rule = _rule(_network(target), outbound, match)
+            rule = _rule(as_network(target), outbound, match)
         except ValueError:
             weighed.append(_IMPOSSIBLE)
             continue
@@ -119,13 +121,8 @@ def _weigh(target: str, outbound: bool, fingerprint: Fingerprint) -> list[Filter
     return weighed
 
 
-def _network(text: str) -> Network:
-    # An IPv6 zone may hold any text at all.
-    return ip_network(text.partition("%")[0], strict=False)
-
-
 def _rule(target: Network, outbound: bool, match: Match) -> _Rule:
-    sources = [target] if outbound else list(map(_network, match.sources))
+    sources = [target] if outbound else list(map(as_network, match.sources))
     rule = _Rule(match, target.version, sources, None if outbound else target)
     if (
         any(source.version != target.version for source in sources)
@@ -143,16 +140,12 @@ def _rule(target: Network, outbound: bool, match: Match) -> _Rule:
     return rule
 
 
-def _short(network: Network) -> str:
-    return str(network.network_address if network.num_addresses == 1 else network)
-
-
 def _tcpdump(rule: _Rule) -> str:
     match, four = rule.match, rule.version == 4
     family = "ip" if four else "ip6"
 
     def address(side: str, network: Network) -> str:
-        return f"{side} {'host' if network.num_addresses == 1 else 'net'} {_short(network)}"
+        return f"{side} {'host' if network.num_addresses == 1 else 'net'} {network_name(network)}"
 
     def transport_byte(offset: int) -> str:
         if four and match.protocol in _NAMES:
@@ -188,9 +181,9 @@ def _nftables(rule: _Rule) -> str:
     def flags(bits: int) -> str:
         return "|".join(name for bit, name in enumerate(_FLAGS) if bits >> bit & 1) or "0"
 
-    terms = [f"{family} daddr {_short(rule.destination)}"] if rule.destination else []
+    terms = [f"{family} daddr {network_name(rule.destination)}"] if rule.destination else []
     if rule.sources:
-        listed = ", ".join(map(_short, rule.sources))
+        listed = ", ".join(map(network_name, rule.sources))
         terms.append(f"{family} saddr " + (f"{{ {listed} }}" if len(rule.sources) > 1 else listed))
     if match.fragments:
         terms.append("ip frag-off & 0x3fff != 0" if four else "exthdr frag exists")

@@ -39,8 +39,7 @@ class Rule(BaseModel):
     @classmethod
     def of(cls, match: Match, vector: str, destinations: Sequence[str]) -> "Rule":
         fields = {field.name: value for field, value in match.ListFields()}
-        # An IPv6 zone may hold any text at all.
-        fields["sources"] = sorted({str(as_network(source.partition("%")[0])) for source in match.sources})
+        fields["sources"] = sorted({str(as_network(source)) for source in match.sources})
         return cls(vector=vector, destinations=tuple(destinations), **fields)
 
     @property

@@ -28,13 +28,14 @@ class Service(Section):
 
 @lru_cache(maxsize=1 << 16)
 def as_network(text: str) -> IPv4Network | IPv6Network:
-    return ip_network(text, strict=False)
+    # An IPv6 zone may hold any text at all.
+    return ip_network(text.partition("%")[0], strict=False)
 
 
 def typed_network(text: str) -> IPv4Network | IPv6Network:
     """An address or a prefix as a person gives it."""
     try:
-        return ip_network(text.strip(), strict=False)
+        return as_network(text.strip())
     except ValueError:
         raise ValueError(f"{text!r} is not an address or a prefix, such as 192.0.2.7 or 2001:db8::/32") from None
 

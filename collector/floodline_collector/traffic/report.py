@@ -1,12 +1,12 @@
 """The traffic of a subject and a range as one document, for the command, the API and the page alike."""
 
 from dataclasses import dataclass
-from ipaddress import ip_network
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_collector.model.service import network_name, typed_network
 from floodline_collector.store import Store
 from floodline_collector.store.traffic import ALL_SHARDS, PREFIX_SHARD, Link
 from floodline_collector.traffic import link_use
@@ -40,19 +40,16 @@ def find_subject(store: Store, target: str | None = None, link: str | None = Non
         if found := next((one for one in links if one.name == link), None):
             return found
         raise UnknownLink(f"no link is named {link}; there are: {', '.join(one.name for one in links[:10]) or 'none'}")
-    if not target:
-        return None
     try:
-        network = ip_network(target.strip().partition("%")[0], strict=False)
-    except ValueError:
-        raise FloodlineError(f"{target[:80]!r} is not an address or a prefix, such as 203.0.113.0/24") from None
-    return network
+        return typed_network(target) if target else None
+    except ValueError as error:
+        raise FloodlineError(str(error)) from None
 
 
 def subject_name(subject: Subject) -> str | None:
     if subject is None or isinstance(subject, Link):
         return subject and subject.name
-    return str(subject.network_address if subject.num_addresses == 1 else subject)
+    return network_name(subject)
 
 
 @dataclass(frozen=True)
