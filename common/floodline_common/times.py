@@ -8,7 +8,7 @@ HOUR = 3600
 DAY = 86400
 
 _UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*([smhdwy]?)", re.IGNORECASE)
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*([smhdwySMHDWY]?)")
 
 
 def format_time(moment: float) -> str:

@@ -72,8 +72,10 @@ def _check(store: Store, silence: Silence, now: float) -> None:
         raise FloodlineError(f"there is no agent {silence.agent!r}")
     if silence.until - silence.start > LONGEST_SILENCE:
         raise FloodlineError("a silence lasts a year at most")
-    if not now - 2 * MINUTE <= silence.start <= now + LONGEST_SILENCE:
-        raise FloodlineError(f"a silence starts from now to a year ahead, not at {format_time(int(silence.start))}")
+    if silence.start < now - 2 * MINUTE:
+        raise FloodlineError(f"a silence starts from now on, not at {format_time(int(silence.start))}")
+    if silence.start > now + LONGEST_SILENCE:
+        raise FloodlineError("a silence starts within a year")
     if len(silence.reason) > MAX_REASON_LENGTH:
         raise FloodlineError(f"a reason has {MAX_REASON_LENGTH} characters at most")
 

@@ -183,7 +183,7 @@ def false_alarm(settings: CollectorSettings, store: Store, incident_id: int, exc
     for exception in exceptions:
         until = format_time(int(exception.expires))
         say(f"Exception {exception.id}: the agents ignore {exception_scope(exception)} until {until}.")
-    if incident.finding.vectors and not exceptions:
+    if incident.finding.traffic and incident.finding.vectors and not exceptions:
         what = f"{', '.join(incident.finding.vectors)} on {incident.finding.target}"
         say(f"To have the agents ignore {what} for a week, run this again with --except-for 7d.")
 

@@ -1,13 +1,18 @@
 import html
+from contextlib import closing
+
+from click.testing import CliRunner
 
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
+from floodline_collector.cli import main
 from floodline_collector.incidents.describe import headline, incident_summary
 from floodline_collector.incidents.detail import gather
 from floodline_collector.mitigation.policy import newest_rates
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import as_network
+from floodline_collector.store import open_store
 from floodline_collector.web.exports.incidents import export_incident
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.packets_pb2 import Share
@@ -37,6 +42,13 @@ def test_a_flood_of_requests_is_an_attack_that_is_never_banned(store):
     assert (finding.target, finding.level) == (VICTIM, "critical")
     assert newest_rates(finding, BanSettings().policy_for(as_network(VICTIM), "default")) == []
     assert max(point.requests_per_second or 0 for point in store.timeline.read("default", T0, T0 + 60)) == 10**6 + 2
+
+
+def test_closing_it_as_a_false_alarm_suggests_no_exception_which_it_cannot_have(tmp_path):
+    with closing(open_store(db := str(tmp_path / "floodline.db"))) as store:
+        Feeder(store).feed(*requests())
+    result = CliRunner().invoke(main, ["incidents", "false-alarm", "1", "--db", db])
+    assert result.stderr == "Incident 1 is closed as a false alarm.\n"
 
 
 def test_it_is_absorbed_while_other_visitors_are_served(store):

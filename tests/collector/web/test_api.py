@@ -47,6 +47,10 @@ def test_acting(client, store):
     assert client.post("/api/v1/incidents/1/real").json()["ruling"] == "real"
     assert client.post("/api/v1/incidents/1/false-alarm", json={"except_for": "1h"}).json()["state"] == "ended"
     assert [held.target for held in store.exceptions.active(time.time())] == [VICTIM]
+    # Half of a character, as a program leaves that cuts text in UTF-16.
+    client.post(
+        "/api/v1/silences", content=rb'{"service": "default", "duration": "2h", "reason": "\ud83d"}'
+    ).raise_for_status()
     client.post("/api/v1/services/default/silence", json={"duration": "2h"}).raise_for_status()
     assert list(store.silences.of_services(time.time() + 7000)) == ["default"]
     assert {action["author"] for action in client.get("/api/v1/actions").json()["actions"]} == {"test"}
@@ -98,6 +102,8 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
         ("POST /api/v1/exceptions/99999999999999999999999/remove", None, 404),
         ("POST /api/v1/incidents/1/dance", None, 400),
         ("POST /api/v1/services/default/silence", b"{}", 400),
+        ("POST /api/v1/services/default/silence", b'{"duration": "1h", "start": "99999y"}', 400),
+        ("GET /api/v1/timeline?last=5\u017f", None, 400),
     ],
     ids=lambda value: str(value)[:50],
 )

@@ -56,6 +56,8 @@ def admin_of(request: Request) -> Admin:
 
 def _json_fields(body: bytes) -> dict[str, str]:
     try:
-        return {name: str(value) for name, value in json.loads(body or b"{}").items() if value is not None}
+        given = {name: str(value) for name, value in json.loads(body or b"{}").items() if value is not None}
     except (ValueError, AttributeError, RecursionError):
         raise HTTPException(400, "the body must be a JSON object") from None
+    # JSON can hold half of a character, which cannot be written out again.
+    return {name: text.encode(errors="replace").decode() for name, text in given.items()}

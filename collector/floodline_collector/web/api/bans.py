@@ -11,7 +11,7 @@ from starlette.routing import Route
 from floodline_collector.mitigation import by_hand
 from floodline_collector.mitigation.describe import ban_summary
 from floodline_collector.model.ban import Ban
-from floodline_collector.web.api.acting import Fields, action
+from floodline_collector.web.api.acting import Fields, action, field
 from floodline_collector.web.queries import incident_of, time_parameter
 from floodline_collector.web.site import site_of
 from floodline_common.times import DAY, parse_duration
@@ -41,10 +41,7 @@ def apply_rules(request: Request, fields: Fields) -> Response:
     - duration: How long, such as 1h. Unset, it is the policy's.
     """
     site, vector = site_of(request), fields.get("vector") or None
-    try:
-        duration = parse_duration(fields["duration"]) if fields.get("duration") else None
-    except ValueError as error:
-        raise HTTPException(400, f"duration: {error}") from None
+    duration = field(fields, "duration", parse_duration) if fields.get("duration") else None
     applied = by_hand.apply_rules(site.store, site.settings, incident_of(request), vector, duration, time.time())
     _record(request, "asked for", applied)
     return _listed(request, applied)
