@@ -204,6 +204,6 @@ class BanSettings(Policy):
         ]
         holding += [(-1, local) for local in self.policy if service in local.services]
         policy: Policy = self
-        for _, local in sorted(reversed(holding), key=lambda pair: pair[0]):
+        for _, local in sorted(holding[::-1], key=lambda pair: pair[0]):
             policy = local.over(policy)
         return policy
