@@ -26,7 +26,7 @@ class Search:
 
 
 def parse_target(text: str) -> str:
-    is_name = re.fullmatch(r"[\w.-]*[^\W\d][\w.-]*", text.strip())
+    is_name = re.fullmatch(r"[\d.-]*[^\W\d][\w.-]*", text.strip())
     return text.strip() if is_name else network_name(typed_network(text))
 
 
