@@ -10,7 +10,7 @@ from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import because, incident_summary
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.incident import Incident
-from floodline_collector.model.service import as_network
+from floodline_collector.model.service import as_network, network_name
 from floodline_collector.status.services import exporter_delays
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import VectorException
@@ -95,7 +95,7 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         if packets.start - 1 <= moment - offset <= packets.end + 1
     ]
     rates = [r for evidence in then for r in _rates_of(*evidence) if as_network(r.target).overlaps(network)]
-    target = str(network.network_address if network.num_addresses == 1 else network)
+    target = network_name(network)
     conditions = AllConditions(entries_in(heard))
     logs = conditions.speaking_for(target).heard(int(moment), settings.window)
     incidents = [
@@ -115,6 +115,8 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
             f"It is not known whether it was attacked: a cap cut about {count_of(cut, 'suspect target')} from the"
             " reports then, and it may be one of them."
         )
+    elif of_requests := [incident for incident in incidents if incident.finding.http]:
+        verdict = f"Its packets got no vote then, but its log shows a flood of requests: incident {of_requests[0].id}."
     elif incidents:
         verdict = f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
     elif surges := _surges(conditions.speaking_for(target), moment):

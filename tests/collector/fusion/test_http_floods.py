@@ -12,6 +12,7 @@ from floodline_collector.mitigation.policy import newest_rates
 from floodline_collector.mitigation.settings import BanSettings
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import as_network
+from floodline_collector.status.explain import explain
 from floodline_collector.store import open_store
 from floodline_collector.web.exports.incidents import export_incident
 from floodline_proto.v1.conditions_pb2 import Condition
@@ -42,6 +43,11 @@ def test_a_flood_of_requests_is_an_attack_that_is_never_banned(store):
     assert (finding.target, finding.level) == (VICTIM, "critical")
     assert newest_rates(finding, BanSettings().policy_for(as_network(VICTIM), "default")) == []
     assert max(point.requests_per_second or 0 for point in store.timeline.read("default", T0, T0 + 60)) == 10**6 + 2
+
+
+def test_explain_does_not_call_it_a_lull(store):
+    Feeder(store).feed(*requests())
+    assert "flood of requests: incident 1" in explain(store, as_network(VICTIM), T0 + 10, VoteSettings()).verdict
 
 
 def test_closing_it_as_a_false_alarm_suggests_no_exception_which_it_cannot_have(tmp_path):
