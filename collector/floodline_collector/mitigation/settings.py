@@ -204,6 +204,8 @@ class BanSettings(Policy):
         ]
         holding += [(-1, local) for local in self.policy if service in local.services]
         policy: Policy = self
-        for _, local in sorted(holding[::-1], key=lambda pair: pair[0]):
+        # Of two that are equally narrow, the earlier in the file has the last word.
+        holding.reverse()
+        for _, local in sorted(holding, key=lambda pair: pair[0]):
             policy = local.over(policy)
         return policy
