@@ -181,7 +181,8 @@ class PacketWitness:
         self._links.report(window, evidence, self._judge.excepted)
         if scored:
             evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
-        self._learn(window, scored)
+        if not window.is_cut_short:
+            self._learn(window, scored)
         self._ticker.lulls.leeway, self._has_candidates = self._leeway(scored), scored is not None
         return evidence
 
@@ -205,6 +206,8 @@ class PacketWitness:
     ) -> Iterator[TargetWindow]:
         """The busiest other addresses, and the nearest miss."""
         taken = {target.key for target in suspects if target.is_address}
+        if suspects:
+            addresses.discount_luck()
         busiest = addresses.busiest(QUIET_TARGETS + len(suspects))
         listed = [index for index in busiest if addresses.keys[index] not in taken][:QUIET_TARGETS]
         likeliest = _likeliest_classes(scored) if scored else {}

@@ -5,7 +5,7 @@ from typing import Annotated
 from floodline_common.settings import Name, Network, Section, above
 
 TICK = 0.25
-"""Verdicts fall on multiples of this many seconds since the epoch."""
+"""But for the first on a torrent, verdicts fall on multiples of this many seconds since the epoch."""
 
 
 class Ceiling(Section):

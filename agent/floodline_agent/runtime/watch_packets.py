@@ -18,8 +18,11 @@ from floodline_common.times import HOUR
 from floodline_proto.health import carries_traffic
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 
-LONGEST_GLANCE, SHORTEST_GLANCE = 0.063, 0.002
-"""Seconds between looks at the ring. Within these, the next comes when a batch should be waiting."""
+LONGEST_GLANCE, SHORTEST_GLANCE = 0.042, 0.002
+"""Seconds between looks at the ring. Within these, the next comes when a batch should be waiting.
+
+The longest is the time in which 400,000 packets a second fill the default ring.
+"""
 
 TRICKLE = 64
 """Fewer packets than this are no surge, and are read only each second: a read costs as much as 2,000 packets do."""

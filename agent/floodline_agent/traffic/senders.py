@@ -24,8 +24,10 @@ _FULL, _ROWS_AT_ONCE = MOST_SOURCES * 5 // 4, 4096
 _LULL, _OVER = 2.0, 30.0
 # A list is sent each time that its attack has lasted twice as long, within these seconds.
 _SOONEST, _LATEST = 5.0, 300.0
-# Forged sources teach nothing, and the link is full: few are looked at, and few are sent before the end.
-_FORGED_ONE_IN, _FORGED_SENT = 31, 200
+# The link may be full, so before the end only the heaviest are sent: this many, or so many for each second of waiting.
+_FEWEST_SENT, _SENT_A_SECOND = 100, MOST_SOURCES / _LATEST
+# Forged sources teach nothing, so few are looked at.
+_FORGED_ONE_IN = 31
 # Of more senders than a list holds, the counts cannot be whole anyway. In a heavy flood they are then estimates.
 _CROWDED_ONE_IN = 15
 
@@ -96,7 +98,7 @@ class _SenderList:
         if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= _ROWS_AT_ONCE:
             self._enter()
 
-    def reports(self, view: str, is_final: bool) -> list[Report]:
+    def reports(self, view: str, now: float, is_final: bool) -> list[Report]:
         self._enter()
         entries = self._entries
         order = np.argsort(-entries["packets"], kind="stable")
@@ -105,13 +107,13 @@ class _SenderList:
             sent = entries["packets"][order]
             typical = sent[sent.cumsum().searchsorted(sent.sum() / 2)]
             order = order[sent >= _LEAST_SHARE_OF_AN_ATTACKER * typical]
-        is_cut_short = not is_final and self._looks_forged
-        order = order[: _FORGED_SENT if is_cut_short else MOST_SOURCES]
+        waited = 0 if self._looks_forged else min(now - self.sent_at, _LATEST)
+        most = MOST_SOURCES if is_final else max(_FEWEST_SENT, round(waited * _SENT_A_SECOND))
+        self.has_news, self.sent_at, order = not is_final and len(order) > most, now, order[:most]
         rows = np.zeros(len(order), SOURCE)
         rows["hi"], rows["lo"] = self._index.hi[order], self._index.lo[order]
         for name in set(SOURCE.names or ()) - {"hi", "lo"}:
             rows[name] = entries[name][order]
-        self.has_news = is_cut_short
         reports = []
         for part, packed in enumerate(packed_parts(rows)):
             reports.append(report := Report())
@@ -205,8 +207,7 @@ class Senders:
             quiet = abs(now - senders.last_verdict)
             wait = min(max(senders.sent_at - senders.first_packet, _SOONEST), _LATEST)
             if senders.has_news and (quiet > _SOONEST or now - senders.sent_at >= wait):
-                self._reports += senders.reports(self._view, is_final=quiet > _SOONEST)
-                senders.sent_at = now
+                self._reports += senders.reports(self._view, now, is_final=quiet > _SOONEST)
             if quiet > _OVER:
                 del self._lists[target]
 

@@ -54,7 +54,8 @@ class Pacer:
         self._troubles: list[Condition] = []
         self._outcomes = Outcomes()
         self._flood_targets = FloodTargets()
-        self._verdicts_sent: dict[TargetKey, set[str]] = {}
+        # The verdicts on each suspect in the last report, and its packets a second.
+        self._sent: dict[TargetKey, tuple[set[str], float]] = {}
         self._rate_sent = 0.0
         self._last_sent: float | None = None
         # When each network's logs last held each sort of thing.
@@ -84,7 +85,7 @@ class Pacer:
     @property
     def _active_period(self) -> float:
         """Once a wide attack has been told, its next report can wait a little longer."""
-        return WIDE_PERIOD if len(self._verdicts_sent) > WIDE_TARGETS else ACTIVE_PERIOD
+        return WIDE_PERIOD if len(self._sent) > WIDE_TARGETS else ACTIVE_PERIOD
 
     def _is_due(self, now: float) -> bool:
         if self._last_sent is None or self._troubles:
@@ -152,10 +153,18 @@ class Pacer:
         return span > (2 * ACTIVE_PERIOD if self._packets_are_suspect else QUIET_PERIOD + ACTIVE_PERIOD)
 
     def _is_news(self, suspects: Iterable[TargetWindow]) -> bool:
-        """Whether a target has a verdict that has not been sent. A wide attack, past the cap, waits its second."""
-        if len(self._verdicts_sent) >= SUSPECT_TARGETS // 4:
+        """Whether a target has a verdict that has not been sent, or a rate far above that of its first moment.
+
+        A wide attack, past the cap, waits its second.
+        """
+        if len(self._sent) >= SUSPECT_TARGETS // 4:
             return False
-        return any(_verdicts(window) - self._verdicts_sent.get(_key(window), set()) for window in suspects)
+        for window in suspects:
+            verdicts, rate = self._sent.get(_key(window), (set(), 0))
+            has_grown = attack_rates(window)[0] > SURGE_FACTOR * max(rate, SURGE_PACKETS_PER_SECOND)
+            if (has_grown and window.forest_a.attack) or _verdicts(window) - verdicts:
+                return True
+        return False
 
     def _hold(self, evidence: PacketEvidence) -> None:
         held = self._packets = self._packets or PacketEvidence(start=evidence.start, end=evidence.end)
@@ -191,7 +200,7 @@ class Pacer:
             if capture_bytes + len(window.capture) > CAPTURE_BYTES_PER_REPORT and capture_bytes:
                 window.ClearField("capture")
             capture_bytes += len(window.capture)
-        self._verdicts_sent = {_key(window): _verdicts(window) for window in suspects}
+        self._sent = {_key(window): (_verdicts(window), attack_rates(window)[0]) for window in suspects}
         self._rate_sent = evidence.packets_per_second
         return _in_parts(evidence)
 

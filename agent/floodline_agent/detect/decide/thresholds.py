@@ -52,6 +52,15 @@ class AddressRates:
         self._which = which
         self.inbound: NDArray[np.bool_] = ~rows["outbound"][self._example]
 
+    def discount_luck(self) -> None:
+        """Takes a standard error off each rate. A flood leaves the other addresses few rows of the sample, and those
+        that then seem busiest are the lucky ones."""
+        rows, weight = self._rows, self._rows["weight"].astype(np.float64)
+        stands_for = np.maximum(np.where(rows["from_flows"], rows["records"], weight), 1)
+        error = np.sqrt(np.bincount(self._which, weight**2 * (1 - 1 / stands_for)))
+        sure = 1 - error / np.maximum(np.bincount(self._which, weight), 1e-9)
+        self.packets, self.bits = self.packets * sure, self.bits * sure
+
     def target(self, index: int) -> Target:
         return subject_of(self._rows[self._example[index]])
 

@@ -103,15 +103,20 @@ def draw(
     keys: RowKeys,
     classes: NDArray[np.uint8],
     counted: NDArray[np.bool_] | None = None,
+    stands_for: NDArray[np.float32] | None = None,
     whole: bool = False,
 ) -> tuple[Rows, NDArray[np.intp]]:
     """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from.
 
+    `stands_for` is how many each packet stands for, where they have been thinned already.
     `whole` keeps them all: a chunk has too few packets of each of thousands of addresses to sample them by.
     """
     if whole or len(packets) <= _ROWS_PER_BUCKET:
         chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
-        return rows_of(packets, keys, classes, chosen), chosen
+        rows = rows_of(packets, keys, classes, chosen)
+        if stands_for is not None:
+            scale_up(rows, stands_for[chosen])
+        return rows, chosen
     bucket = slots(keys.destination + classes * _CLASS_SALT, _BUCKET_BITS)
     size = 1 << _BUCKET_BITS
     if counted is not None:
@@ -130,12 +135,16 @@ def draw(
         packet_totals = np.bincount(bucket, weight, size + 1)
         mean_weight = packet_totals / np.maximum(records, 1)
         row_chance = chance.take(bucket) * np.maximum(weight / np.maximum(mean_weight, 1e-9).take(bucket), 1)
+    is_busy = records >= _BUSY_BUCKET
+    if stands_for is not None:
+        weight = weight * stands_for
+        records, packet_totals = np.bincount(bucket, stands_for, size + 1), np.bincount(bucket, weight, size + 1)
     byte_totals = np.bincount(bucket, weight * packets.length, size + 1)
 
     chosen = np.flatnonzero(_DRAWS[: len(packets)] < row_chance)
     rows, bucket = rows_of(packets, keys, classes, chosen), bucket[chosen]
-    scale = 1 / np.minimum(row_chance[chosen], 1)
-    busy = records[bucket] >= _BUSY_BUCKET
+    scale = (1 if stands_for is None else stands_for[chosen]) / np.minimum(row_chance[chosen], 1)
+    busy = is_busy[bucket]
     for name, totals in (("records", records), ("weight", packet_totals), ("bytes", byte_totals)):
         estimate = rows[name] * scale
         correction = totals[bucket] / np.maximum(np.bincount(bucket, estimate)[bucket], 1e-9)

@@ -1,8 +1,8 @@
 """Cuts a stream of packets into chunks to count and steps to judge, by the packets' own times alone.
 
-A step ends on a tick. It lasts one tick when traffic surges, a second while traffic is steady, and longer when there is
-next to none. Between calm steps there may be a lull, which is not judged. So a flood is judged at once, quiet costs
-little, and how the packets were batched changes nothing.
+A step lasts one tick when traffic surges, a second while traffic is steady, and longer when there is next to none. It
+ends on a tick, unless a torrent has begun. Between calm steps there may be a lull, which is not judged. So a flood is
+judged at once, quiet costs little, and how the packets were batched changes nothing.
 """
 
 import math
@@ -25,6 +25,10 @@ _SURGE_FACTOR = 1.25
 _SURGE_PACKETS = 150
 # With this many rows to share its cost, judging is cheap enough for every tick.
 _BUSY_ROWS = 16384
+# A torrent is judged without waiting for its tick to end: so many rows within it, and so many times the usual. The last
+# of them must come at this rate, and this share of those go to one address, since so few rows cannot tell many apart.
+_TORRENT_ROWS, _TORRENT_FACTOR = 6000, 4
+_LAST_ROWS, _TORRENT_RATE, _TORRENT_SHARE = 4096, 100_000, 0.4
 # Rows that stand for this many packets each, like flow records, say little in a tick and are judged by the second.
 SPARSE_WEIGHT = 50
 # A packet this late starts a new run of time. Less is only disorder between interfaces.
@@ -38,6 +42,8 @@ class Step:
     start: float
     end: float
     rows: int
+    # It holds only the first moment of a torrent.
+    is_cut_short: bool
 
 
 Event = Packets | Step | Lull
@@ -54,10 +60,10 @@ class Ticker:
         self.lulls = Lulls()
         self._pending: list[Packets] = []
         self._pending_rows = 0
-        self._rows = 0
+        self._rows = self._rows_before_tick = 0
         self._packets = 0.0
         self._first_tick = self._tick = 0
-        self._latest = 0.0
+        self._latest, self._cut_at = 0.0, -math.inf
         self._closed_at = 0
         self._packets_per_tick = 0.0
         self._from_flows = False
@@ -96,7 +102,7 @@ class Ticker:
             yield from self._close(self._tick + 1, max(self._latest, self._tick / TICKS_PER_SECOND))
 
     def _step_through(self, packets: Packets) -> Generator[Event, None, int]:
-        """Returns the row at which a lull opened, or the number of rows."""
+        """Returns how many rows it took: it stops where a lull opens or a step is cut short."""
         queued = 0
         for start, stop, tick, weight in _by_tick(packets):
             if self._rows and (end := self._end_before(tick)) is not None:
@@ -107,13 +113,37 @@ class Ticker:
                     return start
             if not self._rows:
                 self._first_tick = self._tick = self._first_tick_at(tick)
-            self._tick = max(self._tick, tick)
+            if not self._rows or tick > self._tick:
+                self._tick, self._rows_before_tick = max(self._tick, tick), self._rows
+            cut = start + _TORRENT_ROWS - (self._rows - self._rows_before_tick)
+            if start < cut <= stop and self._awaits_torrent(packets):
+                yield from self._queue(packets, queued, cut)
+                queued = cut
+                if self._pending_rows >= _LAST_ROWS and _is_torrent(concatenate(self._pending)):
+                    yield from self._cut_short(packets.take(slice(start, cut)))
+                    return cut
             self._rows += stop - start
             self._packets += weight
             self._from_flows = packets.from_flows
         self._latest = float(packets.time[-1])
         yield from self._queue(packets, queued, len(packets))
         return len(packets)
+
+    def _awaits_torrent(self, packets: Packets) -> bool:
+        is_news = not (self.flooded or self.steady or packets.from_flows) and abs(self._tick * TICK - self._cut_at) > 1
+        return is_news and self._expected * _TORRENT_FACTOR <= _TORRENT_ROWS
+
+    def _cut_short(self, last: Packets) -> Iterator[Packets | Step]:
+        """The next step has the rest of the tick."""
+        self._rows += len(last)
+        self._packets += float(last.weight.sum(dtype=np.float64))
+        yield from self._close(self._tick, end := max(float(last.time[-1]), self._tick * TICK))
+        self._cut_at = end
+
+    @property
+    def _expected(self) -> float:
+        """Packets in a tick, as the steps just before had them."""
+        return self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
 
     def _first_tick_at(self, tick: int) -> int:
         return self._closed_at if 0 < self._closed_at - tick <= _LATE_TICKS else tick
@@ -128,10 +158,9 @@ class Ticker:
         """The tick at which the open step ends, if that is due once `tick` has begun."""
         if tick <= self._tick:
             return self._tick + 1 if tick < self._tick - _LATE_TICKS else None
-        expected = self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
         elapsed = self._tick + 1 - self._first_tick
         busy = self._rows >= _BUSY_ROWS and not self._from_flows and self._packets < SPARSE_WEIGHT * self._rows
-        surges = self._packets >= expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS
+        surges = self._packets >= self._expected * elapsed * _SURGE_FACTOR + _SURGE_PACKETS
         if (busy and not self.flooded) or (surges and not self.steady):
             return self._tick + 1
         length = _SPARSE_TICKS if self._packets < _SPARSE_PACKETS else _STEADY_TICKS
@@ -152,12 +181,13 @@ class Ticker:
     def _close(self, tick: int, end: float | None = None) -> Iterator[Packets | Step]:
         if last := self._chunk() if self._pending else None:
             yield last
-        step = Step(self._first_tick / TICKS_PER_SECOND, tick / TICKS_PER_SECOND if end is None else end, self._rows)
+        start = self._first_tick * TICK
+        start = self._cut_at if start < self._cut_at < start + TICK else start
+        step = Step(start, tick * TICK if end is None else max(end, start), self._rows, tick == self._tick)
         # Averaged over a second, so that a burst or a coarse clock does not set the measure for the next surge.
         elapsed = tick - self._first_tick
         share = min(elapsed / _STEADY_TICKS, 1)
-        earlier = self._packets_per_tick if self._first_tick - self._closed_at in range(_STEADY_TICKS) else 0
-        self._packets_per_tick = share * self._packets / elapsed + (1 - share) * earlier
+        self._packets_per_tick = share * self._packets / max(elapsed, 1) + (1 - share) * self._expected
         self._closed_at, self._rows, self._packets = tick, 0, 0.0
         yield step
         self.lulls.follow_step(last if last and len(last) == step.rows else None, elapsed * TICK)
@@ -165,6 +195,12 @@ class Ticker:
     def _chunk(self) -> Packets:
         pieces, self._pending, self._pending_rows = self._pending, [], 0
         return concatenate(pieces)
+
+
+def _is_torrent(packets: Packets) -> bool:
+    some = packets.dst_lo[-_LAST_ROWS::31]
+    is_fast = abs(packets.time[-1] - packets.time[-_LAST_ROWS]) * _TORRENT_RATE <= _LAST_ROWS
+    return bool(is_fast and np.unique_counts(some).counts.max() >= _TORRENT_SHARE * len(some))
 
 
 def _by_tick(packets: Packets) -> Iterator[tuple[int, int, int, float]]:

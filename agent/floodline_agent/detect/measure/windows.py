@@ -55,6 +55,7 @@ class Window:
     features: NDArray[np.float32]
     conntrack: Conntrack
     census: Census
+    is_cut_short: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,9 +140,7 @@ class WindowBuilder:
             if place.allowed is not None:
                 classes[place.allowed] = TrafficClass.UNJUDGED
             self._slow_requests.update(packets, keys, classes, self._conntrack)
-        rows, chosen = sample.draw(packets, keys, classes, place.watched, whole=self.breadth.is_wide)
-        if scale is not None:
-            sample.scale_up(rows, scale[chosen])
+        rows, chosen = sample.draw(packets, keys, classes, place.watched, scale, whole=self.breadth.is_wide)
         if place.outbound is not None:
             rows["outbound"] = place.outbound[chosen]
         if place.allowed is not None:
@@ -177,4 +176,6 @@ class WindowBuilder:
             features = np.zeros((0, len(WINDOW_FEATURES)), np.float32)
         else:
             features = compute_features(candidates, rows, self._conntrack, step.end)
-        return Window(step.start, step.end, fresh, rows, candidates, features, self._conntrack, census)
+        return Window(
+            step.start, step.end, fresh, rows, candidates, features, self._conntrack, census, step.is_cut_short
+        )
