@@ -18,7 +18,7 @@ from floodline_common import VERSION
 from floodline_proto.service import REFUSED, SERVER_ERRORS, TURNS_AWAY, UNANSWERED
 
 MAX_BYTES = 64 * 1024
-UNTRUSTED = "has a certificate that is not valid"
+UNTRUSTED, UNREACHABLE = "has a certificate that is not valid", "cannot be reached"
 NO_TLS, NO_HTTP = "fails the TLS handshake", "does not speak HTTP"
 
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([1-5]\d\d)\b")
@@ -39,8 +39,13 @@ class Answer(NamedTuple):
     # Why it failed; empty if it was served.
     cause: str = ""
     latency: float = 0
-    # The server took the connection or replied, so the way there works.
+    # The server took the connection or replied.
     reached: bool = True
+
+    @property
+    def is_silence(self) -> bool:
+        """Anything else, a refusal too, shows that the way there works."""
+        return not self.reached and self.cause in (UNANSWERED, UNREACHABLE)
 
 
 async def ask(probe: ProbeSettings, address: str) -> Answer:
@@ -49,7 +54,7 @@ async def ask(probe: ProbeSettings, address: str) -> Answer:
     try:
         with socket.socket(_family(address), kind) as channel:
             channel.setblocking(False)
-            async with asyncio.timeout(probe.timeout) as deadline:
+            async with asyncio.timeout(probe.patience) as deadline:
                 await asyncio.get_running_loop().sock_connect(channel, (address, endpoint.port))
                 if endpoint.scheme == "dns":
                     return await _look_up(channel, endpoint.asks_for, began)
@@ -68,7 +73,7 @@ async def ask(probe: ProbeSettings, address: str) -> Answer:
     except OSError as error:
         if error.errno in _OWN_FAULTS:
             raise Untried(f"cannot send to {address}: {errno.errorcode[error.errno]}") from None
-        return Answer("drops connections" if connected else "cannot be reached", reached=connected)
+        return Answer("drops connections" if connected else UNREACHABLE, reached=connected)
 
 
 def is_own(address: str) -> bool:

@@ -10,10 +10,12 @@ from statistics import median
 from floodline_agent.probes.exchanges import NO_HTTP, NO_TLS, UNTRUSTED, Answer, Untried, ask
 from floodline_agent.probes.settings import ProbeSettings
 from floodline_common.times import MINUTE
-from floodline_proto.service import UNANSWERED, is_slow
+from floodline_proto.service import SLOW_FACTOR, SLOW_SECONDS, UNANSWERED, is_slow
 
 _MAX_ADDRESSES = 4
 _LATENCIES_KEPT = 100
+# TCP sends a lost packet again after this many seconds, at the soonest.
+_ONE_LOSS = 0.2
 
 
 class Probe:
@@ -28,6 +30,10 @@ class Probe:
     @property
     def usual_latency(self) -> float:
         return median(self._latencies) if self._latencies else 0
+
+    def is_late(self, seconds: float) -> bool:
+        """Not yet slow, but a reason to look closer."""
+        return seconds >= (max(_ONE_LOSS, SLOW_FACTOR * self.usual_latency) if self._latencies else SLOW_SECONDS)
 
     async def run(self) -> Answer:
         """Raises Untried."""
@@ -65,7 +71,7 @@ class Probe:
             failures.append(answer)
         if not failures:
             raise faults[0]
-        return failures[0]
+        return min(failures, key=lambda one: one.is_silence)
 
     async def _resolve(self) -> None:
         """The addresses stay as they were while the resolver fails, as it may in a flood."""
@@ -73,7 +79,7 @@ class Probe:
             return
         self._resolved, host = time.monotonic(), self.settings.endpoint.host
         try:
-            async with asyncio.timeout(self.settings.timeout):
+            async with asyncio.timeout(self.settings.patience):
                 found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
         except OSError as error:
             if not self._addresses:

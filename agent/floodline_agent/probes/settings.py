@@ -1,5 +1,6 @@
 """`[[probe]]`, in an agent's or a collector's config."""
 
+from dataclasses import field
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 from urllib.parse import quote, urlsplit, urlunsplit
@@ -17,7 +18,7 @@ class Endpoint(NamedTuple):
     port: int
     # The path and query to get, or the name to look up.
     asks_for: str
-    # Without the query, which may hold a secret.
+    # Without the path and query, which may hold a secret.
     name: str
 
 
@@ -39,7 +40,8 @@ def parse_url(url: str) -> Endpoint:
         raise ValueError("the name is longer than DNS allows")
     if parts.username is not None:
         raise ValueError("must hold no user name or password: a refusal to let it in is an answer too")
-    return Endpoint(parts.scheme, host, port, asks_for, f"{parts.scheme}://{parts.netloc}{parts.path}")
+    shown = f"/{asks_for}" if parts.scheme == "dns" else "" if asks_for == "/" else "/…"
+    return Endpoint(parts.scheme, host, port, asks_for, f"{parts.scheme}://{parts.netloc}{shown}")
 
 
 def _usable(url: str) -> str:
@@ -49,19 +51,27 @@ def _usable(url: str) -> str:
 
 class ProbeSettings(Section):
     # What to ask: http(s)://HOST/PATH, tcp://HOST:PORT or dns://SERVER/NAME.
-    url: Annotated[str, no_more_than(2048), _usable]
+    url: Annotated[str, no_more_than(2048), _usable] = field(repr=False)
     # The address that it speaks for, where that is not the one that it reaches.
     target: IPAddress | None = None
-    # How often it runs while all is well. In trouble it runs each second.
-    every: Annotated[Duration, at_least(1), at_most(300)] = 5
-    # With no answer in this time, it has failed.
-    timeout: Annotated[Duration, at_least(0.1), at_most(30)] = 5
+    # How often it runs while all is well. By default 5s, and 1s for DNS, whose lost queries show nowhere else.
+    every: Annotated[Duration, at_least(1), at_most(300)] | None = None
+    # With no answer in this time, it has failed. By default 5s, and 2s for DNS.
+    timeout: Annotated[Duration, at_least(0.1), at_most(30)] | None = None
     # Whether an https server's certificate has to be valid.
     verify: bool = True
 
     @property
     def endpoint(self) -> Endpoint:
         return parse_url(self.url)
+
+    @property
+    def calm_period(self) -> float:
+        return self.every or (1 if self.endpoint.scheme == "dns" else 5)
+
+    @property
+    def patience(self) -> float:
+        return self.timeout or (2 if self.endpoint.scheme == "dns" else 5)
 
 
 Probes = Annotated[tuple[ProbeSettings, ...], no_more_than(MAX_PROBES)]

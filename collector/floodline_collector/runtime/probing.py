@@ -8,11 +8,13 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from floodline_agent.probes.prober import Prober
+from floodline_agent.probes.prober import BLIND, PERIOD, Prober
 from floodline_agent.probes.settings import ProbeSettings
+from floodline_agent.uplink.outcomes import LASTS_AFTER
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.jobs import Failures, Job, Wakeup
+from floodline_collector.model.alert import some_of
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
 from floodline_proto.v1.report_pb2 import Report
@@ -23,7 +25,8 @@ def probe_jobs(store: Store, probes: Sequence[ProbeSettings], stored: Wakeup) ->
         return []
     # No agent's name has a space.
     name, epoch, sequence = f"collector {socket.gethostname()}", secrets.token_hex(8), count(1)
-    prober, pacer, failures = Prober(probes), Pacer(VoteSettings()), Failures()
+    prober, pacer = Prober(probes), Pacer(VoteSettings())
+    failures, blindness = Failures(), Failures()
 
     def add(reports: Iterable[Report]) -> None:
         deliveries = [Delivery(name, epoch, 0, report) for report in reports]
@@ -39,10 +42,25 @@ def probe_jobs(store: Store, probes: Sequence[ProbeSettings], stored: Wakeup) ->
                 if reports := reports + pacer.flush() if in_incident else reports:
                     await asyncio.to_thread(add, reports)
                     stored.ring()
-                if problems := [f"probe {one.name}: {one.problem}" for one in prober.health() if one.problem]:
-                    failures.note(problems[-1], time.monotonic())
+                for one in prober.health():
+                    if one.problem and one.problem != BLIND:
+                        failures.note(f"probe {one.name}: {one.problem}", time.monotonic())
         finally:
             await prober.stop()
 
-    # Each collector runs its own, so none shares the lease.
-    return [Job("probing", run, failures=failures, lease=f"probing {epoch}")]
+    async def watch_sight() -> None:
+        """Silence that outlasts a deploy is worth a page, whichever end is at fault."""
+        last_saw = time.monotonic()
+        while True:
+            await asyncio.sleep(PERIOD)
+            silent = [one.name for one in prober.health() if one.problem == BLIND]
+            if not silent:
+                last_saw = time.monotonic()
+            elif time.monotonic() - last_saw >= LASTS_AFTER:
+                blindness.note(f"{BLIND} ({some_of(silent)})", time.monotonic())
+
+    # Each collector runs its own, so none shares the leases.
+    return [
+        Job("probing", run, failures=failures, lease=f"probing {epoch}"),
+        Job("outside view", watch_sight, vital=True, failures=blindness, lease=f"outside view {epoch}"),
+    ]

@@ -14,11 +14,12 @@ from scapy.layers.dns import DNS
 from floodline_agent.probes import prober as prober_module
 from floodline_agent.probes.exchanges import Untried
 from floodline_agent.probes.probe import Probe
-from floodline_agent.probes.prober import MAX_UNDER_WAY, Prober, check_probes
+from floodline_agent.probes.prober import BLIND, MAX_UNDER_WAY, QUERIES_IN_A_PERIOD, Prober, check_probes
 from floodline_agent.probes.settings import ProbeSettings, parse_url
 from floodline_agent.settings import AgentSettings
 from floodline_common.errors import FloodlineError
 from floodline_common.settings import checked
+from floodline_common.settings_shown import print_settings
 from support.servers import OK, replying, serving
 from support.waiting import free_port
 
@@ -53,6 +54,12 @@ def advance(monkeypatch):
         return found
 
     return lambda prober, periods=0, counts=0, incident=False: asyncio.run(steps(prober, periods, counts, incident))
+
+
+@pytest.fixture
+def far(monkeypatch):
+    """Loopback stands for another machine."""
+    monkeypatch.setattr(prober_module, "is_own", lambda _: False)
 
 
 @pytest.mark.parametrize(
@@ -146,16 +153,16 @@ def test_a_name_that_cannot_be_looked_up_is_a_problem_and_no_failure(monkeypatch
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
-    settings = [ProbeSettings(url="http://shop.test/?key=secret")]
+    settings = [ProbeSettings(url="http://shop.test/secret?key=secret")]
     assert list(check_probes(settings)) == [
-        ("failed", "http://shop.test/: cannot look up shop.test: Name or service not known")
+        ("failed", "http://shop.test/…: cannot look up shop.test: Name or service not known")
     ]
     assert advance(Prober(settings), periods=5) == []
 
 
 def test_it_is_slow_while_all_is_well_and_fast_in_an_incident(advance, monkeypatch):
     # A loaded machine must not look like trouble.
-    monkeypatch.setattr(prober_module, "is_slow", lambda *_: False)
+    monkeypatch.setattr(Probe, "is_late", lambda *_: False)
     with serving(replying(OK)) as port:
         settings = [ProbeSettings(url=f"http://127.0.0.1:{port}/", every=300, timeout=30, target="203.0.113.10")]
         counts = advance(Prober(settings), counts=5, incident=True)
@@ -190,17 +197,54 @@ def test_few_wait_at_once_on_a_server_that_hangs(advance):
     assert len(connections) <= MAX_UNDER_WAY
 
 
-@pytest.mark.parametrize(("addresses", "blind"), [(["127.0.0.1"], False), (["127.0.0.1", "127.0.0.2"], True)])
-def test_a_prober_that_reaches_none_of_several_addresses_is_blind(advance, addresses, blind):
-    prober = Prober([ProbeSettings(url=f"tcp://{address}:{free_port()}") for address in addresses])
-    assert advance(prober, counts=12)[-1].blind == blind
-    assert any(source.problem for source in prober.health()) == blind
+def test_lost_queries_are_counted_at_once_and_at_a_bounded_pace(advance, far):
+    asked = []
+
+    def lossy(datagram):
+        asked.append(datagram)
+        return [] if len(asked) % 2 else [datagram[:2] + b"\x81\x80" + datagram[4:]]
+
+    with serving(lossy, udp=True) as port:
+        prober = Prober([ProbeSettings(url=f"dns://127.0.0.1:{port}/shop.test", every=300, timeout=0.2)])
+        counts = advance(prober, periods=150)
+    assert 20 < len(asked) <= 150 * QUERIES_IN_A_PERIOD
+    assert sum(one.failed for one in counts) / sum(one.tried for one in counts) == pytest.approx(0.5, abs=0.2)
+    assert sum(one.blind for one in counts) < len(counts) / 4
 
 
-def test_one_that_reaches_any_address_is_not_blind(advance):
-    with serving(replying(b"HTTP/1.1 503 \r\n\r\n")) as port:
-        prober = Prober([ProbeSettings(url=f"http://127.0.0.{last}:{port}/") for last in (1, 2)])
-        assert not any(one.blind for one in advance(prober, counts=6))
+@pytest.mark.parametrize("how_many", [1, 2])
+def test_a_prober_whose_every_probe_meets_silence_is_blind(advance, far, how_many):
+    with serving(lambda _: [], udp=True) as port:
+        urls = [f"dns://127.0.0.1:{port}/{name}.test" for name in "ab"[:how_many]]
+        prober = Prober([ProbeSettings(url=url, timeout=0.1) for url in urls])
+        assert advance(prober, counts=6)[-1].blind
+    assert [source.problem for source in prober.health()] == [BLIND] * how_many
+
+
+@pytest.mark.parametrize("met", ["a refusal", "an error"])
+def test_any_answer_shows_that_the_way_works(advance, far, met):
+    with serving(lambda _: [], udp=True) as dead, serving(replying(b"HTTP/1.1 503 \r\n\r\n")) as port:
+        web = ProbeSettings(url=f"http://127.0.0.1:{port if met == 'an error' else free_port()}/", timeout=30)
+        prober = Prober([ProbeSettings(url=f"dns://127.0.0.1:{dead}/shop.test", timeout=0.1), web])
+        counts = advance(prober, periods=30, counts=6)
+    assert all(one.failed and not one.blind for one in counts)
+
+
+def test_silence_on_the_probers_own_machine_is_no_blindness(advance):
+    with serving(lambda _: [], udp=True) as port:
+        counts = advance(Prober([ProbeSettings(url=f"dns://127.0.0.1:{port}/shop.test", timeout=0.1)]), counts=3)
+    assert all(one.failed and not one.blind for one in counts)
+
+
+def test_no_secret_in_a_url_is_shown_or_sent(advance, capsys):
+    with serving(replying(OK)) as port:
+        probes = [{"url": f"http://127.0.0.1:{port}/{rest}", "timeout": 30} for rest in ("secret", "?secret")]
+        settings = checked(AgentSettings, {"probe": probes}, "agent.toml")
+        counts = advance(prober := Prober(settings.probe), counts=2)
+        checks = list(check_probes(settings.probe))
+    print_settings(settings, as_json=False)
+    assert "secret" not in f"{counts} {checks} {prober.health()} {settings} {capsys.readouterr().out}"
+    assert [source.name for source in prober.health()] == [f"http://127.0.0.1:{port}/… #{n}" for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
