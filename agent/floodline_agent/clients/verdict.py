@@ -45,6 +45,8 @@ _MANY_STUMBLE = 0.15
 _STEADY = 0.45
 # Seconds that should have had a visitor.
 _LONG_SILENCE = 5
+# Seconds of chance arrivals that are added to those from which the visitors' evenness is learnt.
+_AS_IF_BY_CHANCE = 5
 # Arrivals a second.
 _OTHERS_COME_BY = 0.05
 
@@ -126,8 +128,7 @@ def judge(seen: Seen) -> Verdict | None:
     measures = {VISITORS: not seen.is_dns or seen.strangers_sampling == 1, RETURNING: seen.is_dns, ARRIVALS: is_lossy}
     shortfall = max(_shortfall(seen, column) for column, applies in measures.items() if applies)
     bar = _UNLIKELY if seen.is_attacked else _VERY_UNLIKELY
-    # Where those that get through lose packets, it takes less to show that the others are lost.
-    if shortfall.surprise >= (_RARE if is_lossy else _UNLIKELY):
+    if shortfall.surprise >= _bar_for_shortfall(seen, shortfall, is_lossy):
         missing = shortfall.share * shortfall.expected * now[SECONDS]
         # Beside a flood they may never get this far. Without one, they must be seen to try.
         if seen.is_attacked or (failed + _newcomers_that_failed(seen)) * seen.sampling >= missing / 2:
@@ -149,6 +150,17 @@ def judge(seen: Seen) -> Verdict | None:
         is_doubtful |= seen.is_over_connections and now[DOUBTFUL] > served / 2
         is_doubtful |= seen.is_dns and (shortfall.share > 0 or _may_hide_losses(seen))
     return None if is_doubtful or not served else Verdict(False, share, _cause(seen, failed))
+
+
+def _bar_for_shortfall(seen: Seen, shortfall: Shortfall, is_lossy: bool) -> float:
+    """Where those that get through lose packets, it takes less to show that the others are lost.
+
+    Where most still come and none is seen to fail, a dip is all that there is, and a long flood meets many.
+    """
+    if is_lossy:
+        return _RARE
+    is_mere_dip = seen.is_attacked and shortfall.share < 0.5 and failures(seen.now) < LEAST_FAILURES
+    return _VERY_UNLIKELY if is_mere_dip else _UNLIKELY
 
 
 def _shortfall(seen: Seen, column: int) -> Shortfall:
@@ -173,8 +185,9 @@ def _shortfall(seen: Seen, column: int) -> Shortfall:
     if not expected or expected - rate < max(DEGRADED_SHARE * expected, 2 * math.sqrt(swing)):
         return Shortfall(0, 0, expected, column)
     surprise = _change_of_rate(now, usual, column)
-    # A client that asks like clockwork is missed sooner than chance arrivals are.
-    return Shortfall(surprise / max(1.5 * variance / mean, 0.5), 1 - rate / expected, expected, column)
+    # A client that asks like clockwork is missed sooner than chance arrivals are. A few seconds may only look so even.
+    unevenness = (variance / mean * usual[SECONDS] + _AS_IF_BY_CHANCE) / (usual[SECONDS] + _AS_IF_BY_CHANCE)
+    return Shortfall(surprise / max(1.5 * unevenness, 0.5), 1 - rate / expected, expected, column)
 
 
 def _change_of_rate(now: Tally, usual: Tally, column: int) -> float:
