@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.clients.lanes import DNS_PORT, NO_ROWS, QUERIES, Rows
-from floodline_agent.clients.outcomes import MOST_SEGMENTS, NO_OUTCOME, Mask, Met, acts_of, ends_try, outcomes_of
+from floodline_agent.clients.outcomes import (
+    MOST_SEGMENTS,
+    NO_OUTCOME,
+    Mask,
+    Met,
+    acts_of,
+    ends_try,
+    outcomes_of,
+    sets_up_tls,
+)
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import NetworkSet, address_hash
 from floodline_common.protocols import ACK, SYN
@@ -36,6 +45,7 @@ class Tries:
     # A packet of the try, and whether it was the client's.
     rows: Rows
     from_client: Mask
+    is_tls_set_up: Mask
 
     def between(self, start: float, end: float) -> "Tries | None":
         """Those whose outcome became known then, if any did."""
@@ -95,7 +105,8 @@ class Exchanges:
         inbound, source, destination = from_client[first], source[first], destination[first]
         client = client_keys(np.where(inbound, source, destination), np.where(inbound, destination, source))
         timed = met.time[known], met.wait[known], met.pause[known]
-        return Tries(met.outcome[known], *timed, service[known], client, rows.take(first), inbound)
+        is_set_up = np.logical_or.reduceat((sets_up_tls(rows) & from_client)[order], starts)[known]
+        return Tries(met.outcome[known], *timed, service[known], client, rows.take(first), inbound, is_set_up)
 
     def _resume(self, conversation: Keys, began: NDArray[np.float64], met: Met) -> None:
         """Gives their pause to those that speak long after their handshake. Most that are half open are forged."""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.clients.exchanges import Keys, Tries, client_keys
-from floodline_agent.clients.outcomes import Outcome
+from floodline_agent.clients.outcomes import Mask, Outcome
 from floodline_agent.clients.ports import (
     ARRIVALS,
     COLUMNS,
@@ -20,7 +20,7 @@ from floodline_agent.clients.ports import (
     Port,
     Ports,
 )
-from floodline_agent.clients.regulars import Regulars
+from floodline_agent.clients.regulars import FORGOTTEN_AFTER, Regulars
 from floodline_agent.packets.columns import address_hash, address_parts
 
 _SHORTEST_WAIT = 1e-4
@@ -38,7 +38,8 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     # However much a client sends, it is one voice in each second.
     voice = tries.client + tries.service + second.view(np.uint64)
     _, first, which = np.unique(voice[known], return_index=True, return_inverse=True)
-    first, outcome = known[first], tries.outcome[known]
+    is_fought = np.array([bool(one.attack and one.attack.is_over_connections) for one in ports.ports])
+    first, outcome = known[first], _past_set_up(tries, is_fought[port], regulars, ports.now)[known]
     counts = np.bincount(which * COLUMNS + outcome, minlength=len(first) * COLUMNS).reshape(-1, COLUMNS)
     is_served, total = outcome == Outcome.SERVED, counts.sum(axis=1)
     voices = counts.astype(np.float64)
@@ -55,21 +56,28 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     # A stranger's failures are what a scan, a flood or a ban looks like. An error is the server's own word, though.
     trusted = np.zeros((len(first), Outcome.ERROR), np.bool_)
     # One that has lately had an answer is on no block list.
-    was_here, is_let_in = regulars.were_let_in(client, answered, ports.now)
+    was_here, is_let_in = regulars.answered.note(client, answered, ports.now)
     trusted[:, Outcome.SERVED] = trusted[is_regular | (is_let_in & ~is_insistent)] = True
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
     is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
-    is_hostile = np.zeros(len(first), np.bool_)
-    fought = [index for index, one in enumerate(ports.ports) if one.attack and one.attack.is_over_connections]
-    for index in fought:
+    is_hostile, is_named = np.zeros((2, len(first)), np.bool_)
+    for index in np.flatnonzero(is_fought).tolist():
         here, one = port == index, ports.ports[index]
+        is_named |= here & np.isin(client, _sources(one))
         # Everybody may come through a proxy that the attack's sources name. No rate limit leaves them waiting.
         is_stalled = is_regular & (voices[:, Outcome.UNANSWERED] > 0.5)
-        is_hostile |= here & ((np.isin(client, _sources(one)) & ~is_stalled) | is_insistent)
+        is_hostile |= here & ((is_named & ~is_stalled) | is_insistent)
         if one.attack and "slowloris" in one.attack.vectors:
             is_hostile |= here & ~is_regular & (voices[:, Outcome.UNANSWERED] > 0)
         else:
             trusted[here, Outcome.UNANSWERED] = True
+    regular = np.flatnonzero(is_regular)
+    turned = regular[regulars.have_turned(client[regular], total[regular], is_named[regular], ports.now)]
+    for index in set(port[turned].tolist()):
+        ports.ports[index].has_turncoat_until = ports.now + FORGOTTEN_AFTER
+    # A ban, or the errors that it asks for, are its own affair. A server that lets it connect and then stalls is not.
+    stalls = which[(outcome == Outcome.UNANSWERED) & ~np.isnan(tries.pause[known])]
+    voices[turned[np.bincount(stalls, minlength=len(first))[turned] == 0], _FAILED] = 0
     voices[is_hostile] = 0
     voices[:, VISITORS] = weights[first] * (answered & (is_regular | ~is_hostile))
     voices[:, RETURNING] = voices[:, VISITORS] * is_regular
@@ -86,7 +94,14 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
 
     welcome = np.flatnonzero(answered & is_calm)
     welcome = welcome[np.argsort(second[welcome], kind="stable")]
-    regulars.note_served(client[welcome], tries.rows["pair"][first[welcome]], second[welcome])
+    regulars.note_served(client[welcome], tries.rows["pair"][first[welcome]], second[welcome], total[welcome])
+
+
+def _past_set_up(tries: Tries, is_fought: Mask, regulars: Regulars, now: int) -> NDArray[np.uint8]:
+    """TLS is set up even in front of an application that hangs, so where that is the question it serves nobody."""
+    _, has_stalled = regulars.stalled.note(tries.client, tries.outcome == Outcome.UNANSWERED, now)
+    proves_little = tries.is_tls_set_up & (tries.outcome == Outcome.SERVED) & (is_fought | has_stalled)
+    return np.where(proves_little, np.uint8(Outcome.ANSWERED), tries.outcome)
 
 
 def _sources(port: Port) -> Keys:

@@ -37,7 +37,7 @@ NO_OUTCOME = 255
 # What a packet does in its conversation. A request needs an answer; other data may have one.
 _OPEN, _ACCEPT, _REQUEST, _DATA, _CLIENT_END, _ANSWER, _SERVER_END = (np.uint8(1 << bit) for bit in range(7))
 _METHODS = tuple(int.from_bytes(word) for word in (b"GET ", b"POST", b"HEAD", b"PUT "))
-_TLS_HANDSHAKE, _TLS_DATA = 0x1603, 0x1703
+_TLS_CIPHER_CHANGE, _TLS_HANDSHAKE, _TLS_DATA = 0x1403, 0x1603, 0x1703
 # Smaller records are HTTP/2's housekeeping, or the end of the handshake.
 _SMALLEST_TLS_REQUEST = 120
 _DNS_RESULT, _SERVFAIL = 0xF, 2
@@ -77,6 +77,11 @@ def acts_of(rows: Rows, is_dns: Mask, from_client: Mask) -> NDArray[np.uint8]:
     speaks = (payload > 0) & (flags & RST == 0)
     acts = np.where(speaks, np.where(from_client, np.where(is_request, _REQUEST, _DATA), _ANSWER), acts)
     return np.where(flags & SYN != 0, np.where(from_client, _OPEN, _ACCEPT), acts)
+
+
+def sets_up_tls(rows: Rows) -> Mask:
+    """The server's next word is a hello or a session ticket, whatever becomes of the request."""
+    return is_any(rows["lead"] >> 16, (_TLS_HANDSHAKE, _TLS_CIPHER_CHANGE)) & (rows["lane"] != QUERIES)
 
 
 def outcomes_of(

@@ -56,6 +56,8 @@ class Port:
     is_failing: bool = False
     # When its clients were last in doubt beside a flood.
     doubted: int = 0
+    # One of its regulars has flooded it, and may be banned.
+    has_turncoat_until: int = 0
     attack: Attack | None = None
     # The sum of the last calm seconds before the attack.
     before: Tally | None = None

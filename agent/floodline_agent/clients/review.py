@@ -96,6 +96,7 @@ class Review:
             is_over_connections=port.attack is not None and port.attack.is_over_connections,
             before=port.before,
             is_dns=port.is_dns,
+            has_turncoat=self._ports.now < port.has_turncoat_until,
         )
 
     def _losses(self, index: int, seconds: int, step: int) -> list[Condition]:

@@ -69,6 +69,8 @@ class Seen:
     # The last seconds before a flood that is young, or that has harmed since it was.
     before: Tally | None
     is_dns: bool
+    # One of its regulars has flooded it.
+    has_turncoat: bool
 
 
 class Shortfall(NamedTuple):
@@ -157,6 +159,9 @@ def _bar_for_shortfall(seen: Seen, shortfall: Shortfall, is_lossy: bool) -> floa
 
     Where most still come and none is seen to fail, a dip is all that there is, and a long flood meets many.
     """
+    if seen.has_turncoat and not _others_come_by(seen.usual):
+        # The visitor that is missing is the attacker.
+        return math.inf
     if is_lossy:
         return _RARE
     is_mere_dip = seen.is_attacked and shortfall.share < 0.5 and failures(seen.now) < LEAST_FAILURES
@@ -265,13 +270,17 @@ def _is_the_ports_own(seen: Seen, verdict: Verdict) -> bool:
     if seen.serves_some:
         return clients >= _FEWEST_CLIENTS_OF_SOME
     # Where others come by, one client's word can wait for a second's: it may be banned, or be asking for trouble.
-    if clients < 2 and seen.usual[ARRIVALS] >= max(_FEWEST_CLIENTS, _OTHERS_COME_BY * seen.usual[SECONDS]):
+    if clients < 2 and _others_come_by(seen.usual):
         return False
     if clients >= _FEWEST_CLIENTS or verdict.cause == REFUSED:
         return True
     # A back end may have one client, which asks all the time. A firewall would not let its handshakes through.
     stalled = now[Outcome.UNANSWERED] + now[Outcome.ERROR]
     return bool(stalled > 0.8 * failures(now) and 0.7 <= seen.usual[VISITORS] / seen.usual[SECONDS] <= 2 * clients)
+
+
+def _others_come_by(usual: Tally) -> bool:
+    return bool(usual[ARRIVALS] >= max(_FEWEST_CLIENTS, _OTHERS_COME_BY * usual[SECONDS]))
 
 
 def _cause(seen: Seen, failed: float) -> str:

@@ -156,7 +156,8 @@ def _rates(sightings: Sequence[Sighting]) -> dict[str, float]:
     return rates
 
 
-def testimony_of(logs: Conditions, seconds: Sequence[int], settings: VoteSettings) -> _Testimony:
+def testimony_of(logs: Conditions, seconds: Sequence[int], settings: VoteSettings, unaware: str = "") -> _Testimony:
+    """The `unaware` witness may not know of the flood, and so take its bots for clients that are served."""
     votes = {
         AgentVotes(agent=host, logs=verdict)
         for heard in Logs
@@ -164,7 +165,8 @@ def testimony_of(logs: Conditions, seconds: Sequence[int], settings: VoteSetting
         for host in {entry.host for entry in logs.entries(heard, seconds, settings.window)}
     }
     reasons = (line for entry in logs.harmful(seconds, settings.window) for line in entry.reasons)
-    measured = logs.served(seconds).union(*map(logs.failing, seconds))
+    served = {entry for entry in logs.served(seconds) if entry.witness != unaware}
+    measured = served.union(*map(logs.failing, seconds))
     return votes, finding.join_symptoms(reasons), logs.witnesses(seconds), clients_in(measured, seconds)
 
 

@@ -209,9 +209,10 @@ class Conditions:
         return {entry for own in self._served.values() for entry in own.around(seconds, 0)}
 
     def _gainsay(self, blind: Entry, second: int) -> bool:
-        """Its own earlier successes are no second opinion."""
+        """Its own earlier successes are no second opinion, and nor is a probe that never left the host."""
         served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
-        return any((entry.agent, entry.witness) != (blind.agent, blind.witness) for entry in served)
+        others = (entry for entry in served if (entry.agent, entry.witness) != (blind.agent, blind.witness))
+        return any(not entry.evidence.inside for entry in others)
 
     def _are_served(self, second: int) -> bool:
         """A witness inside the host is no answer to packets that are being lost, and nor are a few probes."""

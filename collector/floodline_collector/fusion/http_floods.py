@@ -15,6 +15,7 @@ from floodline_collector.model.http_flood import HTTP_FLOOD, NO_ADDRESS, HttpFlo
 from floodline_collector.model.joining import join
 from floodline_collector.model.service import Directory
 from floodline_common.text import printable
+from floodline_proto.conditions import PACKETS
 from floodline_proto.v1.requests_pb2 import RequestFlood
 
 # What a flood of requests may look like in packets, the likeliest first.
@@ -94,7 +95,8 @@ def _finding(
         alarms += [alarm] if alarm else []
         timeline.raise_severity(service, second, 1, parts[-1].total)
     seconds, peak = sorted({entry.seconds.start for entry in run}), max(parts, key=Parts.rank)
-    votes, symptoms, watching, clients = testimony_of(beside, seconds, settings)
+    # Where the packets do show the flood, their own finding brings their word.
+    votes, symptoms, watching, clients = testimony_of(beside, seconds, settings, unaware=PACKETS)
     readings = clients.readings if clients else ()
     speaking = [*watching, *(line.witness for line in symptoms), *(reading.witness for reading in readings)]
     return Finding(

@@ -14,7 +14,7 @@ from floodline_agent.packets.columns import COLUMNS, Packets
 from floodline_common.protocols import ACK, RST, SYN, TCP, UDP
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from support.evidence import T0, VICTIM
-from support.visits import HTTP, Site
+from support.visits import GET, HTTP, Site
 
 RESOLVERS = [f"203.0.113.{last}" for last in range(1, 20)]
 
@@ -251,6 +251,41 @@ def test_the_bots_of_an_http_flood_do_not_speak_for_the_visitors(bots_meet, visi
         site.visits(20, 40, 6, f"203.0.113.{bot + 1}", met=bots_meet)
     conditions = told(site.packets(), verdicts(20, 40, "http-flood"))
     assert failed_share(conditions, 30, 40) == pytest.approx(share, abs=0.15)
+
+
+@pytest.mark.parametrize("attack", [None, "syn-flood", "http-flood"])
+@pytest.mark.parametrize(("met", "is_harm"), [("refusal", False), ("silence", False), ("stall", True)])
+def test_an_only_client_that_floods_and_is_banned_is_no_outage(met, is_harm, attack):
+    site, attacker = Site(), "198.51.100.66"
+    site.loop(0, 20, attacker)
+    site.visits(20, 24, 150, attacker)
+    site.visits(24, 50, 10, attacker, met=met)
+    assert bool(causes(told(site.packets(), verdicts(20, 50, attack, [attacker]) if attack else ()))) == is_harm
+
+
+def test_a_proxy_of_long_standing_that_is_refused_after_a_surge_is_an_outage():
+    site, proxy = Site(), "198.51.100.9"
+    site.loop(0, 620, proxy, every=1)
+    site.visits(620, 624, 150, proxy)
+    site.visits(624, 650, 10, proxy, met="refusal")
+    assert causes(told(site.packets())) == {(443, "refuses connections")}
+
+
+@pytest.mark.parametrize(("vector", "share"), [("syn-flood", 0), ("http-flood", None)])
+def test_tls_that_is_set_up_shows_that_packets_get_through_but_not_that_requests_do(vector, share):
+    site = Site()
+    site.visits(0, 40, 4)
+    packets = site.packets()
+    packets.lead[packets.lead == GET] = 0x16030100
+    assert failed_share(told(packets, verdicts(20, 40, vector)), 25, 40) == share
+
+
+def test_a_chance_dip_beside_a_flood_is_no_harm():
+    site = Site()
+    site.visits(0, 20, 10)
+    site.visits(20, 28, 6)
+    site.visits(28, 40, 10)
+    assert not causes(told(site.packets(), verdicts(20, 40, "udp-flood")))
 
 
 def test_a_proxy_that_carries_both_bots_and_visitors_has_not_vanished():

@@ -177,6 +177,13 @@ def test_a_blind_prober_counts_only_beside_a_flood_and_where_nobody_else_is_serv
     assert (alone.finding.harm, gainsaid.finding.harm) == ("down", "absorbed")
 
 
+def test_a_probe_inside_the_host_does_not_gainsay_a_blind_one_beside_a_flood(feeder):
+    probes = {"witness": "probes", "tried": 1}
+    outside = clients(T0, [1] * 20, agent="far", blind=True, **probes)
+    [attack] = feeder.feed(*floods(20), *outside, *clients(T0, [0] * 20, inside=True, **probes))
+    assert attack.finding.harm == "down"
+
+
 def test_served_clients_go_only_with_ordinary_reports():
     reports = [heard.report for heard in clients(T0, [0, 0, 0, 3, 0, 0] * 50 + [0])]
     assert len(reports) == 11

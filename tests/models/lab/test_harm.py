@@ -99,7 +99,15 @@ def test_a_scanner_that_meets_a_rate_limit_wakes_nobody(tmp_path):
         stamp = datetime.fromtimestamp(T0 + time, UTC)
         limited = f'[error] 7#7: *{number} limiting requests, excess: 20.5 by zone "each", client: {SCANNER}'
         errors.append((time, f"{stamp:%Y/%m/%d %H:%M:%S} {limited}"))
-    assert not said(tmp_path, site, access, errors).pages
+    assert all(finding.level == "low" for finding in said(tmp_path, site, access, errors).findings)
+
+
+def test_bots_that_only_the_access_log_convicts_are_not_clients_that_are_served(tmp_path):
+    site, access = Site(), []
+    for number, time in enumerate(site.times(0, 20, 150)):
+        site.visit(time, bot := f"198.18.0.{1 + number % 100}")
+        access.append(logged(time, bot, f"/search?q={site.rng.getrandbits(30)}", 200))
+    assert {(one.kind, one.harm) for one in said(tmp_path, site, access).findings} == {("attack", "unknown")}
 
 
 @needs_namespaces
