@@ -81,7 +81,8 @@ def acts_of(rows: Rows, is_dns: Mask, from_client: Mask) -> NDArray[np.uint8]:
 
 def sets_up_tls(rows: Rows) -> Mask:
     """The server's next word is a hello or a session ticket, whatever becomes of the request."""
-    return is_any(rows["lead"] >> 16, (_TLS_HANDSHAKE, _TLS_CIPHER_CHANGE)) & (rows["lane"] != QUERIES)
+    is_tcp: Mask = rows["lane"] != QUERIES
+    return is_tcp & is_any(rows["lead"] >> 16, (_TLS_HANDSHAKE, _TLS_CIPHER_CHANGE))
 
 
 def outcomes_of(
