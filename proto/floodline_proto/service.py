@@ -10,6 +10,8 @@ DEGRADED_SHARE, DOWN_SHARE = 0.2, 0.9
 LEAST_FAILURES = 3
 # Where a fifth of tries fail, this many succeed in a row once in 20 times.
 ENOUGH_TRIES = 14
+# Seconds of failing after which trouble has outlasted a restart.
+LASTS_AFTER = 12
 # Answers are slow from this many seconds, if that is also this many times the usual.
 SLOW_SECONDS, SLOW_FACTOR = 1.0, 5
 # Served clients outrank the symptoms within this many seconds. A probe that fails says so, where clients may only fall

@@ -7,11 +7,11 @@ from statistics import median
 
 from floodline_proto.conditions import PROBES
 from floodline_proto.reports import QUIET_PERIOD
-from floodline_proto.service import DEGRADED_SHARE, SERVED_HOLDS, is_slow, service_state
+from floodline_proto.service import DEGRADED_SHARE, LASTS_AFTER, SERVED_HOLDS, is_slow, service_state
 from floodline_proto.v1.conditions_pb2 import STATE_DEGRADED, STATE_DOWN, STATE_SERVED, STATE_WELL, Condition, State
 
-# Seconds of failing before it counts beside a flood, before it can be "down", and before it has outlasted a restart.
-COUNTS_AFTER, DOWN_AFTER, LASTS_AFTER = 3, 5, 12
+# Seconds of failing before it counts beside a flood, and before it can be "down".
+COUNTS_AFTER, DOWN_AFTER = 3, 5
 MAX_SPELLS = 1024
 QUIET_PORTS = 16
 """A quiet report tells of this many served ports, the busiest, and of every probe."""

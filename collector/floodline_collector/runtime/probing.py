@@ -10,13 +10,13 @@ from itertools import count
 
 from floodline_agent.probes.prober import BLIND, PERIOD, Prober
 from floodline_agent.probes.settings import ProbeSettings
-from floodline_agent.uplink.outcomes import LASTS_AFTER
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.jobs import Failures, Job, Wakeup
 from floodline_collector.model.alert import some_of
 from floodline_collector.store import Store
 from floodline_collector.store.reports import Delivery
+from floodline_proto.service import LASTS_AFTER
 from floodline_proto.v1.report_pb2 import Report
 
 
