@@ -1,22 +1,31 @@
 """Simulated reports, as full as those of a real agent."""
 
 import random
+from collections.abc import Iterable
+from functools import cache
 from ipaddress import IPv4Address, IPv6Address
 
+import numpy as np
+
 from floodline_agent.uplink.pacing import QUIET_TARGETS
+from floodline_common.times import MINUTE
+from floodline_proto.conditions import PACKETS, REQUESTS
 from floodline_proto.reports import QUIET_PERIOD
+from floodline_proto.service import measured
+from floodline_proto.traffic import ADDRESS, COUNT, LINK, pack
 from floodline_proto.v1.packets_pb2 import TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Health, Report
 
 _FEATURES = 48
 _CAPTURE_BYTES = 6000
-_noise = random.Random(0)
+_noise, _amounts = random.Random(0), np.random.default_rng(0)
 
 
 def name_of(agent: int) -> str:
     return f"web-{agent:05}.example"
 
 
+@cache
 def addresses_of(agent: int) -> list[str]:
     """A dual-stack host with a second IPv4 address."""
     first = IPv4Address("198.18.0.0") + 2 * agent
@@ -24,12 +33,48 @@ def addresses_of(agent: int) -> list[str]:
 
 
 def quiet_report(agent: int, end: float) -> Report:
+    """Packets and logs, which is all that the first release tells of."""
     report, start = Report(), end - QUIET_PERIOD
     packets = report.packets.add(
         start=start, end=end, packets_per_second=_about(900), bits_per_second=_about(4e6), link_bits_per_second=1e9
     )
     packets.targets.extend(_window(address, 300, 0.02) for address in addresses_of(agent)[:QUIET_TARGETS])
     report.conditions.add(start=start, end=end, lines=40, speaks_for=addresses_of(agent))
+    return report
+
+
+def web_host_report(agent: int, end: float) -> Report:
+    """The same, with an access log and the clients of two ports."""
+    report, start, addresses = quiet_report(agent, end), end - QUIET_PERIOD, addresses_of(agent)
+    for witness, port in ((PACKETS, 80), (PACKETS, 443), (REQUESTS, 0)):
+        times = {"latency": _about(0.03), "usual_latency": _about(0.03)}
+        hosts = addresses[:1] if port else addresses
+        report.conditions.append(measured(witness, hosts, start, end, tried=90, failed=0, port=port, **times))
+    report.conditions[-1].requests.requests_per_second = _about(3)
+    return report
+
+
+def traffic_report(agent: int, now: float) -> Report:
+    """The count of the last whole minute."""
+    addresses = [int(IPv6Address(text if ":" in text else f"::ffff:{text}")) for text in addresses_of(agent)]
+    rows, end = np.zeros(1 + len(addresses), COUNT), now // MINUTE * MINUTE
+    rows[["hi", "lo", "kind", "local"]] = [(0, 0, LINK, 0), *((*divmod(one, 2**64), ADDRESS, 1) for one in addresses)]
+    rows["sums"][..., :2], rows["peaks"] = _amounts.uniform(1e3, 1e7, (len(rows), 2, 2, 2)), _about(1e5)
+    report = Report()
+    report.traffic.add(start=end - MINUTE, end=end, first_packet=end - MINUTE, link_bits_per_second=1e9, rows=pack(rows))
+    return report
+
+
+def wide_attack_report(victims: Iterable[str], end: float) -> Report:
+    """One second of a router with so many victims that it gives only their rates and vectors."""
+    report = Report()
+    packets = report.packets.add(start=end - 1, end=end, packets_per_second=1e7, bits_per_second=5e9)
+    for victim in victims:
+        window = _window(victim, 10_000, 0.99)
+        window.attack = window.forest_a.attack = window.forest_b.attack = True
+        window.local, window.first_packet, window.last_packet = False, end - 1, end
+        window.fingerprint.vectors.add(name="syn-flood", share=0.99)
+        packets.targets.append(window)
     return report
 
 
