@@ -1,5 +1,6 @@
 """Facts about a report that both ends need."""
 
+from operator import attrgetter
 from typing import Any
 
 from floodline_proto.conditions import tells_of_trouble
@@ -24,6 +25,8 @@ MOST_DESCRIBED = 48
 MAX_TARGETS = 1024
 """No report holds more targets than this. Evidence that has more is sent in parts, with the same times."""
 
+_start_of, _end_of = attrgetter("start"), attrgetter("end")
+
 
 def is_suspect(window: TargetWindow) -> bool:
     return window.forest_a.attack or window.forest_b.attack or window.over_ceiling
@@ -43,9 +46,12 @@ def report_rank(window: TargetWindow) -> tuple[bool, float]:
 
 def is_notable(report: Report) -> bool:
     """Whether a report could bear on an incident. Notable reports are sent at once and dropped last."""
-    return any(map(tells_of_trouble, report.conditions)) or any(
-        is_suspect(window) for packets in report.packets for window in packets.targets
-    )
+    return any(map(tells_of_trouble, report.conditions[:])) or has_suspects(report)
+
+
+def has_suspects(report: Report) -> bool:
+    # Slices, here and below: iterating over a repeated field itself ends in an exception, which takes far longer.
+    return any(any(map(is_suspect, packets.targets[:])) for packets in report.packets[:])
 
 
 def evidence_lists(report: Report) -> list[Any]:
@@ -55,5 +61,5 @@ def evidence_lists(report: Report) -> list[Any]:
 
 def time_span(report: Report) -> tuple[float, float] | None:
     """The time that a report's evidence covers; None for one with health alone."""
-    parts = [part for parts in evidence_lists(report) for part in parts]
-    return (min(part.start for part in parts), max(part.end for part in parts)) if parts else None
+    parts = [part for parts in evidence_lists(report) for part in parts[:]]
+    return (min(map(_start_of, parts)), max(map(_end_of, parts))) if parts else None

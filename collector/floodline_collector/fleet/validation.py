@@ -1,38 +1,32 @@
 """Making what an agent sends safe to store. A flaw costs the part that has it, and the rest is kept."""
 
-import math
 import re
 import socket
-from collections.abc import MutableSequence
+from collections.abc import Callable, MutableSequence, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_network
 from typing import Any
 
-from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import Message
-
+from floodline_collector.fleet.fields import Survey
 from floodline_common.evidence import without_payloads
 from floodline_common.times import MINUTE, format_duration
 from floodline_proto.link import MAX_REPORT_BYTES
-from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank, time_span
+from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, evidence_lists, is_suspect, report_rank
 from floodline_proto.traffic import COUNT, SOURCE, unpack_part
 from floodline_proto.v1.conditions_pb2 import Condition, State
 from floodline_proto.v1.packets_pb2 import Match, PacketEvidence, TargetWindow
 from floodline_proto.v1.report_pb2 import Health, Report
-from floodline_proto.v1.traffic_pb2 import AttackSources
+from floodline_proto.v1.traffic_pb2 import AttackSources, TrafficCount
 
 MAX_FUTURE = MINUTE
 MAX_HEALTH_BYTES = 64 * 1024
-MAX_CAPTURE_BYTES = 64 * 1024
-MAX_TEXT = 2048
 MAX_VIEW = 128
 MAX_REASONS, MAX_REASON = 5, 200
-MAX_LIST = 1024
 MAX_CLOCK_OFFSET = 2**32
 _MOST_SOURCE_PARTS = 16
 
-# Past any real rate or time, and small enough that sums and dates made from them stay in range.
-_CEILINGS = {FieldDescriptor.CPPTYPE_FLOAT: 1e18, FieldDescriptor.CPPTYPE_DOUBLE: 1e10}
+_STATES = frozenset(State.values())
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._/-]{0,63}")
 _MATCH_LIMITS = {
     **dict.fromkeys(("protocol", "tcp_flags", "tcp_flags_mask", "icmp_type"), 0xFF),
@@ -44,42 +38,105 @@ class Unusable(ValueError):
     """Nothing of the report can be stored."""
 
 
-def clean_report(report: Report, clock_offset: float, now: float, max_age: float) -> list[str]:
-    """Mend a report in place. Returns the faults that were found."""
-    report.DiscardUnknownFields()
-    report.ClearField("health")
-    if not 0 < report.sequence < 2**63:
-        raise Unusable("its sequence number is out of range")
-    if report.ByteSize() > MAX_REPORT_BYTES:
-        raise Unusable(f"it is larger than {MAX_REPORT_BYTES // 1024} kB")
-    if not abs(clock_offset) < MAX_CLOCK_OFFSET:
-        raise Unusable("its clock offset is out of range")
-    faults: list[str] = []
-    _cap_targets(report, faults)
-    _clean_fields(report, faults)
-    earliest, latest = now - max_age - clock_offset, now + MAX_FUTURE - clock_offset
-    for parts in evidence_lists(report):
-        _keep(parts, [_on_time(part, earliest, latest, faults) for part in parts])
-    _keep(report.conditions, [_clean_condition(condition, earliest, faults) for condition in report.conditions])
-    _keep(report.traffic, [_has_sound_rows(count.rows, COUNT, faults) for count in report.traffic])
-    _keep(report.sources, [_clean_sources(sources, faults) for sources in report.sources])
-    if not (span := time_span(report)):
-        raise Unusable(faults[-1] if faults else "it holds no evidence")
-    if span[1] - span[0] > MAX_SPAN:
-        faults.append(f"it covers more than {MAX_SPAN} s")
-        _cut_to(report, span[1] - MAX_SPAN)
-    for packets in report.packets:
+class Cleaner:
+    """For the reports of one upload. A rule runs only if one of them has a field that the rule is about."""
+
+    def __init__(self, reports: Sequence[Report], now: float, max_age: float) -> None:
+        for report in reports:
+            report.DiscardUnknownFields()
+            report.ClearField("health")
+        self._survey = survey = Survey(reports)
+        self._earliest, self._latest = now - max_age, now + MAX_FUTURE
+        self._has_floods = survey.holds(["conditions.requests.floods"])
+        self._window_rules = [rule for paths, rule in _WINDOW_RULES.items() if survey.holds(paths)]
+        if max(map(survey.highest, _in_windows("forest_a.score", "forest_b.score"))) > 1:
+            self._window_rules.append(_cap_scores)
+        self.has_suspects = survey.holds(_SUSPECT)
+
+    def clean(self, report: Report, clock_offset: float) -> list[str]:
+        """Mend one of them in place. Returns the faults that were found."""
+        if not 0 < report.sequence < 2**63:
+            raise Unusable("its sequence number is out of range")
+        if (size := report.ByteSize()) > MAX_REPORT_BYTES:
+            raise Unusable(f"it is larger than {MAX_REPORT_BYTES // 1024} kB")
+        if not abs(clock_offset) < MAX_CLOCK_OFFSET:
+            raise Unusable("its clock offset is out of range")
+        faults: list[str] = []
+        if size > MAX_TARGETS:
+            _cap_targets(report, faults)
+        self._survey.mend(report, faults)
+        earliest, latest = self._earliest - clock_offset, self._latest - clock_offset
+        times: list[float] = []
+        for field, parts in report.ListFields():
+            if field.is_repeated:
+                for place in range(len(parts) - 1, -1, -1):
+                    part = parts[place]
+                    start, end = part.start, part.end
+                    if not earliest <= start <= end <= latest:
+                        faults.append(_why_not_on_time(start, end, earliest, latest))
+                    elif self._clean_part(part, earliest, faults):
+                        times += start, end
+                        continue
+                    del parts[place]
+        if not times:
+            raise Unusable(faults[-1] if faults else "it holds no evidence")
+        if max(times) - min(times) > MAX_SPAN:
+            faults.append(f"it covers more than {MAX_SPAN} s")
+            _cut_to(report, max(times) - MAX_SPAN)
+        return faults
+
+    def _clean_part(self, part: Any, earliest: float, faults: list[str]) -> bool:
+        """Returns whether it is to be kept."""
+        if type(part) is Condition:
+            return self._clean_condition(part, earliest, faults)
+        if type(part) is PacketEvidence:
+            return self._clean_packets(part, earliest, faults)
+        if type(part) is AttackSources:
+            return _clean_sources(part, faults)
+        return type(part) is not TrafficCount or _has_sound_rows(part.rows, COUNT, faults)
+
+    def _clean_packets(self, packets: PacketEvidence, earliest: float, faults: list[str]) -> bool:
         if len(packets.view) > MAX_VIEW:
             faults.append("a view's name is too long")
             packets.view = packets.view[:MAX_VIEW]
-        _keep(packets.targets, [_clean_window(window, packets, earliest, faults) for window in packets.targets])
-    return faults
+        windows = packets.targets
+        for place in range(len(windows) - 1, -1, -1):
+            window = windows[place]
+            if (target := _canonical(given := window.target)) is None:
+                faults.append("a target is not an address or a prefix")
+                del windows[place]
+                continue
+            if target != given:
+                window.target = target
+            for rule in self._window_rules:
+                rule(window, packets, earliest, faults)
+        return True
+
+    def _clean_condition(self, condition: Condition, earliest: float, faults: list[str]) -> bool:
+        state, witness = condition.state, condition.witness
+        if state not in _STATES or (witness and not _NAME.fullmatch(witness)):
+            faults.append("a condition has an unknown state, or its witness no proper name")
+            return False
+        _keep_networks(condition.speaks_for, faults)
+        for flood in condition.requests.floods if self._has_floods else ():
+            if flood.target and ((target := _canonical(flood.target)) != flood.target or "/" in target):
+                faults.append("a flood's target is not an address")
+                flood.target = ""
+            if not earliest <= flood.since <= condition.end:
+                flood.since = condition.start
+        if (state or condition.lasting) and not earliest <= condition.lasting_since <= condition.end:
+            condition.lasting_since = condition.start
+        return True
+
+
+def clean_report(report: Report, clock_offset: float, now: float, max_age: float) -> list[str]:
+    return Cleaner([report], now, max_age).clean(report, clock_offset)
 
 
 def clean_health(health: Health) -> list[str]:
     health.DiscardUnknownFields()
     faults: list[str] = []
-    _clean_fields(health, faults)
+    Survey([health]).mend(health, faults)
     _keep_networks(health.addresses, faults)
     if health.ByteSize() > MAX_HEALTH_BYTES:
         faults.append(f"its health is larger than {MAX_HEALTH_BYTES // 1024} kB")
@@ -102,16 +159,10 @@ def _cap_targets(report: Report, faults: list[str]) -> None:
         room -= len(packets.targets)
 
 
-def _on_time(part: PacketEvidence | Condition, earliest: float, latest: float, faults: list[str]) -> bool:
-    if part.end > latest:
-        faults.append(f"its times are more than {format_duration(MAX_FUTURE)} in the future")
-    elif part.start < earliest:
-        faults.append("its times are older than fleet.max_report_age")
-    elif part.start > part.end:
-        faults.append("it ends before it starts")
-    else:
-        return True
-    return False
+def _why_not_on_time(start: float, end: float, earliest: float, latest: float) -> str:
+    if end > latest:
+        return f"its times are more than {format_duration(MAX_FUTURE)} in the future"
+    return "its times are older than fleet.max_report_age" if start < earliest else "it ends before it starts"
 
 
 def _cut_to(report: Report, start: float) -> None:
@@ -121,48 +172,52 @@ def _cut_to(report: Report, start: float) -> None:
             part.start = max(part.start, start)
 
 
-def _clean_condition(condition: Condition, earliest: float, faults: list[str]) -> bool:
-    if condition.state not in State.values() or (condition.witness and not _NAME.fullmatch(condition.witness)):
-        faults.append("a condition has an unknown state, or its witness no proper name")
-        return False
-    _keep_networks(condition.speaks_for, faults)
-    for flood in condition.requests.floods:
-        if flood.target and ((target := _canonical(flood.target)) != flood.target or "/" in target):
-            faults.append("a flood's target is not an address")
-            flood.target = ""
-        if not earliest <= flood.since <= condition.end:
-            flood.since = condition.start
-    if (condition.lasting or condition.state) and not earliest <= condition.lasting_since <= condition.end:
-        condition.lasting_since = condition.start
-    return True
-
-
-def _clean_window(window: TargetWindow, packets: PacketEvidence, earliest: float, faults: list[str]) -> bool:
-    if (target := _canonical(window.target)) is None:
-        faults.append("a target is not an address or a prefix")
-        return False
-    window.target = target
-    window.reasons[:] = [reason[:MAX_REASON] for reason in window.reasons[:MAX_REASONS]]
-    if window.capture:
-        window.capture = without_payloads(window.capture)
+def _cap_scores(window: TargetWindow, *_: object) -> None:
     for verdict in (window.forest_a, window.forest_b):
         if verdict.score > 1:
             verdict.score = 1
+
+
+def _cut_extras(window: TargetWindow, *_: object) -> None:
+    window.reasons[:] = [reason[:MAX_REASON] for reason in window.reasons[:MAX_REASONS]]
+    if window.capture:
+        window.capture = without_payloads(window.capture)
+
+
+def _raise_totals(window: TargetWindow, *_: object) -> None:
     if window.HasField("attack_packets_per_second"):
         window.packets_per_second = max(window.packets_per_second, window.attack_packets_per_second)
         window.bits_per_second = max(window.bits_per_second, window.attack_bits_per_second)
-    if is_suspect(window) or window.first_packet or window.last_packet:
+
+
+def _bound_times(window: TargetWindow, packets: PacketEvidence, earliest: float, _: list[str]) -> None:
+    if window.first_packet or window.last_packet or is_suspect(window):
         if not earliest <= window.first_packet <= packets.end:
             window.first_packet = packets.start
         if not window.first_packet <= window.last_packet <= packets.end:
             window.last_packet = packets.end
+
+
+def _clean_fingerprint(window: TargetWindow, _packets: PacketEvidence, _earliest: float, faults: list[str]) -> None:
     if window.HasField("fingerprint"):
         vectors, matches = window.fingerprint.vectors, window.fingerprint.matches
         if not all(named := [bool(_NAME.fullmatch(vector.name)) for vector in vectors]):
             faults.append("a vector has no proper name")
             _keep(vectors, named)
         _keep(matches, [_is_sound(match, faults) for match in matches])
-    return True
+
+
+def _in_windows(*names: str) -> tuple[str, ...]:
+    return tuple(f"packets.targets.{name}" for name in names)
+
+
+_SUSPECT = _in_windows("forest_a.attack", "forest_b.attack", "over_ceiling")
+_WINDOW_RULES: dict[tuple[str, ...], Callable[[TargetWindow, PacketEvidence, float, list[str]], None]] = {
+    _in_windows("reasons", "capture"): _cut_extras,
+    _in_windows("attack_packets_per_second"): _raise_totals,
+    (*_SUSPECT, *_in_windows("first_packet", "last_packet")): _bound_times,
+    _in_windows("fingerprint"): _clean_fingerprint,
+}
 
 
 def _clean_sources(sources: AttackSources, faults: list[str]) -> bool:
@@ -193,11 +248,13 @@ def _is_sound(match: Match, faults: list[str]) -> bool:
 
 
 def _keep_networks(texts: MutableSequence[str], faults: list[str]) -> None:
-    if not all(verdicts := [_canonical(text) is not None for text in texts]):
+    if not all(map(_canonical, texts[:])):
         faults.append("an address is not one")
-        _keep(texts, verdicts)
+        _keep(texts, [_canonical(text) is not None for text in texts])
 
 
+# An upload names the same few again and again.
+@lru_cache(maxsize=256)
 def _canonical(text: str) -> str | None:
     # Nearly all are bare addresses that are spelled right, which the C library confirms 20 times sooner.
     family = socket.AF_INET if "." in text else socket.AF_INET6
@@ -219,43 +276,3 @@ def _keep(items: Any, verdicts: list[bool]) -> None:
         for index in reversed(range(len(verdicts))):
             if not verdicts[index]:
                 del items[index]
-
-
-def _clean_fields(message: Message, faults: list[str]) -> None:
-    """Goes by each field's type, so that a field that is added later is covered too."""
-    for field, value in message.ListFields():
-        if field.is_repeated:
-            _clean_list(field, value, faults)
-        elif field.cpp_type == FieldDescriptor.CPPTYPE_MESSAGE:
-            _clean_fields(value, faults)
-        elif ceiling := _CEILINGS.get(field.cpp_type):
-            if not 0 <= value <= ceiling:
-                faults.append(f"{field.name} is {'out of range' if math.isfinite(value) else 'not a number'}")
-                # Not cleared: without its own rate, an attack would be taken for all of its target's traffic.
-                setattr(message, field.name, 0)
-        elif isinstance(value, str):
-            if len(value) > MAX_TEXT or "\0" in value:
-                faults.append(f"{field.name} is too long, or not text")
-                setattr(message, field.name, value[:MAX_TEXT].replace("\0", "\ufffd"))
-        elif isinstance(value, bytes) and len(value) > MAX_CAPTURE_BYTES:
-            faults.append(f"{field.name} is larger than {MAX_CAPTURE_BYTES // 1024} kB")
-            message.ClearField(field.name)
-
-
-def _clean_list(field: Any, items: Any, faults: list[str]) -> None:
-    # Maps are in health alone, whose size is capped as a whole.
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        return
-    if len(items) > MAX_LIST:
-        faults.append(f"{field.name} has more than {MAX_LIST} entries")
-        del items[MAX_LIST:]
-    if field.message_type:
-        for item in items:
-            _clean_fields(item, faults)
-    elif field.cpp_type in _CEILINGS:
-        if not math.isfinite(sum(items)):
-            faults.append(f"{field.name} is not a number")
-            items[:] = [number if math.isfinite(number) else 0 for number in items]
-    elif field.cpp_type == FieldDescriptor.CPPTYPE_STRING and any(len(text) > MAX_TEXT for text in items):
-        faults.append(f"{field.name} is too long")
-        items[:] = [text[:MAX_TEXT] for text in items]

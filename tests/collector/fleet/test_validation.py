@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
+from floodline_collector.fleet.fields import MAX_TEXT
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.fleet.validation import (
     MAX_HEALTH_BYTES,
-    MAX_TEXT,
     MAX_VIEW,
     Unusable,
     clean_health,
