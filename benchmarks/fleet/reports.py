@@ -61,7 +61,9 @@ def traffic_report(agent: int, now: float) -> Report:
     rows[["hi", "lo", "kind", "local"]] = [(0, 0, LINK, 0), *((*divmod(one, 2**64), ADDRESS, 1) for one in addresses)]
     rows["sums"][..., :2], rows["peaks"] = _amounts.uniform(1e3, 1e7, (len(rows), 2, 2, 2)), _about(1e5)
     report = Report()
-    report.traffic.add(start=end - MINUTE, end=end, first_packet=end - MINUTE, link_bits_per_second=1e9, rows=pack(rows))
+    report.traffic.add(
+        start=end - MINUTE, end=end, first_packet=end - MINUTE, link_bits_per_second=1e9, rows=pack(rows)
+    )
     return report
 
 

@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from floodline_collector.store import Store
+from floodline_collector.store.backends.database import Intercom
 from floodline_common.backoff import Backoff
 from floodline_common.errors import FloodlineError
 from floodline_common.times import HOUR, MINUTE, format_duration
@@ -20,7 +21,7 @@ from floodline_common.times import HOUR, MINUTE, format_duration
 Result = TypeVar("Result")
 _GRACE = 3
 
-# Another collector, or a command, may have changed the store, and neither can ring this collector's bell.
+# A command may have changed the store, and it cannot ring this collector's bell.
 POLL_PERIOD = 1.0
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ class StepExecutor(ThreadPoolExecutor):
 
 @dataclass(frozen=True)
 class Job:
-    """`run` goes on for ever. It runs on one of the collectors that share a store."""
+    """`run` goes on for ever. It runs on one of the collectors on a store, or on all if it is `shared`."""
 
     name: str
     run: Callable[[], Coroutine[Any, Any, None]]
@@ -99,6 +100,7 @@ class Job:
     steps: Steps = field(default_factory=Steps)
     # Its name, unless this is given.
     lease: str = ""
+    shared: bool = False
 
     def fault(self, now: float) -> str:
         """Why it is not doing its work; empty while it is, or while another collector has it."""
@@ -116,7 +118,7 @@ class Listener:
     def __init__(self) -> None:
         self.event = asyncio.Event()
 
-    async def wait(self, timeout: float) -> None:
+    async def wait(self, timeout: float | None) -> None:
         """Until the next ring, or one that came since the last wait, or the timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -134,9 +136,37 @@ class Wakeup:
         self._listeners.append(listener := Listener())
         return listener
 
-    def ring(self) -> None:
+    def ring(self, but: Listener | None = None) -> None:
         for listener in self._listeners:
-            listener.event.set()
+            if listener is not but:
+                listener.event.set()
+
+
+def relay_job(intercom: Intercom, wakeups: Mapping[str, Wakeup]) -> Job:
+    """Makes each ring heard in the other collectors, whose job it may be to act on it."""
+    relays = {topic: wakeup.listener() for topic, wakeup in wakeups.items()}
+
+    async def tell(topic: str) -> None:
+        while True:
+            await relays[topic].wait(None)
+            await asyncio.to_thread(intercom.tell, topic)
+
+    async def listen() -> None:
+        async for topic in intercom.topics():
+            if topic in wakeups:
+                wakeups[topic].ring(but=relays[topic])
+
+    return Job("relay", lambda: together(listen(), *map(tell, wakeups)), shared=True)
+
+
+async def together(*loops: Coroutine[Any, Any, None]) -> None:
+    """Runs them until one fails, and raises its own error."""
+    tasks = [asyncio.create_task(one) for one in loops]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def keep_running(job: Job, store: Store) -> None:
@@ -159,7 +189,7 @@ async def keep_running(job: Job, store: Store) -> None:
 
 
 async def _run_while_owned(job: Job, store: Store) -> None:
-    lease = store.database.lease(job.lease or job.name)
+    lease = store.database.lease(job.lease or job.name, shared=job.shared)
     try:
         while not await asyncio.to_thread(lease.held):
             await asyncio.sleep(LEASE_CHECK_PERIOD)

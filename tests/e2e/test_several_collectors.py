@@ -12,6 +12,7 @@ from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.store import open_store
 from support.alerting import VICTIM, Hook, receiver
+from support.evidence import symptoms
 from support.fleet import Collector, attack_report
 from support.postgres import PASSWORD
 from support.waiting import wait_for
@@ -40,7 +41,7 @@ def flood(uplink):
 
 @pytest.fixture
 def site(own_postgres, tmp_path):
-    """The first collector owns every job, and the agent knows both."""
+    """The first collector owns every job that is not shared, and the agent knows both."""
     with ExitStack() as stack:
         webhook, hook = stack.enter_context(receiver()), Hook(tmp_path)
         config = (
@@ -111,3 +112,46 @@ def test_while_postgres_is_away_agents_spool_and_then_everything_resumes(site, o
         wait_for(lambda: fused_past(site.store, restarted + 1), "fusion to resume")
     assert_nothing_was_lost(site, ends)
     assert [collector.process.poll() for collector in site.collectors] == [None, None]
+
+
+def test_two_collectors_share_the_services_and_find_what_one_does_though_one_is_killed(postgres, tmp_path):
+    """A router reports both services' victims together, and a host of one suffers from the attack on the other."""
+    shop, mail, start = "203.0.113.10", "198.51.100.10", int(time.time()) - 60
+    config = (
+        f'[[service]]\nname = "shop"\nnetworks = ["{shop}"]\n'
+        f'[[service]]\nname = "mail"\nnetworks = ["{mail}"]\nagents = ["edge"]\n'
+    )
+
+    def send(uplink, store, seconds):
+        for end in seconds:
+            report = attack_report(end, shop)
+            report.packets[0].targets.extend(attack_report(end, mail).packets[0].targets)
+            report.MergeFrom(symptoms(end - 1, shop).report)
+            uplink.send(report)
+        assert uplink.flush(90)
+        wait_for(lambda: not store.database.query("SELECT 1 FROM stale_spans"), "fusion")
+
+    def run(folder, count):
+        shared = {"db": postgres.new_location(), "state_dir": folder / "keys"}
+        with ExitStack() as stack:
+            collectors = [stack.enter_context(Collector(folder / str(n), config, **shared)) for n in range(count)]
+            collectors[0].enrol("edge", folder / "agent")
+            uplink = stack.enter_context(closing(Uplink(UplinkSettings(), folder / "agent")))
+            uplink.start()
+            store = stack.enter_context(collectors[0].store())
+            if count > 1:
+                wait_for(lambda: all("of 2 on this store" in one.log.read_text() for one in collectors), "the deal")
+            send(uplink, store, range(start, start + 5))
+            for other in collectors[1:]:
+                other.kill()
+            send(uplink, store, range(start + 5, start + 10))
+            findings = {(one.finding, one.part_of is None) for one in store.incidents.unjoined(0, math.inf)}
+            return findings, [store.timeline.read(name, start - 30, start + 30) for name in ("shop", "mail")]
+
+    findings, timelines = run(tmp_path / "two", 2)
+    assert (findings, timelines) == run(tmp_path / "one", 1)
+    assert {(finding.service, finding.kind, finding.end, stands) for finding, stands in findings} == {
+        ("shop", "attack", start + 9, True),
+        ("mail", "attack", start + 9, True),
+        ("mail", "overload", start + 9, False),
+    }

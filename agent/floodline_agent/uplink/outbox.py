@@ -1,6 +1,7 @@
 """What waits to be sent. The agent's loop fills it and the uplink's thread empties it."""
 
 import logging
+import random
 import threading
 from contextlib import suppress
 from copy import deepcopy
@@ -14,7 +15,7 @@ from floodline_common.boot import boot_id, steady_time
 from floodline_common.durable import sync_to_disk
 from floodline_common.text import printable
 from floodline_proto.link import MAX_REPORT_BYTES, MAX_UPLOAD_REPORTS, in_ranges
-from floodline_proto.reports import is_notable, time_span
+from floodline_proto.reports import evidence_lists, is_notable, time_span
 from floodline_proto.v1.report_pb2 import Health, Report
 from floodline_proto.v1.uplink_pb2 import Receipt, Upload
 
@@ -46,11 +47,18 @@ class Outbox:
         # The last health that was sent told of a backlog, so its end is news too.
         self._had_backlog = False
         self._last_fault = ""
+        # While only counts of traffic wait, the steady time until which they do, and how long the collector lets them.
+        self._held_until = self._count_spread = 0.0
 
     @property
     def clock_offset(self) -> float | None:
         """As of now, even if the clock has been set since it was measured. None until it has been."""
         return self._offset.carried_to(boot_time()) if self._offset else None
+
+    @property
+    def held_for(self) -> float:
+        """For how many more seconds what waits is held back."""
+        return max(self._held_until - steady_time(), 0)
 
     def waiting(self) -> int:
         with self._changed:
@@ -62,6 +70,10 @@ class Outbox:
                 self._health, self._health_is_news = deepcopy(report.health), True
             if (span := time_span(report)) is None:
                 return
+            if len(evidence_lists(report)) > 1 or not report.traffic:
+                self._held_until = 0
+            elif not len(self.spool):
+                self._held_until = steady_time() + random.uniform(0, self._count_spread)
             self._sequence += 1
             evidence = deepcopy(report)
             evidence.ClearField("health")
@@ -85,7 +97,9 @@ class Outbox:
             upload = Upload(epoch=self.spool.epoch)
             if not (self._offset and self._offset.holds_at(boot_time())):
                 return Parcel(upload)
-            upload.clock_offset = self._offset.seconds
+            if self.held_for and not (self._health_is_news or even_empty):
+                return None
+            upload.clock_offset, self._held_until = self._offset.seconds, 0
             if batch := self.spool.newest(MAX_UPLOAD_REPORTS, _BATCH_BYTES):
                 upload.epoch = batch.epoch
                 for record in batch.records:
@@ -104,6 +118,7 @@ class Outbox:
         """Take in the collector's answer. The round trip's ends are in steady time."""
         with self._changed:
             self._offset = measure(self._offset, sent, receipt.timing, returned, boot_time())
+            self._count_spread = receipt.count_spread
             if parcel.health is self._health:
                 self._health_is_news = False
             if parcel.batch and receipt.epoch == parcel.batch.epoch:
@@ -120,6 +135,10 @@ class Outbox:
         if receipt.fault and receipt.fault != self._last_fault:
             self._last_fault = receipt.fault
             log.warning("the collector did not take all of a report: %s", printable(receipt.fault))
+
+    def hold_nothing_back(self) -> None:
+        with self._changed:
+            self._held_until = 0
 
     def wait_until_empty(self, timeout: float) -> bool:
         with self._changed:

@@ -83,6 +83,8 @@ class Uplink:
 
     def flush(self, timeout: float = 30) -> bool:
         """Wait until a collector has all that was sent. Returns whether it has."""
+        self._outbox.hold_nothing_back()
+        self._wake.set()
         return self._outbox.wait_until_empty(timeout)
 
     def close(self) -> None:
@@ -153,7 +155,9 @@ class Uplink:
                     continue
                 if load_identity(self._state_dir).key != identity.key:
                     return
-                self._wake.wait(_RECONNECT.longest)
+                if self._outbox.held_for > _SYNC_PERIOD:
+                    self._sync()
+                self._wake.wait(min(self._outbox.held_for or math.inf, _RECONNECT.longest))
 
     def _deliver(self, stream: Stream, parcel: Parcel) -> None:
         sent, timeout = steady_time(), self._settings.timeout

@@ -193,7 +193,7 @@ class _Demo:
         while (
             store.posts.changes(script.SERVICE)
             or store.traffic.waiting(1)
-            or any(store.timeline.stale(urgent=urgent, limit=1) for urgent in (True, False))
+            or any(store.marks.waiting(urgent=urgent, limit=1) for urgent in (True, False))
         ):
             if time.monotonic() > deadline:
                 raise FloodlineError(f"the collector had not caught up after {_SETTLING_LIMIT} s")

@@ -47,7 +47,9 @@ class FleetServer(UplinkServicer):
         self._store = store
         self._authority = Authority.open(state_dir)
         ingest = Ingest(store, on_stored)
-        self._fleet = Fleet(secrets.token_hex(8), settings, ingest, self._renew, lambda: self.problem)
+        self._fleet = Fleet(
+            secrets.token_hex(8), settings, ingest, self._renew, lambda: self.problem, lambda: self.connected
+        )
         self.votes, self.refusals = self._fleet.votes, ingest.refusals
         # The enrolments that were good when the store last answered.
         self._admitted: set[str] = set()

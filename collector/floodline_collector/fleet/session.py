@@ -12,19 +12,21 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from floodline_collector.fleet.authority import Holder
-from floodline_collector.fleet.ingest import Ingest
+from floodline_collector.fleet.ingest import Ingest, Urgency
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
-from floodline_collector.fleet.validation import MAX_CLOCK_OFFSET, Unusable, clean_health, clean_report
+from floodline_collector.fleet.validation import MAX_CLOCK_OFFSET, Cleaner, Unusable, clean_health
 from floodline_collector.fleet.votes import AttackVotes
 from floodline_collector.store.agents import Contact
 from floodline_collector.store.reports import Delivery
 from floodline_common.errors import FloodlineError
 from floodline_proto.link import MAX_SILENCE, MAX_UPLOAD_REPORTS, to_ranges
-from floodline_proto.reports import is_notable, is_suspect
+from floodline_proto.reports import is_suspect
 from floodline_proto.v1.uplink_pb2 import Certificate, Notice, Receipt, Timing, TrafficExceptions, Upload
 
 _EPOCH = re.compile(r"[0-9a-f]{1,32}")
+# All agents end a count of traffic with the minute. Sent then, those of a large fleet would hold up an attack's report.
+_COUNTS_PER_SECOND = 100
 
 
 class Dismissal(FloodlineError):
@@ -41,6 +43,8 @@ class Fleet:
     renew: Callable[[Holder], Awaitable[Certificate]]
     # Why nothing can be stored; empty while it can.
     problem: Callable[[], str]
+    # How many agents are connected.
+    size: Callable[[], int]
     votes: AttackVotes = field(default_factory=AttackVotes)
     exceptions: TrafficExceptions = field(default_factory=TrafficExceptions)
 
@@ -53,6 +57,7 @@ class Session:
         # None until the agent has said which epoch it is in.
         self._opening: Contact | None = None
         self._fleet, self._throttle, self._context = fleet, throttle, context
+        self._verdicts: set[tuple[str, bool]] = set()
         self._writing = asyncio.Lock()
         self._news = asyncio.Event()
         self._dismissed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -100,28 +105,31 @@ class Session:
             # This acknowledges nothing. An agent sends no report until it is answered, and its votes must be heard.
             return Receipt(epoch=upload.epoch, timing=Timing(received=now))
         settings, size, began = self._fleet.settings, upload.ByteSize(), time.thread_time()
-        deliveries, refused, faults = [], [], []
-        for timed in upload.reports:
+        timed = [(one.report, one.clock_offset) for one in upload.reports[:]]
+        cleaner = Cleaner([report for report, _ in timed], now, settings.max_report_age)
+        deliveries, refused, faults, name, epoch = [], [], [], self.holder.name, upload.epoch
+        for report, offset in timed:
             try:
-                faults += clean_report(timed.report, timed.clock_offset, now, settings.max_report_age)[:1]
-                deliveries.append(Delivery(self.holder.name, upload.epoch, timed.clock_offset, timed.report))
+                faults += cleaner.clean(report, offset)[:1]
+                deliveries.append(Delivery(name, epoch, offset, report))
             except Unusable as fault:
                 faults.append(str(fault))
-                refused.append(timed.report.sequence)
+                refused.append(report.sequence)
         contact = self._contact(upload, now, faults)
-        notable = [delivery.report for delivery in deliveries if is_notable(delivery.report)]
-        targets = {w.target for report in notable for part in report.packets for w in part.targets if is_suspect(w)}
-        if targets:
+        urgency, verdicts = Urgency.QUIET, _verdicts_in(deliveries) if cleaner.has_suspects else set()
+        if targets := {target for target, _ in verdicts}:
+            urgency, self._verdicts = Urgency.SUSPECT if verdicts <= self._verdicts else Urgency.NEWS, verdicts
             self._fleet.votes.note(deliveries)
         cpu_time = time.thread_time() - began
         if delay := self._throttle.delay(settings, time.monotonic(), len(upload.reports), size, cpu_time, targets):
             await asyncio.sleep(delay)
-        await self._fleet.ingest.store(contact, deliveries, bool(notable))
+        await self._fleet.ingest.store(contact, deliveries, urgency)
         receipt = Receipt(
             epoch=upload.epoch,
             stored=to_ranges(delivery.report.sequence for delivery in deliveries),
             refused=to_ranges(refused),
             fault=contact.fault or "",
+            count_spread=self._fleet.size() / _COUNTS_PER_SECOND,
         )
         receipt.timing.received = now
         return receipt
@@ -166,3 +174,9 @@ class Session:
     async def _write(self, notice: Notice) -> None:
         async with self._writing:
             await self._context.write(notice)
+
+
+def _verdicts_in(deliveries: list[Delivery]) -> set[tuple[str, bool]]:
+    """Each suspect target, and whether it is called an attack."""
+    windows = (window for one in deliveries for packets in one.report.packets[:] for window in packets.targets[:])
+    return {(window.target, window.attack) for window in windows if is_suspect(window)}

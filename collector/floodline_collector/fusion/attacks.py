@@ -60,8 +60,12 @@ def find_attacks(
     settings: VoteSettings,
     span: range,
     timeline: Timeline,
+    is_wanted: Callable[[str, str], bool],
 ) -> tuple[list[Finding], bool]:
-    """Also whether symptoms tipped a vote, in which case it matters what else was going on around them."""
+    """Also whether symptoms tipped a vote, in which case it matters what else was going on around them.
+
+    `is_wanted` takes a service and a target.
+    """
     sightings = list(sightings_in(heard))
     blame = Blame(sightings, logs, settings.window)
     seen: dict[tuple[str, str, bool], dict[int, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
@@ -75,6 +79,8 @@ def find_attacks(
     testimony = cache(partial(testimony_of, settings=settings))
     findings, lean_on_symptoms = [], False
     for (service, target, outbound), by_second in seen.items():
+        if not is_wanted(service, target):
+            continue
         # The logs and the users of a network say nothing of a flood that leaves it.
         host_logs = _NO_LOGS if outbound else logs.speaking_for(target)
         public = _NO_POSTS if outbound else publics.get(service, _NO_POSTS)

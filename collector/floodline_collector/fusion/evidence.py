@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import TypeVar
@@ -22,6 +21,7 @@ from floodline_proto.v1.conditions_pb2 import (
     STATE_DOWN,
     STATE_SERVED,
     STATE_SUFFERING,
+    STATE_WELL,
     Condition,
     Symptom,
 )
@@ -32,30 +32,21 @@ K = TypeVar("K")
 _SAME_FLOOD = 5
 
 
-@dataclass(frozen=True, eq=False)
 class Entry:
-    agent: str
-    # Who the entry speaks as: the agent, a sender of syslog to it, or the host whose clients it measured.
-    host: str
-    clock_offset: float
-    evidence: Condition
-    seconds: range
+    """One condition. What is asked of every one is worked out at once."""
 
-    @property
-    def witness(self) -> Witness:
-        return witness_of(self.evidence)
-
-    @property
-    def state(self) -> int:
-        return state_of(self.evidence)
-
-    @property
-    def is_served(self) -> bool:
-        return self.evidence.state == STATE_SERVED and self.evidence.tried > 0
-
-    @property
-    def is_failing(self) -> bool:
-        return self.state in (STATE_DEGRADED, STATE_DOWN) and self.evidence.tried > 0
+    def __init__(self, agent: str, clock_offset: float, evidence: Condition, directory: Directory | None) -> None:
+        self.agent, self.clock_offset, self.evidence = agent, clock_offset, evidence
+        self.seconds = seconds_of(evidence.start + clock_offset, evidence.end + clock_offset)
+        self.witness: Witness = witness_of(evidence)
+        self.state: int = state_of(evidence)
+        self.is_served = evidence.state == STATE_SERVED and evidence.tried > 0
+        self.is_failing = self.state in (STATE_DEGRADED, STATE_DOWN) and evidence.tried > 0
+        # Of a host or a link. What clients meet is told apart.
+        self.harm: Harm | None = None if self.state in (STATE_WELL, STATE_SERVED) else harm_of(self.state, self.level)
+        self.measured_address = address = _measured_address(evidence)
+        # Who the entry speaks as: the agent, a sender of syslog to it, or the host whose clients it measured.
+        self.host = directory.host_at(agent, address) if directory and address else evidence.host or agent
 
     @property
     def is_harmful(self) -> bool:
@@ -78,7 +69,7 @@ class Entry:
 
     @property
     def symptoms_per_second(self) -> float:
-        return sum(symptom.count for symptom in self.evidence.symptoms) / len(self.seconds)
+        return sum(symptom.count for symptom in self.evidence.symptoms[:]) / len(self.seconds)
 
     @property
     def level(self) -> float:
@@ -86,11 +77,6 @@ class Entry:
         if self.is_failing:
             return clients_harm(self.evidence)
         return self.symptoms_per_second if self.state == STATE_SUFFERING else self.evidence.share
-
-    @cached_property
-    def harm(self) -> Harm | None:
-        """Of a host or a link. What clients meet is told apart."""
-        return harm_of(self.state, self.level)
 
     @cached_property
     def reasons(self) -> list[SymptomLine]:
@@ -102,23 +88,19 @@ class Entry:
 
 
 def entries_in(heard: Iterable[Heard], directory: Directory | None = None) -> Iterator[Entry]:
-    for agent, offset, report in heard:
-        for one in report.conditions:
-            host = one.host or agent
-            if directory and (address := measured_address(one)):
-                host = directory.host_at(agent, address)
-            yield Entry(agent, host, offset, one, seconds_of(one.start + offset, one.end + offset))
+    return (Entry(agent, offset, one, directory) for agent, offset, report in heard for one in report.conditions[:])
 
 
-def measured_address(condition: Condition) -> str | None:
+def _measured_address(condition: Condition) -> str | None:
     """Packets and probes measure one address, which may be another machine's. An access log is its own host's."""
-    is_single = len(condition.speaks_for) == 1 and "/" not in condition.speaks_for[0]
-    return condition.speaks_for[0] if condition.tried and is_single and not condition.host else None
+    if not condition.tried or condition.host or len(networks := condition.speaks_for) != 1:
+        return None
+    return None if "/" in networks[0] else networks[0]
 
 
 def service_of(entry: Entry, directory: Directory) -> str:
-    if address := measured_address(entry.evidence):
-        return directory.of_target(entry.agent, address)
+    if entry.measured_address:
+        return directory.of_target(entry.agent, entry.measured_address)
     return directory.of_host(entry.agent, entry.evidence.speaks_for)
 
 
@@ -240,7 +222,7 @@ class AllConditions:
         self.entries = list(entries)
         self._by_network = defaultdict(list)
         for entry in self.entries:
-            for network in entry.evidence.speaks_for:
+            for network in entry.evidence.speaks_for[:]:
                 self._by_network[network].append(entry)
         self._witnesses = {entry.witness for entry in self.entries}
         # Thousands of victims may stand behind one router's log.

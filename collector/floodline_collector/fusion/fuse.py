@@ -16,6 +16,7 @@ from floodline_collector.model.evidence import Heard
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.series import Point
 from floodline_collector.model.service import Directory
+from floodline_collector.model.share import WHOLE, Share
 from floodline_collector.model.signal import PublicSignal
 
 
@@ -35,6 +36,7 @@ def fuse(
     directory: Directory,
     settings: VoteSettings,
     later: Sequence[Heard] = (),
+    share: Share = WHOLE,
 ) -> Fused:
     """What the evidence says of the seconds in `span`.
 
@@ -42,8 +44,11 @@ def fuse(
     it. Given less it is a lower bound, which `joining.join` raises when the rest comes. Two things lower it, so all
     that is known of them must be given: served clients within PROBE_HOLDS of the span, and, in `later`, the harm
     between the span and the first complaints that follow it.
+
+    A `share` is given all the evidence, since one agent's may bear on any service. For its own services it gets
+    what the whole would. It also gets the attacks on others that may explain its hosts' trouble, which must not page.
     """
-    logs, timeline = AllConditions(entries_in(heard, directory)), Timeline(span)
+    logs, timeline = AllConditions(entries_in(heard, directory)), Timeline(span, share)
     harmed: dict[str, set[int]] = defaultdict(set)
     if any(signal.noticed for own in signals.values() for signal in own):
         for entry in chain(logs.entries, entries_in(later, directory)):
@@ -53,8 +58,19 @@ def fuse(
     timeline.add_packets(heard, directory)
     timeline.add_conditions(logs.entries, directory)
     timeline.add_posts(publics)
-    attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline)
+    others = () if share.is_whole else logs.entries
+    harmed_hosts = {entry.host for entry in others if entry.is_harmful and share.has(service_of(entry, directory))}
+    # A flood of requests may take its target, and so its service, from an attack in the packets.
+    bearing = AllConditions(entry for entry in others if entry.host in harmed_hosts or entry.is_flooded)
+
+    def is_wanted(service: str, target: str) -> bool:
+        return share.has(service) or bool(bearing.entries and bearing.speaking_for(target).all)
+
+    attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline, is_wanted)
     attacks += list(find_http_floods(logs, attacks, publics, directory, settings, span, timeline))
     overloads = find_overloads(heard, logs, publics, directory, span, timeline)
-    findings = merge([*attacks, *overloads, *find_outages(publics, span, timeline)])
+    harms = (one for one in chain(overloads, find_outages(publics, span, timeline)) if share.has(one.service))
+    findings = [
+        one for one in merge([*attacks, *harms]) if share.has(one.service) or not harmed_hosts.isdisjoint(one.suffering)
+    ]
     return Fused(findings, timeline.points(), lean_on_symptoms)

@@ -100,16 +100,11 @@ def _offered(cause: Finding) -> set[tuple[Kind, str]]:
     """What a finding might explain: its service's outage, its hosts' overloads, and attacks inside its prefix."""
     offers: set[tuple[Kind, str]] = {("outage", cause.service)} if cause.public and cause.kind != "outage" else set()
     if cause.kind == "attack":
-        offers.update(("overload", host) for host in suffering(cause))
+        offers.update(("overload", host) for host in cause.suffering)
         if "/" in cause.target:
             offers.add(("attack", cause.service))
     return offers
 
 
 def _sought(effect: Finding) -> set[tuple[Kind, str]]:
-    return {(effect.kind, name) for name in (suffering(effect) if effect.kind == "overload" else [effect.service])}
-
-
-def suffering(finding: Finding) -> set[str]:
-    voters = {votes.agent for votes in finding.votes if votes.logs}
-    return voters | {line.host for line in finding.symptoms} | {reading.host for reading in finding.harmed}
+    return {(effect.kind, name) for name in (effect.suffering if effect.kind == "overload" else [effect.service])}

@@ -56,18 +56,22 @@ class Sighting:
         return not (self.window.forest_a.attack or self.window.over_ceiling)
 
 
+# With its delay and its suspects.
+_Part = tuple[PacketEvidence, float, list[TargetWindow]]
+
+
 def sightings_in(heard: Iterable[Heard]) -> Iterator[Sighting]:
     # Evidence on very many targets comes in parts, which have the same times.
-    wholes: dict[tuple[str, float, str, float, float], list[tuple[PacketEvidence, float]]] = defaultdict(list)
+    wholes: dict[tuple[str, float, str, float, float], list[_Part]] = defaultdict(list)
     for agent, offset, report in heard:
-        delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
-        for evidence in report.packets:
-            wholes[agent, offset, evidence.view, evidence.start, evidence.end].append((evidence, delay))
+        for evidence in report.packets[:]:
+            if some := list(filter(is_suspect, evidence.targets[:])):
+                delay = report.delay if 0 < report.delay <= LONGEST_DELAY else 0
+                wholes[agent, offset, evidence.view, evidence.start, evidence.end].append((evidence, delay, some))
     for (agent, offset, view, start, end), parts in wholes.items():
         seconds = seconds_of(start + offset, end + offset)
-        suspects = [(evidence, delay, list(filter(is_suspect, evidence.targets))) for evidence, delay in parts]
-        windows = [window for _, _, some in suspects for window in some]
-        for evidence, delay, some in suspects:
+        windows = [window for _, _, some in parts for window in some]
+        for evidence, delay, some in parts:
             shares = {outbound: _link_share(evidence, windows, outbound) for outbound in (False, True)}
             for window in some:
                 vectors = frozenset(v.name for v in window.fingerprint.vectors if v.share >= NAMED_VECTOR_SHARE)

@@ -106,7 +106,7 @@ class Watch:
     def _probe(self, now: float) -> list[Fault]:
         """Fusion is judged by its results too, since it may run on another collector, or on none."""
         faults = []
-        if (oldest := self._store.timeline.oldest_urgent_mark()) != self._waiting[0]:
+        if (oldest := self._store.marks.oldest_urgent()) != self._waiting[0]:
             self._waiting = oldest, now
         elif oldest is not None and now - self._waiting[1] > FUSION_PATIENCE:
             waited = format_duration(now - self._waiting[1])

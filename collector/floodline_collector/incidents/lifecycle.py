@@ -13,6 +13,7 @@ from floodline_collector.incidents.relatives import relatives
 from floodline_collector.model.finding import Finding, Kind
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.joining import join
+from floodline_collector.model.share import Share
 from floodline_collector.model.signal import COMPLAINT_LAG, PUBLIC_LAG
 from floodline_collector.store import Store
 from floodline_collector.store.exceptions import HEADROOM
@@ -48,7 +49,8 @@ def record(
     waiting = {place for place in crowd if crowd[place].target in known and "/" not in crowd[place].target}
     first, then = ([findings[place] for place in order if (place in waiting) == waits] for waits in (False, True))
     changed = False
-    for some in chain(_in_turns(first, rest=0), _in_turns(then, rest=_REST)):
+    # Nobody waits to write beside an analysis.
+    for some in chain(_in_turns(first, rest=0 if history_after is None else None), _in_turns(then, rest=_REST)):
         with store.database.transaction(lock=LOCK):
             changed |= _record_some(store, some, now, crowding, history_after)
     return changed
@@ -77,10 +79,12 @@ def _weigh_again(store: Store, ruled: Incident, now: float) -> None:
     _explain(store, near, [], now, False, store.incidents.newest_id())
 
 
-def close_ended(store: Store, now: float) -> bool:
+def close_ended(store: Store, share: Share, now: float) -> bool:
     """Close the incidents whose lull has run out. Returns whether there were any."""
     heard_until, closed = cache(lambda agent: _packets_heard_until(store, agent)), False
-    for ids in _in_turns(store.incidents.open_and_quiet(now - min(LULLS.values())), rest=_REST):
+    # Of another collector's services there may be evidence that is not yet fused.
+    quiet = store.incidents.open_and_quiet(now - min(LULLS.values()))
+    for ids in _in_turns([number for number, service in quiet.items() if share.has(service)], rest=_REST):
         with store.database.transaction(lock=LOCK):
             upheld = _upheld(store.incidents.open_parts(ids), now)
             for incident in store.incidents.with_ids(set(ids) - upheld):
@@ -90,7 +94,7 @@ def close_ended(store: Store, now: float) -> bool:
     return closed
 
 
-def _in_turns(items: Sequence[T], *, rest: float) -> Iterator[Sequence[T]]:
+def _in_turns(items: Sequence[T], *, rest: float | None) -> Iterator[Sequence[T]]:
     """A transaction's worth at a time, so that reports and alerts are written in between.
 
     Locks are not handed over in turn, so it pauses after each. `rest` is the pause as a share of the time it took.
@@ -98,7 +102,7 @@ def _in_turns(items: Sequence[T], *, rest: float) -> Iterator[Sequence[T]]:
     for first in range(0, len(items), MOST_AT_ONCE):
         began = time.monotonic()
         yield items[first : first + MOST_AT_ONCE]
-        if first + MOST_AT_ONCE < len(items):
+        if rest is not None and first + MOST_AT_ONCE < len(items):
             time.sleep(min(_SHORTEST_PAUSE + rest * (time.monotonic() - began), _LONGEST_PAUSE))
 
 

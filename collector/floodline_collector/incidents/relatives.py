@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from floodline_collector.fusion.merging import explains, suffering
+from floodline_collector.fusion.merging import explains
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident
 from floodline_collector.store import Store
 from floodline_collector.store.incidents.index import Family
 from floodline_collector.store.incidents.table import Span
 
-_HARMFUL_ATTACKS: tuple[Family, ...] = ("address with harm", "prefix")
+_MAY_DRAW_COMPLAINTS: tuple[Family, ...] = ("address with harm", "prefix", "overload")
 
 
 def relatives(store: Store, changed: Sequence[Incident], span: Span) -> tuple[list[Incident], list[Incident]]:
@@ -37,21 +37,18 @@ def _might_be_explained(store: Store, causes: Sequence[Finding], span: Span) -> 
     for attack in attacks:
         if "/" in attack.target:
             yield from store.incidents.inside(attack, span)
-    for host in {host for attack in attacks for host in suffering(attack)}:
-        yield from store.incidents.of_family("overload", span, host)
+    yield from store.incidents.overloads_of({host for attack in attacks for host in attack.suffering}, span)
     for service in {cause.service for cause in causes if cause.public}:
         yield from store.incidents.of_family("outage", span, service)
 
 
 def _might_explain(store: Store, effects: Sequence[Finding], span: Span) -> Iterator[Incident]:
     yield from store.incidents.prefixes_over((effect for effect in effects if effect.kind == "attack"), span)
-    hosts = {host for effect in effects if effect.kind == "overload" for host in suffering(effect)}
-    services = {effect.service for effect in effects if effect.kind == "outage"}
-    for name in hosts | services:
-        for family in _HARMFUL_ATTACKS:
-            yield from store.incidents.of_family(family, span, name)
-    for service in services:
-        yield from store.incidents.of_family("overload", span, service)
+    hosts = {host for effect in effects if effect.kind == "overload" for host in effect.suffering}
+    yield from store.incidents.attacks_hurting(hosts, span)
+    for service in {effect.service for effect in effects if effect.kind == "outage"}:
+        for family in _MAY_DRAW_COMPLAINTS:
+            yield from store.incidents.of_family(family, span, service)
 
 
 def _by_id(incidents: Iterable[Incident]) -> dict[int, Incident]:

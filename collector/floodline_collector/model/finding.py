@@ -220,6 +220,12 @@ class Finding(Record):
         return self.clients.harmed if self.clients else []
 
     @property
+    def suffering(self) -> set[str]:
+        """The hosts that it shows in trouble."""
+        voters = {votes.agent for votes in self.votes if votes.logs}
+        return voters | {line.host for line in self.symptoms} | {reading.host for reading in self.harmed}
+
+    @property
     def seconds_degraded_and_down(self) -> tuple[float, float]:
         return self.clients.seconds_degraded_and_down(self.start, self.end) if self.clients else (0, 0)
 

@@ -1,14 +1,16 @@
 """Services: names with networks, agents and keywords, and which evidence belongs to which."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated
 
 from floodline_common.settings import Name, Network, Section, above
 
 DEFAULT_SERVICE = "default"
+_REMEMBERED = 1 << 16
 
 
 class Service(Section):
@@ -26,7 +28,7 @@ class Service(Section):
     followers: Annotated[int, above(0)] | None = None
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(_REMEMBERED)
 def as_network(text: str) -> IPv4Network | IPv6Network:
     # An IPv6 zone may hold any text at all.
     return ip_network(text.partition("%")[0], strict=False)
@@ -50,15 +52,20 @@ class Directory:
 
     def __init__(self, services: Sequence[Service], owners: Mapping[str, Sequence[str]] | None = None) -> None:
         """`owners` gives the agents that run on each address."""
-        self._owners = owners or {}
+        self.owners = owners or {}
         self._services = services
         networks = [(network, service.name) for service in services for network in service.networks]
         self._narrowest_first = sorted(networks, key=lambda pair: pair[0].num_addresses)
         # What no service claims goes to the first that claims nothing, so no evidence is ever dropped.
         self.rest = next((s.name for s in services if not s.networks and not s.agents), DEFAULT_SERVICE)
+        self.names = list(dict.fromkeys([*(service.name for service in services), self.rest]))
+        # Each pass asks about the same agents and addresses.
+        self._by_agent = lru_cache(_REMEMBERED)(partial(_service_of_agent, services))
+        self._narrowest = lru_cache(_REMEMBERED)(partial(_first_overlap, self._narrowest_first))
+        self.checksum = self._checksum()
 
     def of_target(self, agent: str, target: str) -> str:
-        owner = self._owners.get(target, [agent])[-1]
+        owner = self.owners.get(target, [agent])[-1]
         return self._by_network([target]) or self._by_agent(owner) or self._by_agent(agent) or self.rest
 
     def of_host(self, agent: str, addresses: Iterable[str]) -> str:
@@ -66,14 +73,27 @@ class Directory:
 
     def host_at(self, agent: str, address: str) -> str:
         """The name of the agent on an address that `agent` measured; the address itself if none or several are."""
-        owners = self._owners.get(address, ())
+        owners = self.owners.get(address, ())
         return agent if agent in owners else owners[0] if len(owners) == 1 else address
 
-    def _by_agent(self, agent: str) -> str | None:
-        return next((s.name for s in self._services for pattern in s.agents if fnmatchcase(agent, pattern)), None)
+    def _checksum(self) -> int:
+        """The same for directories that give everything the same service."""
+        claims = [(service.name, service.networks, service.agents) for service in self._services]
+        owned = [(address, name) for address, agents in self.owners.items() if (name := self._by_agent(agents[-1]))]
+        return int.from_bytes(hashlib.blake2b(repr((claims, sorted(owned))).encode(), digest_size=7).digest())
 
     def _by_network(self, targets: Iterable[str]) -> str | None:
-        if not self._narrowest_first:
-            return None
-        wanted = [as_network(target) for target in targets]
-        return next((name for network, name in self._narrowest_first if any(map(network.overlaps, wanted))), None)
+        networks = self._narrowest_first
+        if networks and (place := min(map(self._narrowest, targets), default=len(networks))) < len(networks):
+            return networks[place][1]
+        return None
+
+
+def _service_of_agent(services: Sequence[Service], agent: str) -> str | None:
+    return next((s.name for s in services for pattern in s.agents if fnmatchcase(agent, pattern)), None)
+
+
+def _first_overlap(networks: Sequence[tuple[IPv4Network | IPv6Network, str]], target: str) -> int:
+    """Past the end if there is none."""
+    wanted = as_network(target)
+    return next((place for place, (network, _) in enumerate(networks) if network.overlaps(wanted)), len(networks))

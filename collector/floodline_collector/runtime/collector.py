@@ -12,7 +12,8 @@ from floodline_collector.fleet.server import FleetServer
 from floodline_collector.forecast.jobs import forecast_jobs
 from floodline_collector.health.watch import Watch
 from floodline_collector.incidents.engine import Engine
-from floodline_collector.jobs import Job, StepExecutor, Wakeup, keep_running
+from floodline_collector.incidents.engine.job import fusion_job
+from floodline_collector.jobs import Job, StepExecutor, Wakeup, keep_running, relay_job
 from floodline_collector.mitigation.calls import BackendCalls
 from floodline_collector.mitigation.jobs import ban_job, sweep_jobs
 from floodline_collector.runtime.probing import probe_jobs
@@ -75,9 +76,10 @@ class Collector:
     def _jobs(self, settings: CollectorSettings) -> list[Job]:
         store, services = self._store, settings.services
         self._stored, changed = Wakeup(), Wakeup()
+        engine, intercom = Engine(store, services, settings.vote), store.database.intercom
         return [
             # A backlog is fused in one long step.
-            _vital(Engine(store, services, settings.vote).job(self._stored, changed), longest_step=30 * MINUTE),
+            _vital(fusion_job(store, engine, self._stored, changed), longest_step=30 * MINUTE),
             _vital(ban_job(store, settings.bans, self._backend_calls, changed, services)),
             _vital(alert_job(store, settings.alerts, services, changed)),
             *sweep_jobs(settings.bans, self._backend_calls),
@@ -86,6 +88,7 @@ class Collector:
             *forecast_jobs(store, services),
             traffic_job(store),
             retention_job(store, settings.retention),
+            *([relay_job(intercom, {"stored": self._stored, "changed": changed})] if intercom else []),
         ]
 
     def _faults(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from floodline_collector.store import access, agents, exceptions, forecasts, reports, sources, timeline, traffic
 from floodline_collector.store.backends.database import Database, Table
 from floodline_collector.store.backends.sqlite import SqliteDatabase
-from floodline_collector.store.fusion import unfused
+from floodline_collector.store.fusion import marks, serving, unfused
 from floodline_collector.store.incidents import logbook
 from floodline_collector.store.incidents import table as incidents
 from floodline_collector.store.migrations.steps import migrate
@@ -23,8 +23,10 @@ _AREAS = (
     forecasts,
     incidents,
     logbook,
+    marks,
     posts,
     reports,
+    serving,
     signals,
     silences,
     sources,
@@ -46,6 +48,7 @@ class Store:
         self.forecasts = forecasts.Forecasts(database)
         self.incidents = incidents.Incidents(database)
         self.logbook = logbook.Logbook(database)
+        self.marks = marks.Marks(database)
         self.posts = posts.Posts(database)
         self.reports = reports.Reports(database)
         self.signals = signals.Signals(database)

@@ -113,6 +113,14 @@ class Agents(Area):
     def get(self, name: str, now: float | None = None) -> Agent | None:
         return next(iter(self._select("WHERE name = ?", (name,), now)), None)
 
+    def addresses(self) -> dict[str, list[str]]:
+        """The agents on each address, by name."""
+        owners: dict[str, list[str]] = {}
+        for name, health in self._database.query("SELECT name, health FROM agents WHERE revoked = 0 ORDER BY name"):
+            for address in Health.FromString(health).addresses[:]:
+                owners.setdefault(address, []).append(name)
+        return owners
+
     def _select(self, clause: str, values: Sequence[Any], now: float | None) -> list[Agent]:
         now = time.time() if now is None else now
         rows = self._database.query(

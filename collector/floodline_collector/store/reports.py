@@ -2,21 +2,23 @@
 
 import logging
 import zlib
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from floodline_collector.model.evidence import Heard
-from floodline_collector.store.backends.database import BATCH_ROWS, Database, Row, Table, insert_statement
+from floodline_collector.store.backends.database import Database, Row, Table, in_batches, insert_statement
+from floodline_collector.store.fusion.marks import Marks
+from floodline_collector.store.fusion.serving import Serving
 from floodline_collector.store.sources import SourceList, Sources
-from floodline_collector.store.timeline import Timeline
 from floodline_collector.store.traffic import Traffic
-from floodline_common.times import format_time
+from floodline_common.times import DAY, format_time
 from floodline_proto.conditions import tells_of_trouble
-from floodline_proto.reports import MAX_SPAN, QUIET_PERIOD, is_notable, time_span
+from floodline_proto.reports import MAX_SPAN, QUIET_PERIOD, has_suspects, time_span
+from floodline_proto.v1.conditions_pb2 import STATE_SERVED
 from floodline_proto.v1.report_pb2 import Report
+from floodline_proto.v1.traffic_pb2 import TrafficCount
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,9 @@ _COLUMNS = {
 }
 _KEY = ("agent", "true_end", "epoch", "sequence")
 _INDEXES = (("true_end",), ("tag",))
+_TAG = list(_COLUMNS).index("tag")
 _RAW_DEFLATE = -15
+_ENDS_IN = "true_end >= ? AND true_end <= ?"
 _KEPT_ELSEWHERE: Final = ("sequence", "health", "traffic", "sources")
 
 # Two tables, since they expire apart and the urgent reader wants only the first.
@@ -70,37 +74,65 @@ class Origin(NamedTuple):
         return *self, clock_offset, self.raw_end + clock_offset, symptoms, self.tag, body
 
 
+class _Batch:
+    """Reports, taken apart for the tables that they go to."""
+
+    def __init__(self) -> None:
+        # The row of each, and its time on the collector's clock.
+        self.notable: dict[Row, tuple[Row, tuple[float, float]]] = {}
+        self.quiet: dict[Row, tuple[Row, tuple[float, float]]] = {}
+        self.counts: list[tuple[str, float, TrafficCount]] = []
+        self.sources: list[SourceList] = []
+        self.served: set[tuple[str, str, int]] = set()
+
+    def take(self, delivery: Delivery) -> None:
+        agent, epoch, offset, report = delivery
+        self.counts += [(agent, offset, count) for count in report.traffic[:]]
+        self.sources += [SourceList(agent, offset, part) for part in report.sources[:]]
+        (evidence := Report()).CopyFrom(report)
+        for name in _KEPT_ELSEWHERE:
+            evidence.ClearField(name)
+        if (span := time_span(evidence)) is None:
+            return
+        start, end, symptoms = span[0] + offset, span[1] + offset, False
+        for condition in evidence.conditions[:]:
+            symptoms |= tells_of_trouble(condition)
+            if condition.state == STATE_SERVED:
+                self.served.update([(network, agent, int(end // DAY)) for network in condition.speaks_for[:]])
+        origin = Origin(agent, span[1], epoch, report.sequence)
+        found = self.notable if symptoms or has_suspects(evidence) else self.quiet
+        found.setdefault(origin, (origin.row(offset, symptoms, evidence.SerializeToString()), (start, end)))
+
+
 class Reports:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._timeline = Timeline(database)
+        self._marks, self._serving = Marks(database), Serving(database)
         self._damaged: set[tuple[str, float]] = set()
 
-    def add(self, deliveries: Sequence[Delivery]) -> None:
-        """Store the evidence in one transaction, and mark its time for fusion. Repeats change nothing."""
-        found: dict[bool, dict[Origin, tuple[Row, tuple[float, float]]]] = {True: {}, False: {}}
-        for agent, epoch, offset, report in deliveries:
-            evidence = deepcopy(report)
-            for name in _KEPT_ELSEWHERE:
-                evidence.ClearField(name)
-            if (span := time_span(evidence)) is None:
-                continue
-            origin = Origin(agent, span[1], epoch, report.sequence)
-            row = origin.row(offset, any(map(tells_of_trouble, report.conditions)), evidence.SerializeToString())
-            found[is_notable(report)].setdefault(origin, (row, (span[0] + offset, span[1] + offset)))
+    def add(self, deliveries: Sequence[Delivery]) -> bool:
+        """Store the evidence in one transaction, and mark its time for fusion. Repeats change nothing.
+
+        Returns whether it stored any that is notable.
+        """
+        batch = _Batch()
+        for delivery in deliveries:
+            batch.take(delivery)
         with self._database.transaction():
-            if counts := [(one.agent, one.clock_offset, count) for one in deliveries for count in one.report.traffic]:
-                Traffic(self._database).receive(counts)
-            Sources(self._database).receive(
-                SourceList(one.agent, one.clock_offset, part) for one in deliveries for part in one.report.sources
-            )
-            for notable, table in ((True, NOTABLE), (False, QUIET)):
-                stored = self._stored(table, [origin.tag for origin in found[notable]])
-                if new := [entry for origin, entry in found[notable].items() if origin not in stored]:
-                    rows, spans = zip(*new, strict=True)
+            if batch.counts:
+                Traffic(self._database).receive(batch.counts)
+            Sources(self._database).receive(batch.sources)
+            for table, found in ((NOTABLE, batch.notable), (QUIET, batch.quiet)):
+                for origin in self._stored(table, [row[_TAG] for row, _ in found.values()]):
+                    found.pop(origin, None)
+                if found:
+                    rows, spans = zip(*found.values(), strict=True)
                     # Another collector may be storing the same report at this moment.
                     self._database.execute_many(f"{insert_statement(table)} ON CONFLICT DO NOTHING", rows)
-                    self._timeline.mark_stale(spans, urgent=notable)
+                    self._marks.add(spans, urgent=table is NOTABLE)
+            if batch.served:
+                self._serving.note(batch.served)
+        return bool(batch.notable)
 
     def notable(self, start: float, end: float) -> list[Heard]:
         return self._near(NOTABLE, start, end)
@@ -110,12 +142,23 @@ class Reports:
 
     def any_symptoms(self, start: float, end: float) -> bool:
         """Whether a report with symptoms ends in the range."""
-        sql = f"SELECT 1 FROM {NOTABLE.name} WHERE symptoms = 1 AND true_end >= ? AND true_end <= ? LIMIT 1"
+        sql = f"SELECT 1 FROM {NOTABLE.name} WHERE symptoms = 1 AND {_ENDS_IN} LIMIT 1"
         return bool(self._database.query(sql, (start, end)))
 
     def between(self, start: float, end: float) -> list[Heard]:
         """Every report that may overlap the range; a few that begin just after it come too."""
         return self._near(NOTABLE, start, end) + self._near(QUIET, start, end)
+
+    def of_served(self, networks: Iterable[str], start: float, end: float) -> list[Heard]:
+        """Of those `between`, at least all that say that the clients of these addresses or prefixes are served."""
+        if (agents := self._serving.agents_of(networks)) is None:
+            return self.between(start, end)
+        return [
+            heard
+            for places, some in in_batches(agents)
+            for table in TABLES
+            for heard in self._select(table, f"agent IN ({places}) AND {_ENDS_IN}", *some, start, end + MAX_SPAN)
+        ]
 
     def latest(self, agent: str, count: int = 8) -> list[Heard]:
         """An agent's last few reports of each sort."""
@@ -127,7 +170,7 @@ class Reports:
 
     def few_of(self, agents: Sequence[str], start: float, end: float, most: int, most_bytes: int) -> list[Heard]:
         """These agents' reports that may overlap the range; none if they are too many or too large to read soon."""
-        where = f"agent IN ({', '.join('?' * len(agents))}) AND true_end >= ? AND true_end <= ?"
+        where = f"agent IN ({', '.join('?' * len(agents))}) AND {_ENDS_IN}"
         values, sql = (*agents, start, end + QUIET_PERIOD), "SELECT length(body) FROM {} WHERE {} LIMIT ?"
         queries = [sql.format(table.name, where) for table in TABLES if agents]
         sizes = [size for query in queries for (size,) in self._database.query(query, (*values, most + 1))]
@@ -151,18 +194,15 @@ class Reports:
     def expire(self, quiet_before: float, notable_before: float) -> None:
         self._database.expire(QUIET, quiet_before)
         self._database.expire(NOTABLE, notable_before)
+        self._serving.expire(min(quiet_before, notable_before))
 
     def _stored(self, table: Table, tags: Sequence[int]) -> set[Row]:
         """The origins with these tags. The key cannot catch every repeat: on PostgreSQL it must hold `true_end`."""
-        origins: set[Row] = set()
-        for first in range(0, len(tags), BATCH_ROWS):
-            some = tags[first : first + BATCH_ROWS]
-            sql = f"SELECT {', '.join(Origin._fields)} FROM {table.name} WHERE tag IN ({', '.join('?' * len(some))})"
-            origins.update(self._database.query(sql, some))
-        return origins
+        sql = f"SELECT {', '.join(Origin._fields)} FROM {table.name} WHERE tag IN ({{}})"
+        return {row for places, some in in_batches(tags) for row in self._database.query(sql.format(places), some)}
 
     def _near(self, table: Table, start: float, end: float, condition: str = "") -> list[Heard]:
-        return self._select(table, f"true_end >= ? AND true_end <= ? {condition}", start, end + MAX_SPAN)
+        return self._select(table, f"{_ENDS_IN} {condition}", start, end + MAX_SPAN)
 
     def _select(self, table: Table, condition: str, *values: object) -> list[Heard]:
         sql = f"SELECT agent, clock_offset, true_end, body FROM {table.name} WHERE {condition}"

@@ -1,11 +1,11 @@
-"""The timeline at several resolutions, each holding peaks, and the marks on time that fusion has yet to revise."""
+"""The timeline at several resolutions, each holding peaks."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from floodline_collector.model.series import SERIES, Point
-from floodline_collector.store.backends.database import Database, Table
+from floodline_collector.store.backends.database import Area, Table
 from floodline_common.times import DAY, HOUR
 
 _COLUMNS = {"severity": int} | {name: series.column for name, series in SERIES.items()}
@@ -16,7 +16,6 @@ TABLES = (
         key=("service", "step", "start_time", "seconds"),
     ),
     Table("timeline_horizons", {"step": int, "calm_expired_before": float}, key=("step",)),
-    Table("stale_spans", {"id": int, "start_time": float, "end_time": float, "urgent": int}, ("id",), serial=True),
 )
 
 # Each resolution's step, with how long it keeps calm points and how long those with a severity.
@@ -30,12 +29,6 @@ MAX_POINTS = 5000
 Peaks = list[Any]
 
 
-class StaleSpan(NamedTuple):
-    id: int
-    start: float
-    end: float
-
-
 def coalesce(spans: Iterable[tuple[float, float]], gap: float = 1) -> list[tuple[float, float]]:
     joined: list[tuple[float, float]] = []
     for start, end in sorted(spans):
@@ -46,10 +39,7 @@ def coalesce(spans: Iterable[tuple[float, float]], gap: float = 1) -> list[tuple
     return joined
 
 
-class Timeline:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Timeline(Area):
     def raise_to(self, service: str, points: Iterable[Point]) -> None:
         """Raise every resolution to these peaks. Nothing is ever lowered, so order and repeats do not matter."""
         rows: dict[tuple[int, int, int], Peaks] = {}
@@ -77,7 +67,8 @@ class Timeline:
             f"INSERT INTO timeline (service, step, start_time, seconds, {', '.join(_COLUMNS)})"
             f" VALUES (?, ?, ?, ?{', ?' * len(_COLUMNS)})"
             f" ON CONFLICT (service, step, start_time, seconds) DO UPDATE SET {updates}",
-            [(service, *key, *peaks) for key, peaks in rows.items()],
+            # So that two passes take row locks in the same order.
+            [(service, *key, *rows[key]) for key in sorted(rows)],
         )
 
     def read(self, service: str, start: float, end: float, count: int = 600) -> list[Point]:
@@ -143,27 +134,6 @@ class Timeline:
                     " ON CONFLICT (step) DO UPDATE SET calm_expired_before = excluded.calm_expired_before",
                     (step, now - calm),
                 )
-
-    def mark_stale(self, spans: Iterable[tuple[float, float]], *, urgent: bool = False) -> None:
-        """Call this in the transaction that stores the evidence, so that no crash can part the two."""
-        self._database.execute_many(
-            "INSERT INTO stale_spans (start_time, end_time, urgent) VALUES (?, ?, ?)",
-            [(start, end, urgent) for start, end in coalesce(spans)],
-        )
-
-    def stale(self, *, urgent: bool, limit: int = 20_000) -> list[StaleSpan]:
-        rows = self._database.query(
-            "SELECT id, start_time, end_time FROM stale_spans WHERE urgent = ? ORDER BY id DESC LIMIT ?",
-            (urgent, limit),
-        )
-        return [StaleSpan(*row) for row in rows]
-
-    def oldest_urgent_mark(self) -> int | None:
-        oldest: int | None = self._database.query("SELECT min(id) FROM stale_spans WHERE urgent = 1")[0][0]
-        return oldest
-
-    def unmark(self, spans: Sequence[StaleSpan]) -> None:
-        self._database.execute_many("DELETE FROM stale_spans WHERE id = ?", [(span.id,) for span in spans])
 
     def _extent(self, service: str) -> tuple[float, float] | None:
         """From the first point to the last, at the finest resolution that still has any."""

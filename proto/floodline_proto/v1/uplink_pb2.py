@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from floodline_proto.v1 import report_pb2 as floodline__proto_dot_v1_dot_report__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66loodline_proto/v1/uplink.proto\x12\x0c\x66loodline.v1\x1a\x1f\x66loodline_proto/v1/report.proto\"6\n\rEnrollRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\"9\n\x0b\x43\x65rtificate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03pem\x18\x02 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x03 \x01(\x01\"\x0e\n\x0cProbeRequest\",\n\x06Timing\x12\x10\n\x08received\x18\x01 \x01(\x01\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x01\"\x95\x01\n\x06Upload\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12*\n\x07reports\x18\x02 \x03(\x0b\x32\x19.floodline.v1.TimedReport\x12\x19\n\x0c\x63lock_offset\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x14.floodline.v1.HealthB\x0f\n\r_clock_offset\"I\n\x0bTimedReport\x12$\n\x06report\x18\x01 \x01(\x0b\x32\x14.floodline.v1.Report\x12\x14\n\x0c\x63lock_offset\x18\x02 \x01(\x01\"\x9f\x01\n\x06Notice\x12(\n\x07receipt\x18\x01 \x01(\x0b\x32\x15.floodline.v1.ReceiptH\x00\x12\x35\n\nexceptions\x18\x02 \x01(\x0b\x32\x1f.floodline.v1.TrafficExceptionsH\x00\x12,\n\x07renewal\x18\x03 \x01(\x0b\x32\x19.floodline.v1.CertificateH\x00\x42\x06\n\x04kind\"\xa8\x01\n\x07Receipt\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12+\n\x06stored\x18\x02 \x03(\x0b\x32\x1b.floodline.v1.SequenceRange\x12,\n\x07refused\x18\x03 \x03(\x0b\x32\x1b.floodline.v1.SequenceRange\x12\r\n\x05\x66\x61ult\x18\x04 \x01(\t\x12$\n\x06timing\x18\x05 \x01(\x0b\x32\x14.floodline.v1.Timing\",\n\rSequenceRange\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0c\n\x04last\x18\x02 \x01(\x04\"G\n\x11TrafficExceptions\x12\x32\n\nexceptions\x18\x01 \x03(\x0b\x32\x1e.floodline.v1.TrafficException\"P\n\x05Token\x12\x12\n\ncollectors\x18\x01 \x03(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x32\xbf\x01\n\x06Uplink\x12@\n\x06\x45nroll\x12\x1b.floodline.v1.EnrollRequest\x1a\x19.floodline.v1.Certificate\x12\x39\n\x05Probe\x12\x1a.floodline.v1.ProbeRequest\x1a\x14.floodline.v1.Timing\x12\x38\n\x06Stream\x12\x14.floodline.v1.Upload\x1a\x14.floodline.v1.Notice(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66loodline_proto/v1/uplink.proto\x12\x0c\x66loodline.v1\x1a\x1f\x66loodline_proto/v1/report.proto\"6\n\rEnrollRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\"9\n\x0b\x43\x65rtificate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03pem\x18\x02 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x03 \x01(\x01\"\x0e\n\x0cProbeRequest\",\n\x06Timing\x12\x10\n\x08received\x18\x01 \x01(\x01\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x01\"\x95\x01\n\x06Upload\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12*\n\x07reports\x18\x02 \x03(\x0b\x32\x19.floodline.v1.TimedReport\x12\x19\n\x0c\x63lock_offset\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x14.floodline.v1.HealthB\x0f\n\r_clock_offset\"I\n\x0bTimedReport\x12$\n\x06report\x18\x01 \x01(\x0b\x32\x14.floodline.v1.Report\x12\x14\n\x0c\x63lock_offset\x18\x02 \x01(\x01\"\x9f\x01\n\x06Notice\x12(\n\x07receipt\x18\x01 \x01(\x0b\x32\x15.floodline.v1.ReceiptH\x00\x12\x35\n\nexceptions\x18\x02 \x01(\x0b\x32\x1f.floodline.v1.TrafficExceptionsH\x00\x12,\n\x07renewal\x18\x03 \x01(\x0b\x32\x19.floodline.v1.CertificateH\x00\x42\x06\n\x04kind\"\xbe\x01\n\x07Receipt\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12+\n\x06stored\x18\x02 \x03(\x0b\x32\x1b.floodline.v1.SequenceRange\x12,\n\x07refused\x18\x03 \x03(\x0b\x32\x1b.floodline.v1.SequenceRange\x12\r\n\x05\x66\x61ult\x18\x04 \x01(\t\x12$\n\x06timing\x18\x05 \x01(\x0b\x32\x14.floodline.v1.Timing\x12\x14\n\x0c\x63ount_spread\x18\x06 \x01(\x02\",\n\rSequenceRange\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0c\n\x04last\x18\x02 \x01(\x04\"G\n\x11TrafficExceptions\x12\x32\n\nexceptions\x18\x01 \x03(\x0b\x32\x1e.floodline.v1.TrafficException\"P\n\x05Token\x12\x12\n\ncollectors\x18\x01 \x03(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x32\xbf\x01\n\x06Uplink\x12@\n\x06\x45nroll\x12\x1b.floodline.v1.EnrollRequest\x1a\x19.floodline.v1.Certificate\x12\x39\n\x05Probe\x12\x1a.floodline.v1.ProbeRequest\x1a\x14.floodline.v1.Timing\x12\x38\n\x06Stream\x12\x14.floodline.v1.Upload\x1a\x14.floodline.v1.Notice(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,13 +47,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTICE']._serialized_start=487
   _globals['_NOTICE']._serialized_end=646
   _globals['_RECEIPT']._serialized_start=649
-  _globals['_RECEIPT']._serialized_end=817
-  _globals['_SEQUENCERANGE']._serialized_start=819
-  _globals['_SEQUENCERANGE']._serialized_end=863
-  _globals['_TRAFFICEXCEPTIONS']._serialized_start=865
-  _globals['_TRAFFICEXCEPTIONS']._serialized_end=936
-  _globals['_TOKEN']._serialized_start=938
-  _globals['_TOKEN']._serialized_end=1018
-  _globals['_UPLINK']._serialized_start=1021
-  _globals['_UPLINK']._serialized_end=1212
+  _globals['_RECEIPT']._serialized_end=839
+  _globals['_SEQUENCERANGE']._serialized_start=841
+  _globals['_SEQUENCERANGE']._serialized_end=885
+  _globals['_TRAFFICEXCEPTIONS']._serialized_start=887
+  _globals['_TRAFFICEXCEPTIONS']._serialized_end=958
+  _globals['_TOKEN']._serialized_start=960
+  _globals['_TOKEN']._serialized_end=1040
+  _globals['_UPLINK']._serialized_start=1043
+  _globals['_UPLINK']._serialized_end=1234
 # @@protoc_insertion_point(module_scope)

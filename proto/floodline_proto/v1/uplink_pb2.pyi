@@ -216,9 +216,12 @@ class Receipt(_message.Message):
     REFUSED_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
+    COUNT_SPREAD_FIELD_NUMBER: _builtins.int
     epoch: _builtins.str
     fault: _builtins.str
     """What was wrong with a report that was refused, or stored only in part."""
+    count_spread: _builtins.float
+    """A count of traffic waits for the next report, or for a random time of up to this many seconds."""
     @_builtins.property
     def stored(self) -> _containers.RepeatedCompositeFieldContainer[Global___SequenceRange]:
         """These reports are on the collector's disk."""
@@ -237,10 +240,11 @@ class Receipt(_message.Message):
         refused: _abc.Iterable[Global___SequenceRange] | None = ...,
         fault: _builtins.str = ...,
         timing: Global___Timing | None = ...,
+        count_spread: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "fault", b"fault", "refused", b"refused", "stored", b"stored", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count_spread", b"count_spread", "epoch", b"epoch", "fault", b"fault", "refused", b"refused", "stored", b"stored", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

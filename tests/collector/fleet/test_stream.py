@@ -1,6 +1,7 @@
 import math
 import shutil
 import time
+import zlib
 from contextlib import closing
 
 import grpc
@@ -9,7 +10,7 @@ import pytest
 from floodline_agent.uplink.channel import open_channel
 from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
-from floodline_collector.fleet import throttle
+from floodline_collector.fleet import session, throttle
 from floodline_collector.store import agents
 from floodline_proto.link import MAX_UPLOAD_BYTES
 from floodline_proto.v1.report_pb2 import Health, Report, TrafficException
@@ -53,7 +54,7 @@ def test_after_an_outage_the_present_goes_first(collector, tmp_path, start_uplin
         offline.send((attack_report if age > 250 else quiet_report)(now - age))
     offline.close()
     batches, add = [], collector.store.reports.add
-    monkeypatch.setattr(collector.store.reports, "add", lambda batch: (batches.append(batch), add(batch)))
+    monkeypatch.setattr(collector.store.reports, "add", lambda batch: batches.append(batch) or add(batch))
     uplink = start_uplink(tmp_path / "a")
     uplink.send(quiet_report(now))
     collector.enrol("web1", tmp_path / "a")
@@ -131,7 +132,7 @@ def test_exceptions_reach_an_agent_that_always_has_a_report_waiting(collector, t
     def add_as_another_is_made(batch):
         if next(more, None) is not None:
             uplink.send(attack_report())
-        add(batch)
+        return add(batch)
 
     monkeypatch.setattr(collector.store.reports, "add", add_as_another_is_made)
     uplink = Uplink(UplinkSettings(timeout=60), tmp_path / "a", lambda _: spooled_when_heard.append(uplink.spooled))
@@ -180,3 +181,16 @@ def test_health_alone_is_delivered_and_not_spooled(collector, tmp_path, start_up
     assert uplink.spooled == 0
     assert uplink.flush(90)
     assert collector.store.agents.get("web1").health.version == "1.2"
+
+
+def test_in_a_large_fleet_a_count_of_traffic_waits_for_the_next_report(collector, tmp_path, start_uplink, monkeypatch):
+    monkeypatch.setattr(session, "_COUNTS_PER_SECOND", 1e-9)
+    collector.enrol("web1", tmp_path / "a")
+    uplink, now = start_uplink(tmp_path / "a"), time.time()
+    uplink.send(quiet_report(now - 1))
+    assert uplink.flush(90)
+    uplink.send(Report(traffic=[{"start": now - 60, "end": now, "rows": zlib.compress(b"")}]))
+    time.sleep(0.3)
+    assert uplink.spooled == 1
+    uplink.send(quiet_report(now))
+    wait_for(lambda: collector.store.traffic.waiting(1))

@@ -1,6 +1,7 @@
 import json
 import math
 import time
+from copy import deepcopy
 from dataclasses import astuple
 
 import pytest
@@ -8,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.fleet.fields import MAX_TEXT
+from floodline_collector.fleet.fields import MAX_LIST, MAX_TEXT
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
 from floodline_collector.fleet.validation import (
     MAX_HEALTH_BYTES,
     MAX_VIEW,
+    Cleaner,
     Unusable,
     clean_health,
     clean_report,
@@ -24,8 +26,9 @@ from floodline_collector.model.service import Service
 from floodline_collector.store import open_store
 from floodline_collector.store.reports import Delivery
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, attack_rates, time_span
+from floodline_proto.v1.packets_pb2 import Share
 from floodline_proto.v1.report_pb2 import Health, Report
-from support.fleet import attack_report
+from support.fleet import attack_report, quiet_report
 
 NOW = float(int(time.time()))
 
@@ -150,6 +153,34 @@ def test_whatever_is_let_in_can_be_fused(data):
     for incident in store.incidents.between(0, NOW + 99):
         assert "nan" not in headline(incident.finding).split()
     store.close()
+
+
+@given(st.data())
+def test_a_report_is_cleaned_in_an_upload_as_it_is_alone(data):
+    reports = [full_report(), quiet_report(NOW), quiet_report(NOW)]
+    fields = [field for report in reports for field in scalars(report)]
+    for message, name, kind in data.draw(st.lists(st.sampled_from(fields), max_size=3)):
+        setattr(message, name, data.draw(ODD[kind]))
+    for report in reports:
+        report.sequence = 1
+    copies, cleaner = deepcopy(reports), Cleaner(reports, NOW, 86_400)
+
+    def faults_of(cleaning, report):
+        try:
+            return cleaning(report, 0), report
+        except Unusable as fault:
+            return str(fault)
+
+    assert [faults_of(cleaner.clean, one) for one in reports] == [faults_of(clean, one) for one in copies]
+
+
+def test_lists_scores_and_reasons_are_held_to_their_limits():
+    report = full_report()
+    window = report.packets[0].targets[0]
+    window.forest_b.score, window.reasons[:] = 7, ["x" * 300] * 9
+    window.fingerprint.sizes.extend([Share()] * (MAX_LIST + 1))
+    assert clean(report) == [f"sizes has more than {MAX_LIST} entries"]
+    assert (window.forest_b.score, window.reasons, len(window.fingerprint.sizes)) == (1, ["x" * 200] * 5, MAX_LIST)
 
 
 def test_new_targets_are_paced_and_known_ones_are_free():

@@ -129,9 +129,9 @@ def test_complaints_about_newer_harm_do_not_count_for_a_flood_that_was_long_over
     feeder.feed(*evidence[:-1])
     # The past is fused again in pieces, and the first of them does not hold the newer harm.
     feeder.add(evidence[-1])
-    store.timeline.unmark(store.timeline.stale(urgent=False))
+    store.marks.finish(store.marks.waiting(urgent=False))
     for start in (T0 - 60, T0 + 60):
-        store.timeline.mark_stale([(start, start + (60 if start < T0 else 900))])
+        store.marks.add([(start, start + (60 if start < T0 else 900))])
         stored = [incident.finding for incident in feeder.feed()]
     for found in (judge(*evidence), stored):
         assert {finding.target for finding in found if finding.public} == blamed

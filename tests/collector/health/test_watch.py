@@ -85,9 +85,9 @@ def test_fusion_is_judged_by_its_results_and_the_authority_by_its_file(store, tm
             return until(lambda: any(words in fault.cause for fault in watching.faults()))
 
         async with watching.running():
-            store.timeline.mark_stale([(now := int(time.time()), now + 1)], urgent=True)
+            store.marks.add([(now := int(time.time()), now + 1)], urgent=True)
             await says("for fusion")
-            store.timeline.unmark(store.timeline.stale(urgent=True))
+            store.marks.finish(store.marks.waiting(urgent=True))
             await until(lambda: not watching.faults())
             store.unfused.replace(range(now, now + 30), [now], "KeyError()", now)
             await says("KeyError()")

@@ -3,7 +3,7 @@
 import pytest
 
 from floodline_collector.fusion.fuse import fuse
-from floodline_collector.incidents import engine
+from floodline_collector.incidents.engine import reviser
 from support.evidence import T0, VICTIM, Feeder, flood
 
 
@@ -17,7 +17,7 @@ def fails_on(monkeypatch):
             raise MemoryError
         return fuse(heard, *rest)
 
-    monkeypatch.setattr(engine, "fuse", failing)
+    monkeypatch.setattr(reviser, "fuse", failing)
     return agents
 
 

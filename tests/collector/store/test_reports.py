@@ -6,7 +6,7 @@ from floodline_collector.runtime.retention import expire
 from floodline_collector.store.reports import Delivery
 from floodline_collector.store.settings import RetentionSettings
 from floodline_common.times import DAY, HOUR
-from support.evidence import T0, Feeder, calm, flood
+from support.evidence import T0, VICTIM, Feeder, calm, clients, flood
 from support.fleet import attack_report, quiet_report
 
 CLOCK_ERRORS = pytest.mark.parametrize("error", [60 - T0, -100 * DAY, 400 * DAY], ids=["1970", "slow", "fast"])
@@ -50,3 +50,11 @@ def test_reports_of_one_moment_are_no_repeats(store):
     for origin in ({}, {"sequence": 2}, {"epoch": "f"}, {"agent": "core"}):
         deliver(store, quiet_report(T0), 0, **origin)
     assert len(store.reports.between(T0, T0)) == 4
+
+
+@pytest.mark.parametrize("asked", [VICTIM, f"{VICTIM}/32"])
+def test_word_of_served_clients_is_found_without_reading_the_fleet(store, asked):
+    speakers = {"host": VICTIM, "prober": f"{VICTIM}/32", "proxy": "192.0.2.0/24", "far": "198.51.100.1"}
+    Feeder(store).add(calm(T0), *(clients(T0, [0], address, agent=agent)[0] for agent, address in speakers.items()))
+    assert {heard.agent for heard in store.reports.of_served([asked], T0, T0 + 1)} == {"host", "prober", "proxy"}
+    assert "far" in {heard.agent for heard in store.reports.of_served(["198.51.100.0/24"], T0, T0 + 1)}

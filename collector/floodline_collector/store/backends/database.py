@@ -1,17 +1,20 @@
 """What a back end offers. Everything above it is SQL that both SQLite and PostgreSQL take, with `?` for values."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from floodline_common.errors import FloodlineError
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
 
 BATCH_ROWS = 1000
 LARGEST_ID = 2**63 - 1
+FUSION_LEASE = "fusion"
+"""Every running collector holds it, and of the first release one did."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -37,7 +40,7 @@ class Table:
 
 
 class Lease(Protocol):
-    """The right to do one job, which one collector has at a time."""
+    """The right to do one job, which one collector has at a time unless it is shared."""
 
     def held(self) -> bool:
         """Try to take the lease, or confirm that it is still ours. Call it each second, or it lapses.
@@ -48,6 +51,15 @@ class Lease(Protocol):
     def release(self) -> None: ...
 
 
+class Intercom(Protocol):
+    """Wakes the other collectors on a store. One that is not listening misses it."""
+
+    def tell(self, topic: str) -> None: ...
+
+    def topics(self) -> AsyncIterator[str]:
+        """What the others tell, for ever."""
+
+
 class Database(Protocol):
     """Safe to call from any thread. A statement outside a transaction commits by itself."""
 
@@ -55,6 +67,8 @@ class Database(Protocol):
     name: str
     # The name of the function that gives the larger of two values that are not NULL.
     greatest: str
+    # None where there can be no other collector.
+    intercom: Intercom | None
 
     @property
     def damage(self) -> str:
@@ -92,7 +106,10 @@ class Database(Protocol):
     def describe_engine(self) -> str:
         """Such as "SQLite 3.40.1"."""
 
-    def lease(self, name: str) -> Lease: ...
+    def lease(self, name: str, *, shared: bool = False) -> Lease: ...
+
+    def place_among_holders(self, name: str) -> tuple[int, int]:
+        """Of a shared lease: this collector's place, from 0, and how many hold it. Without it, it counts as alone."""
 
     def claim_for_serving(self) -> None:
         """Raises if the database takes only one collector and another has it. The claim lasts until `close`."""
@@ -152,6 +169,13 @@ def insert_statement(table: Table) -> str:
 
 def insert_into(table: str, columns: Collection[str]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+def in_batches(keys: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
+    """For `IN (…)`: the placeholders of each batch, and its keys."""
+    for first in range(0, len(keys), BATCH_ROWS):
+        some = keys[first : first + BATCH_ROWS]
+        yield ", ".join("?" * len(some)), some
 
 
 def batches_in_key_order(

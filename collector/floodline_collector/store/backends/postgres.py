@@ -11,7 +11,17 @@ from typing import Any
 
 import psycopg
 
-from floodline_collector.store.backends.database import BATCH_ROWS, Lease, Row, StoreDamaged, Table, storable
+from floodline_collector.store.backends.database import (
+    BATCH_ROWS,
+    FUSION_LEASE,
+    Intercom,
+    Lease,
+    Row,
+    StoreDamaged,
+    Table,
+    storable,
+)
+from floodline_collector.store.backends.postgres_intercom import NotifyIntercom
 from floodline_collector.store.backends.postgres_leases import AdvisoryLease, LeaseSession
 from floodline_collector.store.backends.postgres_server import Connection, Server
 from floodline_common.times import DAY
@@ -36,6 +46,7 @@ class PostgresDatabase:
         self._partitioned_by = {table.name: table.partition_by for table in tables if table.partition_by}
         self._pinned = _Pinned()
         self._leases = LeaseSession(self._server)
+        self.intercom: Intercom | None = NotifyIntercom(self._server)
 
     @property
     def damage(self) -> str:
@@ -96,15 +107,17 @@ class PostgresDatabase:
     def describe_engine(self) -> str:
         return f"PostgreSQL {self.query('SHOW server_version')[0][0]}"
 
-    def lease(self, name: str) -> Lease:
-        return AdvisoryLease(self._leases, self._server.lock_key(f"lease/{name}"))
+    def lease(self, name: str, *, shared: bool = False) -> Lease:
+        return AdvisoryLease(self._leases, self._lease_key(name), shared)
+
+    def place_among_holders(self, name: str) -> tuple[int, int]:
+        return self._leases.place_among_holders(self._lease_key(name))
 
     def claim_for_serving(self) -> None:
         """Any number of collectors may serve."""
 
     def is_served(self) -> bool:
-        # One of any running collectors holds the lease on fusion.
-        return not self.query("SELECT pg_try_advisory_xact_lock(?)", (self._server.lock_key("lease/fusion"),))[0][0]
+        return not self.query("SELECT pg_try_advisory_xact_lock(?)", (self._lease_key(FUSION_LEASE),))[0][0]
 
     def table_names(self) -> set[str]:
         rows = self.query(
@@ -177,6 +190,9 @@ class PostgresDatabase:
                 place = insert[2].split(", ").index(column)
                 self._add_partitions(insert[1], {int(row[place] // DAY) for row in rows})
             yield connection.cursor()
+
+    def _lease_key(self, name: str) -> int:
+        return self._server.lock_key(f"lease/{name}")
 
     def _create_indexes(self, table: Table) -> None:
         for index in table.indexes:

@@ -9,6 +9,11 @@ from floodline_collector.store.backends.postgres_server import Connection, Serve
 
 # The server ends a session that says nothing for this long: its collector is frozen or cut off.
 LAPSE_SECONDS = 6
+_HOLDERS = """
+SELECT count(*) FILTER (WHERE pid < pg_backend_pid()), count(*) FROM pg_locks
+WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s
+AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 
 
 class LeaseSession:
@@ -33,9 +38,19 @@ class LeaseSession:
             if self._connection and self._holders.get(lease.key) is lease:
                 del self._holders[lease.key]
                 try:
-                    self._connection.execute("SELECT pg_advisory_unlock(%s)", (lease.key,))
+                    self._connection.execute(f"SELECT pg_advisory_unlock{lease.mode}(%s)", (lease.key,))
                 except psycopg.Error:
                     self._drop()
+
+    def place_among_holders(self, key: int) -> tuple[int, int]:
+        with self._lock:
+            if self._connection and key in self._holders:
+                try:
+                    [(place, holders)] = self._connection.execute(_HOLDERS, (key,)).fetchall()
+                    return place, holders
+                except psycopg.Error:
+                    self._drop()
+            return 0, 1
 
     def close(self) -> None:
         with self._lock:
@@ -53,7 +68,8 @@ class LeaseSession:
         if self._connection is None:
             self._connection = self._server.connect()
             self._connection.execute(f"SET idle_session_timeout = '{LAPSE_SECONDS}s'")
-        if self._connection.execute("SELECT pg_try_advisory_lock(%s)", (lease.key,)).fetchone() != (True,):
+        taken = self._connection.execute(f"SELECT pg_try_advisory_lock{lease.mode}(%s)", (lease.key,))
+        if taken.fetchone() != (True,):
             return False
         self._holders[lease.key] = lease
         return True
@@ -69,7 +85,12 @@ class LeaseSession:
 class AdvisoryLease:
     session: LeaseSession
     key: int
+    shared: bool
     was_held: bool = False
+
+    @property
+    def mode(self) -> str:
+        return "_shared" if self.shared else ""
 
     def held(self) -> bool:
         self.was_held = self.session.hold(self)

@@ -65,6 +65,9 @@ class Server:
         _set_up(connection := psycopg.connect(**self._parameters))
         return connection
 
+    async def connect_async(self) -> psycopg.AsyncConnection[Row]:
+        return await psycopg.AsyncConnection.connect(**self._parameters)
+
     @contextmanager
     def borrow(self) -> Iterator[Connection]:
         """A connection from the pool, which rolls back what is left uncommitted. Waits while all are in use."""

@@ -10,6 +10,7 @@ from typing import Any
 import sqlite_utils
 
 from floodline_collector.store.backends.database import (
+    Intercom,
     Lease,
     Row,
     Table,
@@ -37,6 +38,7 @@ def usable_sqlite() -> str:
 
 class SqliteDatabase:
     greatest = "max"
+    intercom: Intercom | None = None
 
     def __init__(self, location: str, *, create: bool, as_it_is: bool = False) -> None:
         """`as_it_is` leaves the file's journal mode alone."""
@@ -93,8 +95,11 @@ class SqliteDatabase:
     def describe_engine(self) -> str:
         return usable_sqlite()
 
-    def lease(self, name: str) -> Lease:
+    def lease(self, name: str, *, shared: bool = False) -> Lease:
         return _ProcessLease(name, self._lease_holders)
+
+    def place_among_holders(self, name: str) -> tuple[int, int]:
+        return 0, 1
 
     def claim_for_serving(self) -> None:
         if self._path is not None and not take_claim(self._path, self._claims):

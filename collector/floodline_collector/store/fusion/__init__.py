@@ -1,1 +1,1 @@
-"""What fusion has yet to do."""
+"""What fusion has yet to do, and where it finds its evidence."""

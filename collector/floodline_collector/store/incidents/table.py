@@ -1,17 +1,14 @@
 """Incidents. They outlive their evidence."""
 
-import json
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from ipaddress import ip_network
 from itertools import starmap
-from typing import TypeVar
 
 from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Ruling
 from floodline_collector.model.search import Search
 from floodline_collector.model.signal import PUBLIC_LAG
-from floodline_collector.store.backends.database import BATCH_ROWS, LARGEST_ID, Area, Database, Table
+from floodline_collector.store.backends.database import LARGEST_ID, Area, Database, Table, in_batches
 from floodline_collector.store.incidents.index import SEARCH_INDEX, Family, Filing, address_key, as_condition
 
 TABLES = (
@@ -23,6 +20,8 @@ TABLES = (
             "start_time": float,
             "end_time": float,
             "is_open": int,
+            # Its end, or STILL_OPEN, so that those near a time are one range of an index.
+            "counts_until": float,
             "is_inbound_attack": int,
             # Set for good when two incidents turn out to be one.
             "joined_to": int,
@@ -55,13 +54,21 @@ TABLES = (
             ("explained_by",),
             ("revision",),
             ("in_crowd", "revision"),
-            ("first_key",),
-            ("family", "is_open", "end_time"),
+            ("first_key", "counts_until"),
+            ("family", "counts_until"),
             SEARCH_INDEX,
         ),
         serial=True,
     ),
+    # The hosts that each attack shows in trouble.
+    Table(
+        "attacked_hosts",
+        {"incident": int, "host": str, "end_time": float},
+        ("incident", "host"),
+        (("host", "end_time"),),
+    ),
 )
+STILL_OPEN = 1e18
 
 _COLUMNS = (
     "id, finding, is_open, coalesce(joined_to, explained_by), acknowledged, ruling, mitigated_until, ruled_severity,"
@@ -72,18 +79,14 @@ LOCK = "incidents"
 """Fusion rewrites what it has just read, so every change to an incident takes its turn."""
 _MOST_PARSED = 20_000
 _NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM incidents)"
-# The sums keep the database from going by the indexes on these columns, through every open incident.
-_NEAR = "(end_time + 0 >= ? OR is_open + 0 = 1) AND start_time <= ? AND joined_to IS NULL"
+_NEAR = "counts_until >= ? AND start_time <= ? AND joined_to IS NULL"
 
 Span = tuple[float, float]
-T = TypeVar("T")
 
 
-def _in_batches(keys: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
-    """Each with its placeholders."""
-    for first in range(0, len(keys), BATCH_ROWS):
-        some = keys[first : first + BATCH_ROWS]
-        yield ", ".join("?" * len(some)), some
+def _columns_of(finding: Finding) -> dict[str, object]:
+    times = {"start_time": finding.start, "end_time": finding.end}
+    return {"service": finding.service, **times, **Filing.of(finding)._asdict(), "finding": finding.model_dump_json()}
 
 
 class Incidents(Area):
@@ -126,7 +129,7 @@ class Incidents(Area):
 
     def each(self, search: Search) -> Iterator[Incident]:
         """The oldest first, with only a batch in memory at a time."""
-        for _, ids in _in_batches(self._ids(search, "start_time, id", LARGEST_ID, 0)):
+        for _, ids in in_batches(self._ids(search, "start_time, id", LARGEST_ID, 0)):
             yield from self._in_order(ids)
 
     def _ids(self, search: Search, order: str, limit: int, skip: int) -> list[int]:
@@ -182,9 +185,10 @@ class Incidents(Area):
         targets = {Filing.of(one).first_key: one.target for one in findings}
         return {
             targets[key]
-            for marks, some in _in_batches(list(targets))
+            for marks, some in in_batches(list(targets))
             for (key,) in self._database.query(
-                f"SELECT first_key FROM incidents WHERE first_key IN ({marks}) AND is_open + 0 = 1", some
+                f"SELECT first_key FROM incidents WHERE first_key IN ({marks}) AND counts_until = ?",
+                (*some, STILL_OPEN),
             )
         }
 
@@ -204,20 +208,25 @@ class Incidents(Area):
             "first_key", sorted(starmap(address_key, starts)), f"first_key < last_key AND {_NEAR}", *span
         )
 
-    def of_family(self, family: Family, span: Span, naming: str) -> list[Incident]:
-        """Of the `unjoined`, those in whose finding a name stands, such as a host's or a service's."""
-        wanted = (
-            "family = ? AND is_open = ? AND end_time >= ? AND start_time <= ? AND joined_to IS NULL"
-            " AND replace(finding, ?, '') <> finding"
-        )
-        name = json.dumps(naming, ensure_ascii=False)
-        still_open = self._select(wanted, family, True, -math.inf, span[1], name)
-        return still_open + self._select(wanted, family, False, *span, name)
+    def overloads_of(self, hosts: Collection[str], span: Span) -> list[Incident]:
+        """Of the `unjoined`, these hosts' overloads, and perhaps a few more. One with no target may be any host's."""
+        return self._select_among("first_key", ["", *hosts], _NEAR, *span) if hosts else []
 
-    def open_and_quiet(self, since: float) -> list[int]:
-        """The ids of the open ones that have had no evidence since then."""
-        sql = "SELECT id FROM incidents WHERE is_open = 1 AND end_time < ? ORDER BY end_time"
-        return [row[0] for row in self._database.query(sql, (since,))]
+    def attacks_hurting(self, hosts: Iterable[str], span: Span) -> list[Incident]:
+        """Those in that time that show any of these hosts in trouble, and have not been joined to another."""
+        sql = "SELECT incident FROM attacked_hosts WHERE host IN ({}) AND end_time >= ?"
+        batches = in_batches(list(hosts))
+        ids = {row[0] for marks, some in batches for row in self._database.query(sql.format(marks), (*some, span[0]))}
+        return self._select_among("id", sorted(ids), "start_time <= ? AND joined_to IS NULL", span[1])
+
+    def of_family(self, family: Family, span: Span, service: str) -> list[Incident]:
+        """Of the `unjoined`."""
+        return self._select(f"family = ? AND service = ? AND {_NEAR}", family, service, *span)
+
+    def open_and_quiet(self, since: float) -> dict[int, str]:
+        """The id and the service of each open one that has had no evidence since then."""
+        sql = "SELECT id, service FROM incidents WHERE is_open = 1 AND end_time < ? ORDER BY end_time"
+        return dict(self._database.query(sql, (since,)))
 
     def revision(self) -> int:
         return self._database.query("SELECT max(revision) FROM incidents")[0][0] or 0
@@ -232,24 +241,33 @@ class Incidents(Area):
 
     def add(self, finding: Finding, is_open: bool, *, in_crowd: bool = False) -> int:
         is_inbound_attack = finding.kind == "attack" and not finding.outbound
-        values = finding.service, finding.start, finding.end, is_open, is_inbound_attack, in_crowd, *Filing.of(finding)
+        row = {
+            **_columns_of(finding),
+            "is_open": is_open,
+            "counts_until": STILL_OPEN if is_open else finding.end,
+            "is_inbound_attack": is_inbound_attack,
+            "in_crowd": in_crowd,
+        }
+        sql = f"INSERT INTO incidents ({', '.join(row)}, revision) VALUES ({'?, ' * len(row)}{_NEXT_REVISION})"
         with self._database.transaction(lock=LOCK):
-            return self._database.insert(
-                "INSERT INTO incidents (service, start_time, end_time, is_open, is_inbound_attack, in_crowd, family,"
-                f" first_key, last_key, severity, vectors, finding, revision) VALUES ({'?, ' * 12}{_NEXT_REVISION})",
-                (*values, finding.model_dump_json()),
+            self.file_hosts(incident_id := self._database.insert(sql, [*row.values()]), finding)
+        return incident_id
+
+    def file_hosts(self, incident_id: int, finding: Finding) -> None:
+        if finding.kind == "attack" and (hosts := finding.suffering):
+            self._database.execute_many(
+                "INSERT INTO attacked_hosts (incident, host, end_time) VALUES (?, ?, ?)"
+                " ON CONFLICT (incident, host) DO UPDATE SET end_time = excluded.end_time",
+                [(incident_id, host, finding.end) for host in hosts],
             )
 
     def revise(self, incident: Incident, *, in_crowd: bool = False) -> None:
-        finding = incident.finding
+        """Call it in a transaction."""
         self._set(
             incident.id,
-            **Filing.of(finding)._asdict(),
+            **_columns_of(incident.finding),
             in_crowd=in_crowd,
-            service=finding.service,
-            start_time=finding.start,
-            end_time=finding.end,
-            finding=finding.model_dump_json(),
+            counts_until=STILL_OPEN if incident.is_open else incident.finding.end,
             is_open=incident.is_open,
             acknowledged=incident.acknowledged,
             ruling=incident.ruling,
@@ -258,9 +276,10 @@ class Incidents(Area):
             ruled_bits_per_second=incident.ruled_bits_per_second,
             mitigated_until=incident.mitigated_until,
         )
+        self.file_hosts(incident.id, incident.finding)
 
     def join(self, incident_id: int, survivor: int) -> None:
-        self._set(incident_id, joined_to=survivor, is_open=False)
+        self._set(incident_id, joined_to=survivor, is_open=False, counts_until=None)
         for table in ("notes", "actions"):
             self._database.execute(f"UPDATE {table} SET incident = ? WHERE incident = ?", (survivor, incident_id))
 
@@ -271,10 +290,10 @@ class Incidents(Area):
         self._set(incident_id, was_listed=True)
 
     def reopen(self, incident_id: int) -> None:
-        self._set(incident_id, is_open=True)
+        self._set(incident_id, is_open=True, counts_until=STILL_OPEN)
 
     def close(self, incident_id: int) -> None:
-        self._set(incident_id, is_open=False)
+        self._set(incident_id, "counts_until = end_time, ", is_open=False)
         self._parsed.pop(incident_id, None)
 
     def acknowledge(self, incident_id: int, now: float | None) -> None:
@@ -294,8 +313,8 @@ class Incidents(Area):
     def set_mitigated(self, incident_id: int, until: float | None) -> None:
         self._set(incident_id, mitigated_until=until)
 
-    def _set(self, incident_id: int, **columns: object) -> None:
-        assignments = "".join(f"{column} = ?, " for column in columns) + f"revision = {_NEXT_REVISION}"
+    def _set(self, incident_id: int, in_sql: str = "", /, **columns: object) -> None:
+        assignments = in_sql + "".join(f"{column} = ?, " for column in columns) + f"revision = {_NEXT_REVISION}"
         with self._database.transaction(lock=LOCK):
             self._database.execute(f"UPDATE incidents SET {assignments} WHERE id = ?", (*columns.values(), incident_id))
 
@@ -304,7 +323,7 @@ class Incidents(Area):
     ) -> list[Incident]:
         return [
             incident
-            for marks, some in _in_batches(keys)
+            for marks, some in in_batches(keys)
             for incident in self._select(f"{column} IN ({marks}) AND {condition}", *some, *values)
         ]
 

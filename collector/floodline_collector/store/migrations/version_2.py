@@ -11,6 +11,7 @@ from floodline_collector.model.finding import Finding
 from floodline_collector.store import reports
 from floodline_collector.store.backends.database import Database, Row, Table, batches_in_key_order, insert_statement
 from floodline_collector.store.incidents.index import Filing
+from floodline_collector.store.incidents.table import STILL_OPEN, Incidents
 from floodline_collector.store.migrations.exception_caps import cap_exceptions
 from floodline_collector.store.response import silences
 from floodline_common.evidence import without_payloads
@@ -51,7 +52,13 @@ def _completed(finding: dict[str, Any]) -> str:
 def _file_incidents(database: Database) -> None:
     update = f"UPDATE incidents SET {' = ?, '.join(Filing._fields)} = ?, in_crowd = 0, revision = 0 WHERE id = ?"
     for rows in _batches(database, "incidents", ["id"], ["finding"]):
-        database.execute_many(update, [(*Filing.of(Finding.model_validate_json(text)), key) for key, text in rows])
+        findings = {key: Finding.model_validate_json(text) for key, text in rows}
+        database.execute_many(update, [(*Filing.of(finding), key) for key, finding in findings.items()])
+        for key, finding in findings.items():
+            Incidents(database).file_hosts(key, finding)
+    database.execute(
+        "UPDATE incidents SET counts_until = CASE WHEN is_open = 1 THEN ? ELSE end_time END", (STILL_OPEN,)
+    )
 
 
 def _complete_rulings(database: Database) -> None:

@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from floodline_collector.model.post import DEFAULT_KEEP
 from floodline_collector.model.signal import PUBLIC_LAG, PublicSignal, without_overlap
-from floodline_collector.store.backends.database import Database, Table
-from floodline_collector.store.timeline import Timeline
+from floodline_collector.store.backends.database import Database, Table, in_batches
+from floodline_collector.store.fusion.marks import Marks
 from floodline_common.times import DAY, HOUR
 
 TABLES: tuple[Table, ...] = (
@@ -28,7 +28,7 @@ _WORDS_SHOWN = 4
 class Signals:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._timeline = Timeline(database)
+        self._marks = Marks(database)
 
     def add(self, service: str, signals: Iterable[PublicSignal], keep: float = DEFAULT_KEEP) -> None:
         """Store signals in place of any from the first of them to the last."""
@@ -59,16 +59,22 @@ class Signals:
             if changed or rows:
                 # An alarm also counts for what came before it.
                 before = [(signal.time - PUBLIC_LAG - 1, signal.time) for signal in signals if signal.noticed]
-                self._timeline.mark_stale([(start, end), *before])
+                self._marks.add([(start, end), *before])
 
     def between(self, service: str, start: float, end: float) -> list[PublicSignal]:
         """The signals that overlap the range, oldest first."""
-        rows = self._database.query(
-            "SELECT body, holds_until FROM signals"
-            " WHERE service = ? AND judged >= ? AND judged <= ? AND holds_until > ? ORDER BY judged",
-            (service, start - _LONGEST, end, start),
-        )
-        return [PublicSignal.model_validate(json.loads(body) | {"until": until}) for body, until in rows]
+        return self.of_each([service], start, end)[service]
+
+    def of_each(self, services: Sequence[str], start: float, end: float) -> dict[str, list[PublicSignal]]:
+        signals: dict[str, list[PublicSignal]] = {service: [] for service in services}
+        for places, some in in_batches(services):
+            for service, body, until in self._database.query(
+                "SELECT service, body, holds_until FROM signals"
+                f" WHERE service IN ({places}) AND judged >= ? AND judged <= ? AND holds_until > ? ORDER BY judged",
+                (*some, start - _LONGEST, end, start),
+            ):
+                signals[service].append(PublicSignal.model_validate(json.loads(body) | {"until": until}))
+        return signals
 
     def leading_topics(self, service: str, start: float, end: float) -> list[tuple[float, float, str]]:
         """From when to when each topic led, and its words, oldest first."""

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -5,8 +6,9 @@ from contextlib import closing, suppress
 
 import pytest
 
+from floodline_collector.jobs import Wakeup, relay_job, together
 from floodline_collector.store import connect, open_store
-from floodline_collector.store.backends.database import StoreUnavailable, Table
+from floodline_collector.store.backends.database import FUSION_LEASE, StoreUnavailable, Table
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
 from support.postgres import PASSWORD
@@ -63,6 +65,33 @@ def test_a_lease_passes_on_when_its_collector_goes(store, store_location):
         lease = store.database.lease("job")
         assert not lease.held()
     assert wait_for(lease.held)
+
+
+def test_the_holders_of_a_shared_lease_each_have_a_place(store, store_location):
+    with closing(open_store(store_location)) as other:
+        both = store.database, other.database
+        assert all(database.lease(FUSION_LEASE, shared=True).held() for database in both)
+        assert {database.place_among_holders(FUSION_LEASE) for database in both} == {(0, 2), (1, 2)}
+    wait_for(lambda: store.database.place_among_holders(FUSION_LEASE) == (0, 1))
+    assert store.database.is_served()
+
+
+def test_a_ring_is_heard_in_the_other_collector_and_does_not_echo(store, store_location):
+    async def ring_and_listen(databases):
+        here, there = Wakeup(), Wakeup()
+        jobs = [relay_job(one.intercom, {"stored": bell}) for one, bell in zip(databases, (here, there), strict=True)]
+        running, heard = asyncio.create_task(together(*(job.run() for job in jobs))), there.listener()
+        async with asyncio.timeout(60):
+            while not heard.event.is_set():
+                here.ring()
+                await asyncio.sleep(0.05)
+        echo = here.listener()
+        await asyncio.sleep(0.2)
+        running.cancel()
+        return echo.event.is_set()
+
+    with closing(open_store(store_location)) as other:
+        assert not asyncio.run(ring_and_listen([store.database, other.database]))
 
 
 def test_a_frozen_collector_loses_its_leases_and_learns_of_it(store, store_location, monkeypatch):

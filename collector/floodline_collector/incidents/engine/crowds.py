@@ -15,11 +15,9 @@ CROWD = 32
 def crowding_agents(heard: Iterable[Heard]) -> set[str]:
     targets: dict[str, set[str]] = defaultdict(set)
     for agent, _, report in heard:
-        for window in (window for packets in report.packets for window in packets.targets):
-            if len(targets[agent]) > CROWD:
-                break
-            if is_suspect(window):
-                targets[agent].add(window.target)
+        for packets in report.packets[:]:
+            if len(targets[agent]) <= CROWD:
+                targets[agent].update([window.target for window in packets.targets[:] if is_suspect(window)])
     return {agent for agent, named in targets.items() if len(named) > CROWD}
 
 
