@@ -43,14 +43,22 @@ def quiet_report(agent: int, end: float) -> Report:
     return report
 
 
-def web_host_report(agent: int, end: float) -> Report:
-    """The same, with an access log and the clients of two ports."""
-    report, start, addresses = quiet_report(agent, end), end - QUIET_PERIOD, addresses_of(agent)
-    for witness, port in ((PACKETS, 80), (PACKETS, 443), (REQUESTS, 0)):
-        times = {"latency": _about(0.03), "usual_latency": _about(0.03)}
-        hosts = addresses[:1] if port else addresses
-        report.conditions.append(measured(witness, hosts, start, end, tried=90, failed=0, port=port, **times))
+def with_clients(agent: int, report: Report) -> Report:
+    """Adds what today's agent on a web host tells of too: the clients of two ports, and an access log."""
+    start, end, addresses = report.packets[0].start, report.packets[0].end, addresses_of(agent)
+    for witness, port, hosts in ((PACKETS, 80, addresses[:1]), (PACKETS, 443, addresses[:1]), (REQUESTS, 0, addresses)):
+        served = measured(witness, hosts, start, end, tried=90, failed=0, port=port)
+        served.latency, served.usual_latency = _about(0.03), _about(0.03)
+        report.conditions.append(served)
     report.conditions[-1].requests.requests_per_second = _about(3)
+    return report
+
+
+def with_symptoms(agent: int, report: Report, began: float) -> Report:
+    start, end, line = report.packets[0].start, report.packets[0].end, "nf_conntrack: table full, dropping packet"
+    logs = report.conditions.add(start=start, end=end, lines=9, speaks_for=addresses_of(agent))
+    logs.lasting, logs.lasting_since = True, began
+    logs.symptoms.add(program="kernel", template=line, example=line, count=8, score=0.99)
     return report
 
 
