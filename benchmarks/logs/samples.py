@@ -20,7 +20,8 @@ SOURCE = "real" if DATA.is_dir() else "simulated"
 
 _START = 1_790_000_000
 _CLF = "%d/%b/%Y:%H:%M:%S %z"
-_REQUEST = re.compile(r'(\S+) (?:- \S+ )?\[(.*?)\] "([A-Z]+ \S+ \S+)" (\d+) (\d+) "(.*?)" "(.*?)"')
+# GoAccess refuses a line with no client.
+_REQUEST = re.compile(r'([\w.:]+) (?:- \S+ )?\[(.*?)\] "([A-Z]+ \S+ \S+)" (\d+) (\d+) "(.*?)" "(.*?)"')
 _MESSAGE = re.compile(r"\w{3} +\d+ [\d:]{8} \S+ (.*)")
 
 
