@@ -1,7 +1,8 @@
 """The requests of whole files. Files of the same time are read side by side, so that a flood over several is one."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from floodline_proto.v1.conditions_pb2 import Condition
 _MOST_WAITING, _MOST_CHARACTERS = 40_000, 40_000_000
 _MOST_OPEN = 64
 
+# A condition's start and its bytes. A day has thousands, and a message takes ten times the room.
+_Packed = tuple[float, bytes]
+
 
 class LogFile(NamedTuple):
     tally: InputTally
@@ -27,18 +31,17 @@ class LogFile(NamedTuple):
     blocks: Iterator[Requests]
 
 
-def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None) -> list[Condition]:
+def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None) -> Iterator[Condition]:
     """In order of time. Leaves notes of surges, and of a proxy that is not trusted."""
     witness = RequestWitness(Forest(models).score, proxies)
-    conditions: list[Condition] = []
+    packed: list[_Packed] = []
     for requests in _in_turns(files):
         witness.add(requests)
         width = sum(map(len, requests.text[::50].ravel().tolist())) / len(requests.text[::50])
         if witness.waiting > min(_MOST_WAITING, _MOST_CHARACTERS / (1 + width)):
-            conditions += witness.judge_older_half()
-    conditions += witness.judge()
+            packed += _packed(witness.judge_older_half())
+    packed += _packed(witness.judge())
     for opening in witness.openings():
-        _take_back(opening, conditions)
         _tally_at(files, opening.start).notes.append(
             Sighting(
                 f"the log begins with {opening.usual_rate:,.0f} requests a second that are alike, go on and are served;"
@@ -53,15 +56,22 @@ def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None)
             f"{' and '.join(fronts[:2])}{' and others' * (len(fronts) > 2)} passed on many clients' requests:"
             " if that is your proxy, give --trusted-proxy to see the clients behind it"
         )
-    return sorted(conditions, key=lambda condition: condition.start)
+    return _unpacked(sorted(packed, key=itemgetter(0)), {(one.site, one.start) for one in witness.openings()})
 
 
-def _take_back(opening: Crowd, conditions: Sequence[Condition]) -> None:
-    for condition in conditions:
-        floods = condition.requests.floods
+def _packed(conditions: Sequence[Condition]) -> list[_Packed]:
+    return [(condition.start, condition.SerializeToString()) for condition in conditions]
+
+
+def _unpacked(packed: Sequence[_Packed], taken_back: Set[tuple[str, float]]) -> Iterator[Condition]:
+    """Without the floods that are taken back, each named by its site and its start."""
+    for _, message in packed:
+        condition = Condition.FromString(message)
+        floods = condition.requests.floods if taken_back else []
         for place in reversed(range(len(floods))):
-            if (floods[place].site, floods[place].since) == (opening.site, opening.start):
+            if (floods[place].site, floods[place].since) in taken_back:
                 del floods[place]
+        yield condition
 
 
 def _in_turns(files: Sequence[LogFile]) -> Iterator[Requests]:

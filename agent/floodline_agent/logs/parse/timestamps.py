@@ -23,7 +23,7 @@ _MONTH = f"(?i:{'|'.join(ENGLISH)})"
 # A month or a weekday in any language. It counts only where nothing else could stand.
 _WORD = r"(?:[^\x00-@\[-`{-\x7f]{2,12}\.?|\d\d?[月월])"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
-_ZONE = rf"(?: ?[+-]\d\d(?::?\d\d)?\b| ?(?:{'|'.join(_ZONES)})\b)?"
+_ZONE = rf"(?: ?[+-]\d\d(?::?\d\d)?\b| ?(?=[A-Z])(?:{'|'.join(_ZONES)})\b)?"
 _CLOCK = rf"\d\d?:\d\d:\d\d(?:[.,]\d{{1,9}})?(?: [AP]M)?{_ZONE}"
 _YEAR = r"(?:19[7-9]|2[01]\d)\d"
 _PRINTED = " by RouterOS"

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +50,10 @@ def read_logs(
         for blocks in [_read_into(witness, classifier, tally, settings, near)]
     ]
     requests = judge_files(files, Proxies(settings.trusted_proxies, settings.allow_clients), models)
-    for condition in requests:
-        condition.speaks_for[:] = EVERY_ADDRESS
-    yield from heapq.merge(witness.drain(), requests, key=lambda condition: condition.start)
+    for condition in heapq.merge(witness.drain(), requests, key=attrgetter("start")):
+        if not condition.speaks_for:
+            condition.speaks_for[:] = EVERY_ADDRESS
+        yield condition
 
 
 def _dated_times(tallies: Sequence[InputTally]) -> Iterator[float]:

@@ -20,7 +20,7 @@ _DURATION = rf'(?:{_FIELDS} (?:(?:rt|request_time)[=:]"?)?(?P<duration>\d++(?:\.
 
 # Common and combined, with or without a virtual host, as nginx, Apache and Traefik write them.
 _COMBINED = (
-    rf'(?:(?P<host>[^ "]++)(?<!,) (?={_ADDRESS}[ ,]|localhost |unix: ))?(?:[\w.:]++, ){{0,16}}+{_CLIENT} '
+    rf'(?:(?P<host>[^ "]++)(?<!,) (?![-\[])(?={_ADDRESS}[ ,]|localhost |unix: ))?(?:[\w.:]++, ){{0,16}}+{_CLIENT} '
     rf'(?:[^"\[]*+\[){{1,8}}?{_STAMP}[^"\[]{{0,80}}+"{_REQUEST_LINE}" {_STATUS}(?!\S)'
     rf"(?: (?P<size>\d++|-)(?: {_REFERRER} {_AGENT})?(?:(?= ){_FORWARDED}{_DURATION})?)?"
 )
