@@ -31,7 +31,6 @@ from floodline_collector.model.incident import Incident
 from floodline_collector.model.rule import lie_within
 from floodline_collector.model.service import Service
 from floodline_collector.store import Store
-from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.store.incidents.open_ones import OpenIncidents
 from floodline_common.times import MINUTE, format_duration
 
@@ -63,8 +62,8 @@ class Reviewer:
         """
         try:
             live = self.live = self._revise(moment, calling)
-        except StoreUnavailable:
-            # A full disk must not keep an address cut off.
+        except Exception:
+            # Neither a full disk nor a flood that cannot be weighed may keep an address cut off.
             self.live = self._store.bans.live()
             live = [ban for ban in self.live if self._is_on_our_clock(ban, moment) and not ban.is_wanted(moment.now)]
             if not live:

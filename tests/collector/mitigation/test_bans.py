@@ -360,15 +360,16 @@ def test_a_failing_unban_holds_no_slot_and_bars_no_new_ban(store, hook, clock, s
     assert step(60, max_bans=1)[3:] == [UNBAN]
 
 
-def test_a_store_that_takes_no_new_ban_holds_up_no_unban(store, clock, step, monkeypatch):
+@pytest.mark.parametrize("error", [StoreUnavailable, KeyError])
+def test_a_new_ban_that_fails_holds_up_no_unban(store, clock, step, monkeypatch, error):
     def refuse(*_):
-        raise StoreUnavailable("the disk is full")
+        raise error("the disk is full")
 
     store.incidents.add(finding(clock.now), True)
     step()
     store.incidents.add(finding(clock.now + 600, target="203.0.113.7"), True)
     monkeypatch.setattr(store.bans, "add", refuse)
-    with pytest.raises(StoreUnavailable):
+    with pytest.raises(error):
         step(600)
     assert store.bans.live() == []
 
