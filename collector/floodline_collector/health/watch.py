@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from floodline_collector.alerts.direct import Bulletin, DirectAlert
@@ -38,6 +38,7 @@ class Watch:
         self._store, self._fleet, self._settings = store, fleet, settings
         self._probed: list[Fault] = []
         self._searched = False
+        self._ended: list[Fault] = []
         self._began = time.monotonic()
         # The oldest mark that waits for urgent fusion, and when it was first seen.
         self._waiting: tuple[int | None, float] = None, 0.0
@@ -50,7 +51,7 @@ class Watch:
         faults = [Fault(job.name, cause, job.vital) for job in self.jobs if (cause := job.fault(now))]
         if cause := self._fleet.refusals.lasting(now):
             faults.append(Fault("ingest", cause))
-        return faults + self._probed
+        return faults + self._probed + self._ended
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -58,13 +59,20 @@ class Watch:
         (self._settings().state_dir / _FAILED_START).unlink(missing_ok=True)
         beating = keep_beating(lambda: self._settings().heartbeat, self._is_sound)
         work = self._keep_telling(), self._keep_probing(), self._keep_searching(), beating
-        tasks = [asyncio.create_task(one) for one in work]
+        tasks = [asyncio.create_task(self._minding(one)) for one in work]
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+
+    async def _minding(self, work: Awaitable[None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            log.exception("a health check has stopped")
+            self._ended.append(Fault("health", f"a health check has stopped, and needs a restart: {error!r}", False))
 
     def _is_sound(self) -> bool:
         """Not only free of faults, but for long enough to tell: one that restarts in a loop never is."""

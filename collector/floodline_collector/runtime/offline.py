@@ -84,7 +84,8 @@ def _judge_posts(
             read += read_posts(tally, zone, options.day_first, columns)
     posts = mark_company(read, service)
     store.posts.add(service.name, posts, settings.keep)
-    signals = list(replay(posts, service, settings, tallies[-1].progress))
+    # Only the page shows the traffic and the topics of calm hours.
+    signals = list(replay(posts, service, settings, tallies[-1].progress, topics=options.count_traffic))
     store.signals.add(service.name, signals, settings.keep)
 
 

@@ -93,6 +93,8 @@ def test_fusion_is_judged_by_its_results_and_the_authority_by_its_file(store, tm
             await says("KeyError()")
             (tmp_path / "authority.pem").unlink()
             await says("authority.pem is gone")
+            monkeypatch.setattr(store.unfused, "between", lambda _: 1 / 0)
+            await says("a health check has stopped")
 
     asyncio.run(scene())
 
