@@ -1,11 +1,11 @@
 """What tells one request from another, worked out only for busy seconds and for the sample of usual requests."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,24 @@ from numpy.typing import NDArray
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import ABSENT, Columns, Ids, Mask, Requests, Texts
 
+T = TypeVar("T")
+
 LONGEST_TEXT = 256
 """Of a path or a user agent. A longer one is cut, and ends in *."""
 
 NO_QUERY, BARE_QUERY = "", "?"
-BROWSER, CRAWLER, TOOL, UNLOGGED = range(4)
+BROWSER, CRAWLER, TOOL, APP, UNLOGGED = range(5)
+"""A tool is what anybody can write a flood with. An app has a name of its own."""
+HELD_SECONDS = 10
 
-_ASSET = re.compile(
-    r"\.(?:css|m?js|png|jpe?g|gif|svg|ico|webp|avif|woff2?|ttf|otf|eot|map|mp4|webm|ts|m4s)$", re.I
-).search
+_ASSETS = ("css", "js", "mjs", "png", "jpg", "jpeg", "gif", "svg", "ico", "webp", "avif", "woff", "woff2", "ttf", "otf")
+_ASSET_ENDINGS = frozenset((*_ASSETS, "eot", "map", "mp4", "webm", "ts", "m4s"))
 _CRAWLER = re.compile(r"bot|spider|crawl|https?:|fetch|proxy|preview", re.I).search
+_TOOL = re.compile(
+    r"^-$|curl|wget|python|go-http|java|perl|php|ruby|node|axios|bench|wrk|hey|siege|k6|vegeta|fasthttp|httpclient"
+    r"|jmeter|locust|gatling|scrapy|postman|reqwest|undici|h2load|httperf",
+    re.I,
+).search
 _ORIGIN = re.compile(r"\w+://[^/?]*")
 _LONGEST_PARAMETER = 32
 
@@ -30,15 +38,18 @@ _LONGEST_PARAMETER = 32
 @dataclass
 class Traits(Columns):
     client: Texts
+    # Whom an untrusted client says it forwards for, if anybody.
+    claimed: Texts
     method: Texts
     path: Texts
     # NO_QUERY, BARE_QUERY, or the query up to its first "=". Never a value.
     parameter: Texts
     agent: Texts
+    # Only the site that it names.
+    referrer: Texts
     size: Texts
-    # Equal texts have equal numbers, which are only ever compared.
+    # Equal texts have equal numbers, which are only ever compared. The empty text is 0.
     client_id: Ids
-    # Whom an untrusted client says it forwards for; 0 if nobody.
     claimed_id: Ids
     method_id: Ids
     path_id: Ids
@@ -46,13 +57,14 @@ class Traits(Columns):
     parameter_id: Ids
     url_id: Ids
     agent_id: Ids
-    # 0 where the log has no referrers.
     referrer_id: Ids
     path_length: NDArray[np.int16]
     agent_kind: NDArray[np.int8]
     is_asset: Mask
     # Its client is the one that a trusted proxy named.
     is_relayed: Mask
+    # It took very long, or its client hung up first.
+    was_held: Mask
 
     @property
     def has_no_referrer(self) -> Mask:
@@ -61,34 +73,32 @@ class Traits(Columns):
 
 
 def traits_of(requests: Requests, proxies: Proxies) -> Traits:
-    peers = requests.field("client")
+    peers, count = requests.field("client"), len(requests)
     clients, claimed = proxies.senders(peers, requests.field("forwarded"))
     urls = requests.field("target")
-    parts = [(url if url[:1] == "/" else _ORIGIN.sub("", url, 1)).partition("?") for url in urls]
-    paths = [path if len(path) <= LONGEST_TEXT else _cut(path) for path, _, _ in parts]
-    parameters = [query and _parameter(query) for _, _, query in parts]
-    agents = [intern(agent) if len(agent) <= LONGEST_TEXT else _cut(agent) for agent in requests.field("agent")]
-    methods = [intern(method[:16]) for method in requests.field("method")]
-    sizes = [size[:16] for size in requests.field("size")]
-    count = len(requests)
-    folders = (path[: path.rfind("/")] for path in paths)
-    numbered = clients, claimed, methods, paths, folders, parameters, urls, agents, requests.field("referrer")
+    paths, parameters, folders, are_assets = zip(*_each(_parts_of, urls), strict=True) if count else [()] * 4
+    agents, kinds = zip(*_each(_agent_of, requests.field("agent")), strict=True) if count else [()] * 2
+    methods, referrers = _each(_short, requests.field("method")), _each(_site_of, requests.field("referrer"))
+    texts = clients, claimed, methods, paths, parameters, agents, referrers, _each(_short, requests.field("size"))
+    numbered = clients, claimed, methods, paths, folders, parameters, urls, agents, referrers
     columns: list[NDArray[Any]] = [
         requests.time.copy(),
         requests.status.copy(),
-        *map(_texts, (clients, methods, paths, parameters, agents, sizes)),
-        *(ids_of(texts, count) for texts in numbered),
+        *(np.fromiter(column, object, count) for column in texts),
+        *(np.fromiter(map(hash, column), np.int64, count) for column in numbered),
         np.fromiter(map(len, paths), np.int16, count),
-        np.fromiter(map(_kind_of, agents), np.int8, count),
-        np.fromiter((_ASSET(path, len(path) - 6) is not None for path in paths), np.bool_, count),
+        np.array(kinds, np.int8),
+        np.array(are_assets, np.bool_),
         np.array(proxies.are_trusted(peers), np.bool_),
+        gave_up(requests.status) | (requests.duration >= HELD_SECONDS),
     ]
     return Traits(*columns)
 
 
-def ids_of(texts: Iterable[str], count: int) -> Ids:
-    """The empty text is 0."""
-    return np.fromiter(map(hash, texts), np.int64, count)
+def gave_up(status: NDArray[np.int16]) -> Mask:
+    """By the word of AWS, and of nginx."""
+    hung_up: Mask = (status == 460) | (status == 499)
+    return hung_up
 
 
 def paired(one: Ids, other: Ids) -> Ids:
@@ -115,23 +125,50 @@ def tally(ids: Ids) -> tuple[Ids, NDArray[np.int64]]:
     return (ordered[edges[:-1]], edges[1:] - edges[:-1]) if len(ids) else (ids, ids)
 
 
-def _texts(texts: Sequence[str]) -> Texts:
-    return np.fromiter(texts, object, len(texts))
+def distinct(ids: Ids) -> int:
+    ordered = np.sort(ids)
+    return len(ids) and 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
-def _cut(text: str) -> str:
-    return text[:LONGEST_TEXT] + "*"
+def share(mask: Mask) -> float:
+    return int(np.count_nonzero(mask)) / max(len(mask), 1)
 
 
-def _parameter(query: str) -> str:
+def _each(function: Callable[[str], T], texts: Sequence[str]) -> list[T]:
+    """Once for each distinct text, since most are repeats."""
+    results = {text: function(text) for text in set(texts)}
+    return list(map(results.__getitem__, texts))
+
+
+def _parts_of(url: str) -> tuple[str, str, str, bool]:
+    """Its path, its parameter, its folder, and whether it is an asset."""
+    path, _, query = (url if url[:1] == "/" else _ORIGIN.sub("", url, 1)).partition("?")
+    path = _cut(path)
     name, equals, _ = query.partition("=")
-    return f"{name[:_LONGEST_PARAMETER]}=" if equals else BARE_QUERY
+    parameter = f"{name[:_LONGEST_PARAMETER]}=" if equals else BARE_QUERY if query else NO_QUERY
+    return path, parameter, path.rpartition("/")[0], path.rpartition(".")[2].lower() in _ASSET_ENDINGS
+
+
+def _agent_of(agent: str) -> tuple[str, int]:
+    return _with_kind(_cut(agent))
 
 
 @lru_cache(1024)
-def _kind_of(agent: str) -> int:
+def _with_kind(agent: str) -> tuple[str, int]:
     if not agent:
-        return UNLOGGED
+        return agent, UNLOGGED
     if _CRAWLER(agent):
-        return CRAWLER
-    return BROWSER if agent.startswith(("Mozilla/", "Opera/")) else TOOL
+        return agent, CRAWLER
+    return agent, BROWSER if agent.startswith(("Mozilla/", "Opera/")) else TOOL if _TOOL(agent) else APP
+
+
+def _site_of(referrer: str) -> str:
+    return intern(_cut(origin[0] if (origin := _ORIGIN.match(referrer)) else referrer.partition("?")[0]))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "*"
+
+
+def _short(text: str) -> str:
+    return text[:16]

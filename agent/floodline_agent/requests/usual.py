@@ -1,5 +1,6 @@
-"""A site's usual requests: their rate, and a sample of them."""
+"""A site's usual requests: their rate, and what a sample of them says."""
 
+import re
 from collections import Counter
 from functools import cached_property
 
@@ -8,7 +9,19 @@ from numpy.typing import NDArray
 
 from floodline_agent.requests.clients import address_in
 from floodline_agent.requests.columns import Ids, Mask
-from floodline_agent.requests.traits import CRAWLER, Traits, among, look_up, paired, tally
+from floodline_agent.requests.traits import (
+    APP,
+    BROWSER,
+    CRAWLER,
+    TOOL,
+    Traits,
+    among,
+    gave_up,
+    look_up,
+    paired,
+    share,
+    tally,
+)
 from floodline_common.times import HOUR
 from floodline_proto.reports import BUSY_REQUESTS
 
@@ -24,29 +37,33 @@ _FEWEST_ROWS = 5
 # So few addresses are proxies, or the servers that an API is for. So is a busy one with many user agents.
 FEW_ADDRESSES = 8
 _PROXY_AGENTS, _PROXY_SHARE, _PROXY_SERVED, _PROXY_TOP_AGENT = 10, 0.2, 0.7, 0.7
+# A path is a long poll if so many of its requests, and this share, are held open, while few others are.
+_FEWEST_HELD, _HELD_SHARE, _OTHERS_HELD = 3, 0.15, 0.05
+_LONG_POLL = re.compile(r"long-?poll|socket\.io/|sockjs|signalr|cometd|event-?stream|/(?:poll|sse)/?$", re.I).search
 
 
 class UsualRate:
-    def __init__(self, since: int) -> None:
-        self.rate = self.history = 0.0
-        self.busy_from = float(BUSY_REQUESTS)
+    def __init__(self, since: int, rate: float = 0, history: float = 0) -> None:
+        self.rate, self.history = rate, history
         self._latest = since - 1
 
-    def learn(self, second: int, count: int, memory: float = _MEMORY) -> None:
-        """The seconds since the last that was learnt or passed over had no requests."""
-        elapsed = second - self._latest
-        if elapsed > 0 or elapsed < -_LONGEST_GAP:
-            self._latest = second
-        # Comparisons, not min and max: this runs for each second of a long file.
-        elapsed = 0 if elapsed < 0 else elapsed if elapsed < _LONGEST_GAP else _LONGEST_GAP
+    @property
+    def busy_from(self) -> float:
+        return BUSY_REQUESTS + BUSY_FACTOR * self.rate
+
+    def learn(self, first: int, last: int, count: int) -> None:
+        """The requests of these seconds. Those since the last that was learnt or passed over had none."""
+        gap = first - self._latest
+        if gap > 0 or gap < -_LONGEST_GAP:
+            self._latest = last
+        elapsed = min(max(gap, 0), _LONGEST_GAP) + last - first
         self.history += elapsed
-        self.rate += (count - self.rate * elapsed) / ((self.history or 1) if self.history < memory else memory)
-        self.busy_from = BUSY_REQUESTS + BUSY_FACTOR * self.rate
+        self.rate += (count - self.rate * elapsed) / min(self.history or 1, _MEMORY)
 
     def pass_over(self, second: int) -> None:
         """This second is not to become the usual. The silence before it is."""
         if second - self._latest > 1:
-            self.learn(second - 1, 0)
+            self.learn(second - 1, second - 1, 0)
         self._latest = max(second, self._latest)
 
     @property
@@ -74,7 +91,20 @@ class Profile:
 
     @cached_property
     def asset_share(self) -> float:
-        return float(self.rows.is_asset.mean()) if len(self.rows) else 0
+        return share(self.rows.is_asset)
+
+    @cached_property
+    def no_referrer_share(self) -> float:
+        return share(self.rows.has_no_referrer)
+
+    def are_for_pages(self, rows: Traits) -> Mask:
+        """Which ask for the front page, or for what browsers are served. No app would."""
+        for_pages: Mask = among(rows.path_id, self._browsed) | (rows.path_id == hash("/"))
+        return for_pages
+
+    def are_own_calls(self, rows: Traits) -> Mask:
+        """Which are what the same program has been served before."""
+        return among(paired(rows.agent_id, rows.path_id), self._calls)
 
     def forwarded(self, rows: Traits) -> Mask:
         """Which came through a proxy that names its clients, though it is not trusted. Bots send such names too."""
@@ -110,6 +140,34 @@ class Profile:
             is_strange = ~among(self.visitors(rows), self._served) & (self.share_of("path_id", rows.path_id) == 0)
             limited |= (rows.status == 429) & is_strange
         return limited
+
+    def are_long_polls(self, rows: Traits) -> Mask:
+        """Which were only held open, or closed by their client, as is usual for their path."""
+        polls: Mask = (rows.status < 400) | gave_up(rows.status)
+        if polls.any():
+            by_name = np.array([_LONG_POLL(path) is not None for path in rows.path.tolist()])
+            polls &= by_name | among(rows.path_id, self._held_open)
+        return polls
+
+    @cached_property
+    def _held_open(self) -> Ids:
+        """By the older half of the sample, so that an outage does not excuse itself."""
+        rows = self.rows[: len(self.rows) // 2]
+        paths, counts = tally(rows.path_id)
+        held = np.bincount(paths.searchsorted(rows.path_id), rows.was_held, len(paths))
+        paths = paths[(held >= np.maximum(_FEWEST_HELD, _HELD_SHARE * counts)) & (paths != hash("/"))]
+        others = rows.was_held[~among(rows.path_id, paths) & ~rows.is_asset]
+        return paths if len(others) >= _FEWEST_HELD and share(others) < _OTHERS_HELD else paths[:0]
+
+    @cached_property
+    def _browsed(self) -> Ids:
+        return tally(self.rows.path_id[(self.rows.agent_kind == BROWSER) & (self.rows.status < 400)])[0]
+
+    @cached_property
+    def _calls(self) -> Ids:
+        rows = self.rows
+        by_programs = ((rows.agent_kind == APP) | (rows.agent_kind == TOOL)) & (rows.status < 400)
+        return tally(paired(rows.agent_id, rows.path_id)[by_programs & ~self.are_for_pages(rows)])[0]
 
     @cached_property
     def _served(self) -> Ids:

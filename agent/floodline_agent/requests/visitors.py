@@ -97,13 +97,13 @@ class Visitors:
         slow_from = max(SLOW_SECONDS, SLOW_FACTOR * self.usual_latency) if self.usual_latency else math.inf
         return failed(requests) | (requests.duration >= slow_from)
 
-    def served(self, second: int, count: int, timed: int, log_seconds: float) -> None:
-        """A second in which nothing failed or was slow."""
+    def served(self, second: int, last: int, count: int, timed: int, log_seconds: float) -> None:
+        """Seconds of one quiet period in which nothing failed or was slow."""
         if self._recent:
             self._remember(_Recent(second, count, Counter()))
             if self._is_in_doubt():
                 return self._learn_share(second, count, 0)
-        self._add_quiet(second, count, 0, timed, log_seconds)
+        self._add_quiet(second, last, count, 0, timed, log_seconds)
 
     def met(
         self, second: int, requests: Requests, bad: Mask, visitors: Sequence[int], by_mainstays: bool, in_flood: bool
@@ -129,7 +129,7 @@ class Visitors:
         elif self._is_in_doubt():
             self._learn_share(second, len(requests), int(bad.sum()))
         else:
-            self._add_quiet(second, len(requests), int(sums.failed), int(sums.timed), sums.log_seconds)
+            self._add_quiet(second, second, len(requests), int(sums.failed), int(sums.timed), sums.log_seconds)
 
     def take(self) -> list[Condition]:
         self._end_quiet()
@@ -183,12 +183,12 @@ class Visitors:
             and len({one.second for one in self._recent if one.bad.keys() - self.hogs}) >= _FEWEST_SECONDS
         )
 
-    def _add_quiet(self, second: int, tried: int, failures: int, timed: int, log_seconds: float) -> None:
+    def _add_quiet(self, second: int, last: int, tried: int, failures: int, timed: int, log_seconds: float) -> None:
         quiet = self._quiet
         if second // QUIET_PERIOD != quiet.start // QUIET_PERIOD or not quiet.tried:
             self._end_quiet()
             quiet = self._quiet = _Sums(second)
-        quiet.end = second + 1
+        quiet.end = last + 1
         quiet.tried += tried
         quiet.failed += failures
         quiet.timed += timed

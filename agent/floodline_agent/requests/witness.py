@@ -3,13 +3,14 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.verdict import Scorer
+from floodline_agent.requests.sample import SavedUsual
 from floodline_agent.requests.site import Crowd, Site
 from floodline_common.times import HOUR
 from floodline_proto.conditions import REQUESTS
@@ -22,6 +23,7 @@ MAX_SITES = 16
 MOST_CROWDS = 1000
 
 _SERVED_TO_BE_A_SITE, _MOST_CANDIDATES = 10, 1000
+_NO_USUAL = SavedUsual()
 _HOST = re.compile(r"([a-z\d][a-z\d.-]{0,100}?)\.?(?::\d+)?")
 
 
@@ -87,7 +89,15 @@ class RequestWitness:
 
     def fronts(self) -> list[str]:
         """The addresses that stand for many of the usual visitors, and are not trusted."""
-        return list(dict.fromkeys(front for site in self._sites.values() for front in site.fronts()))
+        return list(dict.fromkeys(front for site in self._sites.values() for front in site.sample.whole().fronts()))
+
+    def saved(self) -> dict[str, SavedUsual]:
+        return {name: site.sample.saved() for name, site in self._sites.items()}
+
+    def resume(self, saved: Mapping[str, SavedUsual]) -> None:
+        """Takes up what a running agent saved, before any request is added."""
+        for name in list(saved)[:MAX_SITES]:
+            self._open(name, saved[name])
 
     def _by_site(self, requests: Requests) -> Iterator[tuple[Site, Requests]]:
         hosts = requests.field("host")
@@ -123,8 +133,8 @@ class RequestWitness:
         if len(self._candidates) > _MOST_CANDIDATES:
             self._candidates.clear()
 
-    def _open(self, name: str) -> None:
-        self._sites[name] = Site(name, int(self._since), self._score, self._proxies, is_live=self._is_live)
+    def _open(self, name: str, saved: SavedUsual = _NO_USUAL) -> None:
+        self._sites[name] = Site(name, int(self._since), self._score, self._proxies, saved, is_live=self._is_live)
 
     def _rates(self, requests: Requests, floods: dict[int, list[RequestFlood]]) -> Iterator[Condition]:
         """A condition for each second of a flood, and one for each quiet period's other seconds."""

@@ -5,10 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from floodline_agent.requests.columns import ABSENT, TEXT_FIELDS, Requests
-from floodline_training.requests.stage import BROWSERS, SIMULATED, TOOLS, Stage, Times
-
-_CRAWLERS = ("Mozilla/5.0 (compatible; ExampleBot/2.1; +https://search.example/bot)", "ExampleSpider/1.0")
-_LINKS = ("https://news.example/", "https://t.example/a", "https://social.example/", "android-app://mail", ABSENT)
+from floodline_training.requests.stage import APPS, BROWSERS, CRAWLERS, LINKS, SIMULATED, TOOLS, Stage, Times
 
 
 def _visitors(stage: Stage, count: int) -> tuple[list[str], list[str]]:
@@ -27,7 +24,7 @@ def _whole_pages(stage: Stage) -> Requests:
     arrivals = stage.arrivals(stage.between(30, 1200) / (1 + len(assets)))
     clients, agents = _visitors(stage, len(arrivals))
     fails = stage.chance.random(len(arrivals)) < stage.one_of((0, 0, 0, 0.2, 0.6))
-    links = stage.draw(stage.draw(_LINKS, 3), len(arrivals), 2)
+    links = stage.draw(stage.draw(LINKS, 3), len(arrivals), 2)
     landings = _landings(stage, len(arrivals))
     pages = stage.requests(
         arrivals, np.where(fails, 502, 200).tolist(), client=clients, agent=agents, target=landings, referrer=links
@@ -46,7 +43,7 @@ def _pages_alone(stage: Stage) -> Requests:
     stage.serve_assets_elsewhere()
     times = stage.arrivals(stage.between(25, 300))
     clients, agents = _visitors(stage, len(times))
-    links = stage.draw([*stage.draw(_LINKS[:-1], 3), ABSENT], len(times), 1)
+    links = stage.draw([*stage.draw(LINKS[:-1], 3), ABSENT], len(times), 1)
     return stage.requests(times, client=clients, agent=agents, target=_landings(stage, len(times)), referrer=links)
 
 
@@ -69,14 +66,16 @@ def _many_visits(stage: Stage) -> Requests:
 
 def _more_of_the_same(stage: Stage) -> Requests:
     """The site's usual mix of requests, from far more clients. Half of the sites are small ones with a few URLs."""
-    if stage.sometimes(0.5) or len(stage.background) < 20:
+    if is_small := stage.sometimes(0.5) or len(stage.background) < 20:
         urls = [*stage.log.pages[: stage.whole(2, 6)], *stage.log.assets[: stage.whole(1, 5)]]
         _replace_background(stage, lambda times: _browsing(stage, times, urls, 250), stage.between(0.5, 10))
     rate = stage.between(30, 600)
     times = stage.arrivals(rate)
-    rows = stage.background[stage.chance.integers(len(stage.background), size=len(times))]
+    # More of a guesser's requests, which some logs are full of, would be a flood.
+    usual = stage.background[np.array(stage.background.field("method")) == "GET"] or stage.background
+    rows = usual[stage.chance.integers(len(usual), size=len(times))]
     rows.time = np.floor(times)
-    rows.text[:, 0] = stage.draw(stage.addresses(int(rate * stage.between(0.5, 30))), len(times))
+    rows.text[:, 0] = stage.draw(stage.addresses(int(rate * stage.between(0.5 if is_small else 5, 30))), len(times))
     return _marked(stage, rows)
 
 
@@ -92,7 +91,7 @@ def _app(stage: Stage) -> Requests:
         f"/api/{word}{stage.one_of(('', '', '/{}', '?page={}'))}" for word in stage.words(stage.whole(3, 30), 4, 9)
     ]
     servers = stage.addresses(stage.whole(1, 8)) if stage.sometimes(0.4) else []
-    agents = stage.draw((*TOOLS[1:4], "Shop/5.1 (iOS 17)", "Shop/5.0 (Android 14)"), 3)
+    agents = stage.draw((*TOOLS[1:3], *APPS[:3]), 3)
 
     def calling(times: Times) -> Requests:
         count = len(times)
@@ -141,7 +140,7 @@ def _crawler(stage: Stage) -> Requests:
         stage.draw((200,) * 12 + (301, 404), count),
         client=stage.draw(stage.addresses(stage.whole(1, 400)), count),
         target=stage.draw(urls, count) if len(urls) < count else [urls[n] for n in stage.chance.permutation(count)],
-        agent=stage.one_of(_CRAWLERS if is_declared else BROWSERS),
+        agent=stage.one_of(CRAWLERS if is_declared else BROWSERS),
     )
 
 
@@ -184,9 +183,59 @@ def _gallery(stage: Stage) -> Requests:
     clients = stage.draw(stage.addresses(stage.whole(1, 6 if url.endswith("g") else 2)), len(times))
     targets = [url.format(word) for word in stage.words(len(times), 5, 9)]
     if not url.endswith("g"):
-        times = times[: int(70 * stage.seconds)]
+        times = times[:: 1 + len(times) // int(70 * stage.seconds)]
     own = {"client": clients[: len(times)], "target": targets[: len(times)]}
     return stage.requests(times, 200, referrer="https://shop.example/photos", agent=BROWSERS[0], **own)
+
+
+def _woken(stage: Stage, arrivals: Times, agents: Sequence[str], *, is_known: bool, referrer: str = ABSENT) -> Requests:
+    """Each client makes the same few calls. If they are known, a few clients have been making them all along."""
+    endings = ("", "", "", "?device={}", ".json")
+    calls = [f"/api/{word}{stage.one_of(endings)}" for word in stage.words(stage.whole(1, 4), 4, 9)]
+    methods, agents = stage.draw(("GET", "GET", "POST"), len(calls)), stage.draw(agents, stage.whole(1, 3))
+
+    def calling(times: Times, statuses: Sequence[int] = (200,)) -> Requests:
+        count = len(times)
+        own = {"client": stage.addresses(count), "agent": stage.draw(agents, count, 1), "referrer": referrer}
+        return Requests.join(
+            [
+                stage.requests(
+                    times + 0.1 * number,
+                    stage.draw(statuses, count),
+                    method=method,
+                    target=[call.format(word) for word in stage.words(count)],
+                    **own,
+                )
+                for number, (call, method) in enumerate(zip(calls, methods, strict=True))
+            ]
+        )
+
+    if is_known:
+        visitors = stage.background
+        _replace_background(stage, calling, stage.between(0.5, 5))
+        stage.background = Requests.join([visitors, stage.background])
+    return calling(arrivals, stage.one_of(((200,), (200,), (200, 304), (200, 503))))
+
+
+def _notification(stage: Stage) -> Requests:
+    """A push wakes an app on every phone, fewer each second."""
+    rate, fading = stage.between(60, 600), stage.between(2, 60)
+    delays = stage.chance.exponential(fading, int(rate * fading))
+    return _woken(stage, stage.start + delays[delays < stage.seconds], APPS[:3], is_known=stage.sometimes(0.8))
+
+
+def _updaters(stage: Stage) -> Requests:
+    """A fleet checks in on the hour, spread over a minute or so."""
+    is_known = stage.sometimes(0.6)
+    agents = [*APPS[3:], *TOOLS[:3] * is_known]
+    return _woken(stage, stage.arrivals(stage.between(40, 500)), agents, is_known=is_known)
+
+
+def _on_the_minute(stage: Stage) -> Requests:
+    """Cron jobs, apps or open pages all ask at once, and are done in a second or two."""
+    arrivals = stage.start + stage.chance.exponential(stage.between(0.2, 1), stage.whole(150, 2000))
+    agents, referrer = stage.one_of(((TOOLS[:3], ABSENT), (APPS, ABSENT), (BROWSERS, "https://shop.example/live")))
+    return _woken(stage, arrivals, agents, is_known=stage.sometimes(0.5), referrer=referrer)
 
 
 def _replace_background(stage: Stage, make: Callable[[Times], Requests], rate: float) -> None:
@@ -214,4 +263,9 @@ KINDS: dict[str, Callable[[Stage], Requests]] = {
     "guesser": _guesser,
     "link previews": _link_previews,
     "gallery": _gallery,
+    "notification": _notification,
+    "updaters": _updaters,
+    "on the minute": _on_the_minute,
 }
+UNTAUGHT = ("updaters", "on the minute")
+"""In one window these are a flood's like. What tells them apart is their end, or that the site knows their calls."""

@@ -70,7 +70,8 @@ def _flood(stage: Stage, kind: str, score: Scorer) -> str:
     found = [one for one in judged(Requests.join([stage.background, laid]), score) if one.requests.floods]
     if not found or not 0 <= found[0].end - stage.start <= WITHIN:
         return "late" if found else "missed"
-    fingerprint = found[-1].requests.floods[0].fingerprint
+    # As the collector does, it goes by the fullest description.
+    fingerprint = max((one.requests.floods[0].fingerprint for one in found), key=lambda one: one.requests)
     # Many rare pages are named by their folder.
     named = fingerprint.paths[0].name if fingerprint.paths else ""
     if named not in paths and not (len(paths) > 10 and matching(np.array(paths, object), [named]).any()):

@@ -81,7 +81,7 @@ def gather(logs: Sequence[Log], scenes: int, seed: int, progress: Progress = no_
 
 
 def _turns(logs: Sequence[Log], scenes: int, chance: np.random.Generator) -> Iterator[tuple[Log, str]]:
-    kinds = [*floods.KINDS, *crowds.KINDS, "whole pages"]
+    kinds = [*floods.KINDS, *(kind for kind in crowds.KINDS if kind not in crowds.UNTAUGHT), "whole pages"]
     for number in range(scenes):
         yield logs[int(chance.integers(len(logs)))], kinds[number % len(kinds)]
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from floodline_agent.requests.columns import ABSENT, Requests
-from floodline_training.requests.stage import BROWSERS, TOOLS, Stage
+from floodline_training.requests.stage import APPS, BROWSERS, CRAWLERS, LINKS, TOOLS, Stage
 
 _ANSWERS = ((200,), (200,), (200,), (403,), (444,), (200, 429, 429), (503, 503, 200), (499, 502, 504, 200), (301,))
+_OWN_SITE = "https://shop.example/"
 _LETTERS = (string.ascii_lowercase, string.digits, string.ascii_uppercase, string.ascii_letters + string.digits)
 
 
@@ -19,6 +20,8 @@ class Plan(NamedTuple):
     method: str = "GET"
     answers: Sequence[int] = ()
     disguised: bool = False
+    # One for each request, where the kind fixes them.
+    referrers: Sequence[str] = ()
 
 
 class Flood(NamedTuple):
@@ -104,10 +107,27 @@ def _disguised(stage: Stage, count: int) -> Plan:
 
 
 def _reloading(stage: Stage, count: int) -> Plan:
-    """Each bot loads one page and its assets, several times a second."""
-    paths = [_page(stage), *stage.draw(stage.log.assets[:30], stage.whole(1, 5))]
-    bots = max(1, int(count / stage.seconds / len(paths) / stage.between(3, 30)))
-    return Plan(stage.draw(paths, count), bots, paths)
+    """Each bot loads one page and its assets, every two seconds or more often."""
+    paths = [_page(stage), *stage.draw(stage.log.assets[:30], stage.whole(1, 20))]
+    bots = max(1, int(count / stage.seconds / len(paths) / stage.between(0.5, 30)))
+    targets = stage.draw(paths, count)
+    referrers = [ABSENT if target == paths[0] else _OWN_SITE for target in targets] if stage.sometimes(0.5) else []
+    return Plan(targets, bots, paths, referrers=referrers)
+
+
+def _replay(stage: Stage, count: int) -> Plan:
+    """The site's own URLs, as often as its visitors ask for them. Each bot sends about one a second, or more."""
+    real = stage.real(count)
+    targets = [target if target[:1] == "/" else "/" for target in real.field("target")]
+    bots = max(3, int(count / stage.seconds / stage.between(0.7, 50)))
+    referrers = real.field("referrer") if stage.sometimes(0.3) else []
+    return Plan(targets, bots, list({target.partition("?")[0] for target in targets}), referrers=referrers)
+
+
+def _scraping(stage: Stage, count: int) -> Plan:
+    """Every page that the site has, with no assets."""
+    pages = stage.log.pages[: stage.whole(50, 5000)]
+    return Plan(stage.draw(pages, count), stage.whole(3, 1500), pages)
 
 
 KINDS: dict[str, Callable[[Stage, int], Plan]] = {
@@ -123,14 +143,39 @@ KINDS: dict[str, Callable[[Stage, int], Plan]] = {
     "disguised": _disguised,
     "walked ids": _walked_ids,
     "reloading": _reloading,
+    "replay": _replay,
+    "scraping": _scraping,
 }
 
 
 def _plan(stage: Stage, kind: str, count: int) -> Plan:
     """Some attack on several fronts, with the same bots."""
-    plans = [KINDS[kind](stage, count) for _ in range(stage.whole(2, 8) if stage.sometimes(0.3) else 1)]
+    plans = [KINDS[kind](stage, count)]
+    if not plans[0].referrers and len(plans[0].paths) < 50 and stage.sometimes(0.3):
+        plans += [KINDS[kind](stage, count) for _ in range(stage.whole(1, 7))]
     targets = [plan.targets[number] for number, plan in enumerate(stage.draw(plans, count))]
     return plans[0]._replace(targets=targets, paths=[path for plan in plans for path in plan.paths])
+
+
+def _agents(stage: Stage, plan: Plan, bots: Sequence[int]) -> list[str]:
+    """A name for each bot, or for each request."""
+    browsers = BROWSERS[: stage.whole(3, 400)]
+    if plan.disguised:
+        return stage.draw(browsers, len(bots))
+    pools = [browsers] * 4 + [[stage.one_of(BROWSERS)], [stage.one_of(TOOLS)], stage.draw(TOOLS, stage.whole(1, 4))] * 2
+    pools += [stage.real(300).field("agent")] * 3
+    # Only how often they ask tells these from the programs that they pass for.
+    if plan.bots * stage.seconds < 2 * len(bots):
+        reflectors = [f"Blog/6.4; https://{word}.example; verifying a link" for word in stage.words(plan.bots)]
+        pools += [[stage.one_of(APPS)], CRAWLERS[: stage.whole(1, 2)], reflectors, _noise(stage, 1000)]
+    pool = stage.one_of(pools)
+    return stage.draw(pool, len(bots)) if stage.sometimes(0.3) else [pool[bot % len(pool)] for bot in bots]
+
+
+def _referrers(stage: Stage, plan: Plan, count: int) -> list[str]:
+    forged = [f"https://www.{word}.example/search?q=shop" for word in stage.words(stage.whole(1, 2000))]
+    others = [[ABSENT]] * 5 + [[_OWN_SITE], forged, stage.draw(LINKS, stage.whole(1, 5))]
+    return stage.draw(forged if plan.disguised else stage.one_of(others), count)
 
 
 def flood(stage: Stage, kind: str, rate: float) -> Flood:
@@ -142,20 +187,13 @@ def flood(stage: Stage, kind: str, rate: float) -> Flood:
         bots = [number % plan.bots for number in range(count)]
     else:
         bots = stage.draw(range(plan.bots), count, stage.one_of((0, 0, 0.5)))
-    pool = stage.one_of(([stage.one_of(TOOLS)], [stage.one_of(BROWSERS)], BROWSERS[: stage.whole(2, 400)]))
-    if plan.disguised or stage.sometimes(0.25):
-        agents = stage.draw(BROWSERS[: stage.whole(3, 400)], count)
-    else:
-        agents = [pool[bot % len(pool)] for bot in bots]
-    forged = [f"https://www.{word}.example/search?q=shop" for word in stage.words(stage.whole(2, 2000))]
-    referrers = forged if plan.disguised else stage.one_of(([ABSENT],) * 4 + (["https://shop.example/"], forged))
     requests = stage.requests(
         times,
         stage.draw(plan.answers or stage.one_of(_ANSWERS), count),
         client=[addresses[bot] for bot in bots],
         method=plan.method,
         target=plan.targets,
-        referrer=stage.draw(referrers, count),
-        agent=agents,
+        referrer=plan.referrers or _referrers(stage, plan, count),
+        agent=_agents(stage, plan, bots),
     )
     return Flood(requests, plan.paths)

@@ -19,7 +19,10 @@ Times = NDArray[np.float64]
 
 SIMULATED = "simulated"
 """Stands for the size of a simulated request. The size is no feature."""
-TOOLS = ("curl/8.5.0", "python-requests/2.31.0", "Go-http-client/1.1", "okhttp/4.12.0", "ApacheBench/2.3", ABSENT)
+TOOLS = ("curl/8.5.0", "python-requests/2.31.0", "Go-http-client/1.1", "axios/1.6.0", "ApacheBench/2.3", ABSENT)
+APPS = ("Shop/5.1 (iOS 17)", "Shop/5.0 (Android 14)", "okhttp/4.12.0", "Updater/2.3", "Debian APT-HTTP/1.3 (2.6.1)")
+CRAWLERS = ("Mozilla/5.0 (compatible; ExampleBot/2.1; +https://search.example/bot)", "ExampleSpider/1.0")
+LINKS = ("https://news.example/", "https://t.example/a", "https://social.example/", "android-app://mail", ABSENT)
 _SYSTEMS = (
     "Windows NT 10.0; Win64; x64",
     "Macintosh; Intel Mac OS X 10_15_7",
@@ -92,7 +95,12 @@ class Stage:
     def draw(self, options: Sequence[T], count: int, skew: float = 0) -> list[T]:
         """With a skew, the first options are the likelier."""
         weights = np.arange(1, len(options) + 1) ** -float(skew)
-        return [options[place] for place in self.chance.choice(len(options), count, p=weights / weights.sum())]
+        places = self.chance.choice(len(options), count, p=weights / weights.sum())
+        return [options[place] for place in places.tolist()]
+
+    def real(self, count: int) -> Requests:
+        """Lines from all over the log."""
+        return self.log.requests[self.chance.integers(len(self.log.requests), size=count)]
 
     def words(
         self, count: int, shortest: int = 6, longest: int = 6, letters: str = string.ascii_lowercase

@@ -1,72 +1,121 @@
 """Bounds on the forest's score. A sender chooses how its requests look, but not how many they are or what they get."""
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
 
-from floodline_agent.requests.columns import ABSENT, is_failure
+from floodline_agent.requests.columns import is_failure
 from floodline_agent.requests.flood.surge import Surge
-from floodline_agent.requests.traits import TOOL, Traits
+from floodline_agent.requests.traits import distinct, share
 
 Features = Mapping[str, float]
 
-# A surge is large from this rate and this many times the usual: a little under 100 and 10, since both are estimates.
-_LARGE, _TIMES_THE_USUAL = 80, 7
+# A little under 10, since it is an estimate.
+_TIMES_THE_USUAL = 7
 # No visitor asks for one path this often a second, and no scanner or office sends this much.
 _HAMMERING, _TOO_MUCH_FOR_ONE = 2, 500
-_FEWEST_HAMMERING, _FEWEST_GUESSING = 3, 10
+_FEWEST_GUESSING, _MOST_BALANCERS = 10, 32
 # An app that polls asks about once a second at most.
 _POLLING = 1.5
 _NEARLY_ALL = 0.9
 # Only a request that an application was waiting for gets one of these.
 _ACCEPTED = (101, 201, 202, 204, 207)
-_ANYBODY_S_TOOL = re.compile(
-    r"curl|wget|python|go-http|java|perl|php|ruby|node|axios|bench|wrk|hey|siege|k6|vegeta|fasthttp", re.I
-).search
+_MOST_VERSIONS, _MOST_OWN_SITES, _MOST_LINKS = 20, 3, 20
+# A page and its assets arrive in fewer seconds than this, with fewer requests that are no assets, and seldom again.
+_PRESENT, _MOST_PAGES, _RELOADING = 2.7, 6, 0.4
 
 
 def is_routine(surge: Surge, features: Features) -> bool:
-    """Whether these are the site's own clients, served: apps and pages that poll, monitors, webhooks."""
+    """Whether these are one or two clients that send little, or the site's own: apps, pages that poll, webhooks."""
     rows = surge.rows
-    if ((rows.status > 0) & (rows.status < 300) | (rows.status == 304)).mean() < _NEARLY_ALL:
+    if not _are_several(features) and not surge.is_large and not surge.usual.from_mainstays(rows).any():
+        return True
+    is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
+    is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
+    if surge.is_asked_once and is_a_call and (is_an_app_s or features["own_call_share"] > _NEARLY_ALL):
+        # If the server fails under them, that is an overload.
+        return _refused(surge) < 0.5
+    if share((rows.status > 0) & (rows.status < 300) | (rows.status == 304)) < _NEARLY_ALL:
         return False
-    is_paced, is_referred = features["rate_per_client"] <= _POLLING, 0 <= features["no_referrer_share"] < 0.1
-    is_accepted, busts_caches = np.isin(rows.status, _ACCEPTED).mean() > _NEARLY_ALL, _busts_caches(features)
-    is_a_page_s = is_referred and is_paced and features["agent_switching"] < 1.2
-    is_an_app_s = _name_an_app(rows) and not busts_caches
+    is_paced, busts_caches = features["rate_per_client"] <= _POLLING, features["cache_busting_share"] > 0.5
+    is_accepted = share(np.isin(rows.status, _ACCEPTED)) > _NEARLY_ALL
+    is_referred = 0 <= features["no_referrer_share"] < 0.1 and features["referring_sites"] <= _MOST_OWN_SITES
+    is_a_page_s = is_referred and is_paced and features["agent_switching"] < 1.2 and features["distinct_paths"] < 0.3
+    is_an_app_s = is_an_app_s and not busts_caches
     if surge.usual_rate is None:
-        return bool(is_accepted) or is_a_page_s or (is_an_app_s and is_paced)
+        return is_accepted or (
+            is_a_call and features["asset_share"] < 0.5 and is_paced and (is_a_page_s or is_an_app_s)
+        )
     # A flood that grows slowly becomes part of the usual, so it takes more than being like it.
-    is_the_site_s = bool(is_accepted) or is_referred or is_an_app_s
+    is_the_site_s = is_accepted or is_referred or is_an_app_s
     if _is_more_of_the_same(surge, features) and (is_the_site_s or not busts_caches):
         are_back = is_the_site_s and is_paced and features["regular_share"] > 0.5
         return are_back or features["times_the_usual"] < _TIMES_THE_USUAL
-    return not _is_large(surge) and (bool(is_accepted) or is_an_app_s or (is_a_page_s and not busts_caches))
+    return not surge.is_large and (is_accepted or is_an_app_s or (is_a_page_s and not busts_caches))
 
 
 def is_overwhelming(surge: Surge, features: Features) -> bool:
-    """Whether strangers send more than any honest client would, whatever they pass for."""
-    if features["times_the_usual"] < _TIMES_THE_USUAL or not _is_large(surge) or len(surge.counts) < 3:
+    """Whether very many strangers' requests are what no visitors would send, whatever they pass for."""
+    if not surge.is_large or len(surge.counts) < 3 or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
         return False
-    if not 0 <= features["regular_share"] < 0.3 or surge.usual.from_mainstays(surge.rows).any():
+    if features["regular_share"] >= 0.3 or surge.usual.from_mainstays(surge.rows).any():
         return False
-    clients, is_huge = features["clients"], surge.rate >= _TOO_MUCH_FOR_ONE
-    not_there = (surge.rows.status >= 400) & ~is_failure(surge.rows.status)
-    if not_there.mean() > _NEARLY_ALL and features["distinct_urls"] > _NEARLY_ALL:
-        return is_huge or clients >= _FEWEST_GUESSING
-    # An office or a CDN has many browsers behind each address, and mail providers fetch only images.
-    is_hammering = features["rate_per_client_and_path"] >= _HAMMERING and 0 < features["agent_switching"] < 1.2
-    return is_hammering and features["asset_share"] < _NEARLY_ALL and (is_huge or clients >= _FEWEST_HAMMERING)
+    # An office, a proxy or a CDN has many browsers behind each address, and most of their requests have a referrer.
+    are_single = 0 < features["agent_switching"] < 1.2
+    may_be_proxies = surge.usual_rate is None and surge.clients <= _MOST_BALANCERS
+    if not are_single and (may_be_proxies or features["no_referrer_share"] < 0.8):
+        return surge.usual_rate is not None and _guess(surge, features)
+    if _guess(surge, features) or _hammer(surge, features):
+        return True
+    is_like_the_usual = features["usual_mix_share"] > 0.6 and features["known_agent_share"] > 0.8
+    if features["own_call_share"] > 0.3 or (is_like_the_usual and features["missing_referrers"] < 0.2):
+        return False
+    return _keep_at_it(surge, features) or _come_from_nowhere(surge, features)
 
 
-def _is_large(surge: Surge) -> bool:
-    """The first second is only part of one."""
-    return bool(surge.rate * np.mean(surge.counts[1:] or surge.counts) >= _LARGE * np.mean(surge.counts))
+def _guess(surge: Surge, features: Features) -> bool:
+    """They ask only for what is not there."""
+    is_more_than_a_scan = surge.rate >= _TOO_MUCH_FOR_ONE or surge.clients >= _FEWEST_GUESSING
+    return is_more_than_a_scan and _refused(surge) > _NEARLY_ALL and features["distinct_urls"] > _NEARLY_ALL
 
 
-def _busts_caches(features: Features) -> bool:
-    return features["cache_busting_share"] > 0.5
+def _hammer(surge: Surge, features: Features) -> bool:
+    """Each asks for the same path over and over. One visitor's thumbnails may share a path, but are soon loaded."""
+    return features["rate_per_client_and_path"] >= _HAMMERING and (_are_several(features) or len(surge.counts) > 3)
+
+
+def _keep_at_it(surge: Surge, features: Features) -> bool:
+    """They ask second after second, and are neither loading pages, fetching a letter's images nor crawling."""
+    if not _are_several(features) or features["presence"] < _PRESENT:
+        return False
+    has_referrers = features["referred_asset_share"] >= 0
+    load_pages = features["referred_asset_share" if has_referrers else "asset_share"] > 0.5
+    load_pages = load_pages and features["browser_share"] > 0.5
+    is_a_crawl = features["crawler_share"] > _NEARLY_ALL and features["distinct_paths"] > 0.5
+    if (load_pages and features["pages_per_client"] < _MOST_PAGES) or features["asset_share"] > _NEARLY_ALL:
+        return features["repeat_rate"] > _RELOADING
+    return not is_a_crawl or surge.rate >= _TOO_MUCH_FOR_ONE
+
+
+def _come_from_nowhere(surge: Surge, features: Features) -> bool:
+    """Each asks seldom, loads no whole page, and has followed no link, or each a link on another site."""
+    if features["crawler_share"] > 0.5 or not _are_several(features):
+        return False
+    if features["asset_share"] > 0.7 or features["whole_page_share"] > 0.2:
+        return False
+    is_unreferred = features["no_referrer_share"] > _NEARLY_ALL or features["browser_share"] < 0.1
+    is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.1
+    # With no history, a mix of paths may be a busy API's usual.
+    return is_scattered or (is_unreferred and (surge.usual_rate is not None or features["top_path_share"] > 0.5))
+
+
+def _are_several(features: Features) -> bool:
+    """A scanner has honest visitors beside it."""
+    return features["top_two_share"] < 0.82
+
+
+def _refused(surge: Surge) -> float:
+    return share((surge.rows.status >= 400) & ~is_failure(surge.rows.status))
 
 
 def _is_more_of_the_same(surge: Surge, features: Features) -> bool:
@@ -75,11 +124,3 @@ def _is_more_of_the_same(surge: Surge, features: Features) -> bool:
         for column in ("method_id", "parameter_id", "agent_id")
     )
     return features["usual_mix_share"] > 0.8 and all(one.mean() > 0.8 for one in known)
-
-
-def _name_an_app(rows: Traits) -> bool:
-    """A few agents that are neither browsers nor what a flood is quickly made with."""
-    agents = set(rows.agent[rows.agent_kind == TOOL].tolist())
-    if len(agents) > 20 or (rows.agent_kind == TOOL).mean() < _NEARLY_ALL:
-        return False
-    return not any(agent == ABSENT or _ANYBODY_S_TOOL(agent) for agent in agents)

@@ -19,8 +19,8 @@ MOST_LISTED = 1000
 """Clients that are counted, and that a rule names."""
 
 _SAMPLE_SIZE, _SHOWN = 2000, 10
-# One or two requests like the flood's may be an honest visitor's.
-_FEWEST_TO_LIST = 3
+# One or two requests like the flood's may be an honest visitor's, and so may far fewer than the bots send.
+_FEWEST_TO_LIST, _OF_THE_MEAN = 3, 0.2
 # So many balancers may stand inside a network, and so many outside it.
 _MOST_INSIDE, _MOST_OUTSIDE = 32, 2
 _SHARED = 0.7
@@ -54,6 +54,8 @@ class FloodRecord:
             return None
         proxies, relays = self._in_front(rows, usual)
         clients = Counter({one: count for one, count in self._clients.items() if one not in proxies})
+        least = _OF_THE_MEAN * clients.total() / max(len(clients), 1)
+        clients = Counter({one: count for one, count in clients.items() if count >= least})
         # Where proxies are many, the sample lacks some of them.
         seen = set(rows.client.tolist()) if proxies or relays else clients
         listable = Counter({one: count for one, count in clients.items() if one in seen and one not in relays})

@@ -1,13 +1,15 @@
 """Parts a busy window's new requests from the usual ones that go on beside them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from floodline_agent.requests.columns import Ids, Mask
-from floodline_agent.requests.traits import Traits, among, tally
+from floodline_agent.requests.traits import Traits, among, distinct, paired, share, tally
 from floodline_agent.requests.usual import Profile
+from floodline_proto.reports import BUSY_REQUESTS
 
 # A value with this share of the window is a sort of its own. The rarer ones together are one more.
 _OWN_SORT = 0.02
@@ -15,6 +17,12 @@ _OWN_SORT = 0.02
 _NEW_FACTOR = 2
 # Whole pages of honest visitors come in bursts, so their many assets must be most of the window to count as new.
 _RARE_ASSETS = 0.7
+# Bots that ask for this share of assets cannot be told from a crowd by them.
+_MIXED_IN = 0.3
+# A surge is large from this rate: a little under 100, since it is an estimate.
+_LARGE = 85
+# Repeats a second of one path by one client, and requests a second by one.
+_SELDOM, _FEW_CALLS = 0.08, 3
 _COLUMNS = ("method_id", "path_id", "parameter_id", "agent_id", "referrer_id")
 
 
@@ -22,6 +30,14 @@ class BusySecond(NamedTuple):
     total: int
     # No more than a sample of them, where they are very many.
     rows: Traits
+
+
+class _Suspects(NamedTuple):
+    bots: Ids
+    innocent: Ids
+    # Whether the flood is one of many different assets, and whether it comes from the site's regulars.
+    with_rare_assets: bool
+    through_regulars: bool
 
 
 class _NewSorts:
@@ -57,7 +73,35 @@ class Surge:
         self._is_new = self._of_new_sorts(rows)
         self.rows = rows[self._is_new]
         self.rate = total_rate * len(self.rows) / len(rows)
-        self._suspects: tuple[Ids, Ids, bool, bool] | None = None
+
+    @cached_property
+    def visitors(self) -> Ids:
+        return self.usual.visitors(self.rows)
+
+    @cached_property
+    def clients(self) -> int:
+        return distinct(self.visitors)
+
+    @cached_property
+    def asked(self) -> int:
+        """Each client's paths, added up."""
+        return distinct(paired(self.visitors, self.rows.path_id))
+
+    @property
+    def is_large(self) -> bool:
+        """The first second is only part of one."""
+        whole = self.counts[1:] or self.counts
+        return self.rate * sum(whole) / len(whole) >= _LARGE * sum(self.counts) / len(self.counts)
+
+    @property
+    def repeat_rate(self) -> float:
+        """How often a second a client asks again for what it has had."""
+        return (len(self.rows) / self.asked - 1) / (int(self.rows.time[-1]) + 1 - int(self.rows.time[0]))
+
+    @property
+    def is_asked_once(self) -> bool:
+        """Whether each client asks for a few things and leaves, as those do that a clock or a message has woken."""
+        return self.repeat_rate < _SELDOM and self.rate < _FEW_CALLS * self.clients
 
     def _of_new_sorts(self, rows: Traits) -> Mask:
         holds: Mask = np.logical_and.reduce([sorts.holds(rows) for sorts in self._sorts.values()])
@@ -65,25 +109,38 @@ class Surge:
 
     def sent_by_bots(self, rows: Traits) -> Mask:
         """If the surge is a flood: which of these requests are part of it."""
-        bots, innocent, with_rare_assets, through_regulars = self._suspects = self._suspects or self._find_suspects()
-        visitors = self.usual.visitors(rows)
+        suspects, visitors = self._suspects, self.usual.visitors(rows)
         alike = self._of_new_sorts(rows)
-        if not with_rare_assets:
+        if not suspects.with_rare_assets:
             alike &= ~self._rare_assets(rows)
-        if through_regulars:
+        if suspects.through_regulars:
             return alike
-        return (among(visitors, bots) | (alike & ~among(visitors, innocent))) & ~self.usual.are_regulars(visitors)
+        by_bots = among(visitors, suspects.bots) | (alike & ~among(visitors, suspects.innocent))
+        return by_bots & ~self.usual.are_regulars(visitors)
 
     def _rare_assets(self, rows: Traits) -> Mask:
         return rows.is_asset & self._sorts["path_id"].are_rare(rows)
 
-    def _find_suspects(self) -> tuple[Ids, Ids, bool, bool]:
+    @cached_property
+    def _suspects(self) -> _Suspects:
         """A bot sends mostly the new sorts of request. Where regulars do, they are proxies or have turned."""
         rare_assets = self._rare_assets(self._window)
-        with_rare_assets = bool(rare_assets.mean() >= _RARE_ASSETS)
+        with_rare_assets = share(rare_assets) >= _RARE_ASSETS
         alike = self._is_new if with_rare_assets else self._is_new & ~rare_assets
         visitors = self.usual.visitors(self._window)
         ids, counts = tally(visitors)
-        is_bot = 2 * np.bincount(ids.searchsorted(visitors), alike, len(ids)) >= counts
+        places = ids.searchsorted(visitors)
+        is_bot = 2 * np.bincount(places, alike, len(ids)) >= counts
         hidden = self.usual.are_regulars(visitors) | self.usual.from_mainstays(self._window)
-        return ids[is_bot], ids[~is_bot], with_rare_assets, bool(3 * (hidden & alike).sum() > alike.sum())
+        is_bot &= ~self._crowd_beside(places, counts, is_bot)
+        return _Suspects(ids[is_bot], ids[~is_bot], with_rare_assets, bool(3 * (hidden & alike).sum() > alike.sum()))
+
+    def _crowd_beside(self, places: Ids, counts: Ids, is_bot: Mask) -> Mask:
+        """A flood may come during a crowd, which is as new. Its visitors fetch their pages' assets, each once."""
+        rows = self._window
+        is_led = rows.is_asset & ~rows.has_no_referrer & (rows.referrer_id != 0)
+        firsts = np.unique(paired(places, rows.url_id)[is_led], return_index=True)[1]
+        load_pages: Mask = 2 * np.bincount(places[is_led][firsts], minlength=len(counts)) >= counts
+        others = (is_bot & ~load_pages)[places]
+        are_a_flood = others.sum() >= BUSY_REQUESTS * len(self.counts) and share(rows.is_asset[others]) < _MIXED_IN
+        return load_pages & are_a_flood

@@ -8,22 +8,26 @@ import numpy as np
 from floodline_agent.requests.columns import is_failure
 from floodline_agent.requests.flood.features import cache_busting
 from floodline_agent.requests.flood.surge import Surge
-from floodline_agent.requests.traits import Traits, tally
+from floodline_agent.requests.traits import Traits, distinct, share
 from floodline_common.times import MINUTE
 from floodline_proto.reports import BUSY_REQUESTS
 
 Scorer = Callable[[Surge], float]
 
-WINDOW = 5
 # Each window adds up to a half. Strong evidence takes two windows, and weak evidence several.
 _CONVICTS, _MOST_EVIDENCE = 0.5, 1.5
 _SURE_SCORE, SURE_REQUESTS, _SURE_CLIENTS = 0.95, 150, 10
+# Clients that a clock wakes all at once are soon done. A flood keeps up this long, at this share of its peak.
+_KEEPS_UP, _OF_ITS_PEAK, _ALL_BUT = 4, 0.6, 0.45
+# A surge that is plainly no flood is not judged again for a while, which is short if it is heavy, unless it grows.
+_CLEARING_SCORE, _CLEARED_FOR, _CLEARED_IF_HEAVY, _GROWTH = 0.2, 15, 2, 1.5
 
 
 class Verdict:
     def __init__(self, score: Scorer, *, is_live: bool) -> None:
         self._score, self._needs_history = score, is_live
         self._evidence, self._judged = 0.0, -math.inf
+        self._cleared, self._cleared_up_to = -math.inf, 0.0
 
     @property
     def is_suspect(self) -> bool:
@@ -33,18 +37,31 @@ class Verdict:
     def is_flood(self) -> bool:
         return self._evidence >= _CONVICTS
 
-    def weigh(self, second: int, surge: Surge, *, in_flood: bool) -> float:
+    def has_cleared(self, second: int, count: int, *, is_heavy: bool) -> bool:
+        if is_heavy:
+            return 0 < second - self._cleared <= _CLEARED_IF_HEAVY and count < self._cleared_up_to
+        return 0 < second - self._cleared <= _CLEARED_FOR
+
+    def forget_before(self, second: int) -> None:
+        """Evidence holds only while the window that it came from overlaps the newest."""
+        if not second <= self._judged < second + MINUTE:
+            self.acquit()
+
+    def weigh(self, second: int, surge: Surge) -> float:
         """Returns the score. A second that comes again, or late, adds no evidence."""
         score = self._score(surge) if surge.rate >= BUSY_REQUESTS else 0
         if score and self._needs_history and may_be_the_usual(surge):
             # An agent that starts beside a busy API must not page for it. In a file, it would only be said.
             score = 0
         if not 0 <= self._judged - second < MINUTE:
-            if not in_flood and abs(second - self._judged) > WINDOW:
-                self.acquit()
             self._judged = second
             gain = _CONVICTS if score >= _SURE_SCORE and _is_ample(surge) else _lean(score, surge) / 2
-            self._evidence = min(max(self._evidence + gain, 0), _MOST_EVIDENCE)
+            most = _ALL_BUT if gain > 0 and not self.is_flood and _may_soon_be_over(surge) else _MOST_EVIDENCE
+            self._evidence = min(max(self._evidence + gain, 0), most)
+        if score < _CLEARING_SCORE and not self.is_suspect:
+            self._cleared, self._cleared_up_to = second, _GROWTH * surge.counts[-1]
+        else:
+            self._cleared = -math.inf
         return score
 
     def acquit(self) -> None:
@@ -60,8 +77,13 @@ def may_be_the_usual(surge: Surge) -> bool:
 
 
 def neutral_score(surge: Surge) -> float:
-    """Every busy site's log begins with a surge, so with no history it takes more."""
-    return 0.75 if surge.usual_rate is None else 0.5
+    """It takes more to accuse a small surge, or one with no history: every busy site's log begins with a surge."""
+    return 0.7 if surge.usual_rate is None or not surge.is_large else 0.5
+
+
+def _may_soon_be_over(surge: Surge) -> bool:
+    keeps_up = len(surge.counts) >= _KEEPS_UP and surge.counts[-1] >= _OF_ITS_PEAK * max(surge.counts)
+    return not keeps_up and surge.is_asked_once
 
 
 def _lean(score: float, surge: Surge) -> float:
@@ -71,12 +93,10 @@ def _lean(score: float, surge: Surge) -> float:
 
 def _is_ample(surge: Surge) -> bool:
     """Whether one window may convict. One visitor's page of thumbnails is over before a second one."""
-    has_many = surge.usual_rate is None or len(tally(surge.usual.visitors(surge.rows))[0]) >= _SURE_CLIENTS
+    has_many = surge.usual_rate is None or surge.clients >= _SURE_CLIENTS
     return has_many and len(surge.rows) >= SURE_REQUESTS
 
 
 def _is_blatant(rows: Traits) -> bool:
     refused = is_failure(rows.status) | np.isin(rows.status, (403, 444))
-    return bool(refused.mean() > 0.5) or (
-        cache_busting(rows.path_id, rows.url_id) > 0.9 and len(tally(rows.path_id)[0]) < 5
-    )
+    return share(refused) > 0.5 or (cache_busting(rows.path_id, rows.url_id) > 0.9 and distinct(rows.path_id) < 5)
