@@ -26,7 +26,7 @@ from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.live import LiveRequests
 from floodline_common.backoff import Backoff
 from floodline_common.text import printable
-from floodline_common.times import DAY
+from floodline_common.times import DAY, MINUTE
 from floodline_proto.reports import QUIET_PERIOD
 from floodline_proto.v1.conditions_pb2 import Condition
 from floodline_proto.v1.report_pb2 import SourceHealth
@@ -36,6 +36,7 @@ SOURCES: list[type[Source]] = [FileSource, JournalSource, SyslogSource, KernelCo
 MAX_AGE = 28 * DAY
 # CPU seconds that one poll may take. What is left unread waits in its file or pipe.
 _SLICE = 0.08
+_SITES_SAVED_EVERY = 5 * MINUTE
 _REOPEN = Backoff(1, 60)
 
 _log = logging.getLogger(__name__)
@@ -57,6 +58,8 @@ class LogWatcher:
         self._budget = CpuBudget(settings.cpu_budget)
         self._usual_file = StateFile(state_dir / "log-usual.json", "symptoms")
         self._witness.usual = self._usual_file.load(UsualSymptoms)
+        self._sites_file, self._sites_saved = StateFile(state_dir / "request-usual.json", "hosts"), time.monotonic()
+        self._sites_file.load(self._requests.resume)
         self._cursors = StateFile(state_dir / "log-cursors.json", "positions")
         self._positions: dict[str, object] = self._cursors.load(dict)
         for source in self._sources:
@@ -171,6 +174,16 @@ class LogWatcher:
             self._usual_file.save(self._witness.usual.saved())
         except OSError as error:
             _log.warning("cannot save the state of the logs: %s", error)
+        if time.monotonic() - self._sites_saved >= _SITES_SAVED_EVERY:
+            self._save_sites()
+
+    def _save_sites(self) -> None:
+        self._sites_saved = time.monotonic()
+        try:
+            if self._judged and (hosts := self._requests.saved(self._judged)):
+                self._sites_file.save(hosts)
+        except OSError as error:
+            _log.warning("cannot save the usual requests: %s", error)
 
     def health(self, now: float) -> list[SourceHealth]:
         return [
@@ -187,5 +200,6 @@ class LogWatcher:
         ]
 
     def close(self) -> None:
+        self._save_sites()
         for source in self._sources:
             source.close()

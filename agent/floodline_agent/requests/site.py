@@ -10,7 +10,8 @@ from floodline_agent.requests.flood.fingerprint import FloodRecord
 from floodline_agent.requests.flood.surge import BusySecond, Surge
 from floodline_agent.requests.flood.verdict import SURE_REQUESTS, Scorer, Verdict, may_be_the_usual
 from floodline_agent.requests.flood.window import LULL, WINDOW, Window, thinned
-from floodline_agent.requests.sample import Sample, SavedUsual
+from floodline_agent.requests.sample import Sample
+from floodline_agent.requests.saved import SavedUsual, rows_to_save
 from floodline_agent.requests.traits import Traits, among, share, tally, traits_of
 from floodline_agent.requests.usual import Profile, UsualRate
 from floodline_agent.requests.visitors import Visitors, failed, log_durations, timed
@@ -46,14 +47,14 @@ class Site:
         self, name: str, since: int, score: Scorer, proxies: Proxies, saved: SavedUsual, *, is_live: bool
     ) -> None:
         self.name, self.latest = name, since
-        self.visitors = Visitors()
+        self.visitors = Visitors(saved.served)
         self.floods: dict[int, RequestFlood] = {}
         self.crowds: list[Crowd] = []
         # The busy start of a log, which was reported as a flood and is none.
         self.opening: Crowd | None = None
         self._proxies = proxies
         self._rate = UsualRate(since, saved.rate, saved.history)
-        self.sample = Sample(self._rate, proxies, saved)
+        self.sample = Sample(self._rate, proxies, saved.requests())
         self._window = Window(proxies)
         self._verdict = Verdict(score, is_live=is_live)
         self._run = Crowd(name, 0, 0, 0)
@@ -90,9 +91,14 @@ class Site:
         self._window.detach(self.latest)
         del self._requests
 
+    def saved(self) -> SavedUsual:
+        rows = rows_to_save(self.sample.whole().rows)
+        return SavedUsual(self._rate.rate, self._rate.history, self.visitors.saved(), rows)
+
     def _busy(self, second: int, start: int, stop: int) -> None:
         rows, window = thinned(self._requests[start:stop]), self._window
         is_repeat = second in window
+        self._rate.learn_silence(second)
         window.hold(second, rows, stop - start, self._rate.rate)
         if abs(second - self._run.end) > LULL:
             self._run = Crowd(self.name, second, second, self._rate.rate)

@@ -60,10 +60,13 @@ class UsualRate:
         self.history += elapsed
         self.rate += (count - self.rate * elapsed) / min(self.history or 1, _MEMORY)
 
+    def learn_silence(self, until: int) -> None:
+        if until - self._latest > 1:
+            self.learn(until - 1, until - 1, 0)
+
     def pass_over(self, second: int) -> None:
         """This second is not to become the usual. The silence before it is."""
-        if second - self._latest > 1:
-            self.learn(second - 1, second - 1, 0)
+        self.learn_silence(second)
         self._latest = max(second, self._latest)
 
     @property
@@ -135,10 +138,11 @@ class Profile:
 
     def are_turned_away(self, rows: Traits) -> Mask:
         """Which met a rate limit that is doing its work: on crawlers, or on strangers who ask for what nobody does."""
-        limited: Mask = np.isin(rows.status, (429, 503)) & (rows.agent_kind == CRAWLER)
-        if len(self.rows):
+        is_429 = rows.status == 429
+        limited: Mask = (is_429 | (rows.status == 503)) & (rows.agent_kind == CRAWLER)
+        if len(self.rows) and is_429.any():
             is_strange = ~among(self.visitors(rows), self._served) & (self.share_of("path_id", rows.path_id) == 0)
-            limited |= (rows.status == 429) & is_strange
+            limited |= is_429 & is_strange
         return limited
 
     def are_long_polls(self, rows: Traits) -> Mask:
@@ -155,9 +159,9 @@ class Profile:
         rows = self.rows[: len(self.rows) // 2]
         paths, counts = tally(rows.path_id)
         held = np.bincount(paths.searchsorted(rows.path_id), rows.was_held, len(paths))
-        paths = paths[(held >= np.maximum(_FEWEST_HELD, _HELD_SHARE * counts)) & (paths != hash("/"))]
-        others = rows.was_held[~among(rows.path_id, paths) & ~rows.is_asset]
-        return paths if len(others) >= _FEWEST_HELD and share(others) < _OTHERS_HELD else paths[:0]
+        polls: Ids = paths[(held >= np.maximum(_FEWEST_HELD, _HELD_SHARE * counts)) & (paths != hash("/"))]
+        others = rows.was_held[~among(rows.path_id, polls) & ~rows.is_asset]
+        return polls if len(others) >= _FEWEST_HELD and share(others) < _OTHERS_HELD else polls[:0]
 
     @cached_property
     def _browsed(self) -> Ids:

@@ -73,7 +73,7 @@ class _Sums:
 class Visitors:
     """Counts one site's honest requests into conditions: a second each in trouble, and otherwise a quiet period."""
 
-    def __init__(self) -> None:
+    def __init__(self, saved: Sequence[float]) -> None:
         self.hogs: set[int] = set()
         self._conditions: list[Condition] = []
         self._recent: deque[_Recent] = deque()
@@ -82,8 +82,12 @@ class Visitors:
         self._mainstays_fail_until = -math.inf
         self._quiet = _Sums()
         # Its failures take in slow answers.
-        self._usual = _Sums()
-        self._history = 0
+        self._usual = _Sums(0, 0, *saved[:-1])
+        self._history = saved[-1]
+
+    def saved(self) -> tuple[float, ...]:
+        usual = self._usual
+        return usual.tried, usual.failed, usual.timed, usual.log_seconds, self._history
 
     @property
     def usual_latency(self) -> float:

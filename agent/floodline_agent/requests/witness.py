@@ -10,7 +10,7 @@ import numpy as np
 from floodline_agent.requests.clients import Proxies
 from floodline_agent.requests.columns import Requests
 from floodline_agent.requests.flood.verdict import Scorer
-from floodline_agent.requests.sample import SavedUsual
+from floodline_agent.requests.saved import SavedUsual
 from floodline_agent.requests.site import Crowd, Site
 from floodline_common.times import HOUR
 from floodline_proto.conditions import REQUESTS
@@ -92,7 +92,7 @@ class RequestWitness:
         return list(dict.fromkeys(front for site in self._sites.values() for front in site.sample.whole().fronts()))
 
     def saved(self) -> dict[str, SavedUsual]:
-        return {name: site.sample.saved() for name, site in self._sites.items()}
+        return {name: site.saved() for name, site in self._sites.items()}
 
     def resume(self, saved: Mapping[str, SavedUsual]) -> None:
         """Takes up what a running agent saved, before any request is added."""

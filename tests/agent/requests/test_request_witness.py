@@ -78,6 +78,19 @@ def test_a_flood_is_found_within_5_s_with_its_path_and_its_bots(judge, attack, p
     assert not judged.harm and any(one.state == STATE_SERVED and one.start > FLOOD_START for one in judged.conditions)
 
 
+@pytest.mark.parametrize(("period", "bots"), [(2, 60), (10, 60), (10, 20_000)])
+def test_a_flood_in_pulses_of_one_second_is_found(judge, period, bots):
+    pulses = [hit for hit in flood("/", 300, 4 * period, bots) if int(hit.time - FLOOD_START) % period == 0]
+    judged = judge(visits(seconds=170) + pulses)
+    assert judged.flooded[0].end <= FLOOD_START + 1 + period * (1 if bots == 60 else 3)
+    assert {one.since for one in judged.floods} == {FLOOD_START} and are_bots(judged.named_clients)
+
+
+def test_a_crowd_that_a_flood_joins_is_not_named_with_it(judge):
+    crowd = visits(FLOOD_START - 10, 25, rate=30, network="198.19")
+    assert are_bots(judge(visits() + crowd + flood("/", rate=400, bots=200)).named_clients)
+
+
 def test_an_excerpt_that_holds_only_the_flood_is_enough(judge):
     judged = judge(flood(seconds=3))
     assert judged.floods and not judged.floods[0].HasField("usual_requests_per_second")
@@ -116,6 +129,17 @@ def test_other_visitors_who_fail_or_wait_are_harm(judge, attack, fate, state):
 def test_requests_that_no_visitor_waited_for_are_no_harm(judge, others):
     others = [hit._replace(seconds=300) if hit.status == 101 else hit for hit in others]
     assert all(one.state == STATE_SERVED for one in judge(visits() + others).harm)
+
+
+@pytest.mark.parametrize("path", ["/api/changes", "/socket.io/"])
+def test_long_polls_that_their_clients_close_are_no_harm_but_other_timeouts_are(judge, path):
+    def held(hits):
+        return [hit._replace(client=f"192.0.9.{n % 200}", seconds=25) for n, hit in enumerate(hits)]
+
+    usual = held(flood(path, 1, 150, start=START, status=499) + flood(path, 2, 150, start=START))
+    closed = held(flood(path, 10, 25, status=499))
+    assert not judge(visits(rate=1) + usual + closed + flood(seconds=25)).harm
+    assert judge(during_the_flood(visits(rate=1), status=499) + usual + closed).harm[-1].lasting
 
 
 def test_failures_that_are_usual_are_no_harm(judge):
@@ -175,6 +199,10 @@ def polls(target="/api/status", start=START, seconds=8, rate=100, **fields):
     return flood(target, rate, seconds, bots=fields.pop("bots", 400), start=start, **fields)
 
 
+def on_the_minute(**fields):
+    return [hit for minute in (1, 2, 3) for hit in polls("/ping", START + 60 * minute, 2, 400, bots=60_000, **fields)]
+
+
 OWN_PAGE = "https://shop.example/live"
 
 
@@ -186,8 +214,10 @@ OWN_PAGE = "https://shop.example/live"
         polls("/api/write", bots=6, method="POST", agent="Prometheus/2.45", status=204),
         polls(seconds=60, rate=15) + polls(start=START + 50, rate=70, bots=2000),
         visits() + polls("/hooks", FLOOD_START, rate=60, bots=12, method="POST", agent="Mailer Event API"),
+        visits() + polls("/update.json", FLOOD_START, rate=400, bots=60_000, agent="Updater/2.3"),
+        visits(seconds=200) + on_the_minute(agent="curl/8.5.0"),
     ],
-    ids=["an app", "a page's script", "metrics", "more of the same", "webhooks"],
+    ids=["an app", "a page's script", "metrics", "more of the same", "webhooks", "updaters", "cron jobs"],
 )
 def test_a_site_s_own_clients_are_no_flood(judge, hits):
     assert not judge(hits).floods
@@ -284,14 +314,18 @@ def always_a_flood(surge):
     return 1
 
 
-def follow(tmp_path, hits_at, seconds):
+def follow(tmp_path, hits_at, seconds, restart_at=None, stopped_for=0):
     (log := tmp_path / "access.log").touch()
     watched = Watched(tmp_path / "state", files=[str(log)])
     watched.poll(1)
     began = int(watched.now)
     for second in range(seconds):
+        if second == restart_at:
+            watched.stop()
+            watched.start()
+            watched.now += stopped_for
         with log.open("a") as file:
-            file.writelines(map(combined, hits_at(began + second, second)))
+            file.writelines(map(combined, hits_at(int(watched.now), second)))
         watched.poll(1)
     watched.watcher.close()
     return Judged(watched.evidence), began
@@ -304,3 +338,25 @@ def test_a_running_agent_finds_a_flood_after_a_few_quiet_seconds(tmp_path):
 
 def test_an_agent_that_starts_beside_a_busy_api_takes_it_for_the_usual(tmp_path):
     assert not follow(tmp_path, lambda now, _: flood("/api/poll", seconds=1, bots=3, start=now), 10)[0].floods
+
+
+def visits_and_then_a_flood(now, second):
+    own = visits(now, 1, rate=1, seed=second, network=f"192.{second}")
+    return own + (flood("/", seconds=1, start=now) if second >= 20 else [])
+
+
+@pytest.mark.parametrize(("stopped_for", "is_found"), [(0, True), (7200, False)])
+def test_the_usual_outlives_a_short_stop_so_a_flood_that_is_running_is_found(tmp_path, stopped_for, is_found):
+    judged, _ = follow(tmp_path, visits_and_then_a_flood, 25, 20, stopped_for)
+    assert bool(judged.floods) == is_found
+    assert not is_found or judged.floods[0].usual_requests_per_second == pytest.approx(5, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "usual", ["1", "[1, 1, [], []]", "[-1, 1, [0, 0, 0, 0, 0], []]", "[1, 1, [0, 0, 0, 0, 0], [[1]]]"]
+)
+def test_a_damaged_usual_starts_afresh(tmp_path, caplog, usual):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/request-usual.json").write_text(f'{{"version": 1, "hosts": [[0, "", {{"": {usual}}}]]}}')
+    follow(tmp_path, visits_and_then_a_flood, 2)
+    assert "starts afresh" in caplog.text
