@@ -144,9 +144,17 @@ def _parts_of(url: str) -> tuple[str, str, str, bool]:
     """Its path, its parameter, its folder, and whether it is an asset."""
     path, _, query = (url if url[:1] == "/" else _ORIGIN.sub("", url, 1)).partition("?")
     path = _cut(path)
+    return (
+        path,
+        _parameter(query) if query else NO_QUERY,
+        path.rpartition("/")[0],
+        path.rpartition(".")[2].lower() in _ASSET_ENDINGS,
+    )
+
+
+def _parameter(query: str) -> str:
     name, equals, _ = query.partition("=")
-    parameter = f"{name[:_LONGEST_PARAMETER]}=" if equals else BARE_QUERY if query else NO_QUERY
-    return path, parameter, path.rpartition("/")[0], path.rpartition(".")[2].lower() in _ASSET_ENDINGS
+    return f"{name[:_LONGEST_PARAMETER]}=" if equals else BARE_QUERY
 
 
 def _agent_of(agent: str) -> tuple[str, int]:

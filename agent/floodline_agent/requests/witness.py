@@ -62,14 +62,9 @@ class RequestWitness:
 
     def judge(self, until: float = math.inf) -> list[Condition]:
         """The conditions, in order of time. The caller says for whom they speak."""
-        if not self._waiting:
+        if not (over := self._take_before(until)):
             return []
-        requests = Requests.join(self._waiting).in_order()
-        cut = int(requests.time.searchsorted(until))
-        self._waiting = [requests[np.arange(cut, len(requests))]] if cut < len(requests) else []
-        if not cut:
-            return []
-        requests = requests[:cut]
+        requests = Requests.join(over).in_order()
         if requests.time[0] < self._since:
             self._since = math.floor(requests.time[0])
         conditions: list[Condition] = []
@@ -98,6 +93,20 @@ class RequestWitness:
         """Takes up what a running agent saved, before any request is added."""
         for name in list(saved)[:MAX_SITES]:
             self._open(name, saved[name])
+
+    def _take_before(self, until: float) -> list[Requests]:
+        """Copying their text is what costs, so a block is cut only if it must be."""
+        over, blocks, self._waiting = [], self._waiting, []
+        for block in blocks:
+            is_over = block.time < until
+            if is_over.all():
+                over.append(block)
+            elif is_over.any():
+                over.append(block[is_over])
+                self._waiting.append(block[~is_over])
+            else:
+                self._waiting.append(block)
+        return over
 
     def _by_site(self, requests: Requests) -> Iterator[tuple[Site, Requests]]:
         hosts = requests.field("host")
