@@ -55,11 +55,13 @@ def is_routine(surge: Surge, features: Features) -> bool:
 
 
 def is_overwhelming(surge: Surge, features: Features) -> bool:
-    """Whether very many strangers' requests are what no visitors would send, whatever they pass for."""
-    if not surge.is_large or len(surge.counts) < 3 or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
+    """Whether strangers' requests are what no visitors would send, whatever they pass for."""
+    if len(surge.counts) < 3 or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
         return False
     if features["regular_share"] >= 0.3 or surge.usual.from_mainstays(surge.rows).any():
         return False
+    if (bust_caches := _bust_caches(features)) or not surge.is_large:
+        return bust_caches
     # An office, a proxy or a CDN has many browsers behind each address, and most of their requests have a referrer.
     are_single = 0 < features["agent_switching"] < 1.2
     may_be_proxies = surge.usual_rate is None and surge.clients <= _MOST_BALANCERS
@@ -71,6 +73,14 @@ def is_overwhelming(surge: Surge, features: Features) -> bool:
     if features["own_call_share"] > 0.3 or (is_like_the_usual and features["missing_referrers"] < 0.2):
         return False
     return _keep_at_it(surge, features) or _come_from_nowhere(surge, features)
+
+
+def _bust_caches(features: Features) -> bool:
+    """They ask for the site's pages under ever new URLs, by no link, and leave out the assets."""
+    are_new = min(features["cache_busting_share"], features["page_share"]) > _NEARLY_ALL
+    is_linked = features["tracking_share"] > 0.5 or 0 <= features["no_referrer_share"] < _NEARLY_ALL
+    lack_assets = features["asset_share"] < 0.05 and features["missing_assets"] > 0.1
+    return are_new and lack_assets and not is_linked and _are_several(features)
 
 
 def _guess(surge: Surge, features: Features) -> bool:

@@ -78,7 +78,7 @@ def may_be_the_usual(surge: Surge) -> bool:
 
 def neutral_score(surge: Surge) -> float:
     """It takes more to accuse a small surge, or one with no history: every busy site's log begins with a surge."""
-    return 0.7 if surge.usual_rate is None or not surge.is_large else 0.5
+    return 0.7 if surge.usual_rate is None else 0.5 if surge.is_large else 0.6
 
 
 def _may_soon_be_over(surge: Surge) -> bool:
