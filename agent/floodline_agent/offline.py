@@ -1,18 +1,19 @@
 """Runs files through the witnesses of a live agent, for `analyze`, the demo and `run --pcap`. It never sheds."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from ipaddress import IPv4Network, IPv6Network
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from floodline_agent.clients.witness import ClientWitness
-from floodline_agent.detect.detector import PacketWitness
-from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.flows.sources.recognise import count_exports
 from floodline_agent.kinds import is_log as is_log
 from floodline_agent.kinds import stored_kind
@@ -22,8 +23,6 @@ from floodline_agent.packets.columns import NetworkSet, Packets
 from floodline_agent.packets.files.outside import noting_outsiders
 from floodline_agent.packets.files.reader import is_capture as is_capture
 from floodline_agent.packets.files.reader import read_capture
-from floodline_agent.traffic.files import FileCounts
-from floodline_agent.traffic.peaks import noting_peaks
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_common.errors import FloodlineError
@@ -35,6 +34,11 @@ from floodline_proto.conditions import tells_of_trouble
 from floodline_proto.v1.conditions_pb2 import STATE_SERVED, Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
+
+# Each witness is imported only if a file needs it: imports are most of the time that a small file takes.
+if TYPE_CHECKING:
+    from floodline_agent.detect.detector import PacketWitness
+    from floodline_agent.detect.settings import PacketSettings
 
 # A share of the frames: random bytes begin like an export now and then.
 _EXPORTS_BY_CHANCE = 0.002
@@ -71,6 +75,8 @@ def judge_files(tallies: Sequence[InputTally], options: FileOptions) -> Iterator
     Inputs of another kind, such as posts, only lend their times, which settle the year of logs that state none.
     """
     for name, files, batches in _traffic(tallies, options):
+        from floodline_agent.traffic.peaks import noting_peaks
+
         if options.protect:
             batches = noting_outsiders(batches, NetworkSet(options.protect), files[0])
         batches = noting_peaks(batches, NetworkSet(options.protect), files[0])
@@ -102,7 +108,6 @@ def _traffic(
 
 
 def _read_flows(tallies: Sequence[InputTally], are_stored: bool, options: FileOptions) -> Iterator[Packets]:
-    # Each reader is imported only if it is needed, which a small capture would otherwise wait for.
     if are_stored:
         from floodline_agent.flows.stored.conversion import Reading
         from floodline_agent.flows.stored.reader import read_stored
@@ -118,6 +123,8 @@ def packet_evidence(
     witness: PacketWitness, settings: PacketSettings, batches: Iterable[Packets]
 ) -> Iterator[tuple[list[PacketEvidence], list[Condition]]]:
     """The verdicts and what clients met: those that each batch completes, and then those that the end does."""
+    from floodline_agent.clients.witness import ClientWitness
+
     clients, witness.reads_file = ClientWitness(settings, reads_file=True), True
     for packets in batches:
         evidence = witness.feed(packets)
@@ -177,6 +184,10 @@ def _survey(tally: InputTally) -> tuple[float, float]:
 
 
 def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = "") -> Iterator[Report]:
+    from floodline_agent.detect.detector import PacketWitness
+    from floodline_agent.detect.settings import PacketSettings
+    from floodline_agent.traffic.files import FileCounts
+
     settings = PacketSettings(protect=options.protect)
     witness, pacer = PacketWitness(settings, models=options.models), Pacer(options.vote)
     witness.link_bits_per_second = options.link_bits_per_second
@@ -207,11 +218,20 @@ def _judge_logs(tallies: Sequence[InputTally], near: float | None, options: File
         settings, day_first=options.day_first, formats=options.log_formats, trusted_proxies=options.trusted_proxies
     )
     pacer = Pacer(options.vote)
-    conditions = list(read_logs(tallies, settings, near=near, models=options.models))
-    if options.report_calm or any(map(_may_be_trouble, conditions)):
-        for evidence in conditions:
-            yield from pacer.add(conditions=[evidence])
-        yield from pacer.flush()
+    conditions = read_logs(tallies, settings, near=near, models=options.models)
+    for evidence in conditions if options.report_calm else _unless_all_calm(conditions):
+        yield from pacer.add(conditions=[evidence])
+    yield from pacer.flush()
+
+
+def _unless_all_calm(conditions: Iterator[Condition]) -> Iterator[Condition]:
+    """Those that wait are packed, since a month of syslog has millions."""
+    calm: list[bytes] = []
+    for condition in conditions:
+        if _may_be_trouble(condition):
+            return chain(map(Condition.FromString, calm), [condition], conditions)
+        calm.append(condition.SerializeToString())
+    return iter(())
 
 
 def _may_be_trouble(condition: Condition) -> bool:

@@ -7,11 +7,11 @@ import gc
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,13 +110,9 @@ def analyze(
     _tune_process()
     from floodline_agent.offline import FileOptions
     from floodline_agent.vote import VoteSettings
-    from floodline_collector.incidents.describe import incident_summary
-    from floodline_collector.model.service import Service
     from floodline_collector.runtime.coverage import Coverage, overlap_warnings
     from floodline_collector.runtime.inputs import find_inputs
-    from floodline_collector.runtime.offline import analyze_files
-    from floodline_collector.social.settings import SocialSettings
-    from floodline_collector.store import open_store
+    from floodline_collector.runtime.judging import reports_of
     from floodline_common.settings import checked
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
@@ -125,9 +121,17 @@ def analyze(
     coverage = Coverage(tallies := inputs.tallies, len(inputs.passed_over))
     report_calm = bool(db or web) or any(tally.kind != "logs" for tally in tallies)
     options = replace(options, trusted_proxies=proxies, log_formats=formats, report_calm=report_calm)
-    with closing(open_store(db or ":memory:")) as store:
+    with ExitStack() as opened:
+        reports, store, found = reports_of(coverage, options), None, []
         with _showing_progress(tallies):
-            found = analyze_files(store, coverage, options, columns, Service(), SocialSettings(models=models))
+            # Where calm logs leave nothing to keep or fuse, loading the store would be half of the work.
+            first = [] if report_calm else list(islice(reports, 1))
+            if report_calm or first:
+                from floodline_collector.runtime.offline import analyze_files
+                from floodline_collector.store import open_store
+
+                store = opened.enter_context(closing(open_store(db or ":memory:")))
+                found = analyze_files(store, tallies, chain(first, reports), options, columns)
         doubts = coverage.doubts()
         notes = [f"{path}: passed over: {cause}" for path, cause in inputs.passed_over.items()]
         notes += [f"{path}: passed over: a copy of {original}" for path, original in inputs.copies.items()]
@@ -140,15 +144,17 @@ def analyze(
             print_json(
                 {
                     "inputs": [_summary(tally) for tally in tallies],
-                    "incidents": [incident_summary(incident, time.time()) for incident in found],
+                    "incidents": list(map(_incident_summary, found)),
                     "conclusive": not doubts and any(tally.first is not None for tally in tallies),
                     "looked_at": coverage.summary(),
                     "warnings": doubts + notes,
                 }
             )
         else:
-            _draw(store, coverage, found)
-        if web:
+            _draw_coverage(coverage, has_incidents=bool(found))
+            if store and found:
+                _draw_incidents(store, found)
+        if store and web:
             from floodline_collector.web.viewer import view
 
             view(store, vote)
@@ -211,23 +217,35 @@ def _summary(tally: InputTally) -> dict[str, Any]:
     }
 
 
-def _draw(store: Store, coverage: Coverage, found: Sequence[Incident]) -> None:
-    from floodline_collector.incidents.detail import gather
-    from floodline_collector.model.service import DEFAULT_SERVICE
-    from floodline_collector.terminal.chart import chart, columns_for
-    from floodline_collector.terminal.incidents import incident_table, show_detail
+def _incident_summary(incident: Incident) -> dict[str, Any]:
+    from floodline_collector.incidents.describe import incident_summary
+
+    return incident_summary(incident, time.time())
+
+
+def _draw_coverage(coverage: Coverage, *, has_incidents: bool) -> None:
     from floodline_collector.terminal.style import console, plain
 
     out = console()
     doubts, looked_at = coverage.doubts(), list(coverage.sentences())
     for doubt in doubts:
-        out.print(plain(f"{'Not judged in full' if found else 'No verdict'}: {doubt}.", "bold yellow"), soft_wrap=True)
-    if not found:
+        lead = "Not judged in full" if has_incidents else "No verdict"
+        out.print(plain(f"{lead}: {doubt}.", "bold yellow"), soft_wrap=True)
+    if not has_incidents:
         if not doubts:
             out.print("No incidents." if looked_at else "No incidents: there was nothing to judge.")
         for sentence in looked_at:
             out.print(plain(sentence), soft_wrap=True)
-        return
+
+
+def _draw_incidents(store: Store, found: Sequence[Incident]) -> None:
+    from floodline_collector.incidents.detail import gather
+    from floodline_collector.model.service import DEFAULT_SERVICE
+    from floodline_collector.terminal.chart import chart, columns_for
+    from floodline_collector.terminal.incidents import incident_table, show_detail
+    from floodline_collector.terminal.style import console
+
+    out = console()
     start, end = min(i.finding.start for i in found), max(i.finding.end for i in found)
     margin = max((end - start) / 4, 10)
     points = store.timeline.read(DEFAULT_SERVICE, start - margin, end + margin, columns_for(out.width))

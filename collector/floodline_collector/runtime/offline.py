@@ -2,15 +2,14 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from floodline_agent.offline import FileOptions, judge_files
+from floodline_agent.offline import FileOptions
 from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
-from floodline_collector.runtime.coverage import Coverage
 from floodline_collector.social.imports.fields import Columns
 from floodline_collector.social.settings import SocialSettings
 from floodline_collector.store import Store
@@ -18,30 +17,29 @@ from floodline_collector.store.reports import Delivery
 from floodline_collector.traffic.filing import file_counts
 from floodline_common.errors import FloodlineError
 from floodline_common.inputs import InputTally
-from floodline_common.text import count_of
-from floodline_common.times import HOUR, MINUTE, format_time
-from floodline_proto.v1.packets_pb2 import PacketEvidence
+from floodline_common.times import HOUR, MINUTE
 from floodline_proto.v1.report_pb2 import Report
 
 _BATCH = 500
 
 
 def analyze_files(
-    store: Store, coverage: Coverage, options: FileOptions, columns: Columns, service: Service, social: SocialSettings
+    store: Store,
+    tallies: Sequence[InputTally],
+    reports: Iterable[tuple[str, Report]],
+    options: FileOptions,
+    columns: Columns,
 ) -> list[Incident]:
     """The incidents of the files' time. Either all of the files' evidence is stored or none is."""
-    tallies = coverage.tallies
+    service, social = Service(), SocialSettings(models=options.models)
     if store.agents.all():
         raise FloodlineError(f"{store.database.name} is a collector's store, with agents: give --db another place")
     with store.database.transaction():
         if post_files := [tally for tally in tallies if tally.kind == "posts"]:
             _judge_posts(store, post_files, options, columns, service, social)
-        reports = coverage.watch(_noting_cuts(judge_files(tallies, options), tallies))
         deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
-        if tallies[0].refusal and all(tally.refusal for tally in tallies):
-            raise tallies[0].refusal
     if options.count_traffic:
         file_counts(store)
     Engine(store, [service], options.vote, live=False).catch_up(time.time())
@@ -49,21 +47,6 @@ def analyze_files(
     if not spans:
         return []
     return store.incidents.between(min(spans)[0] - MINUTE, max(last for _, last in spans) + HOUR, service.name)
-
-
-def _noting_cuts(reports: Iterable[tuple[str, Report]], tallies: Sequence[InputTally]) -> Iterator[tuple[str, Report]]:
-    """Passes the reports on, and then leaves a note of the most targets that a cap cut from one."""
-    worst = PacketEvidence()
-    for name, report in reports:
-        worst = max([worst, *report.packets], key=lambda evidence: evidence.targets_cut)
-        yield name, report
-    if worst.targets_cut:
-        traffic = [tally for tally in tallies if tally.kind in ("packets", "flows")]
-        tally = next((t for t in traffic if (t.first or 0) <= worst.end and worst.start <= (t.last or 0)), traffic[0])
-        tally.notes.append(
-            f"a cap cut about {count_of(worst.targets_cut, 'suspect target')} at {format_time(int(worst.end))},"
-            " so victims may be missing: analyse the networks in parts with --protect"
-        )
 
 
 def _judge_posts(
