@@ -46,10 +46,10 @@ class _Spell:
     def add(self, counts: Condition) -> Condition:
         """The sums, with the times of `counts`."""
         if _is_bad(counts):
-            self._bad_seconds += min(max(counts.end - self.until, 0), max(counts.end - counts.start, _LONGEST_WAIT))
-        if counts.blind:
-            # What fails as a blind prober's sight returns has to last anew.
-            self._blind_seconds = self._bad_seconds
+            seconds = min(max(counts.end - self.until, 0), max(counts.end - counts.start, _LONGEST_WAIT))
+            self._bad_seconds += seconds
+            # A blind prober's failures do not count towards an incident of their own. Those between them still do.
+            self._blind_seconds += seconds if counts.blind else 0
         self.until = max(self.until, counts.end)
         recent = self._recent
         recent.append(counts)

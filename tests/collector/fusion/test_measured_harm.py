@@ -7,11 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from floodline_agent.uplink.pacing import Pacer
+from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.severity import points
 from floodline_collector.incidents.describe import finding_evidence, headline, incident_summary
+from floodline_collector.model.evidence import Heard
 from floodline_collector.store import open_store
 from floodline_proto.reports import is_notable
-from floodline_proto.service import REFUSED, UNANSWERED
+from floodline_proto.service import REFUSED, UNANSWERED, measured
 from floodline_proto.v1.conditions_pb2 import (
     STATE_CONGESTED,
     STATE_DEGRADED,
@@ -175,6 +178,17 @@ def test_a_blind_prober_counts_only_beside_a_flood_and_where_nobody_else_is_serv
     later = [flood(T0 + 9000 + second) for second in range(20)]
     alone, gainsaid = feeder.feed(*floods(20), *blind(T0), *later, *blind(T0 + 9000), *clients(T0 + 9000, [0] * 20))
     assert (alone.finding.harm, gainsaid.finding.harm) == ("down", "absorbed")
+
+
+@pytest.mark.parametrize(("blind", "incidents"), [([0] * 8 + [1] * 4 + [0] * 8, 1), ([0] + [1] * 40 + [0] * 5, 0)])
+def test_a_moments_blindness_hides_no_failing_service_and_a_cut_off_prober_accuses_none(feeder, blind, incidents):
+    pacer = Pacer(VoteSettings())
+    for second, is_blind in enumerate(blind):
+        counts = measured("probes", [VICTIM], T0 + second, T0 + second + 1, tried=1, failed=1, cause=UNANSWERED)
+        counts.blind = is_blind
+        reports = pacer.add(conditions=[counts], now=counts.end)
+        found = feeder.feed(*(Heard("far", 0, report) for report in reports))
+    assert len(found) == incidents
 
 
 def test_a_probe_inside_the_host_does_not_gainsay_a_blind_one_beside_a_flood(feeder):
