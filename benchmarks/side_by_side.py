@@ -18,10 +18,12 @@ from floodline_training.lab.namespaces import require_programs
 # Each module has `measure`, its table's ROWS, the PEER's name and the PROGRAMS that it needs. A slow one sets ONCE.
 PARTS = {
     "floods": "agent.floods",
+    "counting": "agent.counting",
     "routes": "agent.routes",
     "files": "agent.files",
     "posts": "posts",
     "logs": "logs.speed",
+    "quiet": "agent.quiet",
     "footprint": "agent.footprint",
 }
 

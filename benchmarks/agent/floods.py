@@ -3,11 +3,13 @@
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.agent.monitors import PACKETS_ALONE, Monitor, fastnetmon, floodline
+from benchmarks.agent.monitors import Monitor, fastnetmon, floodline
 from benchmarks.agent.traffic import flooding, received, write_syn_flood
 from benchmarks.processes import cpu_seconds, megabytes, own_megabytes, within
+from benchmarks.released import each_version
 from benchmarks.results import NEVER, Results, Row
 from floodline_training.lab.namespaces import SERVER
 
@@ -18,22 +20,18 @@ PATIENCE = 10
 PEER = "FastNetMon"
 PROGRAMS = ("fastnetmon", "iperf3")
 ROWS = [
-    Row("first packet to ban hook, 400,000 packets/s", "s", "floodline alert", "fastnetmon alert", ratio_limit=0.5),
+    Row("first packet to ban hook, 400,000 packets/s", "s", "floodline alert", "fastnetmon alert", ratio_limit=0.1),
     Row("the same at 30,000", "s", "floodline alert 30000", "fastnetmon alert 30000", ratio_limit=0.1),
     Row("the same at 5,000", "s", "floodline alert 5000", "fastnetmon alert 5000", limit=1),
     Row("honest TCP at 500 Mbit/s: time to a ban", "s", "floodline honest", "fastnetmon honest"),
     Row("honest TCP at 500 Mbit/s: incidents", "", "floodline honest incidents", limit=0),
-    Row("CPU per packet, every packet counted", "ns", "unsampled cpu", "fastnetmon cpu", ratio_limit=0.25),
-    Row("packets that the ring lost meanwhile", "", "unsampled drops", limit=0),
     Row("CPU per offered packet; FastNetMon tracks no flows", "ns", "floodline cpu", "untracked cpu", ratio_limit=0.75),
     Row("error of the sampled rate", "%", "floodline rate error", limit=5),
     Row("peak memory, packets alone", "MB", "floodline memory", "fastnetmon memory"),
     Row("of that, not shared library code", "MB", "floodline own memory", "fastnetmon own memory"),
-    Row("peak memory, every packet counted", "MB", "unsampled memory", "fastnetmon memory"),
     Row("peak memory with DistilBERT", "MB", "with logs memory", "fastnetmon memory", limit=150),
     Row("first packet to ban hook, during a log flood too", "s", "with logs alert", "fastnetmon alert"),
-    Row("packets/s that the sender reached, every packet counted", "", "unsampled offered", "fastnetmon offered"),
-    Row("the same, sampling and without flow tracking", "", "floodline offered", "untracked offered"),
+    Row("packets/s that the sender reached", "", "floodline offered", "untracked offered"),
 ]
 
 
@@ -41,14 +39,12 @@ def measure(results: Results, scratch: Path) -> None:
     capture = write_syn_flood(scratch / "flood.pcap")
     with fastnetmon() as monitor:
         _full_flood(results, "fastnetmon", monitor, capture)
-    with floodline() as monitor:
-        start, end, offered = _full_flood(results, "floodline", monitor, capture)
-        results.add("floodline rate error", abs(_reported_rate(monitor, start, end) / offered - 1) * 100)
+    for named in each_version():
+        with floodline() as monitor:
+            start, end, offered = _full_flood(results, "floodline", monitor, capture, named)
+            results.add(named("floodline rate error"), abs(_reported_rate(monitor, start, end) / offered - 1) * 100)
     with fastnetmon(flow_tracking=False) as monitor:
         _full_flood(results, "untracked", monitor, capture)
-    with floodline(PACKETS_ALONE + "[capture]\nsampling = 1\n") as monitor:
-        _full_flood(results, "unsampled", monitor, capture)
-        results.add("unsampled drops", _ring_drops(monitor))
     _with_log_flood(results, scratch, capture)
     for name, start_monitor in (("fastnetmon", fastnetmon), ("floodline", floodline)):
         for rate in (30_000, 5_000):
@@ -61,7 +57,9 @@ def measure(results: Results, scratch: Path) -> None:
                     results.add("floodline honest incidents", len(store.incidents.between(0, time.time() + 60)))
 
 
-def _full_flood(results: Results, name: str, monitor: Monitor, capture: Path) -> tuple[float, float, float]:
+def _full_flood(
+    results: Results, name: str, monitor: Monitor, capture: Path, named: Callable[[str], str] = str
+) -> tuple[float, float, float]:
     """Returns the start and end of the measured time, and the packets a second in it."""
 
     def reading() -> tuple[float, float, int]:
@@ -73,11 +71,11 @@ def _full_flood(results: Results, name: str, monitor: Monitor, capture: Path) ->
         time.sleep(MEASURED)
         end, cpu_after, packets_after = reading()
     packets = packets_after - packets_before
-    results.add(f"{name} alert", (monitor.first_ban() or NEVER) - first_packet)
-    results.add(f"{name} cpu", (cpu_after - cpu_before) / packets * 1e9)
-    results.add(f"{name} memory", megabytes(monitor.pid, peak=True))
-    results.add(f"{name} own memory", own_megabytes(monitor.pid))
-    results.add(f"{name} offered", packets / (end - start))
+    results.add(named(f"{name} alert"), (monitor.first_ban() or NEVER) - first_packet)
+    results.add(named(f"{name} cpu"), (cpu_after - cpu_before) / packets * 1e9)
+    results.add(named(f"{name} memory"), megabytes(monitor.pid, peak=True))
+    results.add(named(f"{name} own memory"), own_megabytes(monitor.pid))
+    results.add(named(f"{name} offered"), packets / (end - start))
     return start, end, packets / (end - start)
 
 
@@ -101,11 +99,6 @@ def _reported_rate(monitor: Monitor, start: float, end: float) -> float:
             for window in evidence.targets
             if window.target == SERVER[4] and start <= evidence.start and evidence.end <= end
         )
-
-
-def _ring_drops(monitor: Monitor) -> int:
-    with monitor.store() as store:
-        return sum(source.dropped for agent in store.agents.all() for source in agent.health.sources)
 
 
 def _honest_transfer(monitor: Monitor) -> float:

@@ -32,7 +32,7 @@ ROWS = [
     Row("the same: traffic to and from the collector", "kB/s", "serving traffic"),
     Row("under a faint UDP flood of 50 packets/s, which it reports each second: CPU", "%", "faint cpu"),
     Row("the same: traffic to and from the collector", "kB/s", "faint traffic"),
-    Row("that traffic under a flood on one address", "kB/s", "traffic 1", limit=50),
+    Row("that traffic under a flood on one address", "kB/s", "traffic 1", limit=3),
     Row("that traffic under floods on 200 networks", "kB/s", "traffic 200", limit=50),
     *(
         row

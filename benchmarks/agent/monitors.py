@@ -1,5 +1,6 @@
 """Floodline and FastNetMon, each started afresh on a test host with the same ban hook."""
 
+import os
 import random
 import subprocess
 import tempfile
@@ -17,6 +18,8 @@ from floodline_training.lab.namespaces import SERVER_NETWORK, Host, Network, dir
 
 COLLECTOR = "127.0.0.1:7469"
 PACKETS_ALONE = "[logs]\nenabled = false\n"
+# In the turn of the first release only the agent is old, so that today's code can read the store.
+_TODAY = f"PYTHONPATH={os.environ.get('PYTHONPATH', '')}"
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ def floodline(
         (folder / "agent.toml").write_text(
             f'state_dir = "{folder}/agent"\n[packets]\nprotect = {networks}\n{agent_config}'
         )
-        command = FLOODLINE, "serve", "--config", folder / "collector.toml"
-        collector_pid = _start(host, folder / "collector.log", "7469", seconds, *command)
+        serve = "env", _TODAY, FLOODLINE, "serve", "--config", folder / "collector.toml"
+        collector_pid = _start(host, folder / "collector.log", "7469", seconds, *serve)
         with _store(folder) as store:
             token = invite(store, folder / "collector", "bench", [COLLECTOR], time.time())
         with host.entered():
@@ -89,10 +92,10 @@ def floodline(
 
 
 @contextmanager
-def fastnetmon(*, flow_tracking: bool = True, gobgp: bool = False) -> Iterator[Monitor]:
+def fastnetmon(*, protect: Sequence[str] = (), flow_tracking: bool = True, gobgp: bool = False) -> Iterator[Monitor]:
     """With Debian's config, changed only to capture with AF_PACKET, report no usage and keep to its own files."""
     with _test_bed() as (network, folder):
-        (folder / "networks").write_text(SERVER_NETWORK[4] + "\n")
+        (folder / "networks").write_text("\n".join([SERVER_NETWORK[4], *protect, ""]))
         changes = {
             "disable_usage_report": "on",
             "mirror_afpacket": "on",

@@ -34,7 +34,7 @@ _RECORD = layout(
     dst_port=(">u2", 52),
     sequence=(">u4", 54),
 )
-_TIMESTAMPS = 35
+_TIMESTAMPS, _ALL_PROTOCOLS = 35, 3
 
 
 def write_syn_flood(
@@ -73,12 +73,14 @@ def flooding(network: Network, capture: Path, rate: int, seconds: float) -> Iter
         channel.bind(("eth0", 0))
         with network.server.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
             tap.setsockopt(socket.SOL_SOCKET, _TIMESTAMPS, 1)
-            tap.bind(("eth0", 0x0800))
+            tap.bind(("eth0", _ALL_PROTOCOLS))
             tap.settimeout(30)
             sender.start()
             ending.callback(sender.join)
             ending.callback(stopped.set)
-            whole, nanoseconds = struct.unpack("ll", tap.recvmsg(1, 64)[1][0][2])
+            while (message := tap.recvmsg(6, 64))[0] != _FRAME[:6]:
+                pass
+            whole, nanoseconds = struct.unpack("ll", message[1][0][2])
         yield whole + nanoseconds / 1e9
 
 
