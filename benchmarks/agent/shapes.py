@@ -77,8 +77,11 @@ def write_ipv6_flood(path: Path) -> Path:
 def write_isp_mix(path: Path) -> Path:
     """Downloads over TLS and QUIC, a few heavy and many light, in both directions, as a mirror port shows them."""
     rng, customers = np.random.default_rng(0), ip_network(CUSTOMERS)
-    talk = (rng.random(FRAMES_IN_A_LOOP) ** 3 * _CONVERSATIONS).astype(np.intp)
-    down, pushes = rng.random(FRAMES_IN_A_LOOP) < 0.65, rng.random(FRAMES_IN_A_LOOP) < 0.1
+    # Two packets down and one up at a time, so that even the lightest download is acknowledged.
+    talk = (rng.random(FRAMES_IN_A_LOOP) ** 3 * _CONVERSATIONS).astype(np.intp)[np.arange(FRAMES_IN_A_LOOP) // 3]
+    down, pushes = np.arange(FRAMES_IN_A_LOOP) % 3 < 2, rng.random(FRAMES_IN_A_LOOP) < 0.1
+    mixed = np.argsort(np.arange(FRAMES_IN_A_LOOP) + rng.uniform(0, 1000, FRAMES_IN_A_LOOP))
+    talk, down = talk[mixed], down[mixed]
 
     def each(first: int, count: int) -> NDArray[np.int64]:
         return first + rng.integers(count, size=_CONVERSATIONS)[talk]
