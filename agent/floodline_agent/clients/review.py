@@ -7,6 +7,7 @@ import numpy as np
 from floodline_agent.clients.lanes import HANDSHAKES, QUERIES, TALK, Lanes
 from floodline_agent.clients.outcomes import FAILURES, Outcome
 from floodline_agent.clients.ports import DOUBTFUL, VISITORS, Ports, Tally
+from floodline_agent.clients.regulars import LONG_STEP
 from floodline_agent.clients.verdict import VANISHED, Seen, Verdict, failures, judge, losing_share, typical_wait
 from floodline_proto.conditions import PACKETS
 from floodline_proto.service import DEGRADED_SHARE, DOWN_SHARE, measured
@@ -53,7 +54,7 @@ class Review:
                 port.doubted = now
             # One good window among doubtful ones is luck.
             if verdict and (port.is_failing or not 0 <= now - port.doubted < _WINDOW // 2):
-                conditions += self._condition(index, verdict, seconds, was_failing)
+                conditions += self._condition(index, verdict, seconds, was_failing, step)
             elif seconds:
                 port.told_until = now
                 conditions += self._losses(index, seconds, step)
@@ -115,11 +116,13 @@ class Review:
         )
         return [pressure([str(port.address)], now - step, now, now - seconds, [symptom])]
 
-    def _condition(self, index: int, verdict: Verdict, seconds: int, was_failing: bool) -> list[Condition]:
+    def _condition(self, index: int, verdict: Verdict, seconds: int, was_failing: bool, step: int) -> list[Condition]:
         """For the seconds of the verdict that have not been reported. Trouble is reported from its start."""
         port, now = self._ports.ports[index], self._ports.now
         is_news = verdict.is_failing and not was_failing
-        untold = seconds if is_news else min(max(now - port.told_until, 1), seconds)
+        # In a long step every try was served, so the verdict holds for all of it.
+        holds_for = step if step == LONG_STEP and not verdict.is_failing else seconds
+        untold = seconds if is_news else min(max(now - port.told_until, 1), holds_for)
         history, usual = self._ports.history(index), self._ports.usual(index, seconds)
         span = history[-untold:].sum(axis=0)
         tried, failed = verdict.counts(span)

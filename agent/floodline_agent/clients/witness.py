@@ -22,9 +22,9 @@ from floodline_proto.v1.packets_pb2 import PacketEvidence
 
 # A step lasts a second during a flood or trouble. Otherwise it lasts the longer, the fewer rows it holds.
 _STEP_OF_ROWS = {8192: 1, 400: 5, 40: 10, 0: 15}
-# After this long with no trouble, a file's steps are long, up to so many rows. One in which a try failed or was
-# slow is still reviewed in parts of the usual length.
-_CALM_FOR, _MOST_ROWS = 120, 16384
+# After this long with no trouble, a file is reviewed in long steps. Many of those are settled together while they have
+# few rows. Where a try failed or was slow, the reviews are as frequent as ever.
+_CALM_FOR, _FEW_ROWS, _MOST_ROWS, _MOST_TOGETHER = 120, 256, 16384, 10
 _SLOW = 1.0
 # A flood is held against the seconds just before it while it is young. After that the usual follows the time of day.
 _BEFORE, _YOUNG = 15, 120
@@ -102,7 +102,10 @@ class ClientWitness:
     def _ends_step(self, second: int, rows: int) -> bool:
         if self._start is None or self._start - _LATE <= second <= self._second:
             return False
-        length = LONG_STEP if self._calm >= _CALM_FOR and rows < _MOST_ROWS else _usual_step(rows)
+        if self._calm < _CALM_FOR or rows >= _MOST_ROWS:
+            length = _usual_step(rows)
+        else:
+            length = LONG_STEP * (_MOST_TOGETHER if rows < _FEW_ROWS and second - self._second < LONG_STEP else 1)
         return not 0 <= second - self._start < length or self._review.finds_trouble or self.attacks.are_near(second)
 
     def _add(self, packets: Packets, start: int, stop: int) -> None:
@@ -121,11 +124,8 @@ class ClientWitness:
         if self._whole_from > start:
             rows, exchanges.waiting = rows.compress(rows["time"] >= self._whole_from), NO_ROWS
         tries = exchanges.settle(rows, now) if len(rows) else None
-        ends = [now]
-        if self._calm >= _CALM_FOR and tries and ((tries.outcome != Outcome.SERVED) | (tries.wait > _SLOW)).any():
-            part = next(s for least, s in _STEP_OF_ROWS.items() if len(rows) * s >= least * (now - start))
-            ends[:0] = range(start + part, now, part)
-        for begin, end in pairwise([start, *ends]):
+        every = self._review_every(tries, len(rows), now - start)
+        for begin, end in pairwise([start, *range(start + every, now, every), now]):
             span = begin if begin > start else -math.inf, end if end < now else math.inf
             conditions += self._take_in(tries and tries.between(*span), begin, end)
         is_calm = self._reads_file and not (self._review.finds_trouble or self.attacks.by_target)
@@ -136,6 +136,13 @@ class ClientWitness:
         if not is_unbroken:
             self._whole_from = following
         return conditions
+
+    def _review_every(self, tries: Tries | None, rows: int, seconds: int) -> int:
+        if self._calm < _CALM_FOR or not (tries or self._ports.ports):
+            return max(seconds, 1)
+        if tries and ((tries.outcome != Outcome.SERVED) | (tries.wait > _SLOW)).any():
+            return next(step for least, step in _STEP_OF_ROWS.items() if rows * step >= least * seconds)
+        return LONG_STEP
 
     def _take_in(self, tries: Tries | None, start: int, now: int) -> list[Condition]:
         ports = self._ports

@@ -29,8 +29,8 @@ def verdicts(start, end, vector, sources=()):
         yield evidence
 
 
-def told(packets, attack=(), batch=5000, **settings):
-    witness = ClientWitness(PacketSettings(**settings))
+def told(packets, attack=(), batch=5000, reads_file=False, **settings):
+    witness = ClientWitness(PacketSettings(**settings), reads_file=reads_file)
     witness.hear(attack)
     parts = (packets.take(slice(start, start + batch)) for start in range(0, len(packets), batch))
     return [condition for part in parts for condition in witness.feed(part)] + witness.finish()
@@ -65,6 +65,20 @@ def test_a_port_that_stops_serving_its_visitors_is_named_with_the_cause(server, 
     assert causes(conditions) == {(443, cause)}
     assert {(one.witness, *one.speaks_for) for one in conditions} == {("packets", server)}
     assert conditions[0].latency == pytest.approx(0.01, rel=0.01)
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [(10, 12), (0.4, 60)])
+@pytest.mark.parametrize("met", ["refusal", "stall"])
+def test_a_files_long_steps_hide_no_outage(rate, seconds, met):
+    site = Site(VICTIM)
+    site.visits(0, 403, rate)
+    site.visits(403, 403 + seconds, rate, met=met)
+    site.visits(403 + seconds, 600, rate)
+    live, read = (told(site.packets(), reads_file=reads_file) for reads_file in (False, True))
+    assert len(read) < len(live) and causes(read) == causes(live) != set()
+    for count in ("tried", "failed"):
+        totals = [sum(getattr(one, count) for one in conditions) for conditions in (read, live)]
+        assert totals[0] == pytest.approx(totals[1], rel=0.2)
 
 
 def test_how_the_packets_are_batched_changes_nothing():

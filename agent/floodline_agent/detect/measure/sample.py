@@ -165,12 +165,10 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     """About half of `most` rows, if there are more than that. A busy class keeps its totals for each tick."""
     if len(rows) <= most:
         return rows
-    traffic_class = rows["destination"] + rows["class"] * _CLASS_SALT
-    class_and_tick = with_part(traffic_class, (rows["time"] / TICK).astype(np.int64))
-    cells, first, cell = group(class_and_tick)
+    cells, first, cell = group(with_part(_class_keys(rows), (rows["time"] / TICK).astype(np.int64)))
     count = np.bincount(cell)
     if most > WINDOW_ROWS:
-        busy, chance = _wide_chances(rows, traffic_class[first], cell, count, most)
+        busy, chance = _wide_chances(rows, _class_keys(rows)[first], cell, count, most)
     else:
         busy = count >= _FEWEST_KEPT
         quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
@@ -184,6 +182,10 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
         exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
         thinned[name] *= np.where(busy[owner], exact[owner], 1 / np.maximum(chance[kept], 1e-9))
     return thinned
+
+
+def _class_keys(rows: Rows) -> Keys:
+    return np.asarray(rows["destination"] + rows["class"] * _CLASS_SALT)
 
 
 def _wide_chances(

@@ -101,7 +101,7 @@ class WindowBuilder:
         cut = int((packets.time >= lull.end - SPARSE_WINDOW).argmax()) if self._sparse else 0
         for part in (packets.take(slice(cut)), packets.take(slice(cut, None))) if cut else (packets,):
             self._count(part)
-        fresh, self._fresh = sample.join(self._fresh), []
+        fresh = self._take_fresh()
         self._rows = fresh if self._sparse else sample.NO_ROWS
         return Rest(lull, fresh, SPARSE_WINDOW if self._sparse else WINDOW)
 
@@ -147,7 +147,12 @@ class WindowBuilder:
             rows["allowed"] = place.allowed[chosen]
         self._fresh.append(rows)
         if sum(map(len, self._fresh)) > self.breadth.most_rows:
-            self._fresh = [sample.thin(sample.join(self._fresh), self.breadth.most_rows)]
+            self._fresh = [sample.thin(self._take_fresh(), self.breadth.most_rows)]
+
+    def _take_fresh(self) -> Rows:
+        """Lets go of the parts: a wide sample is over ten megabytes, so each copy of it counts."""
+        parts, self._fresh = self._fresh, []
+        return sample.join(parts)
 
     def _has_only_calm_streams(self, rows: Rows, now: float) -> bool:
         """Transfers are most of all traffic, so while they do not grow they are judged only every other second."""
@@ -163,10 +168,10 @@ class WindowBuilder:
     def _window(self, step: Step) -> Window:
         self._add_thinned()
         seconds = SPARSE_WINDOW if self._sparse else WINDOW
-        fresh, self._fresh = sample.join(self._fresh), []
-        start = step.end - seconds
-        parts = [sample.select(p, (p["time"] >= start) & (p["time"] <= step.end)) for p in (self._rows, fresh)]
-        self._rows = rows = sample.thin(sample.join(parts), self.breadth.most_rows)
+        fresh = self._take_fresh()
+        self._rows = _between(self._rows, step.end - seconds, step.end)
+        self._rows = sample.join([self._rows, _between(fresh, step.end - seconds, step.end)])
+        self._rows = rows = sample.thin(self._rows, self.breadth.most_rows)
         slow = self._slow_requests.rows(step.end)
         judged = sample.join([rows, self._scope.keep_watched(slow)]) if len(slow) else rows
         candidates, census = None, Census()
@@ -179,3 +184,7 @@ class WindowBuilder:
         return Window(
             step.start, step.end, fresh, rows, candidates, features, self._conntrack, census, step.is_cut_short
         )
+
+
+def _between(rows: Rows, start: float, end: float) -> Rows:
+    return sample.select(rows, (rows["time"] >= start) & (rows["time"] <= end))
