@@ -8,7 +8,7 @@ from datetime import UTC
 from floodline_collector.model.post import Post, mark_company
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import MAX_POSTS_AN_HOUR
-from floodline_collector.social.imports.dates import parse_stamp
+from floodline_collector.social.imports.dates import depends_on_zone, parse_stamp
 from floodline_collector.social.imports.records import to_record, unwrap
 from floodline_collector.store import Store
 from floodline_common.times import HOUR, MINUTE
@@ -34,7 +34,9 @@ class Receipt:
 def take_posts(store: Store, service: Service, document: object, keep: float) -> Receipt:
     """`document` is one post or a list of them, with the fields that a file has. A post without a time is of now."""
     now, posts, skipped = time.time(), [], Counter[str]()
-    for row in unwrap(document):
+    # In a file, an object with no time only wraps the posts in its lists.
+    is_one = isinstance(document, dict) and "text" in document
+    for row in [document] if is_one else unwrap(document):
         if isinstance(post := _post(row, now), Post):
             posts.append(post)
         else:
@@ -62,4 +64,6 @@ def _post(row: object, now: float) -> Post | str:
         return "a date that reads in two ways"
     if (posted := times.pop()) is None:
         return "a time that cannot be read"
+    if not record.in_utc and depends_on_zone(record.stamp):
+        return "a time with no zone"
     return "a time in the future" if posted > now + _CLOCK_AHEAD else record.at(min(posted, now))

@@ -42,6 +42,17 @@ def test_a_post_without_a_time_is_of_now_and_is_stored_once_however_often_it_is_
     assert before <= post.time <= time.time()
 
 
+@pytest.mark.parametrize("lists", [{"results": []}, {"comments": [{"text": "On it", "time": "2026-03-14T09:30:00Z"}]}])
+def test_a_post_without_a_time_is_not_taken_for_a_wrapper_of_its_lists(client, store, lists):
+    client.post(ROUTE, json={"text": "Cannot log in", **lists})
+    assert [post.text for post in stored(store)] == ["Cannot log in"]
+
+
+def test_a_time_needs_a_zone_since_a_wrong_guess_would_put_an_outage_in_the_past(client, store):
+    assert "no zone" in client.post(ROUTE, json={"text": "x", "time": "2026-03-14 09:30"}).json()["error"]
+    assert client.post(ROUTE, json={"text": "x", "created_utc": "2026-03-14 09:30"}).json()["stored"] == 1
+
+
 def test_bad_posts_are_counted_and_the_rest_are_stored(client, store):
     stamps = ("soon", "03/04/2026 10:00", format_time(time.time() + HOUR))
     posts = [{"text": "fine"}, 7, {"author": "a"}, *({"text": "x", "created_at": stamp} for stamp in stamps)]

@@ -19,7 +19,7 @@ async def add_posts(request: Request) -> Response:
 
     - text: What was written.
     - author: Who wrote it. People are counted, not posts.
-    - time: When. Unset, it is now.
+    - time: When, with its zone. Unset, it is now.
     - id: The sender's own id, so that a post that is sent twice is stored once.
     """
     check_csrf(request, request.headers.get("x-csrf-token"))
