@@ -31,6 +31,10 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     return Tokenizer.from_buffer(gzip.decompress((folder / TOKENIZER_FILE).read_bytes()))
 
 
+def has_own_filter(models: Path | None) -> bool:
+    return models is not None and (models / MODEL_NAME).exists()
+
+
 class ComplaintFilter:
     def __init__(self, models: Path | None = None) -> None:
         model = load_model(MODEL_NAME, FEATURES, models)

@@ -8,6 +8,7 @@ from floodline_collector.model.post import Post
 from floodline_collector.model.signal import PublicSignal, QuotedPost
 from floodline_collector.social.detect import bursts
 from floodline_collector.social.detect.baseline import MEMORY, Baseline, learn_baseline
+from floodline_collector.social.detect.classifier import has_own_filter
 from floodline_collector.social.detect.history import History, Kind
 from floodline_collector.social.detect.new_topics import LetDown, LetDownCounter, PostReader
 from floodline_collector.social.settings import SocialSettings
@@ -62,6 +63,8 @@ class Verdict:
 class Judge:
     def __init__(self, history: History, settings: SocialSettings, own: frozenset[str], reader: PostReader) -> None:
         self._history, self._settings, self._reader = history, settings, reader
+        # A filter that an admin retrained knows words that the reader does not, and is never overruled.
+        self._checks_reports = settings.novelty and not has_own_filter(settings.models)
         self._topics, self._let_down = TopicWatch(history, own), LetDownCounter(history, reader)
         self._baseline: tuple[object, Baseline] | None = None
 
@@ -129,9 +132,7 @@ class Judge:
         return talk.surprise >= _TO_READ and self._let_down.may_lead(baseline, talk.start, now)
 
     def _is_misread(self, reported: Sequence[Post]) -> bool:
-        """A filter that an admin retrained knows words that the reader does not, and is never overruled."""
-        is_checked = self._settings.novelty and self._settings.models is None
-        return is_checked and self._reader.disputes(reported[-_MOST_CHECKED:])
+        return self._checks_reports and self._reader.disputes(reported[-_MOST_CHECKED:])
 
     def _is_new(self, verdict: Verdict, baseline: Baseline, burst: LetDown, needed: float) -> bool:
         """Whether the burst is on a new topic, and so new as to make up for the surprise that its count lacks."""

@@ -65,7 +65,7 @@ def test_a_few_people_are_a_murmur_and_no_alarm():
     assert max(signal.until for signal in heard if signal.murmur) < EVENT + HOUR
 
 
-def test_the_reader_overrules_a_filter_that_a_promotion_s_word_misleads():
+def test_the_reader_overrules_a_filter_that_a_promotion_s_word_misleads(tmp_path):
     class Misled(KnownTexts):
         def kinds(self, texts):
             return [Kind.OUTAGE if "offline" in text else Kind.OTHER for text in texts]
@@ -73,6 +73,10 @@ def test_the_reader_overrules_a_filter_that_a_promotion_s_word_misleads():
     posts = USUAL + burst([*PRAISE, "the offline derby replay is superb"], 150)
     assert any(signal.alarm for signal in signals(posts, Misled(), novelty=False))
     assert not any(signal.alarm for signal in signals(posts, Misled()))
+    # A folder of retrained forests leaves the filter as it was shipped.
+    assert not any(signal.alarm for signal in signals(posts, Misled(), models=tmp_path))
+    (tmp_path / "posts").mkdir()
+    assert any(signal.alarm for signal in signals(posts, Misled(), models=tmp_path))
 
 
 def test_stars_settle_a_doubtful_review():
