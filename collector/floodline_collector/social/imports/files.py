@@ -96,7 +96,10 @@ def _describe(tally: InputTally, posts: list[Post]) -> None:
     tally.saw_times(posts[0].time, posts[-1].time)
     if damaged := sum("\ufffd" in post.text for post in posts):
         tally.notes.append(f"characters that are not UTF-8 were lost from {count_of(damaged, 'post')}")
-    if not any(post.author for post in posts):
+    authors = {post.author for post in posts}
+    if authors == {""}:
         tally.notes.append("the posts name no authors, so each counts as another person's")
+    elif len(authors) == 1 and len(posts) > 10:
+        tally.notes.append("all posts have one author, so no outage can be found: name the authors' column `author`")
     if len(posts) > 10 and len({post.time % DAY for post in posts}) <= 2 < len({post.time for post in posts}):
         tally.notes.append("the posts have dates but no time of day, so an outage cannot be timed")

@@ -139,6 +139,12 @@ def test_taking_utc_for_times_without_a_zone_is_said(read):
     assert read.tally.notes == []
 
 
+@pytest.mark.parametrize(("authors", "is_noted"), [(["Acme"] * 12, True), (["Acme"] * 11 + ["ann"], False)])
+def test_one_author_for_all_posts_is_noted_since_no_outage_can_then_be_found(read, authors, is_noted):
+    read("name,date,review\n" + "".join(f"{name},2026-03-14 09:{n:02}Z,down\n" for n, name in enumerate(authors)))
+    assert any("one author" in note for note in read.tally.notes) == is_noted
+
+
 @pytest.mark.parametrize("column", ["Created At (UTC)", "timestamp_utc"])
 def test_a_column_that_is_named_utc_keeps_its_zone(read, column):
     assert read(f"{column},text\n2026-03-14 09:30,a\n", zone=ZoneInfo("Europe/Paris"))[0].time == WHEN
