@@ -5,9 +5,10 @@ import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from floodline_collector.model.outlook import Day, Words
+from floodline_collector.model.post import even_sample
 from floodline_common.times import DAY
 
 HISTORY_DAYS = 30
@@ -22,9 +23,6 @@ _NEGATIVE = -0.05
 
 _LINK_OR_HANDLE = re.compile(r"(?:https?://|pic\.twitter\.com/|@)\S+")
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
-
-Item = TypeVar("Item")
-
 
 NO_POSTS = Day()
 History = tuple[Day, ...]
@@ -47,9 +45,9 @@ def digest(texts: Sequence[str]) -> Day:
     """One day's posts, oldest first. On a very busy day the negative ones are estimated from a sample."""
     if not texts:
         return NO_POSTS
-    rated = _spread(texts, MAX_RATED_POSTS)
+    rated = even_sample(texts, MAX_RATED_POSTS)
     negative = sum(vader().polarity_scores(text[:MAX_CHARACTERS])["compound"] <= _NEGATIVE for text in rated)
-    sample = tuple(words_of(text) for text in _spread(texts, MAX_SAMPLED_POSTS))
+    sample = tuple(words_of(text) for text in even_sample(texts, MAX_SAMPLED_POSTS))
     return Day(len(texts), round(negative * len(texts) / len(rated)), sample)
 
 
@@ -73,7 +71,3 @@ def vader() -> Any:
     from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
     return SentimentIntensityAnalyzer()
-
-
-def _spread(items: Sequence[Item], most: int) -> Sequence[Item]:
-    return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]

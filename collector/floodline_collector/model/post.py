@@ -1,7 +1,8 @@
 """A post, from whichever file or feed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from floodline_collector.model.service import Service
 from floodline_common.times import DAY
@@ -10,6 +11,8 @@ DEFAULT_KEEP = 40.0 * DAY
 
 # Longer than any network's ordinary post. The rest is cut off.
 MAX_TEXT = 5000
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +45,8 @@ def in_order(posts: Iterable[Post]) -> list[Post]:
     for post in posts:
         unique.setdefault((post.time, post.id), post)
     return [unique[key] for key in sorted(unique)]
+
+
+def even_sample(posts: Sequence[Item], most: int) -> list[Item]:
+    """At most so many of the posts, or of their texts, at even steps."""
+    return list(posts) if len(posts) <= most else [posts[index * len(posts) // most] for index in range(most)]

@@ -7,7 +7,8 @@ import click
 
 from floodline_training.cli.forecast import forecast
 from floodline_training.cli.logs import logs
-from floodline_training.cli.packets import FOLDER, NEW_FOLDER, cache_option, data_option, public_captures
+from floodline_training.cli.options import FOLDER, NEW_FOLDER, cache_option, data_option
+from floodline_training.cli.packets import public_captures
 from floodline_training.cli.posts import posts
 
 _OF_PACKETS = ("captures", "scenarios", "evasions", "honest", "week", "families", "features", "vote")
@@ -19,7 +20,7 @@ _OTHERS = ("logs", "posts", "forecast")
 @data_option
 @click.option("--recordings", type=FOLDER, help="Runs of floodline-train lab that no model was trained on.")
 @click.option("--trained-on", type=FOLDER, help="The runs that the forests were trained on, to refit them with.")
-@click.option("--models", type=FOLDER, help="A folder of models, in place of the shipped ones.")
+@click.option("--models", type=FOLDER, help="Forests and a log model to judge, in place of the shipped ones.")
 @click.option("--plots", type=NEW_FOLDER, default="plots", show_default=True)
 @click.option("--rounds", type=click.IntRange(1, 200), default=20, show_default=True, help="Of new simulation.")
 @click.option("--skip", type=click.IntRange(0, 300), default=0, help="Another number gives scenarios not yet seen.")

@@ -14,12 +14,13 @@ from floodline_collector.model.outlook import PassedModel, Skill
 from floodline_collector.settings import CollectorSettings
 from floodline_collector.store import Store, open_store
 from floodline_common.commands import json_option, print_json, say
+from floodline_training.cli.options import FOLDER
 
 
 @click.command()
 @click.option(
     "--data",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Train on Wang and Zhang's data in this folder, or in its posts/wang2017, in place of the store's own.",
 )
 @click.option("--experiments", is_flag=True, help="Rerun the paper's experiments on --data, and print Markdown tables.")

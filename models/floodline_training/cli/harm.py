@@ -7,10 +7,11 @@ import click
 
 from floodline_common.commands import say
 from floodline_common.errors import FloodlineError
+from floodline_training.cli.options import NEW_FOLDER
 
 
 @click.command()
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="harm-runs", show_default=True)
+@click.option("--out", type=NEW_FOLDER, default="harm-runs", show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True, help="Chooses rates, sizes and sources.")
 @click.option("--only", "patterns", multiple=True, metavar="RUN", help="Such as 'dns-*-router'. May be repeated.")
 @click.option("--at-once", type=click.IntRange(1, 64), default=6, show_default=True, help="Recordings side by side.")
@@ -23,7 +24,7 @@ def harm(out: Path, seed: int, patterns: tuple[str, ...], at_once: int) -> None:
     from floodline_training.lab.harm.matrix import CELLS, record
     from floodline_training.lab.recorded.recordings import load_recordings
 
-    cells = {cell.name: cell for cell in CELLS if any(fnmatch(cell.name, pattern) for pattern in patterns or "*")}
+    cells = {cell.name: cell for cell in CELLS if any(fnmatch(cell.name, pattern) for pattern in patterns or ["*"])}
     if not cells:
         raise FloodlineError(f"no run is called {patterns[0]}; there are {', '.join(cell.name for cell in CELLS)}")
     kept = {run.label.scenario: run.label.seed for run in load_recordings(out)}

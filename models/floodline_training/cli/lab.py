@@ -7,10 +7,11 @@ import click
 
 from floodline_common.commands import say
 from floodline_common.errors import FloodlineError
+from floodline_training.cli.options import NEW_FOLDER
 
 
 @click.command()
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="lab-runs", show_default=True)
+@click.option("--out", type=NEW_FOLDER, default="lab-runs", show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True, help="Chooses rates, sizes and sources.")
 @click.option("--simulated", is_flag=True, help="Write the simulated scenarios instead. Sends nothing; needs no root.")
 @click.option("--only", "names", multiple=True, metavar="SCENARIO", help="Make this scenario alone. May be repeated.")

@@ -6,8 +6,7 @@ import click
 
 from floodline_common.commands import say
 from floodline_common.errors import FloodlineError
-
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+from floodline_training.cli.options import FOLDER, NEW_FOLDER, wrote
 
 
 @click.command()
@@ -15,7 +14,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--recordings", type=FOLDER, help="Lab runs: to learn from nginx's lines, or to judge the vote on.")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=NEW_FOLDER,
     help="A folder of models. Its subfolder `logs` is written or, with --evaluate, judged.",
 )
 @click.option("--epochs", default=12, show_default=True, type=click.IntRange(1))
@@ -72,4 +71,4 @@ def logs(
     corpus = training_corpus(data, leave_out, [run.folder / ERROR_LOG for run in runs if run.logs])
     say(f"{len(corpus.labelled):,} labelled templates, and {len(corpus.everyday):,} from whole logs")
     manifest = export(*fine_tune(corpus, epochs, seed, say), corpus, out / MODEL_NAME)
-    say(f"wrote version {manifest.version} to {out / MODEL_NAME}")
+    click.echo(wrote(out, manifest))

@@ -12,16 +12,12 @@ import click
 from floodline_collector.cli.progress import progress_bars
 from floodline_common.commands import say
 from floodline_common.text import count_of
+from floodline_training.cli.options import FOLDER, NEW_FOLDER, cache_option, data_option, wrote
 
 if TYPE_CHECKING:
     from floodline_training.packets.captures import Capture
 
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 ROUNDS = 40
-
-data_option = click.option("--data", type=FOLDER, help="The public data: the folder that holds packets/manifest.tsv.")
-cache_option = click.option("--cache", type=NEW_FOLDER, help="Keep the examples here, to use them again.")
 
 
 @click.command()
@@ -61,10 +57,7 @@ def packets(
     with progress_bars("examples for forest A", "examples for forest B") as progress:
         manifests = train_forests(Material(labelled, seed, rounds, cache), out, false_alarms, progress, say)
     for manifest in manifests:
-        click.echo(
-            f"wrote {out / manifest.name}, version {manifest.version}:"
-            f" {len(manifest.features)} features, threshold {manifest.threshold}"
-        )
+        click.echo(f"{wrote(out, manifest)}: {len(manifest.features)} features, threshold {manifest.threshold}")
 
 
 def public_captures(data: Path | None) -> list[Capture]:

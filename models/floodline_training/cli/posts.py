@@ -11,18 +11,20 @@ from floodline_collector.social.imports.labelled import read_labelled
 from floodline_common.commands import say
 from floodline_common.inputs import InputTally
 from floodline_common.text import count_of
+from floodline_training.cli.options import FOLDER, NEW_FOLDER, wrote
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 _EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _FEWEST_TO_TEST = 50
 
 
 @click.command()
 @click.option("--labels", type=click.Path(path_type=Path), help="Your posts: JSON Lines or CSV with text and label.")
-@click.option("--data", type=_FOLDER, help="The public data. Trains the shipped filter and reader anew.")
-@click.option("--out", type=_FOLDER, required=True, help="A folder of models, to write `posts` into.")
+@click.option("--data", type=FOLDER, help="The public data. Trains the shipped filter and reader anew.")
+@click.option("--out", type=NEW_FOLDER, required=True, help="A folder of models, to write `posts` into.")
 @click.option("--embeddings", default=_EMBEDDINGS, help="With --data: the encoder, as a hub's name or a folder.")
-@click.option("--evaluate", "plots", type=_FOLDER, metavar="PLOTS", help="With --data: print the evaluation instead.")
+@click.option(
+    "--evaluate", "plots", type=NEW_FOLDER, metavar="PLOTS", help="With --data: print the evaluation instead."
+)
 def posts(labels: Path | None, data: Path | None, out: Path, embeddings: str, plots: Path | None) -> None:
     """Train the filter for reports of trouble.
 
@@ -61,7 +63,7 @@ def _adapt(labels: Path, out: Path) -> None:
             click.echo(f"{name}: precision / recall {result} on {count_of(len(held), 'post')} held back")
     with progress_bars("training") as (progress,):
         manifest = export(adapt(examples, progress), out)
-    click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
+    click.echo(wrote(out, manifest))
 
 
 def _train_anew(data: Path, out: Path, source: str) -> None:
@@ -76,7 +78,7 @@ def _train_anew(data: Path, out: Path, source: str) -> None:
             export_reader(train_reader(data, of_reader), out),
         )
     for manifest in manifests:
-        click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
+        click.echo(wrote(out, manifest))
 
 
 def _evaluate(data: Path, work: Path, source: str, plots: Path) -> None:

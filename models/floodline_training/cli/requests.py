@@ -5,17 +5,12 @@ from pathlib import Path
 import click
 
 from floodline_collector.cli.progress import progress_bars
+from floodline_training.cli.options import FOLDER, NEW_FOLDER, wrote
 
 
 @click.command()
-@click.option(
-    "--logs",
-    "folder",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    required=True,
-    help="A folder of access logs that hold no flood.",
-)
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="A folder of models, to write into.")
+@click.option("--logs", "folder", type=FOLDER, required=True, help="A folder of access logs that hold no flood.")
+@click.option("--out", type=NEW_FOLDER, help="A folder of models, to write into.")
 @click.option(
     "--evaluate", "trials", type=click.IntRange(1), help="Judge each site unseen, with this many of each scene."
 )
@@ -40,7 +35,7 @@ def requests(folder: Path, out: Path | None, trials: int | None, scenes: int, se
         examples = gather(logs, scenes, seed, progress)
     if out:
         manifest = train(examples, out)
-        click.echo(f"wrote {out / manifest.name}, version {manifest.version}")
+        click.echo(wrote(out, manifest))
     if trials:
         for line in evaluate(logs, examples, trials, seed):
             click.echo(line)

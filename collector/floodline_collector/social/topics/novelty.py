@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import NormalDist
 
-from floodline_collector.model.post import Post
+from floodline_collector.model.post import Post, even_sample
 from floodline_collector.model.signal import Topic
 from floodline_collector.social.detect.history import ONCE_PER, History
 from floodline_collector.social.topics.lda import TopicModel, compare, distances, fit_topics
@@ -51,9 +51,9 @@ class TopicWatch:
         others = [post for post in self._history.sample.posts(now - WINDOW, now) if post not in in_burst]
         if not burst and len(others) < _FEWEST_POSTS:
             return TopicView(now)
-        leading = _spread(burst, _BURST_POSTS)
+        leading = even_sample(burst, _BURST_POSTS)
         current = fit_topics(
-            self._documents([*leading, *_spread(others, _WINDOW_POSTS)]),
+            self._documents([*leading, *even_sample(others, _WINDOW_POSTS)]),
             passes=_BURST_PASSES if burst else _PASSES,
             iterations=_ITERATIONS,
             mixtures=bool(burst),
@@ -69,18 +69,18 @@ class TopicWatch:
         """
         week, model = self._week_before(now, outages)
         # No burst is longer than ONCE_PER, so these are not of this one; nor was the week's model fitted to them.
-        recent = _spread(self._history.sample.posts(_end_of_week(now), now - ONCE_PER), _WINDOW_POSTS)
+        recent = even_sample(self._history.sample.posts(_end_of_week(now), now - ONCE_PER), _WINDOW_POSTS)
         pools = [pool for pool in map(self._word_sets, (recent, everyday)) if len(pool) >= _FEWEST_POSTS]
         if len(week) < _FEWEST_POSTS or not pools:
             # Where people rarely post, any topic is new and none is a surprise.
             return 0
-        chances = [_chance_of(self._word_sets(_spread(burst, len(pool) // 2)), pool, model) for pool in pools]
+        chances = [_chance_of(self._word_sets(even_sample(burst, len(pool) // 2)), pool, model) for pool in pools]
         return None if max(chances) >= 0.5 else -math.log10(max(2 * chances[0], 10**-MOST_SURPRISE))
 
     def _week_before(self, now: float, outages: Spans) -> tuple[list[Post], TopicModel]:
         end = _end_of_week(now)
         week = self._history.sample.posts(end - 7 * DAY, end)
-        week = _spread([post for post in week if not any(a <= post.time < b for a, b in outages)], _WEEK_POSTS)
+        week = even_sample([post for post in week if not any(a <= post.time < b for a, b in outages)], _WEEK_POSTS)
         if self._week is None or self._week[0] != week:
             self._week = week, fit_topics(self._documents(week), passes=_PASSES, iterations=_ITERATIONS, mixtures=False)
         return self._week
@@ -105,7 +105,3 @@ def _chance_of(burst: list[list[str]], pool: list[list[str]], week: TopicModel) 
 def _end_of_week(now: float) -> float:
     """A midnight, so that the week is fitted once a day."""
     return (now - WINDOW) // DAY * DAY
-
-
-def _spread(posts: Sequence[Post], most: int) -> list[Post]:
-    return list(posts) if len(posts) <= most else [posts[index * len(posts) // most] for index in range(most)]
