@@ -13,7 +13,7 @@ from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 from floodline_proto.traffic import ADDRESS, COUNT, IN, MOST_ADDRESSES, OUT, Rows, busiest
 
 # A table that is full keeps its busiest addresses. The rest still count for their prefixes and the link.
-_FULL, _KEPT = 3 * MOST_ADDRESSES, 2 * MOST_ADDRESSES
+_FULL, _KEPT = 1 << 16, 2 * MOST_ADDRESSES
 _RUNS_AT_ONCE, _MOST_WAITING = 8192, 32
 
 _PROTOCOL = np.full(256, 3, np.uint8)

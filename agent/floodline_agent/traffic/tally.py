@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from floodline_agent.traffic.index import Places
 from floodline_proto.traffic import PROTOCOLS
 
-_CELLS_AT_ONCE, _MOST_SPARE_ROWS = 32768, 2048
+_CELLS_AT_ONCE, _MOST_SPARE_ROWS = 32768, 16384
 
 
 class Runs(NamedTuple):

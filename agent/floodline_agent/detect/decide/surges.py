@@ -11,6 +11,7 @@ from floodline_agent.detect.decide.judge import Scored
 from floodline_agent.detect.decide.thresholds import rates
 from floodline_agent.detect.describe.targets import are_refusals, destination_of
 from floodline_agent.detect.measure.candidates import ADDRESS
+from floodline_agent.detect.measure.features.answers import among
 from floodline_agent.detect.measure.features.wanted import are_wanted
 from floodline_agent.detect.measure.sample import select
 from floodline_agent.detect.measure.scope import Scope
@@ -50,7 +51,9 @@ class Surges:
         heavy = np.flatnonzero(np.bincount(owner, candidates.rate * is_open) >= HEAVY)
         if not len(heavy):
             return
-        doubtful = select(window.rows, ~are_wanted(window.rows, window.conntrack, end))
+        keys = addresses[heavy]
+        theirs = select(window.rows, among(window.rows["destination"], keys) | among(window.rows["source"], keys))
+        doubtful = select(theirs, ~are_wanted(theirs, window.conntrack, end))
         for address in heavy.tolist():
             mine, key = np.flatnonzero(is_open & (owner == address)), int(addresses[address])
             is_mine = (doubtful["destination"] == key) & np.isin(doubtful["class"], candidates.traffic_class[mine])

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure import sample
-from floodline_agent.detect.measure.breadth import Breadth
+from floodline_agent.detect.measure.breadth import MOST_WIDE_ROWS, Breadth
 from floodline_agent.detect.measure.candidates import LOWEST_JUDGED, Candidates, Census, find_candidates
 from floodline_agent.detect.measure.conntrack import Conntrack
+from floodline_agent.detect.measure.crowd import Crowd
 from floodline_agent.detect.measure.features.compute import compute_features
 from floodline_agent.detect.measure.features.names import WINDOW_FEATURES
 from floodline_agent.detect.measure.hashing import row_keys
@@ -80,6 +81,7 @@ class WindowBuilder:
         self.streams_are_calm = False
         self._streams_judged = 0.0, 0.0
         self.thinner = Thinner()
+        self._crowd, self._is_crowd = Crowd(), False
         self.breadth = Breadth()
         self.recent: deque[Chunk] = deque()
 
@@ -87,6 +89,11 @@ class WindowBuilder:
     def has_waiting_requests(self) -> bool:
         """Enough to be judged. They grow slow with no packet to tell of it."""
         return self._slow_requests.waiting >= FLOORS[TrafficClass.SLOW_REQUEST] * LOWEST_JUDGED
+
+    @property
+    def _most_rows(self) -> int:
+        """A crowd's sample is small already, and a sample of that would lose the replies of its busy addresses."""
+        return MOST_WIDE_ROWS if self._is_crowd else self.breadth.most_rows
 
     def feed(self, events: Iterator[Event]) -> Iterator[Chunk | Window | Rest]:
         for event in events:
@@ -108,6 +115,7 @@ class WindowBuilder:
     def _count(self, packets: Packets) -> Chunk:
         chunk = Chunk(packets, classes_of(packets))
         rest, classes, scale = self.thinner.thin(packets, chunk.classes)
+        rest, classes, scale = self._sample_crowd(rest, classes, scale)
         if scale is None or packets.from_flows:
             self._add_thinned()
             self._add(rest, classes, scale)
@@ -126,6 +134,16 @@ class WindowBuilder:
             self.recent.popleft()
         return chunk
 
+    def _sample_crowd(
+        self, packets: Packets, classes: NDArray[np.uint8], scale: NDArray[np.float32] | None
+    ) -> tuple[Packets, NDArray[np.uint8], NDArray[np.float32] | None]:
+        is_sparse = packets.from_flows or packets.weight[0] >= SPARSE_WEIGHT
+        scales = self._crowd.scales(packets, classes, scale, self.breadth.is_wide_attack) if is_sparse else None
+        self._is_crowd = scales is not None
+        if scales is None or not len(kept := np.flatnonzero(scales)):
+            return packets, classes, scale
+        return packets.take(kept), classes[kept], scales[kept] * (1 if scale is None else scale[kept])
+
     def _add_thinned(self) -> None:
         if self._thinned:
             packets, classes, scales = zip(*self._thinned, strict=True)
@@ -140,14 +158,16 @@ class WindowBuilder:
             if place.allowed is not None:
                 classes[place.allowed] = TrafficClass.UNJUDGED
             self._slow_requests.update(packets, keys, classes, self._conntrack)
-        rows, chosen = sample.draw(packets, keys, classes, place.watched, scale, whole=self.breadth.is_wide)
+        rows, chosen = sample.draw(
+            packets, keys, classes, place.watched, scale, whole=self.breadth.is_wide or self._is_crowd
+        )
         if place.outbound is not None:
             rows["outbound"] = place.outbound[chosen]
         if place.allowed is not None:
             rows["allowed"] = place.allowed[chosen]
         self._fresh.append(rows)
-        if sum(map(len, self._fresh)) > self.breadth.most_rows:
-            self._fresh = [sample.thin(self._take_fresh(), self.breadth.most_rows)]
+        if sum(map(len, self._fresh)) > self._most_rows:
+            self._fresh = [sample.thin(self._take_fresh(), self._most_rows)]
 
     def _take_fresh(self) -> Rows:
         """Lets go of the parts: a wide sample is over ten megabytes, so each copy of it counts."""
@@ -171,7 +191,7 @@ class WindowBuilder:
         fresh = self._take_fresh()
         self._rows = _between(self._rows, step.end - seconds, step.end)
         self._rows = sample.join([self._rows, _between(fresh, step.end - seconds, step.end)])
-        self._rows = rows = sample.thin(self._rows, self.breadth.most_rows)
+        self._rows = rows = sample.thin(self._rows, self._most_rows)
         slow = self._slow_requests.rows(step.end)
         judged = sample.join([rows, self._scope.keep_watched(slow)]) if len(slow) else rows
         candidates, census = None, Census()

@@ -62,7 +62,8 @@ def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
 def sums_by_key(keys: Keys, wanted: Keys, *values: NDArray[np.floating]) -> NDArray[np.float64]:
     """For each of the `values`, its sum over the rows that have each `wanted` key."""
     ordered = np.sort(wanted)
-    place, counts = ordered.searchsorted(keys), among(keys, ordered)
+    place = ordered.searchsorted(keys)
+    counts = ordered.take(place, mode="clip") == keys
     sums = np.array([np.bincount(place, value * counts, len(ordered) + 1) for value in values])
     return np.asarray(sums[:, ordered.searchsorted(wanted)], np.float64)
 

@@ -1,0 +1,61 @@
+"""Simulated flows of 60,000 customers: 40,000 rows a second, in which each request is followed by its reply."""
+
+from ipaddress import ip_network
+
+import numpy as np
+import pytest
+
+from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.measure.crowd import Crowd
+from floodline_agent.detect.measure.traffic_class import classes_of
+from floodline_agent.detect.settings import PacketSettings
+from floodline_agent.packets.columns import Packets, address_parts
+
+OURS, THEIRS = address_parts("198.19.0.0")[1], address_parts("198.18.0.0")[1]
+SERVER, VICTIM, SAMPLING = OURS + 60_001, OURS + 77, 100
+
+
+def tick(number, count=10_000, flood=0):
+    """A twentieth of the conversations are a server's. `flood` of the rows are NTP replies that nobody asked for."""
+    rng, rows = np.random.default_rng(number), Packets.zeros(count)
+    half = count // 2
+    client, server = OURS + rng.integers(60_000, size=half), THEIRS + rng.integers(1 << 16, size=half)
+    client[::20], server[::20] = server[::20], SERVER
+    ports = rng.integers(32_768, 61_000, half), np.full(half, 443)
+    rows.src_lo[:], rows.dst_lo[:] = np.c_[client, server].ravel(), np.c_[server, client].ravel()
+    rows.src_port[:], rows.dst_port[:] = np.column_stack(ports).ravel(), np.column_stack(ports[::-1]).ravel()
+    rows.length[:], rows.payload[:] = np.tile([180, 1400], half), np.tile([128, 1348], half)
+    rows.time[:] = 1_800_000_000 + (number + np.arange(count) // 2 / half) / 4
+    rows.weight[:], rows.protocol[:], rows.tcp_flags[:], rows.from_flows = SAMPLING, 6, 0x18, True
+    forged = 2 * rng.choice(half, flood, replace=False) + 1
+    reflected = {"dst_lo": VICTIM, "src_port": 123, "protocol": 17, "tcp_flags": 0, "length": 468, "payload": 440}
+    for name, value in reflected.items():
+        getattr(rows, name)[forged] = value
+    return rows
+
+
+def scales_of(ticks):
+    crowd = Crowd()
+    return [crowd.scales(rows, classes_of(rows), None, False) for rows in ticks]
+
+
+def test_fewer_rows_than_a_crowd_all_stay():
+    assert all(scales is None for scales in scales_of(tick(number, 3500) for number in range(24)))
+
+
+def test_a_crowd_keeps_its_totals_its_replies_and_the_exact_count_of_a_busy_address():
+    ticks = [tick(number) for number in range(24)]
+    all_scales = scales_of(ticks)[8:]
+    for rows, scales in zip(ticks[8:], all_scales, strict=True):
+        assert np.count_nonzero(scales) < len(rows) / 10
+        assert np.mean((scales[::2] > 0) == (scales[1::2] > 0)) > 0.995
+        assert scales[rows.dst_lo == SERVER].sum() == pytest.approx(250, rel=0.03)
+    assert np.mean(all_scales) == pytest.approx(1, rel=0.06)
+
+
+def test_a_light_flood_is_found_in_a_crowd_at_its_true_rate_and_no_other_victim():
+    witness = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/16"),)))
+    evidence = [each for number in range(64) for each in witness.feed(tick(number, flood=8 * (number >= 20)))]
+    attacks = [one for each in evidence for one in each.targets if one.forest_a.attack and not one.outbound]
+    assert {window.target for window in attacks} == {"198.19.0.77"}
+    assert attacks[-1].attack_packets_per_second == pytest.approx(32 * SAMPLING, rel=0.05)
