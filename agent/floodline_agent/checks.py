@@ -19,7 +19,7 @@ from floodline_agent.probes.prober import check_probes
 from floodline_agent.settings import AgentSettings
 from floodline_agent.uplink.probe import probe_collectors
 from floodline_common.checks import Result, Results, as_owner_of, check_state_folder, results_of
-from floodline_common.text import format_bit_rate
+from floodline_common.text import count_of, format_bit_rate
 
 CLOCK_TOLERANCE = 1.0
 _CLOCK_UNSYNCHRONISED = 5
@@ -103,8 +103,10 @@ def _offloads(settings: AgentSettings) -> Results:
 def _flows(settings: AgentSettings) -> Results:
     if megabits := settings.flow_link_megabits:
         yield "ok", f"the exporters' link carries {format_bit_rate(megabits * 1e6)}"
+    elif interfaces := settings.flows.interfaces:
+        yield "ok", f"the capacity of {count_of(len(interfaces), 'interface')} is set, and sFlow states that of others"
     else:
-        yield "ok", "exports state no link speed; to have a full link noticed, set [flows] link_megabits"
+        yield "ok", "only sFlow states link speeds; to have any other full link noticed, set [[flows.interfaces]]"
 
 
 def _forests(settings: AgentSettings) -> Results:

@@ -1,12 +1,14 @@
 """A real exporter on a router, with the real agent and collector."""
 
 import json
+import re
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
 
 import pytest
+from scapy.layers.inet import IP, UDP
 
 from floodline_training.lab.exporter import export
 from floodline_training.lab.namespaces import SERVER, SERVER_NETWORK, Host, routed_network
@@ -14,7 +16,7 @@ from floodline_training.lab.simulated.scenarios import View, simulate
 from floodline_training.lab.sources import FORGER, forge_sources
 from support.agents import RunningAgent
 from support.fleet import FLOODLINE, Collector, wait_for
-from support.flows import USUAL_FIELDS, flow, message, write_exports
+from support.flows import USUAL_FIELDS, flow, interface_counters, message, raw_header, sflow, write_exports
 from support.lab import needs_namespaces
 from support.needs import needs_programs
 
@@ -111,6 +113,49 @@ def test_a_flood_that_fills_the_link_is_critical_at_once_beside_a_late_exporter(
             # Ten seconds of 112 Mbit/s from 200 time servers.
             send("127.0.0.1", *(flow(now - 10, now, 1500, f"198.18.0.{n}", 123, 468) for n in range(200)))
             wait_for(lambda: levels() == ["critical"], "a critical incident")
+
+
+@needs_namespaces
+def test_full_interfaces_of_a_switch_and_a_router_are_overloads(tmp_path):
+    """Each has a datagram stream that no forest convicts: at 90% of one interface, and at 9% of another."""
+    fields, stream = (*USUAL_FIELDS, (10, 4), (14, 4)), {"src": "198.18.0.1", "len": 1344}
+    config = CONFIG.replace('"127.0.0.1"', '"127.0.0.0/24"') + "".join(
+        f'[[flows.interfaces]]\nexporter = "127.0.0.2"\nindex = {index}\nmegabits = {speed}\nname = "transit-{index}"\n'
+        for index, speed in ((1, 200), (2, 2000))
+    )
+    with Host() as host, host.entered(), Collector(tmp_path / "collector") as collector:
+        agent = RunningAgent(host, tmp_path / "agent", config, "--no-packets", "--no-logs")
+        collector.enrol("edge", agent.state_dir)
+        began = time.time()
+
+        def send(exporter, payload):
+            with socket.socket(type=socket.SOCK_DGRAM) as channel:
+                channel.bind((exporter, 0))
+                channel.sendto(payload, ("127.0.0.1", 2055))
+
+        def incidents():
+            nonlocal began
+            while began + 0.25 < time.time():
+                for port in (1, 2):
+                    header = bytes(IP(dst=f"203.0.113.{port}", **stream) / UDP(sport=5004, dport=5004) / b"\x80!ab")
+                    samples = [raw_header(header, 1344, 11)] * 20
+                    send("127.0.0.1", sflow(*samples, rate=210, ports=(9, 9, port)))
+                    source, _, *rest = flow(began, began + 0.25, 4200, port=5004, size=1344)
+                    record = source, f"203.0.113.{10 + port}", *rest[:2], 5004, *rest[3:], port, 9
+                    send("127.0.0.2", message(fields, record, exported=time.time()))
+                began += 0.25
+            with collector.store() as store:
+                found = store.incidents.between(0, time.time() + 60)
+            return len(found) >= 2 and json.loads(collector.run("incidents", "list", "--json"))["incidents"]
+
+        with agent:
+            send("127.0.0.1", interface_counters({1: 200e6, 2: 2e9, 9: 1e10}))
+            began = time.time()
+            listed = wait_for(incidents, "two incidents")
+            shown = "".join(collector.run("incidents", "show", str(one["id"])) for one in listed)
+    named = sorted((one["kind"], *one["targets"]) for one in listed)
+    assert named == [("overload", "127.0.0.1 interface 1"), ("overload", "transit-1")]
+    assert set(re.findall(r"most of all to ([\d.]*\d)", shown)) == {"203.0.113.1", "203.0.113.11"}
 
 
 @needs_programs("softflowd")

@@ -35,6 +35,8 @@ SEEDS = (
     flows.message(_TOTALS, *[(*flows.flow()[:5], n, 99 * n, *flows.flow(end=flows.NOW + n)[8:], 2, 0) for n in (5, 9)]),
     flows.sflow(flows.raw_header(_FRAME, 1418), flows.summary("198.18.0.1", flows.TARGET, 60, 6, 1, 2, 2)),
     flows.sflow(flows.summary("2001:2::1", "2001:db8::1", 99, 17, 1, 2, 0), expanded=True, drops=3),
+    flows.interface_counters({1: 1e9, 2: 1e10}),
+    flows.ipfix(flows.template(), flows.data([flows.flow()]), flows.data([flows.flow()])) * 2,
 )
 
 

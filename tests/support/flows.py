@@ -105,6 +105,14 @@ def sflow(*records, rate=512, sequence=0, expanded=False, drops=0, ports=(0, 0, 
     return struct.pack(">II4sIIII", 5, 1, ip_address(ROUTER).packed, 0, sequence, 0, len(records)) + samples
 
 
+def interface_counters(speeds, expanded=False, agent=ROUTER):
+    """A counter sample for each ifIndex, in which Ethernet's counters come before the interface's own."""
+    head = bytes(12 if expanded else 8) + (2).to_bytes(4) + tagged(2, bytes(52))
+    records = (tagged(1, struct.pack(">IIQ72x", index, 6, int(speed))) for index, speed in speeds.items())
+    samples = b"".join(tagged(4 if expanded else 2, head + record) for record in records)
+    return struct.pack(">II4sIIII", 5, 1, ip_address(agent).packed, 0, 0, 0, len(speeds)) + samples
+
+
 def decode(*payloads, decoder=None, sender=ROUTER, **settings):
     (export,) = (decoder or FlowDecoder(FlowSettings(**settings))).decode((NOW, sender, each) for each in payloads)
     return export

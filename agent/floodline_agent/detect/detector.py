@@ -52,7 +52,7 @@ class PacketWitness:
         self.follower: Follower | None = None
         self._scope = Scope(settings, own_addresses)
         self._ceilings = Ceilings(settings.ceilings)
-        self._links = Links(settings.links)
+        self.links = Links(settings.links)
         self._surges = Surges(self._scope)
         self._ticker = Ticker()
         self._windows = WindowBuilder(self._scope)
@@ -138,14 +138,14 @@ class PacketWitness:
         is_doubted = scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
         if is_doubted or self._suspects.targets or self._windows.has_waiting_requests or self._windows.breadth.is_wide:
             return None
-        bits = min(self._ceilings.lowest_bits, self._links.least_to_fill(self.link_bits_per_second))
+        bits = min(self._ceilings.lowest_bits, self.links.least_to_fill(self.link_bits_per_second))
         # A window may lie across two seconds.
         return Leeway(*(_FILE_LULL if self.reads_file else _LIVE_LULL), self._ceilings.lowest_packets / 2, bits / 2)
 
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
         self._suspects.forget(end)
-        scored = self._judge.score(window, self._links.capacities(window.candidates, self.link_bits_per_second))
+        scored = self._judge.score(window, self.links.capacities(window.candidates, self.link_bits_per_second))
         if scored:
             self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)
@@ -178,7 +178,7 @@ class PacketWitness:
             # Among so many victims, a busy class that found no room is likely one more.
             evidence.targets_cut += window.census.cut
         evidence.targets.extend(self._quiet(addresses, scored, judgements))
-        self._links.report(window, evidence, self._judge.excepted)
+        self.links.report(window, evidence, self._judge.excepted)
         if scored:
             evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
         if not window.is_cut_short:

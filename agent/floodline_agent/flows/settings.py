@@ -1,10 +1,11 @@
 """The [flows] section of the agent's settings."""
 
+from collections import Counter
 from dataclasses import field
-from ipaddress import ip_address
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Annotated
 
-from floodline_common.settings import Before, Duration, Network, Section, above, at_least, at_most
+from floodline_common.settings import Before, Duration, Name, Network, Section, above, at_least, at_most
 
 HIGHEST_SAMPLING = 1 << 24
 
@@ -26,8 +27,27 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _one_address(network: IPv4Network | IPv6Network) -> IPv4Network | IPv6Network:
+    if network.num_addresses > 1:
+        raise ValueError("must be one address")
+    return network
+
+
 Endpoint = Annotated[str, Before(str), _checked_endpoint]
 Rate = Annotated[int, at_least(1), at_most(HIGHEST_SAMPLING)]
+
+
+class Interface(Section):
+    """An exporter's interface, whose capacity sFlow's counters do not state, or state wrongly."""
+
+    # The address that the exporter sends from.
+    exporter: Annotated[Network, _one_address]
+    # The interface's SNMP ifIndex.
+    index: Annotated[int, at_least(1), at_most(2**31 - 1)]
+    # Its capacity, in megabits a second.
+    megabits: Annotated[float, above(0)]
+    # An overload is reported under this name. Unset, it is made of the exporter and the index.
+    name: Name | None = None
 
 
 class FlowSettings(Section):
@@ -45,10 +65,16 @@ class FlowSettings(Section):
     link_megabits: Annotated[float, above(0)] | None = None
     # The longest that a verdict waits for a slow exporter.
     max_delay: Annotated[Duration, at_least(1), at_most(3600)] = 600
+    interfaces: tuple[Interface, ...] = ()
 
     def check(self) -> None:
         if self.listen and not self.exporters:
             raise ValueError("listen needs exporters, the addresses that may send flows")
+        for (exporter, index), count in Counter((one.exporter, one.index) for one in self.interfaces).items():
+            if count > 1:
+                raise ValueError(f"interfaces: {exporter.network_address} has the index {index} twice")
+            if not any(exporter.network_address in network for network in self.exporters):
+                raise ValueError(f"interfaces: {exporter.network_address} is not among the exporters")
 
     def sampling_override(self, exporter: str) -> int:
         """0 where the admin has set none."""

@@ -72,6 +72,8 @@ class Packets:
     # The raw headers of the given rows, from the IP header on. None where the source has none.
     # It keeps the source's whole buffer alive, so take what you need and let go of it.
     headers: Headers | None = None
+    # Of an exporter that has interfaces of a known capacity: see `Interfaces.numbered`.
+    interfaces: NDArray[np.uint32] | None = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -97,6 +99,7 @@ class Packets:
         picked = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ else rows
         taken = Packets(*(_picked(getattr(self, name), picked) for name in COLUMNS))
         taken.from_flows = self.from_flows
+        taken.interfaces = None if self.interfaces is None else self.interfaces[picked]
         if (headers := self.headers) is not None:
             count = len(self)
             taken.headers = lambda wanted: headers(np.arange(count)[picked][wanted])
@@ -149,6 +152,9 @@ def concatenate(parts: Sequence[Packets]) -> Packets:
         return parts[0] if parts else Packets.zeros()
     columns: dict[str, Any] = {name: _joined(name, parts) for name in COLUMNS}
     whole = Packets(**columns, from_flows=any(part.from_flows for part in parts))
+    if any(part.interfaces is not None for part in parts):
+        each = (np.zeros(len(part), np.uint32) if part.interfaces is None else part.interfaces for part in parts)
+        whole.interfaces = np.concatenate(list(each))
     sources = [part.headers for part in parts]
     starts = np.cumsum([0, *map(len, parts)])
 

@@ -1,6 +1,6 @@
 """Notices a link that is full of traffic which is not known to be wanted, whatever the forests make of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from floodline_agent.detect.decide.thresholds import AddressRates, rates
 from floodline_agent.detect.describe.reasons import MOST_REASONS
 from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.measure.candidates import Candidates
+from floodline_agent.detect.measure.features.answers import among
 from floodline_agent.detect.measure.features.wanted import are_wanted
+from floodline_agent.detect.measure.hashing import Keys, pair_key
 from floodline_agent.detect.measure.sample import Rows, select
 from floodline_agent.detect.measure.windows import Window
 from floodline_agent.detect.settings import Link
@@ -41,12 +43,26 @@ class _Link:
         return inbound & self.networks.contains(rows["dst_hi"], rows["dst_lo"]) if self.networks else inbound
 
 
+@dataclass(frozen=True)
+class FullInterface:
+    """An exporter's interface. Its load is counted from every row, as a window's sample says too little of it."""
+
+    name: str
+    bits_per_second: float
+    share: float
+    # Each source and destination that it carried, by `pair_key` and in order.
+    pairs: Keys
+
+
 class Links:
-    """The sensor's own link, which all inbound traffic comes by, and those that the admin named for some networks."""
+    """The sensor's own link, which all inbound traffic comes by, those of some networks, and exporters' interfaces."""
 
     def __init__(self, links: Sequence[Link]) -> None:
         self._own = _Link("", NetworkSet(), 0)
         self._named = [_Link(link.name, NetworkSet(link.networks), link.megabits * 1e6) for link in links]
+        # Asked at the end of each window.
+        self.full_interfaces: Callable[[float], list[FullInterface]] = lambda end: []
+        self._interfaces: dict[str, _Link] = {}
 
     def capacities(self, candidates: Candidates | None, own: float) -> NDArray[np.float64] | float:
         """Of the narrowest link that each candidate comes by; 0 where none is known."""
@@ -59,6 +75,8 @@ class Links:
 
     def least_to_fill(self, own: float) -> float:
         """Bits a second, below which no link is full."""
+        if self._interfaces:
+            return 0
         return FULL * min([own or np.inf, *(link.bits_per_second for link in self._named)])
 
     def report(self, window: Window, evidence: PacketEvidence, excepted: Iterable[Target]) -> None:
@@ -69,16 +87,17 @@ class Links:
         if links and sum(attack.attack_bits_per_second for attack in attacks) >= FULL * own:
             # An attack's evidence says itself how much of the sensor's own link it takes.
             links = [link for link in links if link is not self._own]
-        if not links:
-            return
         rows, end = window.rows, window.end
+        loads = [*self._interface_loads(rows, end)]
+        for link in links:
+            carried = link.carries(rows)
+            loads.append((link, carried, rates(select(rows, carried), end)[1] / link.bits_per_second))
+        if not (loads := [(link, carried, share) for link, carried, share in loads if share >= FULL and carried.any()]):
+            return
         wanted = are_wanted(rows, window.conntrack, end)
         for ruled_out in excepted:
             wanted |= ruled_out.holds(rows)
-        for link in links:
-            carried = link.carries(rows)
-            if (share := rates(select(rows, carried), end)[1] / link.bits_per_second) < FULL:
-                continue
+        for link, carried, share in loads:
             doubtful = select(rows, carried & ~wanted)
             doubtful_share = float(doubtful["bytes"].sum() / rows["bytes"][carried].sum())
             if doubtful_share < 0.5:
@@ -95,6 +114,15 @@ class Links:
             if end - link.full_since >= LASTING and abs(end - link.told_at) >= 1:
                 link.told_at = end
                 evidence.full_links.append(_full_link(link, share, doubtful_share, _heaviest(doubtful, end)))
+
+    def _interface_loads(self, rows: Rows, end: float) -> Iterator[tuple[_Link, NDArray[np.bool_], float]]:
+        self._interfaces = {
+            name: link for name, link in self._interfaces.items() if abs(end - link.full_until) <= LASTING
+        }
+        for full in self.full_interfaces(end):
+            link = self._interfaces.setdefault(full.name, _Link(full.name, NetworkSet(), 0))
+            link.bits_per_second = full.bits_per_second
+            yield link, among(pair_key(rows["source"], rows["destination"]), full.pairs), full.share
 
 
 def _load(link: _Link, share: float) -> str:

@@ -1,18 +1,24 @@
 """Datagrams of any of the four formats in, flows and samples out. Records are decoded a template at a time."""
 
-import struct
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.flows.decode.conversion import Origin, to_flows
-from floodline_agent.flows.decode.directions import SIGHT, Copies, Sights, stated_sights
+from floodline_agent.flows.decode.directions import SIGHT, Copies, Sights, stated_interfaces, stated_sights
 from floodline_agent.flows.decode.elements import Element
 from floodline_agent.flows.decode.exporter_cache import Domain, Exporter, ExporterCache
 from floodline_agent.flows.decode.flow_times import Headers, sample_times
-from floodline_agent.flows.decode.netflow import NO_UPTIME, Group, NetflowBatch
+from floodline_agent.flows.decode.interfaces import Interfaces
+from floodline_agent.flows.decode.messages import NO_UPTIME
+from floodline_agent.flows.decode.netflow import Group, NetflowBatch
+from floodline_agent.flows.decode.payloads import Payloads
 from floodline_agent.flows.decode.records import (
     COPY,
     ETHERNET,
@@ -22,17 +28,21 @@ from floodline_agent.flows.decode.records import (
     Datagram,
     Export,
     Flows,
-    Malformed,
     join_flows,
 )
 from floodline_agent.flows.decode.sampling import Configured, choose_rates, record_rates
 from floodline_agent.flows.decode.sflow import Samples, SflowBatch
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.timing.continuations import Continuations
-from floodline_agent.packets.columns import Packets, concatenate
-from floodline_agent.packets.decode.batch import decode_frames
+from floodline_agent.packets.columns import Packets, concatenate, is_any
+from floodline_agent.packets.decode.batch import decode_layers, finish, usable_rows
+from floodline_agent.packets.decode.frames import Frames, Offsets
+from floodline_agent.packets.decode.ip import USABLE
+from floodline_agent.packets.decode.link import LINK_TYPES
 
 Floats = NDArray[np.float64]
+InterfacesOf = Callable[[Offsets], tuple[NDArray[Any], NDArray[Any]]]
+"""From records to the ifIndex that each entered by, and the one that it left by."""
 
 SFLOW_MAGIC = b"\0\0\0\x05"
 MAGICS = (b"\0\x05", b"\0\x09", b"\0\x0a", SFLOW_MAGIC)
@@ -52,37 +62,36 @@ class FlowDecoder:
         self.cache = cache or ExporterCache()
         self._continuations = Continuations()
         self._copies = Copies()
+        self.interfaces = Interfaces(settings.interfaces)
 
     def decode(self, datagrams: Iterable[Datagram]) -> list[Export]:
         """One Export for each sender. The larger the batch, the less each record costs."""
         by_sender: defaultdict[str, list[Datagram]] = defaultdict(list)
-        for datagram in datagrams:
-            by_sender[datagram[1]].append(datagram)
+        for sender, run in groupby(datagrams, itemgetter(1)):
+            by_sender[sender] += run
         return [self._decode_sender(Export(sender), own) for sender, own in by_sender.items()]
 
     def _decode_sender(self, export: Export, datagrams: list[Datagram]) -> Export:
-        counts, exports = export.counts, [datagram for datagram in datagrams if datagram[2].startswith(MAGICS)]
-        if len(exports) < len(datagrams):
-            counts.skipped.update(_why_unread(data) for _, _, data in datagrams if not data.startswith(MAGICS))
-        if not exports:
+        counts, payloads = export.counts, Payloads.of(datagrams)
+        version, number = np.divmod(payloads.words(payloads.starts, 1)[0], 1 << 16)
+        sizes = payloads.ends - payloads.starts
+        is_sflow, is_netflow = (version == 0) & (number == 5) & (sizes >= 4), is_any(version, (5, 9, 10)) & (sizes >= 2)
+        if not (is_export := is_sflow | is_netflow).all():
+            counts.skipped.update(_why_unread(datagrams[row][2]) for row in np.flatnonzero(~is_export).tolist())
+        if not is_export.any():
             return export
         exporter = self.cache.exporter(export.exporter)
-        netflow, sflow = NetflowBatch(self.cache, exporter, counts), SflowBatch(exporter, counts)
-        for received, _, data in exports:
-            try:
-                (netflow if data[1] else sflow).add(received, data)
-                counts.datagrams += 1
-            except Malformed as fault:
-                counts.skipped[f"malformed datagram: {fault}"] += 1
-            except struct.error:
-                counts.skipped["malformed datagram: cut short"] += 1
         rates = Configured(self._settings.sampling_override(export.exporter), self._settings.default_sampling_rate or 0)
-        converter = _Converter(export, rates, self._continuations)
-        if sflow:
-            converter.add_samples(sflow.read())
-        for group in netflow.groups.values():
-            converter.add_records(exporter, group)
-        converter.finish(exporter, self._copies, exports[-1][0])
+        converter = _Converter(export, rates, self._continuations, self.interfaces)
+        if is_sflow.any():
+            sflow = SflowBatch(exporter, payloads.take(is_sflow), counts)
+            samples = sflow.read()
+            self.interfaces.learn(export.exporter, sflow.agents, sflow.interface_speeds())
+            converter.add_samples(samples)
+        if is_netflow.any():
+            for group in NetflowBatch(self.cache, exporter, payloads.take(is_netflow), counts).read():
+                converter.add_records(exporter, group)
+        converter.finish(exporter, self._copies, float(payloads.times[is_export][-1]))
         return export
 
 
@@ -94,8 +103,11 @@ def _why_unread(data: bytes) -> str:
 class _Converter:
     """Gathers one export's flows and samples, each part with where it was metered, if that is told."""
 
-    def __init__(self, export: Export, configured: Configured, continuations: Continuations) -> None:
+    def __init__(
+        self, export: Export, configured: Configured, continuations: Continuations, interfaces: Interfaces
+    ) -> None:
         self._export, self._configured, self._continuations = export, configured, continuations
+        self._interfaces = interfaces
         self._flows: list[tuple[Flows, Sights | None]] = []
         self._samples: list[tuple[Packets, Sights | None]] = []
 
@@ -104,16 +116,16 @@ class _Converter:
         for link_type, frames, lengths, rows in samples.raw_headers():
             rates = choose_rates(export, len(rows), self._configured, (RECORD, samples.rates[rows]))
             packets, usable = self._decode_frames(link_type, frames, samples.times[rows], lengths, rates)
-            self._samples.append((packets, samples.sights.take(rows[usable])))
+            self._add(packets, samples.interfaces, rows[usable], samples.sights.take(rows[usable]))
         for table, rows in samples.summaries():
             times, stated = samples.times[rows], samples.rates[rows]
             rates = choose_rates(export, len(stated), self._configured, (RECORD, stated))
             headers = Headers(times, times, np.zeros_like(times), np.full_like(times, NO_UPTIME), stated)
             flows, usable = to_flows(table, headers, origin, rates, export.counts)
-            self._flows.append((flows, samples.sights.take(rows[usable])))
+            self._add(flows, samples.interfaces, rows[usable], samples.sights.take(rows[usable]))
 
     def add_records(self, exporter: Exporter, group: Group) -> None:
-        export, (table, headers), section = self._export, group.read(), group.template.section
+        export, table, headers, section = self._export, group.table, group.headers, group.template.section
         place = group.domain, group.template_id
         rates = record_rates(export, group.rates, place, table, headers.sampling, self._configured)
         export.counts.records += table.count
@@ -121,11 +133,11 @@ class _Converter:
             link_type = RAW_IP if section == Element.IP_SECTION else ETHERNET
             sizes = table.floats(Element.FRAME_SIZE, Element.OCTETS)
             packets, rows = self._decode_frames(link_type, table.sections(), sample_times(table, headers), sizes, rates)
-            self._samples.append((packets, stated_sights(table, rows)))
+            self._add(packets, partial(stated_interfaces, table), rows, stated_sights(table, rows))
         else:
             origin = Origin(f"{export.exporter} {group.domain}", exporter.domain(group.domain), self._continuations)
             flows, rows = to_flows(table, headers, origin, rates, export.counts)
-            self._flows.append((flows, stated_sights(table, rows)))
+            self._add(flows, partial(stated_interfaces, table), rows, stated_sights(table, rows))
 
     def finish(self, exporter: Exporter, copies: Copies, now: float) -> None:
         """Puts the flows and samples in the export, with each packet once."""
@@ -148,8 +160,19 @@ class _Converter:
         if dropped := len(flows) + len(samples) - len(export.flows) - len(export.samples):
             export.counts.skipped[COPY] += dropped
 
+    def _add(self, found: Flows | Packets, interfaces_of: InterfacesOf, rows: Offsets, seen: Sights | None) -> None:
+        exporter, numbers = self._export.exporter, None
+        if self._interfaces.knows(exporter):
+            numbers = self._interfaces.numbered(exporter, *interfaces_of(rows))
+        if isinstance(found, Packets):
+            found.interfaces = numbers
+            self._samples.append((found, seen))
+        else:
+            found["interfaces"] = 0 if numbers is None else numbers
+            self._flows.append((found, seen))
+
     def _decode_frames(
-        self, link_type: int, frames: list[bytes], times: Floats, lengths: Floats, rates: Floats
+        self, link_type: int, frames: Frames, times: Floats, lengths: Floats, rates: Floats
     ) -> tuple[Packets, NDArray[np.intp]]:
         """The IP packets, and which of the frames they are."""
         counts = self._export.counts
@@ -157,12 +180,10 @@ class _Converter:
         counts.octets += int(lengths.sum())
         # Without a stated size, the IP header's own length is believed.
         lengths = np.where(lengths, np.minimum(lengths, _LONGEST_FRAME), _JUMBO_FRAME)
-        # Each frame's number stands in for its time, to tell which of them are left.
-        numbers = np.arange(len(frames))
-        packets = decode_frames(frames, link_type, numbers, lengths, rates, counts.skipped, jumbo=_JUMBO_FRAME)
-        rows = packets.time.astype(np.intp)
-        packets.time = times[rows]
-        return packets, rows
+        frames.wire_end = np.maximum(frames.captured_end, frames.at + lengths.astype(np.intp))
+        decoded = decode_layers(*LINK_TYPES[link_type](frames), None)
+        packets = usable_rows(decoded, finish(decoded, times, rates, jumbo=_JUMBO_FRAME), counts.skipped)
+        return packets, np.flatnonzero(decoded.fault == USABLE)
 
 
 def _joined_sights(parts: Sequence[tuple[Sized, Sights | None]]) -> Sights:

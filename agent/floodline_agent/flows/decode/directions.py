@@ -14,7 +14,7 @@ from floodline_agent.flows.decode.elements import Element
 from floodline_agent.flows.decode.records import Flows, flow_keys
 from floodline_agent.flows.decode.templates import Table
 from floodline_agent.flows.timing.tables import Seen
-from floodline_agent.packets.columns import PRIVATE, Packets, address_hash, is_ipv4
+from floodline_agent.packets.columns import PRIVATE, Packets, address_hash, is_any, is_ipv4
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -32,28 +32,27 @@ _SLOT_BITS = 19
 def sights(ingress: Mask, egress: Mask, inputs: NDArray[np.integer], outputs: NDArray[np.integer]) -> Sights:
     found = np.zeros(len(inputs), SIGHT)
     # A probe such as softflowd names one interface as both, and its directions only tell a flow's two halves apart.
-    unknown = np.isin(inputs, _NO_INTERFACE) | (egress & ((inputs == outputs) | (outputs == 0)))
+    unknown = is_any(inputs, _NO_INTERFACE) | (egress & ((inputs == outputs) | (outputs == 0)))
     found["entered_by"], found["ingress"], found["egress"] = inputs * ~unknown, ingress, egress
     return found
 
 
+def stated_interfaces(table: Table, rows: NDArray[np.intp]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """The input and output of these records. Those from `table.count` on are the second flows of two-way records."""
+    inputs, outputs = table.column(Element.INPUT_INTERFACE), table.column(Element.OUTPUT_INTERFACE)
+    return np.concatenate((inputs, outputs))[rows], np.concatenate((outputs, inputs))[rows]
+
+
 def stated_sights(table: Table, rows: NDArray[np.intp]) -> Sights | None:
-    """For the given records. Those from `table.count` on are the second flows of two-way records."""
     if not table.has(Element.DIRECTION):
         return None
-    records, back = rows % table.count, rows >= table.count
-    direction, inputs, outputs = (
-        table.column(element)[records]
-        for element in (Element.DIRECTION, Element.INPUT_INTERFACE, Element.OUTPUT_INTERFACE)
-    )
-    if back.any():
-        inputs, outputs = np.where(back, outputs, inputs), np.where(back, inputs, outputs)
-    return sights(direction == back, direction == ~back, inputs, outputs)
+    direction, back = table.column(Element.DIRECTION).take(rows, mode="wrap"), rows >= table.count
+    return sights(direction == back, direction == ~back, *stated_interfaces(table, rows))
 
 
 def _steps(times: Floats) -> Iterator[tuple[float, NDArray[np.intp]]]:
     """A batch from a file may span hours. Each half minute of it is weighed by what was known then."""
-    for rows in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times // _STEP)) + 1):
+    for rows in np.split(np.arange(len(times)), np.flatnonzero(np.diff(np.floor(times / _STEP))) + 1):
         if len(rows):
             yield float(times[rows[-1]]) % 2**31, rows
 

@@ -2,9 +2,12 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from floodline_agent.flows.decode.templates import Fields, Template
 from floodline_agent.flows.settings import HIGHEST_SAMPLING
@@ -17,6 +20,7 @@ MOST_RATES = 4096
 MOST_SOURCES = 256
 MOST_ENTRIES = 500_000
 """Domains, template fields and rates, over all exporters."""
+UNKNOWN_STEP = -1
 _MOST_SEQUENCES = 4
 
 DomainKey = tuple[int, int]
@@ -41,6 +45,10 @@ def _cost(template: Template) -> int:
     return 16 + len(template.fields)
 
 
+def _followed(offset: float, lag: float) -> float:
+    return offset if abs(lag - offset) <= 2 else lag - 0.5
+
+
 @dataclass
 class Domain:
     # Added to the exporter's clock, gives the receiver's.
@@ -48,24 +56,35 @@ class Domain:
     # When the exporter started: by its own clock as its options state it, and by ours as its flows suggest.
     stated_boot: float | None = None
     guessed_boot: float | None = None
-    _next_sequence: int | None = None
+    # The next sequence number, or -1 if that is not known.
+    _due: int = -1
     _step: float = 1.0
     _missing: float = 0.0
     # The numbers that were due when the sequence last jumped, each with the datagrams that the jump counted as lost.
     _left_behind: OrderedDict[int, float] = field(default_factory=OrderedDict)
 
-    def set_clock(self, received: float, exported: float) -> None:
-        """Export times are whole seconds, so the offset moves only when it is plainly wrong."""
-        if abs(received - exported - self.clock_offset) > 2:
-            self.clock_offset = received - exported - 0.5
+    def follow_clock(self, lags: NDArray[np.float64]) -> NDArray[np.float64]:
+        """From how long after its export time each message came, to the clock's offset for each.
 
-    def count_lost(self, sequence: int, step: int | None) -> float:
-        """The change in datagrams lost. `step` is what this datagram adds to the sequence, if that is known."""
-        due, self._next_sequence = self._next_sequence, None if step is None else (sequence + step) % 2**32
-        if step:
-            self._step += (step - self._step) / (1 if due is None else 16)
-        if due is None or due == sequence:
-            return 0.0
+        Export times are whole seconds, so the offset moves only when it is plainly wrong.
+        """
+        offsets = np.full(len(lags), self.clock_offset)
+        if len(wrong := np.flatnonzero(np.abs(lags - self.clock_offset) > 2)):
+            moved = accumulate(lags[wrong[0] :].tolist(), _followed, initial=self.clock_offset)
+            offsets[wrong[0] :] = list(moved)[1:]
+            self.clock_offset = float(offsets[-1])
+        return offsets
+
+    def count_lost(self, sequences: NDArray[np.intp], steps: NDArray[np.intp]) -> float:
+        """The change in datagrams lost. `steps` is what each datagram adds to the sequence, or UNKNOWN_STEP."""
+        if len(known := steps[steps > 0]):
+            self._step += (known.sum() / len(known) - self._step) * (1 - (self._due >= 0) * (15 / 16) ** len(known))
+        due = np.append(self._due, np.where(steps == UNKNOWN_STEP, -1, (sequences + steps) % 2**32))
+        self._due = int(due[-1])
+        jumps = np.flatnonzero((due[:-1] != sequences) & (due[:-1] >= 0))
+        return float(sum(map(self._count_jump, due[jumps].tolist(), sequences[jumps].tolist())))
+
+    def _count_jump(self, due: int, sequence: int) -> float:
         gap = ((sequence - due + 2**31) % 2**32 - 2**31) / self._step
         if sequence in self._left_behind:
             # The exporter keeps several sequences, as for options and flows, or one for each of its processes.

@@ -19,7 +19,11 @@ SHARED_COLUMNS = tuple(
 )
 SHARED_FIELDS = [(name, COLUMNS[name]) for name in SHARED_COLUMNS]
 FLOW = np.dtype(
-    [("start", "f8"), ("end", "f8"), ("received", "f8"), ("packets", "f8"), *SHARED_FIELDS, ("sampling", "f4")],
+    [
+        *(("start", "f8"), ("end", "f8"), ("received", "f8"), ("packets", "f8")),
+        *SHARED_FIELDS,
+        *(("sampling", "f4"), ("interfaces", "u4")),
+    ],
     align=True,
 )
 """One direction of one flow. Times are on the receiver's clock, and `packets` counts sampled packets only."""

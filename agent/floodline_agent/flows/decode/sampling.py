@@ -97,7 +97,7 @@ def choose_rates(export: Export, count: int, configured: Configured, *candidates
         fits = (rates == 0) & (offered >= 1) & (offered <= HIGHEST_SAMPLING)
         if fits.any():
             np.copyto(rates, offered, where=fits)
-            values, records = np.unique(rates[fits], return_counts=True)
+            values, records = np.unique_counts(rates[fits])
             export.sampling.update({(v, origin): n for v, n in zip(values.tolist(), records.tolist(), strict=True)})
             if fits.all():
                 break

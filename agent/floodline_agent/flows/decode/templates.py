@@ -1,7 +1,7 @@
 """NetFlow v9 and IPFIX templates, and reading an element from all the records of one template at once."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -17,7 +17,7 @@ from floodline_agent.flows.decode.elements import (
     Element,
 )
 from floodline_agent.flows.decode.records import Malformed
-from floodline_agent.packets.decode.frames import gather
+from floodline_agent.packets.decode.frames import Frames, Offsets, gather
 
 VARIABLE = 0xFFFF
 FIRST_DATA_SET = 256
@@ -28,8 +28,6 @@ _LONG_FORM = 255
 
 Fields = tuple[tuple[int, int], ...]
 """Each field's element and size."""
-DataSet = tuple[int, bytes, list[int]]
-"""A count of records, their bytes, and where each run of each record starts, if they vary in length."""
 
 
 class Template:
@@ -60,12 +58,20 @@ class Template:
         if not self.size:
             raise Malformed("template of empty records")
 
-    def cut(self, body: bytes) -> DataSet:
-        """Leaves out a data set's padding."""
-        if not (leading := self._leading_runs):
-            count = len(body) // self.size
-            return count, body[: count * self.size], []
-        starts, at, last_run = [], 0, self._last_run
+    def find_records(self, data: bytes, starts: Offsets, ends: Offsets) -> tuple[Offsets, Offsets, int]:
+        """From data sets to where each run of each record starts, each set's count, and how many sets are broken."""
+        if not self._leading_runs:
+            counts = (ends - starts) // self.size
+            firsts = np.repeat(starts - (counts.cumsum() - counts) * self.size, counts)
+            return (firsts + np.arange(0, len(firsts) * self.size, self.size))[None], counts, 0
+        found = [self._runs_in(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        counts = np.array([len(runs or ()) for runs in found], np.intp) // len(self.run_sizes)
+        in_set = np.fromiter(chain.from_iterable(filter(None, found)), np.intp).reshape(-1, len(self.run_sizes))
+        return in_set.T + np.repeat(starts, counts), counts, found.count(None)
+
+    def _runs_in(self, body: bytes) -> list[int] | None:
+        """None if a record is longer than its set."""
+        starts, at, leading, last_run = [], 0, self._leading_runs, self._last_run
         # Padding is a few zeros, which could pass for records of empty fields.
         last_start = min(len(body) - self.size, max(len(body) - 8, len(body.rstrip(b"\0")) - 1))
         try:
@@ -77,28 +83,17 @@ class Template:
                     starts.append(at)
                 at += last_run
         except IndexError:
-            raise Malformed("record longer than its set") from None
-        if at > len(body):
-            raise Malformed("record longer than its set")
-        return len(starts) // (len(leading) + 1), body, starts
+            return None
+        return starts if at <= len(body) else None
 
 
 class Table:
-    """Many records of one template. There must be at least one."""
+    """Many records of one template. `starts` has a row for each of its runs."""
 
-    def __init__(self, template: Template, data_sets: Sequence[DataSet]) -> None:
-        counts, bodies, starts = zip(*data_sets, strict=True)
-        self._template, self._places, self.count = template, template.places, sum(counts)
-        self._data = b"".join(bodies)
-        self._bytes = np.frombuffer(self._data, np.uint8)
-        self._starts: NDArray[np.intp] | None = None
+    def __init__(self, template: Template, data: bytes, starts: Offsets) -> None:
+        self._template, self._places, self.count = template, template.places, starts.shape[1]
+        self._bytes, self._starts = np.frombuffer(data, np.uint8), starts
         self._runs: dict[int, NDArray[np.uint8]] = {}
-        if not starts[0]:
-            self._runs[0] = self._bytes.reshape(self.count, -1)
-        else:
-            sizes = np.fromiter(map(len, bodies), np.intp)
-            in_set = np.fromiter(chain.from_iterable(starts), np.intp).reshape(self.count, -1)
-            self._starts = in_set.T + np.repeat(sizes.cumsum() - sizes, counts)
 
     def has(self, *elements: int) -> bool:
         return not self._places.keys().isdisjoint(elements)
@@ -136,17 +131,17 @@ class Table:
         run, offset, _ = self._places[element]
         return self._number(run, offset, 8), self._number(run, offset + 8, 8)
 
-    def sections(self) -> list[bytes]:
+    def sections(self) -> Frames:
         """The first bytes of each record's sampled packet."""
         run, offset, size = self._template.section_place
-        at = offset + (np.arange(self.count) * self._template.size if self._starts is None else self._starts[run])
+        at = offset + self._starts[run]
         ends = at + size
-        if self._starts is not None and size == VARIABLE:
+        if size == VARIABLE:
             at, ends = at + np.where(self._bytes[at] < _LONG_FORM, 1, 3), self._starts[run + 1]
-        return [self._data[start:end] for start, end in zip(at.tolist(), ends.tolist(), strict=True)]
+        return Frames(self._bytes, at, ends, ends)
 
     def _number(self, run: int, offset: int, size: int) -> NDArray[np.uint64]:
-        if run not in self._runs and self._starts is not None:
+        if run not in self._runs:
             whole = np.dtype((np.void, self._template.run_sizes[run]))
             self._runs[run] = gather(self._bytes, self._starts[run], whole).view(np.uint8).reshape(self.count, -1)
         raw = self._runs[run][:, offset : offset + size]

@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from floodline_agent.flows.decode.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
 from floodline_agent.flows.decode.exporter_cache import MOST_EXPORTERS, ExporterCache
-from floodline_agent.flows.decode.netflow import IPFIX, export_time
+from floodline_agent.flows.decode.messages import IPFIX, export_time
 from floodline_agent.flows.decode.records import NO_TEMPLATE, NOT_AN_EXPORT, NOT_STATED, Counts, Datagram, Export
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.captures import read_datagrams

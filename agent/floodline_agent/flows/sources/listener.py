@@ -73,6 +73,7 @@ class FlowListener:
         self._settings, self._state_dir, self._protected = settings, state_dir, protected
         cache = self._load(STATE_FILE, ExporterCache.load, "waiting for the exporters to send their templates again")
         self._decoder = FlowDecoder(settings, cache)
+        self.interfaces = self._decoder.interfaces
         saved = self._load(VIEWS_FILE, msgspec.json.Decoder(_SavedViews).decode, "the exporters are sorted anew")
         self._saved_places = saved.exporters if saved else {}
         self._views = Views(settings.max_delay, protected, self._saved_places)

@@ -7,6 +7,8 @@ keep the counts as well. Taken as they stand, such records would pile up on the 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.flows.timing.tables import stable_order
+
 Floats = NDArray[np.float64]
 
 _SLOT_BITS = 18
@@ -25,7 +27,7 @@ class Continuations:
 
     def previous(self, keys: NDArray[np.uint64], end: Floats, packets: Floats, octets: Floats) -> Floats:
         """Remembers these records, and gives the end, packets and bytes of the one before each: NaN if unknown."""
-        order = np.argsort(keys, kind="stable")
+        order = stable_order(keys)
         keys, records = keys[order], np.column_stack((end, packets, octets)).take(order, axis=0)
         slots = (keys >> np.uint64(64 - _SLOT_BITS)).astype(np.intp)
         held, same = self._last.take(slots, axis=0), self._keys[slots] == keys

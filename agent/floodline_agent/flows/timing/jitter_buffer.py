@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.flows.decode.records import Export, Flows, flow_keys, no_flows
 from floodline_agent.flows.timing.spreading import SLICE, Spreader
+from floodline_agent.flows.timing.tables import stable_order
 from floodline_agent.packets.columns import Packets
 
 MOST_FLOWS = 400_000
@@ -45,7 +46,7 @@ class Mover:
         shift = np.maximum(floor - start, 0)
         if len(self._keys):
             # In order, each search starts where the last one ended.
-            order = np.argsort(keys)
+            order = stable_order(keys)
             found = np.searchsorted(self._keys, keys[order], side="right") - 1
             known = self._keys[found] == keys[order]
             parts, (last_end, moved_by) = order[known], self._moves[found[known]].T
@@ -63,7 +64,7 @@ class Mover:
         playing = self._moves[:, 0] + self._moves[:, 1] > floor
         parts = [(self._keys[playing], self._moves.compress(playing, axis=0)), *self._recent]
         keys, moves = (np.concatenate(column)[-MOST_FLOWS:] for column in zip(*parts, strict=True))
-        order = np.argsort(keys, kind="stable")
+        order = stable_order(keys)
         self._keys, self._moves, self._recent = keys[order], moves.take(order, axis=0), []
 
 

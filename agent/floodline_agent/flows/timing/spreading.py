@@ -9,17 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline_agent.detect.measure.candidates import LOWEST_JUDGED
+from floodline_agent.detect.measure.hashing import slots
+from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
+from floodline_agent.detect.measure.windows import SPARSE_WINDOW
 from floodline_agent.flows.decode.flow_times import scatter
 from floodline_agent.flows.decode.records import SHARED_COLUMNS, SHARED_FIELDS, Flows
-from floodline_agent.packets.columns import Packets, concatenate
+from floodline_agent.packets.columns import Packets, address_hash, concatenate
 
 SLICE = 0.25
 """A flow gets a row this often, or one for each sampled packet if those are rarer."""
 LONGEST_FLOW = 3600.0
 """Of a longer flow only the end is kept, at the flow's mean rate."""
 ROWS_AT_ONCE = 100_000
+CROWD = 50_000
+"""While this many flows are held, the faint ones get fewer rows, and still add up to what they did."""
+_PACKETS_IN_A_FAINT_ROW = 32
+_FAINT_RATE = FLOORS[TrafficClass.REFLECTED] * LOWEST_JUDGED
+_ADDRESS_BITS = 17
 
-_ROW = np.dtype([*SHARED_FIELDS, ("weight", "f4")], align=True)
+_ROW = np.dtype([*SHARED_FIELDS, ("weight", "f4"), ("interfaces", "u4")], align=True)
 # Opaque rows are copied several times faster than rows of fields.
 _OPAQUE = np.dtype((np.void, _ROW.itemsize))
 # Larger temporary arrays would be mapped afresh each time, and faulting them in costs more than the work on them.
@@ -57,26 +66,39 @@ def kept_start(flows: Flows) -> NDArray[np.float64]:
     return start
 
 
-def _schedule(flows: Flows) -> _Plan:
+def _are_faint(flows: Flows, rates: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which flows are between two addresses that have too little traffic among these flows to be judged."""
+    ends = [slots(address_hash(flows[f"{end}_hi"], flows[f"{end}_lo"]), _ADDRESS_BITS) for end in ("src", "dst")]
+    received = np.bincount(ends[1], rates, 1 << _ADDRESS_BITS)
+    return np.asarray(np.maximum(received.take(ends[0]), received.take(ends[1])) < _FAINT_RATE)
+
+
+def _schedule(flows: Flows, is_crowded: bool) -> _Plan:
     """An entry for each flow, and another for its inner packets: first time, gap, count, and the row to repeat."""
     start = kept_start(flows)
     duration = flows["end"] - start
     packets = flows["packets"] * LONGEST_FLOW / np.maximum(flows["end"] - flows["start"], LONGEST_FLOW)
-    slices = np.maximum(np.ceil(duration / SLICE), 1)
+    on_the_wire, slices = packets * flows["sampling"], np.maximum(np.ceil(duration / SLICE), 1)
     count = np.minimum(np.ceil(packets), slices)
-    rows = np.empty(len(flows), _ROW)
-    rows["weight"] = packets * flows["sampling"] / count
-    for name in SHARED_COLUMNS:
-        rows[name] = flows[name]
     # A slice stands in the middle of its span. Single packets stand at the flow's two ends, and evenly between them
     # from a phase that varies. With no such phase, many flows that begin together would crowd the middle by 15%.
     one_each = (count > 1) & (packets <= slices)
+    phase = 0.5 * ~one_each
+    if is_crowded and (shrinks := (fewer := np.ceil(on_the_wire / _PACKETS_IN_A_FAINT_ROW)) < count).any():
+        faint = np.flatnonzero(shrinks & _are_faint(flows, on_the_wire / np.maximum(duration, SPARSE_WINDOW)))
+        count[faint], one_each[faint] = fewer[faint], False
+        # The same for both directions, so that a question stays beside its answer.
+        phase[faint] = (flows["src_port"][faint] ^ flows["dst_port"][faint]) * np.uint16(40_503) / 2**16
+    rows = np.empty(len(flows), _ROW)
+    rows["weight"] = on_the_wire / count
+    for name in (*SHARED_COLUMNS, "interfaces"):
+        rows[name] = flows[name]
     gap = np.where(one_each, duration, duration / count)
     inner = np.flatnonzero(one_each & (count > 2))
     inner_count = count[inner] - 2
     inner_gap = duration[inner] / inner_count
     return _Plan(
-        np.r_[start + gap / 2 * ~one_each, start[inner] + inner_gap * scatter(len(inner))],
+        np.r_[start + gap * phase, start[inner] + inner_gap * scatter(len(inner))],
         np.maximum(np.r_[gap, inner_gap], 1e-6),
         np.r_[np.where(one_each, 2, count), inner_count].astype(np.int32),
         np.concatenate((rows.view(_OPAQUE), rows.view(_OPAQUE).take(inner))),
@@ -99,15 +121,19 @@ class Spreader:
         self._most_flows = most_flows
         # The plan is the start of the room, so that adding to it seldom copies it.
         self._plan = self._room = _Plan.empty(0)
+        # Its entries that have no rows left.
+        self._done = 0
         self._samples: list[tuple[float, int, Packets]] = []
         self._sample_rows = 0
+        # About the seconds that ROWS_AT_ONCE rows take.
+        self._stride = LONGEST_FLOW
         self._rng = np.random.default_rng(0)
         # Every row before this time has been given out.
         self.released = -math.inf
 
     def add(self, flows: Flows, samples: Packets) -> None:
         if len(flows):
-            self._append(_schedule(flows))
+            self._append(_schedule(flows, is_crowded=len(self._plan.left) - self._done >= CROWD))
         rows = np.argsort(samples.time, kind="stable")
         # Samples pile up only behind a slower exporter's delay. The fuller the pile, the fewer join it.
         one_in = 2 ** min(4 * self._sample_rows // self._most_flows, 20) if self._most_flows else 1
@@ -128,6 +154,8 @@ class Spreader:
                 yield rows.take(np.argsort(rows.time, kind="stable"))
             else:
                 yield flows
+            if step_end == until:
+                break
         self.released = max(self.released, until)
 
     def _append(self, added: _Plan) -> None:
@@ -142,7 +170,7 @@ class Spreader:
     def _threshold(self, count: int) -> float:
         """For `_pack`, so that about `count` flows stay."""
         plan = self._plan
-        if np.count_nonzero(plan.left) <= count:
+        if len(plan.left) - self._done <= count:
             return 0
         some = self._rng.integers(len(plan.left), size=_CHUNK)
         priority = plan.rows.view(_ROW)["weight"][some] * plan.left[some] / (1 - self._rng.random(_CHUNK))
@@ -165,7 +193,7 @@ class Spreader:
             for room, held in zip(self._room.columns, chunk.columns, strict=True):
                 room[kept : kept + len(rows)] = held.take(rows)
             kept += len(rows)
-        self._plan = self._room.part(0, kept)
+        self._plan, self._done = self._room.part(0, kept), 0
         if len(self._room.left) > 16 * kept + ROWS_AT_ONCE:
             self._make_room(2 * kept)
 
@@ -179,12 +207,13 @@ class Spreader:
 
     def _next_step(self, earliest: float, until: float) -> tuple[float, NDArray[np.intp], NDArray[np.intp]]:
         """A time up to which the rows are few enough, the flows with rows before it, and how many each has."""
-        end = min(until, earliest + LONGEST_FLOW)
+        end = min(until, earliest + self._stride)
         due = np.flatnonzero(self._plan.next < end)
         next_time, gap, left = self._plan.next[due], self._plan.gap[due], self._plan.left[due]
         while True:
             counts = np.minimum(np.ceil((end - next_time) / gap), left).astype(np.intp)
             if (total := counts.sum()) <= ROWS_AT_ONCE or end - earliest <= SLICE * 1.01:
+                self._stride = min(max(end - earliest, SLICE) * max(0.8 * ROWS_AT_ONCE / (total + 1), 1), LONGEST_FLOW)
                 return end, due, counts
             end = earliest + max(SLICE, (end - earliest) * min(0.5, max(0.05, ROWS_AT_ONCE / total)))
             still = np.flatnonzero(next_time < end)
@@ -201,9 +230,11 @@ class Spreader:
         # Near 1970, floats are finer than the order.
         times = np.maximum.accumulate(times[order])
         rows = Packets(time=times, lead=np.zeros(len(times), np.uint32), from_flows=True, **columns)
+        rows.interfaces = source["interfaces"].copy() if source["interfaces"].any() else None
         plan.left[due] = left = plan.left[due] - counts
         plan.next[due] = np.where(left, plan.next[due] + plan.gap[due] * counts, math.inf)
-        if np.count_nonzero(plan.left) < len(plan.left) / 2:
+        self._done += len(left) - int(np.count_nonzero(left))
+        if self._done > len(plan.left) / 2:
             self._pack()
         return rows
 

@@ -10,6 +10,12 @@ from floodline_agent.detect.measure.hashing import Keys, slots
 _SLOT_BITS, _SEEN_BITS = 16, 20
 
 
+def stable_order(hashes: Keys) -> NDArray[np.intp]:
+    """Brings equal hashes together, by their high bits. Sorting numbers that end in their index beats an argsort."""
+    low = np.uint64((1 << len(hashes).bit_length()) - 1)
+    return np.asarray(np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low, np.intp)
+
+
 class Tally:
     """Fading sums by key, in a table of a fixed size. A slot goes to the larger sum."""
 

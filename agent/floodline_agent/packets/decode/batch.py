@@ -1,42 +1,19 @@
 """The steps of decoding, in order."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.packets.columns import WHOLE, Headers, NetworkSet, Packets, is_all_zero
-from floodline_agent.packets.decode.frames import PADDING, Frames
+from floodline_agent.packets.decode.frames import Frames
 from floodline_agent.packets.decode.ip import FAULTS, USABLE, Decoded, decode_ip
-from floodline_agent.packets.decode.link import LINK_TYPES, EtherTypes, unwrap
+from floodline_agent.packets.decode.link import EtherTypes, unwrap
 from floodline_agent.packets.decode.tunnels import open_tunnels
 from floodline_common.protocols import TCP
 
 USUAL_MTU = 1500
 MAX_HEADER_BYTES = 128
-
-
-def decode_frames(
-    frames: Sequence[bytes],
-    link_type: int,
-    times: ArrayLike,
-    wire_lengths: ArrayLike,
-    weights: ArrayLike,
-    skipped: Counter[str],
-    protected: NetworkSet | None = None,
-    jumbo: int = 0,
-) -> Packets:
-    """The IP packets among frames of one pcap link type. The others are counted in `skipped`, by reason."""
-    if link_type not in LINK_TYPES:
-        skipped.update({unknown_link(link_type): len(frames)})
-        return Packets.zeros()
-    sizes = np.fromiter(map(len, frames), np.intp, len(frames))
-    starts = np.cumsum(sizes) - sizes
-    data = np.frombuffer(b"".join([*frames, bytes(PADDING)]), np.uint8)
-    wire_ends = starts + np.maximum(sizes, np.asarray(wire_lengths, np.intp))
-    decoded = decode_layers(*LINK_TYPES[link_type](Frames(data, starts, starts + sizes, wire_ends)), protected)
-    return usable_rows(decoded, finish(decoded, times, weights, jumbo=jumbo), skipped)
 
 
 def unknown_link(link_type: int) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from floodline_agent.flows.decode.decoder import FlowDecoder
 from floodline_agent.flows.decode.exporter_cache import MOST_ENTRIES, MOST_EXPORTERS, MOST_TEMPLATES, ExporterCache
-from floodline_agent.flows.decode.netflow import TOO_VARIED
+from floodline_agent.flows.decode.netflow import OVERRUN, TOO_VARIED
 from floodline_agent.flows.decode.records import HEADER, NO_TEMPLATE, NOT_STATED, OPTIONS, OVERRIDE, RECORD
 from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.packets.columns import LATER_FRAGMENT, address_text
@@ -226,6 +226,18 @@ def test_records_without_a_protocol_are_not_taken_for_protocol_0():
 def test_saved_v9_messages_may_stand_end_to_end():
     export = decode(netflow9(template(version=9)) + netflow9(data([flow()]), sequence=1))
     assert (export.counts.records, export.counts.skipped) == (1, {})
+
+
+def test_a_record_that_overruns_costs_only_its_set():
+    fields = (*USUAL_FIELDS, (82, VARIABLE))
+    whole = data([(*flow(), b"eth0")], fields)
+    export = decode(ipfix(template(fields), whole, one_set(256, whole[4:-1]), whole))
+    assert (export.counts.records, export.counts.skipped) == (2, {OVERRUN: 1})
+
+
+def test_thousands_of_empty_sets_cannot_stall_a_batch():
+    export = decode(ipfix(*[one_set(4, b"")] * 16_000), message(USUAL_FIELDS, flow()))
+    assert (export.counts.records, export.counts.skipped) == (1, {"malformed datagram: too many sets or samples": 1})
 
 
 def test_ever_new_templates_cannot_stall_a_batch(monkeypatch):

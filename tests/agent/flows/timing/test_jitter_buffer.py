@@ -115,6 +115,26 @@ def test_too_many_flows_are_thinned_without_bias():
     assert rows.weight[~light].sum() == 1_000_000
 
 
+def test_in_a_crowd_faint_flows_get_fewer_rows_and_keep_their_totals(monkeypatch):
+    def rows_of(*exports):
+        spreader = Spreader()
+        for records in exports:
+            spreader.add(export_of(NOW, records).flows, Packets.zeros())
+        return concatenate(list(spreader.release(NOW + 1)))
+
+    faint = [
+        ("198.18.0.1", f"203.0.113.{20 + n}", *flow(NOW - 600, NOW, packets=320, port=n)[2:]) for n in range(1, 200)
+    ]
+    # Each bot is as faint, but their target is not.
+    bots = [flow(NOW - 600, NOW, packets=320, source=f"198.18.1.{n}") for n in range(200)]
+    alone = rows_of(chatter(NOW), faint + bots)
+    monkeypatch.setattr("floodline_agent.flows.timing.spreading.CROWD", 1)
+    crowded = rows_of(chatter(NOW), faint + bots)
+    assert np.count_nonzero(crowded.src_port == 4000) == np.count_nonzero(alone.src_port == 4000) == 200 * 320
+    assert np.count_nonzero(crowded.src_port < 200) == 1 + 199 * 10
+    assert np.bincount(crowded.src_port, crowded.weight) == pytest.approx(np.bincount(alone.src_port, alone.weight))
+
+
 def test_samples_that_pile_up_are_thinned_without_bias():
     spreader = Spreader(most_flows=400)
     export = decoded(NOW, sflow(*[raw_header(FRAME, 1418)] * 128, rate=1))

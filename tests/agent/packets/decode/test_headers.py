@@ -155,4 +155,3 @@ def test_frames_that_cannot_be_used_are_counted_by_reason():
     rows, skipped = decode(frames)
     assert len(rows) == 1
     assert skipped == {"not IP": 1, "cut off before the end of the IP header": 1, "malformed IP header": 1}
-    assert decode(frames, 127) == ([], {"link type 127 is not supported": 4})

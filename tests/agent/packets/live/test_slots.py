@@ -7,11 +7,11 @@ from scapy.all import ARP, GRE, ICMP, IP, TCP, UDP, Dot1Q, Ether, IPOption_NOP, 
 from scapy.layers.vxlan import VXLAN
 
 from floodline_agent.packets.columns import COLUMNS
-from floodline_agent.packets.decode.batch import decode_frames
 from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.live.ring import SLOT_BYTES
 from floodline_agent.packets.live.slots import SlotDecoder
 from floodline_common.pcap import ETHERNET
+from support.frames import decode_frames
 
 LINK = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
 V4 = IP(src="198.51.100.7", dst="203.0.113.10")
@@ -65,7 +65,7 @@ def test_a_slot_gives_what_its_frame_does_whatever_is_beside_it(has_segment_size
 
     # With one of each kind behind them, no step of decoding meets frames that are all alike.
     mixed = [*frames, *PLAIN, *OTHERS[:6]]
-    expected = decode_frames(mixed, ETHERNET, 0, list(map(len, mixed)), 1, Counter())
+    expected = decode_frames(mixed, ETHERNET, list(map(len, mixed)), Counter())
     usable = batch.packets.take(batch.fault == USABLE)
     assert len(usable) == len(expected) - len(PLAIN) - 5
     for name, kind in COLUMNS.items():
