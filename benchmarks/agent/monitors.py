@@ -5,7 +5,7 @@ import random
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,23 +95,32 @@ def floodline(
 def fastnetmon(*, protect: Sequence[str] = (), flow_tracking: bool = True, gobgp: bool = False) -> Iterator[Monitor]:
     """With Debian's config, changed only to capture with AF_PACKET, report no usage and keep to its own files."""
     with _test_bed() as (network, folder):
-        (folder / "networks").write_text("\n".join([SERVER_NETWORK[4], *protect, ""]))
         changes = {
-            "disable_usage_report": "on",
             "mirror_afpacket": "on",
             "gobgp": "on" if gobgp else "off",
             "interfaces": "eth0",
             "enable_connection_tracking": "on" if flow_tracking else "off",
-            "networks_list_path": folder / "networks",
-            "notify_script_path": folder / "hook",
-            "cli_stats_file_path": folder / "stats",
-            "cli_stats_ipv6_file_path": folder / "stats6",
         }
-        lines = Path("/etc/fastnetmon.conf").read_text().splitlines()
-        kept = [line for line in lines if line.partition("=")[0].strip() not in changes]
-        config = folder / "fastnetmon.conf"
-        config.write_text("\n".join([*kept, *(f"{key} = {value}" for key, value in changes.items())]) + "\n")
-        command = "fastnetmon", "--configuration_file", config, "--log_to_console", "--disable_pid_logic"
-        pid = _start(network.server, folder / "fastnetmon.log", "AF_PACKET will listen", 300, *command)
+        pid = start_fastnetmon(network.server, folder, [SERVER_NETWORK[4], *protect], "AF_PACKET will listen", changes)
         _settle()
         yield Monitor(network, folder, pid)
+
+
+def start_fastnetmon(
+    host: Host, folder: Path, protect: Sequence[str], ready: str, settings: Mapping[str, object]
+) -> int:
+    (folder / "networks").write_text("\n".join([*protect, ""]))
+    changes = {
+        "disable_usage_report": "on",
+        "networks_list_path": folder / "networks",
+        "notify_script_path": folder / "hook",
+        "cli_stats_file_path": folder / "stats",
+        "cli_stats_ipv6_file_path": folder / "stats6",
+        **settings,
+    }
+    lines = Path("/etc/fastnetmon.conf").read_text().splitlines()
+    kept = [line for line in lines if line.partition("=")[0].strip() not in changes]
+    config = folder / "fastnetmon.conf"
+    config.write_text("\n".join([*kept, *(f"{key} = {value}" for key, value in changes.items())]) + "\n")
+    command = "fastnetmon", "--configuration_file", config, "--log_to_console", "--disable_pid_logic"
+    return _start(host, folder / "fastnetmon.log", ready, 300, *command)

@@ -1,0 +1,1 @@
+"""Flow exports, live and stored."""
