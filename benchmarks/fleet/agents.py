@@ -14,31 +14,39 @@ from floodline_collector.store import Store
 from floodline_common.times import DAY
 from floodline_proto.v1.report_pb2 import Health, Report
 from floodline_proto.v1.uplink_pb2 import Notice, Upload
-from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
+
+_STREAM = "/floodline.v1.Uplink/Stream"
 
 
 class Agent:
     def __init__(self, number: int, tls: grpc.ChannelCredentials) -> None:
-        self.number = number
+        self.number, self.count_spread = number, 0.0
         self._tls, self._epoch, self._sequence = tls, secrets.token_hex(5), 0
 
     async def connect(self, address: str) -> None:
         self.channel = grpc.aio.secure_channel(f"ipv4:{address}", self._tls, CHANNEL_OPTIONS)
-        self._stream = UplinkStub(self.channel).Stream()
+        self._stream = self.channel.stream_stream(_STREAM, None, Notice.FromString)()
         await self.send([])
 
     async def send(self, reports: Sequence[Report], health: Health | None = None) -> None:
         """Returns when the collector has acknowledged them all."""
+        await self.deliver(self.pack(reports, health), len(reports))
+
+    def pack(self, reports: Sequence[Report], health: Health | None = None) -> bytes:
         upload = Upload(epoch=self._epoch, clock_offset=0, health=health)
         for report in reports:
             self._sequence += 1
             report.sequence = self._sequence
             upload.reports.add(report=report)
+        return upload.SerializeToString()
+
+    async def deliver(self, upload: bytes, reports: int) -> None:
         await self._stream.write(upload)
         while isinstance(notice := await self._stream.read(), Notice):
             if notice.HasField("receipt"):
                 stored = sum(span.last - span.first + 1 for span in notice.receipt.stored)
-                if stored == len(reports) and not notice.receipt.fault:
+                if stored == reports and not notice.receipt.fault:
+                    self.count_spread = notice.receipt.count_spread
                     return
                 break
         raise RuntimeError(f"the collector did not take the reports of {name_of(self.number)}: {notice}")
