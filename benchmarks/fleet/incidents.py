@@ -50,7 +50,7 @@ def fuse_in_analysis(folder: Path, victims: int) -> float:
         file.write("ts,te,sa,da,sp,dp,pr,flg,ipkt,ibyt\n")
         for number in range(victims):
             start = 1_767_225_600 + number // _VICTIMS_OF_A_ROUTER * 10
-            times = ",".join(time.strftime("%F %T", time.gmtime(start + end)) for end in (0, 1))
+            times = ",".join(time.strftime("%F %T", time.gmtime(start + end)) for end in (0, 4))
             victim = IPv4Address("10.0.0.1") + number * 40_503 % 2**16 * 256
             file.write(f"{times},198.51.100.1,{victim},123,4000,UDP,......,500000,234000000\n")
     cost = run(output, FLOODLINE, "analyze", "--json", flows)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from floodline_collector.store.backends.database import Area, Table
+from floodline_collector.store.backends.database import Area, Table, in_batches
 from floodline_common.times import DAY, HOUR, MINUTE
 from floodline_proto.v1.traffic_pb2 import TrafficCount
 
@@ -78,12 +78,13 @@ class Traffic(Area):
             ],
         )
 
-    def waiting(self, limit: int) -> list[Waiting]:
-        sql = "SELECT id, agent, minute, body FROM traffic_inbox ORDER BY id LIMIT ?"
-        return [Waiting(*row) for row in self._database.query(sql, (limit,))]
+    def waiting(self, limit: int, after_id: int = 0) -> list[Waiting]:
+        sql = "SELECT id, agent, minute, body FROM traffic_inbox WHERE id > ? ORDER BY id LIMIT ?"
+        return [Waiting(*row) for row in self._database.query(sql, (after_id, limit))]
 
-    def filed(self, counts: Iterable[Waiting]) -> None:
-        self._database.execute_many("DELETE FROM traffic_inbox WHERE id = ?", [(count.id,) for count in counts])
+    def filed(self, ids: Sequence[int]) -> None:
+        for places, some in in_batches(ids):
+            self._database.execute(f"DELETE FROM traffic_inbox WHERE id IN ({places})", some)
 
     def shards(self, step: int, shards: Collection[int], start: int, end: int) -> list[Shard]:
         """Of the frames that begin in the range, in no order. A frame that is not cut comes whole."""

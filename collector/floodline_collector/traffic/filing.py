@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -30,6 +31,8 @@ from floodline_proto.traffic import (
 from floodline_proto.v1.traffic_pb2 import TrafficCount
 
 _COUNTS_AT_ONCE = 500
+# About 30 MB. A count takes the memory of a few rows besides its own.
+_ROWS_AT_ONCE, _ROWS_FOR_A_COUNT = 250_000, 5
 # What is read and written for each is held in memory together.
 _FRAMES_AT_ONCE = 20
 _MOST_ROWS_OF_AN_AGENT = 16 * MOST_ADDRESSES
@@ -40,18 +43,32 @@ Frame = tuple[float, Rows]
 
 
 def file_counts(store: Store) -> None:
-    """Until none waits. Only one process may do this at a time."""
-    while waiting := store.traffic.waiting(_COUNTS_AT_ONCE):
-        by_minute, horizon = defaultdict(list), store.traffic.horizons()[MINUTE]
-        for count in waiting:
-            # What the other agents saw then is no longer known, so it might be counted twice.
-            if count.minute >= horizon:
-                by_minute[count.minute].append(count)
-        for starts in _in_batches(by_minute):
-            write_frames(store, MINUTE, {start: _with_counts(store, start, by_minute[start]) for start in starts})
-        roll_up(store, by_minute, MINUTE)
-        # Last, so that after a crash all of it is done again.
-        store.traffic.filed(waiting)
+    """All that wait. Only one process may do this at a time."""
+    while _file_some(store):
+        pass
+
+
+def _file_some(store: Store) -> bool:
+    """Returns whether more wait. Each time, whole frames are made anew, so it takes a large fleet's minute at once."""
+    by_minute: dict[int, list[tuple[Rows, Link]]] = defaultdict(list)
+    ids: list[int] = []
+    size, horizon = 0, store.traffic.horizons()[MINUTE]
+    while size < _ROWS_AT_ONCE and (waiting := store.traffic.waiting(_COUNTS_AT_ONCE, ids[-1] if ids else 0)):
+        for entry in waiting:
+            ids.append(entry.id)
+            # Before the horizon, what the other agents saw is no longer known, so it might be counted twice.
+            # A damaged one was sound when it was stored. Left in the inbox, it would hold up all that follows.
+            with suppress(DecodeError, ValueError):
+                if entry.minute >= horizon:
+                    rows, link = _rows_of(entry)
+                    by_minute[entry.minute].append((rows, link))
+                    size += len(rows) + _ROWS_FOR_A_COUNT
+    for starts in _in_batches(by_minute):
+        write_frames(store, MINUTE, {start: _with_counts(store, start, by_minute[start]) for start in starts})
+    roll_up(store, by_minute, MINUTE)
+    # Last, so that after a crash all of it is done again.
+    store.traffic.filed(ids)
+    return size >= _ROWS_AT_ONCE
 
 
 def roll_up(store: Store, changed: Iterable[int], step: int) -> None:
@@ -73,20 +90,11 @@ def _in_batches(starts: Iterable[int]) -> list[list[int]]:
     return [ordered[first : first + _FRAMES_AT_ONCE] for first in range(0, len(ordered), _FRAMES_AT_ONCE)]
 
 
-def _with_counts(store: Store, minute: int, waiting: Sequence[Waiting]) -> Frame:
+def _with_counts(store: Store, minute: int, counts: Sequence[tuple[Rows, Link]]) -> Frame:
     """A minute keeps each agent's rows apart, since more may come."""
     stored, _ = unpack(store.traffic.shards(MINUTE, ALL_SHARDS, minute, minute + MINUTE))
-    parts, links = [stored.compress(stored["agent"] != FILLED_IN)], {}
-    for entry in waiting:
-        try:
-            rows, link = _rows_of(entry)
-        except (DecodeError, ValueError):
-            # It was sound when it was stored. Left in the inbox, it would hold up all that follows.
-            continue
-        parts.append(rows)
-        links[link.id] = link
-    store.traffic.note_links(links.values())
-    rows = join(parts)[::-1]
+    store.traffic.note_links({link.id: link for _, link in counts}.values())
+    rows = join([stored.compress(stored["agent"] != FILLED_IN), *(rows for rows, _ in counts)])[::-1]
     rows = rows.take(np.sort(np.unique(key_of(subjects(rows), rows["agent"], rows["count"]), return_index=True)[1]))
     for agent, count in zip(*np.unique_counts(rows["agent"]), strict=True):
         if count > _MOST_ROWS_OF_AN_AGENT:

@@ -1,19 +1,21 @@
 """The job that files the agents' counts."""
 
 import asyncio
+import time
 
 from floodline_collector.jobs import Job
 from floodline_collector.store import Store
 from floodline_collector.traffic.filing import file_counts
 
-# Most counts come together, as a minute ends.
-_PERIOD = 3
+# Most counts come together, as a minute ends. A large fleet's trickle in, and filing them must leave time for the rest.
+_SHORTEST_REST, _REST, _LONGEST_REST = 3, 10, 60
 
 
 def traffic_job(store: Store) -> Job:
     async def run() -> None:
         while True:
+            began = time.monotonic()
             await asyncio.to_thread(file_counts, store)
-            await asyncio.sleep(_PERIOD)
+            await asyncio.sleep(min(max(_SHORTEST_REST, _REST * (time.monotonic() - began)), _LONGEST_REST))
 
     return Job("traffic", run)

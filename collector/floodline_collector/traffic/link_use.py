@@ -33,7 +33,9 @@ def note(store: Store, frames: Mapping[int, Rows]) -> None:
         for start, rows in of_day.items():
             rates = rows["sums"][:, :, BITS].sum(axis=2) / rows["seconds"][:, None]
             means[[places[link] for link in rows["lo"].tolist()], start % DAY // STEP] = rates
-        store.traffic.replace_link_days([(link, day, means[place].tobytes()) for link, place in places.items()])
+        # Reports wait for the store meanwhile.
+        for some in _in_batches(links):
+            store.traffic.replace_link_days([(link, day, means[places[link]].tobytes()) for link in some])
 
 
 def percentiles(store: Store, links: Sequence[int], start: int, end: int) -> dict[int, Percentile]:
@@ -53,5 +55,8 @@ def percentiles(store: Store, links: Sequence[int], start: int, end: int) -> dic
 
 
 def _stored(store: Store, links: Sequence[int], first: int, last: int) -> list[tuple[int, int, bytes]]:
-    batches = (links[place : place + _LINKS_AT_ONCE] for place in range(0, len(links), _LINKS_AT_ONCE))
-    return [row for some in batches for row in store.traffic.link_days(some, first, last)]
+    return [row for some in _in_batches(links) for row in store.traffic.link_days(some, first, last)]
+
+
+def _in_batches(links: Sequence[int]) -> list[Sequence[int]]:
+    return [links[place : place + _LINKS_AT_ONCE] for place in range(0, len(links), _LINKS_AT_ONCE)]
