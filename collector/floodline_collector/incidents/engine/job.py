@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 
 from floodline_collector.incidents.engine.passes import Engine
-from floodline_collector.jobs import Job, Listener, Wakeup, together
+from floodline_collector.jobs import Job, Wakeup, together
 from floodline_collector.store import Store
 from floodline_collector.store.backends.database import FUSION_LEASE
 from floodline_proto.reports import QUIET_PERIOD
@@ -28,16 +27,23 @@ def fusion_job(store: Store, engine: Engine, stored: Wakeup, changed: Wakeup) ->
             await asyncio.sleep(_DEALING_PERIOD)
             await asyncio.to_thread(deal)
 
-    async def promptly(one_pass: Callable[[float], object], news: Listener, turn: asyncio.Lock) -> None:
+    async def urgent() -> None:
         while True:
-            await news.wait(_POLL_PERIOD)
+            await reports.wait(_POLL_PERIOD)
             began = time.monotonic()
-            async with turn:
-                await asyncio.to_thread(one_pass, time.time())
+            await asyncio.to_thread(engine.fuse_urgent, time.time())
             if engine.has_crowds:
                 fused.ring()
-            # Resting as long as it worked lets reports gather into batches when there are many.
-            await asyncio.sleep(min(time.monotonic() - began, _POLL_PERIOD))
+            await _rest(began)
+            await asyncio.to_thread(engine.hand_over)
+
+    async def crowd() -> None:
+        while True:
+            await crowds.wait(None)
+            began = time.monotonic()
+            async with crowd_turn:
+                await asyncio.to_thread(engine.crowd_pass, time.time())
+            await _rest(began)
 
     async def thorough() -> None:
         while True:
@@ -54,11 +60,11 @@ def fusion_job(store: Store, engine: Engine, stored: Wakeup, changed: Wakeup) ->
         # An upgrade or a new config may have mended what failed.
         await asyncio.to_thread(store.unfused.try_all_again)
         await asyncio.to_thread(deal)
-        await together(
-            promptly(engine.urgent_pass, reports, asyncio.Lock()),
-            promptly(engine.crowd_pass, crowds, crowd_turn),
-            thorough(),
-            keep_dealing(),
-        )
+        await together(urgent(), crowd(), thorough(), keep_dealing())
 
     return Job("fusion", run, lease=FUSION_LEASE, shared=True)
+
+
+async def _rest(began: float) -> None:
+    """Resting as long as it worked lets reports gather into batches when there are many."""
+    await asyncio.sleep(min(time.monotonic() - began, _POLL_PERIOD))

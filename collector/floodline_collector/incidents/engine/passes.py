@@ -42,6 +42,7 @@ class Engine:
         self._crowded: deque[tuple[float, float]] = deque()
         self._directory, self._directory_made = Directory(services), -math.inf
         self._place = 0, 1
+        self._fused: tuple[list[Mark], Share] = [], WHOLE
         # How far from a flood symptoms and failing clients bear on it.
         self._reach = max(vote.window, SERVED_HOLDS)
 
@@ -59,6 +60,12 @@ class Engine:
 
     def urgent_pass(self, now: float) -> bool:
         """Each pass returns whether an incident changed."""
+        changed = self.fuse_urgent(now)
+        self.hand_over()
+        return changed
+
+    def fuse_urgent(self, now: float) -> bool:
+        """The first half of an urgent pass. A ban is stored sooner if the second does not write just then."""
         marks, reviser = self._take_marks(now, urgent=True)
         changed = False
         for start, end in reversed(_spans_of(marks)):
@@ -70,8 +77,12 @@ class Engine:
             changed |= self._tell(outcome.changed)
             if now - end > PUBLIC_LAG:
                 break
-        self._hand_to_thorough_pass(marks, reviser.share)
+        self._fused = marks, reviser.share
         return changed
+
+    def hand_over(self) -> None:
+        (marks, share), self._fused = self._fused, ([], WHOLE)
+        self._hand_to_thorough_pass(marks, share)
 
     def crowd_pass(self, now: float) -> bool:
         changed = False
