@@ -10,6 +10,7 @@ from floodline_agent.vote import Logs, VoteSettings, log_verdict, vote
 from floodline_collector.fusion import severity
 from floodline_collector.fusion.clients import clients_in
 from floodline_collector.fusion.evidence import AllConditions, Conditions, Public
+from floodline_collector.fusion.focus import Focus
 from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.fusion.sightings import Blame, Sighting, sightings_in
@@ -60,12 +61,9 @@ def find_attacks(
     settings: VoteSettings,
     span: range,
     timeline: Timeline,
-    is_wanted: Callable[[str, str], bool],
+    focus: Focus,
 ) -> tuple[list[Finding], bool]:
-    """Also whether symptoms tipped a vote, in which case it matters what else was going on around them.
-
-    `is_wanted` takes a service and a target.
-    """
+    """Also whether symptoms tipped a vote, in which case it matters what else was going on around them."""
     sightings = list(sightings_in(heard))
     blame = Blame(sightings, logs, settings.window)
     seen: dict[tuple[str, str, bool], dict[int, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
@@ -79,7 +77,7 @@ def find_attacks(
     testimony = cache(partial(testimony_of, settings=settings))
     findings, lean_on_symptoms = [], False
     for (service, target, outbound), by_second in seen.items():
-        if not is_wanted(service, target):
+        if not focus.takes_in(service, target):
             continue
         # The logs and the users of a network say nothing of a flood that leaves it.
         host_logs = _NO_LOGS if outbound else logs.speaking_for(target)

@@ -229,6 +229,9 @@ class AllConditions:
         self._speaking: dict[frozenset[str], Conditions] = {}
         self._speakers_of = cache(Speakers(self._by_network).of)
 
+    def speak_for(self, target: str) -> bool:
+        return bool(self.entries and self._speakers_of(target))
+
     def speaking_for(self, *targets: str) -> Conditions:
         if (networks := frozenset[str]().union(*map(self._speakers_of, targets))) not in self._speaking:
             self._speaking[networks] = Conditions(

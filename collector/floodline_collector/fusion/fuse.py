@@ -1,13 +1,14 @@
 """Fusion as one pure function."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
 
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fusion.attacks import find_attacks
 from floodline_collector.fusion.evidence import AllConditions, Public, entries_in, service_of
+from floodline_collector.fusion.focus import Focus
 from floodline_collector.fusion.harm import find_outages, find_overloads
 from floodline_collector.fusion.http_floods import find_http_floods
 from floodline_collector.fusion.merging import merge
@@ -37,6 +38,7 @@ def fuse(
     settings: VoteSettings,
     later: Sequence[Heard] = (),
     share: Share = WHOLE,
+    news: Set[str] | None = None,
 ) -> Fused:
     """What the evidence says of the seconds in `span`.
 
@@ -45,8 +47,7 @@ def fuse(
     that is known of them must be given: served clients within PROBE_HOLDS of the span, and, in `later`, the harm
     between the span and the first complaints that follow it.
 
-    A `share` is given all the evidence, since one agent's may bear on any service. For its own services it gets
-    what the whole would. It also gets the attacks on others that may explain its hosts' trouble, which must not page.
+    `share` and `news` are those of a `Focus`. Give all the evidence even so: one agent's may bear on any service.
     """
     logs, timeline = AllConditions(entries_in(heard, directory)), Timeline(span, share)
     harmed: dict[str, set[int]] = defaultdict(set)
@@ -58,19 +59,9 @@ def fuse(
     timeline.add_packets(heard, directory)
     timeline.add_conditions(logs.entries, directory)
     timeline.add_posts(publics)
-    others = () if share.is_whole else logs.entries
-    harmed_hosts = {entry.host for entry in others if entry.is_harmful and share.has(service_of(entry, directory))}
-    # A flood of requests may take its target, and so its service, from an attack in the packets.
-    bearing = AllConditions(entry for entry in others if entry.host in harmed_hosts or entry.is_flooded)
-
-    def is_wanted(service: str, target: str) -> bool:
-        return share.has(service) or bool(bearing.entries and bearing.speaking_for(target).all)
-
-    attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline, is_wanted)
+    focus = Focus(heard, logs, directory, share, news)
+    attacks, lean_on_symptoms = find_attacks(heard, logs, publics, directory, settings, span, timeline, focus)
     attacks += list(find_http_floods(logs, attacks, publics, directory, settings, span, timeline))
     overloads = find_overloads(heard, logs, publics, directory, span, timeline)
-    harms = (one for one in chain(overloads, find_outages(publics, span, timeline)) if share.has(one.service))
-    findings = [
-        one for one in merge([*attacks, *harms]) if share.has(one.service) or not harmed_hosts.isdisjoint(one.suffering)
-    ]
-    return Fused(findings, timeline.points(), lean_on_symptoms)
+    findings = merge([*attacks, *overloads, *find_outages(publics, span, timeline)])
+    return Fused(list(filter(focus.keeps, findings)), timeline.points(), lean_on_symptoms)

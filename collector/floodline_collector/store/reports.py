@@ -126,10 +126,13 @@ class Reports:
                 for origin in self._stored(table, [row[_TAG] for row, _ in found.values()]):
                     found.pop(origin, None)
                 if found:
-                    rows, spans = zip(*found.values(), strict=True)
                     # Another collector may be storing the same report at this moment.
-                    self._database.execute_many(f"{insert_statement(table)} ON CONFLICT DO NOTHING", rows)
-                    self._marks.add(spans, urgent=table is NOTABLE)
+                    insert = f"{insert_statement(table)} ON CONFLICT DO NOTHING"
+                    self._database.execute_many(insert, [row for row, _ in found.values()])
+            if batch.notable:
+                self._marks.add_urgent((row[0], span) for row, span in batch.notable.values())
+            if batch.quiet:
+                self._marks.add(span for _, span in batch.quiet.values())
             if batch.served:
                 self._serving.note(batch.served)
         return bool(batch.notable)

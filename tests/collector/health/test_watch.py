@@ -85,7 +85,7 @@ def test_fusion_is_judged_by_its_results_and_the_authority_by_its_file(store, tm
             return until(lambda: any(words in fault.cause for fault in watching.faults()))
 
         async with watching.running():
-            store.marks.add([(now := int(time.time()), now + 1)], urgent=True)
+            store.marks.add_urgent([("edge", (now := int(time.time()), now + 1))])
             await says("for fusion")
             store.marks.finish(store.marks.waiting(urgent=True))
             await until(lambda: not watching.faults())

@@ -1,10 +1,10 @@
-"""Fusion that fails."""
+"""Fusion that fails, and what an urgent pass takes on."""
 
 import pytest
 
 from floodline_collector.fusion.fuse import fuse
 from floodline_collector.incidents.engine import reviser
-from support.evidence import T0, VICTIM, Feeder, flood
+from support.evidence import T0, VICTIM, Feeder, flood, symptoms
 
 
 @pytest.fixture
@@ -53,3 +53,12 @@ def test_a_damaged_report_holds_up_no_other(store, caplog):
     store.database.execute("UPDATE notable_reports SET body = ?", (b"damaged",))
     assert [incident.finding.target for incident in feeder.feed(flood(T0 + 1), now=T0 + 2)] == [VICTIM]
     assert ["odd" in record.message for record in caplog.records] == [True]
+
+
+def test_an_urgent_pass_weighs_only_the_targets_that_new_reports_tell_of(store, monkeypatch):
+    feeder, recorded = Feeder(store), []
+    feeder.feed(flood(T0, "192.0.2.8", agent="a"), flood(T0, "192.0.2.9", agent="b"), flood(T0, a=False), now=T0 + 1)
+    monkeypatch.setattr(reviser.lifecycle, "record", lambda _, findings, *rest: recorded.extend(findings) or True)
+    feeder.add(flood(T0, "192.0.2.8", agent="c"), symptoms(T0, lasting=False))
+    feeder.engine.urgent_pass(T0 + 1)
+    assert {one.target: one.traffic.packets_per_second for one in recorded} == {"192.0.2.8": 100_000, VICTIM: 50_000}

@@ -1,8 +1,8 @@
 """The passes of fusion over the time that the store has marked.
 
-A restart or another collector carries on from the marks. An urgent pass fuses only the seconds of new suspect
-packets or symptoms. It leaves agents that report a crowd of targets to a crowd pass, which runs beside it. A thorough
-pass follows both, with the quiet reports and with the past that new logs and posts shed light on.
+A restart or another collector carries on from the marks. An urgent pass fuses only the seconds and the targets of new
+suspect packets or symptoms. It leaves agents that report a crowd of targets to a crowd pass, which runs beside it. A
+thorough pass follows both, with the quiet reports and with the past that new logs and posts shed light on.
 """
 
 import logging
@@ -67,6 +67,7 @@ class Engine:
     def fuse_urgent(self, now: float) -> bool:
         """The first half of an urgent pass. A ban is stored sooner if the second does not write just then."""
         marks, reviser = self._take_marks(now, urgent=True)
+        reviser = replace(reviser, news={mark.agent for mark in marks if mark.agent})
         changed = False
         for start, end in reversed(_spans_of(marks)):
             heard = self._urgent_evidence(span := _newest_seconds(start, end))

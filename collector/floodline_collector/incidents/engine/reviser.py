@@ -39,6 +39,8 @@ class Reviser:
     now: float
     # As `lifecycle.record` takes it.
     history_after: int | None
+    # The agents whose reports are new. None to fuse all again.
+    news: Set[str] | None = None
 
     def revise(self, span: range, heard: list[Heard], left_out: Set[str] = frozenset()) -> Outcome:
         """One report that fusion fails on must not hide the attacks in the others."""
@@ -96,7 +98,7 @@ class Reviser:
 
         def of(reports: list[Heard]) -> Fused:
             usable = [one for one in reports if one not in without]
-            return fuse(usable, signals, span, self.directory, self.vote, later, self.share)
+            return fuse(usable, signals, span, self.directory, self.vote, later, self.share, self.news)
 
         if not (fused := of(heard)).leans_on_symptoms:
             return fused
