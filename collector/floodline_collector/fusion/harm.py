@@ -59,18 +59,23 @@ def find_overloads(
         )
 
 
-def _with_packets(entries: Iterable[Entry], heard: Iterable[Heard], logs: AllConditions, span: range) -> set[Entry]:
+def _with_packets(entries: list[Entry], heard: Iterable[Heard], logs: AllConditions, span: range) -> set[Entry]:
     """The entries whose host's packets were being read then: by its own agent, or by one that lists its address."""
     own: dict[tuple[str, int], list[Entry]] = defaultdict(list)
     for entry in entries:
         for second in () if entry.evidence.host else entry.seconds:
             own[entry.agent, second].append(entry)
     found: set[Entry] = set()
+    # Few of a fleet's hosts are in trouble, and the others' conditions need no index.
+    troubled, agents = AllConditions(entries), {entry.agent for entry in entries}
     for agent, offset, report in heard:
-        for packets in report.packets:
+        for packets in report.packets[:]:
+            targets = [window.target for window in packets.targets[:] if troubled.speak_for(window.target)]
+            if not targets and agent not in agents:
+                continue
             seconds = [second for second in seconds_of(packets.start + offset, packets.end + offset) if second in span]
             found.update(entry for second in seconds for entry in own.get((agent, second), ()))
-            for hosts in {logs.speaking_for(window.target) for window in packets.targets}:
+            for hosts in set(map(logs.speaking_for, targets)):
                 found |= hosts.harmful(seconds, 0).union(*map(hosts.failing, seconds))
     return found
 
