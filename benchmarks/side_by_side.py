@@ -25,6 +25,7 @@ PARTS = {
     "logs": "logs.speed",
     "quiet": "agent.quiet",
     "footprint": "agent.footprint",
+    "collector": "fleet.collector",
 }
 
 
