@@ -1,5 +1,6 @@
 """Copies and backups."""
 
+import os
 import time
 from contextlib import closing
 
@@ -13,6 +14,7 @@ from floodline_collector.store.backends.database import BATCH_ROWS
 from floodline_collector.store.copy import back_up, copy_store
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
+from support.needs import needs_root
 from support.postgres import PASSWORD
 
 NOTE = "INSERT INTO notes (incident, written, body) VALUES (1, 0, '')"
@@ -88,3 +90,14 @@ def test_an_interrupted_copy_leaves_nothing(store, tmp_path):
             back_up(source, tmp_path / "backup.db", interrupt)
     assert not any(contents(store).values())
     assert not list(tmp_path.glob("*backup*"))
+
+
+@needs_root
+def test_a_backup_that_root_restores_belongs_to_the_owner_of_the_state_folder(tmp_path):
+    with closing(open_store(str(tmp_path / "live.db"))) as store:
+        back_up(store, tmp_path / "backup.db")
+    (state := tmp_path / "state").mkdir()
+    os.chown(state, 65534, 65534)
+    done = CliRunner().invoke(main, ["db", "copy", str(tmp_path / "backup.db"), str(state / "restored.db")])
+    assert done.exit_code == 0, done.output
+    assert {(file.stat().st_uid, file.stat().st_gid) for file in state.iterdir()} == {(65534, 65534)}

@@ -58,7 +58,7 @@ def private_file(path: Path, create: bool) -> Path:
         if create and not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
-                path.resolve().touch(mode=0o600, exist_ok=False)
+                _create(path.resolve())
         if not path.exists():
             raise FloodlineError(f"{path}: no such store: `floodline serve` or `floodline analyze --db` makes one")
     except OSError as error:
@@ -68,6 +68,17 @@ def private_file(path: Path, create: bool) -> Path:
     if not os.access(path, os.R_OK):
         raise FloodlineError(f"{path}: permission denied: run this as the user that owns the store")
     return path.resolve()
+
+
+def _create(path: Path) -> None:
+    """A store that root restores into a service's folder is the service's."""
+    handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if os.geteuid() == 0:
+            owner = path.parent.stat()
+            os.fchown(handle, owner.st_uid, owner.st_gid)
+    finally:
+        os.close(handle)
 
 
 def take_claim(path: Path, kept_by: ExitStack) -> bool:
