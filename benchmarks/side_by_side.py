@@ -20,6 +20,7 @@ PARTS = {
     "floods": "agent.floods",
     "counting": "agent.counting",
     "routes": "agent.routes",
+    "flows": "flows.speed",
     "files": "agent.files",
     "posts": "posts",
     "logs": "logs.speed",

@@ -25,7 +25,9 @@ class Agent:
 
     async def connect(self, address: str) -> None:
         self.channel = grpc.aio.secure_channel(f"ipv4:{address}", self._tls, CHANNEL_OPTIONS)
-        self._stream = self.channel.stream_stream(_STREAM, None, Notice.FromString)()
+        self._stream: grpc.aio.StreamStreamCall[bytes, Notice] = self.channel.stream_stream(
+            _STREAM, None, Notice.FromString
+        )()
         await self.send([])
 
     async def send(self, reports: Sequence[Report], health: Health | None = None) -> None:

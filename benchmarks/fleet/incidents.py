@@ -61,7 +61,8 @@ def fuse_in_analysis(folder: Path, victims: int) -> float:
 
 async def time_to_ban(folder: Path, db: str | None = None, collectors: int = 1) -> float:
     """The median, from sending a target's first report until the hook has started."""
-    hook, stamps, delays = folder / "hook", folder / "stamps", []
+    hook, stamps = folder / "hook", folder / "stamps"
+    delays: list[float] = []
     hook.write_text(f"#!/bin/sh\n[ $4 = ban ] && date +%s.%N >> '{stamps}'\n")
     hook.chmod(0o700)
     stamps.write_text("")
