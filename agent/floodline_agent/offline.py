@@ -31,6 +31,7 @@ from floodline_common.settings import checked
 from floodline_common.unpacking import peek
 from floodline_common.zones import parse_zone
 from floodline_proto.conditions import tells_of_trouble
+from floodline_proto.reports import time_span
 from floodline_proto.v1.conditions_pb2 import STATE_SERVED, Condition
 from floodline_proto.v1.packets_pb2 import PacketEvidence
 from floodline_proto.v1.report_pb2 import Report
@@ -197,7 +198,7 @@ def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = 
     for evidence, met in packet_evidence(witness, settings, counts.of(batches) if options.count_traffic else batches):
         yield from clients_pacer.add(conditions=met)
         for report in pacer.add(packets=evidence):
-            yield from counts.ended_by(report.packets[0].end)
+            yield from counts.ended_by(max(time_span(report) or [0]))
             yield report
     yield from pacer.flush() + clients_pacer.flush()
     yield from counts.rest()

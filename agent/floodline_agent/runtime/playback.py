@@ -117,6 +117,10 @@ def _moved(evidence: Evidence, shift: float) -> Evidence:
             if window.last_packet:
                 window.first_packet += shift
                 window.last_packet += shift
+        for link in moved.full_links:
+            link.since += shift
+        for surge in moved.surges:
+            surge.since += shift
     else:
         moved.lasting_since += shift * bool(moved.lasting_since)
         for flood in moved.requests.floods:

@@ -65,9 +65,10 @@ class Pacer:
         self, packets: Sequence[PacketEvidence] = (), conditions: Sequence[Condition] = (), now: float | None = None
     ) -> list[Report]:
         """The reports that are due. Files give no `now`: the evidence's own times then pace them."""
-        conditions = [*conditions, *(link for evidence in packets for link in congestion_in(evidence))]
         reports = [report for evidence in conditions for report in self._add_condition(evidence)]
-        reports += [report for evidence in packets for report in self._add_packets(evidence)]
+        for evidence in packets:
+            reports += [report for load in congestion_in(evidence) for report in self._add_condition(load)]
+            reports += self._add_packets(evidence)
         if now is not None:
             if self._is_due(now):
                 reports += self.flush()

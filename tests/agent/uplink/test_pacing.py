@@ -98,3 +98,11 @@ def test_no_line_is_lost_and_no_report_spans_too_long(events):
     assert all(end - start <= MAX_SPAN for start, end in map(time_span, reports))
     expected = sum({"symptoms": 5, "lines": 1}.get(kind, 0) for _, kind in events)
     assert sum(logs.lines for report in reports for logs in report.conditions) == expected
+
+
+def test_a_full_link_is_reported_alike_however_much_evidence_comes_at_once():
+    seconds = [tick(T0 + n) for n in range(8)]
+    for evidence in seconds:
+        evidence.full_links.add(since=T0, share=0.9, targets=["192.0.2.7"])
+    at_once, in_turn = Pacer(VoteSettings()), Pacer(VoteSettings())
+    assert at_once.add(seconds) == [report for evidence in seconds for report in in_turn.add([evidence])]
