@@ -87,6 +87,9 @@ def test_the_timeline_says_when_it_lists_only_the_newest_incidents(client, store
     ("request_line", "body", "status"),
     [
         ("GET /api/v1/incidents/99999999999999999999999", None, 404),
+        ("GET /api/v1/incidents/" + "9" * 5000, None, 414),
+        ("POST /api/v1/bans/" + "9" * 5000 + "/remove", None, 414),
+        ("GET /api/v1/incidents?limit=" + "9" * 5000, None, 400),
         ("GET /api/v1/timeline?service=nobody", None, 404),
         ("GET /api/v1/timeline?last=soon", None, 400),
         ("GET /api/v1/timeline?last=999y", None, 400),

@@ -18,6 +18,8 @@ from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.site import Site, site_of
 
 MAX_BODY_BYTES = 256 * 1024
+# The router reads an id with `int`, which raises on more than 4,300 digits.
+_LONGEST_PATH = 2048
 _OPEN_PATHS = ("/login", "/healthz")
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _HEADERS = {
@@ -66,6 +68,8 @@ async def _refusal(request: Request) -> Response | None:
     site, path = site_of(request), request.scope["path"]
     if not _is_our_host(request.headers.get("host", ""), site):
         return _refuse(request, "This host name is not in web.hosts in the collector's config.", 421)
+    if len(path) > _LONGEST_PATH:
+        return _refuse(request, f"A path has at most {_LONGEST_PATH:,} characters.", 414)
     if request.method not in ("GET", "HEAD"):
         if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             return _refuse(request, "Requests from other sites are refused.", 403)
