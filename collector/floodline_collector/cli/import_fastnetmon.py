@@ -9,6 +9,7 @@ from typing import Any
 import click
 import tomli_w
 
+from floodline_agent.settings import AgentSettings
 from floodline_collector.fastnetmon.conf import Conf
 from floodline_collector.fastnetmon.convert import convert
 from floodline_collector.mitigation.policy import Network
@@ -34,6 +35,7 @@ def import_fastnetmon(file: Path, out: Path, exporters: tuple[Network, ...]) -> 
     """
     conf = Conf(file)
     agent, collector = (_HEADING + tomli_w.dumps(_plain(table)) for table in convert(conf, list(exporters)))
+    checked(AgentSettings, tomllib.loads(agent), f"{file}: it would give a wrong agent.toml")
     checked(CollectorSettings, tomllib.loads(collector), f"{file}: it would give a wrong collector.toml")
     texts = {out / "agent.toml": agent, out / "collector.toml": collector}
     if there := [str(path) for path in texts if path.exists()]:

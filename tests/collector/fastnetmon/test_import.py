@@ -220,3 +220,10 @@ def test_any_value_gives_a_config_or_an_error_in_words(tmp_path_factory, key, va
     except FloodlineError:
         return
     assert collector["bans"]["armed"] is False
+
+
+def test_nothing_is_written_that_the_agent_would_refuse(site):
+    site.write_text(SITE + f"mirror_afpacket = on\ninterfaces = {','.join(f'vlan{n}' for n in range(65))}\n")
+    done = run(site)
+    assert done.exit_code != 0 and not (site.parent / "out").exists()
+    assert f"{site}: it would give a wrong agent.toml: capture.interfaces" in " ".join(done.output.split())
