@@ -53,7 +53,8 @@ class _Family:
             taken = {alert.key for _, alert in openings}
             news = [one for one in news if one.alert.key not in taken]
         for key, subject in self._storms.items():
-            gathered += self._follow(subject, key)
+            gathered += self._tell_of_members(subject, self._lifted_untold(news, key))
+            gathered += self._close_if_over(subject)
         singles = [one for one in news if not (self._holds(one.subject) and one.alert.key in self._storms)]
         if self._destination.is_chat:
             singles = self._in_one_message(self._in_one_message(singles, "escalation"), "close")
@@ -89,24 +90,36 @@ class _Family:
                 self._open[subject] = alert.model_copy(update={"key": key, "id": member_id, "incident": None})
         return told
 
-    def _follow(self, subject: str, key: str) -> list[News]:
-        storm, members = self._open[subject], self._members(key)
-        if not members:
-            del self._open[subject]
-            over = storm.model_copy(
-                update={"summary": f"None of these is open any more. The last message was: {storm.summary}"}
-            )
-            return [News(subject, new_alert(over, "close", key, self._now, storm.opened))]
+    def _lifted_untold(self, news: Sequence[News], key: str) -> list[Alert]:
+        """An address that was cut off must be heard of, however briefly it was."""
+        closes = (alert for _, alert in news if alert.ban and alert.event == "close")
+        return [alert for alert in closes if (alert.key, alert.id) == (key, UNTOLD)]
+
+    def _tell_of_members(self, subject: str, lifted: list[Alert]) -> list[News]:
+        """The `lifted` are no members any more, and so cannot wait for the pause to end."""
+        storm = self._open[subject]
+        members = self._members(storm.key)
         untold = {name: member for name, member in members.items() if member.id == UNTOLD}
         worse = [member for member in members.values() if is_worse(member, storm)]
         # Each pause is as long as the storm had lasted, so they double.
         pause = min(max(seconds_of(storm.time) - seconds_of(storm.opened), _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        if not worse and not (untold and self._age(storm.time) >= pause):
+        if not worse and not lifted and not (untold and self._age(storm.time) >= pause):
             return []
-        concern = self._about(list(members.values()), list(untold.values()))
-        storm = self._open[subject] = new_alert(concern, "escalation", key, self._now, storm.opened)
+        concern = self._about([*members.values(), *lifted], [*untold.values(), *lifted])
+        if lifted:
+            summary = f"{concern.summary}. Already lifted: {_names_of(lifted)}"
+            concern = concern.model_copy(update={"summary": summary})
+        storm = self._open[subject] = new_alert(concern, "escalation", storm.key, self._now, storm.opened)
         self._open.update({name: member.model_copy(update={"id": storm.id}) for name, member in untold.items()})
         return [News(subject, storm)]
+
+    def _close_if_over(self, subject: str) -> list[News]:
+        if self._members(self._open[subject].key):
+            return []
+        storm = self._open.pop(subject)
+        summary = f"None of these is open any more. The last message was: {storm.summary}"
+        over = storm.model_copy(update={"summary": summary})
+        return [News(subject, new_alert(over, "close", storm.key, self._now, storm.opened))]
 
     def _in_one_message(self, news: list[News], event: Event) -> list[News]:
         """Chat holds no pages, so alerts that opened one by one may still escalate or close together."""
@@ -125,12 +138,11 @@ class _Family:
         named = sorted(new or members, key=_gravity, reverse=True)
         count = count_of(len(named), f"more {_NOUNS[self._name]}" if new else _NOUNS[self._name])
         total = f", {len(members):,} in all" if new else ""
-        names = some_of(list(dict.fromkeys(map(_name_of, named))))
         worst, services = max(members, key=_gravity), {member.service for member in members}
         return Concern(
             kind="attack" if any(member.kind == "attack" for member in members) else worst.kind,
             level=worst.level,
-            summary=f"{count}{total}: {names}. The severest: {named[0].summary}",
+            summary=f"{count}{total}: {_names_of(named)}. The severest: {named[0].summary}",
             service=services.pop() if len(services) == 1 else None,
             url=named[0].url,
         )
@@ -144,5 +156,6 @@ def _gravity(alert: Alert) -> tuple[int, bool]:
     return LEVEL_FLOORS[alert.level], alert.kind == "attack"
 
 
-def _name_of(alert: Alert) -> str:
-    return alert.source.label if alert.source else alert.target or alert.service or alert.kind
+def _names_of(alerts: Sequence[Alert]) -> str:
+    names = (alert.source.label if alert.source else alert.target or alert.service or alert.kind for alert in alerts)
+    return some_of(list(dict.fromkeys(names)))

@@ -101,6 +101,29 @@ def test_many_bans_are_one_page_also_when_they_were_over_before_they_were_told(s
     assert opened.summary.startswith("50 bans: ")
 
 
+@pytest.mark.parametrize("channel", [CHAT, PAGER])
+@pytest.mark.parametrize("others_end", [False, True])
+def test_a_ban_that_is_lifted_before_a_storms_next_message_is_named(store, channel, others_end):
+    def place(*hosts):
+        store.bans.add(*(Ban(f"203.0.113.{host}", NOW, NOW + 60) for host in hosts))
+        for ban in store.bans.live():
+            store.bans.mark_placed(ban)
+
+    watcher = Watcher(store, **channel)
+    place(*range(5))
+    [opened] = watcher.plan(NOW)
+    place(77)
+    assert watcher.plan(NOW + 1) == []
+    for ban in store.bans.live():
+        if others_end or ban.address == "203.0.113.77":
+            store.bans.mark_ended(ban, NOW + 2)
+    alerts = watcher.plan(NOW + 2) + watcher.plan(NOW + 30)
+    expected = ["escalation", "close"] if others_end else ["escalation"]
+    assert [(alert.event, alert.key) for alert in alerts] == [(event, opened.key) for event in expected]
+    assert alerts[0].summary.startswith("1 more ban, ")
+    assert alerts[0].summary.endswith("Already lifted: 203.0.113.77")
+
+
 def test_a_phone_rings_once_for_a_storm(store):
     watcher, numbers = Watcher(store, **CHAT, follow_ups=False), attack(store, 50)
     alerts = watcher.plan(NOW)
