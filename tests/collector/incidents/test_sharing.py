@@ -128,5 +128,16 @@ def test_one_share_does_not_strike_off_the_failure_of_another(store, monkeypatch
 @pytest.mark.parametrize("place", [0, 1])
 def test_an_incident_is_closed_by_the_one_that_fuses_it(store, place):
     Feeder(store, SERVICES).feed(symptoms(T0, SHOP, agent="edge"), symptoms(T0, MAIL), now=NOW)
-    feeders(store, 2)[place].feed(now=T0 + 1000)
+    feeders(store, 2)[place].feed(calm(T0 + 900), now=T0 + 1000)
     assert services_with_incidents(store) == [{"mail"}, {"shop"}][place]
+
+
+@pytest.mark.parametrize("is_heard", [False, True])
+def test_an_incident_is_closed_though_each_config_leaves_it_to_the_other(store, is_heard):
+    first, second = feeders(store, 2)[0], feeders(store, 2, [SERVICES[1], SERVICES[0]])[1]
+    Feeder(store, SERVICES).feed(symptoms(T0, MAIL), now=NOW)
+    if is_heard:
+        first.add(calm(T0 + 900))
+    for feeder in (first, second):
+        feeder.feed(now=T0 + 1000)
+    assert services_with_incidents(store) == set()

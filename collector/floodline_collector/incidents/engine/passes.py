@@ -100,7 +100,9 @@ class Engine:
             for span in self._batches(start, end):
                 changed |= self._tell(self._revise_thoroughly(span, reviser))
         self._store.marks.finish(marks, reviser.share)
-        return self._tell(lifecycle.close_ended(self._store, self._reviser(now).share, now)) or changed
+        # With two configs an incident may be in neither collector's share, so each closes all it knows to be fused.
+        fused = WHOLE if self._store.marks.is_empty() else reviser.share
+        return self._tell(lifecycle.close_ended(self._store, fused, now)) or changed
 
     def catch_up(self, now: float) -> None:
         """Fuse everything that has been stored, in one transaction. It is for a store that no collector serves."""

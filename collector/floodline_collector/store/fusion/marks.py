@@ -62,6 +62,9 @@ class Marks(Area):
         )
         return [Mark(*row) for row in rows]
 
+    def is_empty(self) -> bool:
+        return not self._database.query("SELECT 1 FROM stale_spans LIMIT 1")
+
     def oldest_urgent(self) -> int | None:
         oldest: int | None = self._database.query("SELECT min(id) FROM stale_spans WHERE urgent = 1")[0][0]
         return oldest
