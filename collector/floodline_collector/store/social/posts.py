@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from floodline_collector.model.post import DEFAULT_KEEP, Post
-from floodline_collector.store.backends.database import Area, Table
+from floodline_collector.store.backends.database import Area, Table, in_batches
 from floodline_common.inputs import Progress, no_progress
 
 TABLES: tuple[Table, ...] = (
@@ -127,9 +127,8 @@ class Posts(Area):
     def ids_from(self, feed: str, service: str, ids: Sequence[str]) -> set[str]:
         """Those of the ids that the feed has stored for the service."""
         found: set[str] = set()
-        for start in range(0, len(ids), _BATCH):
-            batch = ids[start : start + _BATCH]
-            rows = self._database.query(f"SELECT id, feed, service FROM posts WHERE id IN ({_marks(batch)})", batch)
+        for places, batch in in_batches(ids):
+            rows = self._database.query(f"SELECT id, feed, service FROM posts WHERE id IN ({places})", batch)
             found.update(row[0] for row in rows if (row[1], row[2]) == (feed, service))
         return found
 
@@ -150,9 +149,8 @@ class Posts(Area):
         hashed = [_hashed(author, self._author_key()) for author in authors]
         gone: list[tuple[str, float, str]] = []
         for column, values in (("id", ids), ("author", hashed)):
-            for start in range(0, len(values), _BATCH):
-                batch = values[start : start + _BATCH]
-                these = f"FROM posts WHERE {column} IN ({_marks(batch)})"
+            for places, batch in in_batches(values):
+                these = f"FROM posts WHERE {column} IN ({places})"
                 if found := self._database.query(f"SELECT service, posted, id {these}", batch):
                     self._database.execute(f"DELETE {these}", batch)
                     gone += found
@@ -204,10 +202,6 @@ class Posts(Area):
 
     def save_position(self, name: str, state: dict[str, Any]) -> None:
         self._upsert("feed_positions", {"name": name}, state=json.dumps(state))
-
-
-def _marks(values: Sequence[str]) -> str:
-    return ", ".join("?" * len(values))
 
 
 def _hashed(author: str, key: bytes) -> str:
