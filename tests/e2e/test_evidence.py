@@ -18,7 +18,6 @@ from scapy.utils import rdpcap
 from floodline_agent.packets.columns import address_parts, address_text, concatenate
 from floodline_agent.packets.files.reader import read_capture
 from floodline_agent.vote import VoteSettings
-from floodline_collector.fleet.validation import clean_report
 from floodline_collector.fusion.fuse import fuse
 from floodline_collector.incidents.filter_rules import suggest_filters, why_no_filter
 from floodline_collector.model.evidence import Heard
@@ -27,6 +26,7 @@ from floodline_common.inputs import InputTally
 from floodline_common.pcap import RAW_IP, pcap_header
 from floodline_proto.v1.report_pb2 import Report
 from support.evidence import T0, VICTIM, flood
+from support.fleet import clean_report
 from support.needs import needs_programs
 from support.witness import hear, scattered_floods, suspects
 

@@ -16,6 +16,7 @@ from floodline_agent.uplink.identity import load_identity
 from floodline_collector.fleet.enrolment import invite
 from floodline_collector.fleet.server import FleetServer
 from floodline_collector.fleet.settings import FleetSettings
+from floodline_collector.fleet.validation import Cleaner
 from floodline_collector.store import open_store
 from floodline_proto.v1.packets_pb2 import PacketEvidence, TargetWindow, Verdict
 from floodline_proto.v1.report_pb2 import Report
@@ -166,3 +167,8 @@ class Collector:
             identity.collectors[:] = addresses
             identity.save(state_dir)
         return identity
+
+
+def clean_report(report, clock_offset, now, max_age):
+    """As the collector does for an upload of this one report."""
+    return Cleaner([report], now, max_age).clean(report, clock_offset)

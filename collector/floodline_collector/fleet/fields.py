@@ -37,8 +37,9 @@ class Survey:
     def holds(self, paths: Iterable[str]) -> bool:
         return not self._columns.keys().isdisjoint(paths)
 
-    def highest(self, path: str) -> float:
-        return float(max(self._columns.get(path, [0])))
+    def may_exceed(self, paths: Iterable[str], limit: float) -> bool:
+        # A flaw may be a NaN, which `max` would give in place of the highest.
+        return not self._is_sound or any(max(self._columns.get(path, [0])) > limit for path in paths)
 
     def mend(self, message: Message, faults: list[str]) -> None:
         """In place, for one of those that were surveyed."""

@@ -49,7 +49,7 @@ class Cleaner:
         self._earliest, self._latest = now - max_age, now + MAX_FUTURE
         self._has_floods = survey.holds(["conditions.requests.floods"])
         self._window_rules = [rule for paths, rule in _WINDOW_RULES.items() if survey.holds(paths)]
-        if max(map(survey.highest, _in_windows("forest_a.score", "forest_b.score"))) > 1:
+        if survey.may_exceed(_in_windows("forest_a.score", "forest_b.score"), 1):
             self._window_rules.append(_cap_scores)
         self.has_suspects = survey.holds(_SUSPECT)
 
@@ -127,10 +127,6 @@ class Cleaner:
         if (state or condition.lasting) and not earliest <= condition.lasting_since <= condition.end:
             condition.lasting_since = condition.start
         return True
-
-
-def clean_report(report: Report, clock_offset: float, now: float, max_age: float) -> list[str]:
-    return Cleaner([report], now, max_age).clean(report, clock_offset)
 
 
 def clean_health(health: Health) -> list[str]:

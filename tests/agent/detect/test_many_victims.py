@@ -10,10 +10,10 @@ from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.settings import FleetSettings
 from floodline_collector.fleet.throttle import Throttle
-from floodline_collector.fleet.validation import clean_report
 from floodline_proto.reports import attack_rates
 from floodline_training.lab.simulated import honest_tcp, honest_udp
 from floodline_training.lab.simulated.stage import EPOCH, Stage
+from support.fleet import clean_report
 from support.witness import ACK, attacks, hear, in_order, scattered_floods, suspects, syn_flood, vectors
 
 

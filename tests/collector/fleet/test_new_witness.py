@@ -9,7 +9,7 @@ from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_agent.vote import VoteSettings
-from floodline_collector.fleet.validation import Unusable, clean_report
+from floodline_collector.fleet.validation import Unusable
 from floodline_collector.fusion.fuse import fuse
 from floodline_collector.incidents.describe import finding_evidence, incident_summary
 from floodline_collector.incidents.detail import Detail
@@ -21,7 +21,7 @@ from floodline_collector.store import open_store
 from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SUFFERING, Condition, Symptom
 from floodline_proto.v1.report_pb2 import Report
 from support.evidence import VICTIM, Feeder, flood, ordinary_lines
-from support.fleet import ServerThread
+from support.fleet import ServerThread, clean_report
 
 NOW = int(time.time()) - 10
 FLOOD = flood(NOW).report.packets

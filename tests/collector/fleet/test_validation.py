@@ -18,7 +18,6 @@ from floodline_collector.fleet.validation import (
     Cleaner,
     Unusable,
     clean_health,
-    clean_report,
 )
 from floodline_collector.incidents.describe import headline
 from floodline_collector.incidents.engine import Engine
@@ -28,7 +27,7 @@ from floodline_collector.store.reports import Delivery
 from floodline_proto.reports import MAX_SPAN, MAX_TARGETS, attack_rates, time_span
 from floodline_proto.v1.packets_pb2 import Share
 from floodline_proto.v1.report_pb2 import Health, Report
-from support.fleet import attack_report, quiet_report
+from support.fleet import attack_report, clean_report, quiet_report
 
 NOW = float(int(time.time()))
 
@@ -181,6 +180,16 @@ def test_lists_scores_and_reasons_are_held_to_their_limits():
     window.fingerprint.sizes.extend([Share()] * (MAX_LIST + 1))
     assert clean(report) == [f"sizes has more than {MAX_LIST} entries"]
     assert (window.forest_b.score, window.reasons, len(window.fingerprint.sizes)) == (1, ["x" * 200] * 5, MAX_LIST)
+
+
+def test_a_score_that_is_no_number_does_not_hide_one_that_is_too_high():
+    reports = [full_report(), full_report()]
+    for report, score in zip(reports, (math.nan, 7), strict=True):
+        report.packets[0].targets[0].forest_a.score = score
+    cleaner = Cleaner(reports, NOW, 86_400)
+    for report in reports:
+        cleaner.clean(report, 0)
+    assert [report.packets[0].targets[0].forest_a.score for report in reports] == [0, 1]
 
 
 def test_new_targets_are_paced_and_known_ones_are_free():

@@ -7,11 +7,12 @@ import pytest
 
 from floodline_agent.detect.settings import Link, PacketSettings
 from floodline_agent.traffic.meter import TrafficMeter
-from floodline_collector.fleet.validation import Unusable, clean_report
+from floodline_collector.fleet.validation import Unusable
 from floodline_collector.store import open_store
 from floodline_common.times import DAY, HOUR
 from floodline_proto.traffic import COUNT, pack
 from support.commands import assert_refused, floodline, floodline_json
+from support.fleet import clean_report
 from support.traffic import HOST, NETWORK, OUTSIDE, START, counts, deliver, history, mixed, stream
 
 OTHER = "203.0.113.200"
