@@ -105,6 +105,11 @@ class Visitors:
         """Seconds of one quiet period in which nothing failed or was slow."""
         if self._recent:
             self._remember(_Recent(second, count, Counter()))
+            if self._is_hurt(second):
+                # Without them, a quiet site that fails half its visitors would seem to fail all.
+                self._end_quiet()
+                self._conditions.append(self._measured(_Sums(second, last + 1, count, 0, timed, log_seconds)))
+                return self._learn_share(second, count, 0, _TROUBLE_WEIGHT)
             if self._is_in_doubt():
                 return self._learn_share(second, count, 0)
         self._add_quiet(second, last, count, 0, timed, log_seconds)

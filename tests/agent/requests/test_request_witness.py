@@ -142,6 +142,14 @@ def test_long_polls_that_their_clients_close_are_no_harm_but_other_timeouts_are(
     assert judge(during_the_flood(visits(rate=1), status=499) + usual + closed).harm[-1].lasting
 
 
+def test_a_quiet_site_that_fails_every_other_visitor_is_not_down(judge):
+    pages = visits(seconds=240, rate=1)[::5]
+    failing = during_the_flood(pages[::2], status=502)
+    harm = judge(failing + pages[1::2]).harm
+    assert {one.state for one in harm} == {STATE_DEGRADED} and harm[-1].lasting
+    assert harm[-1].failed / harm[-1].tried == pytest.approx(0.5, abs=0.05)
+
+
 def test_failures_that_are_usual_are_no_harm(judge):
     chance = random.Random(0)
     assert not judge([hit._replace(status=500) if chance.random() < 0.3 else hit for hit in visits(rate=4)]).harm
