@@ -1,5 +1,6 @@
 """`[[probe]]`, in an agent's or a collector's config."""
 
+import re
 from dataclasses import field
 from functools import lru_cache
 from typing import Annotated, NamedTuple
@@ -9,6 +10,8 @@ from floodline_common.settings import Duration, IPAddress, Section, at_least, at
 
 MAX_PROBES = 64
 _PORTS = {"http": 80, "https": 443, "dns": 53, "tcp": None}
+# The host is shown, so a query that lacks its ? must not pass for one.
+_HOST = re.compile(r"[\w.-]+|[\da-f.]*:[\da-f.:]+(%[\w.-]+)?", re.ASCII)
 _FORMS = "must be http://HOST/PATH, https://HOST/PATH, tcp://HOST:PORT or dns://SERVER/NAME"
 
 
@@ -24,6 +27,9 @@ class Endpoint(NamedTuple):
 
 @lru_cache(maxsize=MAX_PROBES)
 def parse_url(url: str) -> Endpoint:
+    # Anywhere, since a password with a / or # in it would pass for a host and a path.
+    if "@" in url:
+        raise ValueError("must hold no user name or password, as a refusal is an answer too; write any other @ as %40")
     try:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS.get(parts.scheme)
@@ -33,13 +39,11 @@ def parse_url(url: str) -> Endpoint:
             asks_for = quote(urlunsplit(("", "", parts.path or "/", parts.query, "")), safe="%/?=&:@!$'()*+,;[]")
     except ValueError:
         raise ValueError(_FORMS) from None
-    is_whole = parts.scheme in _PORTS and host and asks_for and parts.port != 0
-    if not is_whole or not port or not (host + asks_for).isprintable() or " " in host + asks_for:
+    is_whole = parts.scheme in _PORTS and _HOST.fullmatch(host) and asks_for and parts.port != 0
+    if not is_whole or not port or not asks_for.isprintable() or " " in asks_for:
         raise ValueError(_FORMS)
     if parts.scheme == "dns" and len(asks_for) > 253:
         raise ValueError("the name is longer than DNS allows")
-    if parts.username is not None:
-        raise ValueError("must hold no user name or password: a refusal to let it in is an answer too")
     shown = f"/{asks_for}" if parts.scheme == "dns" else "" if asks_for == "/" else "/…"
     return Endpoint(parts.scheme, host, port, asks_for, f"{parts.scheme}://{parts.netloc}{shown}")
 

@@ -255,6 +255,8 @@ def test_no_secret_in_a_url_is_shown_or_sent(advance, capsys):
         ({"url": "dns://127.0.0.1"}, "must be http"),
         ({"url": "http://127.0.0.1:99999/"}, "must be http"),
         ({"url": "http://admin:secret@127.0.0.1/"}, "no user name or password"),
+        ({"url": "http://secret/x@127.0.0.1/"}, "no user name or password"),
+        ({"url": "http://127.0.0.1&token=secret"}, "must be http"),
         ({"url": "http://127.0.0.1/", "every": "0.1s"}, "every: must be at least 1"),
     ],
 )
