@@ -191,16 +191,22 @@ class Conditions:
         return {entry for own in self._served.values() for entry in own.around(seconds, 0)}
 
     def _gainsay(self, blind: Entry, second: int) -> bool:
-        """Its own earlier successes are no second opinion, and nor is a probe that never left the host."""
+        """A second opinion is another witness's, from outside the host, and of the time since the silence began."""
+        since = (blind.evidence.lasting_since or blind.evidence.start) + blind.clock_offset
+        return any(
+            entry.evidence.end + entry.clock_offset > since + 1
+            for entry in self._served_from_outside(second)
+            if (entry.agent, entry.witness) != (blind.agent, blind.witness)
+        )
+
+    def _served_from_outside(self, second: int) -> list[Entry]:
         served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
-        others = (entry for entry in served if (entry.agent, entry.witness) != (blind.agent, blind.witness))
-        return any(not entry.evidence.inside for entry in others)
+        return [entry for entry in served if not entry.is_inside]
 
     def _are_served(self, second: int) -> bool:
         """A witness inside the host is no answer to packets that are being lost, and nor are a few probes."""
         if self._losses.near(second, SERVED_HOLDS):
-            served = (entry for holds, own in self._served.items() for entry in own.around([second], holds))
-            outside = [entry for entry in served if not entry.is_inside]
+            outside = self._served_from_outside(second)
             tried = sum(entry.evidence.tried for entry in outside)
             return tried >= ENOUGH_TRIES or any(entry.witness != PROBES for entry in outside)
         return any(own.near(second, holds) for holds, own in self._served.items())

@@ -11,7 +11,8 @@ from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
 from floodline_collector.model.service import Directory
 from floodline_proto.conditions import PACKETS
-from floodline_proto.v1.conditions_pb2 import STATE_SERVED, STATE_SUFFERING
+from floodline_proto.service import SERVED_HOLDS
+from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SERVED, STATE_SUFFERING
 
 EVERY_ADDRESS = "0.0.0.0/0"
 
@@ -36,6 +37,9 @@ def find_overloads(
         levels, beside = {entry.state: entry.level}, logs.speaking_for(*evidence.speaks_for)
         if entry.harm and beside.outrank_symptoms(entry.seconds.start):
             levels[STATE_SERVED] = 1
+        for other in beside.harmful(entry.seconds, SERVED_HOLDS) if entry.is_failing else ():
+            if other.host == entry.host and other.state in (STATE_SUFFERING, STATE_CONGESTED):
+                levels[other.state] = max(other.level, levels.get(other.state, 0))
         measured = beside.served(seconds) | ({entry} if entry.is_failing else set())
         points = severity.points("overload", levels, alarm)
         posts = alarm or public.watched(seconds)

@@ -191,11 +191,31 @@ def test_a_moments_blindness_hides_no_failing_service_and_a_cut_off_prober_accus
     assert len(found) == incidents
 
 
-def test_a_probe_inside_the_host_does_not_gainsay_a_blind_one_beside_a_flood(feeder):
-    probes = {"witness": "probes", "tried": 1}
-    outside = clients(T0, [1] * 20, agent="far", blind=True, **probes)
-    [attack] = feeder.feed(*floods(20), *outside, *clients(T0, [0] * 20, inside=True, **probes))
+@pytest.mark.parametrize("seen_by", [{"witness": "probes", "inside": True}, {"witness": "requests"}])
+def test_a_witness_inside_the_host_does_not_gainsay_a_blind_prober_beside_a_flood(feeder, seen_by):
+    outside = clients(T0, [1] * 20, agent="far", blind=True, witness="probes", tried=1)
+    [attack] = feeder.feed(*floods(20, rate=900), *outside, *clients(T0, [0] * 20, tried=1, **seen_by))
     assert attack.finding.harm == "down"
+
+
+def test_two_probers_that_a_flood_cuts_off_do_not_gainsay_each_other(feeder):
+    heard = floods(30, rate=900)
+    for agent in ("east", "west"):
+        probes = {"witness": "probes", "tried": 1, "agent": agent}
+        heard += clients(T0 - 30, [0] * 30, **probes) + clients(T0, [1] * 30, blind=True, **probes)
+    [attack] = feeder.feed(*heard)
+    assert (attack.finding.harm, attack.finding.level) == ("down", "critical")
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_an_overloads_symptoms_and_waiting_clients_add_up(feeder, at_once):
+    waiting = clients(T0, [0] * 20, witness="requests", host="web1", latency=3, usual_latency=0.02)
+    workers = [symptoms(T0 + second, line="768 worker_connections are not enough") for second in range(20)]
+    if not at_once:
+        assert feeder.feed(*waiting)[0].finding.level == "medium"
+    [overload] = feeder.feed(*waiting, *workers)
+    assert overload.finding.level == "high"
+    assert overload.finding.parts.host and overload.finding.parts.clients
 
 
 def test_served_clients_go_only_with_ordinary_reports():
