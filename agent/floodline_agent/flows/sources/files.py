@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from io import BufferedReader
 from itertools import accumulate
 
 from floodline_agent.flows.decode.decoder import MAGICS, OLD_VERSIONS, SFLOW_MAGIC, FlowDecoder
@@ -21,7 +22,7 @@ from floodline_agent.flows.timing.spreading import Spreader, kept_start
 from floodline_agent.packets.columns import Packets
 from floodline_agent.packets.files.reader import is_capture, read_capture
 from floodline_common.errors import FloodlineError
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import InputTally, Sighting
 from floodline_common.text import count_of
 from floodline_common.unpacking import BrokenPacking, open_input, plain_file
 
@@ -110,10 +111,7 @@ def _datagrams(tally: InputTally) -> Iterator[Datagram]:
         with open_input(path, tally.progress) as file:
             head = file.read(4)
             if head[:2] == IPFIX.to_bytes(2):
-                # Messages end to end, which is also the IPFIX file format.
-                while message := head and head + file.read(max(int.from_bytes(head[2:]) - 4, 12)):
-                    yield export_time(message.ljust(2)), UNKNOWN_SENDER, message
-                    head = file.read(4) if message[:2] == IPFIX.to_bytes(2) else b""
+                yield from _ipfix_messages(head, file, tally)
                 return
             payload = head + file.read(_LONGEST_DATAGRAM)
     except BrokenPacking as error:
@@ -135,6 +133,17 @@ def _datagrams(tally: InputTally) -> Iterator[Datagram]:
         raise FloodlineError(f"{path}: too long for one datagram; give exports as a pcap or pcapng capture")
     else:
         yield path.stat().st_mtime if head == SFLOW_MAGIC else export_time(payload), UNKNOWN_SENDER, payload
+
+
+def _ipfix_messages(head: bytes, file: BufferedReader, tally: InputTally) -> Iterator[Datagram]:
+    """Messages end to end, which is also the IPFIX file format. `head` is the first four bytes of the first."""
+    count = 0
+    while head[:2] == IPFIX.to_bytes(2):
+        message = head + file.read(max(int.from_bytes(head[2:]) - 4, 12))
+        yield export_time(message), UNKNOWN_SENDER, message
+        head, count = file.read(4), count + 1
+    if head:
+        tally.notes.append(Sighting(f"damaged after {count_of(count, 'message')}; analysed up to there"))
 
 
 class _Account:

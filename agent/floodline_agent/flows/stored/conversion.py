@@ -47,6 +47,8 @@ class Converter:
         self._cells = pl.DataFrame()
         self._other_events = self._gaps = self._flagless = self._scaled = 0
         self._has_two_way_events = False
+        # Not told from the cells: a column that is empty throughout a chunk is not among them.
+        self._is_zeek = layout.maker == "zeek" or bool(layout.columns("history"))
         tally.totals.update(packets=0, bytes=0)
 
     def convert(self, cells: pl.DataFrame) -> tuple[Flows, NDArray[np.uint64]]:
@@ -57,7 +59,7 @@ class Converter:
             return np.zeros(0, FLOW), np.zeros(0, np.uint64)
         flows, usable = self._one_way()
         packets, octets = self._counts("")
-        if "history" in self._cells:
+        if self._is_zeek:
             # Zeek counts no packet whose checksum is wrong, as many flood tools' are. It saw one at least.
             uncounted = (packets == 0) & ~(self._counts("_back")[0] > 0)
             packets[uncounted], octets[uncounted] = 1, _BARE_SYN
@@ -159,7 +161,7 @@ class Converter:
         protocol = flows["protocol"]
         icmp, has_ports = (protocol == ICMP) | (protocol == ICMPV6), (protocol == TCP) | (protocol == UDP)
         source, destination = self._numbers("src_port"), self._numbers("dst_port")
-        if icmp.any() and "history" not in self._cells:
+        if icmp.any() and not self._is_zeek:
             # nfdump writes type.code, or type * 256 + code, for the destination port.
             dotted = self._text("dst_port").str.contains(".", literal=True).fill_null(False).to_numpy()
             kind = np.where(dotted, np.floor(destination), destination // 256)

@@ -122,6 +122,8 @@ class Calendar:
         if clock[3]:
             hour = hour % 12 + 12 * (clock[3] == "PM")
         year, months, day = self._date(f"{stamp[: clock.start()]} {stamp[clock.end() :]}")
+        if year is not None and not re.fullmatch(_YEAR, str(year)):  # Such as Go's zero time, 0001-01-01.
+            raise ValueError(stamp)
         stated_zone = _stated_zone(clock[4])
 
         candidates = []
@@ -169,7 +171,8 @@ class Calendar:
             return 2000 + int(number[:2]) if len(number) == 6 else None, [int(number[-4:-2])], int(number[-2:])
         if len(small) == 3:  # Snort's 01/31/27
             year = 2000 + small.pop()
-        month, day = reversed(small) if self._is_day_first(text.strip(), *small) else small
+        first, second = small
+        month, day = (second, first) if self._is_day_first(text.strip(), first, second) else (first, second)
         return year, [month], day
 
     def _is_day_first(self, date: str, first: int, second: int) -> bool:

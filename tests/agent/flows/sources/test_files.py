@@ -8,7 +8,7 @@ from floodline_agent.flows.settings import FlowSettings
 from floodline_agent.flows.sources.files import read_flows
 from floodline_agent.packets.columns import concatenate
 from floodline_common.errors import FloodlineError
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import InputTally, Sighting
 from support.flows import (
     FIVE_TUPLE,
     NOW,
@@ -89,6 +89,16 @@ def test_other_traffic_and_bad_datagrams_are_accounted_for(tmp_path):
     _, tally = read(write_exports(tmp_path / "a.pcap", [(NOW, ROUTER, payload) for payload in payloads]))
     assert (tally.records, tally.skipped.total()) == (1, 1)
     assert tally.notes[-1] == "passed over 1 datagram of other traffic"
+
+
+def test_an_ipfix_file_that_is_damaged_midway_is_no_all_clear(tmp_path):
+    message = ipfix(template(), data([flow()]))
+    (tmp_path / "flows.ipfix").write_bytes(2 * message + bytes(512) + 50 * message)
+    _, tally = read(tmp_path / "flows.ipfix")
+    assert tally.records == 2
+    assert [note for note in tally.notes if isinstance(note, Sighting)] == [
+        "damaged after 2 messages; analysed up to there"
+    ]
 
 
 def test_a_capture_with_no_frames_is_no_error(tmp_path):

@@ -151,6 +151,12 @@ def test_icmp_has_its_type_and_code_in_each_spelling(read):
     assert [(row.src_port, row.dst_port) for row in rows_of(rows)] == [(3, 13)] * 2
 
 
+def test_zeeks_pings_are_requests_though_no_row_has_a_history(read):
+    ping = NOW, "198.18.0.1", 8, TARGET, 0, "icmp", "-", 1, 84
+    rows = read(table("ts id.orig_h id.orig_p id.resp_h id.resp_p proto history orig_pkts orig_ip_bytes", [ping], "\t"))
+    assert [(row.src_port, row.dst_port) for row in rows_of(rows)] == [(8, 0)]
+
+
 def test_a_reassembled_datagram_counts_as_its_fragments_but_a_clouds_jumbo_frame_as_one(read):
     long = [Talk(seconds=10, protocol=UDP, packets=100, size=4200)]
     rows = read(zeek(long))

@@ -114,3 +114,8 @@ def test_any_day_in_a_language(day, language):
 def test_a_damaged_stamp_raises_nothing(pieces):
     [moment] = times_of("".join(pieces))
     assert moment is None or moment > 0
+
+
+@pytest.mark.parametrize("stamp", ["2026-10-19T09:30:00?.5+00:00", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59-23:00"])
+def test_a_syslog_header_with_an_impossible_stamp_has_no_time(stamp):
+    assert times_of(f"<4>1 {stamp} web1 kernel - - - hello") == [None]
