@@ -1,8 +1,8 @@
-"""The start of a pcap file, for the programs that write one."""
+"""The link types of pcap, and the start of a file for the programs that write one."""
 
 import struct
 
-ETHERNET, RAW_IP = 1, 101
+ETHERNET, PPP, RAW_IP = 1, 9, 101
 
 
 def pcap_header(snap_length: int, link_type: int) -> bytes:

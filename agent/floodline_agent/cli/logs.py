@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from floodline_common.commands import say
-from floodline_common.inputs import InputTally
+from floodline_common.inputs import STDIN, InputTally
 from floodline_common.text import count_of, printable
 from floodline_common.times import format_time
 
@@ -30,7 +30,7 @@ def logs(
 
     settings = checked(LogSettings, {"timezone": timezone, "year": year}, "logs")
     classifier = LogClassifier(models)
-    tally = InputTally(Path("/dev/stdin") if str(file) == "-" else file, "logs")
+    tally = InputTally(STDIN if str(file) == "-" else file, "logs")
     found = 0
     for number, record, moment in read_records(tally, settings, near=None):
         template, score, symptom = classifier.classify(record.program, record.message)

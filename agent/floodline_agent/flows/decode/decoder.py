@@ -19,17 +19,7 @@ from floodline_agent.flows.decode.interfaces import Interfaces
 from floodline_agent.flows.decode.messages import NO_UPTIME
 from floodline_agent.flows.decode.netflow import Group, NetflowBatch
 from floodline_agent.flows.decode.payloads import Payloads
-from floodline_agent.flows.decode.records import (
-    COPY,
-    ETHERNET,
-    NOT_AN_EXPORT,
-    RAW_IP,
-    RECORD,
-    Datagram,
-    Export,
-    Flows,
-    join_flows,
-)
+from floodline_agent.flows.decode.records import COPY, NOT_AN_EXPORT, RECORD, Datagram, Export, Flows, join_flows
 from floodline_agent.flows.decode.sampling import Configured, choose_rates, record_rates
 from floodline_agent.flows.decode.sflow import Samples, SflowBatch
 from floodline_agent.flows.settings import FlowSettings
@@ -39,6 +29,7 @@ from floodline_agent.packets.decode.batch import decode_layers, finish, usable_r
 from floodline_agent.packets.decode.frames import Frames, Offsets
 from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.decode.link import LINK_TYPES
+from floodline_common.pcap import ETHERNET, RAW_IP
 
 Floats = NDArray[np.float64]
 InterfacesOf = Callable[[Offsets], tuple[NDArray[Any], NDArray[Any]]]

@@ -32,8 +32,6 @@ Flows = NDArray[np.void]
 Datagram = tuple[float, str, bytes]
 """The time of arrival, the sender and the payload."""
 
-ETHERNET, PPP, RAW_IP = 1, 9, 101
-
 OVERRIDE, RECORD, HEADER, OPTIONS = "the settings", "the records", "the header", "the exporter's options"
 NOT_STATED = "not stated by the exporter, so counted as 1:1"
 NO_TEMPLATE = "data set without its template"

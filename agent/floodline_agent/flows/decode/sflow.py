@@ -10,10 +10,11 @@ from floodline_agent.flows.decode.directions import Sights, sights
 from floodline_agent.flows.decode.elements import UNUSED, Element
 from floodline_agent.flows.decode.exporter_cache import Exporter
 from floodline_agent.flows.decode.payloads import CUT_SHORT, MOST_STEPS, TOO_MANY_PARTS, Payloads, alike, in_order
-from floodline_agent.flows.decode.records import ETHERNET, PPP, RAW_IP, Counts
+from floodline_agent.flows.decode.records import Counts
 from floodline_agent.flows.decode.templates import Table, Template
 from floodline_agent.packets.columns import is_any
 from floodline_agent.packets.decode.frames import Frames, Offsets, gather
+from floodline_common.pcap import ETHERNET, PPP, RAW_IP
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.intp]
