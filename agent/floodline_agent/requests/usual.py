@@ -37,6 +37,7 @@ _FEWEST_ROWS = 5
 # So few addresses are proxies, or the servers that an API is for. So is a busy one with many user agents.
 FEW_ADDRESSES = 8
 _PROXY_AGENTS, _PROXY_SHARE, _PROXY_SERVED, _PROXY_TOP_AGENT = 10, 0.2, 0.7, 0.7
+_AGENTS_OF_ONE = 1.3
 # A path is a long poll if so many of its requests, and this share, are held open, while few others are.
 _FEWEST_HELD, _HELD_SHARE, _OTHERS_HELD = 3, 0.15, 0.05
 _LONG_POLL = re.compile(r"long-?poll|socket\.io/|sockjs|signalr|cometd|event-?stream|/(?:poll|sse)/?$", re.I).search
@@ -99,6 +100,13 @@ class Profile:
     @cached_property
     def no_referrer_share(self) -> float:
         return share(self.rows.has_no_referrer)
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether most addresses are seen to be one visitor's."""
+        rows, clients = self.rows, distinct(self.rows.client_id)
+        is_logged = clients > FEW_ADDRESSES and bool(rows.agent_id.any())
+        return is_logged and distinct(paired(rows.client_id, rows.agent_id)) < _AGENTS_OF_ONE * clients
 
     def are_for_pages(self, rows: Traits) -> Mask:
         """Which ask for the front page, or for what browsers are served. No app would."""

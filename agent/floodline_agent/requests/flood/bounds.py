@@ -6,7 +6,7 @@ import numpy as np
 
 from floodline_agent.requests.columns import is_failure
 from floodline_agent.requests.flood.surge import Surge
-from floodline_agent.requests.traits import distinct, share
+from floodline_agent.requests.traits import TOOL, distinct, share
 
 Features = Mapping[str, float]
 
@@ -20,15 +20,16 @@ _POLLING = 1.5
 _NEARLY_ALL = 0.9
 # Only a request that an application was waiting for gets one of these.
 _ACCEPTED = (101, 201, 202, 204, 207)
-_MOST_VERSIONS, _MOST_OWN_SITES, _MOST_LINKS = 20, 3, 20
+_MOST_VERSIONS, _MOST_OWN_SITES, _MOST_LINKS = 20, 3, 10
 # A page and its assets arrive in fewer seconds than this, with fewer requests that are no assets, and seldom again.
 _PRESENT, _MOST_PAGES, _RELOADING = 2.7, 6, 0.4
 
 
 def is_routine(surge: Surge, features: Features) -> bool:
-    """Whether these are one or two clients that send little, or the site's own: apps, pages that poll, webhooks."""
+    """Whether these are a modest crawl or scan, or the site's own clients: apps, pages that poll, webhooks."""
     rows = surge.rows
-    if not _are_several(features) and not surge.is_large and not surge.usual.from_mainstays(rows).any():
+    are_one_or_two = not _are_several(features) and not surge.usual.from_mainstays(rows).any()
+    if not surge.is_large and (are_one_or_two or features["crawler_share"] > _NEARLY_ALL):
         return True
     is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
     is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
@@ -39,7 +40,7 @@ def is_routine(surge: Surge, features: Features) -> bool:
         return False
     is_paced, busts_caches = features["rate_per_client"] <= _POLLING, features["cache_busting_share"] > 0.5
     is_accepted = share(np.isin(rows.status, _ACCEPTED)) > _NEARLY_ALL
-    is_referred = 0 <= features["no_referrer_share"] < 0.1 and features["referring_sites"] <= _MOST_OWN_SITES
+    is_referred = _is_from_own_pages(features)
     is_a_page_s = is_referred and is_paced and features["agent_switching"] < 1.2 and features["distinct_paths"] < 0.3
     is_an_app_s = is_an_app_s and not busts_caches
     if surge.usual_rate is None:
@@ -62,10 +63,7 @@ def is_overwhelming(surge: Surge, features: Features) -> bool:
         return False
     if (bust_caches := _bust_caches(features)) or not surge.is_large:
         return bust_caches
-    # An office, a proxy or a CDN has many browsers behind each address, and most of their requests have a referrer.
-    are_single = 0 < features["agent_switching"] < 1.2
-    may_be_proxies = surge.usual_rate is None and surge.clients <= _MOST_BALANCERS
-    if not are_single and (may_be_proxies or features["no_referrer_share"] < 0.8):
+    if _may_stand_for_many(surge, features):
         return surge.usual_rate is not None and _guess(surge, features)
     if _guess(surge, features) or _hammer(surge, features):
         return True
@@ -73,6 +71,16 @@ def is_overwhelming(surge: Surge, features: Features) -> bool:
     if features["own_call_share"] > 0.3 or (is_like_the_usual and features["missing_referrers"] < 0.2):
         return False
     return _keep_at_it(surge, features) or _come_from_nowhere(surge, features)
+
+
+def _may_stand_for_many(surge: Surge, features: Features) -> bool:
+    """An office, a proxy or a CDN has many browsers behind each address. So does a bot that keeps changing its name."""
+    if 0 < features["agent_switching"] < 1.2:
+        return False
+    if surge.usual_rate is None and surge.clients <= _MOST_BALANCERS:
+        return True
+    are_like_visitors = features["referred_asset_share"] > 0.3 and features["browser_share"] > 0.5
+    return features["no_referrer_share"] < 0.8 and (are_like_visitors or not surge.usual.is_direct)
 
 
 def _bust_caches(features: Features) -> bool:
@@ -99,29 +107,42 @@ def _keep_at_it(surge: Surge, features: Features) -> bool:
     if not _are_several(features) or features["presence"] < _PRESENT:
         return False
     has_referrers = features["referred_asset_share"] >= 0
-    load_pages = features["referred_asset_share" if has_referrers else "asset_share"] > 0.5
-    load_pages = load_pages and features["browser_share"] > 0.5
+    are_led = features["referred_asset_share" if has_referrers else "asset_share"] > 0.5
+    load_pages = are_led and features["browser_share"] > 0.5 and features["pages_per_client"] < _MOST_PAGES
     is_a_crawl = features["crawler_share"] > _NEARLY_ALL and features["distinct_paths"] > 0.5
-    if (load_pages and features["pages_per_client"] < _MOST_PAGES) or features["asset_share"] > _NEARLY_ALL:
+    if load_pages or (features["asset_share"] > _NEARLY_ALL and not _are_tools(surge)):
         return features["repeat_rate"] > _RELOADING
     return not is_a_crawl or surge.rate >= _TOO_MUCH_FOR_ONE
 
 
 def _come_from_nowhere(surge: Surge, features: Features) -> bool:
-    """Each asks seldom, loads no whole page, and has followed no link, or each a link on another site."""
+    """Each asks seldom, loads no whole page, and has followed no link that a crowd would have."""
     if features["crawler_share"] > 0.5 or not _are_several(features):
         return False
-    if features["asset_share"] > 0.7 or features["whole_page_share"] > 0.2:
+    if (features["asset_share"] > 0.7 or features["whole_page_share"] > 0.2) and not _are_tools(surge):
         return False
     is_unreferred = features["no_referrer_share"] > _NEARLY_ALL or features["browser_share"] < 0.1
-    is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.1
+    is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.2
+    # Of real visitors, some always come from a mail or a chat, which names no referrer.
+    are_all_linked = 0 <= features["no_referrer_share"] < 0.02 and features["missing_assets"] > 0.1
+    if is_scattered or (are_all_linked and (features["page_share"] > 0.5 or not _is_from_own_pages(features))):
+        return True
     # With no history, a mix of paths may be a busy API's usual.
-    return is_scattered or (is_unreferred and (surge.usual_rate is not None or features["top_path_share"] > 0.5))
+    return is_unreferred and (surge.usual_rate is not None or features["top_path_share"] > 0.5)
 
 
 def _are_several(features: Features) -> bool:
     """A scanner has honest visitors beside it."""
     return features["top_two_share"] < 0.82
+
+
+def _is_from_own_pages(features: Features) -> bool:
+    """A log need not say what its site is called, so any few will do."""
+    return 0 <= features["no_referrer_share"] < 0.1 and features["referring_sites"] <= _MOST_OWN_SITES
+
+
+def _are_tools(surge: Surge) -> bool:
+    return share(surge.rows.agent_kind == TOOL) > _NEARLY_ALL
 
 
 def _refused(surge: Surge) -> float:

@@ -77,8 +77,8 @@ def may_be_the_usual(surge: Surge) -> bool:
 
 
 def neutral_score(surge: Surge) -> float:
-    """It takes more to accuse a small surge, or one with no history: every busy site's log begins with a surge."""
-    return 0.7 if surge.usual_rate is None else 0.5 if surge.is_large else 0.6
+    """Every busy site's log begins with a surge, so with no history it takes more."""
+    return 0.7 if surge.usual_rate is None else 0.6
 
 
 def _may_soon_be_over(surge: Surge) -> bool:
