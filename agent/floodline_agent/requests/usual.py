@@ -16,6 +16,7 @@ from floodline_agent.requests.traits import (
     TOOL,
     Traits,
     among,
+    distinct,
     gave_up,
     look_up,
     paired,

@@ -20,7 +20,10 @@ from floodline_training.requests.training import train
 
 WITHIN = 5
 _SECONDS = 8
-_HISTORIES = (30, 300, 1800)
+# Seconds of the log before a scene. On a quiet site, the shorter ones often hold no request at all.
+_HISTORIES = (30, 300, 1800, 21_600)
+# Few kinds are left out for each site, so they are tried more often.
+_IF_UNSEEN = 6
 
 
 def evaluate(
@@ -37,14 +40,14 @@ def evaluate(
             score, own = Forest(Path(folder)).score, [log for log in logs if log.site == site]
             yield from (_real(log, score) for log in own)
             for kind in (*kinds, *crowds.KINDS):
-                for trial in range(trials * (3 if kind in unseen else 1)):
+                for trial in range(trials * (_IF_UNSEEN if kind in unseen else 1)):
                     stage = Stage(own[trial % len(own)], chance, chance.choice(_HISTORIES), _SECONDS)
                     if kind in crowds.KINDS:
                         outcomes[f"surge, {kind}"][_crowd(stage, kind, score)] += 1
                     else:
                         outcome = _flood(stage, kind, score)
                         group = "left out of training" if kind in unseen else "trained on"
-                        for row in (kind, "all"):
+                        for row in (kind, "all", f"after {stage.history:6,} s of the log"):
                             outcomes[f"flood, {group}, {row}"][outcome] += 1
         progress((number + 1) / len(sites))
     for name, counts in sorted(outcomes.items()):

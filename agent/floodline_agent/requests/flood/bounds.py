@@ -10,6 +10,8 @@ from floodline_agent.requests.traits import TOOL, distinct, share
 
 Features = Mapping[str, float]
 
+# The bounds need so many seconds of a surge.
+FEWEST_SECONDS = 3
 # A little under 10, since it is an estimate.
 _TIMES_THE_USUAL = 7
 # No visitor asks for one path this often a second, and no scanner or office sends this much.
@@ -20,6 +22,7 @@ _POLLING = 1.5
 _NEARLY_ALL = 0.9
 # Only a request that an application was waiting for gets one of these.
 _ACCEPTED = (101, 201, 202, 204, 207)
+SHUT_OUT = (403, 444)
 _MOST_VERSIONS, _MOST_OWN_SITES, _MOST_LINKS = 20, 3, 10
 # A page and its assets arrive in fewer seconds than this, with fewer requests that are no assets, and seldom again.
 _PRESENT, _MOST_PAGES, _RELOADING = 2.7, 6, 0.4
@@ -33,7 +36,10 @@ def is_routine(surge: Surge, features: Features) -> bool:
         return True
     is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
     is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
-    if surge.is_asked_once and is_a_call and (is_an_app_s or features["own_call_share"] > _NEARLY_ALL):
+    # An app's name is easily borrowed. One that the site has never seen is believed only of clients that soon leave.
+    is_believed = features["presence"] < _PRESENT or not 0 <= features["known_agent_share"] < 0.1
+    is_woken = (is_an_app_s and is_believed) or features["own_call_share"] > _NEARLY_ALL
+    if surge.is_asked_once and is_a_call and is_woken:
         # If the server fails under them, that is an overload.
         return _refused(surge) < 0.5
     if share((rows.status > 0) & (rows.status < 300) | (rows.status == 304)) < _NEARLY_ALL:
@@ -57,12 +63,14 @@ def is_routine(surge: Surge, features: Features) -> bool:
 
 def is_overwhelming(surge: Surge, features: Features) -> bool:
     """Whether strangers' requests are what no visitors would send, whatever they pass for."""
-    if len(surge.counts) < 3 or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
+    if len(surge.counts) < FEWEST_SECONDS or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
         return False
-    if features["regular_share"] >= 0.3 or surge.usual.from_mainstays(surge.rows).any():
+    if max(features["regular_share"], share(surge.usual.from_mainstays(surge.rows))) >= 0.3:
         return False
     if (bust_caches := _bust_caches(features)) or not surge.is_large:
         return bust_caches
+    if _insist(surge, features) or _forge_links(features):
+        return True
     if _may_stand_for_many(surge, features):
         return surge.usual_rate is not None and _guess(surge, features)
     if _guess(surge, features) or _hammer(surge, features):
@@ -77,6 +85,8 @@ def _may_stand_for_many(surge: Surge, features: Features) -> bool:
     """An office, a proxy or a CDN has many browsers behind each address. So does a bot that keeps changing its name."""
     if 0 < features["agent_switching"] < 1.2:
         return False
+    if features["crawler_share"] > _NEARLY_ALL or (surge.usual_rate is not None and _are_tools(surge)):
+        return False
     if surge.usual_rate is None and surge.clients <= _MOST_BALANCERS:
         return True
     are_like_visitors = features["referred_asset_share"] > 0.3 and features["browser_share"] > 0.5
@@ -89,6 +99,20 @@ def _bust_caches(features: Features) -> bool:
     is_linked = features["tracking_share"] > 0.5 or 0 <= features["no_referrer_share"] < _NEARLY_ALL
     lack_assets = features["asset_share"] < 0.05 and features["missing_assets"] > 0.1
     return are_new and lack_assets and not is_linked and _are_several(features)
+
+
+def _insist(surge: Surge, features: Features) -> bool:
+    """They are shut out, and ask on. A mail provider does so too, for images that may not be linked to."""
+    if features["asset_share"] > _NEARLY_ALL and features["repeat_rate"] <= _RELOADING:
+        return False
+    are_shut_out = share(np.isin(surge.rows.status, SHUT_OUT)) > _NEARLY_ALL
+    return are_shut_out and features["presence"] >= _PRESENT and _are_several(features)
+
+
+def _forge_links(features: Features) -> bool:
+    """A crowd comes from a few sites, and asks for its assets from one. These come evenly from many."""
+    is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.2
+    return is_scattered and features["asset_share"] < 0.7 and _are_several(features)
 
 
 def _guess(surge: Surge, features: Features) -> bool:
@@ -109,7 +133,8 @@ def _keep_at_it(surge: Surge, features: Features) -> bool:
     has_referrers = features["referred_asset_share"] >= 0
     are_led = features["referred_asset_share" if has_referrers else "asset_share"] > 0.5
     load_pages = are_led and features["browser_share"] > 0.5 and features["pages_per_client"] < _MOST_PAGES
-    is_a_crawl = features["crawler_share"] > _NEARLY_ALL and features["distinct_paths"] > 0.5
+    # A crawler remembers what it has fetched.
+    is_a_crawl = min(features["crawler_share"], features["distinct_urls"]) > _NEARLY_ALL
     if load_pages or (features["asset_share"] > _NEARLY_ALL and not _are_tools(surge)):
         return features["repeat_rate"] > _RELOADING
     return not is_a_crawl or surge.rate >= _TOO_MUCH_FOR_ONE
@@ -122,13 +147,16 @@ def _come_from_nowhere(surge: Surge, features: Features) -> bool:
     if (features["asset_share"] > 0.7 or features["whole_page_share"] > 0.2) and not _are_tools(surge):
         return False
     is_unreferred = features["no_referrer_share"] > _NEARLY_ALL or features["browser_share"] < 0.1
-    is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.2
     # Of real visitors, some always come from a mail or a chat, which names no referrer.
     are_all_linked = 0 <= features["no_referrer_share"] < 0.02 and features["missing_assets"] > 0.1
-    if is_scattered or (are_all_linked and (features["page_share"] > 0.5 or not _is_from_own_pages(features))):
+    if are_all_linked and (features["page_share"] > 0.5 or not _is_from_own_pages(features)):
         return True
-    # With no history, a mix of paths may be a busy API's usual.
-    return is_unreferred and (surge.usual_rate is not None or features["top_path_share"] > 0.5)
+    # The site's own app never names a referrer, and its paths may each hold another id.
+    if features["app_share"] > 0.5 and features["known_agent_share"] > _NEARLY_ALL:
+        return False
+    # With no history, a mix of paths may be a busy API's usual. A browser names the page that it calls one from.
+    may_be_an_api = surge.usual_rate is None and features["top_path_share"] <= 0.5 and features["browser_share"] < 0.5
+    return is_unreferred and not may_be_an_api
 
 
 def _are_several(features: Features) -> bool:

@@ -16,9 +16,11 @@ _OWN_SORT = 0.02
 # A sort is new from this many times its usual count.
 _NEW_FACTOR = 2
 # Whole pages of honest visitors come in bursts, so their many assets must be most of the window to count as new.
-_RARE_ASSETS = 0.7
+_RARE_ASSETS, _LEAST_OF_BOTS = 0.7, 0.25
 # Bots that ask for this share of assets cannot be told from a crowd by them.
 _MIXED_IN = 0.3
+# Bots have this share of their requests' paths in common. A loner has that share, of at least so many requests.
+_IN_COMMON, _OF_A_LONER, _FEWEST_OF_A_LONER = 0.7, 0.2, 5
 # A surge is large from this rate: a little under 100, since it is an estimate.
 _LARGE = 85
 # Repeats a second of one path by one client, and requests a second by one.
@@ -125,15 +127,29 @@ class Surge:
     def _suspects(self) -> _Suspects:
         """A bot sends mostly the new sorts of request. Where regulars do, they are proxies or have turned."""
         rare_assets = self._rare_assets(self._window)
-        with_rare_assets = share(rare_assets) >= _RARE_ASSETS
-        alike = self._is_new if with_rare_assets else self._is_new & ~rare_assets
         visitors = self.usual.visitors(self._window)
         ids, counts = tally(visitors)
         places = ids.searchsorted(visitors)
+        alike = self._is_new & ~rare_assets
         is_bot = 2 * np.bincount(places, alike, len(ids)) >= counts
+        # If next to nobody is left without them, the flood is of whole pages.
+        are_too_few = counts[is_bot].sum() < _LEAST_OF_BOTS * len(self.rows)
+        if with_rare_assets := bool(share(rare_assets) >= _RARE_ASSETS or are_too_few):
+            alike = self._is_new
+            is_bot = 2 * np.bincount(places, alike, len(ids)) >= counts
         hidden = self.usual.are_regulars(visitors) | self.usual.from_mainstays(self._window)
         is_bot &= ~self._crowd_beside(places, counts, is_bot)
+        is_bot &= ~self._loners(places, counts, is_bot)
         return _Suspects(ids[is_bot], ids[~is_bot], with_rare_assets, bool(3 * (hidden & alike).sum() > alike.sum()))
+
+    def _loners(self, places: Ids, counts: Ids, is_bot: Mask) -> Mask:
+        """A scan or a script may run during a flood. Where the bots ask for the same paths, it alone asks for its own."""
+        own = is_bot[places]
+        senders, paths = places[own], paired(self._window.method_id, self._window.path_id)[own]
+        ids, askers = tally(paths[np.unique(paired(senders, paths), return_index=True)[1]])
+        is_shared = askers[ids.searchsorted(paths)] > 1
+        are_apart: Mask = np.bincount(senders, is_shared, len(counts)) < _OF_A_LONER * counts
+        return are_apart & (counts >= _FEWEST_OF_A_LONER) & (share(is_shared) >= _IN_COMMON)
 
     def _crowd_beside(self, places: Ids, counts: Ids, is_bot: Mask) -> Mask:
         """A flood may come during a crowd, which is as new. Its visitors fetch their pages' assets, each once."""

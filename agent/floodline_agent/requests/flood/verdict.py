@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from floodline_agent.requests.columns import is_failure
+from floodline_agent.requests.flood.bounds import FEWEST_SECONDS, SHUT_OUT
 from floodline_agent.requests.flood.features import cache_busting
 from floodline_agent.requests.flood.surge import Surge
 from floodline_agent.requests.traits import Traits, distinct, share
@@ -58,7 +59,8 @@ class Verdict:
             gain = _CONVICTS if score >= _SURE_SCORE and _is_ample(surge) else _lean(score, surge) / 2
             most = _ALL_BUT if gain > 0 and not self.is_flood and _may_soon_be_over(surge) else _MOST_EVIDENCE
             self._evidence = min(max(self._evidence + gain, 0), most)
-        if score < _CLEARING_SCORE and not self.is_suspect:
+        is_too_young = surge.is_large and len(surge.counts) <= FEWEST_SECONDS
+        if score < _CLEARING_SCORE and not self.is_suspect and not is_too_young:
             self._cleared, self._cleared_up_to = second, _GROWTH * surge.counts[-1]
         else:
             self._cleared = -math.inf
@@ -98,5 +100,5 @@ def _is_ample(surge: Surge) -> bool:
 
 
 def _is_blatant(rows: Traits) -> bool:
-    refused = is_failure(rows.status) | np.isin(rows.status, (403, 444))
+    refused = is_failure(rows.status) | np.isin(rows.status, SHUT_OUT)
     return share(refused) > 0.5 or (cache_busting(rows.path_id, rows.url_id) > 0.9 and distinct(rows.path_id) < 5)
