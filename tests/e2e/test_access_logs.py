@@ -33,6 +33,12 @@ def test_a_flood_through_a_proxy_in_a_format_of_the_server_s_own(tmp_path):
     assert "matches 100.0% of the flood and 0.0% of earlier requests" in shown and r"^/search\?q=" in shown
 
 
+def test_a_format_is_enough_for_a_file_that_looks_like_no_log(tmp_path):
+    (log := tmp_path / "access.json").write_text('{"when": 1790000000.5, "what": "GET / HTTP/1.1", "how": 200}\n')
+    result = floodline_json("analyze", log, "--log-format", '{"when": $msec, "what": "$request", "how": $status}')
+    assert result["inputs"][0]["requests"] == 1
+
+
 def test_a_format_that_lacks_the_time_is_refused(tmp_path):
     log = write_log(tmp_path / "access.log", visits(seconds=2))
     assert_refused(floodline("analyze", log, "--log-format", "$remote_addr $status"), "--log-format", "no time")

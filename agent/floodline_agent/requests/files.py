@@ -52,10 +52,7 @@ def judge_files(files: Sequence[LogFile], proxies: Proxies, models: Path | None)
         largest = max(witness.crowds, key=lambda crowd: crowd.peak_rate * crowd.busy_seconds)
         _tally_at(files, largest.start).notes.append(_surge_note(largest, len(witness.crowds)))
     if fronts := witness.fronts():
-        files[0].tally.notes.append(
-            f"{' and '.join(fronts[:2])}{' and others' * (len(fronts) > 2)} passed on many clients' requests:"
-            " if that is your proxy, give --trusted-proxy to see the clients behind it"
-        )
+        files[0].tally.notes.append(_front_note(fronts, proxies))
     return _unpacked(sorted(packed, key=itemgetter(0)), {(one.site, one.start) for one in witness.openings()})
 
 
@@ -91,6 +88,15 @@ def _in_turns(files: Sequence[LogFile]) -> Iterator[Requests]:
 def _tally_at(files: Sequence[LogFile], moment: float) -> InputTally:
     tallies = [file.tally for file in files if file.tally.totals.get("requests")]
     return next((one for one in tallies if (one.first or 0) - 1 <= moment <= (one.last or 0)), tallies[0])
+
+
+def _front_note(fronts: Sequence[str], proxies: Proxies) -> str:
+    advice = (
+        "the lines name none of them. Log X-Forwarded-For; if it is logged, give the server's format with --log-format"
+        if all(map(proxies.is_trusted, fronts))
+        else "if that is your proxy, give --trusted-proxy to see the clients behind it"
+    )
+    return f"{' and '.join(fronts[:2])}{' and others' * (len(fronts) > 2)} passed on many clients' requests: {advice}"
 
 
 def _surge_note(largest: Crowd, count: int) -> str:

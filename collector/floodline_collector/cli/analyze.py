@@ -117,7 +117,7 @@ def analyze(
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
     options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
-    inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns)
+    inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns, has_log_format=bool(formats))
     coverage = Coverage(tallies := inputs.tallies, len(inputs.passed_over))
     report_calm = bool(db or web) or any(tally.kind != "logs" for tally in tallies)
     options = replace(options, trusted_proxies=proxies, log_formats=formats, report_calm=report_calm)

@@ -37,12 +37,12 @@ class Inputs:
     copies: dict[Path, Path] = field(default_factory=dict)
 
 
-def find_inputs(named: Sequence[Named], columns: Columns) -> Inputs:
+def find_inputs(named: Sequence[Named], columns: Columns, *, has_log_format: bool = False) -> Inputs:
     """A file that is named twice counts once, as the kind that a flag gives it."""
     found, kinds = Inputs(), dict[Path, tuple[Path, Kind]]()
     for one in sorted(named, key=lambda one: one.path.is_dir() or one.kind is None):
         if not one.path.is_dir():
-            kinds.setdefault(one.path.resolve(), (one.path, _kind_of_named(one, columns)))
+            kinds.setdefault(one.path.resolve(), (one.path, _kind_of_named(one, columns, has_log_format)))
             continue
         for path in _files_in(one.path):
             try:
@@ -89,13 +89,15 @@ def _files_in(folder: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in closed)
 
 
-def _kind_of_named(one: Named, columns: Columns) -> Kind:
+def _kind_of_named(one: Named, columns: Columns, has_log_format: bool) -> Kind:
     if one.kind and not one.follows:
         return one.kind
     kind = _kind_of(one.path, head := peek(one.path), columns)
     # After a flag, a file is read like the flag's own unless it is plainly of another kind.
     if one.kind and one.follows and (not kind or (one.follows.is_file() and _are_alike(kind, one.follows, columns))):
         return one.kind
+    if not kind and has_log_format and head.strip() and not why_unreadable(head):
+        return "logs"
     if not kind:
         hint = "" if not head or why_unreadable(head) else f". To force a kind, use {', '.join(FLAGS.values())}"
         raise FloodlineError(f"{one.path}: {_why_unknown(head, columns)}{hint}")

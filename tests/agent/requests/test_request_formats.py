@@ -159,6 +159,12 @@ def test_a_strange_format_is_no_all_clear_either(tmp_path, line):
     assert "--log-format" in read(tmp_path, f"{line.format(ISO)}\n" * 3)[1].doubts[0]
 
 
+@pytest.mark.parametrize("delays", [[0, 0.5, 1], [0.5, 1, 1.25]])
+def test_times_since_the_epoch_may_be_whole_or_not(tmp_path, delays):
+    lines = (json.dumps({"ts": TIME + delay, "method": "GET", "uri": "/", "status": 200}) for delay in delays)
+    assert (read(tmp_path, "\n".join(lines))[0].time - TIME).tolist() == delays
+
+
 def test_logfmt_behind_a_header_keeps_each_line_s_time(tmp_path):
     line = '2027-02-03T04:05:0{}+00:00 heroku[router]: at=info method=GET path="/a" fwd="192.0.2.1" status=200\n'
     requests, _ = read(tmp_path, "".join(map(line.format, range(3))))

@@ -91,6 +91,16 @@ def test_a_crowd_that_a_flood_joins_is_not_named_with_it(judge):
     assert are_bots(judge(visits() + crowd + flood("/", rate=400, bots=200)).named_clients)
 
 
+def test_a_scanner_that_runs_during_a_flood_is_not_named_with_it(judge):
+    scan = from_(flood("/{}.php", rate=30, seconds=6, status=404), ["198.19.0.1"])
+    assert are_bots(judge(visits() + scan + flood("/", seconds=6, bots=600)).named_clients)
+
+
+def test_bots_that_ask_for_as_many_rare_assets_as_pages_are_named(judge):
+    attack = flood("/", seconds=6, bots=5, status=403) + flood("/{}.jpg", 300, seconds=6, bots=5, status=403)
+    assert are_bots(judge(visits() + attack).named_clients)
+
+
 def test_an_excerpt_that_holds_only_the_flood_is_enough(judge):
     judged = judge(flood(seconds=3))
     assert judged.floods and not judged.floods[0].HasField("usual_requests_per_second")
@@ -168,6 +178,11 @@ def test_a_proxy_that_is_not_trusted_is_noticed_and_never_listed(judge, forwarde
     assert list(judged.fingerprint.proxies) == [PROXY]
     assert not any(match.clients for match in judged.fingerprint.matches)
     assert not history or "--trusted-proxy" in judged.notes[0]
+
+
+def test_a_trusted_proxy_that_names_no_clients_is_not_asked_for_again(judge):
+    [note] = judge(from_(visits(), [PROXY]), trusted_proxies=(ip_network(PROXY),)).notes
+    assert "X-Forwarded-For" in note and "--trusted-proxy" not in note
 
 
 def test_bots_that_go_round_a_trusted_proxy_can_be_dropped_by_a_firewall(judge):
@@ -249,8 +264,9 @@ def mimic(hits):
         flood("/{}.jpg", seconds=6, status=404),
         flood("/{}/{}", seconds=6, rate=600, status=404, agent="ExampleBot/2.1"),
         mimic(flood(seconds=6, rate=1000, bots=30, referrer=OWN_PAGE)),
+        flood("/item/{}", seconds=6, bots=100, agent="Shop/5.1 (iOS 17)"),
     ],
-    ids=["a campaign's link", "missing images", "a crawler's name", "the usual mix"],
+    ids=["a campaign's link", "missing images", "a crawler's name", "the usual mix", "an app's name"],
 )
 def test_a_disguise_does_not_hide_the_volume(judge, attack):
     judged = judge(visits() + attack)

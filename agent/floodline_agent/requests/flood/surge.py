@@ -143,7 +143,7 @@ class Surge:
         return _Suspects(ids[is_bot], ids[~is_bot], with_rare_assets, bool(3 * (hidden & alike).sum() > alike.sum()))
 
     def _loners(self, places: Ids, counts: Ids, is_bot: Mask) -> Mask:
-        """A scan or a script may run during a flood. Where the bots ask for the same paths, it alone asks for its own."""
+        """A scan or a script may run during a flood. The bots ask for the same paths, and it for its own."""
         own = is_bot[places]
         senders, paths = places[own], paired(self._window.method_id, self._window.path_id)[own]
         ids, askers = tally(paths[np.unique(paired(senders, paths), return_index=True)[1]])

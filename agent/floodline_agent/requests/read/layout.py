@@ -44,8 +44,8 @@ class Layout:
         if (date := self._places.get("date")) is not None:
             return [f"{row[date]} {row[place]}{'Z' * self.is_w3c}" for row in rows]
         stamps = [row[place] for row in rows]
-        if stamps and stamps[0].isdigit():  # Since the epoch, in seconds or a finer unit.
-            return [f"{stamp[:10]}.{stamp[10:] or 0}" for stamp in stamps]
+        if stamps and stamps[0][:10].isdigit():  # Since the epoch, in seconds or a finer unit.
+            return [f"{stamp[:10]}.{stamp[10:] or 0}" if stamp.isdigit() else stamp for stamp in stamps]
         return stamps
 
     def requests(self, rows: Sequence[Row], times: Sequence[float]) -> Requests:
