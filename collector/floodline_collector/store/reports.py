@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from google.protobuf.message import DecodeError
 
 from floodline_collector.model.evidence import Heard
-from floodline_collector.store.backends.database import Database, Row, Table, in_batches, insert_statement
+from floodline_collector.store.backends.database import Database, Row, Table, in_batches, insert_statement, placeholders
 from floodline_collector.store.fusion.marks import Marks
 from floodline_collector.store.fusion.serving import Serving
 from floodline_collector.store.sources import SourceList, Sources
@@ -173,7 +173,7 @@ class Reports:
 
     def few_of(self, agents: Sequence[str], start: float, end: float, most: int, most_bytes: int) -> list[Heard]:
         """These agents' reports that may overlap the range; none if they are too many or too large to read soon."""
-        where = f"agent IN ({', '.join('?' * len(agents))}) AND {_ENDS_IN}"
+        where = f"agent IN ({placeholders(agents)}) AND {_ENDS_IN}"
         values, sql = (*agents, start, end + QUIET_PERIOD), "SELECT length(body) FROM {} WHERE {} LIMIT ?"
         queries = [sql.format(table.name, where) for table in TABLES if agents]
         sizes = [size for query in queries for (size,) in self._database.query(query, (*values, most + 1))]

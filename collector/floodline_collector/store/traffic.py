@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from floodline_collector.store.backends.database import Area, Table, in_batches
+from floodline_collector.store.backends.database import Area, Table, in_batches, placeholders
 from floodline_common.times import DAY, HOUR, MINUTE
 from floodline_proto.v1.traffic_pb2 import TrafficCount
 
@@ -91,7 +91,7 @@ class Traffic(Area):
         shards = sorted({*shards, WHOLE_FRAME})
         rows = self._database.query(
             "SELECT start_time, seconds, body FROM traffic"
-            f" WHERE step = ? AND shard IN ({_marks(shards)}) AND start_time >= ? AND start_time < ?",
+            f" WHERE step = ? AND shard IN ({placeholders(shards)}) AND start_time >= ? AND start_time < ?",
             (step, *shards, start, end),
         )
         return [Shard(*row) for row in rows]
@@ -106,7 +106,7 @@ class Traffic(Area):
         """For each start, the seconds that were watched and the body of each shard."""
         with self._database.transaction():
             self._database.execute_many(
-                f"DELETE FROM traffic WHERE step = ? AND shard IN ({_marks(ALL_SHARDS)}) AND start_time = ?",
+                f"DELETE FROM traffic WHERE step = ? AND shard IN ({placeholders(ALL_SHARDS)}) AND start_time = ?",
                 [(step, *ALL_SHARDS, start) for start in frames],
             )
             self._database.execute_many(
@@ -147,7 +147,7 @@ class Traffic(Area):
 
     def link_days(self, links: Sequence[int], first: int, last: int) -> list[tuple[int, int, bytes]]:
         """Link, day and body. Days count from the epoch, and both ends are included."""
-        sql = f"SELECT link, day, body FROM link_days WHERE link IN ({_marks(links)}) AND day >= ? AND day <= ?"
+        sql = f"SELECT link, day, body FROM link_days WHERE link IN ({placeholders(links)}) AND day >= ? AND day <= ?"
         return self._database.query(sql, (*links, first, last)) if links else []
 
     def replace_link_days(self, rows: Iterable[tuple[int, int, bytes]]) -> None:
@@ -167,7 +167,3 @@ class Traffic(Area):
                 self._database.execute(sql, (step, shard, before))
         self._database.execute("DELETE FROM link_days WHERE day < ?", (int((now - LINK_DAYS_KEPT) // DAY),))
         self._database.execute("DELETE FROM links WHERE last_minute < ?", (int(now - _YEARS),))
-
-
-def _marks(values: Collection[int]) -> str:
-    return ", ".join("?" * len(values))

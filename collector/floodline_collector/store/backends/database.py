@@ -1,7 +1,7 @@
 """What a back end offers. Everything above it is SQL that both SQLite and PostgreSQL take, with `?` for values."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -167,15 +167,19 @@ def insert_statement(table: Table) -> str:
     return insert_into(table.name, table.columns)
 
 
+def placeholders(values: Sized) -> str:
+    return ", ".join("?" * len(values))
+
+
 def insert_into(table: str, columns: Collection[str]) -> str:
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
 
 
 def in_batches(keys: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
     """For `IN (…)`: the placeholders of each batch, and its keys."""
     for first in range(0, len(keys), BATCH_ROWS):
         some = keys[first : first + BATCH_ROWS]
-        yield ", ".join("?" * len(some)), some
+        yield placeholders(some), some
 
 
 def batches_in_key_order(
@@ -184,7 +188,7 @@ def batches_in_key_order(
     """Walk a table of any size in short queries. `columns` must include the key."""
     key = ", ".join(table.key)
     select = f"SELECT {', '.join(columns)} FROM {table.name} WHERE {condition}"
-    after_last = f"({key}) > ({', '.join('?' * len(table.key))})"
+    after_last = f"({key}) > ({placeholders(table.key)})"
     order = f"ORDER BY {key} LIMIT {BATCH_ROWS}"
     rows = database.query(f"{select} {order}", values)
     while rows:

@@ -9,7 +9,7 @@ from typing import Any
 from floodline_collector.model.ban import Action, Ban, HookTrial
 from floodline_collector.model.clock import STEP, Moment
 from floodline_collector.model.rule import Rule
-from floodline_collector.store.backends.database import BATCH_ROWS, Area, Row, Table, insert_into
+from floodline_collector.store.backends.database import Area, Row, Table, in_batches, insert_into
 from floodline_common.times import DAY
 
 _HISTORY = 365 * DAY
@@ -88,10 +88,9 @@ class Bans(Area):
     def mark_announced(self, bans: Sequence[Ban]) -> bool:
         """Returns False if another collector got to any of them first."""
         changed = 0
-        for first in range(0, len(bans), BATCH_ROWS):
-            ids = [ban.id for ban in bans[first : first + BATCH_ROWS]]
+        for places, ids in in_batches([ban.id for ban in bans]):
             changed += self._database.execute(
-                f"UPDATE bans SET unannounced = 0 WHERE unannounced = 1 AND id IN ({', '.join('?' * len(ids))})", ids
+                f"UPDATE bans SET unannounced = 0 WHERE unannounced = 1 AND id IN ({places})", ids
             )
         return changed == len(bans)
 
