@@ -165,6 +165,11 @@ def test_times_since_the_epoch_may_be_whole_or_not(tmp_path, delays):
     assert (read(tmp_path, "\n".join(lines))[0].time - TIME).tolist() == delays
 
 
+def test_whole_numbers_may_have_a_point(tmp_path):
+    requests, _ = read(tmp_path, json.dumps({"ts": TIME * 1e9, "method": "GET", "uri": "/", "status": 503.0}))
+    assert (requests.time[0], requests.status[0]) == (TIME, 503)
+
+
 def test_logfmt_behind_a_header_keeps_each_line_s_time(tmp_path):
     line = '2027-02-03T04:05:0{}+00:00 heroku[router]: at=info method=GET path="/a" fwd="192.0.2.1" status=200\n'
     requests, _ = read(tmp_path, "".join(map(line.format, range(3))))

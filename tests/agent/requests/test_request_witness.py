@@ -12,6 +12,7 @@ from floodline_agent.uplink.outcomes import Outcomes
 from floodline_common.inputs import InputTally
 from floodline_proto.v1.conditions_pb2 import STATE_DEGRADED, STATE_DOWN, STATE_SERVED
 from support.access_logs import (
+    AGENTS,
     FLOOD_START,
     PROXY,
     START,
@@ -112,6 +113,12 @@ def test_a_crowd_is_a_surge_and_is_harm_only_if_its_visitors_fail(judge):
     assert not judged.floods and not judged.harm and "up to 305 a second" in judged.notes[0]
     judged = judge(visits() + [hit._replace(status=502) if n % 2 else hit for n, hit in enumerate(crowd)])
     assert not judged.floods and (judged.harm[-1].state, judged.harm[-1].lasting) == (STATE_DEGRADED, True)
+
+
+def test_a_crowd_behind_a_proxy_that_names_nobody_is_no_flood(judge):
+    crowd = visits(FLOOD_START, 8, rate=60, network="198.19", agent=AGENTS[0])
+    crowd = [hit._replace(target="/promotion" + hit.target) for hit in crowd]
+    assert not judge(from_(visits() + crowd, [PROXY])).floods
 
 
 @pytest.mark.parametrize("rate", [3, 15, 60])

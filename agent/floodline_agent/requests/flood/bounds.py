@@ -29,10 +29,13 @@ _PRESENT, _MOST_PAGES, _RELOADING = 2.7, 6, 0.4
 
 
 def is_routine(surge: Surge, features: Features) -> bool:
-    """Whether these are a modest crawl or scan, or the site's own clients: apps, pages that poll, webhooks."""
+    """Whether these are a modest crawl or scan, or the site's own clients: visitors, apps, polls, webhooks."""
     rows = surge.rows
     are_one_or_two = not _are_several(features) and not surge.usual.from_mainstays(rows).any()
     if not surge.is_large and (are_one_or_two or features["crawler_share"] > _NEARLY_ALL):
+        return True
+    if _load_pages(features) and share(surge.usual.from_mainstays(rows)) > _NEARLY_ALL:
+        # Behind a proxy that names nobody, a crowd looks like a few clients that reload.
         return True
     is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
     is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
@@ -46,7 +49,7 @@ def is_routine(surge: Surge, features: Features) -> bool:
         return False
     is_paced, busts_caches = features["rate_per_client"] <= _POLLING, features["cache_busting_share"] > 0.5
     is_accepted = share(np.isin(rows.status, _ACCEPTED)) > _NEARLY_ALL
-    is_referred = _is_from_own_pages(features)
+    is_referred = _is_from_own_pages(features) and not _are_tools(surge)
     is_a_page_s = is_referred and is_paced and features["agent_switching"] < 1.2 and features["distinct_paths"] < 0.3
     is_an_app_s = is_an_app_s and not busts_caches
     if surge.usual_rate is None:
@@ -65,7 +68,9 @@ def is_overwhelming(surge: Surge, features: Features) -> bool:
     """Whether strangers' requests are what no visitors would send, whatever they pass for."""
     if len(surge.counts) < FEWEST_SECONDS or 0 <= features["times_the_usual"] < _TIMES_THE_USUAL:
         return False
-    if max(features["regular_share"], share(surge.usual.from_mainstays(surge.rows))) >= 0.3:
+    # The sample holds only some of the regulars, so fewer will do if they ask for what is usual.
+    of_regulars = 0.3 if features["usual_mix_share"] > 0.3 else 0.5
+    if features["regular_share"] >= of_regulars or share(surge.usual.from_mainstays(surge.rows)) >= 0.3:
         return False
     if (bust_caches := _bust_caches(features)) or not surge.is_large:
         return bust_caches
@@ -91,6 +96,12 @@ def _may_stand_for_many(surge: Surge, features: Features) -> bool:
         return True
     are_like_visitors = features["referred_asset_share"] > 0.3 and features["browser_share"] > 0.5
     return features["no_referrer_share"] < 0.8 and (are_like_visitors or not surge.usual.is_direct)
+
+
+def _load_pages(features: Features) -> bool:
+    """Browsers ask for pages, and for the assets that those lead to."""
+    are_led = features["referred_asset_share"] > 0.5 and features["browser_share"] > _NEARLY_ALL
+    return are_led and features["whole_page_share"] > 0.2 and features["cache_busting_share"] < 0.2
 
 
 def _bust_caches(features: Features) -> bool:
@@ -155,8 +166,8 @@ def _come_from_nowhere(surge: Surge, features: Features) -> bool:
     if features["app_share"] > 0.5 and features["known_agent_share"] > _NEARLY_ALL:
         return False
     # With no history, a mix of paths may be a busy API's usual. A browser names the page that it calls one from.
-    may_be_an_api = surge.usual_rate is None and features["top_path_share"] <= 0.5 and features["browser_share"] < 0.5
-    return is_unreferred and not may_be_an_api
+    are_calls = features["browser_share"] < 0.5 and max(features["page_share"], features["asset_share"]) < 0.2
+    return is_unreferred and not (surge.usual_rate is None and are_calls and features["top_path_share"] <= 0.5)
 
 
 def _are_several(features: Features) -> bool:

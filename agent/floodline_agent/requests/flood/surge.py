@@ -147,7 +147,8 @@ class Surge:
         own = is_bot[places]
         senders, paths = places[own], paired(self._window.method_id, self._window.path_id)[own]
         ids, askers = tally(paths[np.unique(paired(senders, paths), return_index=True)[1]])
-        is_shared = askers[ids.searchsorted(paths)] > 1
+        of_row = ids.searchsorted(paths)
+        is_shared = (askers[of_row] > 1) | (of_row == np.bincount(of_row, minlength=1).argmax())
         are_apart: Mask = np.bincount(senders, is_shared, len(counts)) < _OF_A_LONER * counts
         return are_apart & (counts >= _FEWEST_OF_A_LONER) & (share(is_shared) >= _IN_COMMON)
 

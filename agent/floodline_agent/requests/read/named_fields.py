@@ -172,8 +172,8 @@ def _meaning(path: Path) -> tuple[str, int] | None:
 def _as_text(value: object) -> str:
     if type(value) is list:
         return ", ".join([item for item in value if type(item) is str])
-    if type(value) is float and value >= 100:  # A status that has been through a spreadsheet or pandas.
-        return str(value).removesuffix(".0")
+    if type(value) is float and value >= 100 and value.is_integer():  # A status or a time that has been through pandas.
+        return str(int(value))
     return "" if value is None or type(value) is dict else str(value)
 
 
