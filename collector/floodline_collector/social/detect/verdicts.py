@@ -25,6 +25,9 @@ _TO_RESUME = 3.0
 _TO_HOLD = 1.5
 # The reader is called by a burst of talk, or of reports, with this surprise.
 _TO_READ = 2.0
+# Chance makes bursts as often on a busy service, where each costs far more to read and an outage stands out far more.
+# So past this many people an hour, ten times the talk needs a burst that is ten times as rare.
+_BUSY_FROM = 10
 # A burst of talk has its topics shown at once, whatever it is about.
 _TALK_TO_SHOW = 4.0
 _MURMUR_LASTS = 15 * MINUTE
@@ -127,9 +130,10 @@ class Judge:
         return verdict
 
     def _calls_the_reader(self, baseline: Baseline, reports: bursts.Burst, talk: bursts.Burst, now: float) -> bool:
-        if reports.surprise >= _TO_READ:
+        needed = _TO_READ + math.log10(max(1, baseline.sample.per_hour / _BUSY_FROM))
+        if reports.surprise >= needed:
             return True
-        return talk.surprise >= _TO_READ and self._let_down.may_lead(baseline, talk.start, now)
+        return talk.surprise >= needed and self._let_down.may_lead(baseline, talk.start, now)
 
     def _is_misread(self, reported: Sequence[Post]) -> bool:
         return self._checks_reports and self._reader.disputes(reported[-_MOST_CHECKED:])

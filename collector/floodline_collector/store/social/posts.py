@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from floodline_collector.model.post import DEFAULT_KEEP, Post
-from floodline_collector.store.backends.database import Area, Table, in_batches
+from floodline_collector.model.post import DEFAULT_KEEP, Post, in_order
+from floodline_collector.store.backends.database import Area, Row, Table, in_batches
 from floodline_common.inputs import Progress, no_progress
 
 TABLES: tuple[Table, ...] = (
@@ -88,21 +88,29 @@ class Posts(Area):
         for start in range(0, len(posts), _BATCH):
             batch = posts[start : start + _BATCH]
             with self._database.transaction():
-                key = self._author_key()
-                times = [post.time for post in batch if self._add_one(service, post, key, expires, feed)]
-                if times:
-                    self.note_change(service, min(times), max(times))
-            added += len(times)
+                if new := self._unknown(service, batch):
+                    self._add_new(service, new, expires, feed)
+                    self.note_change(service, min(post.time for post in new), max(post.time for post in new))
+            added += len(new)
             progress((start + len(batch)) / len(posts))
         return added
 
-    def _add_one(self, service: str, post: Post, key: bytes, expires: float, feed: str | None) -> int:
-        author = post.author and _hashed(post.author, key)
-        flags = int(post.by_company), int(post.repost)
-        return self._database.execute(
+    def _unknown(self, service: str, posts: Sequence[Post]) -> list[Post]:
+        known: set[Row] = set()
+        for places, ids in in_batches([post.id for post in posts]):
+            known.update(self._database.query(f"SELECT service, posted, id FROM posts WHERE id IN ({places})", ids))
+        return [post for post in in_order(posts) if (service, post.time, post.id) not in known]
+
+    def _add_new(self, service: str, posts: Sequence[Post], expires: float, feed: str | None) -> None:
+        key, rows = self._author_key(), []
+        for post in posts:
+            author = post.author and _hashed(post.author, key)
+            flags = int(post.by_company), int(post.repost)
+            rows.append((service, post.time, post.id, post.text, author, *flags, post.stars, expires, feed))
+        self._database.execute_many(
             "INSERT INTO posts (service, posted, id, body, author, by_company, repost, stars, expires, feed)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (service, post.time, post.id, post.text, author, *flags, post.stars, expires, feed),
+            rows,
         )
 
     def _author_key(self) -> bytes:
