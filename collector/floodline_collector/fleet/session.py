@@ -63,6 +63,8 @@ class Session:
         self._dismissed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
+        # Left to go with the first notice, the headers may be cut short. gRPC then sends no status, ever.
+        await self._context.send_initial_metadata(())
         tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._announce()), self._dismissed]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -95,8 +95,11 @@ def test_a_flawed_report_is_counted_and_does_not_block_the_spool(collector, tmp_
 )
 def test_an_upload_past_the_limits_ends_only_its_own_stream(collector, tmp_path, upload):
     identity = collector.enrol("web1", tmp_path / "a")
-    with pytest.raises(grpc.RpcError):
-        receipts(collector, identity, upload)
+    # Often, since the upload races with the collector's first notice.
+    for _ in range(10):
+        with pytest.raises(grpc.RpcError) as ended:
+            receipts(collector, identity, upload)
+        assert ended.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED
     assert receipts(collector, identity, Upload(epoch="ab", reports=[numbered(1, quiet_report())]))[0].stored
 
 
