@@ -9,7 +9,6 @@ from pathlib import Path
 
 from floodline_agent.packets.live.links import LinkEvents
 from floodline_agent.runtime.machine import Machine, survey
-from floodline_agent.runtime.playback import Playback
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.watch_flows import FlowWatch
 from floodline_agent.runtime.watch_logs import LogWatch
@@ -65,6 +64,8 @@ class Agent:
 
     def play(self, captures: Sequence[Path], logs: Sequence[Path]) -> None:
         """Until the captures end."""
+        from floodline_agent.runtime.playback import Playback
+
         playback = Playback(self._settings, self._reporter, captures, logs)
         playback.start()
         self._reporter.uplink.start()
