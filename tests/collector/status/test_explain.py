@@ -4,7 +4,7 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from floodline_agent.vote import VoteSettings
-from floodline_collector.runtime.offline import _noting_cuts
+from floodline_collector.runtime.judging import _noting_cuts
 from floodline_collector.status.explain import busiest, explain
 from floodline_common.inputs import InputTally
 from support.evidence import T0, VICTIM, Feeder, calm, flood, symptoms
