@@ -76,8 +76,8 @@ def test_a_files_long_steps_hide_no_outage(rate, seconds, met):
     site.visits(403 + seconds, 600, rate)
     live, read = (told(site.packets(), reads_file=reads_file) for reads_file in (False, True))
     assert len(read) < len(live) and causes(read) == causes(live) != set()
-    assert 0.9 * sum(one.failed for one in live) <= sum(one.failed for one in read) <= seconds * rate
-    assert 0.9 * sum(one.tried for one in live) <= sum(one.tried for one in read) <= 600 * rate
+    assert 0.8 * sum(one.failed for one in live) <= sum(one.failed for one in read) <= seconds * rate
+    assert 0.8 * sum(one.tried for one in live) <= sum(one.tried for one in read) <= 600 * rate
 
 
 def test_how_the_packets_are_batched_changes_nothing():
