@@ -58,6 +58,10 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     # One that has lately had an answer is on no block list.
     was_here, is_let_in = regulars.answered.note(client, answered, ports.now)
     trusted[:, Outcome.SERVED] = trusted[is_regular | (is_let_in & ~is_insistent)] = True
+    stalls = which[(outcome == Outcome.UNANSWERED) & ~np.isnan(tries.pause[known])]
+    has_connected_and_stalled = np.bincount(stalls, minlength=len(first)) > 0
+    # Whoever has connected is no part of a flood that holds no connections.
+    trusted[has_connected_and_stalled & ~is_calm & ~is_fought[port] & ~is_insistent, Outcome.UNANSWERED] = True
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
     is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
     is_hostile, is_named = np.zeros((2, len(first)), np.bool_)
@@ -76,8 +80,7 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     for index in set(port[turned].tolist()):
         ports.ports[index].has_turncoat_until = ports.now + FORGOTTEN_AFTER
     # A ban, or the errors that it asks for, are its own affair. A server that lets it connect and then stalls is not.
-    stalls = which[(outcome == Outcome.UNANSWERED) & ~np.isnan(tries.pause[known])]
-    voices[turned[np.bincount(stalls, minlength=len(first))[turned] == 0], _FAILED] = 0
+    voices[turned[~has_connected_and_stalled[turned]], _FAILED] = 0
     voices[is_hostile] = 0
     voices[:, VISITORS] = weights[first] * (answered & (is_regular | ~is_hostile))
     voices[:, RETURNING] = voices[:, VISITORS] * is_regular

@@ -289,7 +289,7 @@ def _cause(seen: Seen, failed: float) -> str:
     silent = now[DOUBTFUL] - now[DOUBTFUL_REFUSED] - now[DOUBTFUL_TURNED_AWAY]
     causes = {
         UNANSWERED: now[Outcome.UNREACHED] + now[Outcome.UNANSWERED] + silent * is_calm,
-        REFUSED: now[Outcome.REFUSED] + (0 if seen.serves_some else now[DOUBTFUL_REFUSED]),
+        REFUSED: now[Outcome.REFUSED] + now[DOUBTFUL_REFUSED] * (is_calm or not seen.serves_some),
         SERVER_ERRORS: now[Outcome.ERROR],
         TURNS_AWAY: now[Outcome.TURNED_AWAY] + now[DOUBTFUL_TURNED_AWAY] * is_calm,
         VANISHED: failed / 5,

@@ -28,6 +28,8 @@ _CALM_FOR, _FEW_ROWS, _MOST_ROWS, _MOST_TOGETHER = 120, 256, 16384, 10
 _SLOW = 1.0
 # A flood is held against the seconds just before it while it is young. After that the usual follows the time of day.
 _BEFORE, _YOUNG = 15, 120
+# Bots that are answered take these seconds to stand out.
+_UNNOTICED = 2
 # A packet that is later than this starts a new run of time.
 _LATE = 5
 
@@ -157,7 +159,7 @@ class ClientWitness:
     def _follow_attacks(self, now: int) -> None:
         were_any = bool(self.attacks.by_target)
         for attack in self.attacks.advance(now):
-            self._regulars.forget_since(max(attack.start, now - HISTORY))
+            self._regulars.forget_since(max(attack.start - _UNNOTICED, now - HISTORY))
         for port in self._ports.ports if were_any or self.attacks.by_target else ():
             port.attack = self.attacks.on(port.address)
             if port.attack is None:
@@ -167,8 +169,7 @@ class ClientWitness:
         for index, port in enumerate(self._ports.ports if self.attacks.by_target else ()):
             if port.attack and now - port.attack.start <= _YOUNG:
                 if port.before is None:
-                    # Bots that connect take a moment to stand out.
-                    calm_until = port.attack.start - (2 if port.attack.is_over_connections else 0)
+                    calm_until = port.attack.start - (_UNNOTICED if port.attack.is_over_connections else 0)
                     port.before = self._ports.calm_before(index, calm_until, _BEFORE)
                 self._ports.mark_trouble(index, max(now - port.attack.start, 1))
             elif not port.is_failing:

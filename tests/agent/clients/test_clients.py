@@ -335,6 +335,32 @@ def test_a_name_server_is_judged_by_its_resolvers_whatever_forged_queries_meet(r
     assert cause is None or (53, cause) in causes(conditions)
 
 
+def test_bots_that_began_just_before_their_flood_was_seen_do_not_stand_in_for_lost_resolvers():
+    site, bots = Site(), [f"198.18.0.{last}" for last in range(1, 31)]
+    site.queries(0, 20, 20, RESOLVERS)
+    site.queries(19.5, 45, 250, bots)
+    assert failed_share(told(site.packets(), verdicts(20, 45, "dns-query-flood")), 30, 45) > 0.9
+
+
+def test_a_flood_of_forged_syns_does_not_hide_newcomers_that_connect_and_wait_in_vain():
+    site = Site()
+    site.visits(0, 30, 5)
+    site.visits(30, 60, 3)
+    site.visits(30, 60, 2, met="stall")
+    site.forged_syns(30, 60, 200)
+    conditions = told(site.packets(), verdicts(30, 60, "syn-flood"))
+    assert failed_share(conditions, 40, 60) == pytest.approx(0.4, abs=0.15)
+    assert causes(conditions) == {(443, "does not answer")}
+
+
+def test_a_port_that_refuses_most_of_its_visitors_is_said_to_refuse():
+    site = Site()
+    site.visits(0, 60, 5)
+    site.visits(60, 120, 2)
+    site.visits(60, 120, 3, met="refusal")
+    assert causes(told(site.packets())) == {(443, "refuses connections")}
+
+
 def test_a_few_resolvers_that_come_at_random_cannot_show_that_no_query_is_lost():
     site = Site()
     site.queries(0, 20, 4, RESOLVERS[:8])
