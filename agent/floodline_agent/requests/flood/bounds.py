@@ -40,7 +40,7 @@ def is_routine(surge: Surge, features: Features) -> bool:
     is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
     is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
     # An app's name is easily borrowed. One that the site has never seen is believed only of clients that soon leave.
-    is_believed = features["presence"] < _PRESENT or not 0 <= features["known_agent_share"] < 0.1
+    is_believed = features["presence"] < _PRESENT or surge.usual_rate is None or features["known_agent_share"] > 0.1
     is_woken = (is_an_app_s and is_believed) or features["own_call_share"] > _NEARLY_ALL
     if surge.is_asked_once and is_a_call and is_woken:
         # If the server fails under them, that is an overload.

@@ -94,9 +94,10 @@ def _lean(score: float, surge: Surge) -> float:
 
 
 def _is_ample(surge: Surge) -> bool:
-    """Whether one window may convict. One visitor's page of thumbnails is over before a second one."""
+    """Whether one window may convict. One visitor's page of thumbnails is soon over."""
     has_many = surge.usual_rate is None or surge.clients >= _SURE_CLIENTS
-    return has_many and len(surge.rows) >= SURE_REQUESTS
+    has_lasted = surge.is_large and len(surge.counts) > _KEEPS_UP
+    return (has_many or has_lasted) and len(surge.rows) >= SURE_REQUESTS
 
 
 def _is_blatant(rows: Traits) -> bool:
