@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.crowd import Crowd
+from floodline_agent.detect.measure.scope import Scope
+from floodline_agent.detect.measure.ticks import Ticker
 from floodline_agent.detect.measure.traffic_class import classes_of
+from floodline_agent.detect.measure.windows import Window, WindowBuilder
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.packets.columns import Packets, address_parts
 
@@ -59,3 +63,17 @@ def test_a_light_flood_is_found_in_a_crowd_at_its_true_rate_and_no_other_victim(
     attacks = [one for each in evidence for one in each.targets if one.forest_a.attack and not one.outbound]
     assert {window.target for window in attacks} == {"198.19.0.77"}
     assert attacks[-1].attack_packets_per_second == pytest.approx(32 * SAMPLING, rel=0.05)
+
+
+def test_a_lasting_flow_that_is_lucky_in_the_sample_is_not_judged_at_many_times_its_rate():
+    ticker, rates = Ticker(), []
+    builder = WindowBuilder(Scope(PacketSettings(protect=(ip_network("198.19.0.0/16"),)), ()))
+    for number in range(64):
+        rows = tick(number)
+        # A thousand customers each get a row in every tick.
+        rows.src_lo[3::10], rows.dst_lo[3::10], rows.dst_port[3::10] = THEIRS, OURS + 61_000 + np.arange(1000), 40_000
+        rows.src_lo[3::10] += np.arange(1000, dtype=np.uint64)
+        for seen in builder.feed(ticker.feed(rows)):
+            if isinstance(seen, Window) and (found := seen.candidates):
+                rates += found.rate[(found.level == ADDRESS) & (found.first_rows["dst_lo"] > SERVER)].tolist()
+    assert 0 < max(rates) <= 4 * 4 * SAMPLING

@@ -24,7 +24,7 @@ LOWEST_JUDGED = 1 / 3
 MOST_ROWS = 512
 # Fewer rows of input than this say too little, unless they are flow records of this many packets.
 FEWEST_RECORDS, HEAVY_FLOWS = 12, 20_000
-_FEWEST_ROWS = 8
+_FEWEST_ROWS, _FEWEST_LUCKY_ROWS = 8, 32
 _CLASS_BITS = np.uint64(CLASS_COUNT - 1)
 
 
@@ -150,6 +150,9 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
     is_recent = is_slow | (np.maximum.reduceat(rows["time"], first) >= start - 2)
     judged = is_recent & (pressure[busy] / seconds >= LOWEST_JUDGED)
     judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
+    # A flow that was lucky in a crowd's sample stands for a hundred, and would make a flood of a quiet address.
+    by_luck = np.add.reduceat(rows["weight"] * rows["lucky"], first) > packets.ravel()[busy] / 2
+    judged &= ~by_luck | (np.add.reduceat(rows["lucky"], first, dtype=np.intp) >= _FEWEST_LUCKY_ROWS)
     if level != ADDRESS:
         judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
     if not len(kept := np.flatnonzero(judged)):

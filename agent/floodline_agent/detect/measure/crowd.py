@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.hashing import group, mix, slots
+from floodline_agent.detect.measure.hashing import Keys, group, mix, slots
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, SEGMENTS
 from floodline_agent.packets.columns import Packets, address_hash
 
@@ -69,6 +69,12 @@ class Crowd:
         scales = np.divide(luck < chance, np.minimum(chance, 1), dtype=np.float32)
         _make_exact(scales, np.flatnonzero((own_chance > 0) & (own_chance < 1)), cell, packets.weight)
         return scales
+
+    def are_busy(self, hi: Keys, lo: Keys) -> NDArray[np.bool_]:
+        """Which of these addresses have their exact counts."""
+        if self._chance_of_slot is None:
+            return np.ones(len(lo), np.bool_)
+        return self._chance_of_slot.take(slots(address_hash(hi, lo), _SLOT_BITS)) > 0
 
     def _fade(self, now: float) -> float:
         elapsed, self._faded_at = min(abs(now - self._faded_at), 10 * _MEMORY), now

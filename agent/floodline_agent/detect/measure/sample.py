@@ -50,6 +50,8 @@ ROW = np.dtype(
         ("from_flows", "?"),
         ("outbound", "?"),
         ("allowed", "?"),
+        # Its weight is a guess: it was drawn from a crowd, and its address was not counted exactly.
+        ("lucky", "?"),
     ],
     align=True,
 )

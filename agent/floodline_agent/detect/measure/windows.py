@@ -165,6 +165,8 @@ class WindowBuilder:
             rows["outbound"] = place.outbound[chosen]
         if place.allowed is not None:
             rows["allowed"] = place.allowed[chosen]
+        if self._is_crowd:
+            rows["lucky"] = (rows["records"] > 1) & ~self._crowd.are_busy(rows["dst_hi"], rows["dst_lo"])
         self._fresh.append(rows)
         if sum(map(len, self._fresh)) > self._most_rows:
             self._fresh = [sample.thin(self._take_fresh(), self._most_rows)]
