@@ -19,7 +19,7 @@ SOURCES = random.Random(0).sample(range(1 << 24, 224 << 24), 10_000)
 PEER = "tcpdump"
 PROGRAMS = ("tcpdump", "editcap", "time")
 SOURCE_FILES = sorted(REAL_CAPTURES.glob("*/*.pcap*"))
-FILES = ["simulated SYNs", *["real frames, mixed from ../shared/data"] * bool(SOURCE_FILES)]
+FILES = ["simulated SYNs", *["real frames, mixed from public captures"] * bool(SOURCE_FILES)]
 ROWS = [
     *(
         Row(f"CPU to analyze 5 million {name}, as {kind}", "s", f"{name} {kind}", f"{name} tcpdump", ratio_limit=0.1)
