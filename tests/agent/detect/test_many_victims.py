@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from floodline_agent.packets.columns import address_parts
+from floodline_agent.detect.measure.conntrack import Conntrack
+from floodline_agent.detect.measure.hashing import row_keys
+from floodline_agent.detect.measure.traffic_class import TrafficClass, classes_of
+from floodline_agent.packets.columns import Packets, address_parts
 from floodline_agent.uplink.pacing import Pacer
 from floodline_agent.vote import VoteSettings
 from floodline_collector.fleet.settings import FleetSettings
@@ -89,3 +92,14 @@ def test_each_of_many_inside_sources_of_a_flood_is_reported():
     packets = syn_flood(40_000, 3)
     packets.src_lo[:] = address_parts("192.0.2.1")[1] + np.arange(len(packets), dtype=np.uint64) % 40
     assert len(attacks(hear(packets, protect=["192.0.2.0/24"]))) == 40
+
+
+def test_next_to_no_flood_passes_for_the_replies_to_the_traffic_of_other_hosts():
+    rows = Packets.zeros(4000)
+    rows.src_lo[:] = address_parts("198.51.100.1")[1]
+    rows.dst_lo[:] = address_parts("10.0.0.1")[1] + np.arange(4000, dtype=np.uint64) * 251
+    rows.time[:], rows.weight[:], rows.protocol[:], rows.src_port[:], rows.dst_port[:] = EPOCH, 1, 17, 123, 4000
+    rows.length[:], rows.payload[:] = 468, 440
+    classes = classes_of(rows)
+    Conntrack().sort(rows, row_keys(rows), classes, EPOCH)
+    assert np.count_nonzero(classes != TrafficClass.REFLECTED) <= 2

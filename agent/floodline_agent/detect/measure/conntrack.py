@@ -128,12 +128,12 @@ class Conntrack:
         self._chunk, previous = self._chunk % 255 + 1, self._chunk
         speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
         pairs, few = pair_key(keys.source, keys.destination), slice(None, None, len(packets) // _NOTED_ROWS * 2 + 1)
-        self._spoke[slots(pairs, PAIR_BITS)[speaks]] = self._chunk
+        self._spoke[_pair_slots(pairs[speaks])] = self._chunk
         self.clients.note(pairs[few][SEGMENTS.take(classes[few])], second[-1:])
         self.senders.note(keys.source[few], second[few])
         if len(answers := np.flatnonzero(may_answer & ~answered)):
-            spoke = self._spoke[slots(pair_key(keys.destination[answers], keys.source[answers]), PAIR_BITS)]
-            invited[answers] = (spoke == self._chunk) | (spoke == previous)
+            spoke = self._spoke[_pair_slots(pair_key(keys.destination[answers], keys.source[answers]))]
+            invited[answers] = ((spoke == self._chunk) | (spoke == previous)).all(axis=0)
 
         if (plain := known & ((classes == TrafficClass.TCP.value) | (classes == TrafficClass.UDP.value))).any():
             age = _seconds_since(second[-1:], self._born.take(slot))
@@ -188,6 +188,11 @@ def are_unreachables(protocol: NDArray[np.uint8], kind: NDArray[np.uint16]) -> N
     return np.asarray(
         ((protocol == ICMP) & (kind == _UNREACHABLE)) | ((protocol == ICMPV6) & (kind == _ICMPV6_UNREACHABLE))
     )
+
+
+def _pair_slots(pairs: Keys) -> NDArray[np.int64]:
+    """Two for each. With one, a flood in a thousand would share it with others' traffic and pass for replies."""
+    return slots(np.stack((pairs, pairs << np.uint64(PAIR_BITS))), PAIR_BITS)
 
 
 def _second(now: float) -> np.int16:
