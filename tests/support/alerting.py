@@ -67,7 +67,7 @@ class Receiver:
 
 
 @contextmanager
-def receiver():
+def receiver(port=0):
     """A web server on loopback that takes JSON."""
     state = Receiver()
 
@@ -85,7 +85,7 @@ def receiver():
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         state.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
