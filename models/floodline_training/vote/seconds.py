@@ -27,6 +27,8 @@ from floodline_training.lab.recorded.recordings import Recording
 
 @dataclass
 class Second:
+    """The truth and a verdict alike hold for each second that they touch."""
+
     attack: bool
     forest_a: bool = False
     forest_b: bool = False
@@ -48,7 +50,7 @@ def replay(recording: Recording, classifier: LogClassifier, models: Path | None)
         verdicts += witness.feed(packets)
     verdicts += witness.finish()
     seconds = {
-        second: Second(attack=label.kind == "attack" and label.start <= second + 0.5 < label.end)
+        second: Second(attack=label.kind == "attack" and label.start < second + 1 and second < label.end)
         for second in range(int(tally.first or 0), math.ceil(tally.last or 0))
     }
     for times, weights, megabits in arrivals:
@@ -58,7 +60,9 @@ def replay(recording: Recording, classifier: LogClassifier, models: Path | None)
     for verdict in verdicts:
         for window in verdict.targets:
             if window.target == label.target and not window.outbound:
-                for second in seconds.keys() & range(int(verdict.start), math.ceil(verdict.end)):
+                # A verdict is on the packets that it accuses, and not on the rest of its step.
+                first = max(verdict.start, window.first_packet)
+                for second in seconds.keys() & range(int(first), math.ceil(window.last_packet)):
                     seconds[second].forest_a |= window.forest_a.attack
                     seconds[second].forest_b |= window.forest_b.attack
     for evidence in _log_evidence(recording, classifier):
