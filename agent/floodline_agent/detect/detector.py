@@ -147,7 +147,7 @@ class PacketWitness:
         self._suspects.forget(end)
         scored = self._judge.score(window, self.links.capacities(window.candidates, self.link_bits_per_second))
         if scored:
-            self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
+            self._windows.streams_are_calm = bool(max(scored.scores.max(), scored.suspicion.max()) < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)
         convicted = [judgement for judgement in judgements.values() if judgement.verdicts[0]]
         # Thinning a class that honest clients share would lose their handshakes, and they would then look forged.

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from floodline_common.protocols import ACK, PSH, SYN, TCP, UDP
-from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, near_misses, views
+from floodline_common.protocols import ACK, PSH, RST, SYN, TCP, UDP
+from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, near_misses, views, volumes
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, Scenario, View
 from floodline_training.lab.simulated.sessions import GET, steady, stream, varied
 from floodline_training.lab.simulated.stage import Stage
@@ -155,6 +155,31 @@ def light_syn_scenario(seed: int) -> Scenario:
     traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
     name = "syn-flood" if is_flood else "service-down"
     return Scenario(name, traffic, view, stage.target, stage.seconds, (name,) * is_flood, stage.epoch, 0)
+
+
+def ordinary_syn_scenario(seed: int) -> Scenario:
+    """SYNs with a real stack's options, from sockets that may repeat as if they retried. No handshake ever ends."""
+    view = View(seed % 3 == 0)
+    stage = Stage((seed, 8), _SECONDS, version=(4, 6)[seed % 4 == 0], past=3 * (seed % 5 < 3))
+    rate = stage.between(300, 12_000)
+
+    def flood(stage: Stage) -> None:
+        senders = floods.draw_senders(stage, rate, stage.count(rate / 30, rate * 3))
+        sockets = stage.ports(senders.population)[senders.index]
+        peers = floods.aimed(stage, senders, stage.one_of(sockets, sockets, stage.ports(len(senders))), 80, TCP)
+        header = stage.one_of(40, 40, 32, stage.rng.choice((32, 40, 44), senders.population)[senders.index])
+        stage.send(peers, senders.times, flags=SYN, header=header)
+        # With SYN cookies the server answers all. Without, it answers until its queue is full.
+        answered = np.arange(len(senders)) < stage.one_of(np.inf, np.inf, 128, 1024)
+        stage.send(peers, senders.times + 5e-5, inbound=False, flags=SYN | ACK, header=40, count=answered)
+        if rate > 2 * volumes.REQUESTS.honest and stage.chance(0.3):
+            # The addresses' owners know nothing of these connections. No fleet of health checks is this fast.
+            stage.send(peers, senders.times + stage.between(2e-4, 0.1), flags=RST, header=20, count=answered)
+
+    stage.play(honest_tcp.website, -stage.past, rate=stage.between(1, rate / 3))
+    stage.play(flood, stage.rng.uniform(0, 0.25), min(_SECONDS, 15_000 / rate), attack=True)
+    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
 
 
 def sampled_syn_scenario(seed: int) -> Scenario:

@@ -34,6 +34,7 @@ from floodline_training.packets.contrasts import (
     contrast_scenario,
     first_second_scenario,
     light_syn_scenario,
+    ordinary_syn_scenario,
     sampled_syn_scenario,
 )
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
@@ -48,6 +49,7 @@ _OWN_SCENES = {
     "sampled-syn": sampled_syn_scenario,
     "first-second": first_second_scenario,
     "light-syn": light_syn_scenario,
+    "ordinary-syn": ordinary_syn_scenario,
     "answered": answered_scenario,
     "beside-a-service": beside_a_service_scenario,
 }
@@ -58,6 +60,7 @@ _REPEATS = {
     "sampled-syn": 6,
     "first-second": 3,
     "light-syn": 4,
+    "ordinary-syn": 6,
     "answered": 20,
     "beside-a-service": 4,
     "http-flood": 12,

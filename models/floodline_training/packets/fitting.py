@@ -17,12 +17,12 @@ from floodline_training.packets.forest import BlendedForest
 KEPT_FEATURES = 15
 TREES = 40
 # The leaves of a tree bound the model's size, and with that the agent's memory.
-_LEAVES_BEYOND_FEATURES = 60
+_LEAVES_BEYOND_FEATURES = 54
 # Features and settings are compared on this many examples, with this many trees.
 _QUICK_EXAMPLES, _QUICK_TREES = 9000, 8
 _FOLDS = 3
-_TRIALS = 3
-_SEARCH_SPACE = {"max_features": [0.2, 0.25, 0.3, 0.35]}
+_TRIALS = 2
+_SEARCH_SPACE = {"max_features": [0.4, 0.5]}
 # Honest windows are taken to be 49 times as common as flooded ones. A missed window costs only about two false ones: a
 # lone false window opens no incident, but a wrong ban is the worst outcome.
 FALSE_ALARM_COST = 25
@@ -64,7 +64,7 @@ def find_recipe(examples: Examples, offered: Sequence[str], seed: int) -> Recipe
     quality = {way: _quality(few, held_out(quick, few, kept)) for way, kept in choices.items()}
     # So few examples hold too little of the rarest traffic to show which features it needs, so a smaller set has to win
     # by more than chance.
-    columns = choices[max(choices, key=lambda way: quality[way] + 0.01 * (len(choices[way]) == len(offered)))]
+    columns = choices[max(choices, key=lambda way: quality[way] + 0.03 * (len(choices[way]) == len(offered)))]
     search = RandomizedSearchCV(
         quick, _SEARCH_SPACE, n_iter=_TRIALS, scoring="average_precision", cv=folds, refit=False, random_state=seed
     ).fit(few.features[:, columns], few.is_flood, groups=few.source)

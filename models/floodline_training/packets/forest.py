@@ -11,7 +11,7 @@ from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 
 JUDGED_CLASSES = [traffic_class for traffic_class in TrafficClass if np.isfinite(FLOORS[traffic_class])]
 _FEWEST_FLOODS = 10
-_SHARED_LEAVES_PER_CLASS_LEAF = 7
+_SHARED_LEAVES_PER_CLASS_LEAF = 6
 
 
 class BlendedForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

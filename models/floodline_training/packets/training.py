@@ -25,6 +25,7 @@ from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.export import export_forest
 from floodline_training.packets.fitting import find_recipe
 from floodline_training.packets.heavy import HEAVY
+from floodline_training.packets.mistakes import mistaken, more_honest_examples
 from floodline_training.packets.pasts import with_pasts
 
 # Beside change, forest B reads only enough to tell an honest surge from one that nobody wanted.
@@ -60,11 +61,13 @@ class Material:
         first_seed = (self.seed * len(FOREST_NAMES) + forest) * SEEDS_PER_FOREST
         # Forest A often decides alone, and has far more features to learn.
         rounds = max(self.rounds // (1 + forest), 1)
-        simulated = simulated_examples(first_seed, rounds, self.cache, lambda share: progress(0.2 + 0.8 * share))
+        simulated = simulated_examples(first_seed, rounds, self.cache, lambda share: progress(0.2 + 0.6 * share))
         examples = _with_connected_bots(_without_first_probes(pool([simulated, *real])))
-        return (
-            with_pasts(_with_hammering_as_floods(examples), self.seed) if forest else _without_known_pollers(examples)
-        )
+        if forest:
+            return with_pasts(_with_hammering_as_floods(examples), self.seed)
+        examples = _without_known_pollers(examples)
+        honest = more_honest_examples(first_seed, rounds, self.cache, lambda share: progress(0.8 + 0.2 * share))
+        return pool([examples, mistaken(_without_known_pollers(honest), examples, self.seed)])
 
 
 def train_forests(

@@ -60,7 +60,7 @@ def test_a_crowd_keeps_its_totals_its_replies_and_the_exact_count_of_a_busy_addr
 def test_a_light_flood_is_found_in_a_crowd_at_its_true_rate_and_no_other_victim():
     witness = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/16"),)))
     evidence = [each for number in range(64) for each in witness.feed(tick(number, flood=8 * (number >= 20)))]
-    attacks = [one for each in evidence for one in each.targets if one.forest_a.attack and not one.outbound]
+    attacks = [one for each in evidence for one in each.targets if one.forest_a.attack]
     assert {window.target for window in attacks} == {"198.19.0.77"}
     assert attacks[-1].attack_packets_per_second == pytest.approx(32 * SAMPLING, rel=0.05)
 

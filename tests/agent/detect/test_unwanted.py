@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_common.protocols import ACK, ESP, ICMP, SYN, TCP, UDP
@@ -13,7 +14,7 @@ from support.witness import attacks, hear, suspects, syn_flood, vectors
 TARGET = TARGETS[4]
 
 
-def beside_a_site(rate, bots, source_port, port, size, protocol=UDP, answer=None, **fields):
+def beside_a_site(rate, bots, source_port, port, size, protocol=UDP, answer=None, seconds=3, **fields):
     """From the fourth second. `source_port` None is one for each bot."""
 
     def flood(stage):
@@ -26,7 +27,7 @@ def beside_a_site(rate, bots, source_port, port, size, protocol=UDP, answer=None
         if answer:
             stage.send(peers, times + 1e-4, answer[0], inbound=False, count=answer[1], lead=0xD700032A)
 
-    stage = Stage(7, 7)
+    stage = Stage(7, 4 + seconds)
     stage.play(honest_tcp.website, rate=100)
     stage.play(flood, 4, attack=True)
     return stage.traffic()
@@ -46,6 +47,19 @@ def beside_a_site(rate, bots, source_port, port, size, protocol=UDP, answer=None
 def test_no_port_size_or_first_byte_excuses_a_heavy_flood(vector, shape):
     found = attacks(hear(beside_a_site(50_000, **shape).packets))
     assert {target: vectors(window) for target, window in found.items()} == {TARGET: [vector]}
+
+
+@pytest.mark.parametrize(
+    ("rate", "bots", "answer", "is_convicted"),
+    [(50_000, 35, None, True), (30_000, 35, None, False), (50_000, 2, None, False), (50_000, 35, (60, 1), False)],
+    ids=["heavy and unanswered", "lighter", "a one-way feed", "answered"],
+)
+def test_a_heavy_unwanted_flood_needs_no_forest(monkeypatch, rate, bots, answer, is_convicted):
+    monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
+    found = attacks(hear(beside_a_site(rate, bots, None, 5004, 1316, answer=answer, seconds=4).packets))
+    assert [(window.forest_a.score, window.reasons[0]) for window in found.values()] == [
+        (0, "100% of these datagrams got no answer")
+    ] * is_convicted
 
 
 def test_answering_a_flood_from_a_reflectors_port_does_not_make_it_asked_for():

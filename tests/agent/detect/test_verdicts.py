@@ -66,6 +66,27 @@ def test_the_heavier_a_flood_the_sooner_its_verdict(rate, within, start):
         assert attacks(evidence)[TARGET].first_packet - EPOCH == pytest.approx(start, abs=0.05)
 
 
+@pytest.mark.parametrize("sources", [400, 10_000])
+def test_syns_that_copy_a_real_stack_are_convicted_as_soon_as_any(sources):
+    def flood(stage):
+        times = stage.arrivals(4000)
+        sender = stage.rng.integers(0, sources, len(times))
+        peers = Peers(stage.strangers(sources), stage.targets(sources), stage.ports(sources), 80, 6).take(sender)
+        stage.send(peers, times, flags=SYN, header=40)
+        stage.send(peers, times + 5e-5, inbound=False, flags=SYN | ACK, header=40)
+
+    stage = Stage(1, 11)
+    stage.play(HONEST["website"], rate=50)
+    stage.play(flood, 3, attack=True)
+    assert first_verdict(hear(stage.traffic().packets)) - 3 <= 1
+
+
+def test_syns_whose_handshakes_complete_are_named_a_connection_flood():
+    stage = Stage(1, 1.5)
+    stage.play(FLOODS["connection-flood"], rate=8000, attack=True)
+    assert vectors(attacks(hear(stage.traffic().packets))[TARGET]) == ["connection-flood"]
+
+
 def test_a_flood_of_20_ms_is_judged_at_the_end_of_the_file_over_a_whole_second():
     packets = syn_flood(200_000, 0.02)
     assert attacks(hear(packets))[TARGET].packets_per_second == pytest.approx(len(packets), rel=1e-4)

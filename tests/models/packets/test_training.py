@@ -31,7 +31,7 @@ def own_captures(tmp_path):
 
 
 def test_forests_are_trained_loaded_and_evaluated(own_captures, tmp_path, monkeypatch):
-    for name, few in (("TREES", 6), ("_QUICK_TREES", 2), ("_TRIALS", 2)):
+    for name, few in (("TREES", 6), ("_QUICK_TREES", 2)):
         monkeypatch.setattr(f"floodline_training.packets.fitting.{name}", few)
     material = Material(listed_captures(own_captures), seed=1, rounds=1, cache=tmp_path / "cache")
     ruled_out = attacks(hear(syn_flood(20_000, 1, spread=200)))["203.0.113.0/24"].features

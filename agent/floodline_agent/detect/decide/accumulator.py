@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.candidates import Candidates
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.slow_requests import FORGET_AFTER
+from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 
 # Seconds for which a score above the threshold must last: as a rule, and for traffic that is faint or comes in bursts.
@@ -86,9 +87,15 @@ def _evidence(run: _Run, candidates: Candidates, index: int, sureness: float, is
         return float(not is_faint or sureness > 0.5)
     # Only time in which packets came counts: one burst stays in the window for a while, but is still one burst.
     seconds = min(max(float(rows["time"].max()) - run.last, 0), 1)
-    if is_faint or is_bursty:
+    if is_faint:
         return seconds / LONG_PATIENCE
-    volume = min(packets / ENOUGH_PACKETS, packets / floor / 2, rows["records"].sum() / ENOUGH_RECORDS)
+    if is_bursty:
+        return seconds / (LONG_PATIENCE - sureness * (LONG_PATIENCE - PATIENCE))
+    records = rows["records"].sum()
+    volume = min(packets / ENOUGH_PACKETS, packets / floor / 2, records / ENOUGH_RECORDS)
+    if sureness < 0.5 and (rows["from_flows"][0] or packets >= SPARSE_WEIGHT * records):
+        # However heavy, the first window of samples or flow records may just lack the answers.
+        volume = 0
     return 1 if sureness**2 * volume >= 1 else min(seconds / PATIENCE, 0.49)
 
 

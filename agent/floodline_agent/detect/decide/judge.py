@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.accumulator import HOLD, LONG_PATIENCE, Accumulator, onset
+from floodline_agent.detect.decide.answered import are_plainly_unwanted, are_served
 from floodline_agent.detect.decide.exceptions import Exceptions, Vectors, without
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.decide.steady import are_usual
@@ -53,11 +54,9 @@ class Scored:
     past: Past
     scores: NDArray[np.float32]
     is_usual: NDArray[np.bool_]
-
-    @property
-    def suspicion(self) -> NDArray[np.float32]:
-        """The scores that count towards a verdict."""
-        return self.scores * ~self.is_usual
+    is_served: NDArray[np.bool_]
+    # The scores as they count towards a verdict.
+    suspicion: NDArray[np.float32]
 
 
 class Judge:
@@ -80,14 +79,20 @@ class Judge:
         past, bits = self._baseline.past(candidates), 2 ** window.features[:, COLUMN["bit_rate"]]
         features = np.hstack((window.features, change_features(candidates.rate, bits, past, link_bits_per_second)))
         scores = np.array([forest.score(features) for forest in self._forests])
-        return Scored(candidates, features, past, scores, are_usual(candidates, past))
+        is_usual, is_served, suspicion = are_usual(candidates, past), are_served(candidates, features), scores.copy()
+        # As the weakest evidence that counts, and so it has to last.
+        weakest = np.nextafter(np.float32(self._accumulators[0].threshold), np.float32(1))
+        suspicion[0] = np.maximum(scores[0], weakest * are_plainly_unwanted(candidates, features))
+        return Scored(candidates, features, past, scores, is_usual, is_served, suspicion * ~(is_usual | is_served))
 
     def held_back(self, scored: Scored, index: int) -> str | None:
         """What keeps a candidate from a verdict of attack, where that is not the forests' scores."""
         candidates = scored.candidates
         if scored.is_usual[index]:
             return "this is the usual traffic, from the usual sources"
-        if scored.scores[0, index] < self._accumulators[0].threshold:
+        if scored.is_served[index]:
+            return "these connections are answered with data"
+        if scored.suspicion[0, index] < self._accumulators[0].threshold:
             return None
         if index in self.convicted:
             return "it is covered by an exception or `allow_targets`, or is a part of another attack or its echo"
@@ -130,12 +135,13 @@ class Judge:
         if not suspects:
             return {}
         own = OwnTraffic(window, candidates, connected, self._baseline)
+        completed = connected | _open_connections(candidates, features)
         floods = {
-            target: name_reflectors(target, _vectors(candidates, own, connected, target, indices), window.rows)
+            target: name_reflectors(target, _vectors(candidates, own, completed, target, indices), window.rows)
             for target, indices in suspects.items()
         }
         self.excepted = self._exceptions.covered(floods, window.end)
-        pairs = scores.T.tolist()
+        pairs = scored.scores.T.tolist()
         judgements = {}
         for target, vectors in floods.items():
             indices = suspects[target]
@@ -167,6 +173,13 @@ def _are_connected(candidates: Candidates, features: NDArray[np.float32]) -> NDA
     asks_again = (candidates.traffic_class == TrafficClass.WEB_REQUEST.value) & goes_on
     asks_again &= features[:, COLUMN["unwanted_share"]] < 0.5
     return np.asarray(SEGMENTS[candidates.traffic_class] & (features[:, COLUMN["handshake_share"]] > 0.5) | asks_again)
+
+
+def _open_connections(candidates: Candidates, features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """SYNs whose handshakes nearly all complete. In samples that share is only an estimate."""
+    is_seen = (features[:, COLUMN["packets_per_record"]] < 1) & (features[:, COLUMN["flow_records"]] == 0)
+    completes = is_seen & (features[:, COLUMN["handshake_share"]] > 0.8)
+    return np.asarray(completes & (candidates.traffic_class == TrafficClass.SYN.value))
 
 
 def _gather(candidates: Candidates, found: dict[int, list[Target]], victims: list[Target]) -> dict[Target, list[int]]:

@@ -12,7 +12,6 @@ from floodline_agent.packets.columns import FIRST_FRAGMENT, is_any
 from floodline_common.protocols import GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 
 _BY_CLASS = {
-    TrafficClass.SYN: "syn-flood",
     TrafficClass.SYN_ACK: "syn-ack-reflection",
     TrafficClass.ICMP: "icmp-flood",
     TrafficClass.GAME_QUERY: "game-query-flood",
@@ -69,6 +68,8 @@ def name_bulk(rows: Rows) -> dict[str, Rows]:
 
 def _name_class(traffic_class: TrafficClass, rows: Rows, connected: bool, beside_syn_acks: bool) -> dict[str, Rows]:
     match traffic_class:
+        case TrafficClass.SYN:
+            return {"connection-flood" if connected else "syn-flood": rows}
         case TrafficClass.RESET:
             # A reflector's closed port answers a forged SYN with a reset.
             resets = "syn-ack-reflection" if beside_syn_acks and (rows["src_port"] < 1024).mean() > 0.5 else "rst-flood"
