@@ -77,6 +77,14 @@ class Site:
             self._send(time, True, ends, PSH | ACK, 300, GET)
             self._send(time + 0.0001, False, ends, RST)
 
+    def forged_sessions(self, start, end, rate):
+        """A SYN and then a request with a wrong number, which a stateful firewall drops."""
+        for time in self.times(start, end, rate):
+            ends = self._forged(), self.rng.randrange(1024, 65536), 443, TCP
+            self._send(time, True, ends, SYN)
+            self._send(time + 0.0001, False, ends, SYN | ACK)
+            self._send(time + 0.002, True, ends, PSH | ACK, 300, GET)
+
     def forged_udp(self, start, end, rate):
         for time in self.times(start, end, rate):
             ends = self._forged(), self.rng.randrange(1024, 65536), 8000, UDP

@@ -15,6 +15,7 @@ from floodline_agent.clients.ports import (
     LOG_WAITS,
     OPENED,
     RETURNING,
+    SECONDS,
     STUMBLED,
     VISITORS,
     Port,
@@ -26,6 +27,8 @@ from floodline_agent.packets.columns import address_hash, address_parts
 _SHORTEST_WAIT = 1e-4
 # TCP sends a lost request again after 0.2 s at the soonest, and for the third time after 1.4 s.
 _ONE_LOSS, _THREE_LOSSES = 0.2, 1.3
+# So many clients may come in one second even to a quiet site.
+_BY_CHANCE = 5
 _FAILED = slice(Outcome.REFUSED, Outcome.ERROR + 1)
 
 
@@ -61,7 +64,8 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     stalls = which[(outcome == Outcome.UNANSWERED) & ~np.isnan(tries.pause[known])]
     has_connected_and_stalled = np.bincount(stalls, minlength=len(first)) > 0
     # Whoever has connected is no part of a flood that holds no connections.
-    trusted[has_connected_and_stalled & ~is_calm & ~is_fought[port] & ~is_insistent, Outcome.UNANSWERED] = True
+    is_waiting = has_connected_and_stalled & ~is_calm & ~is_fought[port] & ~is_insistent
+    trusted[_unless_too_many(is_waiting, port, second, ports), Outcome.UNANSWERED] = True
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
     is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
     is_hostile, is_named = np.zeros((2, len(first)), np.bool_)
@@ -105,6 +109,16 @@ def _past_set_up(tries: Tries, is_fought: Mask, regulars: Regulars, now: int) ->
     _, has_stalled = regulars.stalled.note(tries.client, tries.outcome == Outcome.UNANSWERED, now)
     proves_little = tries.is_tls_set_up & (tries.outcome == Outcome.SERVED) & (is_fought | has_stalled)
     return np.where(proves_little, np.uint8(Outcome.ANSWERED), tries.outcome)
+
+
+def _unless_too_many(is_waiting: Mask, port: NDArray[np.intp], second: NDArray[np.int64], ports: Ports) -> Mask:
+    """Far more than ever visit are forged sessions: a SYN and then a request, which a firewall drops unanswered."""
+    is_plausible = is_waiting.copy()
+    for index in set(port[is_waiting].tolist()):
+        here, usual = is_waiting & (port == index), ports.usual(index, 1)
+        rate = np.count_nonzero(here) / (np.ptp(second[here]) + 1)
+        is_plausible[here] = rate <= _BY_CHANCE + 2 * usual[VISITORS] / max(usual[SECONDS], 1)
+    return is_plausible
 
 
 def _sources(port: Port) -> Keys:

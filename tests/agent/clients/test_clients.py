@@ -353,6 +353,16 @@ def test_a_flood_of_forged_syns_does_not_hide_newcomers_that_connect_and_wait_in
     assert causes(conditions) == {(443, "does not answer")}
 
 
+@pytest.mark.parametrize("met", ["answer", "stall"])
+def test_a_flood_of_forged_sessions_does_not_pass_for_newcomers_that_wait_in_vain(met):
+    site = Site()
+    site.visits(0, 30, 5)
+    site.visits(30, 60, 5, met=met)
+    site.forged_sessions(30, 60, 100)
+    share = failed_share(told(site.packets(), verdicts(30, 60, "syn-flood")), 40, 60)
+    assert share == pytest.approx(0 if met == "answer" else 1, abs=0.1)
+
+
 def test_a_port_that_refuses_most_of_its_visitors_is_said_to_refuse():
     site = Site()
     site.visits(0, 60, 5)
