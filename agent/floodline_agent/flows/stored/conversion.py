@@ -47,6 +47,8 @@ class Converter:
         self._cells = pl.DataFrame()
         self._other_events = self._gaps = self._flagless = self._scaled = 0
         self._has_two_way_events = False
+        # By which the last chunk's counts were found to be scaled.
+        self._factor = 1
         # Not told from the cells: a column that is empty throughout a chunk is not among them.
         self._is_zeek = layout.maker == "zeek" or bool(layout.columns("history"))
         tally.totals.update(packets=0, bytes=0)
@@ -205,7 +207,8 @@ class Converter:
         factor = int(np.gcd.reduce(packets.astype(np.int64))) if len(packets) >= _ENOUGH_FOR_A_RATE else 1
         single = packets == factor
         if factor < 2 or not single.any() or (flows["end"] > flows["start"])[single].any():
-            factor = 1
+            factor = 1 if (packets % self._factor).any() else self._factor
+        self._factor = factor
         scaled = (self._numbers("sampled")[rows] > 0) | (factor > 1)
         self._scaled += int(np.count_nonzero(scaled))
         stated = np.nan_to_num(self._numbers("sampling")[rows]).clip(1, 2**24)

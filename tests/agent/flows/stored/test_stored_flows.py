@@ -133,6 +133,12 @@ def test_counts_that_are_scaled_already_are_not_scaled_again(read):
     assert read(nfdump_csv([talk._replace(packets=1) for talk in sampled]), sampling_rate=1000).weight.sum() == 30_000
 
 
+def test_a_last_chunk_of_a_few_flows_is_known_to_be_scaled_as_the_others_were(read, monkeypatch):
+    text = nfdump_csv([Talk(NOW + n, src_port=2000 + n, packets=1000) for n in range(30)])
+    monkeypatch.setattr("floodline_agent.flows.stored.tables.CHUNK", len(text) * 3 // 4)
+    assert read(text, sampling_rate=1000).weight.sum() == 30_000
+
+
 def test_a_clouds_minute_is_a_steady_rate(read):
     rows = read(vpc([Talk(NOW, 60, src_port=2000 + n, packets=1 + n % 2) for n in range(4000)]))
     assert np.bincount((rows.time - NOW).astype(int), rows.weight) == pytest.approx([100] * 60, rel=0.1)
