@@ -45,9 +45,12 @@ def _is_in_use(link: Link, links: Sequence[Link]) -> bool:
 
 
 def _below(link: Link, links: Sequence[Link]) -> list[Link]:
-    """At any depth."""
-    next_down = [other for other in links if other.master == link.index or other.index == link.parent]
-    return next_down + [lower for other in next_down for lower in _below(other, links)]
+    """At any depth. They can form a ring, as a tunnel does with a VRF that it is bound to and a member of."""
+    found = [link]
+    for upper in found:
+        next_down = (other for other in links if other.master == upper.index or other.index == upper.parent)
+        found += [other for other in next_down if other not in found]
+    return found[1:]
 
 
 def looks_like_mirror_port(link: Link, links: Sequence[Link]) -> bool:

@@ -34,6 +34,10 @@ def test_stacked_interfaces_are_watched_once():
     assert chosen(SERVER, "bond0.7", "docker0") == ["bond0.7", "docker0"]
 
 
+def test_a_tunnel_that_is_both_bound_to_a_vrf_and_a_member_of_it_can_be_watched():
+    assert chosen([*SERVER, Link(9, "red", "vrf"), Link(10, "gre1", "gre", master=9, parent=9)], "gre1") == ["gre1"]
+
+
 def test_own_addresses_take_in_those_on_loopback_that_others_can_reach():
     found = list(map(str, own_addresses(SERVER, choose(SERVER, ()))))
     assert found == ["172.17.0.1", "203.0.113.10", "203.0.113.53", "fe80::1"]
