@@ -5,7 +5,6 @@ Those are read as columns. Only the rest are parsed one by one, and teach the re
 """
 
 import re
-import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.logs.parse.formats import Record, parse_line
+from floodline_agent.logs.parse.templates import shape_of
 from floodline_agent.logs.parse.timestamps import ISO_STAMP, SYSLOG_STAMP
 from floodline_agent.logs.parse.wrappers import layout_in_line
 from floodline_agent.requests.columns import TEXT_FIELDS, Requests
@@ -26,7 +26,6 @@ from floodline_agent.requests.read.named_fields import w3c_layout
 _W3C_HEADER = "#Fields:"
 _W3C_REMARKS = ("#Software:", "#Version:", "#Date:", _W3C_HEADER)
 _LEADING_STAMP = re.compile(rf"(?:<\d{{1,3}}>(?:1 )?)?({ISO_STAMP}|{SYSLOG_STAMP}) ", re.ASCII)
-_DIGITS = string.hexdigits.encode()
 _MOST_SHAPES = 20_000
 
 
@@ -119,7 +118,7 @@ class LogReader:
 
     def _read_others(self, lines: Sequence[str], places: Sequence[int], block: Block, pile: Pile) -> None:
         own = [lines[place] for place in places]
-        shapes = map(hash, "\n".join(own).encode(errors="replace").translate(None, _DIGITS).split(b"\n"))
+        shapes = map(hash, shape_of("\n".join(own)).split(b"\n"))
         known, stamps, parsed = self._ordinary.known, block.stamps, []
         for place, line, shape, stamp in zip(places, own, shapes, map(_LEADING_STAMP.match, own), strict=True):
             if stamp and shape in known:

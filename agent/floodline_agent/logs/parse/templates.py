@@ -1,6 +1,7 @@
 """Reduces a message to its template: the program's own words, with `#` for each run of values."""
 
 import re
+import string
 
 from floodline_agent.logs.parse.client_text import own_words
 from floodline_agent.logs.parse.redaction import without_secrets
@@ -8,6 +9,7 @@ from floodline_agent.logs.parse.timestamps import STAMP
 
 MAX_WORDS = 56
 _MANY_FIELDS = 5
+_DIGITS = string.hexdigits.encode()
 
 _TIME_OF_DAY = re.compile(r":\d\d:")
 _IDENTIFIER = re.compile(r"\b(?:0x\w+|(?:[0-9a-fA-F]{1,4}::?){2,}[0-9a-fA-F]*|(?=[a-fA-F]*\d)[0-9a-fA-F]{2,})\b")
@@ -34,6 +36,11 @@ def template_of(program: str, message: str) -> str:
     if len(words) > MAX_WORDS:
         words = list(dict.fromkeys(words))
     return " ".join(words[:MAX_WORDS])
+
+
+def shape_of(text: str) -> bytes:
+    """Far quicker than a template, and the same for texts that differ only in numbers and hexadecimal ids."""
+    return text.encode(errors="replace").translate(None, _DIGITS)
 
 
 def _words(text: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Scores messages with DistilBERT, and remembers the scores so that the model sees each template once."""
 
-import string
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from floodline_agent.logs.parse.client_text import without_nginx_context
-from floodline_agent.logs.parse.templates import template_of
+from floodline_agent.logs.parse.templates import shape_of, template_of
 from floodline_agent.logs.symptoms.pressure import SURE, names_pressure
 from floodline_agent.logs.symptoms.word_pieces import WordPieces
 from floodline_models.loader import Manifest, load_model
@@ -19,7 +18,6 @@ MODEL_NAME = "logs"
 FEATURES = ("log_template_1",)
 
 _REMEMBERED = 10_000
-_DIGITS = string.hexdigits.encode()
 
 Key = TypeVar("Key")
 
@@ -111,7 +109,7 @@ class LogClassifier:
 
 
 def _shape(program: str, message: str) -> int:
-    """The same for messages that differ only in numbers, hexadecimal ids or the request that nginx appends."""
+    """Without the request that nginx appends."""
     if program == "nginx":
         message = without_nginx_context(message)
-    return hash((program, message.encode(errors="replace").translate(None, _DIGITS)))
+    return hash((program, shape_of(message)))
