@@ -187,6 +187,9 @@ class Conditions:
         entries = (entry for place in places for entry in self._failing.entries[place])
         return [entry for entry in entries if not (entry.evidence.blind and self._gainsay(entry, second))]
 
+    def hosts_failing(self, second: int, window: float) -> set[str]:
+        return {entry.host for place in self._failing.near(second, window) for entry in self._failing.entries[place]}
+
     def served(self, seconds: Sequence[int]) -> set[Entry]:
         return {entry for own in self._served.values() for entry in own.around(seconds, 0)}
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from floodline_collector.fusion import severity
 from floodline_collector.fusion.clients import clients_in
-from floodline_collector.fusion.evidence import AllConditions, Entry, Public, service_of
+from floodline_collector.fusion.evidence import AllConditions, Conditions, Entry, Public, service_of
+from floodline_collector.fusion.merging import LULLS
 from floodline_collector.fusion.series import Timeline
 from floodline_collector.model.evidence import Heard, seconds_of
 from floodline_collector.model.finding import AgentVotes, Finding, join_symptoms, witnesses_among
@@ -14,7 +15,8 @@ from floodline_proto.conditions import PACKETS
 from floodline_proto.service import SERVED_HOLDS
 from floodline_proto.v1.conditions_pb2 import STATE_CONGESTED, STATE_SERVED, STATE_SUFFERING
 
-EVERY_ADDRESS = "0.0.0.0/0"
+# What log files speak for. A router that forwards to all of it speaks for its own addresses too.
+_EVERY_ADDRESS = {"0.0.0.0/0", "::/0"}
 
 
 def find_overloads(
@@ -27,6 +29,7 @@ def find_overloads(
 ) -> Iterator[Finding]:
     harmful = [entry for entry in logs.entries if entry.is_harmful]
     with_packets = _with_packets(harmful, heard, logs, span) if harmful else set()
+    failing = Conditions(entry for entry in harmful if entry.measured_address)
     for entry in harmful:
         if not (seconds := [second for second in entry.seconds if second in span]):
             continue
@@ -48,7 +51,7 @@ def find_overloads(
         yield Finding(
             service=service,
             kind="overload",
-            target=evidence.host if EVERY_ADDRESS in evidence.speaks_for else entry.host,
+            target=_target_of(entry, failing),
             start=(evidence.lasting_since or evidence.start) + offset,
             detected=evidence.end + offset,
             end=evidence.end + offset,
@@ -61,6 +64,15 @@ def find_overloads(
             watched=entry.witness != PACKETS,
             heard=witnesses_among(logs.heard_with(entry, seconds), packets=entry in with_packets, posts=posts),
         )
+
+
+def _target_of(entry: Entry, failing: Conditions) -> str:
+    """A log file does not say whose it is. A capture of the same time does, if clients fail at just one address."""
+    networks = set(entry.evidence.speaks_for)
+    if entry.evidence.host or not networks or networks - _EVERY_ADDRESS:
+        return entry.host
+    hosts = failing.hosts_failing(entry.seconds.start, LULLS["overload"])
+    return hosts.pop() if len(hosts) == 1 else ""
 
 
 def _with_packets(entries: list[Entry], heard: Iterable[Heard], logs: AllConditions, span: range) -> set[Entry]:

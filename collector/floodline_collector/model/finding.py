@@ -174,7 +174,7 @@ class Finding(Record):
     service: Annotated[str, FIRST]
     kind: Annotated[Kind, AT_PEAK]
     # An attack's address or prefix (its inside source, if outbound), or an overloaded host.
-    # Empty for an outage, and for an overload in logs that speak for every address.
+    # Empty for an outage, and for an overload in log files that no capture places.
     target: Annotated[str, AT_PEAK]
     outbound: Annotated[bool, AT_PEAK] = False
     start: Annotated[float, LEAST]

@@ -218,6 +218,25 @@ def test_an_overloads_symptoms_and_waiting_clients_add_up(feeder, at_once):
     assert overload.finding.parts.host and overload.finding.parts.clients
 
 
+@pytest.mark.parametrize(
+    ("failing", "targets"), [([VICTIM], [VICTIM]), ([VICTIM, "192.0.2.8"], ["", VICTIM, "192.0.2.8"]), ([], [""])]
+)
+def test_log_files_tell_of_the_one_address_that_fails_in_a_capture_of_their_time(feeder, failing, targets):
+    of_files = {"address": "0.0.0.0/0", "agent": "the host"}
+    heard = [*clients(T0, [10] * 20, witness="requests", port=0, **of_files), symptoms(T0, **of_files)]
+    heard += clients(T0 - 1000, [10] * 20, "192.0.2.9", agent="the capture")
+    for address in failing:
+        heard += clients(T0 + 2, [9] * 20, address, agent="the capture")
+    assert sorted(one.finding.target for one in feeder.feed(*heard) if one.finding.end > T0) == targets
+
+
+def test_a_router_that_protects_every_address_is_overloaded_under_its_own_name(feeder):
+    full_table = symptoms(T0, "192.0.2.1", agent="edge")
+    full_table.report.conditions[0].speaks_for.append("0.0.0.0/0")
+    found = feeder.feed(full_table, *clients(T0, [10] * 20, agent="far", witness="probes"))
+    assert {one.finding.target for one in found} == {"edge", VICTIM}
+
+
 def test_served_clients_go_only_with_ordinary_reports():
     reports = [heard.report for heard in clients(T0, [0, 0, 0, 3, 0, 0] * 50 + [0])]
     assert len(reports) == 11
