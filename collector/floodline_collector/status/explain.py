@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from floodline_agent.vote import VoteSettings, vote
+from floodline_collector.fusion.clients import clients_in
 from floodline_collector.fusion.evidence import AllConditions, Conditions, entries_in
 from floodline_collector.fusion.sightings import Blame, sightings_in
 from floodline_collector.incidents.describe import because, incident_summary
+from floodline_collector.incidents.harm_words import what_fails, who_fails
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.incident import Incident
 from floodline_collector.model.service import as_network, network_name
@@ -121,6 +123,8 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
         verdict = f"No attack was voted in that second, which lies in a lull of incident {incidents[0].id}."
     elif surges := _surges(conditions.speaking_for(target), moment):
         verdict = f"No attack was voted, but it had an overload: {surges[0]}."
+    elif failures := _failures(conditions.speaking_for(target), moment):
+        verdict = f"No attack was voted, but {failures}."
     else:
         totals = [packets.packets_per_second for _, _, packets in then]
         verdict = _why_not(rates, totals, is_excepted=bool(exceptions))
@@ -134,6 +138,13 @@ def explain(store: Store, network: Network, moment: float, settings: VoteSetting
 def _surges(conditions: Conditions, moment: float) -> list[str]:
     harmful = conditions.harmful([int(moment)], 1)
     return sorted(line.example for entry in harmful if entry.state == STATE_SURGING for line in entry.reasons)
+
+
+def _failures(conditions: Conditions, moment: float) -> str:
+    lasting = [entry for entry in conditions.failing(int(moment)) if entry.is_harmful]
+    if not (clients := clients_in(lasting, [int(moment)])):
+        return ""
+    return "; ".join(filter(None, (what_fails(clients.harmed[0]), who_fails(clients.harmed[0]))))
 
 
 def _is_blamed(

@@ -7,7 +7,7 @@ from floodline_agent.vote import VoteSettings
 from floodline_collector.runtime.judging import _noting_cuts
 from floodline_collector.status.explain import busiest, explain
 from floodline_common.inputs import InputTally
-from support.evidence import T0, VICTIM, Feeder, calm, flood, symptoms
+from support.evidence import T0, VICTIM, Feeder, calm, clients, flood, symptoms
 
 
 def verdict(store, target=VICTIM, at=T0):
@@ -37,6 +37,12 @@ def test_symptoms_that_another_attack_explains_are_said_to(store):
     logs.report.conditions[0].speaks_for.append("192.0.2.8")
     Feeder(store).feed(flood(T0, a=False), flood(T0, "192.0.2.8", vector="udp-flood"), logs)
     assert "other traffic explains the symptoms" in verdict(store)
+
+
+def test_an_address_whose_clients_fail_is_not_said_to_have_fired_nothing(store):
+    Feeder(store).feed(calm(T0), *clients(T0, [10] * 30, cause="refuses connections"))
+    assert verdict(store, at=T0 + 20).startswith("No attack was voted, but port 443 refuses connections; every visitor")
+    assert verdict(store, "192.0.2.8", at=T0 + 20).startswith("Nothing fired")
 
 
 def test_a_reading_gives_the_attacks_own_rate_beside_the_total(store):
