@@ -12,7 +12,7 @@ from floodline_agent.uplink.sender import Uplink
 from floodline_agent.uplink.settings import UplinkSettings
 from floodline_collector.store import open_store
 from support.alerting import VICTIM, Hook, receiver
-from support.evidence import symptoms
+from support.evidence import sequences, symptoms
 from support.fleet import Collector, attack_report
 from support.postgres import PASSWORD
 from support.waiting import wait_for
@@ -65,7 +65,7 @@ def fused_past(store, moment):
 def assert_nothing_was_lost(site, ends):
     store = site.store
     assert site.uplink.flush(90)
-    assert len(store.reports.sequences("edge")) == len(ends)
+    assert len(sequences(store, "edge")) == len(ends)
 
     def has_no_gap():
         points = store.timeline.read("default", ends[0], ends[-1] - 1, 1000)

@@ -6,7 +6,7 @@ from floodline_collector.incidents.engine import Engine
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Service
 from floodline_collector.model.signal import PublicSignal
-from floodline_collector.store.reports import Delivery
+from floodline_collector.store.reports import TABLES, Delivery
 from floodline_proto.service import measured
 from floodline_proto.v1.conditions_pb2 import Condition, Symptom
 from floodline_proto.v1.packets_pb2 import Fingerprint, Match, PacketEvidence, Share, TargetWindow, Verdict
@@ -83,6 +83,12 @@ def alarm(at, *, strength=0.6, reporters=34, **fields):
     )
 
 
+def sequences(store, agent):
+    """The numbers of an agent's stored reports."""
+    sql = "SELECT sequence FROM {} WHERE agent = ?"
+    return sorted(row[0] for table in TABLES for row in store.database.query(sql.format(table.name), (agent,)))
+
+
 class Feeder:
     """Stores evidence and runs the engine on it, as a collector does."""
 
@@ -98,9 +104,14 @@ class Feeder:
                 epoch = f"{hash(item.report.SerializeToString()):x}"
                 self.store.reports.add([Delivery(item.agent, epoch, item.clock_offset, item.report)])
 
+    def urgent_pass(self, now):
+        changed = self.engine.fuse_urgent(now)
+        self.engine.hand_over()
+        return changed
+
     def feed(self, *evidence, now=T0 + 10**6):
         """The incidents that stand on their own, once everything has been fused."""
         self.add(*evidence)
-        self.engine.urgent_pass(now)
+        self.urgent_pass(now)
         self.engine.thorough_pass(now)
         return [incident for incident in self.store.incidents.between(0, 2 * T0) if incident.merged_into is None]

@@ -187,13 +187,6 @@ class Reports:
         ends = [row[0] for table in TABLES for row in self._database.query(sql.format(table.name), (start, count))]
         return min(ends, default=None)
 
-    def sequences(self, agent: str) -> list[tuple[str, int]]:
-        """The epoch and number of each of an agent's stored reports."""
-        sql = "SELECT epoch, sequence FROM {} WHERE agent = ?"
-        return sorted(
-            (row[0], row[1]) for table in TABLES for row in self._database.query(sql.format(table.name), (agent,))
-        )
-
     def expire(self, quiet_before: float, notable_before: float) -> None:
         self._database.expire(QUIET, quiet_before)
         self._database.expire(NOTABLE, notable_before)

@@ -16,6 +16,7 @@ from floodline_proto.link import MAX_UPLOAD_BYTES
 from floodline_proto.v1.report_pb2 import Health, Report, TrafficException
 from floodline_proto.v1.uplink_pb2 import TimedReport, Upload
 from floodline_proto.v1.uplink_pb2_grpc import UplinkStub
+from support.evidence import sequences
 from support.fleet import ServerThread, attack_report, quiet_report
 from support.waiting import wait_for
 
@@ -38,7 +39,7 @@ def test_an_hour_of_reports_is_stored_once_with_the_latest_health(collector, tmp
         report.health.version = str(age)
         uplink.send(report)
     assert uplink.flush(90)
-    assert [sequence for _, sequence in collector.store.reports.sequences("web1")] == list(range(1, 1201))
+    assert sequences(collector.store, "web1") == list(range(1, 1201))
     agent = collector.store.agents.get("web1")
     assert (agent.connected, agent.address, agent.clock_offset) == (True, "127.0.0.1", 0)
     assert (agent.health.version, agent.health.spooled_reports, agent.faulty_reports) == ("3", 0, 0)
@@ -71,7 +72,7 @@ def test_receipts_are_ranges_and_repeats_are_stored_once(collector, tmp_path):
         assert [(span.first, span.last) for span in receipt.stored] == [(1, 3), (7, 9)]
         assert [(span.first, span.last) for span in receipt.refused] == [(5, 5)]
         assert "future" in receipt.fault
-    assert len(collector.store.reports.sequences("web1")) == 6
+    assert len(sequences(collector.store, "web1")) == 6
 
 
 def test_a_flawed_report_is_counted_and_does_not_block_the_spool(collector, tmp_path, start_uplink):
@@ -81,7 +82,7 @@ def test_a_flawed_report_is_counted_and_does_not_block_the_spool(collector, tmp_
     for report in (quiet_report(1e6), flawed, quiet_report()):
         uplink.send(report)
     assert uplink.flush(90)
-    assert [sequence for _, sequence in collector.store.reports.sequences("web1")] == [2, 3]
+    assert sequences(collector.store, "web1") == [2, 3]
     assert (uplink._outbox.spool.dropped, collector.store.agents.get("web1").faulty_reports) == (1, 2)
 
 
@@ -112,7 +113,7 @@ def test_a_fast_sender_is_slowed_and_loses_nothing(store, tmp_path, start_uplink
             uplink.send(quiet_report(began - age))
         assert uplink.flush(90)
         assert time.time() - began > 1
-    assert len(store.reports.sequences("web1")) == 440
+    assert len(sequences(store, "web1")) == 440
 
 
 def test_exceptions_reach_the_agent_with_their_caps_until_they_are_removed(collector, tmp_path, start_uplink):
@@ -163,7 +164,7 @@ def test_a_clone_is_noticed_and_a_restart_is_not(collector, tmp_path, start_upli
     speak(start_uplink(tmp_path / "clone"))
     speak(original)
     assert collector.store.agents.get("web1").duplicate
-    assert len(collector.store.reports.sequences("web1")) == 4
+    assert len(sequences(collector.store, "web1")) == 4
 
 
 def test_a_report_arrives_whole(collector, tmp_path, start_uplink):

@@ -60,5 +60,5 @@ def test_an_urgent_pass_weighs_only_the_targets_that_new_reports_tell_of(store, 
     feeder.feed(flood(T0, "192.0.2.8", agent="a"), flood(T0, "192.0.2.9", agent="b"), flood(T0), now=T0 + 1)
     monkeypatch.setattr(reviser.lifecycle, "record", lambda _, findings, *rest: recorded.extend(findings) or True)
     feeder.add(flood(T0, "192.0.2.8", agent="c"), symptoms(T0, lasting=False))
-    feeder.engine.urgent_pass(T0 + 1)
+    feeder.urgent_pass(T0 + 1)
     assert {one.target: one.traffic.packets_per_second for one in recorded} == {"192.0.2.8": 100_000, VICTIM: 50_000}

@@ -59,7 +59,7 @@ def test_no_pass_reads_the_open_incidents_of_a_noisy_agent(store, rows_read, noi
         plan_all(planner, now)
     now = T0 + 200
     feeder.add(flood(now, victim), symptoms(now))
-    passes = [feeder.engine.urgent_pass, feeder.engine.thorough_pass, planner.queue_alerts]
+    passes = [feeder.urgent_pass, feeder.engine.thorough_pass, planner.queue_alerts]
     passes.append(lambda now: reviewer.review(Moment(now, now)))
     assert max(rows_read(partial(one, now + 1)) for one in passes) < 30
     assert victim in {message.alert.target for message in store.alerts.latest(3)}
@@ -68,7 +68,7 @@ def test_no_pass_reads_the_open_incidents_of_a_noisy_agent(store, rows_read, noi
 def test_another_agents_flood_is_recorded_first_and_every_victim_after_it(store):
     feeder = Feeder(store)
     feeder.add(crowd(T0, 0, 300), flood(T0 + 1))
-    assert feeder.engine.urgent_pass(T0 + 2)
+    assert feeder.urgent_pass(T0 + 2)
     assert [incident.finding.target for incident in store.incidents.open_ones()] == [VICTIM]
     assert feeder.engine.crowd_pass(T0 + 2)
     assert len(store.incidents.open_ones()) == 301
@@ -78,7 +78,7 @@ def test_a_flood_in_the_crowd_still_takes_the_blame_for_its_hosts_symptoms(store
     feeder = Feeder(store)
     feeder.add(crowd(T0, 0, 100), flood(T0, a=False), symptoms(T0, "10.0.0.1"), symptoms(T0, "0.0.0.0/1", agent="fw"))
     feeder.add(flood(T0, "10.9.9.9", a=False), symptoms(T0, VICTIM, agent="web2"))
-    feeder.engine.urgent_pass(T0 + 2)
+    feeder.urgent_pass(T0 + 2)
     targets = {incident.finding.target for incident in store.incidents.open_ones()}
     assert VICTIM in targets and "10.9.9.9" not in targets
 
@@ -95,7 +95,7 @@ def test_new_victims_are_recorded_ahead_of_those_that_have_an_incident(store):
 def test_a_restart_between_the_passes_loses_no_victim(store):
     feeder = Feeder(store)
     feeder.add(crowd(T0, 0, 100))
-    feeder.engine.urgent_pass(T0 + 1)
+    feeder.urgent_pass(T0 + 1)
     assert len(Feeder(store).feed(now=T0 + 2)) == 100
 
 

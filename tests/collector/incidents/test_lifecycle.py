@@ -130,7 +130,7 @@ def test_a_restart_that_begins_with_a_thorough_pass_keeps_the_incident_and_its_s
     enrol_victim(store)
     before = Feeder(store, SHOP)
     before.add(flood(T0))
-    before.engine.urgent_pass(T0 + 1)
+    before.urgent_pass(T0 + 1)
     Feeder(store, SHOP).engine.thorough_pass(T0 + 2)
     assert [(one.id, one.finding.service) for one in store.incidents.open_ones()] == [(1, "shop")]
     assert store.timeline.peak("default", T0, T0 + 1).severity == 0

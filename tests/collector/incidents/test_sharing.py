@@ -62,9 +62,10 @@ def test_any_evidence_gives_the_same_incidents_and_timelines(items, turns):
         with closing(open_store(":memory:")) as store:
             sharing = feeders(store, len(order))
             sharing[0].add(*items)
-            for one_pass in ("urgent_pass", "thorough_pass"):
-                for place in order:
-                    getattr(sharing[place].engine, one_pass)(NOW)
+            for place in order:
+                sharing[place].urgent_pass(NOW)
+            for place in order:
+                sharing[place].engine.thorough_pass(NOW)
             assert not marks_left(store)
             results.append(result(store))
             listed.append({incident.finding for incident in store.incidents.between(0, 2 * T0)})

@@ -72,7 +72,8 @@ class Scene:
                 )
             report.sequence = next(self._numbers)
             self.store.reports.add([Delivery("edge", "epoch", 0, report)])
-            self._engine.urgent_pass(self.now)
+            self._engine.fuse_urgent(self.now)
+            self._engine.hand_over()
             self.review()
         return self.in_force()
 

@@ -6,7 +6,7 @@ from floodline_collector.runtime.retention import expire
 from floodline_collector.store.reports import Delivery
 from floodline_collector.store.settings import RetentionSettings
 from floodline_common.times import DAY, HOUR
-from support.evidence import T0, VICTIM, Feeder, calm, clients, flood
+from support.evidence import T0, VICTIM, Feeder, calm, clients, flood, sequences
 from support.fleet import attack_report, quiet_report
 
 CLOCK_ERRORS = pytest.mark.parametrize("error", [60 - T0, -100 * DAY, 400 * DAY], ids=["1970", "slow", "fast"])
@@ -24,7 +24,7 @@ def test_evidence_is_kept_as_long_as_any_other(store, error):
     kept = []
     for days in (0, 6, 9, 89, 92):
         expire(store, RetentionSettings(), T0 + days * DAY)
-        kept.append(len(store.reports.sequences("edge")))
+        kept.append(len(sequences(store, "edge")))
     assert kept == [2, 2, 1, 1, 0]
 
 

@@ -3,6 +3,7 @@
 A restart or another collector carries on from the marks. An urgent pass fuses only the seconds and the targets of new
 suspect packets or symptoms. It leaves agents that report a crowd of targets to a crowd pass, which runs beside it. A
 thorough pass follows both, with the quiet reports and with the past that new logs and posts shed light on.
+Each pass returns whether an incident changed.
 """
 
 import logging
@@ -57,12 +58,6 @@ class Engine:
             names = ", ".join(filter(share.has, self._directory.names)) or "no service"
             log.info("of %d on this store, this collector fuses: %s", collectors, names)
         self._refresh_directory(now, early=True)
-
-    def urgent_pass(self, now: float) -> bool:
-        """Each pass returns whether an incident changed."""
-        changed = self.fuse_urgent(now)
-        self.hand_over()
-        return changed
 
     def fuse_urgent(self, now: float) -> bool:
         """The first half of an urgent pass. A ban is stored sooner if the second does not write just then."""
