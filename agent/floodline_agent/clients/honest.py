@@ -65,7 +65,7 @@ def tally(tries: Tries, weights: NDArray[np.int64], ports: Ports, regulars: Regu
     has_connected_and_stalled = np.bincount(stalls, minlength=len(first)) > 0
     # Whoever has connected is no part of a flood that holds no connections.
     is_waiting = has_connected_and_stalled & ~is_calm & ~is_fought[port] & ~is_insistent
-    trusted[_unless_too_many(is_waiting, port, second, ports), Outcome.UNANSWERED] = True
+    trusted[_unless_too_many(is_waiting * weights[first], port, second, ports), Outcome.UNANSWERED] = True
     # A query needs no handshake, so a stranger's may be forged, and its answer shows nothing.
     is_unproven = np.array([one.is_dns for one in ports.ports])[port] & ~is_regular
     is_hostile, is_named = np.zeros((2, len(first)), np.bool_)
@@ -111,12 +111,14 @@ def _past_set_up(tries: Tries, is_fought: Mask, regulars: Regulars, now: int) ->
     return np.where(proves_little, np.uint8(Outcome.ANSWERED), tries.outcome)
 
 
-def _unless_too_many(is_waiting: Mask, port: NDArray[np.intp], second: NDArray[np.int64], ports: Ports) -> Mask:
+def _unless_too_many(
+    waiting: NDArray[np.int64], port: NDArray[np.intp], second: NDArray[np.int64], ports: Ports
+) -> Mask:
     """Far more than ever visit are forged sessions: a SYN and then a request, which a firewall drops unanswered."""
-    is_plausible = is_waiting.copy()
-    for index in set(port[is_waiting].tolist()):
-        here, usual = is_waiting & (port == index), ports.usual(index, 1)
-        rate = np.count_nonzero(here) / (np.ptp(second[here]) + 1)
+    is_plausible = waiting > 0
+    for index in set(port[is_plausible].tolist()):
+        here, usual = is_plausible & (port == index), ports.usual(index, 1)
+        rate = waiting[here].sum() / (np.ptp(second[here]) + 1)
         is_plausible[here] = rate <= _BY_CHANCE + 2 * usual[VISITORS] / max(usual[SECONDS], 1)
     return is_plausible
 

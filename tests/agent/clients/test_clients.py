@@ -353,12 +353,13 @@ def test_a_flood_of_forged_syns_does_not_hide_newcomers_that_connect_and_wait_in
     assert causes(conditions) == {(443, "does not answer")}
 
 
-@pytest.mark.parametrize("met", ["answer", "stall"])
-def test_a_flood_of_forged_sessions_does_not_pass_for_newcomers_that_wait_in_vain(met):
+@pytest.mark.parametrize(("met", "bare_syns"), [("answer", 0), ("answer", 1000), ("stall", 0)])
+def test_a_flood_of_forged_sessions_does_not_pass_for_newcomers_that_wait_in_vain(met, bare_syns):
     site = Site()
     site.visits(0, 30, 5)
     site.visits(30, 60, 5, met=met)
     site.forged_sessions(30, 60, 100)
+    site.forged_syns(30, 60, bare_syns)
     share = failed_share(told(site.packets(), verdicts(30, 60, "syn-flood")), 40, 60)
     assert share == pytest.approx(0 if met == "answer" else 1, abs=0.1)
 
