@@ -133,9 +133,10 @@ class PacketWitness:
         if self._has_candidates:
             baseline.regulars.note(rest.rows)
 
-    def _leeway(self, scored: Scored | None) -> Leeway | None:
+    def _leeway(self, scored: Scored | None, end: float) -> Leeway | None:
         """For a lull after this window. There is none while anything is in doubt."""
         is_doubted = scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
+        is_doubted |= self._surges.is_timing(end)
         if is_doubted or self._suspects.targets or self._windows.has_waiting_requests or self._windows.breadth.is_wide:
             return None
         bits = min(self._ceilings.lowest_bits, self.links.least_to_fill(self.link_bits_per_second))
@@ -183,7 +184,7 @@ class PacketWitness:
             evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
         if not window.is_cut_short:
             self._learn(window, scored)
-        self._ticker.lulls.leeway, self._has_candidates = self._leeway(scored), scored is not None
+        self._ticker.lulls.leeway, self._has_candidates = self._leeway(scored, end), scored is not None
         return evidence
 
     def _suspect(self, target: Target, judgement: Judgement, mine: Rows, end: float) -> TargetWindow:

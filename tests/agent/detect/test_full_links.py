@@ -2,8 +2,10 @@
 
 from ipaddress import ip_network
 
+import numpy as np
 import pytest
 
+from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_agent.uplink.pacing import Pacer
@@ -113,6 +115,11 @@ def test_a_lasting_surge_that_cannot_be_told_is_a_low_overload_of_its_address(ve
     assert overload.start == pytest.approx(EPOCH, abs=1.1)
     assert headline(overload).endswith("a surge of packets that are not known to be wanted; harm unknown")
     assert "no usual rate has been learnt yet" in overload.symptoms[0].example
+
+
+def test_a_surge_that_the_forests_are_calm_about_is_not_lost_in_a_lull(monkeypatch):
+    monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
+    assert any(item.surges for item in heard(views.as_flows(upload(36)), 0))
 
 
 def test_a_surge_opens_an_incident_and_explain_tells_of_it(store):

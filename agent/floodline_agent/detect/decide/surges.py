@@ -34,6 +34,10 @@ class Surges:
         # For each address's key: when its surge began, and when it was last seen.
         self._spans: dict[int, tuple[float, float]] = {}
 
+    def is_timing(self, now: float) -> bool:
+        """Whether a surge is under way, reported or not yet."""
+        return any(0 <= now - last <= LASTING for _, last in self._spans.values())
+
     def find(self, window: Window, scored: Scored, convicted: Collection[int]) -> Iterator[Surge]:
         """`convicted` are the candidates that forest A has dealt with. Each surge makes a report: one a second."""
         candidates, past, end = scored.candidates, scored.past, window.end
