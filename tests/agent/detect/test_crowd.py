@@ -77,3 +77,19 @@ def test_a_lasting_flow_that_is_lucky_in_the_sample_is_not_judged_at_many_times_
             if isinstance(seen, Window) and (found := seen.candidates):
                 rates += found.rate[(found.level == ADDRESS) & (found.first_rows["dst_lo"] > SERVER)].tolist()
     assert 0 < max(rates) <= 4 * 4 * SAMPLING
+
+
+@pytest.mark.parametrize("bot_rows", [0, 100])
+def test_customers_who_ask_popular_resolvers_are_no_outbound_flood_but_a_bot_among_them_is(bot_rows):
+    witness, accused = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/16"),))), set()
+    for number in range(64):
+        rows, rng = tick(number), np.random.default_rng(number)
+        asks = np.arange(2, len(rows), 16)
+        resolvers = THEIRS + (rng.random(len(asks)) ** 4 * (1 << 16)).astype(np.uint64)
+        rows.dst_lo[asks], rows.dst_port[asks], rows.src_lo[asks + 1], rows.src_port[asks + 1] = (resolvers, 53) * 2
+        rows.src_lo[asks[:bot_rows]], rows.dst_lo[asks[:bot_rows]] = VICTIM, THEIRS
+        for side, size in ((asks, 70), (asks + 1, 140)):
+            rows.protocol[side], rows.tcp_flags[side], rows.length[side], rows.payload[side] = 17, 0, size, size - 28
+        attacks = (one for each in witness.feed(rows) for one in each.targets if one.forest_a.attack)
+        accused |= {one.target for one in attacks if one.outbound}
+    assert accused == ({"198.19.0.77"} if bot_rows else set())

@@ -30,3 +30,9 @@ def are_served(candidates: Candidates, features: NDArray[np.float32]) -> NDArray
     """Flow records of segments that are answered with data, which only those of a real connection are."""
     is_answered = (features[:, COLUMN["answered_share"]] >= 0.9) & (features[:, COLUMN["flow_records"]] > 0)
     return np.asarray(is_answered & SEGMENTS[candidates.traffic_class])
+
+
+def are_answered(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Mostly answered or, where samples miss each single answer, sent to a port that is seen to answer."""
+    is_open = (features[:, COLUMN["served_share"]] > 0.5) & (features[:, COLUMN["unwanted_share"]] < 0.5)
+    return np.asarray(is_open | (features[:, COLUMN["answered_share"]] > 0.5))

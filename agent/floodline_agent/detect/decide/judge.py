@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.accumulator import HOLD, LONG_PATIENCE, Accumulator, onset
-from floodline_agent.detect.decide.answered import are_plainly_unwanted, are_served
+from floodline_agent.detect.decide.answered import are_answered, are_plainly_unwanted, are_served
 from floodline_agent.detect.decide.exceptions import Exceptions, Vectors, without
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.decide.steady import are_usual
@@ -123,7 +123,8 @@ class Judge:
             a.pop(index, None)
             b.pop(index, None)
         # A's targets are folded among themselves: a prefix that only B suspects must not swallow them.
-        targets = {index: targets_of(candidates, index, self._scope) for index in a | b}
+        is_wanted = are_answered(features)
+        targets = {index: targets_of(candidates, index, self._scope, is_wanted[index]) for index in a | b}
         by_a = _gather(candidates, {index: targets[index] for index in a}, victims)
         by_b = by_a if a.keys() == b.keys() else _gather(candidates, {index: targets[index] for index in b}, victims)
         suspects = {

@@ -21,7 +21,7 @@ from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import IPV4_MAPPED, NetworkSet, address_parts
 from floodline_proto.reports import MOST_SUSPECTS
 
-_FEWEST_ROWS_OF_A_SOURCE = 2
+_FEWEST_ROWS_OF_A_SOURCE, _FEWEST_ROWS_IF_WANTED = 2, 8
 _SPREAD_IN_A_BLOCK = 6
 _MOST_VICTIMS = 8
 _SMALLEST_INSIDE_SHARE = 0.05
@@ -82,11 +82,11 @@ def subject_of(row: np.void) -> Target:
     return source_of(row) if row["outbound"] else destination_of(row)
 
 
-def targets_of(candidates: Candidates, index: int, scope: Scope) -> list[Target]:
+def targets_of(candidates: Candidates, index: int, scope: Scope, is_wanted: bool) -> list[Target]:
     rows, level = candidates.rows_of(index), candidates.level[index]
     floor = FLOORS[TrafficClass(int(candidates.traffic_class[index]))]
     if np.count_nonzero(rows["outbound"]) * 2 > len(rows):
-        return _inside_sources(rows, candidates.rate[index] / floor)
+        return _inside_sources(rows, candidates.rate[index] / floor, is_wanted)
     if level == ADDRESS:
         return [destination_of(rows[0])]
     # By the pace so far, as a flood's first window holds less than a second of it.
@@ -102,12 +102,18 @@ def targets_of(candidates: Candidates, index: int, scope: Scope) -> list[Target]
     return [Target(scope.narrow(seen.supernet(new_prefix=length), seen))]
 
 
-def _inside_sources(rows: Rows, floors: float) -> list[Target]:
-    """Those that send a good share of the flood, or enough to be one by themselves; failing any, the busiest."""
+def _inside_sources(rows: Rows, floors: float, is_wanted: bool) -> list[Target]:
+    """Those that send a good share of the flood, or enough to be one by themselves; failing any, the busiest.
+
+    Wanted traffic in which no sender stands out is that of many customers to a popular service, and names none.
+    """
     examples, shares = tally(rows["source"], rows["weight"])
-    floods_alone = (shares * floors >= 1) & (shares * len(rows) >= _FEWEST_ROWS_OF_A_SOURCE)
-    count = max(int(np.count_nonzero((shares >= _SMALLEST_INSIDE_SHARE) | floods_alone)), 1)
-    return [source_of(rows[row]) for row in examples[:count]]
+    sources, counts = np.unique_counts(rows["source"])
+    # A row or two of a sample may stand for a great deal.
+    fewest = _FEWEST_ROWS_IF_WANTED if is_wanted else _FEWEST_ROWS_OF_A_SOURCE
+    is_sure = counts[sources.searchsorted(rows["source"][examples])] >= fewest
+    senders = examples[is_sure & ((shares >= _SMALLEST_INSIDE_SHARE) | (shares * floors >= 1))]
+    return [source_of(rows[row]) for row in (senders if len(senders) or is_wanted else examples[:1])]
 
 
 def _is_scattered(rows: Rows, floors: float) -> bool:
