@@ -21,7 +21,7 @@ from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import IPV4_MAPPED, NetworkSet, address_parts
 from floodline_proto.reports import MOST_SUSPECTS
 
-_FEWEST_ROWS_OF_A_SOURCE, _FEWEST_ROWS_IF_WANTED = 2, 8
+_FEWEST_ROWS_OF_A_SOURCE, _FEWEST_ROWS_IN_DOUBT = 2, 8
 _SPREAD_IN_A_BLOCK = 6
 _MOST_VICTIMS = 8
 _SMALLEST_INSIDE_SHARE = 0.05
@@ -110,10 +110,13 @@ def _inside_sources(rows: Rows, floors: float, is_wanted: bool) -> list[Target]:
     examples, shares = tally(rows["source"], rows["weight"])
     sources, counts = np.unique_counts(rows["source"])
     # A row or two of a sample may stand for a great deal.
-    fewest = _FEWEST_ROWS_IF_WANTED if is_wanted else _FEWEST_ROWS_OF_A_SOURCE
+    is_lucky = rows["lucky"][examples]
+    fewest = np.where(is_lucky | is_wanted, _FEWEST_ROWS_IN_DOUBT, _FEWEST_ROWS_OF_A_SOURCE)
     is_sure = counts[sources.searchsorted(rows["source"][examples])] >= fewest
     senders = examples[is_sure & ((shares >= _SMALLEST_INSIDE_SHARE) | (shares * floors >= 1))]
-    return [source_of(rows[row]) for row in (senders if len(senders) or is_wanted else examples[:1])]
+    if not len(senders) and not is_wanted and not is_lucky[0]:
+        senders = examples[:1]
+    return [source_of(rows[row]) for row in senders]
 
 
 def _is_scattered(rows: Rows, floors: float) -> bool:
