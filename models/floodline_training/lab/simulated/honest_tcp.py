@@ -121,7 +121,8 @@ def messaging(stage: Stage) -> None:
     count = stage.count(rate / 4, rate * 4) if port == 443 else stage.count(1, rate)
     count = min(count, _MOST_CONNECTIONS)
     opened = stage.start - 20 + stage.rng.random(count) * stage.one_of(15, 22)
-    pool = connections(stage, opened, count if port == 443 else stage.one_of(count, 1, 10), port)
+    clients = count if port == 443 else stage.one_of(count, 1, 10)
+    pool = connections(stage, opened, max(clients, 1), port)
     request = varied(stage, stage.between(10, 300), stage.rng.uniform(0.15, 0.9))
     keep_asking(pool, rate / 2, request, TLS_RECORD, spread=1.2)
 
