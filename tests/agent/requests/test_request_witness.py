@@ -115,10 +115,36 @@ def test_a_crowd_is_a_surge_and_is_harm_only_if_its_visitors_fail(judge):
     assert not judged.floods and (judged.harm[-1].state, judged.harm[-1].lasting) == (STATE_DEGRADED, True)
 
 
-def test_a_crowd_behind_a_proxy_that_names_nobody_is_no_flood(judge):
+@pytest.mark.parametrize("referrer", [{}, {"referrer": ""}], ids=["with referrers", "without"])
+@pytest.mark.parametrize("history", [visits(), []], ids=["known", "in an excerpt"])
+def test_a_crowd_behind_a_proxy_that_names_nobody_is_no_flood(judge, history, referrer):
     crowd = visits(FLOOD_START, 8, rate=60, network="198.19", agent=AGENTS[0])
     crowd = [hit._replace(target="/promotion" + hit.target) for hit in crowd]
-    assert not judge(from_(visits() + crowd, [PROXY])).floods
+    assert not judge([hit._replace(**referrer) for hit in from_(history + crowd, [PROXY])]).floods
+
+
+def test_a_flood_of_one_asset_behind_such_a_proxy_is_no_crowd(judge):
+    attack = flood("/logo.png", 400, 6, referrer=OWN_PAGE) + flood("/news", 20, 6, referrer=OWN_PAGE)
+    assert judge(from_(visits() + attack, [PROXY])).floods
+
+
+def test_readers_who_come_by_no_link_and_go_are_a_flood_only_if_they_are_very_many(judge):
+    assert not judge(visits() + flood("/", rate=60, seconds=8, bots=60_000)).floods
+    assert judge(visits() + flood("/", rate=200, seconds=8, bots=60_000)).floods
+
+
+def test_a_fast_crawl_is_no_flood_unless_it_asks_for_what_is_not_there(judge):
+    assert not judge(visits() + flood("/{}/{}", 80, 8, bots=20)).floods
+    assert judge(visits() + flood("/{}", 130, 8, bots=5, status=404, agent="ExampleBot/2.1")).floods
+
+
+@pytest.mark.parametrize(("rate", "is_a_flood"), [(400, False), (600, True)])
+def test_one_scanner_is_a_flood_only_from_500_a_second(judge, rate, is_a_flood):
+    assert bool(judge(visits() + flood("/{}", rate, 8, bots=1, status=404)).floods) == is_a_flood
+
+
+def test_one_scanner_behind_several_balancers_is_no_flood(judge):
+    assert not judge(from_(flood("/{}.php", 75, 10, status=404, agent=AGENTS[0]), CDN[:4])).floods
 
 
 @pytest.mark.parametrize("rate", [3, 15, 60])

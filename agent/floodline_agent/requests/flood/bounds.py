@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from floodline_agent.requests.clients import is_inside
 from floodline_agent.requests.columns import is_failure
 from floodline_agent.requests.flood.surge import Surge
-from floodline_agent.requests.traits import TOOL, distinct, share
+from floodline_agent.requests.traits import TOOL, distinct, share, tally
+from floodline_agent.requests.usual import FEW_ADDRESSES
 
 Features = Mapping[str, float]
 
@@ -16,10 +18,12 @@ FEWEST_SECONDS = 3
 _TIMES_THE_USUAL = 7
 # No visitor asks for one path this often a second, and no scanner or office sends this much.
 _HAMMERING, _TOO_MUCH_FOR_ONE = 2, 500
-_FEWEST_GUESSING, _MOST_BALANCERS = 10, 32
+_MOST_BALANCERS = 32
+# A crawler remembers what it has fetched, and goes all over a site.
+_NEVER_TWICE, _FEWEST_FOLDERS = 0.98, 5
 # An app that polls asks about once a second at most.
 _POLLING = 1.5
-_NEARLY_ALL = 0.9
+_MOST, _NEARLY_ALL = 0.7, 0.9
 # Only a request that an application was waiting for gets one of these.
 _ACCEPTED = (101, 201, 202, 204, 207)
 SHUT_OUT = (403, 444)
@@ -31,11 +35,11 @@ _PRESENT, _MOST_PAGES, _RELOADING = 2.7, 6, 0.4
 def is_routine(surge: Surge, features: Features) -> bool:
     """Whether these are a modest crawl or scan, or the site's own clients: visitors, apps, polls, webhooks."""
     rows = surge.rows
-    are_one_or_two = not _are_several(features) and not surge.usual.from_mainstays(rows).any()
-    if not surge.is_large and (are_one_or_two or features["crawler_share"] > _NEARLY_ALL):
+    if not surge.is_large and _are_modest(surge, features):
         return True
-    if _load_pages(features) and share(surge.usual.from_mainstays(rows)) > _NEARLY_ALL:
-        # Behind a proxy that names nobody, a crowd looks like a few clients that reload.
+    # Behind a proxy that names nobody, a crowd looks like a few clients that reload, and a botnet like a scanner.
+    is_proxied = _come_by_a_proxy(surge, features)
+    if (is_proxied and _load_pages(features)) or (not is_proxied and _scan(surge, features)):
         return True
     is_an_app_s = features["app_share"] > _NEARLY_ALL and distinct(rows.agent_id) <= _MOST_VERSIONS
     is_a_call = features["page_share"] < 0.5 and features["agent_switching"] < 1.2
@@ -49,7 +53,7 @@ def is_routine(surge: Surge, features: Features) -> bool:
         return False
     is_paced, busts_caches = features["rate_per_client"] <= _POLLING, features["cache_busting_share"] > 0.5
     is_accepted = share(np.isin(rows.status, _ACCEPTED)) > _NEARLY_ALL
-    is_referred = _is_from_own_pages(features) and not _are_tools(surge)
+    is_referred = _is_from_own_pages(features) and _may_be_browsers(features)
     is_a_page_s = is_referred and is_paced and features["agent_switching"] < 1.2 and features["distinct_paths"] < 0.3
     is_an_app_s = is_an_app_s and not busts_caches
     if surge.usual_rate is None:
@@ -77,13 +81,59 @@ def is_overwhelming(surge: Surge, features: Features) -> bool:
     if _insist(surge, features) or _forge_links(features):
         return True
     if _may_stand_for_many(surge, features):
-        return surge.usual_rate is not None and _guess(surge, features)
+        are_refused = _refused(surge) > _NEARLY_ALL and _hammer(surge, features)
+        return surge.usual_rate is not None and (are_refused or _guess(surge, features))
     if _guess(surge, features) or _hammer(surge, features):
         return True
     is_like_the_usual = features["usual_mix_share"] > 0.6 and features["known_agent_share"] > 0.8
-    if features["own_call_share"] > 0.3 or (is_like_the_usual and features["missing_referrers"] < 0.2):
+    if is_like_the_usual and features["missing_referrers"] < 0.2:
+        return False
+    if _are_own_programs(surge, features) or _crawl(surge, features):
         return False
     return _keep_at_it(surge, features) or _come_from_nowhere(surge, features)
+
+
+def _are_modest(surge: Surge, features: Features) -> bool:
+    """Of a small surge: whether it is one or two clients', a crawl, a scan, or readers who come and go."""
+    are_one_or_two = not _are_several(features) and not surge.usual.from_mainstays(surge.rows).any()
+    if are_one_or_two or features["crawler_share"] > _NEARLY_ALL or _crawl(surge, features):
+        return True
+    if features["cache_busting_share"] > 0.5:
+        return False
+    # One scanner comes from as many addresses as the site has balancers.
+    few_roam = surge.clients <= FEW_ADDRESSES and features["distinct_urls"] > _MOST
+    come_and_go = surge.is_asked_once and features["presence"] < _PRESENT
+    return few_roam or (come_and_go and features["get_share"] > _NEARLY_ALL)
+
+
+def _come_by_a_proxy(surge: Surge, features: Features) -> bool:
+    """Unless they are strangers, a few addresses are proxies if they are private, or each has several browsers."""
+    if share(surge.usual.from_mainstays(surge.rows)) > _NEARLY_ALL:
+        return True
+    if surge.clients > FEW_ADDRESSES or 0 <= features["regular_share"] < 0.5:
+        return False
+    return features["agent_switching"] >= 2 or all(map(is_inside, set(surge.rows.client.tolist())))
+
+
+def _are_own_programs(surge: Surge, features: Features) -> bool:
+    """They make the calls that they always do, or are most of the site's clients: their paths may each hold an id."""
+    if features["own_call_share"] > 0.3:
+        return True
+    agents = tally(surge.rows.agent_id)[0]
+    are_calls = max(features["browser_share"], features["crawler_share"], features["page_share"]) < 0.5
+    return are_calls and features["browser_share"] >= 0 and surge.usual.share_of("agent_id", agents).sum() > 0.5
+
+
+def _scan(surge: Surge, features: Features) -> bool:
+    """One or two clients try one path after another."""
+    return not _are_several(features) and features["distinct_paths"] > _NEARLY_ALL and surge.rate < _TOO_MUCH_FOR_ONE
+
+
+def _crawl(surge: Surge, features: Features) -> bool:
+    """They follow links to pages that are there, under a crawler's name or all over the site."""
+    is_declared = features["crawler_share"] > _MOST and features["distinct_urls"] > _NEARLY_ALL
+    is_thorough = features["distinct_paths"] > _NEVER_TWICE and features["distinct_folders"] >= _FEWEST_FOLDERS
+    return (is_declared or is_thorough) and _refused(surge) < 0.5 and surge.rate < _TOO_MUCH_FOR_ONE
 
 
 def _may_stand_for_many(surge: Surge, features: Features) -> bool:
@@ -100,8 +150,18 @@ def _may_stand_for_many(surge: Surge, features: Features) -> bool:
 
 def _load_pages(features: Features) -> bool:
     """Browsers ask for pages, and for the assets that those lead to."""
-    are_led = features["referred_asset_share"] > 0.5 and features["browser_share"] > _NEARLY_ALL
-    return are_led and features["whole_page_share"] > 0.2 and features["cache_busting_share"] < 0.2
+    are_whole = features["whole_page_share"] > 0.2 and features["top_path_share"] < 0.5
+    return _are_led(features) and are_whole and features["cache_busting_share"] < 0.2
+
+
+def _are_led(features: Features) -> bool:
+    """Most of their requests are browsers', for a page's assets, as far as the log's fields say."""
+    has_referrers = features["referred_asset_share"] >= 0
+    return features["referred_asset_share" if has_referrers else "asset_share"] > 0.5 and _may_be_browsers(features)
+
+
+def _may_be_browsers(features: Features) -> bool:
+    return not 0 <= features["browser_share"] <= 0.5
 
 
 def _bust_caches(features: Features) -> bool:
@@ -123,39 +183,36 @@ def _insist(surge: Surge, features: Features) -> bool:
 def _forge_links(features: Features) -> bool:
     """A crowd comes from a few sites, and asks for its assets from one. These come evenly from many."""
     is_scattered = features["referring_sites"] > _MOST_LINKS and features["top_referrer_share"] < 0.2
-    return is_scattered and features["asset_share"] < 0.7 and _are_several(features)
+    return is_scattered and features["asset_share"] < _MOST and _are_several(features)
 
 
 def _guess(surge: Surge, features: Features) -> bool:
     """They ask only for what is not there."""
-    is_more_than_a_scan = surge.rate >= _TOO_MUCH_FOR_ONE or surge.clients >= _FEWEST_GUESSING
+    is_more_than_a_scan = surge.rate >= _TOO_MUCH_FOR_ONE or _are_several(features)
     return is_more_than_a_scan and _refused(surge) > _NEARLY_ALL and features["distinct_urls"] > _NEARLY_ALL
 
 
 def _hammer(surge: Surge, features: Features) -> bool:
     """Each asks for the same path over and over. One visitor's thumbnails may share a path, but are soon loaded."""
-    return features["rate_per_client_and_path"] >= _HAMMERING and (_are_several(features) or len(surge.counts) > 3)
+    may_be_thumbnails = not _are_several(features) and features["distinct_urls"] > 0.5 and len(surge.counts) <= 3
+    return features["rate_per_client_and_path"] >= _HAMMERING and not may_be_thumbnails
 
 
 def _keep_at_it(surge: Surge, features: Features) -> bool:
-    """They ask second after second, and are neither loading pages, fetching a letter's images nor crawling."""
+    """They ask second after second, and are neither loading pages nor fetching a letter's images."""
     if not _are_several(features) or features["presence"] < _PRESENT:
         return False
-    has_referrers = features["referred_asset_share"] >= 0
-    are_led = features["referred_asset_share" if has_referrers else "asset_share"] > 0.5
-    load_pages = are_led and features["browser_share"] > 0.5 and features["pages_per_client"] < _MOST_PAGES
-    # A crawler remembers what it has fetched.
-    is_a_crawl = min(features["crawler_share"], features["distinct_urls"]) > _NEARLY_ALL
-    if load_pages or (features["asset_share"] > _NEARLY_ALL and not _are_tools(surge)):
+    load_pages = _are_led(features) and features["pages_per_client"] < _MOST_PAGES
+    if load_pages or (features["asset_share"] > _MOST and not _are_tools(surge)):
         return features["repeat_rate"] > _RELOADING
-    return not is_a_crawl or surge.rate >= _TOO_MUCH_FOR_ONE
+    return True
 
 
 def _come_from_nowhere(surge: Surge, features: Features) -> bool:
     """Each asks seldom, loads no whole page, and has followed no link that a crowd would have."""
     if features["crawler_share"] > 0.5 or not _are_several(features):
         return False
-    if (features["asset_share"] > 0.7 or features["whole_page_share"] > 0.2) and not _are_tools(surge):
+    if (features["asset_share"] > _MOST or features["whole_page_share"] > 0.2) and not _are_tools(surge):
         return False
     is_unreferred = features["no_referrer_share"] > _NEARLY_ALL or features["browser_share"] < 0.1
     # Of real visitors, some always come from a mail or a chat, which names no referrer.
