@@ -14,7 +14,7 @@ from floodline_training.cli.options import FOLDER, NEW_FOLDER, wrote
 @click.option(
     "--evaluate", "trials", type=click.IntRange(1), help="Judge each site unseen, with this many of each scene."
 )
-@click.option("--scenes", default=4000, show_default=True, type=click.IntRange(48), help="Simulated, to learn from.")
+@click.option("--scenes", default=12_000, show_default=True, type=click.IntRange(48), help="Simulated, to learn from.")
 @click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
 def requests(folder: Path, out: Path | None, trials: int | None, scenes: int, seed: int) -> None:
     """Train the forest that tells a flood of requests from a crowd.

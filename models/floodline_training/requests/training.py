@@ -12,7 +12,7 @@ from floodline_training.packets.export import plain_forest_to_onnx
 from floodline_training.requests import floods
 from floodline_training.requests.examples import Examples
 
-PARAMETERS = {"n_estimators": 50, "max_leaf_nodes": 160, "max_features": 0.2, "criterion": "entropy"}
+PARAMETERS = {"n_estimators": 50, "max_leaf_nodes": 320, "max_features": 0.2, "criterion": "entropy"}
 # A flood must show in several windows, so one window may lean towards it.
 _FLOOD_WEIGHT = 3
 
