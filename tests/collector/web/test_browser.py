@@ -82,6 +82,9 @@ def test_an_old_incident_is_found_by_paging_and_by_search(page, store, url):
     page.get_by_label("Address, prefix or host").fill("192.0.2.300")
     page.get_by_label("Vector").select_option("NTP amplification")
     page.get_by_role("button", name="Find").click()
+    # The second refresh is asked for once the first is drawn.
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: response.request.resource_type == "fetch")
     expect(page.get_by_role("alert")).to_contain_text("'192.0.2.300' is not an address or a prefix")
     page.get_by_label("Address, prefix or host").fill("192.0.2.160/29")
     page.get_by_role("button", name="Find").click()

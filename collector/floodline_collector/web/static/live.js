@@ -83,7 +83,8 @@ async function load(address, asked) {
   if (response?.redirected) return location.replace(response.url);
   const page = new DOMParser().parseFromString(text ?? "", "text/html");
   const refusal = page.getElementById("refusal")?.textContent;
-  const isDrawn = Boolean(response?.ok && text);
+  // A search with a mistake in it is still the whole page, and names the mistake itself.
+  const isDrawn = Boolean(text && (response.ok || (response.status === 400 && !refusal)));
   const stale = document.getElementById("stale");
   stale.textContent = `This page is out of date. ${refusal ?? "The collector is not answering."}`;
   stale.hidden = isDrawn || (address !== drawnAddress && Boolean(refusal));
