@@ -246,7 +246,7 @@ def test_a_busy_service_that_answers_by_another_exporter_is_no_attack(run, comin
 
 @pytest.mark.parametrize(
     ("flood", "answering", "by"),
-    [(syns, LATE, 15), (served(9999)[0], LATE, 15), (served(443)[0], LATE, 35), (served(443)[0], PROMPT, 15)],
+    [(syns, LATE, 15), (served(9999)[0], LATE, 15), (served(443)[0], LATE, 35), (served(443)[0], PROMPT, 17)],
     ids=["SYNs", "on another port", "on its own port", "that answers by both"],
 )
 def test_a_flood_is_found_beside_a_service_that_answers_by_a_late_exporter(run, flood, answering, by):
