@@ -34,7 +34,7 @@ class Results:
         say(f"{figure}: {_number(value)}")
 
     def print_table(self, rows: list[Row], peer: str) -> bool:
-        """As docs/performance.md holds it: each median with its range. Returns whether every target holds."""
+        """In Markdown, each median with its range. Returns whether every target holds."""
         others = {
             RELEASED: [f"{row.figure} {RELEASED}" for row in rows],
             peer: [row.peer_figure or "" for row in rows],

@@ -34,11 +34,12 @@ PARTS = {
 @click.option("--runs", type=click.IntRange(1, 99), default=3, show_default=True, help="Of each comparison.")
 @click.option("--only", type=click.Choice(list(PARTS)), multiple=True)
 def main(runs: int, only: tuple[str, ...]) -> None:
-    results, all_met = Results(), True
+    all_met = True
     parts = [importlib.import_module(f"benchmarks.{PARTS[name]}") for name in only or PARTS]
     try:
         require_programs(*(program for part in parts for program in part.PROGRAMS))
         for part in parts:
+            results = Results()
             with tempfile.TemporaryDirectory() as scratch:
                 for run in range(1 if getattr(part, "ONCE", False) else runs):
                     say(f"{part.__name__}, run {run + 1}")
