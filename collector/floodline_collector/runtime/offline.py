@@ -66,8 +66,9 @@ def _judge_posts(
         with tally.reading():
             read += read_posts(tally, zone, options.day_first, columns)
     posts = mark_company(read, service)
-    store.posts.add(service.name, posts, settings.keep)
-    # Only the page shows the traffic and the topics of calm hours.
+    # Only a store that is kept or shown needs the posts, the traffic, and the topics of calm hours.
+    if options.count_traffic:
+        store.posts.add(service.name, posts, settings.keep)
     signals = list(replay(posts, service, settings, tallies[-1].progress, topics=options.count_traffic))
     store.signals.add(service.name, signals, settings.keep)
 

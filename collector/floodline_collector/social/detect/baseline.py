@@ -58,10 +58,11 @@ def learn_baseline(history: History, hour: float, outages: Sequence[tuple[float,
         calm &= (starts + HOUR <= start) | (starts >= end)
 
     def hourly(series: Series) -> NDArray[np.int64]:
-        return np.diff(series.positions(edges.tolist()))[calm]
+        return series.counts(edges)[calm]
 
     counts = {kind: hourly(series) for kind, series in history.voices.items()}
-    same_time = np.isin((hour - starts[calm]) // HOUR % 24, (23, 0, 1))
+    # The same hour of another day, or the one before or after it.
+    same_time = ((hour - starts[calm]) // HOUR + 1) % 24 <= 2
     others, usual = counts[Kind.OTHER], {}
     for kind, prior_odds in _PRIOR_ODDS.items():
         complaints = counts[kind]
@@ -76,7 +77,8 @@ def learn_baseline(history: History, hour: float, outages: Sequence[tuple[float,
 
 def _talk(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> Talk:
     """Its spread is that of each hour around the mean of the hours beside it, which leaves out day and night."""
-    beside = (np.roll(counts, 1) + np.roll(counts, -1) + 1) / 2
+    ring = np.concatenate([counts[-1:], counts, counts[:1]])
+    beside = (ring[:-2] + ring[2:] + 1) / 2
     return Talk(_per_hour(counts, same_time), _spread(counts, beside))
 
 
@@ -89,4 +91,4 @@ def _per_hour(counts: NDArray[np.int64], same_time: NDArray[np.bool_]) -> float:
 def _spread(counts: NDArray[np.int64], expected: NDArray[np.float64]) -> float:
     """By the method of moments, from the hours above what was expected: only those could raise an alarm."""
     variance = 2 * np.maximum(counts - expected, 0) ** 2
-    return float(np.clip((variance - expected).sum() / ((expected**2).sum() + 10), _LEAST_SPREAD, _MOST_SPREAD))
+    return min(max(float((variance - expected).sum() / ((expected**2).sum() + 10)), _LEAST_SPREAD), _MOST_SPREAD)

@@ -2,7 +2,9 @@
 
 import gzip
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +22,20 @@ FEATURES = ("plain_wording_1",)
 _MOST_PIECES = 128
 _BATCH = 256
 _UNCLEAR_FROM = 0.15
+_WORDS_REMEMBERED = 10_000
 
 
 def word_pieces(tokenizer: Tokenizer, text: str) -> list[int]:
-    pieces: list[int] = tokenizer.encode(plain_wording(text) or ".").ids[:_MOST_PIECES]
+    return _pieces(partial(_spelling, tokenizer), text)
+
+
+def _pieces(spelling: Callable[[str], list[int]], text: str) -> list[int]:
+    """No piece spans two words, so the spelling of a word can be remembered."""
+    return [*chain.from_iterable(map(spelling, plain_wording(text).split() or "."))][:_MOST_PIECES]
+
+
+def _spelling(tokenizer: Tokenizer, word: str) -> list[int]:
+    pieces: list[int] = tokenizer.encode(word).ids
     return pieces
 
 
@@ -40,11 +52,11 @@ class ComplaintFilter:
         model = load_model(MODEL_NAME, FEATURES, models)
         self.manifest = model.manifest
         self._session = model.session()
-        self._tokenizer = read_tokenizer(model.folder)
+        self._spelling = lru_cache(_WORDS_REMEMBERED)(partial(_spelling, read_tokenizer(model.folder)))
 
     def scores(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """For each text, the probability that it is a complaint, and that it tells of an outage in so many words."""
-        pieces = [word_pieces(self._tokenizer, text) for text in texts]
+        pieces = [_pieces(self._spelling, text) for text in texts]
         # Posts of one length go together, so there is no padding, and no post's score depends on its neighbours.
         by_length = defaultdict(list)
         for row, post in enumerate(pieces):

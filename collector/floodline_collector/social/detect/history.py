@@ -1,10 +1,14 @@
 """What the public witness remembers of a service's posts. Each person, and each text, counts once."""
 
 import re
+from array import array
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
 
 from floodline_collector.model.post import Post
 from floodline_common.times import HOUR, MINUTE
@@ -37,10 +41,13 @@ class Series:
 
     def __init__(self) -> None:
         self.times: list[float] = []
+        # The same again: numpy searches these for many times at once, and bisect is quicker in a list for one.
+        self._packed = array("d")
         self._posts: list[Post] = []
 
     def append(self, time: float, post: Post | None = None) -> None:
         self.times.append(time)
+        self._packed.append(time)
         if post:
             self._posts.append(post)
 
@@ -50,9 +57,10 @@ class Series:
     def count(self, start: float, end: float) -> int:
         return bisect_left(self.times, end) - bisect_left(self.times, start)
 
-    def positions(self, edges: Iterable[float]) -> list[int]:
-        """How many times lie before each edge."""
-        return [bisect_left(self.times, edge) for edge in edges]
+    def counts(self, edges: NDArray[np.float64]) -> NDArray[np.int64]:
+        """From each edge to the next."""
+        before = np.frombuffer(self._packed).searchsorted(edges)
+        return before[1:] - before[:-1]
 
     def posts(self, start: float, end: float) -> list[Post]:
         return self._posts[self._span(start, end)]
@@ -63,7 +71,7 @@ class Series:
 
     def remove(self, start: float, end: float) -> None:
         span = self._span(start, end)
-        del self.times[span], self._posts[span]
+        del self.times[span], self._packed[span], self._posts[span]
 
 
 class History:

@@ -70,14 +70,14 @@ class LetDownCounter:
 
     def strongest(self, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> LetDown:
         """The most surprising of the windows from each of `starts` to now in which they lead the talk."""
-        usual, voices, found = self._everyday(baseline).usual, self._history.sample, LetDown()
-        others_per_hour = baseline.sample.per_hour - usual.per_hour
+        voices, found = self._history.sample, LetDown()
         for start in starts:
             hours, everyone = (now - start) / HOUR, voices.posts(start, now)
             posts = self._reader.let_down(everyone)
             if len(posts) >= bursts.people_needed(fewest, start, now) and self._lead_the_talk(baseline, start, now):
+                usual = self._everyday(baseline).usual
                 lately = bursts.lead_in_rate(voices, start) / (1 + usual.odds)
-                others = len(everyone) - len(posts)
+                others, others_per_hour = len(everyone) - len(posts), baseline.sample.per_hour - usual.per_hour
                 surprise = bursts.window_surprise(usual, len(posts), others, hours, lately, others_per_hour)
                 found = max(found, LetDown(surprise, tuple(posts), usual.per_hour), key=lambda one: one.surprise)
         return found
@@ -92,14 +92,19 @@ class LetDownCounter:
         return LetDown(max(surprises), tuple(posts), usual.per_hour)
 
     def _lead_the_talk(self, baseline: Baseline, start: float, now: float, most_read: int | None = None) -> bool:
-        seconds, everyday = max(now - start, _SHARE_WINDOW), self._everyday(baseline)
+        seconds = max(now - start, _SHARE_WINDOW)
         everyone = self._history.sample.posts(now - seconds, now)
         read = _drawn(everyone, most_read) if most_read else everyone
         each = len(everyone) / max(1, len(read))
-        extra = each * len(self._reader.let_down(read)) - everyday.usual.per_hour * seconds / HOUR
         usual_talk = baseline.sample.per_hour * seconds / HOUR
+        let_down, least = each * len(self._reader.let_down(read)), _LEAST_SHARE * (len(everyone) - usual_talk)
+        # Too few even if nobody usually is, which spares reading ordinary posts for most bursts.
+        if let_down < least:
+            return False
+        everyday = self._everyday(baseline)
+        extra = let_down - everyday.usual.per_hour * seconds / HOUR
         extra_otherwise = each * len(self._reader.otherwise(read)) - everyday.share_otherwise * usual_talk
-        return extra >= max(extra_otherwise, _LEAST_SHARE * (len(everyone) - usual_talk))
+        return extra >= max(extra_otherwise, least)
 
     def _everyday(self, baseline: Baseline) -> _Everyday:
         if self._learnt is None or self._learnt.baseline is not baseline:

@@ -94,10 +94,14 @@ class Judge:
         return replace(verdict, signal=self._signal(verdict, baseline))
 
     def _hold(self, verdict: Verdict, baseline: Baseline, needed: float) -> Verdict:
-        now = verdict.time
+        now, history = verdict.time, self._history
         starts = [now - window for window in _HOLDING_WINDOWS]
-        let_down = self._let_down.lately(baseline, starts, now) if self._settings.novelty else _NOBODY
-        if max(bursts.still_unusual(self._history, baseline, starts, now), let_down.surprise) < needed:
+        reports_hold = bursts.still_unusual(history, baseline, starts, now) >= needed
+        # Where reports outnumber all the posts that the reader could find, reading them would change nothing.
+        outnumbered = history.voices[Kind.TROUBLE].count(now - HOUR, now) >= history.sample.count(now - HOUR, now)
+        reads = self._settings.novelty and not (reports_hold and outnumbered)
+        let_down = self._let_down.lately(baseline, starts, now) if reads else _NOBODY
+        if not reports_hold and let_down.surprise < needed:
             return verdict
         outages = (*verdict.outages[:-1], (verdict.outages[-1][0], now))
         return replace(verdict, alarm=True, outages=outages, let_down=let_down)
