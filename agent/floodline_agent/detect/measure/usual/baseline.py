@@ -179,7 +179,8 @@ class Baseline:
             self._entry[new] = self._used + np.arange(len(new))
             self._used += len(new)
             if self._used > len(self._means):
-                more = self._used * 5 // 4 - len(self._means)
+                # In doublings, which end at one for each slot, a wide network reaches its last size soon.
+                more = 1 + (1 << (self._used - 2).bit_length()) - len(self._means)
                 self._means = np.concatenate((self._means, np.zeros(more, MEANS)))
                 self._peaks = np.pad(self._peaks, ((0, more), (0, 0), (0, 0)))
                 self._latest_peaks = np.pad(self._latest_peaks, ((0, more), (0, 0)))

@@ -47,7 +47,9 @@ def no_peaks(count: int) -> NDArray[np.uint8]:
 
 
 def pack(saved: Saved) -> bytes:
-    body = zlib.compress(saved.regulars.tobytes() + saved.means.tobytes() + saved.peaks.tobytes(), 1)
+    # Straight from the tables, which for a wide network are too large to copy.
+    packer, tables = zlib.compressobj(1), (saved.regulars, saved.means, saved.peaks)
+    body = b"".join([*(packer.compress(table.ravel().view(np.uint8).data) for table in tables), packer.flush()])
     return _HEADER.pack(STATE_FORMAT, zlib.crc32(body), saved.clock) + body
 
 
