@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from floodline_collector.social.detect.classifier import ComplaintFilter
+from floodline_collector.social.detect.classifier import ComplaintFilter, read_tokenizer, word_pieces
 from floodline_collector.social.detect.history import Kind
+from floodline_collector.social.detect.phrasing import plain_wording
+from floodline_models.loader import SHIPPED
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +42,9 @@ def test_a_score_does_not_depend_on_the_batch(shipped):
     assert shipped.scores(texts)[:3] == pytest.approx(
         np.vstack([shipped.scores([text]) for text in texts[:3]]), abs=1e-6
     )
+
+
+def test_a_text_that_is_spelt_word_by_word_has_the_pieces_of_the_whole():
+    tokenizer = read_tokenizer(SHIPPED / "posts")
+    for text in ("Can't log in...  anybody\telse?!", "网络 又断了 😀😀", "Störung in München, x1y2z3", "@nobody"):
+        assert word_pieces(tokenizer, text) == tokenizer.encode(plain_wording(text) or ".").ids
