@@ -3,6 +3,7 @@
 import logging
 import queue
 import signal
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from floodline_agent.runtime.worker import STATUS_PERIOD, Status, Watch, Worker
 from floodline_agent.settings import AgentSettings
 from floodline_common import VERSION
 from floodline_common.errors import FloodlineError
+from floodline_common.heap import Chore, give_back_freed_memory
 from floodline_common.systemd import notify, notify_reloading
 from floodline_common.text import count_of
 from floodline_proto.health import carries_traffic
@@ -50,6 +52,7 @@ class Agent:
             self._apply(self._settings)
             self._reporter.uplink.start()
             notify("READY=1")
+            trimming = Chore(give_back_freed_memory)
             while True:
                 if link_events.happened():
                     self._machine = survey(self._settings)
@@ -61,6 +64,7 @@ class Agent:
                     self._reload()
                 elif number:
                     return
+                trimming.do_if_due(time.monotonic())
 
     def play(self, captures: Sequence[Path], logs: Sequence[Path]) -> None:
         """Until the captures end."""

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from floodline_common.heap import keep_freed_memory
+from floodline_common.heap import keep_freed_memory, share_freed_memory
 
 
 def tune_process() -> None:
@@ -14,3 +14,4 @@ def tune_process() -> None:
     # log flood would hold up a verdict by that much hundreds of times over.
     sys.setswitchinterval(0.0001)
     keep_freed_memory()
+    share_freed_memory()

@@ -18,7 +18,7 @@ from floodline_collector.store import Store, open_store
 from floodline_collector.store.backends.database import StoreUnavailable
 from floodline_collector.web.server import sign_in_link
 from floodline_common.commands import log_to_stderr, say
-from floodline_common.heap import share_freed_memory
+from floodline_common.heap import keep_freed_memory, share_freed_memory
 
 
 @click.command()
@@ -34,6 +34,7 @@ def serve(config: Path | None, db: str | None) -> None:
     # thorough pass of fusion keeps the urgent one waiting.
     gc.set_threshold(50_000, 20, 20)
     sys.setswitchinterval(0.001)
+    keep_freed_memory()
     share_freed_memory()
     settings = read_settings(config, db, to_serve=True)
     settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,8 +1,10 @@
 """A running collector: its parts, wired together, started and stopped."""
 
 import asyncio
+import gc
 import logging
 import signal
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -26,6 +28,7 @@ from floodline_collector.web.server import serving
 from floodline_collector.web.site import Site
 from floodline_common import systemd
 from floodline_common.errors import FloodlineError
+from floodline_common.heap import Chore, give_back_freed_memory
 from floodline_common.times import MINUTE
 
 log = logging.getLogger(__name__)
@@ -110,6 +113,8 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     systemd.notify("READY=1")
+    # `serve` has Python look for garbage so seldom that a quiet collector would keep hours of it.
+    chores = Chore(gc.collect), Chore(give_back_freed_memory)
     while True:
         systemd.notify("WATCHDOG=1")
         with suppress(TimeoutError):
@@ -123,6 +128,8 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
             except FloodlineError as error:
                 log.error("the old settings stay in force: %s", error)
             systemd.notify("READY=1")
+        for chore in chores:
+            chore.do_if_due(time.monotonic())
 
 
 def _vital(job: Job, longest_step: float = MINUTE) -> Job:
