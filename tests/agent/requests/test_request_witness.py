@@ -7,6 +7,8 @@ import pytest
 from floodline_agent.logs.settings import LogSettings
 from floodline_agent.logs.sources.offline import read_logs, read_requests
 from floodline_agent.requests.clients import Proxies
+from floodline_agent.requests.flood.bounds import is_overwhelming, is_routine, without_false_names
+from floodline_agent.requests.flood.features import measure
 from floodline_agent.requests.witness import MAX_SITES, RequestWitness
 from floodline_agent.uplink.outcomes import Outcomes
 from floodline_common.inputs import InputTally
@@ -14,6 +16,7 @@ from floodline_proto.v1.conditions_pb2 import STATE_DEGRADED, STATE_DOWN, STATE_
 from support.access_logs import (
     AGENTS,
     FLOOD_START,
+    PAGES,
     PROXY,
     START,
     combined,
@@ -304,6 +307,118 @@ def mimic(hits):
 def test_a_disguise_does_not_hide_the_volume(judge, attack):
     judged = judge(visits() + attack)
     assert judged.flooded[0].end <= FLOOD_START + 5 and are_bots(judged.named_clients)
+
+
+APP, CRAWLER = "okhttp/4.12.0", "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
+ONCE_EACH = {"seconds": 6, "bots": 60_000}
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        flood("/api/login", 2000, status=503, agent=APP, **ONCE_EACH),
+        flood("/api/login", 2000, agent=APP, **ONCE_EACH),
+        flood("/api/login", 200, status=503, agent=APP, **ONCE_EACH),
+        flood("/shop?x={}", 75, status=503, agent=CRAWLER, **ONCE_EACH),
+        flood("/shop?x={}", 75, agent=CRAWLER, **ONCE_EACH),
+        flood("/api/login", 300, agent=CRAWLER, **ONCE_EACH),
+        flood("/login", 60, 6, bots=20, method="POST", agent=CRAWLER),
+        flood("/item/{}", 300, status=503, agent=CRAWLER, **ONCE_EACH),
+    ],
+    ids=[
+        "a new app, vast and failing",
+        "a new app, vast and served",
+        "a new app, failing",
+        "a crawler that busts caches and fails",
+        "a crawler that busts one page's cache",
+        "a crawler that asks for one URL",
+        "a crawler that posts",
+        "a crawler that does not slow down",
+    ],
+)
+def test_a_name_that_the_requests_belie_excuses_nothing(judge, attack):
+    judged = judge(visits() + attack)
+    assert judged.flooded[0].end <= FLOOD_START + 5 and are_bots(judged.named_clients)
+    assert not judged.harm
+
+
+def own_app():
+    return flood("/api/feed", 1, 150, start=START, agent=APP, client="192.0.9.9")
+
+
+def test_the_name_of_the_site_s_app_does_not_excuse_other_calls(judge):
+    assert judge(visits() + own_app() + flood("/item/{}", 200, 6, bots=100, agent=APP)).floods
+
+
+def last_surge(tmp_path, hits):
+    surges = []
+    witness = RequestWitness(lambda surge: surges.append(surge) or 0.65, Proxies())
+    for requests in read_requests(InputTally(write_log(tmp_path / "log", hits), "logs"), LogSettings()):
+        witness.add(requests)
+    witness.judge()
+    return surges[-1]
+
+
+def named_in_turn(hits, agents):
+    return [hit._replace(agent=agents[number % len(agents)]) for number, hit in enumerate(hits)]
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        flood("/login", seconds=4, bots=40, referrer=OWN_PAGE, agent=""),
+        named_in_turn(flood("/login", seconds=4, bots=40, referrer=OWN_PAGE), ["A/1", "B/1", "C/1"]),
+        flood("/{}", status=444, referrer=OWN_PAGE, **ONCE_EACH)[::2] + flood("/", 40, status=444, **ONCE_EACH),
+        [
+            hit._replace(target=("/a", "/b", "/c.png")[n % 3])
+            for n, hit in enumerate(flood(referrer=OWN_PAGE, **ONCE_EACH))
+        ],
+    ],
+    ids=["empty names", "changing names", "shut out all over the site", "all linked from the site itself"],
+)
+def test_what_no_visitors_would_send_is_a_flood_whatever_the_forest_says(tmp_path, attack):
+    # Its usual addresses have several browsers each, so a new one may be a proxy too.
+    surge = last_surge(tmp_path, named_in_turn(visits(), AGENTS[:2]) + attack)
+    features = without_false_names(surge, measure(surge))
+    assert is_overwhelming(surge, features) and not is_routine(surge, features)
+
+
+@pytest.mark.parametrize(
+    "surge",
+    [
+        own_app() + flood("/api/feed", 2000, agent=APP, **ONCE_EACH),
+        own_app() + flood("/api/feed", 2000, status=503, agent=APP, **ONCE_EACH),
+        flood("/{}/{}", 200, 6, bots=40, agent=CRAWLER),
+        flood("/item/{}", 70, 8, bots=30, status=429, agent=CRAWLER),
+        flood("/item/{}", 70, 8, bots=30, status=503, agent=CRAWLER),
+        [hit for page in PAGES for hit in flood(page + "?colour={}", 10, 8, bots=40, agent=CRAWLER)],
+        [hit for n in range(9) for hit in flood(f"/{n}.png", 20, 1 + n, bots=9000, agent="Mozilla/5.0 (ImageProxy)")],
+    ],
+    ids=[
+        "a push",
+        "a push that overloads the site",
+        "a crawler",
+        "one held by 429",
+        "one held by 503",
+        "one among filters",
+        "a letter's images",
+    ],
+)
+def test_a_surge_that_bears_out_its_name_is_no_flood(judge, surge):
+    assert not judge(visits() + surge).floods
+
+
+@pytest.mark.parametrize("history", [visits(), []], ids=["known", "in an excerpt"])
+@pytest.mark.parametrize("lacks", [{}, {"referrer": ""}, {"agent": ""}, {"referrer": "", "agent": ""}], ids=str)
+def test_the_bounds_need_no_feature_that_is_unknown(tmp_path, history, lacks):
+    surge = last_surge(tmp_path, [hit._replace(**lacks) for hit in history + flood(seconds=4, bots=6)])
+    chance = random.Random(0)
+    known, outcomes = measure(surge), set()
+    assert ("browser_share" in known) != ("agent" in lacks) and ("regular_share" in known) == bool(history)
+    for _ in range(500):
+        features = without_false_names(surge, {name: chance.choice((0, 0.4, 1, 20)) for name in known})
+        outcomes.add((is_routine(surge, features), is_overwhelming(surge, features)))
+    assert len(outcomes) > 1
 
 
 def test_no_rule_names_a_path_that_the_log_lacks(judge):

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.requests.columns import Ids
-from floodline_agent.requests.flood.bounds import is_overwhelming, is_routine
+from floodline_agent.requests.flood.bounds import Features, is_overwhelming, is_routine, without_false_names
 from floodline_agent.requests.flood.surge import Surge
 from floodline_agent.requests.traits import APP, BROWSER, CRAWLER, UNLOGGED, among, distinct, paired, share, tally
 from floodline_models.loader import load_model, onnx_session
 
 MODEL_NAME = "requests"
 UNKNOWN = -1.0
-"""The log lacks the field, or the site a history."""
+"""What the forest is given where the log lacks the field, or the site a history."""
 
 FEATURES = (
     *("rate", "times_the_usual", "seconds", "presence", "pages_per_client"),
@@ -40,8 +40,15 @@ def cache_busting(path_id: Ids, url_id: Ids) -> float:
 
 
 def features_of(surge: Surge) -> NDArray[np.float32]:
-    values = _of_clients(surge) | _of_urls(surge) | _against_the_usual(surge) | _of_referrers(surge) | _of_agents(surge)
-    return np.array([values.get(name, UNKNOWN) for name in FEATURES], np.float32)
+    return _in_order(measure(surge))
+
+
+def measure(surge: Surge) -> Features:
+    return _of_clients(surge) | _of_urls(surge) | _against_the_usual(surge) | _of_referrers(surge) | _of_agents(surge)
+
+
+def _in_order(features: Features) -> NDArray[np.float32]:
+    return np.array([features.get(name, UNKNOWN) for name in FEATURES], np.float32)
 
 
 def _of_clients(surge: Surge) -> dict[str, float]:
@@ -125,7 +132,8 @@ def _of_referrers(surge: Surge) -> dict[str, float]:
 
 def _of_agents(surge: Surge) -> dict[str, float]:
     rows = surge.rows
-    if rows.agent_kind[0] == UNLOGGED:
+    # A client can send an empty name, which is then a tool's.
+    if not rows.agent_id.any() and not surge.usual.rows.agent_id.any():
         return {}
     per_agent, kinds = tally(rows.agent_id)[1], np.bincount(rows.agent_kind, minlength=UNLOGGED) / len(rows)
     return {
@@ -151,10 +159,9 @@ class Forest:
 
     def score(self, surge: Surge) -> float:
         """From 0 to 1: the trees' mean probability of a flood, within bounds."""
-        features = features_of(surge)
+        features = without_false_names(surge, measure(surge))
         session = self._session = self._session or onnx_session(self._model.folder / "model.onnx", optimise=False)
-        score = float(session.run(None, {"features": features[np.newaxis, self._columns]})[-1][0, -1])
-        named = dict(zip(FEATURES, features.tolist(), strict=True))
-        if score < _LEAST_IF_OVERWHELMING and is_overwhelming(surge, named):
-            score = _LEAST_IF_OVERWHELMING
-        return _MOST_IF_ROUTINE if score > _MOST_IF_ROUTINE and is_routine(surge, named) else score
+        score = float(session.run(None, {"features": _in_order(features)[np.newaxis, self._columns]})[-1][0, -1])
+        if is_routine(surge, features):
+            return min(score, _MOST_IF_ROUTINE)
+        return max(score, _LEAST_IF_OVERWHELMING) if is_overwhelming(surge, features) else score

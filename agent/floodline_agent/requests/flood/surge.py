@@ -25,6 +25,7 @@ _IN_COMMON, _OF_A_LONER, _FEWEST_OF_A_LONER = 0.7, 0.2, 5
 _LARGE = 85
 # Repeats a second of one path by one client, and requests a second by one.
 _SELDOM, _FEW_CALLS = 0.08, 3
+_NEW_URLS = 0.9
 _COLUMNS = ("method_id", "path_id", "parameter_id", "agent_id", "referrer_id")
 
 
@@ -104,6 +105,11 @@ class Surge:
     def is_asked_once(self) -> bool:
         """Whether each client asks for a few things and leaves, as those do that a clock or a message has woken."""
         return self.repeat_rate < _SELDOM and self.rate < _FEW_CALLS * self.clients
+
+    @property
+    def is_each_new(self) -> bool:
+        """Whether hardly a URL is asked for twice under one user agent."""
+        return distinct(paired(self.rows.agent_id, self.rows.url_id)) > _NEW_URLS * len(self.rows)
 
     def _of_new_sorts(self, rows: Traits) -> Mask:
         holds: Mask = np.logical_and.reduce([sorts.holds(rows) for sorts in self._sorts.values()])
