@@ -57,6 +57,15 @@ def test_a_crowd_keeps_its_totals_its_replies_and_the_exact_count_of_a_busy_addr
     assert np.mean(all_scales) == pytest.approx(1, rel=0.06)
 
 
+def test_a_few_queries_to_a_server_stay_with_their_replies_and_keep_none_of_its_downloads():
+    ticks = [tick(number) for number in range(24)]
+    for rows in ticks:
+        rows.protocol[:2], rows.tcp_flags[:2], rows.payload[:2], rows.dst_port[0], rows.src_port[1] = 17, 0, 40, 53, 53
+    for rows, scales in zip(ticks[16:], scales_of(ticks)[16:], strict=True):
+        assert scales[:2].tolist() == [1, 1]
+        assert np.count_nonzero(scales[rows.dst_lo == SERVER]) < 60
+
+
 def test_a_light_flood_is_found_in_a_crowd_at_its_true_rate_and_no_other_victim():
     witness = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/16"),)))
     evidence = [each for number in range(64) for each in witness.feed(tick(number, flood=8 * (number >= 20)))]

@@ -114,7 +114,9 @@ class WindowBuilder:
 
     def _count(self, packets: Packets) -> Chunk:
         chunk = Chunk(packets, classes_of(packets))
-        rest, classes, scale = self.thinner.thin(packets, chunk.classes)
+        # A crowd's sample thins its floods too.
+        whole = packets, chunk.classes, None
+        rest, classes, scale = whole if self._is_crowd else self.thinner.thin(packets, chunk.classes)
         rest, classes, scale = self._sample_crowd(rest, classes, scale)
         if scale is None or packets.from_flows:
             self._add_thinned()
@@ -140,7 +142,7 @@ class WindowBuilder:
         is_sparse = packets.from_flows or packets.weight[0] >= SPARSE_WEIGHT
         scales = self._crowd.scales(packets, classes, scale, self.breadth.is_wide_attack) if is_sparse else None
         self._is_crowd = scales is not None
-        if scales is None or not len(kept := np.flatnonzero(scales)):
+        if scales is None or not len(kept := np.flatnonzero(scales > 0)):
             return packets, classes, scale
         return packets.take(kept), classes[kept], scales[kept] * (1 if scale is None else scale[kept])
 
