@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Packets
 from floodline_agent.traffic.index import MISSING, AddressIndex, Halves, Places
-from floodline_agent.traffic.tally import Runs, Tally
+from floodline_agent.traffic.tally import Runs, Tally, amounts_of
 from floodline_agent.traffic.zones import Mask, Protected, Zones
 from floodline_common.protocols import ICMP, ICMPV6, TCP, UDP
 from floodline_proto.traffic import ADDRESS, COUNT, IN, MOST_ADDRESSES, OUT, Rows, busiest
 
 # A table that is full keeps its busiest addresses. The rest still count for their prefixes and the link.
 _FULL, _KEPT = 1 << 16, 2 * MOST_ADDRESSES
-_RUNS_AT_ONCE, _MOST_WAITING = 8192, 32
+_RUNS_AT_ONCE, _WORTH_COUNTING, _MOST_WAITING = 16384, 4096, 32
 
 _PROTOCOL = np.full(256, 3, np.uint8)
 _PROTOCOL[[TCP, UDP, ICMP, ICMPV6]] = 0, 1, 2, 2
@@ -52,7 +52,7 @@ class Minute:
             # What passes between two protected addresses counts for both, and once for the link.
             self._waiting[OUT].append(_runs(packets, outbound, second, packets.src_hi, packets.src_lo, ~inbound))
         for direction, waiting in enumerate(self._waiting):
-            if sum(len(part.lo) for part in waiting) >= _RUNS_AT_ONCE // 2 or len(waiting) >= _MOST_WAITING:
+            if sum(len(part.lo) for part in waiting) >= _WORTH_COUNTING or len(waiting) >= _MOST_WAITING:
                 self._count(direction)
 
     def rows(self) -> tuple[Rows, Rows]:
@@ -70,7 +70,7 @@ class Minute:
         if not (waiting := self._waiting[direction]):
             return
         columns: list[NDArray[Any]] = [
-            np.concatenate(c) for c in zip(*((*w[:3], *w.runs) for w in waiting), strict=True)
+            np.concatenate(c) if len(c) > 1 else c[0] for c in zip(*((*w[:3], *w.runs) for w in waiting), strict=True)
         ]
         waiting.clear()
         if ((second := columns[3])[1:] < second[:-1]).any():
@@ -112,14 +112,12 @@ def _runs(packets: Packets, mine: Mask, second: NDArray[np.uint8], hi: Halves, l
     begins[0] = True
     for column in alike_in:
         begins[1:] |= column[1:] != column[:-1]
-    counts = weight.astype(np.float64)
-    sizes = counts * length
+    amounts = amounts_of(weight, length)
     if 2 * np.count_nonzero(begins) < len(begins):
-        starts = np.flatnonzero(begins)
-        counts, sizes = np.add.reduceat(counts, starts), np.add.reduceat(sizes, starts)
+        amounts = np.add.reduceat(amounts, starts := np.flatnonzero(begins))
         alike_in = [column.take(starts) for column in alike_in]
     second, protocol, hi, lo, on_link = alike_in
-    return _Waiting(hi, lo, on_link, Runs(second, _PROTOCOL.take(protocol), counts, 8 * sizes))
+    return _Waiting(hi, lo, on_link, Runs(second, _PROTOCOL.take(protocol), amounts))
 
 
 def _rows(tallies: tuple[Tally, Tally]) -> Rows:
