@@ -35,26 +35,29 @@ class Mover:
         self._recent: list[tuple[NDArray[np.uint64], NDArray[np.float64]]] = []
         self._indexed = -math.inf
 
-    def move(self, flows: Flows, floor: float) -> None:
-        """Delays lasting flows in place, so that none starts before `floor` or overlaps its own earlier part."""
-        if not len(rows := np.flatnonzero(flows["end"] > flows["start"])):
-            return
-        lasting = flows.take(rows)
-        keys, end = flow_keys(lasting), lasting["end"]
-        start = np.maximum(lasting["start"], np.minimum(floor, end - LONGEST_PLAY))
-        flows["packets"][rows] = lasting["packets"] * ((end - start) / (end - lasting["start"]))
+    def move(self, flows: Flows, floor: float, fewest: int) -> None:
+        """Delays lasting flows in place, so that none starts before `floor` or overlaps its own earlier part.
+
+        In a crowd, only the parts of flows with the `fewest` packets or more are worth keeping apart.
+        """
+        began, end, packets = (flows[name].copy() for name in ("start", "end", "packets"))
+        start = np.maximum(began, np.minimum(floor, end - LONGEST_PLAY))
+        cut = np.flatnonzero(start > began)
+        flows["packets"][cut] = packets[cut] * ((end - start)[cut] / (end - began)[cut])
         shift = np.maximum(floor - start, 0)
+        rows = np.flatnonzero((end > began) & (np.ceil(packets) >= fewest))
+        keys = flow_keys(flows.take(rows))
         if len(self._keys):
             # In order, each search starts where the last one ended.
             order = stable_order(keys)
             found = np.searchsorted(self._keys, keys[order], side="right") - 1
             known = self._keys[found] == keys[order]
-            parts, (last_end, moved_by) = order[known], self._moves[found[known]].T
+            parts, (last_end, moved_by) = rows[order[known]], self._moves[found[known]].T
             follows = start[parts] > last_end - 1
             shift[parts] = np.maximum(shift[parts], follows * np.minimum(last_end + moved_by - start[parts], moved_by))
-        flows["start"][rows], flows["end"][rows] = start + shift, end + shift
-        if (moved := shift > 0).any():
-            self._recent.append((keys[moved], np.column_stack((end[moved], shift[moved]))))
+        flows["start"], flows["end"] = start + shift, end + shift
+        if (moved := shift[rows] > 0).any():
+            self._recent.append((keys[moved], np.column_stack((end[rows[moved]], shift[rows[moved]]))))
 
     def forget_before(self, floor: float, now: float) -> None:
         """Also indexes the latest moves. A flow's parts come a second apart, so the index need not be any fresher."""
@@ -86,7 +89,7 @@ class JitterBuffer:
         if late := int(np.count_nonzero(flows["end"] < floor)):
             export.counts.skipped[TOO_LATE] += late
             flows = flows.compress(flows["end"] >= floor)
-        self._mover.move(flows, floor)
+        self._mover.move(flows, floor, self._spreader.coarseness)
         samples.time = np.maximum(samples.time, floor)
         self._spreader.add(flows, samples)
         self._known_until = max(self._known_until, flows["end"].max(initial=0), samples.time.max(initial=0))

@@ -135,6 +135,18 @@ def test_in_a_crowd_faint_flows_get_fewer_rows_and_keep_their_totals(monkeypatch
     assert np.bincount(crowded.src_port, crowded.weight) == pytest.approx(np.bincount(alone.src_port, alone.weight))
 
 
+def test_a_filling_pile_gives_transfers_fewer_rows_and_keeps_every_total():
+    transfers = [flow(NOW - 20, NOW, packets=16, port=port, protocol=6) for port in range(1, 101)]
+    datagrams = [flow(NOW - 20, NOW, packets=16, port=port) for port in range(101, 111)]
+    spreader = Spreader(most_flows=1000)
+    for records in (chatter(NOW) * 500, transfers + datagrams):
+        spreader.add(export_of(NOW, records).flows, Packets.zeros())
+    rows = concatenate(list(spreader.release(NOW + 1)))
+    ports = rows.src_port[rows.src_port != 9]
+    assert np.bincount(ports)[10:].tolist() == [4] * 91 + [16] * 10
+    assert np.bincount(rows.src_port, rows.weight)[10:] == pytest.approx([16] * 101)
+
+
 def test_samples_that_pile_up_are_thinned_without_bias():
     spreader = Spreader(most_flows=400)
     export = decoded(NOW, sflow(*[raw_header(FRAME, 1418)] * 128, rate=1))
