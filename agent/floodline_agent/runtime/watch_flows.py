@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.flows.loads import InterfaceLoads
 from floodline_agent.flows.sources.listener import FlowListener
+from floodline_agent.flows.timing.spreading import SLICE
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.runtime.upkeep import Upkeep
 from floodline_agent.runtime.worker import Status, Watch
 from floodline_agent.traffic.meter import TrafficMeter
-
-POLL_PERIOD = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,8 @@ class FlowWatch(Watch):
             self._reporter.add_counts(counts + view.meter.advance(played.watermark), max(0.0, now - played.watermark))
         for view in self._views.values():
             view.upkeep.step()
-        return max(0.0, min(POLL_PERIOD, now + POLL_PERIOD - time.time()))
+        # Rows are played a slice at a time, so decoding any sooner would only make the batches small.
+        return min(max((now // SLICE + 1) * SLICE - time.time(), 0.0), SLICE)
 
     def status(self) -> Status:
         unmatched_share = max(view.witness.unmatched_share for view in self._views.values())

@@ -7,6 +7,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from floodline_agent.flows.decode.payloads import Payloads
 from floodline_agent.flows.sources import listener
 from floodline_agent.runtime.reporter import Reporter
 from floodline_agent.runtime.watch_flows import FlowWatch
@@ -34,7 +35,7 @@ class Mailbox:
 
     def take(self, _):
         taken, self.datagrams = self.datagrams, []
-        return taken
+        return {datagram[1]: Payloads.of([datagram]) for datagram in taken}
 
     def close(self):
         pass

@@ -60,15 +60,16 @@ class FlowDecoder:
         by_sender: defaultdict[str, list[Datagram]] = defaultdict(list)
         for sender, run in groupby(datagrams, itemgetter(1)):
             by_sender[sender] += run
-        return [self._decode_sender(Export(sender), own) for sender, own in by_sender.items()]
+        return [self.decode_sender(sender, Payloads.of(own)) for sender, own in by_sender.items()]
 
-    def _decode_sender(self, export: Export, datagrams: list[Datagram]) -> Export:
-        counts, payloads = export.counts, Payloads.of(datagrams)
+    def decode_sender(self, sender: str, payloads: Payloads) -> Export:
+        counts = (export := Export(sender)).counts
         version, number = np.divmod(payloads.words(payloads.starts, 1)[0], 1 << 16)
         sizes = payloads.ends - payloads.starts
         is_sflow, is_netflow = (version == 0) & (number == 5) & (sizes >= 4), is_any(version, (5, 9, 10)) & (sizes >= 2)
         if not (is_export := is_sflow | is_netflow).all():
-            counts.skipped.update(_why_unread(datagrams[row][2]) for row in np.flatnonzero(~is_export).tolist())
+            spans = zip(payloads.starts[~is_export].tolist(), payloads.ends[~is_export].tolist(), strict=True)
+            counts.skipped.update(_why_unread(payloads.bytes[start:end]) for start, end in spans)
         if not is_export.any():
             return export
         exporter = self.cache.exporter(export.exporter)

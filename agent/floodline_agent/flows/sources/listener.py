@@ -29,7 +29,7 @@ SILENT_AFTER = 180.0
 _SAVE_PERIOD = 10.0
 _RATE_PERIOD = 30.0
 # Each exporter's part of a batch has a fixed cost. With more of them, batches are larger and gathered for longer.
-_BATCH_BYTES, _LARGEST_BATCH = 1 << 20, 8 << 20
+_BATCH_BYTES, _LARGEST_BATCH = 2 << 20, 8 << 20
 _GATHERING_TIME, _LONGEST_GATHERING = 0.01, 1.0
 _LONGEST_POLL = 0.5
 
@@ -93,7 +93,7 @@ class FlowListener:
         others = max(len(self._statuses) - 1, 0)
         if abs(now - self._decoded) >= min(others * _GATHERING_TIME, _LONGEST_GATHERING):
             self._decoded = now
-            self._decode(now, min((1 + others // 4) * _BATCH_BYTES, _LARGEST_BATCH))
+            self._decode(now, min((1 + others // 8) * _BATCH_BYTES, _LARGEST_BATCH))
         if abs(now - self._saved) >= _SAVE_PERIOD:
             self._saved = now
             self._save()
@@ -126,7 +126,8 @@ class FlowListener:
     def _decode(self, now: float, batch_bytes: int) -> None:
         deadline = time.monotonic() + _LONGEST_POLL
         while time.monotonic() < deadline and (batch := self._receiver.take(batch_bytes)):
-            for export in self._decoder.decode(batch):
+            for sender, payloads in batch.items():
+                export = self._decoder.decode_sender(sender, payloads)
                 self._views.add(export, now)
                 self._account(export, now)
             if (oldest := self._receiver.oldest_waiting) is None or oldest > now:

@@ -8,19 +8,37 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import lru_cache
-from itertools import compress, repeat
+from itertools import chain
+from typing import NamedTuple
 
-from floodline_agent.flows.decode.records import Datagram
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline_agent.flows.decode.payloads import Payloads, alike
 from floodline_agent.flows.settings import FlowSettings, split_endpoint
-from floodline_agent.flows.sources.recvmmsg import SLOTS, BatchReader, sender_address
+from floodline_agent.flows.sources.recvmmsg import (
+    CELL,
+    SLOTS,
+    BatchReader,
+    Cells,
+    Numbers,
+    cells_for,
+    packed,
+    sender_address,
+)
+from floodline_agent.packets.decode.frames import PADDING
 from floodline_common.errors import FloodlineError
 
 MOST_WAITING_BYTES = 32 << 20
 _SOCKET_BUFFER = 16 << 20
-_DATAGRAM_OVERHEAD = 200
-# Waking for each datagram would cost more than decoding it. So the thread sleeps, but for less time than a burst
-# would take to fill the socket's buffer, in the kernel's bytes a second.
-_LONGEST_SLEEP, _FASTEST_BURST = 0.01, 800e6
+_DATAGRAM_OVERHEAD = 100
+# A burst in the kernel's bytes a second: at its start, and once it is too long to be faster than a gigabit port.
+_SHORT_BURST, _AT_FIRST, _AT_LENGTH = 4 << 20, 800e6, 200e6
+_LONGEST_SLEEP = 0.04
+
+
+def _time_to_fill(buffer: int) -> float:
+    return min(buffer, _SHORT_BURST) / _AT_FIRST + max(buffer - _SHORT_BURST, 0) / _AT_LENGTH
 
 
 def _bind(endpoint: str) -> socket.socket:
@@ -40,13 +58,45 @@ def _bind(endpoint: str) -> socket.socket:
     return channel
 
 
+class _Read(NamedTuple):
+    """The datagrams that one call took in."""
+
+    time: float
+    senders: list[str]
+    cells: Cells
+    sizes: Numbers
+
+    @property
+    def size(self) -> int:
+        return self.cells.nbytes + len(self.sizes) * _DATAGRAM_OVERHEAD
+
+
+def _payloads(parts: list[Cells], sizes: Numbers, times: NDArray[np.float64]) -> Payloads:
+    room = cells_for(sizes) * CELL.itemsize
+    starts = room.cumsum() - room
+    return Payloads(b"".join([*(part.data for part in parts), bytes(PADDING)]), starts, starts + sizes, times)
+
+
+def _by_sender(reads: list[_Read]) -> dict[str, Payloads]:
+    """Each gets a buffer of its own, since sampled headers keep theirs for as long as they wait."""
+    senders, parts = list(chain.from_iterable(read.senders for read in reads)), [read.cells for read in reads]
+    sizes = np.concatenate([read.sizes for read in reads])
+    times = np.repeat([read.time for read in reads], [len(read.sizes) for read in reads])
+    if len(numbers := {sender: number for number, sender in enumerate(dict.fromkeys(senders))}) == 1:
+        return {senders[0]: _payloads(parts, sizes, times)}
+    cells, firsts = np.concatenate(parts), cells_for(sizes).cumsum() - cells_for(sizes)
+    return {
+        senders[own[0]]: _payloads([packed(cells, firsts[own], sizes[own])], sizes[own], times[own])
+        for own in alike(np.fromiter(map(numbers.__getitem__, senders), np.intp, len(senders)))
+    }
+
+
 class Receiver:
     def __init__(self, settings: FlowSettings, clock: Callable[[], float]) -> None:
         self._allowed, self._clock = settings.exporters, clock
         self._sender_of = lru_cache(4096)(self._check_sender)
         self._reader = BatchReader()
-        # Batches, each with its size.
-        self._waiting: deque[tuple[int, list[Datagram]]] = deque()
+        self._waiting: deque[_Read] = deque()
         # Each count has one writer, so the two threads need no lock.
         self._bytes_in = self._bytes_out = 0
         self.refused = self.overflowed = 0
@@ -60,21 +110,22 @@ class Receiver:
             self._open = stack.pop_all()
         self.ports: list[int] = [channel.getsockname()[1] for channel in channels]
         buffers = [channel.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for channel in channels]
-        self._sleep = min(min(buffers, default=0) / _FASTEST_BURST, _LONGEST_SLEEP)
+        # Waking costs as much as decoding fifty datagrams, so the thread sleeps for as long as it safely can.
+        self._sleep = min(_time_to_fill(min(buffers, default=0)), _LONGEST_SLEEP)
         self._thread = threading.Thread(target=self._receive, name="flow receiver", daemon=True)
         self._thread.start()
 
     @property
     def oldest_waiting(self) -> float | None:
-        return self._waiting[0][1][0][0] if self._waiting else None
+        return self._waiting[0].time if self._waiting else None
 
-    def take(self, enough_bytes: int) -> list[Datagram]:
-        taken, limit = [], self._bytes_out + enough_bytes
+    def take(self, enough_bytes: int) -> dict[str, Payloads]:
+        """The oldest datagrams, by sender."""
+        reads, limit = [], self._bytes_out + enough_bytes
         while self._waiting and self._bytes_out < limit:
-            size, batch = self._waiting.popleft()
-            taken += batch
-            self._bytes_out += size
-        return taken
+            reads.append(self._waiting.popleft())
+            self._bytes_out += reads[-1].size
+        return _by_sender(reads) if reads else {}
 
     def close(self) -> None:
         self._stopper.close()
@@ -91,21 +142,23 @@ class Receiver:
             ready = [key.data for key, _ in self._selector.select()]
             if self._stop_signal in ready:
                 return
-            batches = [self._reader.read(channel) for channel in ready]
-            for names, payloads in batches:
-                self._admit(names, payloads, self._clock())
-            if all(len(names) < SLOTS for names, _ in batches):
+            if max(map(self._admit, ready)) < SLOTS:
                 time.sleep(self._sleep)
 
-    def _admit(self, names: list[bytes], payloads: list[bytes], now: float) -> None:
-        senders = list(map(self._sender_of, names))
+    def _admit(self, channel: socket.socket) -> int:
+        """Returns how many datagrams were waiting."""
+        names = self._reader.read(channel)
+        senders, wanted = list(map(self._sender_of, names)), None
         if refused := senders.count(""):
             self.refused += refused
             self.last_refused = str(sender_address(names[senders.index("")]))
-            senders, payloads = list(compress(senders, senders)), list(compress(payloads, senders))
+            senders, wanted = list(filter(None, senders)), np.flatnonzero(list(map(bool, senders)))
         if self._bytes_in - self._bytes_out > MOST_WAITING_BYTES:
-            self.overflowed += len(payloads)
-        elif payloads:
-            size = sum(map(len, payloads)) + len(payloads) * _DATAGRAM_OVERHEAD
-            self._bytes_in += size
-            self._waiting.append((size, list(zip(repeat(now), senders, payloads))))
+            self.overflowed += len(senders)
+        elif senders:
+            read = _Read(
+                self._clock(), senders, *self._reader.payloads(slice(len(names)) if wanted is None else wanted)
+            )
+            self._bytes_in += read.size
+            self._waiting.append(read)
+        return len(names)

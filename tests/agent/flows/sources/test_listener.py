@@ -56,6 +56,15 @@ def test_one_port_takes_both_families_and_the_longest_datagrams(tmp_path):
         assert [listener.counts(name).records for name in ("127.0.0.1", "::1")] == [1302, 3]
 
 
+def test_datagrams_of_any_size_that_come_together_go_to_their_own_senders(tmp_path):
+    with listening(tmp_path, exporters=["127.0.0.1", "127.0.0.3"]) as listener:
+        for count in range(1, 21):
+            for host in (1, 2, 3):
+                send(listener, netflow5(count * host), b"", source=f"127.0.0.{host}")
+        health_when(listener, lambda _: listener.counts("127.0.0.3").skipped.total() == 20)
+        assert [listener.counts(f"127.0.0.{host}").records for host in (1, 2, 3)] == [210, 0, 630]
+
+
 def test_rows_come_out_behind_the_watermark(tmp_path):
     with listening(tmp_path) as listener:
         send(listener, netflow5(sampling=100))
