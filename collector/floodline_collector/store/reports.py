@@ -181,10 +181,13 @@ class Reports:
             return []
         return [heard for table in TABLES for heard in self._select(table, where, *values)]
 
-    def end_of_batch(self, start: float, count: int) -> float | None:
-        """The time by which, from `start` on, there are `count` reports of one sort; None if there never are."""
+    def end_of_batch(self, start: float, *, quiet: int, notable: int) -> float | None:
+        """The time by which, from `start` on, there are so many reports of either sort; None if there never are."""
         sql = "SELECT true_end FROM {} WHERE true_end >= ? ORDER BY true_end LIMIT 1 OFFSET ?"
-        ends = [row[0] for table in TABLES for row in self._database.query(sql.format(table.name), (start, count))]
+        counts = {QUIET.name: quiet, NOTABLE.name: notable}
+        ends = [
+            row[0] for name, count in counts.items() for row in self._database.query(sql.format(name), (start, count))
+        ]
         return min(ends, default=None)
 
     def expire(self, quiet_before: float, notable_before: float) -> None:

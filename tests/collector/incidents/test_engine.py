@@ -62,3 +62,13 @@ def test_an_urgent_pass_weighs_only_the_targets_that_new_reports_tell_of(store, 
     feeder.add(flood(T0, "192.0.2.8", agent="c"), symptoms(T0, lasting=False))
     feeder.urgent_pass(T0 + 1)
     assert {one.target: one.traffic.packets_per_second for one in recorded} == {"192.0.2.8": 100_000, VICTIM: 50_000}
+
+
+def test_a_long_past_is_fused_a_few_minutes_at_a_time_into_one_incident(store, monkeypatch):
+    sizes, feeder = [], Feeder(store)
+    monkeypatch.setattr(reviser, "fuse", lambda heard, *rest: sizes.append(len(heard)) or fuse(heard, *rest))
+    feeder.add(*(flood(T0 + second) for second in range(900)))
+    feeder.engine.catch_up(T0 + 900)
+    [incident] = store.incidents.between(0, 2 * T0)
+    assert (incident.finding.start, incident.finding.end) == (T0, T0 + 899.9)
+    assert max(sizes) < 400

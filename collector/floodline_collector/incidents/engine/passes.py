@@ -30,6 +30,8 @@ from floodline_proto.service import SERVED_HOLDS
 log = logging.getLogger(__name__)
 
 BATCH_REPORTS = 10_000
+# Each minute of a public alarm has the last half hour fused again. Python would keep the memory that it took at once.
+_LIVE_BATCH_OF_NOTABLE = 100
 
 
 class Engine:
@@ -39,6 +41,7 @@ class Engine:
         self.on_change: Callable[[], object] = lambda: None
         self._store, self._services, self._vote = store, services, vote
         self._history_after = None if live else store.incidents.newest_id()
+        self._most_notable = _LIVE_BATCH_OF_NOTABLE if live else BATCH_REPORTS
         # The marks for the thorough pass cover these too, so none is lost with the process.
         self._crowded: deque[tuple[float, float]] = deque()
         self._directory, self._directory_made = Directory(services), -math.inf
@@ -168,7 +171,7 @@ class Engine:
             start, end = start - self._vote.window - 1, end + self._vote.window + 1
         first, stop = period_of(start), period_of(end) + QUIET_PERIOD
         while first < stop:
-            full = self._store.reports.end_of_batch(first, BATCH_REPORTS)
+            full = self._store.reports.end_of_batch(first, quiet=BATCH_REPORTS, notable=self._most_notable)
             cut = stop if full is None else min(stop, period_of(full) + 4 * QUIET_PERIOD)
             yield range(first, cut)
             first = cut
