@@ -33,6 +33,7 @@ def serve(config: Path | None, db: str | None) -> None:
     # With thousands of streams a full garbage collection stops everything for long, and at the default interval a
     # thorough pass of fusion keeps the urgent one waiting.
     gc.set_threshold(50_000, 20, 20)
+    gc.freeze()
     sys.setswitchinterval(0.001)
     keep_freed_memory()
     share_freed_memory()

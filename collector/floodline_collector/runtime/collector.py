@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 WATCHDOG_PERIOD = 5.0
 # Most wait on the store. The default, six on two cores, would let slow jobs hold up ingest and the leases.
 _THREADS = 32
+# `serve` has Python look for garbage so seldom that a quiet collector would keep hours of it. A sweep stops everything
+# for 0.1 ms an agent, so a large fleet's garbage is left to Python.
+_MOST_AGENTS_TO_SWEEP = 200
 
 
 class Collector:
@@ -113,8 +116,7 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     systemd.notify("READY=1")
-    # `serve` has Python look for garbage so seldom that a quiet collector would keep hours of it.
-    chores = Chore(gc.collect), Chore(give_back_freed_memory)
+    sweeping, trimming = Chore(gc.collect), Chore(give_back_freed_memory)
     while True:
         systemd.notify("WATCHDOG=1")
         with suppress(TimeoutError):
@@ -128,8 +130,9 @@ async def run_until_stopped(collector: Collector, reread: Callable[[], Collector
             except FloodlineError as error:
                 log.error("the old settings stay in force: %s", error)
             systemd.notify("READY=1")
-        for chore in chores:
-            chore.do_if_due(time.monotonic())
+        if collector.fleet.connected <= _MOST_AGENTS_TO_SWEEP:
+            sweeping.do_if_due(time.monotonic())
+        trimming.do_if_due(time.monotonic())
 
 
 def _vital(job: Job, longest_step: float = MINUTE) -> Job:
