@@ -109,7 +109,7 @@ class Packets:
 def _picked(column: NDArray[Any], rows: NDArray[Any] | slice) -> Any:
     if isinstance(rows, slice):
         return column[rows]
-    return column[: len(rows)] if column.base is _NOTHING and len(rows) <= len(column) else column.take(rows)
+    return column[: len(rows)] if is_blank(column) and len(rows) <= len(column) else column.take(rows)
 
 
 def empty_column(name: str, count: int) -> NDArray[Any]:
@@ -134,14 +134,19 @@ def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.b
     return found
 
 
+def is_blank(column: NDArray[Any]) -> bool:
+    """Whether it is an `empty_column`, which need not be read."""
+    return column.base is _NOTHING
+
+
 def is_all_zero(column: NDArray[Any]) -> bool:
-    """Of unsigned numbers. An empty column is known without reading it."""
-    return column.base is _NOTHING or not column.max(initial=0)
+    """Of unsigned numbers."""
+    return is_blank(column) or not column.max(initial=0)
 
 
 def _joined(name: str, parts: Sequence[Packets]) -> NDArray[Any]:
     columns = [getattr(part, name) for part in parts]
-    if all(column.base is _NOTHING for column in columns):
+    if all(map(is_blank, columns)):
         return empty_column(name, sum(map(len, columns)))
     return np.concatenate(columns)
 
@@ -231,7 +236,7 @@ class NetworkSet:
         return bool(self._wide or self._narrow)
 
     def contains(self, hi: NDArray[np.uint64], lo: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        if hi.base is _NOTHING:
+        if is_blank(hi):
             # A decoder that met only IPv4 leaves it so.
             return self._narrow[0].contains(lo) if 0 in self._narrow else np.zeros(len(lo), np.bool_)
         found = self._wide.contains(hi) & ~is_ipv4(hi, lo) if self._wide else np.zeros(len(hi), np.bool_)

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, draws, group, slots, with_part
 from floodline_agent.detect.measure.traffic_class import FLOOR_OF_CLASS
 from floodline_agent.detect.settings import TICK
-from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.columns import Packets, is_blank
+from floodline_agent.packets.decode.frames import rows_where
 
 Rows = NDArray[np.void]
+Chosen = NDArray[np.intp] | slice
 
 _COPIED = [
     ("time", "f8"),
@@ -88,15 +90,16 @@ def select(rows: Rows, mask: NDArray[np.bool_]) -> Rows:
     return rows if len(chosen := mask.nonzero()[0]) == len(mask) else rows.take(chosen)
 
 
-def rows_of(packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], chosen: NDArray[np.intp]) -> Rows:
-    rows = np.zeros(len(chosen), ROW)
+def rows_of(packets: Packets, keys: RowKeys, classes: NDArray[np.uint8], chosen: Chosen) -> Rows:
+    rows = np.zeros(len(weight := packets.weight[chosen]), ROW)
     for name, _ in _COPIED:
-        rows[name] = getattr(packets, name)[chosen]
+        if not is_blank(column := getattr(packets, name)):
+            rows[name] = column[chosen]
     rows["source"], rows["destination"] = keys.source[chosen], keys.destination[chosen]
     rows["conversation"], rows["side"] = keys.conversation[chosen], keys.side[chosen]
     rows["class"], rows["from_flows"] = classes[chosen], packets.from_flows
-    rows["weight"], rows["records"] = packets.weight[chosen], 1
-    rows["bytes"] = rows["weight"] * rows["length"]
+    rows["weight"], rows["records"] = weight, 1
+    rows["bytes"] = weight * packets.length[chosen]
     return rows
 
 
@@ -107,14 +110,14 @@ def draw(
     counted: NDArray[np.bool_] | None = None,
     stands_for: NDArray[np.float32] | None = None,
     whole: bool = False,
-) -> tuple[Rows, NDArray[np.intp]]:
+) -> tuple[Rows, Chosen]:
     """A sample of the `counted` ones among at most CHUNK_ROWS packets, and the packets that it was drawn from.
 
     `stands_for` is how many each packet stands for, where they have been thinned already.
     `whole` keeps them all: a chunk has too few packets of each of thousands of addresses to sample them by.
     """
     if whole or len(packets) <= _ROWS_PER_BUCKET:
-        chosen = np.arange(len(packets)) if counted is None else np.flatnonzero(counted)
+        chosen = slice(None) if counted is None else rows_where(counted)
         rows = rows_of(packets, keys, classes, chosen)
         if stands_for is not None:
             scale_up(rows, stands_for[chosen])
@@ -167,10 +170,11 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     """About half of `most` rows, if there are more than that. A busy class keeps its totals for each tick."""
     if len(rows) <= most:
         return rows
-    cells, first, cell = group(with_part(_class_keys(rows), (rows["time"] / TICK).astype(np.int64)))
+    classes = rows["destination"] + rows["class"] * _CLASS_SALT
+    cells, first, cell = group(with_part(classes, (rows["time"] / TICK).astype(np.int64)))
     count = np.bincount(cell)
     if most > WINDOW_ROWS:
-        busy, chance = _wide_chances(rows, _class_keys(rows)[first], cell, count, most)
+        busy, chance = _wide_chances(rows, classes[first], cell, count, most)
     else:
         busy = count >= _FEWEST_KEPT
         quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
@@ -180,21 +184,18 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     stays[first[busy]] = True
     kept = np.flatnonzero(stays)
     thinned, owner = rows.take(kept), cell[kept]
+    is_exact, by_chance = busy[owner], 1 / np.maximum(chance[kept], 1e-9)
     for name in ("records", "weight", "bytes"):
         exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
-        thinned[name] *= np.where(busy[owner], exact[owner], 1 / np.maximum(chance[kept], 1e-9))
+        thinned[name] *= np.where(is_exact, exact[owner], by_chance)
     return thinned
-
-
-def _class_keys(rows: Rows) -> Keys:
-    return np.asarray(rows["destination"] + rows["class"] * _CLASS_SALT)
 
 
 def _wide_chances(
     rows: Rows, classes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
     """Which cells keep their totals, and each row's chance to stay, where thousands of classes are to be judged."""
-    keys, traffic_class = np.unique(classes, return_inverse=True)
+    keys, _, traffic_class = group(classes)
     weight = rows["weight"].astype(np.float64)
     room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (np.ptp(rows["time"]) // TICK + 1)))
     has_room = np.bincount(traffic_class, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)

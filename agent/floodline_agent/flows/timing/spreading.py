@@ -161,7 +161,7 @@ class Spreader:
 
     def _append(self, firsts: NDArray[np.float64], entries: NDArray[np.void]) -> None:
         if (total := self._held + len(firsts)) > len(self._next):
-            self._make_room(total * 5 // 4)
+            self._make_room(total * 5 // 4 if self._most_flows else 2 * total)
         self._free, places = np.split(self._free, [len(self._free) - len(firsts)])
         self._next[places] = firsts
         self._entries.put(places, entries)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 PADDING = 64
 """Spare bytes that a buffer needs after its last frame, so that a short frame's header can be read, then rejected."""
+_MANY = 1024
 
 Offsets = NDArray[np.intp]
 Rows = NDArray[np.intp] | slice
@@ -25,7 +26,15 @@ def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArra
     """One value or header from each offset. Copying them as opaque bytes is several times faster than by field."""
     size = dtype.itemsize
     windows: NDArray[Any] = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
-    return windows[at].view(dtype)
+    return (windows[at] if (even := _as_slice(at)) is None else windows[even].copy()).view(dtype)
+
+
+def _as_slice(at: Offsets) -> slice | None:
+    """Of many offsets that are evenly spaced, as those in a ring's slots mostly are. Reading is then twice as fast."""
+    if len(at) < _MANY or (first := int(at[0])) < 0 or (step := int(at[1]) - first) <= 0:
+        return None
+    is_even = (last := int(at[-1])) == first + step * (len(at) - 1) and (at[1:] - at[:-1] == step).all()
+    return slice(first, last + 1, step) if is_even else None
 
 
 def rows_where(chosen: NDArray[np.bool_]) -> Rows:

@@ -2,6 +2,7 @@
 
 import struct
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +21,7 @@ from scapy.layers.l2 import ARP, Dot1AD, Dot1Q, Ether
 from scapy.layers.vxlan import VXLAN
 
 from floodline_agent.packets.columns import FIRST_FRAGMENT, LATER_FRAGMENT
+from floodline_agent.packets.decode.frames import U16, gather
 from floodline_agent.packets.decode.link import LINK_TYPES
 from support.frames import MACS, decode
 
@@ -155,3 +157,10 @@ def test_frames_that_cannot_be_used_are_counted_by_reason():
     rows, skipped = decode(frames)
     assert len(rows) == 1
     assert skipped == {"not IP": 1, "cut off before the end of the IP header": 1, "malformed IP header": 1}
+
+
+@pytest.mark.parametrize("nudge", [0, 1])
+def test_offsets_are_read_alike_whether_or_not_they_are_evenly_spaced(nudge):
+    data, at = np.random.default_rng(0).integers(256, size=1 << 18, dtype=np.uint8), 90 + 64 * np.arange(4000)
+    at[2000] += nudge
+    assert gather(data, at, U16).tolist() == (256 * data[at].astype(int) + data[at + 1]).tolist()

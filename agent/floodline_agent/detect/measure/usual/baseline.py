@@ -27,6 +27,7 @@ _LONGEST_STEP = 30.0
 _NORMAL_ROWS, _NORMAL_ROWS_A_SECOND = 2048, 16
 # A peak is kept in a byte, as so many steps for each doubling of the rate. It fades by two steps a day.
 _STEPS = 8
+_RATE_OF_PEAK: NDArray[np.float64] = np.exp2(np.arange(256) / _STEPS) - 1
 
 Mask = NDArray[np.bool_]
 
@@ -197,14 +198,14 @@ class Baseline:
         elapsed = self._clock - entries["updated"]
         fade = np.exp(-elapsed / MEMORY)
         mine = entries["key"] == keys
-        if not mine.all():
+        if len(rivals := np.flatnonzero(~mine)):
             # A slot goes to the busier address, so a sweep of a million others displaces no real server.
-            wins = ~mine & (packets.sum(axis=1) > entries["packets"].sum(axis=1) * fade)
-            fade[wins], elapsed[wins], mine = 0, seconds, mine | wins
+            wins = rivals[packets[rivals].sum(axis=1) > entries["packets"][rivals].sum(axis=1) * fade[rivals]]
+            fade[wins], elapsed[wins], mine[wins] = 0, seconds, True
             self._peaks[entry[wins]] = self._latest_peaks[entry[wins]] = entries["seconds"][wins] = 0
-            examples = rows.take(first)
-            entries["key"], entries["outbound"] = keys, examples["outbound"]
-            entries["hi"], entries["lo"] = subject_addresses(examples)
+            examples = rows.take(first[wins])
+            entries["key"][wins], entries["outbound"][wins] = keys[wins], examples["outbound"]
+            entries["hi"][wins], entries["lo"][wins] = subject_addresses(examples)
         if len(settled := np.flatnonzero(entries["seconds"] >= TRUSTED_AFTER)):
             # No step teaches more than twice what was usual, so it takes the mean an hour to treble.
             usual = entries["packets"][settled] / entries["seconds"][settled, None]
@@ -218,7 +219,7 @@ class Baseline:
         entries["packets"] = entries["packets"] * fade[:, None] + packets
         entries["bytes"] = entries["bytes"] * fade + octets
         entries["updated"] = self._clock
-        self._means.put(entry[mine], entries[mine])
+        self._means.put(entry[mine], select(entries, mine))
 
     def _raise_peaks(
         self, entry: NDArray[np.integer], traffic_class: NDArray[np.integer], peak: NDArray[np.uint8]
@@ -245,7 +246,7 @@ def _packed(rates: NDArray[np.float64]) -> NDArray[np.uint8]:
 
 
 def _unpacked(peaks: NDArray[np.uint8]) -> NDArray[np.float64]:
-    return np.asarray(np.exp2(peaks / _STEPS) - 1)
+    return _RATE_OF_PEAK.take(peaks)
 
 
 def frozen_rows(rows: Rows, subjects: Sequence[np.uint64], networks: NetworkSet) -> Mask:
