@@ -1,5 +1,6 @@
 """The packet witness as the agent and file analysis use it. It does no I/O after loading, and reads no clock."""
 
+import math
 from collections.abc import Iterable, Iterator
 from ipaddress import ip_network
 from pathlib import Path
@@ -74,7 +75,7 @@ class PacketWitness:
 
     def finish(self) -> list[PacketEvidence]:
         """Evidence for a file's last, partial window."""
-        return self._run(self._ticker.finish())
+        return self._run(self._ticker.finish()) + [self._evidence(window) for window in self._windows.catch_up()]
 
     def set_exceptions(self, exceptions: Iterable[TrafficException]) -> None:
         """Replace the rulings that a vector on a target is a false alarm."""
@@ -133,11 +134,24 @@ class PacketWitness:
         if self._has_candidates:
             baseline.regulars.note(rest.rows)
 
+    def _score(self, window: Window) -> Scored | None:
+        return self._judge.score(window, self.links.capacities(window.candidates, self.link_bits_per_second))
+
+    def _is_doubted(self, scored: Scored | None) -> bool:
+        return scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
+
+    def _finds_calm(self, window: Window) -> bool:
+        return not self._is_doubted(self._score(window))
+
     def _leeway(self, scored: Scored | None, end: float) -> Leeway | None:
-        """For a lull after this window. There is none while anything is in doubt."""
-        is_doubted = scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
-        is_doubted |= self._surges.is_timing(end)
-        if is_doubted or self._suspects.targets or self._windows.has_waiting_requests or self._windows.breadth.is_wide:
+        """For traffic after this window to go unjudged for a while. There is none while anything is in doubt."""
+        is_doubted = self._is_doubted(scored) or self._surges.is_timing(end)
+        if (
+            is_doubted
+            or self._suspects.targets
+            or self._windows.has_waiting_requests
+            or self._windows.breadth.is_wide_attack
+        ):
             return None
         bits = min(self._ceilings.lowest_bits, self.links.least_to_fill(self.link_bits_per_second))
         # A window may lie across two seconds.
@@ -146,7 +160,7 @@ class PacketWitness:
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
         self._suspects.forget(end)
-        scored = self._judge.score(window, self.links.capacities(window.candidates, self.link_bits_per_second))
+        scored = self._score(window)
         if scored:
             self._windows.streams_are_calm = bool(max(scored.scores.max(), scored.suspicion.max()) < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)
@@ -184,7 +198,11 @@ class PacketWitness:
             evidence.surges.extend(self._surges.find(window, scored, self._judge.convicted))
         if not window.is_cut_short:
             self._learn(window, scored)
-        self._ticker.lulls.leeway, self._has_candidates = self._leeway(scored, end), scored is not None
+        leeway, self._has_candidates = self._leeway(scored, end), scored is not None
+        self._ticker.lulls.leeway = None if breadth.is_wide else leeway
+        # A burst could pass a ceiling or fill a link across two windows that do not overlap.
+        may_stride = self.reads_file and leeway and min(leeway.packets, leeway.bits) == math.inf
+        self._windows.finds_calm = self._finds_calm if may_stride else None
         return evidence
 
     def _suspect(self, target: Target, judgement: Judgement, mine: Rows, end: float) -> TargetWindow:

@@ -61,14 +61,18 @@ class Lulls:
         self._classes = np.zeros(0, np.uint8)
         self._start = 0.0
 
+    def may_open(self, seconds: float) -> bool:
+        """After a step of this length."""
+        return self._calm + seconds >= _CALM_FOR and self._steps_left <= 0
+
     def follow_step(self, packets: Packets | None, seconds: float) -> None:
         """Opens a lull after a step that has been judged, if it may. `packets` is None for a step of several chunks."""
         if self.leeway is None or packets is None or len(packets) > _MOST_ROWS_A_SECOND * seconds:
             self._calm = 0
             return
+        self.is_open = self.may_open(seconds)
         self._learn(np.bincount(classes_of(packets), packets.weight, CLASS_COUNT), seconds)
         self._steps_left -= 1
-        self.is_open = self._calm >= _CALM_FOR and self._steps_left < 0
 
     def feed(self, packets: Packets, start: float) -> tuple[Lull | None, list[Packets]]:
         """Once the lull is over: the lull, and the packets that follow it. `start` is read if these are its first."""

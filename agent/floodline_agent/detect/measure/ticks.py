@@ -44,6 +44,8 @@ class Step:
     rows: int
     # It holds only the first moment of a torrent.
     is_cut_short: bool
+    # It is a steady second, and what comes next does not depend on its verdict.
+    may_wait: bool = False
 
 
 Event = Packets | Step | Lull
@@ -183,9 +185,10 @@ class Ticker:
             yield last
         start = self._first_tick * TICK
         start = self._cut_at if start < self._cut_at < start + TICK else start
-        step = Step(start, tick * TICK if end is None else max(end, start), self._rows, tick == self._tick)
+        elapsed, stop = tick - self._first_tick, tick * TICK if end is None else max(end, start)
+        may_wait = elapsed == _STEADY_TICKS and end is None and not self.lulls.may_open(elapsed * TICK)
+        step = Step(start, stop, self._rows, tick == self._tick, may_wait)
         # Averaged over a second, so that a burst or a coarse clock does not set the measure for the next surge.
-        elapsed = tick - self._first_tick
         share = min(elapsed / _STEADY_TICKS, 1)
         self._packets_per_tick = share * self._packets / max(elapsed, 1) + (1 - share) * self._expected
         self._closed_at, self._rows, self._packets = tick, 0, 0.0

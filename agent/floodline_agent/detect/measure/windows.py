@@ -1,8 +1,8 @@
 """Turns packets into windows with features: all of the witness that training shares."""
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +80,9 @@ class WindowBuilder:
         # Whether the forests found nothing in the TCP streams when they last looked; when that was, and at how many.
         self.streams_are_calm = False
         self._streams_judged = 0.0, 0.0
+        # While this is set, steps of samples or flows are judged a whole window at a time, if it finds them calm.
+        self.finds_calm: Callable[[Window], bool] | None = None
+        self._unjudged: list[tuple[Step, Rows]] = []
         self.thinner = Thinner()
         self._crowd, self._is_crowd = Crowd(), False
         self.breadth = Breadth()
@@ -95,12 +98,39 @@ class WindowBuilder:
         """A crowd's sample is small already, and a sample of that would lose the replies of its busy addresses."""
         return MOST_WIDE_ROWS if self._is_crowd else self.breadth.most_rows
 
+    @property
+    def _seconds(self) -> float:
+        return SPARSE_WINDOW if self._sparse else WINDOW
+
     def feed(self, events: Iterator[Event]) -> Iterator[Chunk | Window | Rest]:
         for event in events:
             if isinstance(event, Lull):
                 yield self._rest(event)
+            elif isinstance(event, Step):
+                yield from self._end_step(event)
             else:
-                yield self._window(event) if isinstance(event, Step) else self._count(event)
+                yield self._count(event)
+
+    def catch_up(self) -> Iterator[Window]:
+        """The steps that have waited: as one window if that is calm, and otherwise each by itself."""
+        steps, self._unjudged, before = self._unjudged, [], self._rows
+        if len(steps) > 1 and self.finds_calm and self._sparse:
+            whole = replace(steps[-1][0], start=steps[0][0].start)
+            if self.finds_calm(window := self._window(whole, sample.join([fresh for _, fresh in steps]))):
+                yield window
+                return
+            self._rows = before
+        del before
+        while steps:
+            yield self._window(*steps.pop(0))
+
+    def _end_step(self, step: Step) -> Iterator[Window]:
+        self._add_thinned()
+        if self._unjudged and not 0 < step.end - self._unjudged[0][0].start <= self._seconds:
+            yield from self.catch_up()
+        self._unjudged.append((step, self._take_fresh()))
+        if not (self.finds_calm and step.may_wait and step.end - self._unjudged[0][0].start <= self._seconds - 1):
+            yield from self.catch_up()
 
     def _rest(self, lull: Lull) -> Rest:
         """The next step's window may reach back into it, so its end is then sampled by itself."""
@@ -110,7 +140,7 @@ class WindowBuilder:
             self._count(part)
         fresh = self._take_fresh()
         self._rows = fresh if self._sparse else sample.NO_ROWS
-        return Rest(lull, fresh, SPARSE_WINDOW if self._sparse else WINDOW)
+        return Rest(lull, fresh, self._seconds)
 
     def _count(self, packets: Packets) -> Chunk:
         chunk = Chunk(packets, classes_of(packets))
@@ -189,10 +219,8 @@ class WindowBuilder:
         self._streams_judged = now, streams
         return False
 
-    def _window(self, step: Step) -> Window:
-        self._add_thinned()
-        seconds = SPARSE_WINDOW if self._sparse else WINDOW
-        fresh = self._take_fresh()
+    def _window(self, step: Step, fresh: Rows) -> Window:
+        seconds = self._seconds
         self._rows = _between(self._rows, step.end - seconds, step.end)
         self._rows = sample.join([self._rows, _between(fresh, step.end - seconds, step.end)])
         self._rows = rows = sample.thin(self._rows, self._most_rows)
