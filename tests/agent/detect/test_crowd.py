@@ -88,6 +88,19 @@ def test_a_lasting_flow_that_is_lucky_in_the_sample_is_not_judged_at_many_times_
     assert 0 < max(rates) <= 4 * 4 * SAMPLING
 
 
+def test_in_a_crowd_no_sender_to_a_prefix_counts_as_exact_though_its_destination_is():
+    ticker, seen = Ticker(), []
+    builder = WindowBuilder(Scope(PacketSettings(protect=(ip_network("198.19.0.0/16"),)), ()))
+    for number in range(24):
+        rows = tick(number)
+        rows.dst_lo[2::100] = THEIRS
+        seen += builder.feed(ticker.feed(rows))
+    found = [each for each in seen if isinstance(each, Window)][-1].candidates
+    to_server, of_prefix = found.rows["dst_lo"] == THEIRS, np.repeat(found.level, np.diff(found.starts)) != ADDRESS
+    assert set(found.rows["lucky"][to_server & of_prefix]) == {True}
+    assert set(found.rows["lucky"][to_server & ~of_prefix]) == {False}
+
+
 @pytest.mark.parametrize("bot_rows", [0, 100])
 def test_customers_who_ask_popular_resolvers_are_no_outbound_flood_but_a_bot_among_them_is(bot_rows):
     witness, accused = PacketWitness(PacketSettings(protect=(ip_network("198.19.0.0/16"),))), set()

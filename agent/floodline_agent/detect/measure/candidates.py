@@ -155,6 +155,9 @@ def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, 
     judged &= ~by_luck | (np.add.reduceat(rows["lucky"], first, dtype=np.intp) >= _FEWEST_LUCKY_ROWS)
     if level != ADDRESS:
         judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
+        if rows["lucky"].any():
+            # A busy address is counted exactly, but not its senders, and among a prefix's thousands one has luck twice.
+            rows["lucky"] |= rows["outbound"]
     if not len(kept := np.flatnonzero(judged)):
         return None
     parts = [_at_most(rows[starts[index] : starts[index + 1]]) for index in kept.tolist()]
