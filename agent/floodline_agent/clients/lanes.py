@@ -8,7 +8,8 @@ kernel make the same choice.
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, overwrite
+from floodline_agent.packets.decode.frames import rows_where
 from floodline_common.protocols import FIN, PSH, RST, SYN, TCP, UDP
 
 HANDSHAKES, TALK, QUERIES = LANES = range(3)
@@ -49,7 +50,10 @@ def highest_pair(shift: int) -> int:
 
 def lanes_of(protocol: NDArray[np.uint8], flags: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Of packets that are followed."""
-    return np.where(protocol == UDP, QUERIES, np.where(flags & HANDSHAKE_FLAGS, HANDSHAKES, TALK)).astype(np.uint8)
+    lanes = np.full(len(flags), TALK, np.uint8)
+    overwrite(lanes, flags & HANDSHAKE_FLAGS != 0, HANDSHAKES)
+    overwrite(lanes, protocol == UDP, QUERIES)
+    return lanes
 
 
 def joined(parts: list[Rows]) -> Rows:
@@ -85,21 +89,18 @@ class Lanes:
     def add(self, packets: Packets, seconds: int) -> None:
         """`seconds` is the time that the rows held so far cover, with these."""
         flags, is_udp = packets.tcp_flags, packets.protocol == UDP
-        is_handshake = flags & HANDSHAKE_FLAGS != 0
         wanted = (flags & (HANDSHAKE_FLAGS | TALK_FLAGS) != 0) & (packets.protocol == TCP)
         if is_udp.any():
             wanted |= is_udp & ((packets.src_port == DNS_PORT) | (packets.dst_port == DNS_PORT))
         if not wanted.any():
             return
-        pair = (packets.src_lo ^ packets.dst_lo).astype(np.uint32)
+        some = rows_where(wanted)
+        pair = (packets.src_lo[some] ^ packets.dst_lo[some]).astype(np.uint32)
         pair *= np.uint32(PAIR_MULTIPLIER)
+        lane = lanes_of(packets.protocol[some], flags[some])
         # A flood's packets go here, before anything is copied.
-        for crowded, members in ((HANDSHAKES, is_handshake), (TALK, ~is_handshake & ~is_udp), (QUERIES, is_udp)):
-            if shift := min(int(self._shifts[0, crowded]), MOST_SHIFT):
-                is_stranger = self.favoured.take(pair.astype(np.uint16)) == 0
-                wanted &= ~(members & is_stranger & (pair > highest_pair(shift)))
-        picked = np.flatnonzero(wanted)
-        pair, lane = pair[picked], lanes_of(packets.protocol[picked], flags[picked])
+        may_stay = np.flatnonzero(~self._are_crowded_out(pair, lane))
+        pair, lane, picked = pair[may_stay], lane[may_stay], may_stay if isinstance(some, slice) else some[may_stay]
         while True:
             place = self._place(pair, lane)
             kept = pair <= self._limits().take(place)
@@ -131,6 +132,15 @@ class Lanes:
         room = np.log2(ROWS_PER_SECOND * seconds / (2 * self._counts + 1)).clip(0).astype(np.int64)
         self._shifts = np.maximum(self._shifts - room, self._least)
         self._counts = np.zeros_like(self._counts)
+
+    def _are_crowded_out(self, pair: NDArray[np.uint32], lane: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        found = np.zeros(len(pair), np.bool_)
+        for crowded, shift in enumerate(self._shifts[0].tolist()):
+            if shift:
+                found |= (lane == crowded) & (pair > highest_pair(min(shift, MOST_SHIFT)))
+        if found.any() and self.favoured.max():
+            found &= self.favoured.take(pair.astype(np.uint16)) == 0
+        return found
 
     def _thin(self, crowded: NDArray[np.bool_]) -> None:
         self._shifts += crowded

@@ -91,22 +91,23 @@ class Packets:
 
     def put(self, name: str, rows: NDArray[np.intp] | slice, values: NDArray[Any]) -> None:
         if not (column := getattr(self, name)).flags.writeable:
-            setattr(self, name, column := np.zeros(len(column), column.dtype))
+            new = np.empty if len(values) == len(column) else np.zeros
+            setattr(self, name, column := new(len(column), column.dtype))
         column[rows] = values
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Packets":
         """The rows given by index, mask or slice. A slice shares its memory with this one."""
-        picked = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ else rows
-        taken = Packets(*(_picked(getattr(self, name), picked) for name in COLUMNS))
+        chosen = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ else rows
+        taken = Packets(*(picked(getattr(self, name), chosen) for name in COLUMNS))
         taken.from_flows = self.from_flows
-        taken.interfaces = None if self.interfaces is None else self.interfaces[picked]
+        taken.interfaces = None if self.interfaces is None else self.interfaces[chosen]
         if (headers := self.headers) is not None:
             count = len(self)
-            taken.headers = lambda wanted: headers(np.arange(count)[picked][wanted])
+            taken.headers = lambda wanted: headers(np.arange(count)[chosen][wanted])
         return taken
 
 
-def _picked(column: NDArray[Any], rows: NDArray[Any] | slice) -> Any:
+def picked(column: NDArray[Any], rows: NDArray[Any] | slice) -> Any:
     if isinstance(rows, slice):
         return column[rows]
     return column[: len(rows)] if is_blank(column) and len(rows) <= len(column) else column.take(rows)
@@ -132,6 +133,11 @@ def is_any(values: NDArray[np.generic], wanted: tuple[int, ...]) -> NDArray[np.b
     for value in wanted[1:]:
         found |= values == value
     return found
+
+
+def overwrite(column: NDArray[np.uint8], chosen: NDArray[np.bool_], value: int) -> None:
+    """As `column[chosen] = value`, which is twenty times slower where the processor cannot guess the rows."""
+    column ^= (column ^ np.uint8(value)) * chosen.view(np.uint8)
 
 
 def is_blank(column: NDArray[Any]) -> bool:
@@ -229,6 +235,8 @@ class NetworkSet:
             else:
                 narrow[first_hi].append((first_lo, last_lo))
         self._wide = _Ranges(wide) if wide else None
+        # As it is held, all of IPv4 lies inside ::/64.
+        self._spans_ipv4 = any(first == 0 for first, _ in wide)
         self._narrow = {hi: _Ranges(ranges) for hi, ranges in narrow.items()}
         self._narrow_his = _Ranges([(hi, hi) for hi in narrow]) if narrow else None
 
@@ -239,7 +247,9 @@ class NetworkSet:
         if is_blank(hi):
             # A decoder that met only IPv4 leaves it so.
             return self._narrow[0].contains(lo) if 0 in self._narrow else np.zeros(len(lo), np.bool_)
-        found = self._wide.contains(hi) & ~is_ipv4(hi, lo) if self._wide else np.zeros(len(hi), np.bool_)
+        found = self._wide.contains(hi) if self._wide else np.zeros(len(hi), np.bool_)
+        if self._spans_ipv4:
+            found &= ~is_ipv4(hi, lo)
         if self._narrow_his and len(self._narrow) > _FEW:
             present = np.unique_counts(hi[self._narrow_his.contains(hi)]).values.tolist()
         else:

@@ -5,6 +5,7 @@ import time
 
 from floodline_agent.clients.live.feed import LiveClients
 from floodline_agent.detect.detector import PacketWitness
+from floodline_agent.detect.measure.sample import CHUNK_ROWS
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import NetworkSet
 from floodline_agent.packets.live.interfaces import describe_protected, some_of
@@ -78,7 +79,7 @@ class PacketWatch(Watch):
                 self._end_tick(now)
             self._tick, self._read_in_tick = tick, False
         elif waiting >= self._next_batch():
-            self._report(now, self._read(self._witness.rows_to_next_chunk))
+            self._report(now, self._read(self._rows_to_read()))
             self._read_in_tick = True
         # A little late, or a slight drop in the rate would cost a second look.
         until_batch = (1.1 * self._next_batch() - self._left) / max(filling, 1)
@@ -97,7 +98,11 @@ class PacketWatch(Watch):
             self._meter.set_own_addresses(capture.own_addresses)
 
     def _next_batch(self) -> int:
-        return min(self._capture.worth_reading, self._witness.rows_to_next_chunk)
+        return min(self._capture.worth_reading, self._rows_to_read())
+
+    def _rows_to_read(self) -> int:
+        """Whole chunks, which the witness need not copy."""
+        return self._witness.rows_to_next_chunk + max(self._capture.worth_reading // CHUNK_ROWS - 1, 0) * CHUNK_ROWS
 
     def _read(self, most: int | None = None) -> list[PacketEvidence]:
         evidence = []

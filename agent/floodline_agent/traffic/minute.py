@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import Packets
+from floodline_agent.packets.columns import Packets, is_blank, picked
 from floodline_agent.traffic.index import MISSING, AddressIndex, Halves, Places
 from floodline_agent.traffic.tally import Runs, Tally, amounts_of
 from floodline_agent.traffic.zones import Mask, Protected, Zones
@@ -14,7 +14,7 @@ from floodline_proto.traffic import ADDRESS, COUNT, IN, MOST_ADDRESSES, OUT, Row
 
 # A table that is full keeps its busiest addresses. The rest still count for their prefixes and the link.
 _FULL, _KEPT = 1 << 16, 2 * MOST_ADDRESSES
-_RUNS_AT_ONCE, _WORTH_COUNTING, _MOST_WAITING = 16384, 4096, 32
+_RUNS_AT_ONCE, _WORTH_COUNTING, _MOST_WAITING = 16384, 32768, 32
 
 _PROTOCOL = np.full(256, 3, np.uint8)
 _PROTOCOL[[TCP, UDP, ICMP, ICMPV6]] = 0, 1, 2, 2
@@ -106,18 +106,21 @@ def _runs(packets: Packets, mine: Mask, second: NDArray[np.uint8], hi: Halves, l
     columns: list[NDArray[Any]] = [packets.weight, packets.length, second, packets.protocol, hi, lo, on_link]
     if not mine.all():
         chosen = np.flatnonzero(mine)
-        columns = [column.take(chosen) for column in columns]
+        columns = [picked(column, chosen) for column in columns]
     weight, length, *alike_in = columns
     begins = np.zeros(len(weight), np.bool_)
     begins[0] = True
     for column in alike_in:
-        begins[1:] |= column[1:] != column[:-1]
-    amounts = amounts_of(weight, length)
+        if not is_blank(column):
+            begins[1:] |= column[1:] != column[:-1]
+    weight = weight.astype(np.float64)
+    octets = weight * length
     if 2 * np.count_nonzero(begins) < len(begins):
-        amounts = np.add.reduceat(amounts, starts := np.flatnonzero(begins))
+        starts = np.flatnonzero(begins)
+        weight, octets = np.add.reduceat(weight, starts), np.add.reduceat(octets, starts)
         alike_in = [column.take(starts) for column in alike_in]
     second, protocol, hi, lo, on_link = alike_in
-    return _Waiting(hi, lo, on_link, Runs(second, _PROTOCOL.take(protocol), amounts))
+    return _Waiting(hi, lo, on_link, Runs(second, _PROTOCOL.take(protocol), amounts_of(weight, octets)))
 
 
 def _rows(tallies: tuple[Tally, Tally]) -> Rows:

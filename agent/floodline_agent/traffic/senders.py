@@ -11,7 +11,7 @@ from floodline_agent.detect.describe.targets import Target
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
 from floodline_agent.detect.measure.windows import Chunk
 from floodline_agent.detect.settings import TICK
-from floodline_agent.packets.columns import NetworkSet, Packets
+from floodline_agent.packets.columns import NetworkSet, Packets, is_any
 from floodline_agent.traffic.index import MISSING, AddressIndex, Halves
 from floodline_proto.traffic import MOST_SOURCES, SOURCE, packed_parts, seldom_repeat
 from floodline_proto.v1.report_pb2 import Report
@@ -30,6 +30,8 @@ _FEWEST_SENT, _SENT_A_SECOND = 100, MOST_SOURCES / _LATEST
 _FORGED_ONE_IN = 31
 # Of more senders than a list holds, the counts cannot be whole anyway. In a heavy flood they are then estimates.
 _CROWDED_ONE_IN = 15
+# Each batch then overfills the table, and making room takes as long for a few rows as for many.
+_CROWDED_ROWS_AT_ONCE = 16384
 
 
 # In these classes honest clients cannot be told by kind, only by how little they send beside the attackers.
@@ -37,6 +39,7 @@ _SHARED = SEGMENTS | class_table(
     TrafficClass.UDP, TrafficClass.UDP_STREAM, TrafficClass.DNS_QUERY, TrafficClass.GAME_QUERY
 )
 _LEAST_SHARE_OF_AN_ATTACKER = 0.01
+_SEGMENT_CLASSES = tuple(np.flatnonzero(SEGMENTS).tolist())
 _QUESTIONS = class_table(TrafficClass.UDP, TrafficClass.DNS_QUERY, TrafficClass.REFLECTED, TrafficClass.SYN)
 
 _ENTRY = np.dtype(
@@ -91,11 +94,12 @@ class _SenderList:
         source, destination = (packets.src_hi, packets.src_lo), (packets.dst_hi, packets.dst_lo)
         if not (self.classes & SEGMENTS).any():
             # A client's SYN looks like the flood's, but its connection follows.
-            self._note_honest(packets, SEGMENTS.take(chunk.classes), destination, source)
+            self._note_honest(packets, is_any(chunk.classes, _SEGMENT_CLASSES), destination, source)
         if self.classes[TrafficClass.REFLECTED] or self.classes[TrafficClass.SYN_ACK]:
             # The host's own resolver answers from the port that reflectors do, but it was asked.
             self._note_honest(packets, target.contains(*source) & _QUESTIONS.take(chunk.classes), source, destination)
-        if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= _ROWS_AT_ONCE:
+        enough = _ROWS_AT_ONCE if one_in == 1 else _CROWDED_ROWS_AT_ONCE
+        if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= enough:
             self._enter()
 
     def reports(self, view: str, now: float, is_final: bool) -> list[Report]:

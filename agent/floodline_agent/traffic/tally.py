@@ -15,9 +15,9 @@ Amounts = NDArray[np.complex128]
 """Packets and bits, as the two parts of one number: adding both then takes one trip to memory."""
 
 
-def amounts_of(packets: NDArray[np.floating], lengths: NDArray[np.integer]) -> Amounts:
+def amounts_of(packets: NDArray[np.float64], octets: NDArray[np.float64]) -> Amounts:
     amounts = np.empty(len(packets), np.complex128)
-    amounts.real, amounts.imag = packets, packets * (8.0 * lengths)
+    amounts.real, amounts.imag = packets, 8 * octets
     return amounts
 
 

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slots
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any, overwrite
+from floodline_agent.packets.decode.frames import rows_where
 from floodline_common.protocols import ICMP, ICMPV6, RST
 
 SLOT_BITS = 16
@@ -110,38 +111,40 @@ class Conntrack:
         if len(icmp := np.flatnonzero(classes == TrafficClass.ICMP.value)):
             self._note_rebuffs(packets, keys, icmp, second)
 
-        rows = slice(None) if known.all() else np.flatnonzero(known)
-        self._last[slot[rows]] = second[rows]
-        self._deeds.view(np.uint8)[end[rows] * 4 + deed[rows]] = 1
+        known_end = end[rows := rows_where(known)]
+        self._last[known_end >> 1] = second[rows]
+        self._deeds.view(np.uint8)[known_end * 4 + deed[rows]] = 1
         self._accepted[slot[np.flatnonzero(known & (classes == TrafficClass.SYN_ACK.value))]] = True
         # A sample counts as one packet: it is no proof that its conversation had more.
-        np.add.at(self._packets, end[rows], packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
+        np.add.at(self._packets, known_end, packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
 
-        heard = self._deeds.take(end ^ 1)
+        heard = self._deeds.take(other_end := end ^ 1)
         invited = known & (heard & _ANYTHING_BUT_REFUSAL != 0)
         count = self._packets.take(end)
         if (answered := invited.copy()).any():
             # A service's port makes no reply of a packet whose sender began the conversation.
             is_reply = (may_answer & (classes != TrafficClass.REFLECTED.value)) | (self._opener.take(slot) != keys.side)
             invited &= is_reply & (classes != TrafficClass.SYN.value)
-            invited &= count <= _ASKS_FOR.take(classes) * self._packets.take(end ^ 1)
+            invited &= count <= _ASKS_FOR.take(classes) * self._packets.take(other_end)
         self._chunk, previous = self._chunk % 255 + 1, self._chunk
         speaks = (deed != REFUSAL) & (packets.fragment != LATER_FRAGMENT)
         pairs, few = pair_key(keys.source, keys.destination), slice(None, None, len(packets) // _NOTED_ROWS * 2 + 1)
-        self._spoke[_pair_slots(pairs[speaks])] = self._chunk
-        self.clients.note(pairs[few][SEGMENTS.take(classes[few])], second[-1:])
+        for cells in _pair_slots(pairs[rows_where(speaks)]):
+            self._spoke[cells] = self._chunk
+        self.clients.note(pairs[few][rows_where(SEGMENTS.take(classes[few]))], second[-1:])
         self.senders.note(keys.source[few], second[few])
         if len(answers := np.flatnonzero(may_answer & ~answered)):
-            spoke = self._spoke[_pair_slots(pair_key(keys.destination[answers], keys.source[answers]))]
+            spoke = self._spoke.take(_pair_slots(pair_key(keys.destination[answers], keys.source[answers])))
             invited[answers] = ((spoke == self._chunk) | (spoke == previous)).all(axis=0)
 
         if (plain := known & ((classes == TrafficClass.TCP.value) | (classes == TrafficClass.UDP.value))).any():
             age = _seconds_since(second[-1:], self._born.take(slot))
             stream = plain & (count >= STREAM_PACKETS) & (count >= np.float32(STREAM_RATE) * age)
             # Segments that draw nothing but resets belong to no connection, however many they are.
-            classes[stream & (classes == TrafficClass.TCP.value) & (heard != _ONLY_REFUSAL)] = TrafficClass.TCP_STREAM
-            classes[stream & (classes == TrafficClass.UDP.value)] = TrafficClass.UDP_STREAM
-        classes[invited] = TrafficClass.UNJUDGED
+            is_connection = (classes == TrafficClass.TCP.value) & (heard != _ONLY_REFUSAL)
+            overwrite(classes, stream & is_connection, TrafficClass.TCP_STREAM)
+            overwrite(classes, stream & (classes == TrafficClass.UDP.value), TrafficClass.UDP_STREAM)
+        overwrite(classes, invited, TrafficClass.UNJUDGED)
 
     def look_up(self, conversation: Keys, side: NDArray[np.bool_], now: float) -> ConntrackState:
         """Takes each row's conversation key and side, and gives one entry for each row."""
@@ -170,10 +173,11 @@ class Conntrack:
         known: NDArray[np.bool_] = (self._tag.take(slot) == tag) & (idle < FORGET_AFTER)
         if known.all():
             return known
-        counts = self._packets.view(np.uint64).take(slot).view(np.float32)
-        ongoing = (counts[::2] + counts[1::2] >= ONGOING_PACKETS) & (idle < KEEP_FOR)
+        rows = np.flatnonzero(~known)
+        counts = self._packets.view(np.uint64).take(slot.take(rows)).view(np.float32)
+        ongoing = (counts[::2] + counts[1::2] >= ONGOING_PACKETS) & (idle.take(rows) < KEEP_FOR)
         # Backwards, so that where rows share a slot the earliest is written last.
-        rows = np.flatnonzero(~(known | ongoing))[::-1]
+        rows = rows[rows_where(~ongoing)][::-1]
         taken = slot[rows]
         self._tag[taken] = tag[rows]
         self._opener[taken] = side[rows]
@@ -190,9 +194,9 @@ def are_unreachables(protocol: NDArray[np.uint8], kind: NDArray[np.uint16]) -> N
     )
 
 
-def _pair_slots(pairs: Keys) -> NDArray[np.int64]:
+def _pair_slots(pairs: Keys) -> list[NDArray[np.int64]]:
     """Two for each. With one, a flood in a thousand would share it with others' traffic and pass for replies."""
-    return slots(np.stack((pairs, pairs << np.uint64(PAIR_BITS))), PAIR_BITS)
+    return [slots(pairs, PAIR_BITS), slots(pairs << np.uint64(PAIR_BITS), PAIR_BITS)]
 
 
 def _second(now: float) -> np.int16:
@@ -214,7 +218,7 @@ def _seconds_since(second: np.int16 | Seconds, then: NDArray[np.int16]) -> NDArr
 def _deeds(packets: Packets, classes: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """What each packet does in its conversation, and whether it is of a kind that answers another."""
     deed, may_answer = _DEED.take(classes), _MAY_ANSWER.take(classes)
-    deed[(classes == TrafficClass.TCP.value) & (packets.payload == 0)] = ACKNOWLEDGEMENT
+    overwrite(deed, (classes == TrafficClass.TCP.value) & (packets.payload == 0), ACKNOWLEDGEMENT)
     may_answer |= packets.fragment == LATER_FRAGMENT
     if (odd := (classes == TrafficClass.RESET.value) & (packets.tcp_flags & RST == 0)).any():
         deed[odd], may_answer[odd] = DATA, False

@@ -10,7 +10,7 @@ PADDING = 64
 """Spare bytes that a buffer needs after its last frame, so that a short frame's header can be read, then rejected."""
 _MANY = 1024
 
-Offsets = NDArray[np.intp]
+Offsets = NDArray[np.signedinteger[Any]]
 Rows = NDArray[np.intp] | slice
 
 U8, U16, U32 = np.dtype("u1"), np.dtype(">u2"), np.dtype(">u4")
@@ -23,10 +23,18 @@ def layout(size: int, /, **fields: tuple[str, int]) -> np.dtype[Any]:
 
 
 def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """One value or header from each offset. Copying them as opaque bytes is several times faster than by field."""
+    """One value or header from each offset, or from as near to it as the data allows.
+
+    Copying them as opaque bytes is several times faster than by field.
+    """
     size = dtype.itemsize
     windows: NDArray[Any] = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
-    return (windows[at] if (even := _as_slice(at)) is None else windows[even].copy()).view(dtype)
+    if (even := _as_slice(at)) and even.stop <= len(windows):
+        return windows[even].copy().view(dtype)
+    if at.max(initial=0) >= len(windows):
+        at = np.minimum(at, len(windows) - 1)
+    found: NDArray[Any] = windows[at.astype(np.intp, copy=False)]
+    return found.view(dtype)
 
 
 def _as_slice(at: Offsets) -> slice | None:
@@ -57,9 +65,7 @@ class Frames:
 
     def read(self, dtype: np.dtype[Any], offset: int | Offsets = 0) -> NDArray[Any]:
         """What lies past the captured end is arbitrary: callers check `holds`."""
-        at = self.at if isinstance(offset, int) and not offset else self.at + offset
-        last = len(self.data) - dtype.itemsize
-        return gather(self.data, at if at.max(initial=0) <= last else np.minimum(at, last), dtype)
+        return gather(self.data, self.at if isinstance(offset, int) and not offset else self.at + offset, dtype)
 
     def holds(self, size: int | Offsets) -> NDArray[np.bool_]:
         return self.at + size <= self.captured_end

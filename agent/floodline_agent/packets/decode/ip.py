@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets, is_all_zero
+from floodline_agent.packets.columns import FIRST_FRAGMENT, IPV4_MAPPED, LATER_FRAGMENT, Packets, is_all_zero, is_any
 from floodline_agent.packets.decode.frames import U32, Frames, Offsets, Rows, layout, rows_where
 from floodline_agent.packets.decode.link import IPV4, IPV6, EtherTypes
 from floodline_common.inputs import Repeat
@@ -21,21 +21,14 @@ FAULTS = {
 
 MAX_EXTENSION_HEADERS = 8
 _FRAGMENT_HEADER, _AUTHENTICATION_HEADER = 44, 51
-_IS_EXTENSION = np.isin(np.arange(256), [0, 43, _FRAGMENT_HEADER, _AUTHENTICATION_HEADER, 60])
+_EXTENSION_HEADERS = (0, 43, _FRAGMENT_HEADER, _AUTHENTICATION_HEADER, 60)
 
 _IPV4 = layout(
     20, first=("u1", 0), length=(">u2", 2), fragment=(">u2", 6), protocol=("u1", 9), src=(">u4", 12), dst=(">u4", 16)
 )
-_IPV6 = layout(
-    40,
-    first=("u1", 0),
-    length=(">u2", 4),
-    protocol=("u1", 6),
-    src_hi=(">u8", 8),
-    src_lo=(">u8", 16),
-    dst_hi=(">u8", 24),
-    dst_lo=(">u8", 32),
-)
+# In pieces, since numpy copies 8 or 16 bytes at a time far sooner than 40.
+_IPV6 = layout(8, first=("u1", 0), length=(">u2", 4), protocol=("u1", 6))
+_IPV6_ADDRESS = layout(16, hi=(">u8", 0), lo=(">u8", 8))
 _EXTENSION = layout(4, protocol=("u1", 0), size=("u1", 1), fragment=(">u2", 2))
 _TRANSPORT = layout(16, src_port=(">u2", 0), dst_port=(">u2", 2), size_and_flags=(">u2", 12))
 
@@ -58,7 +51,7 @@ def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
     """Times, weights and sizes are left to the caller."""
     is_ipv6 = types == IPV6
     decoded = Decoded(Packets.blank(len(frames)), (types != IPV4) * np.uint8(NOT_IP), frames, frames.at.copy())
-    claimed = np.zeros(len(frames), np.intp) if is_ipv6.all() else _ipv4(decoded)
+    claimed = np.zeros_like(frames.at) if is_ipv6.all() else _ipv4(decoded)
     if is_ipv6.any():
         rows = rows_where(is_ipv6)
         claimed[rows] = _ipv6(decoded, rows)
@@ -72,7 +65,7 @@ def decode_ip(frames: Frames, types: EtherTypes) -> Decoded:
     return decoded
 
 
-def _ipv4(decoded: Decoded) -> NDArray[np.intp]:
+def _ipv4(decoded: Decoded) -> Offsets:
     """Reads every frame as IPv4, which is quicker than picking those that are. Returns the lengths that they claim."""
     packets, frames = decoded.packets, decoded.frames
     header = frames.read(_IPV4)
@@ -89,22 +82,24 @@ def _ipv4(decoded: Decoded) -> NDArray[np.intp]:
     if len(rows := np.flatnonzero((is_cut | is_odd) & (decoded.fault == USABLE))):
         decoded.fault[rows] = np.where(is_cut[rows], CUT_SHORT, MALFORMED)
     decoded.payload_at += size
-    return claimed.astype(np.intp)
+    return claimed.astype(frames.at.dtype)
 
 
-def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
+def _ipv6(decoded: Decoded, rows: Rows) -> Offsets:
     """Fills in the given rows, and returns the lengths that they claim."""
     packets, frames = decoded.packets, decoded.frames.take(rows)
     header = frames.read(_IPV6)
-    for name in ("src_hi", "src_lo", "dst_hi", "dst_lo"):
-        packets.put(name, rows, header[name])
+    for end, offset in (("src", 8), ("dst", 24)):
+        address = frames.read(_IPV6_ADDRESS, offset)
+        for half in ("hi", "lo"):
+            packets.put(f"{end}_{half}", rows, address[half])
     fault = (header["first"].copy() & 0xF0 != 0x60) * np.uint8(MALFORMED)
     fault[~frames.holds(40)] = CUT_SHORT
     decoded.fault[rows] = fault
     protocol, fragment = header["protocol"].copy(), np.zeros(len(frames), np.uint8)
     frames = frames.skip(40)
     for _ in range(MAX_EXTENSION_HEADERS):
-        if not (goes_on := _IS_EXTENSION.take(protocol)).any():
+        if not (goes_on := is_any(protocol, _EXTENSION_HEADERS)).any():
             break
         if not len(some := np.flatnonzero(goes_on & (fragment != LATER_FRAGMENT) & frames.holds(4))):
             break
@@ -118,9 +113,10 @@ def _ipv6(decoded: Decoded, rows: Rows) -> NDArray[np.intp]:
         )
         protocol[some] = extension["protocol"]
     packets.put("protocol", rows, protocol)
-    packets.put("fragment", rows, fragment)
+    if not (is_all_zero(fragment) and is_all_zero(packets.fragment)):
+        packets.put("fragment", rows, fragment)
     decoded.payload_at[rows] = frames.at
-    length = header["length"].astype(np.intp)
+    length: Offsets = header["length"].astype(frames.at.dtype)
     length += (length != 0) * np.uint8(40)
     return length
 
@@ -130,7 +126,7 @@ def _transport(decoded: Decoded) -> None:
     packets, outer = decoded.packets, decoded.frames
     frames = Frames(outer.data, decoded.payload_at, outer.captured_end, outer.wire_end)
     header, protocol, is_start = frames.read(_TRANSPORT), packets.protocol, packets.fragment != LATER_FRAGMENT
-    present = (frames.captured_end - frames.at).astype(np.int32)
+    present = (frames.captured_end - frames.at).astype(np.int32, copy=False)
     starts = is_start & (present >= 4)
     tcp, udp = starts & (protocol == TCP), starts & (protocol == UDP)
     icmp = starts & ((protocol == ICMP) | (protocol == ICMPV6))

@@ -8,17 +8,18 @@ from numpy.typing import NDArray
 
 from floodline_agent.packets.columns import Headers, NetworkSet, Packets
 from floodline_agent.packets.decode.batch import decode_layers, finish
-from floodline_agent.packets.decode.frames import Frames, gather, layout
+from floodline_agent.packets.decode.frames import U16, Frames, Offsets, gather, layout
 from floodline_agent.packets.decode.ip import USABLE
 from floodline_agent.packets.live.ring import OUTGOING, SLOT_BYTES
 
-BATCH_ROWS = 16384
+BATCH_ROWS = 32768
 
 _ETHERNET, _ETHERNET_HEADER = 1, 14
 _KEPT_HEADERS, _KEPT_BYTES = 512, 88
+_SLOT_STARTS = np.arange(BATCH_ROWS, dtype=np.int32) * SLOT_BYTES
 
-# The end of struct virtio_net_hdr, where the kernel was asked for one, and then an Ethernet header.
-_LINK = layout(20, segment_size=("=u2", 0), ether_type=(">u2", 18))
+# Counted from the end of the Ethernet header. Before that header stands struct virtio_net_hdr, if it was asked for.
+_ETHER_TYPE_AT, _SEGMENT_SIZE_AT = -2, -20
 # struct tpacket2_hdr, then struct sockaddr_ll.
 _SLOT = layout(
     44,
@@ -58,19 +59,19 @@ class SlotDecoder:
     def decode(self, data: NDArray[np.uint8]) -> Batch:
         # Slots lie far apart, so each visit to one is a trip to memory.
         slots = data.reshape(-1, SLOT_BYTES)[:, : _SLOT.itemsize].view(f"V{_SLOT.itemsize}")[:, 0].copy().view(_SLOT)
-        slot_starts = np.arange(0, len(data), SLOT_BYTES)
-        starts = slot_starts + slots["link_at"].astype(np.intp)
-        ends = (starts + slots[size].astype(np.intp) for size in ("captured", "wire"))
+        # Offsets are half of all that decoding writes, so they are no wider than they need be.
+        slot_starts = _SLOT_STARTS[: len(slots)]
+        starts = slot_starts + slots["link_at"].astype(np.int32)
+        ends = (starts + slots[size].astype(np.int32) for size in ("captured", "wire"))
         frames = Frames(data, starts + _ETHERNET_HEADER, *ends)
-        link = frames.read(_LINK, -_LINK.itemsize)
-        types = link["ether_type"].astype(np.uint16)
+        types = frames.read(U16, _ETHER_TYPE_AT).astype(np.uint16)
+        segment_sizes = frames.read(np.dtype("=u2"), _SEGMENT_SIZE_AT) if self.has_segment_sizes else None
         # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
         if (other := slots["hardware"].copy() != _ETHERNET).any():
             frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], slots["ether_type"][other]
         outermost = frames.at.copy()
         decoded = decode_layers(frames, types, self.protected)
         wrapped = int(np.count_nonzero((frames.at != outermost) & (decoded.fault == USABLE)))
-        segment_sizes = link["segment_size"].copy() if self.has_segment_sizes else None
         packets = finish(decoded, _times(slots["seconds"], slots["nanoseconds"]), 1, segment_sizes, self.mtu)
         kept = _kept_rows(len(packets))
         packets.headers = _some_headers(data, kept, frames.at[kept], frames.captured_end[kept])
@@ -95,12 +96,9 @@ def _scattered(count: int) -> NDArray[np.intp]:
     return np.flatnonzero(np.arange(count) * 0.6180339887 % 1 * count < _KEPT_HEADERS)
 
 
-def _some_headers(
-    data: NDArray[np.uint8], chosen: NDArray[np.intp], starts: NDArray[np.intp], ends: NDArray[np.intp]
-) -> Headers:
-    last_start = len(data) - _KEPT_BYTES
-    kept = gather(data, np.minimum(starts, last_start), np.dtype(f"V{_KEPT_BYTES}"))
-    sizes = (ends - starts) * (starts <= last_start)
+def _some_headers(data: NDArray[np.uint8], chosen: NDArray[np.intp], starts: Offsets, ends: Offsets) -> Headers:
+    kept = gather(data, starts, np.dtype(f"V{_KEPT_BYTES}"))
+    sizes = (ends - starts) * (starts <= len(data) - _KEPT_BYTES)
 
     def headers(rows: NDArray[np.intp]) -> list[bytes]:
         places = np.searchsorted(chosen, rows).clip(max=len(chosen) - 1)

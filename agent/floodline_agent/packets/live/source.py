@@ -44,8 +44,7 @@ class LiveCapture:
         self._forwarded = Forwarded(protected)
         slots = (settings.ring_size << 20) // SLOT_BYTES
         self._batch_rows = min(BATCH_ROWS, slots // 2)
-        # With this many packets waiting, a read should not wait for the end of the tick.
-        self.worth_reading = min(BATCH_ROWS, slots * 3 // 8)
+        self._slots = slots
         self._ring: Ring | None = None
         self._counts: dict[str, _Counts] = {}
         self._counted_since = time.monotonic()
@@ -80,6 +79,16 @@ class LiveCapture:
     def is_whole(self) -> bool:
         """Whether the ring is given every packet."""
         return self.sampler.sampling == 1 and self._change is None
+
+    @property
+    def worth_reading(self) -> int:
+        """With this many packets waiting, a read should not wait for the end of the tick.
+
+        Each sleep leaves the processor's caches cold, so a flood that is plain already is read less often.
+        """
+        if self.sampler.flooded:
+            return self._batch_rows
+        return min(BATCH_ROWS // 2, self._slots * 3 // 8)
 
     def waiting(self) -> int:
         return self._ring.waiting() if self._ring else 0
