@@ -115,3 +115,14 @@ def test_customers_who_ask_popular_resolvers_are_no_outbound_flood_but_a_bot_amo
         attacks = (one for each in witness.feed(rows) for one in each.targets if one.forest_a.attack)
         accused |= {one.target for one in attacks if one.outbound}
     assert accused == ({"198.19.0.77"} if bot_rows else set())
+
+
+def test_a_flood_of_small_flows_is_counted_exactly_beside_a_hundred_heavier_downloads():
+    ticks = [tick(number) for number in range(24)]
+    for rows in ticks:
+        downloads, flood = np.arange(3, 2003, 20), np.arange(5, 305, 20)
+        rows.dst_lo[downloads], rows.weight[downloads] = OURS + 61_000 + np.arange(100), 2000 + np.arange(100)
+        rows.dst_lo[flood], rows.src_port[flood], rows.dst_port[flood] = VICTIM, 40_000, 443
+        rows.protocol[np.r_[downloads, flood]], rows.tcp_flags[np.r_[downloads, flood]] = 17, 0
+    for scales in scales_of(ticks)[16:]:
+        assert scales[flood].sum() == pytest.approx(len(flood), rel=0.01)

@@ -29,6 +29,8 @@ _MEMORY, _RANKED_EVERY = 4.0, 0.25
 _OF_THE_CROWD, _OF_AN_ADDRESS, _OF_THE_BUSIEST = 1024, 12, 128
 # How many addresses of each class are busy, on any day and in a wide attack, and how many of all are the very busiest.
 _BUSY, _BUSY_IF_WIDE, _BUSIEST = 48, 256, 8
+# So many more are busy by their rows: a flood of small flows may have fewer packets than a hundred single downloads.
+_BUSY_BY_ROWS = 24
 # Rows a second, below which an address has too few to be judged.
 _FEWEST = 2
 _LARGEST_UNIT = 100
@@ -114,12 +116,12 @@ class Crowd:
         seconds = max(self._seconds, _RANKED_EVERY)
         cells = np.flatnonzero(self._rows >= _FEWEST * max(seconds, 2) * self._unit)
         kinds, packets = cells >> _SLOT_BITS, self._packets.take(cells)
-        is_busy = np.ones(len(cells), np.bool_)
+        rates, is_busy = self._rows.take(cells) / (seconds * self._unit), np.ones(len(cells), np.bool_)
         for kind in np.flatnonzero(np.bincount(kinds) > most_busy).tolist():
             own = slice(*kinds.searchsorted([kind, kind + 1]))
-            is_busy[own] = packets[own] > np.partition(packets[own], -most_busy - 1)[-most_busy - 1]
-        cells, kinds, packets = cells[is_busy], kinds[is_busy], packets[is_busy]
-        rates, self._chances = self._rows.take(cells) / (seconds * self._unit), None
+            is_busy[own] = _are_highest(packets[own], most_busy) | _are_highest(rates[own], _BUSY_BY_ROWS)
+        cells, kinds, packets, rates = cells[is_busy], kinds[is_busy], packets[is_busy], rates[is_busy]
+        self._chances = None
         if (crowd := self._total / seconds - rates.sum()) <= CROWD:
             return
         quota = np.full(len(cells), _OF_AN_ADDRESS)
@@ -132,6 +134,10 @@ class Crowd:
         self._number_of_slot[:], self._number_of_slot[busy] = 0, np.arange(1, len(busy) + 1)
         self._chances = np.pad(chances[:, _FAMILY], ((1, 0), (0, 0))).astype(np.float32).ravel()
         self._chance = _OF_THE_CROWD / crowd
+
+
+def _are_highest(values: NDArray[np.floating], most: int) -> NDArray[np.bool_]:
+    return np.asarray(values > np.partition(values, -most - 1)[-most - 1])
 
 
 def _make_exact(scales: Chances, rows: NDArray[np.intp], cells: NDArray[np.integer], weight: Chances) -> None:
