@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from floodline_agent.packets.decode.frames import Frames, Offsets, gather, layout
 from floodline_agent.packets.files.chain import follow_chain
@@ -55,9 +56,25 @@ def _walk(stream: Stream, position: int, order: str, header_size: int) -> tuple[
 def _guess(stream: Stream, position: int, order: str, header_size: int) -> tuple[Offsets, int]:
     """For 18 hours on end, every record has the same two high bytes in its seconds."""
     data, mark = stream.data, position + (2 if order == "<" else 0)
-    alike = (data[mark : stream.size] == data[mark]) & (data[mark + 1 : stream.size + 1] == data[mark + 1])
-    # Too many are runs of zeros, as in a capture dated 1970.
-    guesses = np.flatnonzero(alike if np.count_nonzero(alike) * header_size <= stream.size else alike[:0]) + position
+    guesses = _places_of_pair(data[mark:], stream.size - mark, stream.size // header_size) + position
     return follow_chain(
         position, guesses, guesses + header_size + gather(data, guesses + 8, np.dtype(f"{order}u4")), stream.size
     )
+
+
+def _places_of_pair(data: NDArray[np.uint8], count: int, most: int) -> Offsets:
+    """Where the first two bytes recur among the first `count`, unless that is more than `most` times.
+
+    Too many are runs of zeros, as in a capture dated 1970.
+    """
+    # In rows of eight, most of which can then be passed over as one number.
+    size, pair = -(-max(count, 0) // 8) * 8, data[:2].view(np.uint16)[0]
+    even, odd = (data[shift : shift + size].view(np.uint16) == pair for shift in (0, 1))
+    rows = np.flatnonzero((even.view(np.uint32) | odd.view(np.uint32)) != 0)
+    alike = np.empty((4 * len(rows), 2), np.bool_)
+    alike[:, 0], alike[:, 1] = (half.view(np.uint32).take(rows).view(np.bool_) for half in (even, odd))
+    if np.count_nonzero(alike) > most:
+        return rows[:0]
+    found = np.flatnonzero(alike)
+    places: Offsets = rows.take(found >> 3) * 8 + (found & 7)
+    return places[: places.searchsorted(count)]
