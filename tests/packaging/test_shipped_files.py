@@ -7,6 +7,7 @@ from typing import get_args
 
 import pytest
 
+from floodline_agent.flows.sources.receiver import _SOCKET_BUFFER
 from floodline_agent.settings import AgentSettings
 from floodline_collector.settings import CollectorSettings
 from floodline_common.settings import Section, load_settings
@@ -59,3 +60,8 @@ def test_units_are_rated_at_most_2_5(tmp_path, role, drop_in):
     command = ["systemd-analyze", "security", "--offline=true", "--threshold=25", unit]
     rating = subprocess.run(command, capture_output=True, text=True)
     assert rating.returncode == 0, rating.stdout + rating.stderr
+
+
+def test_the_package_allows_the_socket_buffer_that_the_agent_asks_for():
+    assert f"\nnet.core.rmem_max = {_SOCKET_BUFFER}\n" in (PACKAGING / "systemd/floodline-agent.sysctl").read_text()
+    assert f" -lt {_SOCKET_BUFFER} " in (PACKAGING / "debian/postinst").read_text()

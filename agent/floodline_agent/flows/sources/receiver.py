@@ -30,6 +30,7 @@ from floodline_agent.packets.decode.frames import PADDING
 from floodline_common.errors import FloodlineError
 
 MOST_WAITING_BYTES = 32 << 20
+# The kernel gives at most net.core.rmem_max, which the Debian package raises. Forcing it would take CAP_NET_ADMIN.
 _SOCKET_BUFFER = 16 << 20
 _DATAGRAM_OVERHEAD = 100
 # A burst in the kernel's bytes a second: at its start, and once it is too long to be faster than a gigabit port.
