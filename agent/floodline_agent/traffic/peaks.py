@@ -58,7 +58,13 @@ def _take(counts: Counts, rows: NDArray[np.intp]) -> Counts:
 
 def _added_up(counts: Counts) -> Counts:
     """One entry for each address and window. A table finds most of those that are alike, far sooner than a sort."""
-    keys, rows = mix(address_hash(counts[0], counts[1]) + counts[2].view(np.uint64)), np.arange(len(counts[0]))
+    keys = mix(address_hash(counts[0], counts[1]) + counts[2].view(np.uint64))
+    begins = np.concatenate(([True], keys[1:] != keys[:-1]))
+    if 4 * np.count_nonzero(begins) < len(keys):
+        # A flood is a few long runs.
+        keys = keys.take(starts := np.flatnonzero(begins))
+        counts = _take(counts[:3], starts) + [np.add.reduceat(column, starts) for column in counts[3:]]
+    rows = np.arange(len(keys))
     slot = slots(keys, bits := len(rows).bit_length() + 1)
     table = np.empty(1 << bits, np.intp)
     table[slot] = rows

@@ -98,7 +98,7 @@ class _SenderList:
         if self.classes[TrafficClass.REFLECTED] or self.classes[TrafficClass.SYN_ACK]:
             # The host's own resolver answers from the port that reflectors do, but it was asked.
             self._note_honest(packets, target.contains(*source) & _QUESTIONS.take(chunk.classes), source, destination)
-        enough = _ROWS_AT_ONCE if one_in == 1 else _CROWDED_ROWS_AT_ONCE
+        enough = _CROWDED_ROWS_AT_ONCE if self._strangers > _FULL else _ROWS_AT_ONCE
         if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= enough:
             self._enter()
 

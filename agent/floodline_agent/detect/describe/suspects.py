@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from floodline_agent.detect.decide.judge import Judgement
 from floodline_agent.detect.decide.thresholds import totals
 from floodline_agent.detect.describe.attack_state import FORGET_AFTER, AttackState
@@ -18,6 +20,8 @@ from floodline_proto.v1.packets_pb2 import TargetWindow
 
 # Beyond these, sources are counted in the sample alone.
 _COUNTED_IN_FULL = 4
+# Up to this share of a chunk, copying a target's packets is cheaper than hashing the sources of all.
+_WORTH_PICKING = 0.1
 
 
 @dataclass(slots=True)
@@ -52,9 +56,15 @@ class Suspects:
                 del self._suspects[target]
 
     def count_sources(self, chunk: Chunk) -> None:
-        for suspect in islice(self._suspects.values(), _COUNTED_IN_FULL):
+        packets = chunk.packets
+        for target, suspect in islice(self._suspects.items(), _COUNTED_IN_FULL):
             if suspect.attack:
-                suspect.attack.count_sources(chunk)
+                end = (packets.src_hi, packets.src_lo) if target.outbound else (packets.dst_hi, packets.dst_lo)
+                count = np.count_nonzero(mine := target.addresses.contains(*end))
+                if count > _WORTH_PICKING * len(packets):
+                    suspect.attack.count_sources(chunk)
+                elif count:
+                    suspect.attack.count_sources(Chunk(packets.take(mine), chunk.classes[mine]))
 
     def describe(
         self,

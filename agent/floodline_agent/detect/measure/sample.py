@@ -170,11 +170,14 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     """About half of `most` rows, if there are more than that. A busy class keeps its totals for each tick."""
     if len(rows) <= most:
         return rows
-    classes = rows["destination"] + rows["class"] * _CLASS_SALT
-    cells, first, cell = group(with_part(classes, (rows["time"] / TICK).astype(np.int64)))
+    # Each field that is read is a walk through all the rows, so none is read twice.
+    time, kind = rows["time"].copy(), rows["class"].copy()
+    amounts = {name: rows[name].astype(np.float64) for name in ("records", "weight", "bytes")}
+    classes = rows["destination"] + kind * _CLASS_SALT
+    cells, first, cell = group(with_part(classes, (time / TICK).astype(np.int64)))
     count = np.bincount(cell)
     if most > WINDOW_ROWS:
-        busy, chance = _wide_chances(rows, classes[first], cell, count, most)
+        busy, chance = _wide_chances(amounts["weight"], kind, float(np.ptp(time)), classes[first], cell, most)
     else:
         busy = count >= _FEWEST_KEPT
         quota = np.clip(most * 0.4 / max(busy.sum(), 1), 1, _ROWS_PER_BUCKET)
@@ -185,31 +188,33 @@ def thin(rows: Rows, most: int = WINDOW_ROWS) -> Rows:
     kept = np.flatnonzero(stays)
     thinned, owner = rows.take(kept), cell[kept]
     is_exact, by_chance = busy[owner], 1 / np.maximum(chance[kept], 1e-9)
-    for name in ("records", "weight", "bytes"):
-        exact = np.bincount(cell, rows[name]) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
+    for name, amount in amounts.items():
+        exact = np.bincount(cell, amount) / np.maximum(np.bincount(owner, thinned[name], len(cells)), 1e-9)
         thinned[name] *= np.where(is_exact, exact[owner], by_chance)
     return thinned
 
 
 def _wide_chances(
-    rows: Rows, classes: Keys, cell: NDArray[np.intp], count: NDArray[np.intp], most: int
+    weight: NDArray[np.float64], kind: NDArray[np.uint8], span: float, classes: Keys, cell: NDArray[np.intp], most: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
     """Which cells keep their totals, and each row's chance to stay, where thousands of classes are to be judged."""
     keys, _, traffic_class = group(classes)
-    weight = rows["weight"].astype(np.float64)
-    room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (np.ptp(rows["time"]) // TICK + 1)))
+    count = np.bincount(cell)
+    room = int(most / max(_ROWS_TO_JUDGE_BY, 2 * (span // TICK + 1)))
     has_room = np.bincount(traffic_class, count) >= (1 if len(keys) <= room else _FEWEST_KEPT)
     if has_room.sum() > room:
         # Enough rows of some beat a few of each. Among equals it goes by address, so each thinning favours the same.
-        claim = np.bincount(traffic_class[cell], weight * _CLAIM[rows["class"]])
+        claim = np.bincount(traffic_class.take(cell), weight * _CLAIM.take(kind))
         priority = claim * has_room / (1 + slots(keys, _BUCKET_BITS))
         has_room = priority > np.partition(priority, -room - 1)[-room - 1]
     busy = has_room[traffic_class]
     # Beside each cell's first row, which always stays.
     quota = min(most * 0.55 / max(busy.sum(), 1) - 1, _ROWS_PER_BUCKET)
     # The others stay by their weight, or a row that was lucky several times would come to stand for a flood.
-    others = weight * most * 0.1 / max(weight[~busy[cell]].sum(), 1)
-    return busy, np.minimum(np.where(busy[cell], (quota / count)[cell], others), 1)
+    chance, others = (quota / count).take(cell), np.flatnonzero(~busy.take(cell))
+    weight = weight.take(others)
+    chance[others] = weight * most * 0.1 / max(weight.sum(), 1)
+    return busy, np.minimum(chance, 1)
 
 
 def scale_up(rows: Rows, factor: NDArray[np.floating]) -> None:

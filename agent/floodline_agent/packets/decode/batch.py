@@ -61,11 +61,13 @@ def finish(
 
 
 def _headers(frames: Frames) -> Headers:
-    data, starts, ends = frames.data, frames.at, frames.captured_end
-    return lambda rows: [
-        data[start : min(end, start + MAX_HEADER_BYTES)].tobytes()
-        for start, end in zip(starts[rows].tolist(), ends[rows].tolist(), strict=True)
-    ]
+    data, starts, ends = frames.data.data, frames.at, frames.captured_end
+
+    def headers(rows: NDArray[np.intp]) -> list[bytes]:
+        stops = np.minimum(ends[rows], starts[rows] + MAX_HEADER_BYTES)
+        return [data[start:stop].tobytes() for start, stop in zip(starts[rows].tolist(), stops.tolist(), strict=True)]
+
+    return headers
 
 
 def usable_rows(decoded: Decoded, packets: Packets, skipped: Counter[str]) -> Packets:

@@ -141,17 +141,17 @@ def _believable(outer: Packets, inner: Packets, protected: NetworkSet | None) ->
         return (np.bincount(group, chosen, len(sizes)) / sizes)[group]
 
     source, destination = address_hash(inner.src_hi, inner.src_lo), address_hash(inner.dst_hi, inner.dst_lo)
-    pair = address_hash(source, destination)
-    established = (inner.protocol == TCP) & (inner.tcp_flags & (SYN | RST | ACK) == ACK) & (_occurrences(pair) > 1)
-    conversations = share(established | np.isin(pair, address_hash(destination, source))) >= CONVERSATION_SHARE
     if protected:
         aimed = protected.contains(inner.dst_hi, inner.dst_lo) | protected.contains(inner.src_hi, inner.src_lo)
     else:
         aimed = steady & (share(_occurrences(destination) > 1) >= 0.5)
-    believable: NDArray[np.bool_] = ((sizes[group] < FEW) | conversations | aimed) & (destination != end)
-    return believable
+    if not (believable := aimed | (sizes[group] < FEW)).all():
+        pair = address_hash(source, destination)
+        established = (inner.protocol == TCP) & (inner.tcp_flags & (SYN | RST | ACK) == ACK) & (_occurrences(pair) > 1)
+        believable |= share(established | np.isin(pair, address_hash(destination, source))) >= CONVERSATION_SHARE
+    return np.asarray(believable & (destination != end))
 
 
 def _occurrences(values: NDArray[np.uint64]) -> NDArray[np.intp]:
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[which]
+    distinct, counts = np.unique_counts(values)
+    return counts[distinct.searchsorted(values)]
