@@ -148,7 +148,7 @@ class _SenderList:
 
     def _add(self, sent: _Sent) -> None:
         if len(self._index) > _FULL:
-            kept = np.argsort(-self._entries["packets"], kind="stable")[:MOST_SOURCES]
+            kept = _heaviest(self._entries["packets"].copy(), MOST_SOURCES)
             self._index.keep(kept)
             self._entries = self._entries.take(kept)
         places, known = self._index.find(sent.src_hi, sent.src_lo), len(self._index)
@@ -221,6 +221,12 @@ class Senders:
     def take_reports(self) -> list[Report]:
         reports, self._reports = self._reports, []
         return reports
+
+
+def _heaviest(packets: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+    """Among equals, those that came first."""
+    least = np.partition(packets, -count)[-count]
+    return np.concatenate((np.flatnonzero(packets > least), np.flatnonzero(packets == least)))[:count]
 
 
 def _classes_of(judgement: Judgement) -> NDArray[np.bool_]:

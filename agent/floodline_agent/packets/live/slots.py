@@ -20,20 +20,18 @@ _SLOT_STARTS = np.arange(BATCH_ROWS, dtype=np.int32) * SLOT_BYTES
 
 # Counted from the end of the Ethernet header. Before that header stands struct virtio_net_hdr, if it was asked for.
 _ETHER_TYPE_AT, _SEGMENT_SIZE_AT = -2, -20
-# struct tpacket2_hdr, then struct sockaddr_ll.
+# A slot begins with struct tpacket2_hdr, and struct sockaddr_ll follows.
 _SLOT = layout(
-    44,
+    24,
     wire=("=u4", 4),
     captured=("=u4", 8),
     link_at=("=u2", 12),
     network_at=("=u2", 14),
     seconds=("=u4", 16),
     nanoseconds=("=u4", 20),
-    ether_type=(">u2", 34),
-    interface=("=i4", 36),
-    hardware=("=u2", 40),
-    direction=("u1", 42),
 )
+_ORIGIN = layout(16, ether_type=(">u2", 2), interface=("=i4", 4), hardware=("=u2", 8), direction=("u1", 10))
+_ORIGIN_AT = 32
 
 
 @dataclass(slots=True)
@@ -57,25 +55,24 @@ class SlotDecoder:
     protected: NetworkSet | None
 
     def decode(self, data: NDArray[np.uint8]) -> Batch:
-        # Slots lie far apart, so each visit to one is a trip to memory.
-        slots = data.reshape(-1, SLOT_BYTES)[:, : _SLOT.itemsize].view(f"V{_SLOT.itemsize}")[:, 0].copy().view(_SLOT)
         # Offsets are half of all that decoding writes, so they are no wider than they need be.
-        slot_starts = _SLOT_STARTS[: len(slots)]
+        slot_starts = _SLOT_STARTS[: len(data) // SLOT_BYTES]
+        origins, slots = gather(data[_ORIGIN_AT:], slot_starts, _ORIGIN), gather(data, slot_starts, _SLOT)
         starts = slot_starts + slots["link_at"].astype(np.int32)
         ends = (starts + slots[size].astype(np.int32) for size in ("captured", "wire"))
         frames = Frames(data, starts + _ETHERNET_HEADER, *ends)
         types = frames.read(U16, _ETHER_TYPE_AT).astype(np.uint16)
         segment_sizes = frames.read(np.dtype("=u2"), _SEGMENT_SIZE_AT) if self.has_segment_sizes else None
         # For any other link, or none, the kernel says where the IP header is. With stacked VLAN tags it would be wrong.
-        if (other := slots["hardware"].copy() != _ETHERNET).any():
-            frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], slots["ether_type"][other]
+        if (other := origins["hardware"].copy() != _ETHERNET).any():
+            frames.at[other], types[other] = (slot_starts + slots["network_at"])[other], origins["ether_type"][other]
         outermost = frames.at.copy()
         decoded = decode_layers(frames, types, self.protected)
         wrapped = int(np.count_nonzero((frames.at != outermost) & (decoded.fault == USABLE)))
         packets = finish(decoded, _times(slots["seconds"], slots["nanoseconds"]), 1, segment_sizes, self.mtu)
         kept = _kept_rows(len(packets))
         packets.headers = _some_headers(data, kept, frames.at[kept], frames.captured_end[kept])
-        return Batch(packets, decoded.fault, slots["interface"], slots["direction"].copy() == OUTGOING, wrapped)
+        return Batch(packets, decoded.fault, origins["interface"], origins["direction"].copy() == OUTGOING, wrapped)
 
 
 def _times(seconds: NDArray[np.uint32], nanoseconds: NDArray[np.uint32]) -> NDArray[np.float64]:
