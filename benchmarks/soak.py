@@ -103,7 +103,9 @@ def main(minutes: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         agent, collector = _configs(folder := Path(scratch))
         protected = ["10.0.0.0/8", str(PROTECTED)]
-        monitor = stack.enter_context(floodline(agent, protected, seconds=minutes * 90 + 300, bans=collector))
+        monitor = stack.enter_context(
+            floodline(agent, protected, seconds=minutes * 90 + 300, collector_config=collector)
+        )
         monitor.network.server.own("10.0.0.0/8")
         with monitor.network.server.entered():
             webhook = stack.enter_context(receiver(WEBHOOK_PORT))
@@ -126,7 +128,8 @@ def main(minutes: int) -> None:
 
     print(f"{attacks} of {cycles} SYN floods found; other incidents: {dict(others)}; {len(webhook.documents)} alerts\n")
     print("| | first third | middle third | last third | |\n| --- | --- | --- | --- | --- |")
-    flat = attacks == cycles
+    has_http_flood = any(one.kind == "attack" and "http-flood" in one.vectors for one in findings)
+    flat = attacks == cycles and has_http_flood
     for name, found in readings.items():
         for unit, tolerance in TOLERANCES.items():
             thirds = [

@@ -67,14 +67,15 @@ def _settle() -> None:
 
 @contextmanager
 def floodline(
-    agent_config: str = PACKETS_ALONE, protect: Sequence[str] = (), seconds: float = 300, bans: str = ""
+    agent_config: str = PACKETS_ALONE, protect: Sequence[str] = (), seconds: float = 300, collector_config: str = ""
 ) -> Iterator[Monitor]:
     """A real collector and an enrolled agent, over mutual TLS on the test host's loopback."""
     with _test_bed() as (network, folder):
         host, networks = network.server, [SERVER_NETWORK[4], *protect]
         (folder / "collector.toml").write_text(
             f'state_dir = "{folder}/collector"\n[fleet]\nlisten = "{COLLECTOR}"\n'
-            f'[bans]\nhook = "{folder}/hook"\narmed = true\nnetworks = {networks}\nmin_packets_per_second = 1\n' + bans
+            f'[bans]\nhook = "{folder}/hook"\narmed = true\nnetworks = {networks}\nmin_packets_per_second = 1\n'
+            + collector_config
         )
         (folder / "agent.toml").write_text(
             f'state_dir = "{folder}/agent"\n[packets]\nprotect = {networks}\n{agent_config}'

@@ -26,9 +26,9 @@ def measure(results: Results, scratch: Path) -> None:
     for rate in (FULL_RATE, 30_000):
         with fastnetmon(gobgp=True) as monitor:
             results.add(f"peer {rate}", _time_to_route(monitor, scratch, capture, rate))
-        with floodline(bans="[bans.gobgp]\n") as monitor:
+        with floodline(collector_config="[bans.gobgp]\n") as monitor:
             results.add(f"blackhole {rate}", _time_to_route(monitor, scratch, capture, rate))
-    with floodline(bans='actions = ["filter"]\n[bans.gobgp]\nflowspec = true\n') as monitor:
+    with floodline(collector_config='actions = ["filter"]\n[bans.gobgp]\nflowspec = true\n') as monitor:
         results.add(f"rule {FULL_RATE}", _time_to_route(monitor, scratch, capture, FULL_RATE))
 
 
