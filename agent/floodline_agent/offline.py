@@ -55,8 +55,8 @@ class FileOptions:
     models: Path | None = None
     link_bits_per_second: float = 0
     day_first: bool | None = None
-    # Whether to count traffic and senders too, which is of use only in a store that is kept.
-    count_traffic: bool = False
+    # Whether the store is kept or shown. Only then are traffic, senders and posts worth storing.
+    is_kept: bool = False
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
     log_formats: tuple[str, ...] = ()
     # Whether logs that show nothing amiss are reported. Only a kept store, or another input, has a use for that.
@@ -195,7 +195,7 @@ def judge_packets(batches: Iterable[Packets], options: FileOptions, view: str = 
     counts = FileCounts(settings, witness, view)
     # A batch may span hours, so the two streams are not in step.
     clients_pacer = Pacer(options.vote)
-    for evidence, met in packet_evidence(witness, settings, counts.of(batches) if options.count_traffic else batches):
+    for evidence, met in packet_evidence(witness, settings, counts.of(batches) if options.is_kept else batches):
         yield from clients_pacer.add(conditions=met)
         for report in pacer.add(packets=evidence):
             yield from counts.ended_by(max(time_span(report) or [0]))

@@ -64,7 +64,7 @@ def reflection(servers=300, *, start=START, seconds=10):
 
 def witnessed(*streams, protect=(NETWORK,)):
     """All reports of an agent that sees these packets."""
-    packets, options = mixed(*streams), FileOptions(protect=tuple(map(ip_network, protect)), count_traffic=True)
+    packets, options = mixed(*streams), FileOptions(protect=tuple(map(ip_network, protect)), is_kept=True)
     batches = (packets.take(slice(start, start + 8192)) for start in range(0, len(packets), 8192))
     return list(judge_packets(batches, options))
 

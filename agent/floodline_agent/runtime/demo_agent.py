@@ -41,9 +41,7 @@ def play(part: Part) -> None:
     uplink = Uplink(UplinkSettings(), Path(part.state_dir))
     tallies = [InputTally(Path(path), part.kind) for path in part.paths]
     uplink.start()
-    options = FileOptions(
-        protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling, count_traffic=True
-    )
+    options = FileOptions(protect=tuple(map(ip_network, part.addresses)), sampling_rate=part.sampling, is_kept=True)
     reports = (report for _, report in judge_files(tallies, options))
     report, played = next(reports, None), 0.0
     for until in _cues():

@@ -116,10 +116,11 @@ def analyze(
     from floodline_common.settings import checked
 
     vote = checked(VoteSettings, {"rule": rule} | ({} if vote_window is None else {"window": vote_window}), "--vote")
-    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, bool(db or web))
+    is_kept = bool(db or web)
+    options = FileOptions(protect, vote, timezone, year, sampling_rate, models, link or 0, day_first, is_kept=is_kept)
     inputs = find_inputs(_named(paths, (pcap, flows, logs, posts)), columns, has_log_format=bool(formats))
     coverage = Coverage(tallies := inputs.tallies, len(inputs.passed_over))
-    report_calm = bool(db or web) or any(tally.kind != "logs" for tally in tallies)
+    report_calm = is_kept or any(tally.kind != "logs" for tally in tallies)
     options = replace(options, trusted_proxies=proxies, log_formats=formats, report_calm=report_calm)
     with ExitStack() as opened:
         reports, store, found = reports_of(coverage, options), None, []

@@ -40,7 +40,7 @@ def analyze_files(
         deliveries = (Delivery(name, _identity(report), 0, report) for name, report in reports)
         while batch := list(islice(deliveries, _BATCH)):
             store.reports.add(batch)
-    if options.count_traffic:
+    if options.is_kept:
         file_counts(store)
     Engine(store, [service], options.vote, live=False).catch_up(time.time())
     spans = [(tally.first, tally.last) for tally in tallies if tally.first is not None and tally.last is not None]
@@ -67,9 +67,9 @@ def _judge_posts(
             read += read_posts(tally, zone, options.day_first, columns)
     posts = mark_company(read, service)
     # Only a store that is kept or shown needs the posts, the traffic, and the topics of calm hours.
-    if options.count_traffic:
+    if options.is_kept:
         store.posts.add(service.name, posts, settings.keep)
-    signals = list(replay(posts, service, settings, tallies[-1].progress, topics=options.count_traffic))
+    signals = list(replay(posts, service, settings, tallies[-1].progress, topics=options.is_kept))
     store.signals.add(service.name, signals, settings.keep)
 
 

@@ -28,9 +28,9 @@ def capture(tmp_path):
     return tmp_path / "full.pcap"
 
 
-@pytest.mark.parametrize("count_traffic", [False, True])
-def test_a_file_that_is_read_in_one_batch_tells_of_it(capture, count_traffic):
-    options = FileOptions(link_bits_per_second=MEGABITS * 1e6, count_traffic=count_traffic)
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_file_that_is_read_in_one_batch_tells_of_it(capture, is_kept):
+    options = FileOptions(link_bits_per_second=MEGABITS * 1e6, is_kept=is_kept)
     reports = [report for _, report in judge_files([InputTally(capture, "packets")], options)]
     full = [one for report in reports for one in report.conditions if one.state == STATE_CONGESTED]
     assert len(full) > 2
