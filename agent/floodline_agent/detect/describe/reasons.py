@@ -53,11 +53,13 @@ class Facts:
 
     def _unwanted(self) -> Iterator[str]:
         is_reply = self._class in (TrafficClass.REFLECTED, TrafficClass.SYN_ACK)
+        is_tcp = SEGMENTS[self._class] or self._class < TrafficClass.TCP
+        are_lone = not self._is_sampled and self["handshake_share"] < 0.5 and self["opened_share"] < 0.5
         is_silent = SEGMENTS[self._class] and self["handshake_share"] > 0.5
         return self._shares(
             {
                 "were never asked for": (1 - self["asked_share"]) * self["two_way_share"] * is_reply,
-                "were met with resets": self["refused_share"] * (self._class <= TrafficClass.TCP),
+                "were met with resets": self["refused_share"] * is_tcp,
                 "were met with 'port unreachable'": self["rebuffed_share"],
                 "never completed a handshake": (1 - self["handshake_share"]) * (self._class == TrafficClass.SYN),
                 "belong to no connection that was opened": self["unopened_share"],
@@ -67,7 +69,7 @@ class Facts:
                 "are larger than their service's everyday ones": self["amplified_share"]
                 * (self["amplified_share"] > 0.5),
                 "come from sources that are new here": (1 - self["regular_share"]) * self["has_past"],
-                "are the only packet of their conversation": self["new_share"] * (not self._is_sampled),
+                "are the only packet of their conversation": self["new_share"] * are_lone,
             }
         )
 
@@ -99,8 +101,9 @@ class Facts:
         if self["source_novelty"] > -1 and sources > 10:
             senders = "nearly each comes from another address"
         else:
-            # The feature counts a heavy sender for more than a light one, and so is only a lower bound.
-            senders = "most come from one address" if sources <= 1 else f"they come from {sources:,} addresses or more"
+            # The feature is an estimate, which counts a heavy sender for more than a light one.
+            roughly = round(sources, 1 - len(str(sources)))
+            senders = "most come from one address" if sources <= 1 else f"most come from about {roughly:,} addresses"
         payload = self["median_payload"]
         size = f", all with {payload:,.0f} bytes of payload" if payload and self["sizes"] < 0.1 else ""
         return senders + (", to ever-changing ports" if ports > 50 else "") + size

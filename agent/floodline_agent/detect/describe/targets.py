@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 from itertools import islice
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,6 @@ from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 from floodline_agent.detect.measure.usual.baseline import subject_key
 from floodline_agent.detect.settings import TICK
 from floodline_agent.packets.columns import IPV4_MAPPED, NetworkSet, address_parts
-from floodline_proto.reports import MOST_SUSPECTS
 
 _FEWEST_ROWS_OF_A_SOURCE, _FEWEST_ROWS_IN_DOUBT = 2, 8
 _SPREAD_IN_A_BLOCK = 6
@@ -64,10 +64,16 @@ class Target:
         return mine & self.addresses.contains(rows[f"{end}_hi"], rows[f"{end}_lo"])
 
 
-@lru_cache(maxsize=2 * MOST_SUSPECTS)
+# A suspect is made once, with all that it caches. Other addresses are not kept.
+_hosts: WeakValueDictionary[tuple[int, int, bool], Target] = WeakValueDictionary()
+
+
 def host(hi: int, lo: int, outbound: bool) -> Target:
-    is_ipv4 = not hi and lo >> 32 == IPV4_MAPPED >> 32
-    return Target(IPv4Network(lo - IPV4_MAPPED) if is_ipv4 else IPv6Network(hi << 64 | lo), outbound)
+    if (target := _hosts.get((hi, lo, outbound))) is None:
+        is_ipv4 = not hi and lo >> 32 == IPV4_MAPPED >> 32
+        network = IPv4Network(lo - IPV4_MAPPED) if is_ipv4 else IPv6Network(hi << 64 | lo)
+        target = _hosts[hi, lo, outbound] = Target(network, outbound)
+    return target
 
 
 def source_of(row: np.void) -> Target:

@@ -105,7 +105,9 @@ def _name_fragments(rows: Rows) -> dict[str, Rows]:
 
 
 def _name_reflected(rows: Rows) -> dict[str, Rows]:
-    if not rows["payload"].any() or is_no_dns_reply(rows).mean() > _MOSTLY:
+    # NTP's clients, of mode 3, may send from its own port too.
+    are_requests = is_no_dns_reply(rows) | ((rows["src_port"] == 123) & (rows["lead"] >> 24 & 7 == 3))
+    if not rows["payload"].any() or are_requests.mean() > _MOSTLY:
         return {"udp-flood": rows}
     ports = np.where(rows["lead"] == HTTP_REPLY, 1900, rows["src_port"])
     named: dict[str, NDArray[np.bool_]] = {}
