@@ -16,7 +16,7 @@ from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Directory
 from floodline_collector.status.explain import explain
 from floodline_common.protocols import ACK, SYN, TCP, UDP
-from floodline_training.lab.simulated import views
+from floodline_training.lab.simulated import honest_tcp, views
 from floodline_training.lab.simulated.sessions import steady, stream
 from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Peers, Stage
 from support.evidence import Feeder
@@ -81,6 +81,16 @@ def test_wanted_traffic_may_fill_the_link_and_explain_says_so(traffic):
     evidence = heard(traffic)
     assert findings(evidence) == []
     assert "full, of traffic that was asked for or is answered" in evidence[-2].targets[0].reasons[0]
+
+
+def test_a_busy_sites_answers_do_not_vouch_for_samples_to_its_other_ports(monkeypatch):
+    monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
+    stage = Stage(3, 12, sampling=1000)
+    stage.play(honest_tcp.website, rate=3000)
+    times = stage.arrivals(8)
+    flood = Peers(stage.strangers(len(times)), stage.targets(len(times)), 161, stage.ports(len(times)), TCP)
+    stage.send(flood, times, 1448, flags=ACK, sampled=True)
+    assert [finding.kind for finding in findings(heard(stage.traffic(), 100))] == ["overload"]
 
 
 def test_an_allowed_source_may_fill_the_link():
