@@ -162,7 +162,7 @@ class PacketWitness:
         self._suspects.forget(end)
         scored = self._score(window)
         if scored:
-            self._windows.streams_are_calm = bool(max(scored.scores.max(), scored.suspicion.max()) < _DOUBTFUL)
+            self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)
         convicted = [judgement for judgement in judgements.values() if judgement.verdicts[0]]
         # Thinning a class that honest clients share would lose their handshakes, and they would then look forged.

@@ -6,11 +6,13 @@ import numpy as np
 
 from floodline_common.protocols import ACK, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, near_misses, views, volumes
-from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, Scenario, View
+from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, Scenario, View, simulate
 from floodline_training.lab.simulated.sessions import GET, steady, stream, varied
 from floodline_training.lab.simulated.stage import Stage
 
 _SECONDS = 2.5
+_CHANCE_PORT_SEEDS = 5 << 40
+_SELDOM_REFLECTED = (5093, 32414, 37810, 47808)
 
 
 def _beside_a_transfer(name: str) -> Callable[[Stage], tuple[str, ...]]:
@@ -199,6 +201,37 @@ def sampled_syn_scenario(seed: int) -> Scenario:
         stage.send(peers, senders.times, flags=SYN, header=20, sampled=True)
         floods.answer(stage, peers, senders.times, SYN | ACK, header=stage.one_of(20, 24))
 
+    stage.play(flood, attack=True)
+    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
+
+
+def chance_port_scenario(seed: int) -> Scenario:
+    """One sender whose system happened to give it a port that attackers reflect from."""
+    name, rng = ("udp-speed-test", "video")[seed % 2], np.random.default_rng(seed)
+    scenario = simulate(name, seed + _CHANCE_PORT_SEEDS, None, 2 * _SECONDS)
+    packets, inbound = scenario.traffic.packets, scenario.traffic.inbound
+    if len(ports := packets.src_port[inbound & (packets.protocol == UDP)]):
+        busiest, port = np.bincount(ports).argmax(), rng.choice(_SELDOM_REFLECTED)
+        packets.src_port[inbound & (packets.src_port == busiest)] = port
+        packets.dst_port[~inbound & (packets.dst_port == busiest)] = port
+    return scenario
+
+
+def repeated_probes_scenario(seed: int) -> Scenario:
+    """One machine's SYNs to a few dozen ports. A scan asks each port once or twice, and this asks without end."""
+    view = View(seed % 2 == 0)
+    stage = Stage((seed, 9), _SECONDS, version=(4, 4, 6)[seed % 3], shows_replies=not view.inbound_only, past=1)
+
+    def flood(stage: Stage) -> None:
+        ports = stage.rng.integers(1, stage.one_of(1024, 65536), stage.count(4, 100))
+        senders = floods.draw_senders(stage, stage.between(max(500, 30 * len(ports)), 9000), stage.one_of(1, 1, 3))
+        own_ports = stage.one_of(stage.ports(1)[0], stage.ports(len(senders)))
+        peers = floods.aimed(stage, senders, own_ports, stage.rng.choice(ports, len(senders)), TCP)
+        stage.send(peers, senders.times, flags=SYN, header=stage.one_of(20, 20, 24, 40))
+        floods.answer(stage, peers, senders.times, RST | ACK, header=20)
+
+    stage.play(honest_tcp.website, -stage.past, rate=stage.between(5, 200))
     stage.play(flood, attack=True)
     traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
     return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)

@@ -31,10 +31,12 @@ from floodline_training.packets.answered import answered_scenario, beside_a_serv
 from floodline_training.packets.cache import cached
 from floodline_training.packets.captures import Capture
 from floodline_training.packets.contrasts import (
+    chance_port_scenario,
     contrast_scenario,
     first_second_scenario,
     light_syn_scenario,
     ordinary_syn_scenario,
+    repeated_probes_scenario,
     sampled_syn_scenario,
 )
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
@@ -50,6 +52,8 @@ _OWN_SCENES = {
     "first-second": first_second_scenario,
     "light-syn": light_syn_scenario,
     "ordinary-syn": ordinary_syn_scenario,
+    "chance-port": chance_port_scenario,
+    "repeated-probes": repeated_probes_scenario,
     "answered": answered_scenario,
     "beside-a-service": beside_a_service_scenario,
 }
@@ -61,6 +65,9 @@ _REPEATS = {
     "first-second": 3,
     "light-syn": 4,
     "ordinary-syn": 6,
+    "chance-port": 3,
+    "repeated-probes": 2,
+    "small-amplification": 8,
     "answered": 20,
     "beside-a-service": 4,
     "http-flood": 12,
@@ -71,7 +78,7 @@ _REPEATS = {
     "ack-flood": 4,
     **dict.fromkeys(("udp-amplification", "dns-query-flood", "udp-bot-flood", "request-flood"), 3),
     **dict.fromkeys(("udp-socket-flood", "rst-flood", "syn-ack-reflection", "fragment-flood", "icmp-flood"), 2),
-    **dict.fromkeys(("dns-amplification", "other-amplification", "small-amplification", "slowloris"), 2),
+    **dict.fromkeys(("dns-amplification", "other-amplification", "slowloris"), 2),
     **dict.fromkeys(("ack-socket-flood", "port-sweep-flood", "connection-flood"), 2),
     **dict.fromkeys(("served-port-flood", "spraying-flood"), 2),
     **dict.fromkeys(("dns-resolver", "video", "poller"), 4),

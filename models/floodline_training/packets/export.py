@@ -2,8 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from floodline_models.loader import Manifest, write_manifest
 from floodline_training.packets.examples import Examples
 from floodline_training.packets.fitting import Recipe
-from floodline_training.packets.forest import JUDGED_CLASSES, BlendedForest
+from floodline_training.packets.forest import STEEPNESS, ArcedForest
 
 PARITY = "parity.json"
 _PARITY_ROWS = 40
@@ -23,11 +21,11 @@ _Node = tuple[int, int]
 
 
 def export_forest(
-    forest: BlendedForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
+    forest: ArcedForest, recipe: Recipe, examples: Examples, folder: Path, notes: dict[str, Any]
 ) -> Manifest:
     """Beside the model go some fixed inputs with scikit-learn's own scores, for a test to hold the ONNX file to."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.onnx").write_bytes(_to_onnx(forest, folder.name).SerializeToString())
+    (folder / "model.onnx").write_bytes(forest_to_onnx(forest.forest_, folder.name, STEEPNESS).SerializeToString())
 
     # Each column is drawn on its own, so that the inputs are nobody's traffic and reach odd corners of the trees.
     rows = np.random.default_rng(0).integers(0, len(examples), (_PARITY_ROWS, len(recipe.features)))
@@ -52,50 +50,30 @@ class _Nodes:
         self.splits: list[float] = []
         self.leaves: list[float] = []
 
-    def fork(self, feature: int, split: float, at_most: Callable[[], _Node], above: Callable[[], _Node]) -> _Node:
-        number = len(self.splits)
-        self.splits.append(split)
-        self.lists["nodes_featureids"].append(feature)
-        for name in ("truenodeids", "trueleafs", "falsenodeids", "falseleafs"):
-            self.lists[f"nodes_{name}"].append(0)
-        for branch, child in (("true", at_most), ("false", above)):
-            self.lists[f"nodes_{branch}nodeids"][number], self.lists[f"nodes_{branch}leafs"][number] = child()
-        return number, 0
-
-    def classes(self, trees: Sequence[Any], classes: Sequence[int]) -> _Node:
-        """Forks by class down to each class's own tree."""
-        if len(trees) == 1:
-            return self.tree(trees[0], 0)
-        half = len(trees) // 2
-        lower, upper = (partial(self.classes, trees[part], classes[part]) for part in (slice(half), slice(half, None)))
-        return self.fork(0, classes[half - 1], lower, upper)
-
     def tree(self, tree: Any, node: int) -> _Node:
         if tree.children_left[node] < 0:
             self.leaves.append(tree.value[node, 0, -1])
             return len(self.leaves) - 1, 1
-        left, right = (partial(self.tree, tree, side[node]) for side in (tree.children_left, tree.children_right))
-        return self.fork(int(tree.feature[node]), tree.threshold[node], left, right)
+        number = len(self.splits)
+        self.splits.append(tree.threshold[node])
+        self.lists["nodes_featureids"].append(int(tree.feature[node]))
+        for name in ("truenodeids", "trueleafs", "falsenodeids", "falseleafs"):
+            self.lists[f"nodes_{name}"].append(0)
+        for branch, side in (("true", tree.children_left), ("false", tree.children_right)):
+            child = self.tree(tree, side[node])
+            self.lists[f"nodes_{branch}nodeids"][number], self.lists[f"nodes_{branch}leafs"][number] = child
+        return number, 0
 
 
-def _to_onnx(forest: BlendedForest, name: str) -> ModelProto:
-    """One TreeEnsemble node. skl2onnx writes the older operator, which takes half as much memory again to load."""
-    nodes = _Nodes()
-    nodes.lists["tree_roots"] = [nodes.tree(tree.tree_, 0)[0] for tree in forest.shared_.estimators_]
-    for trees in zip(*(traffic_class.estimators_ for traffic_class in forest.by_class_), strict=True):
-        nodes.lists["tree_roots"].append(nodes.classes([tree.tree_ for tree in trees], JUDGED_CLASSES)[0])
-    return _ensemble(nodes, forest.trees, forest.n_features_in_, name)
+def forest_to_onnx(forest: Any, name: str, steepness: float = 0) -> ModelProto:
+    """For a RandomForestClassifier. The score is its trees' mean or, given a `steepness`, a logistic curve of that.
 
-
-def plain_forest_to_onnx(forest: Any, name: str) -> ModelProto:
-    """For a RandomForestClassifier of scikit-learn's."""
+    skl2onnx writes an older operator than TreeEnsemble, which takes half as much memory again to load.
+    """
     nodes = _Nodes()
     nodes.lists["tree_roots"] = [nodes.tree(tree.tree_, 0)[0] for tree in forest.estimators_]
-    return _ensemble(nodes, len(forest.estimators_), forest.n_features_in_, name)
-
-
-def _ensemble(nodes: _Nodes, trees: int, features: int, name: str) -> ModelProto:
-    splits, leaves = nodes.splits, np.array(nodes.leaves) / trees
+    splits, votes = nodes.splits, np.array(nodes.leaves)
+    leaves = (steepness * (votes - 0.5) if steepness else votes) / len(forest.estimators_)
     # Rounded down, so that a 32-bit feature takes the branch that it takes against the 64-bit threshold.
     rounded = np.array(splits, np.float32)
     rounded = np.where(rounded > splits, np.nextafter(rounded, np.float32(-np.inf)), rounded)
@@ -107,10 +85,12 @@ def _ensemble(nodes: _Nodes, trees: int, features: int, name: str) -> ModelProto
         "leaf_weights": numpy_helper.from_array(leaves.astype(np.float32)),
         "leaf_targetids": [0] * len(leaves),
     }
+    steps = [helper.make_node("TreeEnsemble", ["features"], ["sum"], domain="ai.onnx.ml", **attributes)]
+    steps.append(helper.make_node("Sigmoid" if steepness else "Identity", ["sum"], ["score"]))
     graph = helper.make_graph(
-        [helper.make_node("TreeEnsemble", ["features"], ["score"], domain="ai.onnx.ml", **attributes)],
+        steps,
         name,
-        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, features])],
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, forest.n_features_in_])],
         [helper.make_tensor_value_info("score", TensorProto.FLOAT, [None, 1])],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]

@@ -12,21 +12,20 @@ from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_pr
 
 from floodline_agent.detect.measure.features.names import COLUMN, FEATURES
 from floodline_training.packets.examples import Examples
-from floodline_training.packets.forest import BlendedForest
+from floodline_training.packets.forest import ArcedForest
 
 KEPT_FEATURES = 15
-TREES = 40
+TREES = 100
 # The leaves of a tree bound the model's size, and with that the agent's memory.
-_LEAVES_BEYOND_FEATURES = 54
+_LEAVES = 480
 # Features and settings are compared on this many examples, with this many trees.
 _QUICK_EXAMPLES, _QUICK_TREES = 9000, 8
 _FOLDS = 3
 _TRIALS = 2
-_SEARCH_SPACE = {"max_features": [0.4, 0.5]}
-# Honest windows are taken to be 49 times as common as flooded ones. A missed window costs only about two false ones: a
-# lone false window opens no incident, but a wrong ban is the worst outcome.
-FALSE_ALARM_COST = 25
-THRESHOLDS = np.round(np.arange(0.3, 0.9, 0.05), 2)
+_SEARCH_SPACE = {"max_features": [0.15, 0.25]}
+# Honest windows are taken to be 49 times as common as flooded ones, and a false window to cost as much as a missed one.
+FALSE_ALARM_COST = 49
+THRESHOLDS = np.round(np.arange(0.5, 0.91, 0.05), 2)
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,17 @@ class Recipe:
     def columns(self) -> list[int]:
         return [COLUMN[name] for name in self.features]
 
-    def fit(self, examples: Examples, seed: int) -> BlendedForest:
-        return BlendedForest(TREES, seed, **self.parameters).fit(examples.features[:, self.columns], examples.is_flood)
+    def fit(self, examples: Examples, seed: int) -> ArcedForest:
+        return ArcedForest(TREES, seed, **self.parameters).fit(examples.features[:, self.columns], examples.is_flood)
 
 
 def find_recipe(examples: Examples, offered: Sequence[str], seed: int) -> Recipe:
     """For a forest that may read the `offered` features, of which the class is the first."""
     few = examples.take(np.random.default_rng(seed).permutation(len(examples))[:_QUICK_EXAMPLES])
-    leaves = {"max_leaf_nodes": len(offered) + _LEAVES_BEYOND_FEATURES}
-    quick, folds = BlendedForest(_QUICK_TREES, seed, **leaves), GroupKFold(_FOLDS, shuffle=True, random_state=seed)
+    leaves = {"max_leaf_nodes": _LEAVES}
+    quick, folds = ArcedForest(_QUICK_TREES, seed, **leaves), GroupKFold(_FOLDS, shuffle=True, random_state=seed)
 
-    def held_out(forest: BlendedForest, part: Examples, columns: NDArray[np.intp]) -> NDArray[np.float64]:
+    def held_out(forest: ArcedForest, part: Examples, columns: NDArray[np.intp]) -> NDArray[np.float64]:
         features = part.features[:, columns]
         both = cross_val_predict(forest, features, part.is_flood, groups=part.source, cv=folds, method="predict_proba")
         return np.asarray(both[:, 1])
@@ -69,7 +68,7 @@ def find_recipe(examples: Examples, offered: Sequence[str], seed: int) -> Recipe
         quick, _SEARCH_SPACE, n_iter=_TRIALS, scoring="average_precision", cv=folds, refit=False, random_state=seed
     ).fit(few.features[:, columns], few.is_flood, groups=few.source)
     parameters = leaves | search.best_params_
-    scores = held_out(BlendedForest(2 * _QUICK_TREES, seed, **parameters), examples, columns)
+    scores = held_out(ArcedForest(TREES, seed, **parameters), examples, columns)
     threshold = float(THRESHOLDS[threshold_costs(scores, examples.is_flood).argmin()])
     rounded = {way: round(value, 4) for way, value in quality.items()}
     return Recipe([FEATURES[column] for column in columns], parameters, threshold, rounded)
@@ -89,7 +88,7 @@ def threshold_costs(scores: NDArray[np.floating], is_flood: NDArray[np.bool_]) -
 
 
 def _choose_features(
-    forest: BlendedForest, features: NDArray[np.float32], labels: NDArray[np.bool_]
+    forest: ArcedForest, features: NDArray[np.float32], labels: NDArray[np.bool_]
 ) -> dict[str, NDArray[np.intp]]:
     """For each way of choosing, the columns of `features` that it keeps."""
     centred = features - features.mean(axis=0)

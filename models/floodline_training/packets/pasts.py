@@ -26,9 +26,9 @@ def with_pasts(examples: Examples, seed: int) -> Examples:
     peak = before * between(1.1, 4)
     # Much of what surges honestly, such as a backup, did so on earlier days too.
     peak = np.where(~is_flood & (rng.random(count) < 0.4), np.maximum(peak, between(0.7, 2)), peak)
-    # A site's visitors are strangers, and a surge may come from a few regulars.
+    # A site's visitors are strangers, and a surge may come from a few regulars. So may a flood: bots can visit first.
     returning = rng.choice((0, 0.3, 1, 1), count) * rng.uniform(0.7, 1, count)
-    regular = returning * np.where(~is_flood & (rng.random(count) < 0.5), 1, np.minimum(before, 1))
+    regular = returning * np.where(rng.random(count) < 0.5, 1, np.minimum(before, 1))
     known = np.ones(count, bool)
     past = Past(known, known, packets * before, packets * peak, bits * (before + between(1e-3, 3)), regular)
     link_share = np.where(

@@ -23,23 +23,30 @@ from floodline_training.packets.corpus import (
 )
 from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.export import export_forest
+from floodline_training.packets.faster import made_heavy
 from floodline_training.packets.fitting import find_recipe
 from floodline_training.packets.heavy import HEAVY
-from floodline_training.packets.mistakes import mistaken, more_honest_examples
+from floodline_training.packets.lasting import lasting_examples
 from floodline_training.packets.pasts import with_pasts
 
 # Beside change, forest B reads only enough to tell an honest surge from one that nobody wanted.
 _SHARED_FEATURES = (
     *("traffic_class", "packet_rate", "sources", "conversations", "mean_payload", "destination_ports"),
     *("unwanted_share", "senseless_share", "handshake_share", "client_share", "answering_ratio", "packets_per_record"),
-    *("source_ports", "conversation_packets", "payload_spread", "payload_variation", "stream_share"),
-    *("echo_reply_share", "retry_share"),
+    *("pace_per_source", "conversation_packets", "leads_per_prefix", "payload_variation", "stream_share"),
+    *("payload_spread", "retry_share"),
 )
 OFFERED_FEATURES = (WINDOW_FEATURES, (*_SHARED_FEATURES, *CHANGE_FEATURES))
 # The first release's forests read the first so many features, and so the rulings that it stored hold those.
 _FIRST_RELEASE_FEATURES = 61
 _HAMMERING_CONNECTIONS = 100
-_LARGEST_SCAN, _QUIET_POLLER = 8000, 100
+_LARGEST_SCAN = 8000
+_OLDEST = 3
+_POLLED_AT_ONCE = 500
+_FOLLOWED = (
+    *("opened_share", "new_share", "retry_share", "answered_share", "refused_share", "ignored_share"),
+    *("replies_per_packet", "conversation_age", "conversation_packets"),
+)
 # A ruling is one row, and has to outweigh the simulated floods that resemble it.
 _FALSE_ALARM_WEIGHT = 20
 
@@ -61,13 +68,12 @@ class Material:
         first_seed = (self.seed * len(FOREST_NAMES) + forest) * SEEDS_PER_FOREST
         # Forest A often decides alone, and has far more features to learn.
         rounds = max(self.rounds // (1 + forest), 1)
-        simulated = simulated_examples(first_seed, rounds, self.cache, lambda share: progress(0.2 + 0.6 * share))
-        examples = _with_connected_bots(_without_first_probes(pool([simulated, *real])))
-        if forest:
-            return with_pasts(_with_hammering_as_floods(examples), self.seed)
-        examples = _without_known_pollers(examples)
-        honest = more_honest_examples(first_seed, rounds, self.cache, lambda share: progress(0.8 + 0.2 * share))
-        return pool([examples, mistaken(_without_known_pollers(honest), examples, self.seed)])
+        simulated = simulated_examples(first_seed, rounds, self.cache, lambda share: progress(0.2 + 0.4 * share))
+        lasting = lasting_examples(first_seed, rounds, self.cache, lambda share: progress(0.6 + 0.4 * share))
+        examples = _with_connected_bots(_without_first_probes(pool([simulated, *real, lasting])))
+        examples = _with_full_tables(_without_age(examples))
+        examples = pool([examples, made_heavy(examples, self.seed)])
+        return with_pasts(_with_hammering_as_floods(examples), self.seed) if forest else _without_pollers(examples)
 
 
 def train_forests(
@@ -101,10 +107,28 @@ def _without_first_probes(examples: Examples) -> Examples:
     return examples.take(~(examples.is_flood & is_probe & (sources < 1.5) & (ports > 100) & (packets < _LARGEST_SCAN)))
 
 
-def _without_known_pollers(examples: Examples) -> Examples:
+def _without_pollers(examples: Examples) -> Examples:
     """Where its questions are not seen, only a past tells a busy poller from reflection, and forest A reads none."""
-    two_way, rate = (examples.features[:, COLUMN[name]] for name in ("two_way_share", "packet_rate"))
-    return examples.take(~((examples.family == "fleet-poller") & (two_way == 0) & (2**rate > _QUIET_POLLER)))
+    two_way, sources = (examples.features[:, COLUMN[name]] for name in ("two_way_share", "sources"))
+    return examples.take(~((examples.family == "fleet-poller") & (two_way == 0) & (2**sources > _POLLED_AT_ONCE)))
+
+
+def _without_age(examples: Examples) -> Examples:
+    """Any sender can wait, so the forests must not learn that a conversation of more than a few seconds is honest."""
+    features = examples.features.copy()
+    are_packets = features[:, COLUMN["traffic_class"]] != TrafficClass.SLOW_REQUEST
+    ages = features[:, COLUMN["conversation_age"]]
+    ages[are_packets] = np.minimum(ages[are_packets], _OLDEST)
+    return replace(examples, features=features)
+
+
+def _with_full_tables(examples: Examples) -> Examples:
+    """Among thousands of victims no room is left to follow a conversation. Sampled SYNs can be judged without."""
+    features = examples.features.copy()
+    are_syns = features[:, COLUMN["traffic_class"]] == TrafficClass.SYN
+    rows = np.flatnonzero(are_syns & (features[:, COLUMN["packets_per_record"]] >= 1))[::8]
+    features[np.ix_(rows, [COLUMN[name] for name in _FOLLOWED])] = 0
+    return replace(examples, features=features)
 
 
 def _with_connected_bots(examples: Examples) -> Examples:

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from floodline_agent.requests.flood.features import FEATURES, MODEL_NAME
 from floodline_models.loader import Manifest, write_manifest
-from floodline_training.packets.export import plain_forest_to_onnx
+from floodline_training.packets.export import forest_to_onnx
 from floodline_training.requests import floods
 from floodline_training.requests.examples import Examples
 
@@ -24,5 +24,5 @@ def train(examples: Examples, models: Path, without: Collection[str] = ()) -> Ma
     forest = RandomForestClassifier(**PARAMETERS, class_weight={False: 1, True: _FLOOD_WEIGHT}, random_state=0)
     forest.fit(np.array(examples.features)[kept], is_flood[kept])
     (folder := models / MODEL_NAME).mkdir(parents=True, exist_ok=True)
-    (folder / "model.onnx").write_bytes(plain_forest_to_onnx(forest, MODEL_NAME).SerializeToString())
+    (folder / "model.onnx").write_bytes(forest_to_onnx(forest, MODEL_NAME).SerializeToString())
     return write_manifest(folder, FEATURES, 0.5, {"forest": PARAMETERS, "examples": int(kept.sum())})

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_common.protocols import ACK, ESP, ICMP, SYN, TCP, UDP
@@ -49,17 +48,9 @@ def test_no_port_size_or_first_byte_excuses_a_heavy_flood(vector, shape):
     assert {target: vectors(window) for target, window in found.items()} == {TARGET: [vector]}
 
 
-@pytest.mark.parametrize(
-    ("rate", "bots", "answer", "is_convicted"),
-    [(50_000, 35, None, True), (30_000, 35, None, False), (50_000, 2, None, False), (50_000, 35, (60, 1), False)],
-    ids=["heavy and unanswered", "lighter", "a one-way feed", "answered"],
-)
-def test_a_heavy_unwanted_flood_needs_no_forest(monkeypatch, rate, bots, answer, is_convicted):
-    monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
-    found = attacks(hear(beside_a_site(rate, bots, None, 5004, 1316, answer=answer, seconds=4).packets))
-    assert [(window.forest_a.score, window.reasons[0]) for window in found.values()] == [
-        (0, "100% of these datagrams got no answer")
-    ] * is_convicted
+def test_a_flood_is_still_one_after_half_a_minute():
+    evidence = hear(beside_a_site(9000, 300, None, 22, 1380, TCP, flags=ACK, seconds=35).packets)
+    assert all(attacks([window]) for window in evidence[-10:-1])
 
 
 def test_answering_a_flood_from_a_reflectors_port_does_not_make_it_asked_for():

@@ -6,7 +6,7 @@ from sklearn.ensemble import RandomForestClassifier
 from floodline_agent.requests.flood.features import Forest
 from floodline_models.loader import onnx_session
 from floodline_training.cli import main
-from floodline_training.packets.export import plain_forest_to_onnx
+from floodline_training.packets.export import forest_to_onnx
 from support.access_logs import visits, write_log
 
 
@@ -21,5 +21,5 @@ def test_a_user_s_own_logs_give_a_forest_that_the_agent_loads(tmp_path):
 def test_the_exported_forest_scores_as_scikit_learn_does():
     features = np.random.default_rng(0).random((200, 4), np.float32)
     forest = RandomForestClassifier(5, random_state=0).fit(features[:100], features[:100, 0] > features[:100, 3])
-    [scores] = onnx_session(plain_forest_to_onnx(forest, "test").SerializeToString()).run(None, {"features": features})
+    [scores] = onnx_session(forest_to_onnx(forest, "test").SerializeToString()).run(None, {"features": features})
     assert scores[:, 0] == pytest.approx(forest.predict_proba(features)[:, 1], abs=1e-6)

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.candidates import Candidates
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.slow_requests import FORGET_AFTER
-from floodline_agent.detect.measure.ticks import SPARSE_WEIGHT
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 
-# Seconds for which a score above the threshold must last: as a rule, and for traffic that is faint or comes in bursts.
+# Seconds for which a score must last: a high one, and one at the threshold or of traffic that is below its floor.
 PATIENCE, LONG_PATIENCE = 2.0, 5.0
-# At a score of 1, one window is enough if it has this many packets, and rows of input behind them.
-ENOUGH_PACKETS, ENOUGH_RECORDS = 350, 16
+# At this score one window is enough, if it has this many packets, and rows of input behind them.
+SURE, ENOUGH_PACKETS, ENOUGH_RECORDS = 0.97, 350, 16
 # A verdict of attack stands while the score stays above this share of the threshold.
 HOLD = 0.7
+_DOUBT_COSTS = 0.25
 
 
 @dataclass(slots=True)
@@ -55,16 +55,19 @@ class Accumulator:
         convicted = {}
         for index, (key, score) in enumerate(zip(candidates.key.tolist(), scores.tolist(), strict=True)):
             run = self._runs.get(key)
-            if score < self.threshold * HOLD:
-                if run and run.evidence < 1:
+            if run and run.evidence < 1 and score < self.threshold:
+                # Doubt wears the evidence down, so that rare blips cannot add up. A surely honest window ends it.
+                run.evidence -= _DOUBT_COSTS * (self.threshold - score)
+                if run.evidence < 0 or score <= 1 - self.threshold:
                     del self._runs[key]
+                    continue
+            if score < self.threshold * HOLD:
                 continue
             is_slow = int(candidates.traffic_class[index]) == TrafficClass.SLOW_REQUEST
             if score >= self.threshold and not (run and run.evidence >= 1):
                 run = self._runs[key] = run or _begin(candidates.rows_of(index), is_slow, end)
                 if candidates.rate[index] >= candidates.floor[index] or may_be_faint[index]:
-                    sureness = (score - self.threshold) / (1 - self.threshold)
-                    run.evidence += _evidence(run, candidates, index, sureness, bursty[index])
+                    run.evidence += self._evidence(run, candidates, index, score, bursty[index])
             if run:
                 # Slow requests send nothing until their next partial write is due.
                 run.last, run.expires = end, end + (FORGET_AFTER if is_slow else LONG_PATIENCE)
@@ -72,31 +75,25 @@ class Accumulator:
                     convicted[index] = run.first_packet
         return convicted
 
+    def _evidence(self, run: _Run, candidates: Candidates, index: int, score: float, is_bursty: bool) -> float:
+        """What one window adds."""
+        rows, packets, floor = candidates.rows_of(index), candidates.packets[index], candidates.floor[index]
+        is_faint = candidates.rate[index] < floor
+        if int(candidates.traffic_class[index]) == TrafficClass.SLOW_REQUEST:
+            # Seconds of waiting are already in the features.
+            return float(not is_faint or score >= SURE)
+        is_plenty = packets >= max(ENOUGH_PACKETS, 2 * floor) and rows["records"].sum() >= ENOUGH_RECORDS
+        if score >= SURE and is_plenty and not (is_faint or is_bursty):
+            return 1
+        # Only time in which packets came counts: one burst stays in the window for a while, but is still one burst.
+        seconds = min(max(float(rows["time"].max()) - run.last, 0), 1)
+        patience = np.interp(score, (self.threshold, (1 + self.threshold) / 2), (LONG_PATIENCE, PATIENCE))
+        return seconds / (LONG_PATIENCE if is_faint else float(patience))
+
 
 def _begin(rows: Rows, is_slow: bool, end: float) -> _Run:
     first_packet = float(rows["time"].min()) if is_slow else onset(rows)
     return _Run(first_packet, end, first_packet)
-
-
-def _evidence(run: _Run, candidates: Candidates, index: int, sureness: float, is_bursty: bool) -> float:
-    """What one window adds. `sureness` runs from 0 at the threshold to 1 at a score of 1."""
-    rows, packets, floor = candidates.rows_of(index), candidates.packets[index], candidates.floor[index]
-    is_faint = candidates.rate[index] < floor
-    if int(candidates.traffic_class[index]) == TrafficClass.SLOW_REQUEST:
-        # Seconds of waiting are already in the features.
-        return float(not is_faint or sureness > 0.5)
-    # Only time in which packets came counts: one burst stays in the window for a while, but is still one burst.
-    seconds = min(max(float(rows["time"].max()) - run.last, 0), 1)
-    if is_faint:
-        return seconds / LONG_PATIENCE
-    if is_bursty:
-        return seconds / (LONG_PATIENCE - sureness * (LONG_PATIENCE - PATIENCE))
-    records = rows["records"].sum()
-    volume = min(packets / ENOUGH_PACKETS, packets / floor / 2, records / ENOUGH_RECORDS)
-    if sureness < 0.5 and (rows["from_flows"][0] or packets >= SPARSE_WEIGHT * records):
-        # However heavy, the first window of samples or flow records may just lack the answers.
-        volume = 0
-    return 1 if sureness**2 * volume >= 1 else min(seconds / PATIENCE, 0.49)
 
 
 def onset(rows: Rows) -> float:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.decide.accumulator import HOLD, LONG_PATIENCE, Accumulator, onset
-from floodline_agent.detect.decide.answered import are_answered, are_plainly_unwanted, are_served
 from floodline_agent.detect.decide.exceptions import Exceptions, Vectors, without
 from floodline_agent.detect.decide.forests import Forest
 from floodline_agent.detect.decide.steady import are_usual
@@ -54,8 +53,7 @@ class Scored:
     past: Past
     scores: NDArray[np.float32]
     is_usual: NDArray[np.bool_]
-    is_served: NDArray[np.bool_]
-    # The scores as they count towards a verdict.
+    # The scores as they count towards a verdict: 0 for what is usual.
     suspicion: NDArray[np.float32]
 
 
@@ -79,19 +77,14 @@ class Judge:
         past, bits = self._baseline.past(candidates), 2 ** window.features[:, COLUMN["bit_rate"]]
         features = np.hstack((window.features, change_features(candidates.rate, bits, past, link_bits_per_second)))
         scores = np.array([forest.score(features) for forest in self._forests])
-        is_usual, is_served, suspicion = are_usual(candidates, past), are_served(candidates, features), scores.copy()
-        # As the weakest evidence that counts, and so it has to last.
-        weakest = np.nextafter(np.float32(self._accumulators[0].threshold), np.float32(1))
-        suspicion[0] = np.maximum(scores[0], weakest * are_plainly_unwanted(candidates, features))
-        return Scored(candidates, features, past, scores, is_usual, is_served, suspicion * ~(is_usual | is_served))
+        is_usual = are_usual(candidates, past)
+        return Scored(candidates, features, past, scores, is_usual, scores * ~is_usual)
 
     def held_back(self, scored: Scored, index: int) -> str | None:
         """What keeps a candidate from a verdict of attack, where that is not the forests' scores."""
         candidates = scored.candidates
         if scored.is_usual[index]:
             return "this is the usual traffic, from the usual sources"
-        if scored.is_served[index]:
-            return "these connections are answered with data"
         if scored.suspicion[0, index] < self._accumulators[0].threshold:
             return None
         if index in self.convicted:
@@ -123,8 +116,8 @@ class Judge:
             a.pop(index, None)
             b.pop(index, None)
         # A's targets are folded among themselves: a prefix that only B suspects must not swallow them.
-        is_wanted = are_answered(features)
-        targets = {index: targets_of(candidates, index, self._scope, is_wanted[index]) for index in a | b}
+        is_answered = _are_answered(features)
+        targets = {index: targets_of(candidates, index, self._scope, is_answered[index]) for index in a | b}
         by_a = _gather(candidates, {index: targets[index] for index in a}, victims)
         by_b = by_a if a.keys() == b.keys() else _gather(candidates, {index: targets[index] for index in b}, victims)
         suspects = {
@@ -166,6 +159,12 @@ class Judge:
                 unmixed=[index for index in indices if own.is_unmixed[index]],
             )
         return judgements
+
+
+def _are_answered(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Mostly answered or, where samples miss each single answer, sent to a port that is seen to answer."""
+    is_open = (features[:, COLUMN["served_share"]] > 0.5) & (features[:, COLUMN["unwanted_share"]] < 0.5)
+    return np.asarray(is_open | (features[:, COLUMN["answered_share"]] > 0.5))
 
 
 def _are_connected(candidates: Candidates, features: NDArray[np.float32]) -> NDArray[np.bool_]:

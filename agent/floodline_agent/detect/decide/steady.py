@@ -61,7 +61,9 @@ class Probation:
                 if not may_begin or len(self._serving) >= MOST_WIDE_CANDIDATES:
                     continue
             began, peak = self._serving.get(key, (now, 0))
-            self._serving[key] = began, max(peak, rate) if now - began < TRUSTED_AFTER / 2 else peak
+            # A burst may lie across two windows now, and in one later.
+            highest = max(peak, rate, min(2 ** float(features[index, COLUMN["pace"]]), 2 * rate))
+            self._serving[key] = began, highest if now - began < TRUSTED_AFTER / 2 else peak
             self._baseline.regulars.note(rows)
             if now - began >= TRUSTED_AFTER:
                 del self._serving[key]

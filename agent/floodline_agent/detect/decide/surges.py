@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from floodline_agent.detect.decide.answered import HEAVY
 from floodline_agent.detect.decide.judge import Scored
 from floodline_agent.detect.decide.thresholds import rates
 from floodline_agent.detect.describe.targets import are_refusals, destination_of
@@ -20,10 +19,13 @@ from floodline_agent.detect.measure.windows import Window
 from floodline_common.text import format_bit_rate
 from floodline_proto.v1.packets_pb2 import Surge
 
+HEAVY = 40_000
+"""Packets a second to one address."""
+
 # Seconds for which it must last: where forest A has its doubts, and where it takes it for honest, as most transfers of
 # this speed are over by then.
 LASTING, LASTING_IF_HONEST = 4.0, 30.0
-_DOUBT = 0.4
+_DOUBT = 0.6
 _TIMES_USUAL = 3
 
 

@@ -75,7 +75,9 @@ class AddressRates:
 
     @cached_property
     def _by_address(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        return np.argsort(self._which, kind="stable"), np.concatenate(([0], np.cumsum(np.bincount(self._which))))
+        # Small numbers are sorted in one pass.
+        order = self._which.astype(np.min_scalar_type(len(self.keys))).argsort(kind="stable")
+        return order, np.concatenate(([0], np.cumsum(np.bincount(self._which))))
 
     def busiest(self, count: int) -> list[int]:
         return [index for index in np.argsort(-self.packets * self.inbound)[:count].tolist() if self.inbound[index]]
