@@ -38,7 +38,7 @@ from floodline_proto.v1.report_pb2 import TrafficException
 
 # A lull's usual and longest seconds. Nobody waits for the news in a file.
 _LIVE_LULL, _FILE_LULL = (10, 10), (2 * QUIET_PERIOD, 20 * QUIET_PERIOD)
-# A baseline learns nothing from an address while forest A scores it this high, or B at its threshold.
+# A baseline learns nothing from an address while either forest scores it this high.
 _DOUBTFUL = 0.5
 
 
@@ -63,7 +63,6 @@ class PacketWitness:
         self._probation = Probation(self._baseline)
         self._frozen = NetworkSet()
         self._has_candidates = False
-        self._doubtful = np.array([[_DOUBTFUL], [forests[1].manifest.threshold]])
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
         """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
@@ -138,7 +137,7 @@ class PacketWitness:
         return self._judge.score(window, self.links.capacities(window.candidates, self.link_bits_per_second))
 
     def _is_doubted(self, scored: Scored | None) -> bool:
-        return scored is not None and bool((scored.scores >= self._doubtful * HOLD).any())
+        return scored is not None and bool((scored.scores >= _DOUBTFUL * HOLD).any())
 
     def _finds_calm(self, window: Window) -> bool:
         return not self._is_doubted(self._score(window))
@@ -260,7 +259,7 @@ class PacketWitness:
         keys = [target.key for target in suspects if target.is_address]
         if scored:
             candidates, first = scored.candidates, scored.candidates.first_rows
-            doubted = (scored.suspicion >= self._doubtful).any(axis=0) & (candidates.level == ADDRESS)
+            doubted = (scored.suspicion >= _DOUBTFUL).any(axis=0) & (candidates.level == ADDRESS)
             if doubted.any():
                 keys += list(subject_keys(first)[doubted])
                 excepted = {target.key for target in self._judge.excepted if target.is_address}

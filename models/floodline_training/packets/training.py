@@ -127,7 +127,7 @@ def _with_full_tables(examples: Examples) -> Examples:
     features = examples.features.copy()
     are_syns = features[:, COLUMN["traffic_class"]] == TrafficClass.SYN
     rows = np.flatnonzero(are_syns & (features[:, COLUMN["packets_per_record"]] >= 1))[::8]
-    features[np.ix_(rows, [COLUMN[name] for name in _FOLLOWED])] = 0
+    features[rows[:, None], [COLUMN[name] for name in _FOLLOWED]] = 0
     return replace(examples, features=features)
 
 
