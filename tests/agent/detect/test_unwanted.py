@@ -1,8 +1,11 @@
 """Heavy floods in the shape of honest traffic, what a victim sends back, and the reasons that are given."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
 from floodline_common.protocols import ACK, ESP, ICMP, SYN, TCP, UDP
@@ -51,6 +54,24 @@ def test_no_port_size_or_first_byte_excuses_a_heavy_flood(vector, shape):
 def test_a_flood_is_still_one_after_half_a_minute():
     evidence = hear(beside_a_site(9000, 300, None, 22, 1380, TCP, flags=ACK, seconds=35).packets)
     assert all(attacks([window]) for window in evidence[-10:-1])
+
+
+@pytest.mark.parametrize(("blip_every", "is_convicted"), [(2, True), (15, False)])
+def test_doubtful_windows_neither_undo_a_flood_nor_let_rare_blips_add_up(monkeypatch, blip_every, is_convicted):
+    scores = {name: cycle([0.9] + [0.6] * (blip_every - 1)) for name in FOREST_NAMES}
+    monkeypatch.setattr(Forest, "score", lambda self, rows: np.full(len(rows), next(scores[self.manifest.name]), "f"))
+    assert bool(attacks(hear(syn_flood(500, 150)))) == is_convicted
+
+
+def test_forged_requests_from_ntps_own_port_are_no_reflection():
+    found = attacks(hear(beside_a_site(9000, 90_000, 123, 123, 48, lead=0x23000000).packets))
+    assert vectors(found[TARGET]) == ["udp-flood"]
+
+
+def test_one_machines_endless_syns_to_a_few_dozen_ports_are_no_scan():
+    packets = beside_a_site(4000, 1, None, None, 0, TCP, seconds=5, flags=SYN).packets
+    packets.dst_port[(packets.tcp_flags == SYN) & (packets.dst_port > 1023)] %= 40
+    assert vectors(attacks(hear(packets))[TARGET]) == ["syn-flood"]
 
 
 def test_answering_a_flood_from_a_reflectors_port_does_not_make_it_asked_for():
