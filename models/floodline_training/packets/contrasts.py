@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from floodline_common.protocols import ACK, PSH, RST, SYN, TCP, UDP
-from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, near_misses, views, volumes
-from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, Scenario, View, simulate
+from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, lookalikes, near_misses, views, volumes
+from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, Scenario, View, simulate, sparse_view
 from floodline_training.lab.simulated.sessions import GET, steady, stream, varied
 from floodline_training.lab.simulated.stage import Stage
 
@@ -235,3 +235,20 @@ def repeated_probes_scenario(seed: int) -> Scenario:
     stage.play(flood, attack=True)
     traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
     return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
+
+
+def steady_spray_scenario(seed: int) -> Scenario:
+    """One machine keeps on at a whole prefix, as a router shows it. A poller does the same, but more slowly."""
+    rng = np.random.default_rng(seed)
+    view, seconds = View(seed % 3 > 0, min(sparse_view(rng).sampling, 100), flows=seed % 4 > 0), 3 * _SECONDS
+    stage = Stage((seed, 11), seconds, sampling=view.sampling, spread=int(rng.integers(100, 255)))
+    vectors = stage.play(lookalikes.spraying_flood, rate=volumes.REQUESTS.flood, attack=True)
+    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    if view.inbound_only:
+        # Over several neighbouring prefixes, each victim with a socket of its own.
+        packets = traffic.packets
+        block = rng.integers(0, stage.count(4, 32), len(packets), np.uint16)
+        packets.dst_lo[:] ^= block.astype(np.uint64) << np.uint64(8)
+        packets.src_port[:] ^= block
+    traffic = views.as_flows(traffic) if view.flows else traffic
+    return Scenario("spraying-flood", traffic, view, stage.target, seconds, vectors, stage.epoch, 0)

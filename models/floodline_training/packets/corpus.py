@@ -28,6 +28,7 @@ from floodline_training.lab.simulated.scenarios import (
 )
 from floodline_training.lab.simulated.stage import Stage, Traffic
 from floodline_training.packets.answered import answered_scenario, beside_a_service_scenario
+from floodline_training.packets.botnets import small_botnet_scenario
 from floodline_training.packets.cache import cached
 from floodline_training.packets.captures import Capture
 from floodline_training.packets.contrasts import (
@@ -38,6 +39,7 @@ from floodline_training.packets.contrasts import (
     ordinary_syn_scenario,
     repeated_probes_scenario,
     sampled_syn_scenario,
+    steady_spray_scenario,
 )
 from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
 from floodline_training.packets.heavy import heavy_scenario
@@ -54,6 +56,8 @@ _OWN_SCENES = {
     "ordinary-syn": ordinary_syn_scenario,
     "chance-port": chance_port_scenario,
     "repeated-probes": repeated_probes_scenario,
+    "small-botnet": small_botnet_scenario,
+    "steady-spray": steady_spray_scenario,
     "answered": answered_scenario,
     "beside-a-service": beside_a_service_scenario,
 }
@@ -68,6 +72,8 @@ _REPEATS = {
     "chance-port": 3,
     "repeated-probes": 2,
     "small-amplification": 8,
+    "small-botnet": 20,
+    "steady-spray": 6,
     "answered": 20,
     "beside-a-service": 4,
     "http-flood": 12,

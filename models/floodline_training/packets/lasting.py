@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from floodline_agent.detect.measure.features.names import COLUMN
+from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_common.inputs import Progress
 from floodline_training.lab.simulated.scenarios import FLOODS, HONEST, View, needs_every_packet, simulate, sparse_view
 from floodline_training.packets.cache import cached
@@ -30,7 +32,14 @@ def lasting_examples(first_seed: int, rounds: int, cache: Path | None, progress:
             if seeds := range(seed, seed + count):
                 parts.append(cached(cache, f"{seen}-{kind}-{seed}", partial(_played, seen, names, seeds)))
         progress((turn + 1) / rounds)
-    return pool(parts)
+    return _without_glimpsed_syns(pool(parts))
+
+
+def _without_glimpsed_syns(examples: Examples) -> Examples:
+    """Samples miss handshakes, so more honest SYNs there would only hide light SYN floods."""
+    column = dict(zip(COLUMN, examples.features.T, strict=True))
+    are_glimpsed = (column["traffic_class"] == TrafficClass.SYN) & (column["packets_per_record"] >= 1)
+    return examples.take(examples.is_flood | ~are_glimpsed)
 
 
 def _played(seen: str, names: list[str], seeds: range) -> Examples:

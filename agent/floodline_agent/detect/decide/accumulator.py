@@ -13,7 +13,7 @@ from floodline_agent.detect.measure.traffic_class import TrafficClass
 # Seconds for which a score must last: a high one, and one at the threshold or of traffic that is below its floor.
 PATIENCE, LONG_PATIENCE = 2.0, 5.0
 # At this score one window is enough, if it has this many packets, and rows of input behind them.
-SURE, ENOUGH_PACKETS, ENOUGH_RECORDS = 0.97, 350, 16
+SURE, ENOUGH_PACKETS, ENOUGH_RECORDS = 0.95, 350, 16
 # A verdict of attack stands while the score stays above this share of the threshold.
 HOLD = 0.7
 _DOUBT_COSTS = 0.25
