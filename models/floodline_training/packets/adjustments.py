@@ -9,8 +9,8 @@ from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
 from floodline_training.lab.simulated.volumes import BOT, FEW
 from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.faster import made_heavy
-from floodline_training.packets.heavy import HEAVY
 from floodline_training.packets.pasts import with_pasts
+from floodline_training.packets.scenes.heavy import HEAVY
 
 _HAMMERING_CONNECTIONS = 100
 _LARGEST_SCAN = 8000

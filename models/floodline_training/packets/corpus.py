@@ -27,11 +27,12 @@ from floodline_training.lab.simulated.scenarios import (
     sparse_view,
 )
 from floodline_training.lab.simulated.stage import Stage, Traffic
-from floodline_training.packets.answered import answered_scenario, beside_a_service_scenario
-from floodline_training.packets.botnets import small_botnet_scenario
 from floodline_training.packets.cache import cached
 from floodline_training.packets.captures import Capture
-from floodline_training.packets.contrasts import (
+from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
+from floodline_training.packets.scenes.answered import answered_scenario, beside_a_service_scenario
+from floodline_training.packets.scenes.botnets import small_botnet_scenario
+from floodline_training.packets.scenes.contrasts import (
     chance_port_scenario,
     contrast_scenario,
     first_second_scenario,
@@ -41,8 +42,7 @@ from floodline_training.packets.contrasts import (
     sampled_syn_scenario,
     steady_spray_scenario,
 )
-from floodline_training.packets.examples import Examples, examples_of, label_by_capture, label_by_packet, pool
-from floodline_training.packets.heavy import heavy_scenario
+from floodline_training.packets.scenes.heavy import heavy_scenario
 
 SIMULATED = "simulated"
 _CLOSE_UP, _SPARSE = "close-up", "sparse"
