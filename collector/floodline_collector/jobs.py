@@ -78,6 +78,18 @@ _steps: ContextVar[Steps | None] = ContextVar("steps", default=None)
 class StepExecutor(ThreadPoolExecutor):
     """As the loop's default, it times each job's `asyncio.to_thread`, so a job needs no code to be watched."""
 
+    def __init__(self, threads: int) -> None:
+        """All start now. Left to itself the pool would gain one at each busiest moment yet, and never lose one."""
+        super().__init__(threads)
+        all_started = threading.Barrier(threads + 1)
+        try:
+            for _ in range(threads):
+                self.submit(all_started.wait)
+        except BaseException:
+            all_started.abort()
+            raise
+        all_started.wait()
+
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         step = super().submit(fn, *args, **kwargs)
         if steps := _steps.get():

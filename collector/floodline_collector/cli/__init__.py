@@ -4,7 +4,12 @@ A command's module is loaded only when it runs. An import stands inside a functi
 would wait 20 ms or more for it, as for rich, asyncio, gRPC or the web server.
 """
 
+import os
+
 from floodline_common.commands import Program
+
+# Or numpy and scipy would each start a thread for every core, for matrices too small to share out.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 main = Program(
     "floodline",

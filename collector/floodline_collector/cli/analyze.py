@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -163,7 +162,6 @@ def analyze(
 
 def _tune_process() -> None:
     """Imports are most of the time that a small file takes, so this runs before them."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
     # Python would walk through every object once more on its way out.
     atexit.register(gc.freeze)

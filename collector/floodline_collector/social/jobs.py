@@ -9,12 +9,14 @@ from functools import cache, partial
 from floodline_collector.jobs import Job
 from floodline_collector.model.service import Service
 from floodline_collector.social.detect.classifier import ComplaintFilter
+from floodline_collector.social.detect.reader import shared_reader
 from floodline_collector.social.feeds.bluesky import BlueskyFeed
 from floodline_collector.social.feeds.inbox import Feed, Inbox
 from floodline_collector.social.feeds.mastodon import MastodonFeed
 from floodline_collector.social.feeds.x import XFeed
 from floodline_collector.social.follower import Follower
 from floodline_collector.social.settings import SocialSettings
+from floodline_collector.social.topics.lda import fit_topics
 from floodline_collector.store import Store
 
 log = logging.getLogger(__name__)
@@ -43,8 +45,8 @@ async def _judge(
     store: Store, settings: SocialSettings, services: Sequence[Service], watched: list[tuple[str, str]]
 ) -> None:
     await asyncio.to_thread(store.posts.set_feeds, watched)
-    # A collector that has no posts never loads the filter.
-    classifier = cache(partial(ComplaintFilter, settings.models))
+    # A collector that has no posts never loads them.
+    classifier = cache(partial(_load_models, settings))
     followers = [Follower(store, service, settings, classifier) for service in services]
     try:
         while True:
@@ -54,3 +56,11 @@ async def _judge(
     finally:
         for follower in followers:
             follower.stopped = True
+
+
+def _load_models(settings: SocialSettings) -> ComplaintFilter:
+    """Those that only a burst needs too: an outage is no time to find one damaged, or to grow by 50 MB."""
+    fit_topics([["down"]], passes=1)
+    if settings.novelty:
+        shared_reader(settings.models).log_odds("down")
+    return ComplaintFilter(settings.models)

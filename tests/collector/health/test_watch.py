@@ -73,6 +73,14 @@ def test_a_job_that_hangs_is_at_fault_until_it_goes_on(store, where):
     asyncio.run(scene())
 
 
+def test_the_pool_has_all_its_threads_from_the_start():
+    before = set(threading.enumerate())
+    with StepExecutor(4) as pool:
+        started, together = set(threading.enumerate()) - before, threading.Barrier(4)
+        used = pool.map(lambda _: (together.wait(10), threading.current_thread())[1], range(4))
+        assert len(set(used) & started) == 4
+
+
 def test_fusion_is_judged_by_its_results_and_the_authority_by_its_file(store, tmp_path, monkeypatch):
     monkeypatch.setattr(watch, "FUSION_PATIENCE", 0)
     monkeypatch.setattr(watch, "_PROBE_PERIOD", 0.01)

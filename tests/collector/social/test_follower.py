@@ -1,13 +1,19 @@
 """Live running against replay, and what the store keeps."""
 
+import asyncio
 import random
 import time
 
+import pytest
+
+from floodline_collector.model.post import Post
 from floodline_collector.model.service import Service
 from floodline_collector.social.feeds.inbox import Inbox
 from floodline_collector.social.follower import Follower
+from floodline_collector.social.jobs import social_jobs
 from floodline_collector.social.replay import replay
 from floodline_collector.social.settings import SocialSettings
+from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY, HOUR, MINUTE
 from support.posts import START, KnownTexts, ordinary, outage
 
@@ -96,3 +102,11 @@ def test_authors_are_hashed_and_everything_expires(store):
         for area in (store.posts, store.signals):
             area.expire(time.time() + days * DAY)
         assert (bool(store.posts.between("default", 0, 4e9)), bool(stored(store))) == (left, left)
+
+
+def test_a_damaged_reader_is_found_with_the_first_post_and_not_in_an_outage(store, tmp_path):
+    (tmp_path / "post_reader").mkdir()
+    store.posts.add("default", [Post("1", time.time(), "good morning")])
+    [job] = social_jobs(store, SocialSettings(models=tmp_path), [SERVICE])
+    with pytest.raises(FloodlineError, match=r"model post_reader in .* is refused"):
+        asyncio.run(asyncio.wait_for(job.run(), 60))

@@ -40,7 +40,7 @@ class Reader:
 
     @cached_property
     def _loaded(self) -> tuple[Any, BertWordPieceTokenizer, float]:
-        """Not before the first burst, which most services never have."""
+        """Not before it is asked, since many files have no burst."""
         model = load_model(MODEL_NAME, FEATURES, self._models)
         threshold = model.manifest.threshold
         return model.session(), make_tokenizer(model.folder / VOCABULARY_FILE), math.log(threshold / (1 - threshold))
