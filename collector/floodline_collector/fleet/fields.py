@@ -41,10 +41,13 @@ class Survey:
         # A flaw may be a NaN, which `max` would give in place of the highest.
         return not self._is_sound or any(max(self._columns.get(path, [0])) > limit for path in paths)
 
+    def vouches_for(self, size: int) -> bool:
+        """Whether a message of so many bytes needs no mending. An entry of a list takes a byte at least."""
+        return self._is_sound and size <= MAX_LIST
+
     def mend(self, message: Message, faults: list[str]) -> None:
         """In place, for one of those that were surveyed."""
-        # An entry of a list takes a byte at least.
-        if self._is_sound and message.ByteSize() <= MAX_LIST:
+        if self.vouches_for(message.ByteSize()):
             return
         for field, value in message.ListFields():
             if _is_map(field):

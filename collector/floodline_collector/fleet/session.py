@@ -113,7 +113,7 @@ class Session:
         for report, offset in timed:
             try:
                 faults += cleaner.clean(report, offset)[:1]
-                deliveries.append(Delivery(name, epoch, offset, report))
+                deliveries.append(Delivery(name, epoch, offset, report, cleaner.has_suspects))
             except Unusable as fault:
                 faults.append(str(fault))
                 refused.append(report.sequence)

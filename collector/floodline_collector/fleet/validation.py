@@ -64,7 +64,8 @@ class Cleaner:
         faults: list[str] = []
         if size > MAX_TARGETS:
             _cap_targets(report, faults)
-        self._survey.mend(report, faults)
+        if not self._survey.vouches_for(size):
+            self._survey.mend(report, faults)
         earliest, latest = self._earliest - clock_offset, self._latest - clock_offset
         times: list[float] = []
         for field, parts in report.ListFields():

@@ -24,7 +24,7 @@ class AttackVotes:
         self._latest: dict[str, Vote] = {}
 
     def note(self, deliveries: Iterable[Delivery]) -> None:
-        for agent, _, offset, report in deliveries:
+        for agent, _, offset, report, _ in deliveries:
             for part in report.packets:
                 for window in part.targets:
                     if window.attack:

@@ -40,7 +40,7 @@ _INDEXES = (("true_end",), ("tag",))
 _TAG = list(_COLUMNS).index("tag")
 _RAW_DEFLATE = -15
 _ENDS_IN = "true_end >= ? AND true_end <= ?"
-_KEPT_ELSEWHERE: Final = ("sequence", "health", "traffic", "sources")
+_KEPT_ELSEWHERE: Final = ("health", "traffic", "sources")
 
 # Two tables, since they expire apart and the urgent reader wants only the first.
 NOTABLE = Table("notable_reports", _COLUMNS, _KEY, (*_INDEXES, ("symptoms", "true_end")), partition_by="true_end")
@@ -54,6 +54,8 @@ class Delivery(NamedTuple):
     # The collector's time minus the agent's.
     clock_offset: float
     report: Report
+    # False where the sender has looked already, and found none.
+    may_have_suspects: bool = True
 
 
 class Origin(NamedTuple):
@@ -86,12 +88,9 @@ class _Batch:
         self.served: set[tuple[str, str, int]] = set()
 
     def take(self, delivery: Delivery) -> None:
-        agent, epoch, offset, report = delivery
-        self.counts += [(agent, offset, count) for count in report.traffic[:]]
-        self.sources += [SourceList(agent, offset, part) for part in report.sources[:]]
-        (evidence := Report()).CopyFrom(report)
-        for name in _KEPT_ELSEWHERE:
-            evidence.ClearField(name)
+        agent, epoch, offset, evidence, may_have_suspects = delivery
+        if evidence.traffic or evidence.sources or evidence.HasField("health"):
+            evidence = self._take_extras(delivery)
         if (span := time_span(evidence)) is None:
             return
         start, end, symptoms = span[0] + offset, span[1] + offset, False
@@ -99,9 +98,19 @@ class _Batch:
             symptoms |= tells_of_trouble(condition)
             if condition.state == STATE_SERVED:
                 self.served.update([(network, agent, int(end // DAY)) for network in condition.speaks_for[:]])
-        origin = Origin(agent, span[1], epoch, report.sequence)
-        found = self.notable if symptoms or has_suspects(evidence) else self.quiet
+        origin = Origin(agent, span[1], epoch, evidence.sequence)
+        found = self.notable if symptoms or (may_have_suspects and has_suspects(evidence)) else self.quiet
         found.setdefault(origin, (origin.row(offset, symptoms, evidence.SerializeToString()), (start, end)))
+
+    def _take_extras(self, delivery: Delivery) -> Report:
+        """Returns a copy of the report without them."""
+        agent, offset, report = delivery.agent, delivery.clock_offset, delivery.report
+        self.counts += [(agent, offset, count) for count in report.traffic[:]]
+        self.sources += [SourceList(agent, offset, part) for part in report.sources[:]]
+        (evidence := Report()).CopyFrom(report)
+        for name in _KEPT_ELSEWHERE:
+            evidence.ClearField(name)
+        return evidence
 
 
 class Reports:
