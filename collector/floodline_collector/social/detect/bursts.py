@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from floodline_collector.social.detect.baseline import Baseline, Usual
+from floodline_collector.social.detect.baseline import Baseline, Talk, Usual
 from floodline_collector.social.detect.history import History, Kind, Series
 from floodline_common.times import HOUR, MINUTE
 
@@ -49,6 +49,11 @@ def surprise(count: int, expected: float, spread: float) -> float:
     return max(0.0, (math.log1p(-step) - log_first) / math.log(10))
 
 
+def stands_out(count: int, expected: float, spread: float) -> bool:
+    """By two standard deviations. Most counts do not, and their surprise, being below 2, is not worth working out."""
+    return count > expected + 2 * math.sqrt(expected + spread * expected**2)
+
+
 def people_needed(fewest: int, start: float, now: float) -> float:
     """`fewest` within an hour, and one more for each further hour."""
     return fewest + max(0, (now - start) // HOUR - 1)
@@ -63,7 +68,7 @@ def strongest_burst(history: History, baseline: Baseline, starts: Sequence[float
     found, talk = [Burst()], history.voices[Kind.OTHER]
     for start in starts:
         for kind, usual in baseline.usual.items():
-            if (complainers := history.voices[kind].count(start, now)) >= people_needed(fewest, start, now):
+            if _may_be_burst(complainers := history.voices[kind].count(start, now), usual, start, now, fewest):
                 others, hours, lately = talk.count(start, now), (now - start) / HOUR, lead_in_rate(talk, start)
                 how_rare = window_surprise(usual, complainers, others, hours, lately, baseline.others_per_hour)
                 found.append(Burst(how_rare, start, kind))
@@ -74,10 +79,18 @@ def burst_of_talk(history: History, baseline: Baseline, starts: Sequence[float],
     """The same for people who say anything at all."""
     found = [Burst()]
     for start in starts:
-        if (people := history.people.count(start, now)) >= people_needed(fewest, start, now):
+        if _may_be_burst(people := history.people.count(start, now), baseline.people, start, now, fewest):
             expected = max(baseline.people.per_hour, lead_in_rate(history.people, start)) * (now - start) / HOUR
             found.append(Burst(surprise(people, expected, baseline.people.spread), start))
     return max(found, key=lambda burst: burst.surprise)
+
+
+def _may_be_burst(people: int, usual: Usual | Talk, start: float, now: float, fewest: int) -> bool:
+    return (
+        people >= fewest
+        and stands_out(people, usual.per_hour * (now - start) / HOUR, usual.spread)
+        and people >= people_needed(fewest, start, now)
+    )
 
 
 def window_surprise(

@@ -20,7 +20,8 @@ TOKENIZER_FILE = "tokenizer.json.gz"
 # The name changes whenever `plain_wording` does, so that a model trained on other wording is refused.
 FEATURES = ("plain_wording_1",)
 _MOST_PIECES = 128
-_BATCH = 256
+# So few that a batch stays in the processor's cache.
+_BATCH = 32
 _UNCLEAR_FROM = 0.15
 _WORDS_REMEMBERED = 10_000
 

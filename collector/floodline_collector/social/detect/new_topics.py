@@ -22,6 +22,8 @@ _LEAST_SHARE = 1 / 3
 # That share is not judged on less time, in which a few misread posts could make it up.
 _SHARE_WINDOW = 30 * MINUTE
 _FIRST_LOOK = 40
+# A longer window is read whole only if the first look has this surprise. Even a murmur needs 1.5 of the whole.
+_TO_READ_ON = 1.0
 
 
 class PostReader(Protocol):
@@ -70,15 +72,16 @@ class LetDownCounter:
 
     def strongest(self, baseline: Baseline, starts: Sequence[float], now: float, fewest: int) -> LetDown:
         """The most surprising of the windows from each of `starts` to now in which they lead the talk."""
-        voices, found = self._history.sample, LetDown()
+        found = LetDown()
         for start in starts:
-            hours, everyone = (now - start) / HOUR, voices.posts(start, now)
+            everyone = self._history.sample.posts(start, now)
+            if len(everyone) > _FIRST_LOOK:
+                share = len(self._reader.let_down(_drawn(everyone, _FIRST_LOOK))) / _FIRST_LOOK
+                if self._surprise(baseline, start, now, round(share * len(everyone))) < _TO_READ_ON:
+                    continue
             posts = self._reader.let_down(everyone)
             if len(posts) >= bursts.people_needed(fewest, start, now) and self._lead_the_talk(baseline, start, now):
-                usual = self._everyday(baseline).usual
-                lately = bursts.lead_in_rate(voices, start) / (1 + usual.odds)
-                others, others_per_hour = len(everyone) - len(posts), baseline.sample.per_hour - usual.per_hour
-                surprise = bursts.window_surprise(usual, len(posts), others, hours, lately, others_per_hour)
+                surprise, usual = self._surprise(baseline, start, now, len(posts)), self._everyday(baseline).usual
                 found = max(found, LetDown(surprise, tuple(posts), usual.per_hour), key=lambda one: one.surprise)
         return found
 
@@ -90,6 +93,12 @@ class LetDownCounter:
             posts = self._reader.let_down(everyone)
             surprises.append(bursts.holding_surprise(usual, len(posts), len(everyone) - len(posts), now - start))
         return LetDown(max(surprises), tuple(posts), usual.per_hour)
+
+    def _surprise(self, baseline: Baseline, start: float, now: float, let_down: int) -> float:
+        voices, usual = self._history.sample, self._everyday(baseline).usual
+        lately = bursts.lead_in_rate(voices, start) / (1 + usual.odds)
+        others, others_per_hour = voices.count(start, now) - let_down, baseline.sample.per_hour - usual.per_hour
+        return bursts.window_surprise(usual, let_down, others, (now - start) / HOUR, lately, others_per_hour)
 
     def _lead_the_talk(self, baseline: Baseline, start: float, now: float, most_read: int | None = None) -> bool:
         seconds = max(now - start, _SHARE_WINDOW)

@@ -1,13 +1,13 @@
 """The counting, on simulated streams and with a filter that is never wrong."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 from scipy.stats import nbinom
 
 from floodline_collector.model.service import Service
-from floodline_collector.social.detect.bursts import surprise
+from floodline_collector.social.detect.bursts import stands_out, surprise
 from floodline_collector.social.detect.detector import PublicWitness
 from floodline_collector.social.detect.history import Kind
 from floodline_collector.social.replay import replay
@@ -126,3 +126,10 @@ def test_an_alarm_shows_the_topics_of_its_reports_and_not_of_a_promotion():
     alarm = next(signal for signal in replay(posts, SERVICE, SocialSettings(), classifier=KnownTexts()) if signal.alarm)
     assert set(alarm.topics[0].words[:2]) == {"internet", "leeds"}
     assert alarm.topic_anomaly > 0
+
+
+@pytest.mark.parametrize("spread", [0.12, 0.3, 0.6, 1.3])
+def test_a_count_that_does_not_stand_out_could_not_have_called_the_reader(spread):
+    for expected in (0.001 * 1.2**step for step in range(80)):
+        highest = next(people for people in count() if stands_out(people + 1, expected, spread))
+        assert surprise(highest, expected, spread) < 2

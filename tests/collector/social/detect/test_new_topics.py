@@ -97,3 +97,8 @@ def test_in_a_language_that_it_cannot_read_it_counts_no_grievance_and_disputes_n
 def test_the_onnx_file_scores_as_its_source_network_did():
     probes = load_model(MODEL_NAME, FEATURES).manifest.parameters["probes"]
     assert expit([Reader().log_odds(text) for text in probes]) == pytest.approx(expit([*probes.values()]), abs=0.1)
+
+
+def test_a_busy_service_s_outage_in_new_words_passes_the_first_look():
+    heard = signals(ordinary(200, 2, EVENT - 2 * DAY + HOUR, trouble=0) + burst(LET_DOWN, 150))
+    assert EVENT < next(signal.time for signal in heard if signal.alarm) < EVENT + HOUR
