@@ -24,13 +24,16 @@ _PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(password=)\S+")
 class Program(click.Group):
     """Imports a command only when it runs, so that `--help` is quick, and turns errors into one line.
 
-    The command `name` is the attribute `name` of the module `package.name`, with underscores for dashes.
+    A key of `summaries` is the command's module in `package`, with dashes for underscores. Its last part names both
+    the command and the module's attribute that holds it.
     """
 
     def __init__(self, name: str, package: str, summary: str, summaries: Mapping[str, str], extra: str) -> None:
         super().__init__(name, help=summary, context_settings={"help_option_names": ["-h", "--help"]})
         click.version_option(VERSION)(self)
-        self._package, self._summaries, self._extra = package, summaries, extra
+        self._summaries = {path.rpartition(".")[2]: text for path, text in summaries.items()}
+        self._modules = {path.rpartition(".")[2]: f"{package}.{path.replace('-', '_')}" for path in summaries}
+        self._extra = extra
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._summaries)
@@ -38,8 +41,7 @@ class Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._summaries:
             return None
-        name = cmd_name.replace("-", "_")
-        command: click.Command = getattr(import_module(f"{self._package}.{name}"), name)
+        command: click.Command = getattr(import_module(self._modules[cmd_name]), cmd_name.replace("-", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

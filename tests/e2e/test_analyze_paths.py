@@ -13,7 +13,7 @@ from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapWriter
 
-from floodline_collector.cli.analyze import analyze
+from floodline_collector.cli.files.analyze import analyze
 from floodline_collector.runtime.inputs import Named, find_inputs
 from floodline_collector.social.imports.fields import Columns
 from floodline_common.errors import FloodlineError
@@ -34,7 +34,7 @@ POST = {"created_at": "2027-01-15T08:00:00Z", "text": "hello"}
 
 @pytest.fixture(autouse=True)
 def untuned(monkeypatch):
-    monkeypatch.setattr("floodline_collector.cli.analyze._tune_process", lambda: None)
+    monkeypatch.setattr("floodline_collector.cli.files.analyze._tune_process", lambda: None)
 
 
 def run(*arguments):

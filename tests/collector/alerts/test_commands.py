@@ -119,7 +119,7 @@ def test_a_hook_that_cannot_run_stops_only_an_armed_collector(floodline, config,
 
 
 def test_bans_by_hand_are_guarded_and_carried_out_by_the_collector(floodline, config, store, tmp_path, monkeypatch):
-    monkeypatch.setattr("floodline_collector.cli.bans._WAIT_FOR_HOOK", 60)
+    monkeypatch.setattr("floodline_collector.cli.response.bans._WAIT_FOR_HOOK", 60)
     hook = Hook(tmp_path)
     config.write_text(
         f'[bans]\nhook = "{hook.path}"\nnetworks = ["203.0.113.0/24"]\nnever = ["203.0.113.1"]\n'

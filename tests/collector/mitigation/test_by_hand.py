@@ -37,7 +37,7 @@ def collector(hook):
 
 @pytest.fixture
 def bans(collector, hook, monkeypatch):
-    monkeypatch.setattr("floodline_collector.cli.bans._WAIT_FOR_HOOK", 60)
+    monkeypatch.setattr("floodline_collector.cli.response.bans._WAIT_FOR_HOOK", 60)
     hook.first_runs(":")
     hook.input.write_text("")
     return lambda line: CliRunner().invoke(main, ["bans", *line.split(), "--config", str(collector.config)])

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from floodline_collector.cli.post_options import column_options, date_order_option
+from floodline_collector.cli.files.post_options import column_options, date_order_option
 from floodline_collector.cli.progress import progress_bars
 from floodline_common.commands import BIT_RATE, DURATION, NETWORK, json_option, print_json, say
 from floodline_common.inputs import STDIN, InputTally, Kind

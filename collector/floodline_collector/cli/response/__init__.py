@@ -1,0 +1,1 @@
+"""Commands that act on incidents: rulings, reports, alerts and bans."""
