@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from floodline_collector.cli.options import with_new_store
 from floodline_collector.cli.files.post_options import column_options, date_order_option
+from floodline_collector.cli.options import with_new_store
 from floodline_collector.cli.progress import progress_bars
 from floodline_collector.model.post import Post, in_order, mark_company
 from floodline_collector.settings import CollectorSettings
