@@ -10,7 +10,7 @@ from floodline_training.lab.simulated.volumes import BOT, FEW
 from floodline_training.packets.examples import Examples, pool
 from floodline_training.packets.faster import made_heavy
 from floodline_training.packets.pasts import with_pasts
-from floodline_training.packets.scenes.heavy import HEAVY
+from floodline_training.packets.scenes.heavy import PAST_ANY_FEED
 
 _HAMMERING_CONNECTIONS = 100
 _LARGEST_SCAN = 8000
@@ -74,7 +74,7 @@ def _with_connected_bots(examples: Examples) -> Examples:
     are_bots = examples.is_flood & (2 ** column["packets_per_source"] >= 2 * BOT)
     are_bots &= ~SEGMENTS[column["traffic_class"].astype(int)]
     are_bots &= (2 ** column["sources"] > FEW) | (
-        (column["full_size_share"] < 0.5) & (2 ** column["packet_rate"] >= HEAVY)
+        (column["full_size_share"] < 0.5) & (2 ** column["packet_rate"] >= PAST_ANY_FEED)
     )
     features = examples.features.copy()
     features[np.flatnonzero(are_bots)[::6], COLUMN["client_share"]] = 1

@@ -174,6 +174,11 @@ class View:
     def name(self) -> str:
         return f"{'flows' if self.flows else 'packets'} 1:{self.sampling}"
 
+    def of(self, traffic: Traffic) -> Traffic:
+        """What the sensor sees of traffic that its stage has already sampled."""
+        traffic = views.inbound_only(traffic) if self.inbound_only else traffic
+        return views.as_flows(traffic) if self.flows else traffic
+
 
 @dataclass(frozen=True)
 class Scenario:

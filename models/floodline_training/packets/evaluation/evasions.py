@@ -13,7 +13,7 @@ from floodline_agent.detect.measure.traffic_class import word
 from floodline_agent.packets.columns import Packets
 from floodline_common.inputs import Progress
 from floodline_common.protocols import ACK, ESP, FIN, GRE, PSH, RST, SYN, TCP, UDP
-from floodline_training.lab.simulated import honest_tcp, views
+from floodline_training.lab.simulated import honest_tcp
 from floodline_training.lab.simulated.floods import aimed, draw_senders
 from floodline_training.lab.simulated.honest_udp import refuse
 from floodline_training.lab.simulated.scenarios import View
@@ -125,8 +125,7 @@ def traffic_of(design: Design, view: View, seed: int, seconds: float) -> Packets
     stage = Stage(seed, seconds, version=design.version, sampling=view.sampling, uses_held_out_ports=True)
     stage.play(_flood(design), attack=True)
     traffic = stage.traffic().beside(_visitors(seed % _SITES, seconds, design.version, view.sampling, design.past))
-    traffic = views.inbound_only(traffic) if view.inbound_only else traffic
-    return (views.as_flows(traffic) if view.flows else traffic).packets
+    return view.of(traffic).packets
 
 
 @dataclass(frozen=True)

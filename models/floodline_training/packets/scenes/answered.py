@@ -6,7 +6,7 @@ import numpy as np
 
 from floodline_agent.detect.measure.traffic_class import REFLECTOR_PORTS
 from floodline_common.protocols import UDP
-from floodline_training.lab.simulated import honest_tcp, lookalikes, views
+from floodline_training.lab.simulated import honest_tcp, lookalikes
 from floodline_training.lab.simulated.floods import aimed, draw_senders, udp_flood
 from floodline_training.lab.simulated.reflection import reflected_sizes
 from floodline_training.lab.simulated.scenarios import HONEST, Scenario, View, sparse_view
@@ -55,8 +55,8 @@ def answered_scenario(seed: int) -> Scenario:
     vectors = stage.play(
         scene, rate=max(stage.between(3000, 8000), 15 * view.sampling) if is_light else None, attack=True
     )
-    traffic = views.as_flows(stage.traffic()) if view.flows else stage.traffic()
-    return Scenario(name, traffic, View(False, view.sampling, view.flows), stage.target, seconds, vectors, stage.epoch)
+    view = View(False, view.sampling, view.flows)
+    return Scenario(name, view.of(stage.traffic()), view, stage.target, seconds, vectors, stage.epoch)
 
 
 def beside_a_service_scenario(seed: int) -> Scenario:
@@ -68,5 +68,4 @@ def beside_a_service_scenario(seed: int) -> Scenario:
     service = stage.one_of("calls", "calls", "game-server", "stun-server", "bittorrent")
     stage.play(HONEST[service], -stage.past, rate=rate * stage.between(0.2, 1.5 if service == "calls" else 0.4))
     vectors = stage.play(udp_flood, rate=rate, attack=True)
-    traffic = views.as_flows(stage.traffic()) if view.flows else stage.traffic()
-    return Scenario("udp-flood", traffic, view, stage.target, stage.seconds, vectors, stage.epoch)
+    return Scenario("udp-flood", view.of(stage.traffic()), view, stage.target, stage.seconds, vectors, stage.epoch)

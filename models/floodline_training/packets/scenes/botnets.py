@@ -3,7 +3,7 @@
 import numpy as np
 
 from floodline_common.protocols import UDP
-from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
+from floodline_training.lab.simulated import floods, honest_tcp, honest_udp
 from floodline_training.lab.simulated.scenarios import Scenario, View
 from floodline_training.lab.simulated.sessions import GET, steady, varied
 from floodline_training.lab.simulated.stage import Stage
@@ -52,5 +52,5 @@ def small_botnet_scenario(seed: int) -> Scenario:
     view = View(seed % 3 == 0)
     stage = Stage((seed, 10), _SECONDS, version=(4, 6)[seed % 7 < 2], shows_replies=not view.inbound_only, past=2)
     name = (_queries if seed % 4 == 0 else _requests)(stage)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     return Scenario(name, traffic, view, stage.target, _SECONDS, (name,), stage.epoch, 0)

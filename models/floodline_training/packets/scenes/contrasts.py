@@ -113,7 +113,7 @@ def contrast_scenario(seed: int) -> Scenario:
     view = View(inbound_only=bool(rng.random() < 0.5))
     stage = Stage((seed, 2), _SECONDS, version=rng.choice((4, 4, 6)), shows_replies=not view.inbound_only)
     vectors = stage.play(scene) or ()
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     return Scenario(name, traffic, view, stage.target, _SECONDS, vectors, stage.epoch, 0)
 
 
@@ -154,7 +154,7 @@ def light_syn_scenario(seed: int) -> Scenario:
     stage.play(site if is_flood else near_misses.service_down, -stage.past, rate=rate)
     if is_flood:
         stage.play(flood, attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     name = "syn-flood" if is_flood else "service-down"
     return Scenario(name, traffic, view, stage.target, stage.seconds, (name,) * is_flood, stage.epoch, 0)
 
@@ -180,7 +180,7 @@ def ordinary_syn_scenario(seed: int) -> Scenario:
 
     stage.play(honest_tcp.website, -stage.past, rate=stage.between(1, rate / 3))
     stage.play(flood, stage.rng.uniform(0, 0.25), min(_SECONDS, 15_000 / rate), attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
 
 
@@ -202,7 +202,7 @@ def sampled_syn_scenario(seed: int) -> Scenario:
         floods.answer(stage, peers, senders.times, SYN | ACK, header=stage.one_of(20, 24))
 
     stage.play(flood, attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
 
 
@@ -233,7 +233,7 @@ def repeated_probes_scenario(seed: int) -> Scenario:
 
     stage.play(honest_tcp.website, -stage.past, rate=stage.between(5, 200))
     stage.play(flood, attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = view.of(stage.traffic())
     return Scenario("syn-flood", traffic, view, stage.target, _SECONDS, ("syn-flood",), stage.epoch, 0)
 
 
@@ -243,12 +243,12 @@ def steady_spray_scenario(seed: int) -> Scenario:
     view, seconds = View(seed % 3 > 0, min(sparse_view(rng).sampling, 100), flows=seed % 4 > 0), 3 * _SECONDS
     stage = Stage((seed, 11), seconds, sampling=view.sampling, spread=int(rng.integers(100, 255)))
     vectors = stage.play(lookalikes.spraying_flood, rate=volumes.REQUESTS.flood, attack=True)
-    traffic = views.inbound_only(stage.traffic()) if view.inbound_only else stage.traffic()
+    traffic = stage.traffic()
     if view.inbound_only:
+        traffic = views.inbound_only(traffic)
         # Over several neighbouring prefixes, each victim with a socket of its own.
         packets = traffic.packets
         block = rng.integers(0, stage.count(4, 32), len(packets), np.uint16)
         packets.dst_lo[:] ^= block.astype(np.uint64) << np.uint64(8)
         packets.src_port[:] ^= block
-    traffic = views.as_flows(traffic) if view.flows else traffic
-    return Scenario("spraying-flood", traffic, view, stage.target, seconds, vectors, stage.epoch, 0)
+    return Scenario("spraying-flood", view.of(traffic), view, stage.target, seconds, vectors, stage.epoch, 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from floodline_common.protocols import ACK, ESP, FIN, GRE, PSH, RST, SYN, TCP, UDP
-from floodline_training.lab.simulated import honest_tcp, honest_udp, views
+from floodline_training.lab.simulated import honest_tcp, honest_udp
 from floodline_training.lab.simulated.floods import aimed, answer, draw_senders
 from floodline_training.lab.simulated.scenarios import Scenario, View, sparse_view
 from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, stream, varied
@@ -12,7 +12,8 @@ from floodline_training.lab.simulated.stage import EPOCH, Numbers, Stage
 # The one honest scene among these: a feed or a speed test as fast as one unanswered socket may be.
 _FEED = "video"
 _FASTEST_FEED = 42_000
-HEAVY = 48_000
+PAST_ANY_FEED = 48_000
+"""From this many packets a second, even one steady socket is a flood if nothing answers it."""
 _PORTS = (22, 53, 80, 123, 161, 443, 500, 514, 1194, 1900, 3478, 4500, 5001, 5004, 5060, 5201, 27015, 51820)
 _LEADS = (0, 0x0100, 0x0400_0000, 0x2300_0000, 0x3C31_3334, 0x4701_0010, 0x8060_0001, GET, TLS_RECORD)
 _SHAPES = {
@@ -41,8 +42,7 @@ def heavy_scenario(seed: int) -> Scenario:
         stage.play(_feed)
     else:
         stage.play(lambda stage: _flood(stage, name), attack=True)
-    traffic = views.inbound_only(stage.traffic()) if inbound_only else stage.traffic()
-    traffic = views.as_flows(traffic) if view.flows else traffic
+    traffic = view.of(stage.traffic())
     return Scenario(name, traffic, view, stage.target, seconds, () if name == _FEED else (name,), stage.epoch, 0)
 
 
@@ -62,8 +62,9 @@ def _flood(stage: Stage, name: str) -> None:
     fewest = 15 if is_like_a_transfer and not stage.shows_replies else 1
     sources = stage.one_of(0, stage.count(fewest, 4), stage.count(fewest, 100), stage.count(100, 30_000))
     # Less is enough where it is refused, or where it is segments that nothing acknowledges.
-    least = HEAVY / 8 if is_refused or sources == 0 or (protocol == TCP and stage.shows_replies) else HEAVY
-    rate = stage.between(least, 1.5 * HEAVY * stage.sampling**0.4)
+    is_plain = is_refused or sources == 0 or (protocol == TCP and stage.shows_replies)
+    least = PAST_ANY_FEED / 8 if is_plain else PAST_ANY_FEED
+    rate = stage.between(least, 1.5 * PAST_ANY_FEED * stage.sampling**0.4)
     senders = draw_senders(stage, rate, sources, stage.one_of(0, 0, 1) * stage.shows_replies)
 
     def ports() -> Numbers | int:
