@@ -10,7 +10,7 @@ import numpy as np
 from floodline_agent.detect.measure.features.names import FEATURES
 from floodline_training.packets.examples import Examples
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 def cached(folder: Path | None, name: str, make: Callable[[], Examples]) -> Examples:

@@ -24,8 +24,7 @@ _OF_FASTER_SENDERS = ("packets_per_source", "pace_per_source", "bits_per_source"
 
 def made_heavy(examples: Examples, seed: int) -> Examples:
     rng, column = np.random.default_rng(seed), dict(zip(COLUMN, examples.features.T, strict=True))
-    # A flow record merges its flags, so a transfer that ends in a reset seems to have drawn nothing else.
-    is_refused = np.maximum(column["refused_share"] * (1 - column["flow_records"]), column["rebuffed_share"]) > 0.5
+    is_refused = np.maximum(column["refused_share"], column["rebuffed_share"]) > 0.5
     # Silence alone is also what a few one-way feeds get.
     is_unwanted = (column["unwanted_share"] >= 0.9) & (is_refused | (2 ** column["sources"] > FEW))
     # The answers of a real connection may leave by another path.

@@ -21,7 +21,7 @@ from floodline_training.packets.examples import Examples, examples_of, label_by_
 _SECONDS, _ROWS_PER_CLASS = 5, 10
 # How a scene is seen: as a router shows it, with every packet, or in any way and after a longer past. Each way has its
 # first seed, apart from those of all other training and of the evaluation, and its honest and flood plays in a round.
-_WAYS = {"sparse": (3 << 40, 2, 1), "whole": (4 << 40, 2, 1), "any": (6 << 40, 4, 0)}
+_WAYS = {"sparse": (3 << 40, 2, 1), "whole": (4 << 40, 2, 1), "any": (6 << 40, 8, 0)}
 
 
 def lasting_examples(first_seed: int, rounds: int, cache: Path | None, progress: Progress) -> Examples:

@@ -13,7 +13,7 @@ from floodline_agent.detect.measure.traffic_class import TrafficClass
 # Seconds for which a score must last: a high one, and one at the threshold or of traffic that is below its floor.
 PATIENCE, LONG_PATIENCE = 2.0, 5.0
 # At this score one window is enough, if it has this many packets, and rows of input behind them.
-SURE, ENOUGH_PACKETS, ENOUGH_RECORDS = 0.95, 350, 16
+SURE, ENOUGH_PACKETS, ENOUGH_RECORDS = 0.95, 350, 48
 # A verdict of attack stands while the score stays above this share of the threshold.
 HOLD = 0.7
 _DOUBT_COSTS = 0.25
@@ -82,13 +82,14 @@ class Accumulator:
         if int(candidates.traffic_class[index]) == TrafficClass.SLOW_REQUEST:
             # Seconds of waiting are already in the features.
             return float(not is_faint or score >= SURE)
-        is_plenty = packets >= max(ENOUGH_PACKETS, 2 * floor) and rows["records"].sum() >= ENOUGH_RECORDS
-        if score >= SURE and is_plenty and not (is_faint or is_bursty):
-            return 1
         # Only time in which packets came counts: one burst stays in the window for a while, but is still one burst.
         seconds = min(max(float(rows["time"].max()) - run.last, 0), 1)
         patience = np.interp(score, (self.threshold, (1 + self.threshold) / 2), (LONG_PATIENCE, PATIENCE))
-        return seconds / (LONG_PATIENCE if is_faint else float(patience))
+        lasted = seconds / (LONG_PATIENCE if is_faint else float(patience))
+        if score >= SURE and packets >= max(ENOUGH_PACKETS, 2 * floor) and not (is_faint or is_bursty):
+            # A few samples can look like anything, so they have to add up.
+            return max(lasted, float(rows["records"][rows["time"] >= run.last].sum()) / ENOUGH_RECORDS)
+        return lasted
 
 
 def _begin(rows: Rows, is_slow: bool, end: float) -> _Run:

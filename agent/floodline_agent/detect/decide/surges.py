@@ -15,6 +15,7 @@ from floodline_agent.detect.measure.features.answers import among
 from floodline_agent.detect.measure.features.wanted import are_wanted
 from floodline_agent.detect.measure.sample import select
 from floodline_agent.detect.measure.scope import Scope
+from floodline_agent.detect.measure.traffic_class import SEGMENTS
 from floodline_agent.detect.measure.windows import Window
 from floodline_common.text import format_bit_rate
 from floodline_proto.v1.packets_pb2 import Surge
@@ -22,11 +23,12 @@ from floodline_proto.v1.packets_pb2 import Surge
 HEAVY = 40_000
 """Packets a second to one address."""
 
-# Seconds for which it must last: where forest A has its doubts, and where it takes it for honest, as most transfers of
-# this speed are over by then.
-LASTING, LASTING_IF_HONEST = 4.0, 30.0
+# Seconds for which it must last. What forest A takes for an honest transfer gets longer, as most transfers of this
+# speed are over by then.
+LASTING, LASTING_IF_A_TRANSFER = 4.0, 30.0
 _DOUBT = 0.6
 _TIMES_USUAL = 3
+_SMALLEST_TRANSFER_BITS = 8 * 500
 
 
 class Surges:
@@ -68,7 +70,10 @@ class Surges:
             since = self._spans[key][0] if key in self._spans else float(rows["time"].min())
             self._spans[key] = since, end
             leading = mine[candidates.rate[mine].argmax()]
-            if end - since >= (LASTING if scored.scores[0, leading] >= _DOUBT else LASTING_IF_HONEST):
+            # A transfer brings large packets, or the acknowledgements of those that it sends.
+            is_transfer = bits >= _SMALLEST_TRANSFER_BITS * packets or SEGMENTS[candidates.traffic_class[leading]]
+            is_transfer &= scored.scores[0, leading] < _DOUBT
+            if end - since >= (LASTING_IF_A_TRANSFER if is_transfer else LASTING):
                 reason = _reason(packets, bits, usual[mine].sum() if past.is_trusted[leading] else None)
                 yield Surge(target=target.name, since=since, reason=reason)
 

@@ -9,7 +9,7 @@ from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slot
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any, overwrite
 from floodline_agent.packets.decode.frames import rows_where
-from floodline_common.protocols import ICMP, ICMPV6, RST
+from floodline_common.protocols import ACK, ICMP, ICMPV6, RST
 
 SLOT_BITS = 16
 PAIR_BITS = 19
@@ -114,6 +114,8 @@ class Conntrack:
         known_end = end[rows := rows_where(known)]
         self._last[known_end >> 1] = second[rows]
         self._deeds.view(np.uint8)[known_end * 4 + deed[rows]] = 1
+        if packets.from_flows:
+            self._note_aborts(end[np.flatnonzero(known & (packets.tcp_flags & (RST | ACK) == RST | ACK))])
         self._accepted[slot[np.flatnonzero(known & (classes == TrafficClass.SYN_ACK.value))]] = True
         # A sample counts as one packet: it is no proof that its conversation had more.
         np.add.at(self._packets, known_end, packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
@@ -158,6 +160,14 @@ class Conntrack:
         return ConntrackState(
             known, age, packets, replies, asked, self._accepted[slot] & known, is_late, sent, received
         )
+
+    def _note_aborts(self, ends: NDArray[np.int64]) -> None:
+        """Takes the sides whose flow records show RST and ACK, and finds those that acknowledged before they reset.
+
+        The reset that meets a stray segment has no ACK (RFC 9293, 3.10.7.1). Only that to a SYN has.
+        """
+        deeds = self._deeds.view(np.uint8).reshape(-1, 4)
+        deeds[ends, ACKNOWLEDGEMENT] |= deeds[ends ^ 1, ACKNOWLEDGEMENT] | deeds[ends ^ 1, DATA]
 
     def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], second: Seconds) -> None:
         protocol = packets.protocol[icmp]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import Candidates
-from floodline_agent.detect.measure.conntrack import are_unreachables
+from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, Conntrack, are_unreachables
 from floodline_agent.detect.measure.hashing import Keys, pair_key
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import TrafficClass
@@ -17,7 +17,7 @@ _FOLLOWED_ROWS = 16
 class Answers:
     """Each field has an entry for each candidate."""
 
-    def __init__(self, candidates: Candidates, window: Rows) -> None:
+    def __init__(self, candidates: Candidates, window: Rows, conntrack: Conntrack, now: float) -> None:
         # For each of its packets: the target's packets of the same protocol, those of them with data, and refusals.
         self.packets, self.data, self.refusals = np.zeros((3, len(candidates)))
         # Of its packets: those to a port that answers anybody, and those from a sender that gets any answer.
@@ -27,7 +27,7 @@ class Answers:
         if not (are_mine := among(window["source"], addresses)).any():
             return
         sent = window.take(np.flatnonzero(are_mine))
-        refuses = are_refusing(sent)
+        refuses = are_refusing(sent, conntrack, now)
         scale *= ((candidates.traffic_class != TrafficClass.SLOW_REQUEST.value) / candidates.packets)[:, None]
         speaker, asked = sent["source"] + sent["protocol"], followed["destination"] + followed["protocol"]
         answers = sent["weight"] * ~refuses
@@ -49,8 +49,13 @@ class Answers:
         )
 
 
-def are_refusing(rows: Rows) -> NDArray[np.bool_]:
-    return np.asarray((rows["tcp_flags"] & RST != 0) | are_unreachables(rows["protocol"], rows["src_port"]))
+def are_refusing(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
+    resets = rows["tcp_flags"] & RST != 0
+    if len(merged := np.flatnonzero(resets & rows["from_flows"])):
+        # A flow record merges its flags, so all of a transfer that ends in a reset shows one.
+        state = conntrack.look_up(rows["conversation"][merged], rows["side"][merged], now)
+        resets[merged] = ~state.sent[:, ACKNOWLEDGEMENT]
+    return np.asarray(resets | are_unreachables(rows["protocol"], rows["src_port"]))
 
 
 def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:

@@ -39,7 +39,7 @@ def compute_features(candidates: Candidates, window: Rows, conntrack: Conntrack,
     explained = np.minimum(2 ** columns["session_ratio"] / _SEGMENTS_PER_CONNECTION, 1)
     estimated = np.where(candidates.traffic_class <= TrafficClass.RESET.value, explained, -1)
     columns["handshake_share"] = np.where(is_sampled, estimated, columns["handshake_share"])
-    answers, spread = Answers(candidates, window), spreads(candidates, weight)
+    answers, spread = Answers(candidates, window, conntrack, now), spreads(candidates, weight)
     columns |= {"served_share": answers.served_share, "peer_share": answers.peer_share}
     silence = columns["two_way_share"] * _silence(answers, spread, records)
     columns["ignored_share"] = np.where(

@@ -25,18 +25,17 @@ def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_
     shook_hands &= ~conntrack.senders.holds(rows["destination"], now)
     wanted = (rows["class"] == TrafficClass.UNJUDGED.value) | is_answered | shook_hands
     if (is_glimpsed := (rows["weight"] >= 2 * rows["records"]) & (state.packets < 2 * _SAMPLES_PER_ANSWER)).any():
-        wanted |= is_glimpsed & _are_answered_in_all(rows)
+        wanted |= is_glimpsed & _are_answered_in_all(rows, ~are_refusing(rows, conntrack, now))
     return np.asarray(wanted & (rows["class"] != TrafficClass.SYN.value))
 
 
-def _are_answered_in_all(rows: Rows) -> NDArray[np.bool_]:
+def _are_answered_in_all(rows: Rows, answers: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Samples miss the answers of short conversations, so there it goes by how much the destination sends.
 
     What a busy port sends speaks for that port alone. An address's other ports, such as a client's, count together.
     """
     speaker, listener = rows["source"] + rows["protocol"], rows["destination"] + rows["protocol"]
     from_port, to_port = pair_key(speaker, rows["src_port"]), pair_key(listener, rows["dst_port"])
-    answers = ~are_refusing(rows)
     speaker, listener = (
         np.where(sums_by_key(from_port, port, rows["records"] * answers)[0] >= _SAMPLES_PER_ANSWER, port, address)
         for port, address in ((from_port, speaker), (to_port, listener))
