@@ -15,9 +15,9 @@ from floodline_collector.incidents.describe import headline
 from floodline_collector.model.evidence import Heard
 from floodline_collector.model.service import Directory
 from floodline_collector.status.explain import explain
-from floodline_common.protocols import ACK, SYN, TCP, UDP
+from floodline_common.protocols import ACK, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import honest_tcp, views
-from floodline_training.lab.simulated.sessions import steady, stream
+from floodline_training.lab.simulated.sessions import TLS_RECORD, steady, stream
 from floodline_training.lab.simulated.stage import EPOCH, PREFIXES, TARGETS, Peers, Stage
 from support.evidence import Feeder
 from support.witness import hear, send_syns
@@ -83,14 +83,43 @@ def test_wanted_traffic_may_fill_the_link_and_explain_says_so(traffic):
     assert "full, of traffic that was asked for or is answered" in evidence[-2].targets[0].reasons[0]
 
 
-def test_a_busy_sites_answers_do_not_vouch_for_samples_to_its_other_ports(monkeypatch):
+@pytest.fixture
+def calm_forests(monkeypatch):
     monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
+
+
+@pytest.mark.parametrize("port", [None, 443], ids=["to other ports", "to its own"])
+def test_a_busy_sites_pages_do_not_vouch_for_samples_of_a_flood(calm_forests, port):
     stage = Stage(3, 12, sampling=1000)
-    stage.play(honest_tcp.website, rate=3000)
+    opened = stage.arrivals(200)
+    visitors = honest_tcp.connections(stage, opened, 5000, 443)
+    visitors.browse(np.ones(len(opened)), steady(400), TLS_RECORD, 15)
     times = stage.arrivals(8)
-    flood = Peers(stage.strangers(len(times)), stage.targets(len(times)), 161, stage.ports(len(times)), TCP)
+    ports = port or stage.ports(len(times))
+    flood = Peers(stage.strangers(len(times)), stage.targets(len(times)), 161, ports, TCP)
     stage.send(flood, times, 1448, flags=ACK, sampled=True)
     assert [finding.kind for finding in findings(heard(stage.traffic(), 100))] == ["overload"]
+
+
+@pytest.mark.parametrize(("answer", "size", "kinds"), [(RST, 0, ["overload"]), (PSH | ACK, 300, [])])
+def test_heavy_forged_sessions_are_not_wanted_for_their_handshakes(calm_forests, answer, size, kinds):
+    stage = Stage(1, 8)
+    opened = stage.arrivals(1500)
+    sessions = honest_tcp.connections(stage, opened, 50_000, 443)
+    ready = sessions.shake_hands()
+    sessions.send(True, ready, PSH | ACK, 1400)
+    sessions.send(False, ready + 1e-4, answer, size)
+    assert [finding.kind for finding in findings(heard(stage.traffic()))] == kinds
+
+
+@pytest.mark.parametrize("sampling", [1, 100])
+def test_an_upload_that_ends_in_a_reset_is_wanted_in_flow_records(sampling):
+    stage = Stage(1, 8, sampling=sampling)
+    peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 2049, TCP)
+    stage.send(peers, 0, 536, flags=ACK, count=8 * 60_000, over=8)
+    stage.send(peers, 0, inbound=False, flags=ACK, count=8 * 30_000, over=8)
+    stage.send(peers, 7.9, inbound=False, flags=RST, count=1000, over=0.1)
+    assert findings(heard(views.as_flows(stage.traffic()), 290)) == []
 
 
 def test_an_allowed_source_may_fill_the_link():
@@ -127,9 +156,15 @@ def test_a_lasting_surge_that_cannot_be_told_is_a_low_overload_of_its_address(ve
     assert "no usual rate has been learnt yet" in overload.symptoms[0].example
 
 
-def test_a_surge_that_the_forests_are_calm_about_is_not_lost_in_a_lull(monkeypatch):
-    monkeypatch.setattr(Forest, "score", lambda self, features: np.zeros(len(features), np.float32))
+def test_a_surge_that_the_forests_are_calm_about_is_not_lost_in_a_lull(calm_forests):
     assert any(item.surges for item in heard(views.as_flows(upload(36)), 0))
+
+
+def test_a_surge_of_small_packets_is_not_given_a_transfers_time(calm_forests):
+    stage = Stage(1, 7, sampling=1000)
+    stream(stage, Peers(stage.strangers(1), stage.targets(1), 8, 0, stage.icmp), 60_000, steady(56))
+    assert [finding.kind for finding in findings(heard(stage.traffic(), 0))] == ["overload"]
+    assert findings(heard(upload(7), 0)) == []
 
 
 def test_a_surge_opens_an_incident_and_explain_tells_of_it(store):

@@ -63,6 +63,12 @@ def test_doubtful_windows_neither_undo_a_flood_nor_let_rare_blips_add_up(monkeyp
     assert bool(attacks(hear(syn_flood(500, 150)))) == is_convicted
 
 
+@pytest.mark.parametrize(("samples", "is_convicted"), [(25, False), (60, True)])
+def test_one_sure_window_convicts_only_on_enough_samples(monkeypatch, samples, is_convicted):
+    monkeypatch.setattr(Forest, "score", lambda self, rows: np.full(len(rows), 0.99, "f"))
+    assert bool(attacks(hear(syn_flood(samples * 5000, 0.2, sampling=1000)))) == is_convicted
+
+
 def test_forged_requests_from_ntps_own_port_are_no_reflection():
     found = attacks(hear(beside_a_site(9000, 90_000, 123, 123, 48, lead=0x23000000).packets))
     assert vectors(found[TARGET]) == ["udp-flood"]

@@ -3,21 +3,24 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, Conntrack
+from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Conntrack
 from floodline_agent.detect.measure.features.answers import are_refusing, sums_by_key
 from floodline_agent.detect.measure.hashing import pair_key
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass
-from floodline_common.protocols import SYN
+from floodline_common.protocols import PSH, SYN
 
 # A receiver acknowledges at least this often in one conversation, and far more often over many.
 _PACKETS_PER_ANSWER, _SAMPLES_PER_ANSWER = 256, 8
+_LARGEST_ACKNOWLEDGEMENT, _SMALLEST_BULK = 100, 500
 
 
 def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
     """Replies, packets that are answered and, where no answer can be seen, segments that followed a handshake."""
     state, is_segment = conntrack.look_up(rows["conversation"], rows["side"], now), SEGMENTS.take(rows["class"])
-    is_answered = state.received[:, ACKNOWLEDGEMENT] | state.received[:, DATA]
+    # A forged session gets its SYN-ACK too, and then a reset. A flow record does not tell when its reset came.
+    is_reset = state.received[:, REFUSAL] & ~rows["from_flows"]
+    is_answered = state.received[:, DATA] | (state.received[:, ACKNOWLEDGEMENT] & ~is_reset)
     # A UDP speed test is agreed over TCP, and then only its first datagram is answered.
     is_agreed = conntrack.clients.holds(pair_key(rows["source"], rows["destination"]), now)
     is_answered &= is_segment | is_agreed | (state.packets <= _PACKETS_PER_ANSWER * state.replies)
@@ -36,9 +39,14 @@ def _are_answered_in_all(rows: Rows, answers: NDArray[np.bool_]) -> NDArray[np.b
     """
     speaker, listener = rows["source"] + rows["protocol"], rows["destination"] + rows["protocol"]
     from_port, to_port = pair_key(speaker, rows["src_port"]), pair_key(listener, rows["dst_port"])
+    answers = answers & (rows["tcp_flags"] & (SYN | PSH) != SYN)
     speaker, listener = (
         np.where(sums_by_key(from_port, port, rows["records"] * answers)[0] >= _SAMPLES_PER_ANSWER, port, address)
         for port, address in ((from_port, speaker), (to_port, listener))
     )
-    sent = sums_by_key(speaker, listener, rows["weight"] * answers)[0]
-    return np.asarray(sent * _SAMPLES_PER_ANSWER >= sums_by_key(listener, listener, rows["weight"])[0])
+    # The pages that a site serves say nothing for the bulk that it is sent. Only acknowledgements do.
+    are_acknowledgements = answers & (rows["payload"] <= _LARGEST_ACKNOWLEDGEMENT)
+    is_bulk, weight = SEGMENTS.take(rows["class"]) & (rows["payload"] >= _SMALLEST_BULK), rows["weight"]
+    sent = sums_by_key(speaker, listener, weight * answers, weight * are_acknowledgements)
+    in_all, in_bulk = sent * _SAMPLES_PER_ANSWER >= sums_by_key(listener, listener, weight, weight * is_bulk)
+    return np.asarray(in_all & (in_bulk | ~is_bulk))
