@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from floodline_agent.detect.measure.hashing import group
+from floodline_agent.detect.measure.hashing import group, sorted_order
 from floodline_common.protocols import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
 from floodline_training.lab.simulated.stage import TARGETS, Peers, Stage
@@ -134,3 +134,9 @@ def test_grouping_gives_what_numpy_does(count, kinds):
     keys = np.random.default_rng(0).integers(kinds, size=count, dtype=np.uint64)
     for found, expected in zip(group(keys), np.unique(keys, return_index=True, return_inverse=True), strict=True):
         assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("highest", [1, 2**20, 2**22 + 1, 2**54, 2**62])
+def test_sorted_order_is_a_stable_argsort_however_large_the_numbers(highest):
+    numbers = np.random.default_rng(0).integers(highest, size=300).repeat(3)
+    assert (sorted_order(numbers) == numbers.argsort(kind="stable")).all()

@@ -42,6 +42,20 @@ def count_distinct(keys: Keys) -> int:
     return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(keys))
 
 
+def sorted_order(numbers: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A stable argsort of numbers from 0 up. Sorting numbers that end in their index is several times quicker."""
+    bits = len(numbers).bit_length()
+    needed = int(numbers.max(initial=0)).bit_length() + bits
+    if needed > 64:
+        return numbers.argsort(kind="stable")
+    kind = np.dtype(np.uint32 if needed <= 32 else np.uint64)
+    keys: NDArray[np.unsignedinteger] = numbers.astype(kind)
+    keys <<= bits
+    keys |= np.arange(len(keys), dtype=kind)
+    keys.sort()
+    return (keys & (1 << bits) - 1).astype(np.intp)
+
+
 def group(keys: Keys) -> tuple[Keys, NDArray[np.intp], NDArray[np.intp]]:
     """What np.unique gives with its index and inverse, without its slow stable sort, or any sort for a single key."""
     which = np.zeros(len(keys), np.intp)

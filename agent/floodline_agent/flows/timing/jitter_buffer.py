@@ -89,7 +89,8 @@ class JitterBuffer:
         if late := int(np.count_nonzero(flows["end"] < floor)):
             export.counts.skipped[TOO_LATE] += late
             flows = flows.compress(flows["end"] >= floor)
-        self._mover.move(flows, floor, self._spreader.coarseness)
+        if len(flows):
+            self._mover.move(flows, floor, self._spreader.coarseness)
         samples.time = np.maximum(samples.time, floor)
         self._spreader.add(flows, samples)
         self._known_until = max(self._known_until, flows["end"].max(initial=0), samples.time.max(initial=0))
@@ -103,7 +104,7 @@ class JitterBuffer:
     def advance(self, now: float, delay: float) -> list[Packets]:
         # While exporters are silent nothing is known, and what they send next may be about this very time.
         until = max(min(now - delay, self._known_until + _LAST_WINDOW), now - self._max_delay)
-        # The witness judges whole ticks, and each release looks at every flow that is held.
+        # The witness judges whole ticks.
         if (until := math.floor(until / SLICE) * SLICE) <= self.watermark:
             return []
         batches, rows = [], 0

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import LOWEST_JUDGED
-from floodline_agent.detect.measure.hashing import slots
+from floodline_agent.detect.measure.hashing import slots, sorted_order
 from floodline_agent.detect.measure.traffic_class import FLOORS, TrafficClass
 from floodline_agent.detect.measure.windows import SPARSE_WINDOW
 from floodline_agent.flows.decode.flow_times import scatter
-from floodline_agent.flows.decode.records import SHARED_COLUMNS, SHARED_FIELDS, Flows
-from floodline_agent.packets.columns import Packets, address_hash, concatenate, empty_column
+from floodline_agent.flows.decode.records import FLOW, SHARED_COLUMNS, SHARED_FIELDS, Flows
+from floodline_agent.flows.timing.calendar import Calendar, Entries
+from floodline_agent.packets.columns import Packets, address_hash, concatenate, empty_column, is_all_zero
+from floodline_agent.packets.decode.frames import layout
 from floodline_common.protocols import PSH, RST, SYN, TCP, UDP
 
 SLICE = 0.25
@@ -30,15 +32,17 @@ _FAINT_RATE = FLOORS[TrafficClass.REFLECTED] * LOWEST_JUDGED
 _ADDRESS_BITS = 17
 _QUIC_PORT = 443
 
-# A row to give `left` more times, `gap` seconds apart. It fills one line of the cache.
-_ENTRY = np.dtype([("gap", "f8"), *SHARED_FIELDS, ("weight", "f4"), ("interfaces", "u4"), ("left", "i4")], align=True)
-# Opaque rows are copied several times faster than rows of fields.
+# A row to give `left` more times, `gap` seconds apart, from the time `next` on. It begins as a copy of the end of its
+# flow, since copying field by field takes five times as long.
+_ENTRY = np.dtype(
+    [("next", "f8"), ("gap", "f8"), *SHARED_FIELDS, ("weight", "f4"), ("interfaces", "u4"), ("left", "i4")], align=True
+)
 _OPAQUE = np.dtype((np.void, _ENTRY.itemsize))
-_SPARE_PLACES = 16384
+_END_OF_FLOW = layout(FLOW.itemsize, entry=(_OPAQUE.str, FLOW.itemsize - _ENTRY.itemsize))
 # As fine as a float of today's time.
-_TICKS_PER_SECOND, _INDEX_BITS = 1 << 22, 30
+_TICKS_PER_SECOND = 1 << 22
 
-Places = NDArray[np.intp]
+Counts = NDArray[np.intp]
 
 
 def kept_start(flows: Flows) -> NDArray[np.float64]:
@@ -60,8 +64,8 @@ def _are_transfers(flows: Flows) -> NDArray[np.bool_]:
     return np.asarray(is_quic | ((protocol == TCP) & ((flags & PSH != 0) | (flags & (SYN | RST) == 0))))
 
 
-def _schedule(flows: Flows, is_crowded: bool, coarseness: int) -> tuple[NDArray[np.float64], NDArray[np.void]]:
-    """An entry for each flow, and another for its inner packets, each with the time of its first row."""
+def _schedule(flows: Flows, is_crowded: bool, coarseness: int) -> Entries:
+    """An entry for each flow, and another for its inner packets."""
     end, sampling = flows["end"].copy(), flows["sampling"].copy()
     duration = end - (start := kept_start(flows))
     packets = flows["packets"] * LONGEST_FLOW / np.maximum(end - flows["start"], LONGEST_FLOW)
@@ -83,23 +87,34 @@ def _schedule(flows: Flows, is_crowded: bool, coarseness: int) -> tuple[NDArray[
     inner = np.flatnonzero(one_each & (count > 2))
     entries = np.empty(len(flows) + len(inner), _ENTRY)
     own, inner_entries = entries[: len(flows)], entries[len(flows) :]
-    for name in (*SHARED_COLUMNS, "interfaces"):
-        own[name] = flows[name]
+    own.view(_OPAQUE)[:] = flows.view(_END_OF_FLOW)["entry"]
     gap = np.where(one_each, duration, duration / count)
     own["weight"], own["gap"], own["left"] = on_the_wire / count, np.maximum(gap, 1e-6), np.where(one_each, 2, count)
     inner_entries.view(_OPAQUE)[:] = own.view(_OPAQUE).take(inner)
     inner_gap = duration[inner] / (count[inner] - 2)
     inner_entries["gap"], inner_entries["left"] = np.maximum(inner_gap, 1e-6), count[inner] - 2
-    firsts = np.concatenate((start + gap * phase, start[inner] + inner_gap * scatter(len(inner))))
-    return firsts, entries.view(_OPAQUE)
+    own["next"], inner_entries["next"] = start + gap * phase, start[inner] + inner_gap * scatter(len(inner))
+    return entries
 
 
-def _time_order(times: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Of times within LONGEST_FLOW. Sorting numbers that end in their index is far faster than a stable argsort."""
-    ticks = ((times - times.min()) * _TICKS_PER_SECOND).astype(np.uint64)
-    keys = np.sort(ticks << np.uint64(_INDEX_BITS) | np.arange(len(times), dtype=np.uint64))
-    order: NDArray[np.intp] = (keys & np.uint64((1 << _INDEX_BITS) - 1)).astype(np.intp)
-    return order
+def _rows_of(entries: Entries, counts: Counts) -> Packets:
+    """The next `counts[i]` rows of `entries[i]`, all in order of time."""
+    owners = np.repeat(np.arange(len(entries)), counts)
+    times = entries["next"][owners]
+    later = np.flatnonzero(owners[1:] == owners[:-1]) + 1
+    times[later] += entries["gap"][owners[later]] * (later - (counts.cumsum() - counts)[owners[later]])
+    order = sorted_order(((times - times.min()) * _TICKS_PER_SECOND).astype(np.intp))
+    source, times = entries.take(owners.take(order)), times.take(order)
+    columns: dict[str, Any] = {name: source[name].copy() for name in ("weight", *SHARED_COLUMNS)}
+    # Near 1970, floats are finer than the order.
+    if (times[1:] < times[:-1]).any():
+        times = np.maximum.accumulate(times)
+    rows = Packets(time=times, lead=empty_column("lead", len(times)), from_flows=True, **columns)
+    rows.interfaces = None if is_all_zero(interfaces := source["interfaces"].copy()) else interfaces
+    for name in ("src_hi", "dst_hi"):
+        if is_all_zero(columns[name]):
+            setattr(rows, name, empty_column(name, len(times)))
+    return rows
 
 
 def _in_time_order(rows: Packets) -> Packets:
@@ -112,9 +127,7 @@ class Spreader:
     def __init__(self, most_flows: int | None = None) -> None:
         """Past `most_flows`, the lightest flows are thinned and those that stay are scaled up to make up for it."""
         self._most_flows = most_flows
-        # The time of each entry's next row. A place that is free has none, and goes to the next flow.
-        self._next, self._entries = np.zeros(0), np.zeros(0, _OPAQUE)
-        self._free: Places = np.zeros(0, np.intp)
+        self._calendar = Calendar(_ENTRY, SLICE)
         self._samples: list[tuple[float, int, Packets]] = []
         self._sample_rows = 0
         # About the seconds that ROWS_AT_ONCE rows take.
@@ -124,17 +137,15 @@ class Spreader:
         self.released = -math.inf
 
     @property
-    def _held(self) -> int:
-        return len(self._next) - len(self._free)
-
-    @property
     def coarseness(self) -> int:
         """The sampled packets of a transfer that share a row. The fuller the pile, the more."""
-        return self._pressure(self._held)
+        return self._pressure(len(self._calendar))
 
     def add(self, flows: Flows, samples: Packets) -> None:
         if len(flows):
-            self._append(*_schedule(flows, self._held >= CROWD, self.coarseness))
+            self._calendar.add(_schedule(flows, len(self._calendar) >= CROWD, self.coarseness))
+            if self._most_flows and len(self._calendar) > self._most_flows:
+                self._thin(self._most_flows * 3 // 4)
         # Samples pile up only behind a slower exporter's delay. The fuller the pile, the fewer join it.
         if (one_in := self._pressure(self._sample_rows)) > 1:
             samples = samples.take(np.arange(self._rng.integers(one_in), len(samples), one_in))
@@ -144,13 +155,12 @@ class Spreader:
     def release(self, until: float) -> Iterator[Packets]:
         """The rows before `until`, in bounded batches. The caller may stop early, and go on later."""
         while (earliest := self._earliest()) < until:
-            step_end, due, entries, counts = self._next_step(earliest, until)
-            flows = self._take_flows(due, entries, counts) if len(due) else Packets.zeros()
+            step_end, flows = self._take_flows(earliest, until)
             samples = self._take_samples(step_end)
             self.released = max(self.released, step_end)
             if len(samples):
                 yield _in_time_order(concatenate([flows, samples]) if len(flows) else samples)
-            else:
+            elif len(flows):
                 yield flows
             if step_end == until:
                 break
@@ -159,75 +169,35 @@ class Spreader:
     def _pressure(self, held: int) -> int:
         return 1 << min(4 * held // self._most_flows, 20) if self._most_flows else 1
 
-    def _append(self, firsts: NDArray[np.float64], entries: NDArray[np.void]) -> None:
-        if (total := self._held + len(firsts)) > len(self._next):
-            self._make_room(total * 5 // 4 if self._most_flows else 2 * total)
-        self._free, places = np.split(self._free, [len(self._free) - len(firsts)])
-        self._next[places] = firsts
-        self._entries.put(places, entries)
-        if self._most_flows and total > self._most_flows:
-            self._thin(self._most_flows * 3 // 4)
-
     def _thin(self, count: int) -> None:
         """A light flow stays by chance, and is scaled up, so that any sum over the flows keeps its expected value."""
-        held, entries = np.flatnonzero(self._next < math.inf), self._entries.view(_ENTRY)
-        size = entries["weight"][held] * entries["left"][held].astype(np.float32)
+        size = np.multiply(self._calendar.column("weight"), self._calendar.column("left"), dtype=np.float32)
         priority = size / (1 - self._rng.random(len(size), np.float32))
         threshold = np.partition(priority, -count - 1)[-count - 1]
-        entries["weight"][held] *= np.maximum(threshold / size, 1)
-        self._vacate(held[priority <= threshold])
-
-    def _vacate(self, places: Places) -> None:
-        self._next[places], self._free = math.inf, np.concatenate((self._free, places))
-
-    def _make_room(self, count: int) -> None:
-        held = np.flatnonzero(self._next < math.inf)
-        next_time, entries = np.full(count, math.inf), np.empty(count, _OPAQUE)
-        next_time[: len(held)] = self._next[held]
-        self._entries.take(held, out=entries[: len(held)], mode="clip")
-        self._next, self._entries, self._free = next_time, entries, np.arange(len(held), count)
+        factors = np.maximum(threshold / size, 1) * (priority > threshold)
+        for entries in self._calendar.take_all():
+            own, factors = np.split(factors, [len(entries)])
+            entries["weight"] *= own
+            self._calendar.add(entries.compress(entries["weight"] > 0))
 
     def _earliest(self) -> float:
-        return float(self._next.min(initial=self._samples[0][0] if self._samples else math.inf))
+        return min(self._calendar.begins, self._samples[0][0] if self._samples else math.inf)
 
-    def _next_step(self, earliest: float, until: float) -> tuple[float, Places, NDArray[np.void], Places]:
-        """A time up to which the rows are few enough, and the entries with rows before it: where, what and how many."""
+    def _take_flows(self, earliest: float, until: float) -> tuple[float, Packets]:
+        """A time up to which the rows are few enough, and those rows. Their entries move on."""
         end = min(until, earliest + self._stride)
-        due = np.flatnonzero(self._next < end)
-        next_time, entries = self._next.take(due), self._entries.take(due).view(_ENTRY)
+        entries = self._calendar.take_before(end)
+        first, gap, left = (entries[name].copy() for name in ("next", "gap", "left"))
         while True:
-            counts = np.minimum(np.ceil((end - next_time) / entries["gap"]), entries["left"]).astype(np.intp)
+            counts = np.minimum(np.ceil((end - first) / gap), left).clip(0).astype(np.intp)
             if (total := counts.sum()) <= ROWS_AT_ONCE or end - earliest <= SLICE * 1.01:
-                self._stride = min(max(end - earliest, SLICE) * max(0.8 * ROWS_AT_ONCE / (total + 1), 1), LONGEST_FLOW)
-                return end, due, entries, counts
+                break
             end = earliest + max(SLICE, (end - earliest) * min(0.5, max(0.05, ROWS_AT_ONCE / total)))
-            still = np.flatnonzero(next_time < end)
-            due, next_time, entries = due[still], next_time[still], entries.take(still)
-
-    def _take_flows(self, due: Places, entries: NDArray[np.void], counts: Places) -> Packets:
-        """The next `counts[i]` rows of `entries[i]`, whose place is `due[i]`, all in order of time. Each moves on."""
-        first, gap, left = self._next.take(due), entries["gap"].copy(), entries["left"] - counts
-        owners = np.repeat(np.arange(len(due)), counts)
-        times = first.take(owners) + gap.take(owners) * (
-            np.arange(len(owners)) - (counts.cumsum() - counts).take(owners)
-        )
-        order = _time_order(times)
-        source = entries.take(owners.take(order))
-        columns: dict[str, Any] = {name: source[name].copy() for name in ("weight", *SHARED_COLUMNS)}
-        # Near 1970, floats are finer than the order.
-        times = np.maximum.accumulate(times.take(order))
-        rows = Packets(time=times, lead=empty_column("lead", len(times)), from_flows=True, **columns)
-        rows.interfaces = source["interfaces"].copy() if source["interfaces"].any() else None
-        for name in ("src_hi", "dst_hi"):
-            if not columns[name].any():
-                setattr(rows, name, empty_column(name, len(times)))
-        goes_on = np.flatnonzero(left > 0)
-        self._next[due[goes_on]] = (first + gap * counts)[goes_on]
-        self._entries.view(_ENTRY)["left"][due[goes_on]] = left[goes_on]
-        self._vacate(due[left == 0])
-        if len(self._next) > 4 * self._held + _SPARE_PLACES:
-            self._make_room(2 * self._held)
-        return rows
+        self._stride = min(max(end - earliest, SLICE) * max(0.8 * ROWS_AT_ONCE / (total + 1), 1), LONGEST_FLOW)
+        rest = entries.take(goes_on := np.flatnonzero(counts < left))
+        rest["next"], rest["left"] = (first + gap * counts)[goes_on], (left - counts)[goes_on]
+        self._calendar.add(rest)
+        return end, _rows_of(entries, counts) if total else Packets.zeros()
 
     def _hold(self, samples: Packets) -> None:
         if len(samples):
