@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline_agent.detect.measure.breadth import MOST_CANDIDATES
-from floodline_agent.detect.measure.hashing import Keys, address_key, group, with_part
+from floodline_agent.detect.measure.cells import Cells
+from floodline_agent.detect.measure.hashing import Keys, address_key, sorted_order
 from floodline_agent.detect.measure.sample import Rows, join, scale_up
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, FLOOR_OF_CLASS, SEGMENTS, TrafficClass
 
@@ -71,11 +73,32 @@ class Census:
     cut: int = 0
 
 
+class _Window:
+    """A window's rows. Reading a field is a walk through all of them, so each is read once for all levels."""
+
+    def __init__(self, rows: Rows, start: float, end: float) -> None:
+        self.rows, self.start, self.end = rows, start, end
+        self.kind, self.weight = rows["class"].astype(np.intp), rows["weight"].astype(np.float64)
+
+    @cached_property
+    def time_records_and_luck(self) -> list[NDArray[Any]]:
+        return [self.rows[name].copy() for name in ("time", "records", "lucky")]
+
+    def cells(self, level: int, narrower: Cells | None) -> Cells:
+        if narrower is None:
+            return Cells(self.rows["destination"].copy(), self.kind, self.weight)
+        keys = _prefix_key(self.rows["dst_hi"][narrower.example], self.rows["dst_lo"][narrower.example], level)
+        return Cells(keys, narrower.kind, narrower.packets, narrower)
+
+
 def block_key(rows: Rows, level: int) -> Keys:
     """Each row's destination address, or the prefix around it, hashed."""
     if level == ADDRESS:
         return rows["destination"]
-    hi, lo = rows["dst_hi"], rows["dst_lo"]
+    return _prefix_key(rows["dst_hi"], rows["dst_lo"], level)
+
+
+def _prefix_key(hi: Keys, lo: Keys, level: int) -> Keys:
     ipv4_shift, ipv6_shift = (np.uint64(32 - PREFIX_LENGTHS[4][level]), np.uint64(64 - PREFIX_LENGTHS[6][level]))
     return address_key(hi >> ipv6_shift, (lo >> ipv4_shift) * (hi == 0) + np.uint64(level << 60))
 
@@ -92,15 +115,17 @@ def whole_seconds(first: ArrayLike, end: float) -> NDArray[np.float64]:
 
 def find_candidates(rows: Rows, start: float, end: float, most: int) -> tuple[Candidates | None, Census]:
     """The candidates with traffic since `start`: at each level, the `most` that are most pressing."""
-    per_class = np.bincount(rows["class"], rows["weight"], CLASS_COUNT)
+    window, cells = _Window(rows, start, end), None
+    per_class = np.bincount(window.kind, window.weight, CLASS_COUNT)
     found: list[Candidates] = []
     census = Census()
     for level in (ADDRESS, BLOCK, WIDE_BLOCK):
         if not (per_class >= FLOOR_OF_CLASS * _FLOOR_FACTOR[level] * LOWEST_JUDGED).any():
             break
-        if level == BLOCK and (rows["destination"] == rows["destination"][0]).all():
+        if cells and len(cells.blocks) == 1 and level == BLOCK:
             break
-        if candidates := _candidates_at(level, rows, start, end, most, census if level == ADDRESS else Census()):
+        cells = window.cells(level, cells)
+        if candidates := _candidates_at(level, cells, window, most, census if level == ADDRESS else Census()):
             found.append(candidates)
     if len(found) < 2:
         return next(iter(found), None), census
@@ -112,65 +137,64 @@ def find_candidates(rows: Rows, start: float, end: float, most: int) -> tuple[Ca
     ), census
 
 
-def _candidates_at(level: int, rows: Rows, start: float, end: float, most: int, census: Census) -> Candidates | None:
-    """The candidates of one prefix length. A cell is one class of one block; `busy` lists the cells worth a look."""
-    blocks, _, block = group(block_key(rows, level))
-    cell = block * CLASS_COUNT + rows["class"]
-    packets = np.bincount(cell, rows["weight"], len(blocks) * CLASS_COUNT).astype(np.float64, copy=False)
-    packets = packets.reshape(-1, CLASS_COUNT)
-    floors = FLOOR_OF_CLASS * _FLOOR_FACTOR[level]
-    pressure = (packets / floors).ravel()
-    if not len(busy := np.flatnonzero(pressure >= LOWEST_JUDGED)):
-        return None
+def _worth_a_look(cells: Cells, pressure: NDArray[np.float64], most: int, census: Census) -> NDArray[np.intp]:
+    busy = np.flatnonzero(pressure >= LOWEST_JUDGED)
     census.busy = len(busy)
-    count = np.bincount(cell)
     if len(busy) > MOST_CANDIDATES:
         # Among very many destinations the sample is thin, and one lucky row can stand for hundreds of packets.
-        busy = busy[count[busy] >= _FEWEST_ROWS]
+        busy = busy[cells.count[busy] >= _FEWEST_ROWS]
     if census.busy > most and len(busy) > most / 2:
         census.cut = census.busy - min(len(busy), most)
     if len(busy) > most:
         # These are nearly always honest, and on a router so many that they would crowd out a small flood.
-        is_stream = SEGMENTS[busy % CLASS_COUNT] | (busy % CLASS_COUNT == TrafficClass.UDP_STREAM.value)
+        is_stream = SEGMENTS[cells.kind[busy]] | (cells.kind[busy] == TrafficClass.UDP_STREAM.value)
         busy = np.sort(busy[np.argsort(-pressure[busy] / np.where(is_stream, 30, 1), kind="stable")[:most]])
-    if not len(busy):
+    return busy
+
+
+def _candidates_at(level: int, cells: Cells, window: _Window, most: int, census: Census) -> Candidates | None:
+    """The candidates of one prefix length."""
+    rows, floors = window.rows, FLOOR_OF_CLASS * _FLOOR_FACTOR[level]
+    pressure = cells.packets / floors.take(cells.kind)
+    if not len(busy := _worth_a_look(cells, pressure, most, census)):
         return None
-    is_busy = np.zeros(len(count), bool)
+    is_busy = np.zeros(len(pressure), bool)
     is_busy[busy] = True
-    order = np.flatnonzero(is_busy[cell])
+    order = np.flatnonzero(is_busy.take(cells.of_row))
     if len(busy) > 1:
-        # Small numbers are sorted in one pass.
-        order = order[cell[order].astype(np.min_scalar_type(len(count))).argsort(kind="stable")]
-    rows = rows.take(order)
-    starts = _starts(count[busy])
-    first, (owner, traffic_class) = starts[:-1], np.divmod(busy, CLASS_COUNT)
+        order = order.take(sorted_order(cells.of_row.take(order)))
+    weight = window.weight.take(order)
+    time, records, lucky = (column.take(order) for column in window.time_records_and_luck)
+    count, packets, traffic_class = cells.count[busy], cells.packets[busy], cells.kind[busy]
+    first = (starts := _starts(count))[:-1]
     is_slow = traffic_class == TrafficClass.SLOW_REQUEST.value
-    seconds = np.where(is_slow, 1, whole_seconds(np.minimum.reduceat(rows["time"], first), end))
-    is_heavy = rows["from_flows"][first] & (np.maximum.reduceat(rows["weight"], first) >= HEAVY_FLOWS)
-    is_recent = is_slow | (np.maximum.reduceat(rows["time"], first) >= start - 2)
+    seconds = np.where(is_slow, 1, whole_seconds(np.minimum.reduceat(time, first), window.end))
+    is_heavy = rows["from_flows"][order[first]] & (np.maximum.reduceat(weight, first) >= HEAVY_FLOWS)
+    is_recent = is_slow | (np.maximum.reduceat(time, first) >= window.start - 2)
     judged = is_recent & (pressure[busy] / seconds >= LOWEST_JUDGED)
-    judged &= is_heavy | ((np.add.reduceat(rows["records"], first) >= FEWEST_RECORDS) & (count[busy] >= _FEWEST_ROWS))
-    # A flow that was lucky in a crowd's sample stands for a hundred, and would make a flood of a quiet address.
-    by_luck = np.add.reduceat(rows["weight"] * rows["lucky"], first) > packets.ravel()[busy] / 2
-    judged &= ~by_luck | (np.add.reduceat(rows["lucky"], first, dtype=np.intp) >= _FEWEST_LUCKY_ROWS)
+    judged &= is_heavy | ((np.add.reduceat(records, first) >= FEWEST_RECORDS) & (count >= _FEWEST_ROWS))
+    if has_luck := lucky.any():
+        # A flow that was lucky in a crowd's sample stands for a hundred, and would make a flood of a quiet address.
+        by_luck = np.add.reduceat(weight * lucky, first) > packets / 2
+        judged &= ~by_luck | (np.add.reduceat(lucky, first, dtype=np.intp) >= _FEWEST_LUCKY_ROWS)
     if level != ADDRESS:
-        judged &= _evenly_to(block_key(rows, level - 1), rows, first) >= _SPREAD[level]
-        if rows["lucky"].any():
-            # A busy address is counted exactly, but not its senders, and among a prefix's thousands one has luck twice.
-            rows["lucky"] |= rows["outbound"]
+        judged &= cells.spread()[busy] >= _SPREAD[level]
     if not len(kept := np.flatnonzero(judged)):
         return None
-    parts = [_at_most(rows[starts[index] : starts[index + 1]]) for index in kept.tolist()]
-    owner, traffic_class = owner[kept], traffic_class[kept]
+    chosen, sizes = _rows_of(rows, order, weight, starts, judged)
+    if has_luck and level != ADDRESS:
+        # A busy address is counted exactly, but not its senders, and among a prefix's thousands one has luck twice.
+        chosen["lucky"] |= chosen["outbound"]
+    busy, traffic_class = busy[kept], traffic_class[kept]
     return Candidates(
-        join(parts),
-        _starts(np.array([len(part) for part in parts])),
+        chosen,
+        _starts(sizes),
         np.full(len(kept), level),
-        blocks[owner] & ~_CLASS_BITS | traffic_class.astype(np.uint64),
-        packets[owner, traffic_class],
+        cells.block_of(busy) & ~_CLASS_BITS | traffic_class.astype(np.uint64),
+        packets[kept],
         seconds[kept],
         floors[traffic_class],
-        packets[owner],
+        cells.by_class(busy),
     )
 
 
@@ -178,20 +202,19 @@ def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
     return np.concatenate(([0], np.cumsum(sizes)))
 
 
-def _evenly_to(keys: Keys, rows: Rows, first: NDArray[np.intp]) -> NDArray[np.float64]:
-    """For each candidate, how many equally busy destinations would be as spread as its own."""
-    weight, place = rows["weight"].astype(np.float64), group(with_part(keys, rows["class"]))[2]
-    squares = np.add.reduceat(weight * np.bincount(place, weight)[place], first)
-    return np.asarray(np.add.reduceat(weight, first) ** 2 / squares)
-
-
-def _at_most(rows: Rows) -> Rows:
-    if len(rows) <= MOST_ROWS:
-        return rows
-    # Evenly along the running weight, so that a heavy row is never left out.
-    running = np.cumsum(rows["weight"], dtype=np.float64)
-    stride = running[-1] / MOST_ROWS
-    times = np.bincount(running.searchsorted((np.arange(MOST_ROWS) + 0.01) * stride))
-    rows = rows.take(chosen := times.nonzero()[0])
-    scale_up(rows, times[chosen] * stride / rows["weight"])
-    return rows
+def _rows_of(
+    rows: Rows, order: NDArray[np.intp], weight: NDArray[np.float64], starts: NDArray[np.intp], kept: NDArray[np.bool_]
+) -> tuple[Rows, NDArray[np.intp]]:
+    """At most MOST_ROWS of each of the `kept` runs of `order`, and how many each has."""
+    sizes = np.diff(starts)
+    scale = np.repeat(kept.astype(np.float64), sizes)
+    for index in np.flatnonzero(kept & (sizes > MOST_ROWS)).tolist():
+        # Evenly along the running weight, so that a heavy row is never left out.
+        run = slice(starts[index], starts[index + 1])
+        running = weight[run].cumsum()
+        stride = running[-1] / MOST_ROWS
+        times = np.bincount(running.searchsorted((np.arange(MOST_ROWS) + 0.01) * stride), minlength=len(running))
+        scale[run], sizes[index] = times * stride / np.maximum(weight[run], 1e-30), np.count_nonzero(times)
+    chosen = rows.take(order.take(stay := np.flatnonzero(scale > 0)))
+    scale_up(chosen, scale.take(stay))
+    return chosen, sizes[kept]
