@@ -21,10 +21,13 @@ class Chore:
             self._due = now + max(_SHORTEST_REST, _REST_PER_WORK * (time.thread_time() - began))
 
 
-def keep_freed_memory() -> None:
-    """Or each batch's arrays would go back to the kernel, and faulting them in again doubles the cost of a packet."""
+def keep_freed_memory(largest: int = 1 << 20) -> None:
+    """Or each batch's arrays would go back to the kernel, and faulting them in again doubles the cost of a packet.
+
+    Blocks of more than `largest` bytes still go back at once.
+    """
     _set(_TRIM_THRESHOLD, 16 << 20)
-    _set(_MMAP_THRESHOLD, 1 << 20)
+    _set(_MMAP_THRESHOLD, largest)
 
 
 def share_freed_memory() -> None:

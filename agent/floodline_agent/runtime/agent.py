@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.packets.live.links import LinkEvents
 from floodline_agent.runtime.machine import Machine, survey
 from floodline_agent.runtime.reporter import Reporter
+from floodline_agent.runtime.tuning import tune_for_running
 from floodline_agent.runtime.watch_flows import FlowWatch
 from floodline_agent.runtime.watch_logs import LogWatch
 from floodline_agent.runtime.watch_packets import PacketWatch
@@ -50,6 +52,7 @@ class Agent:
         """Until SIGTERM or SIGINT."""
         with closing(LinkEvents()) as link_events:
             self._apply(self._settings)
+            tune_for_running()
             self._reporter.uplink.start()
             notify("READY=1")
             trimming = Chore(give_back_freed_memory)
@@ -72,6 +75,7 @@ class Agent:
 
         playback = Playback(self._settings, self._reporter, captures, logs)
         playback.start()
+        tune_for_running()
         self._reporter.uplink.start()
         notify("READY=1")
         for pause in playback.pauses():
@@ -125,11 +129,14 @@ class Agent:
         for watch in watches:
             if (running := self._workers.get(watch.name)) and running.watch.inputs() != watch.inputs():
                 self._workers.pop(watch.name).stop()
-        for watch in watches:
-            if watch.inputs() is not None and watch.name not in self._workers:
-                worker = Worker(watch)
-                worker.start()
-                self._workers[watch.name] = worker
+        new = [watch for watch in watches if watch.inputs() is not None and watch.name not in self._workers]
+        # The forests take several times their size to load, which is best done before the log model is held too.
+        for name in FOREST_NAMES if any(watch.has_forests for watch in new) else ():
+            Forest(name, settings.models)
+        for watch in new:
+            worker = Worker(watch)
+            worker.start()
+            self._workers[watch.name] = worker
 
     def _report_health(self, statuses: Sequence[Status]) -> None:
         # An idle interface sees little but broadcasts, which says nothing of the flows beside it.

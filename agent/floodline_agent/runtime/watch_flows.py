@@ -23,6 +23,7 @@ class _View:
 
 class FlowWatch(Watch):
     name = "exporter"
+    has_forests = True
 
     def inputs(self) -> object:
         settings = self._settings

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 class PacketWatch(Watch):
     name = "interface"
+    has_forests = True
 
     def inputs(self) -> object:
         settings = self._settings

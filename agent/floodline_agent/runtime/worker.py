@@ -31,6 +31,7 @@ class Watch(ABC):
     """One source of evidence. It opens and loads nothing before `start`."""
 
     name: str
+    has_forests = False
 
     def __init__(self, settings: AgentSettings, reporter: Reporter, speaks_for: Callable[[], list[str]]) -> None:
         self._settings, self._reporter, self._speaks_for = settings, reporter, speaks_for
