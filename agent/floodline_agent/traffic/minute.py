@@ -14,7 +14,7 @@ from floodline_proto.traffic import ADDRESS, COUNT, IN, MOST_ADDRESSES, OUT, Row
 
 # A table that is full keeps its busiest addresses. The rest still count for their prefixes and the link.
 _FULL, _KEPT = 1 << 16, 2 * MOST_ADDRESSES
-_RUNS_AT_ONCE, _WORTH_COUNTING, _MOST_WAITING = 16384, 32768, 32
+_RUNS_AT_ONCE, _WORTH_COUNTING, _MOST_WAITING = 16384, 65536, 32
 
 _PROTOCOL = np.full(256, 3, np.uint8)
 _PROTOCOL[[TCP, UDP, ICMP, ICMPV6]] = 0, 1, 2, 2

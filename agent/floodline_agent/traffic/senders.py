@@ -82,22 +82,23 @@ class _SenderList:
         packets, target = chunk.packets, self.target.addresses
         is_crowded = self._strangers > _FULL and len(packets) >= 2 * _ROWS_AT_ONCE
         one_in = _FORGED_ONE_IN if self._looks_forged else _CROWDED_ONE_IN if is_crowded else 1
-        rows = one_in * np.flatnonzero(classes.take(chunk.classes[::one_in]))
-        mine = target.contains(packets.dst_hi.take(rows), packets.dst_lo.take(rows))
+        source, destination = (packets.src_hi, packets.src_lo), (packets.dst_hi, packets.dst_lo)
+        inbound = target.contains(*destination)
+        rows = one_in * np.flatnonzero(inbound[::one_in])
+        mine = classes.take(chunk.classes.take(rows)) & (packets.time.take(rows) >= self.first_packet)
         if self._allowed:
             mine &= ~self._allowed.contains(packets.src_hi.take(rows), packets.src_lo.take(rows))
-        if len(rows := rows[mine & (packets.time.take(rows) >= self.first_packet)]):
+        if len(rows := rows[mine]):
             columns = [getattr(packets, name).take(rows) for name in _Sent._fields]
             self._sent.append(sent := _Sent(*columns))
             sent.weight[:] *= one_in
             self.last_packet, self.has_news = max(self.last_packet, float(sent.time[-1])), True
-        source, destination = (packets.src_hi, packets.src_lo), (packets.dst_hi, packets.dst_lo)
         if not (self.classes & SEGMENTS).any():
             # A client's SYN looks like the flood's, but its connection follows.
-            self._note_honest(packets, is_any(chunk.classes, _SEGMENT_CLASSES), destination, source)
+            self._note_honest(packets, inbound & is_any(chunk.classes, _SEGMENT_CLASSES), source)
         if self.classes[TrafficClass.REFLECTED] or self.classes[TrafficClass.SYN_ACK]:
             # The host's own resolver answers from the port that reflectors do, but it was asked.
-            self._note_honest(packets, target.contains(*source) & _QUESTIONS.take(chunk.classes), source, destination)
+            self._note_honest(packets, target.contains(*source) & _QUESTIONS.take(chunk.classes), destination)
         enough = _CROWDED_ROWS_AT_ONCE if self._strangers > _FULL else _ROWS_AT_ONCE
         if sum(len(part[0]) for part in (*self._sent, *self._honest)) >= enough:
             self._enter()
@@ -132,9 +133,8 @@ class _SenderList:
     def _looks_forged(self) -> bool:
         return self._strangers > _FULL and seldom_repeat(self._repeats, self._strangers)
 
-    def _note_honest(self, packets: Packets, honest: NDArray[np.bool_], ours: _End, theirs: _End) -> None:
+    def _note_honest(self, packets: Packets, honest: NDArray[np.bool_], theirs: _End) -> None:
         if len(rows := np.flatnonzero(honest)):
-            rows = rows[self.target.addresses.contains(ours[0].take(rows), ours[1].take(rows))]
             self._honest.append((theirs[0].take(rows), theirs[1].take(rows), packets.weight.take(rows)))
 
     def _enter(self) -> None:

@@ -40,7 +40,8 @@ _QUIC, _QUIC_PORT = TrafficClass.UDP_STREAM, 443
 _PRESSURE = 1 / FLOOR_OF_CLASS / np.where(SEGMENTS, 30, 1)
 # A conversation keeps to one family: TCP, QUIC or the rest. So a few queries need not keep all of a server's downloads.
 _IS_TCP = SEGMENTS | class_table(TrafficClass.SYN, TrafficClass.SYN_ACK, TrafficClass.RESET)
-_FAMILY, _FAMILIES = np.select([_IS_TCP, class_table(_QUIC)], [0, 1], 2), 3
+_FAMILY = np.select([_IS_TCP, class_table(_QUIC)], [0, 1], 2)
+_IN_FAMILY = np.eye(3)[_FAMILY]
 
 Chances = NDArray[np.float32]
 
@@ -128,11 +129,11 @@ class Crowd:
         quota[np.argsort(-packets * _PRESSURE[kinds])[:_BUSIEST]] = _OF_THE_BUSIEST
         busy, owners = np.unique_inverse(cells % (1 << _SLOT_BITS))
         # An address's other families keep enough rows to show what else it gets, and that it answers.
-        of_families = self._rows[:, busy].T @ np.eye(_FAMILIES)[_FAMILY] / (seconds * self._unit)
+        of_families = self._rows.take(busy, axis=1).T @ _IN_FAMILY / (seconds * self._unit)
         chances = _OF_AN_ADDRESS / np.maximum(of_families, _OF_AN_ADDRESS)
         np.maximum.at(chances, (owners, _FAMILY[kinds]), np.minimum(quota / rates, 1))
         self._number_of_slot[:], self._number_of_slot[busy] = 0, np.arange(1, len(busy) + 1)
-        self._chances = np.pad(chances[:, _FAMILY], ((1, 0), (0, 0))).astype(np.float32).ravel()
+        self._chances = np.concatenate((np.zeros(CLASS_COUNT), chances[:, _FAMILY].ravel()), dtype=np.float32)
         self._chance = _OF_THE_CROWD / crowd
 
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_all_zero, is_any, port_table
+from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_all_zero, is_any, overwrite, port_table
 from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 
@@ -154,11 +154,8 @@ def classes_of(packets: Packets) -> NDArray[np.uint8]:
     classes = _BY_PROTOCOL_AND_FLAGS[packets.from_flows].take(index)
     if (udp := classes == TrafficClass.UDP.value).any():
         _sort_udp(packets, udp, classes)
-    if (data := classes == TrafficClass.TCP.value).any():
-        data &= (packets.payload > 0) & (packets.payload < LARGEST_REQUEST)
-    if data.any():
-        to_web = IS_WEB.take(packets.dst_port) | is_any(packets.lead, HTTP_METHODS)
-        classes[data & to_web & (not packets.from_flows)] = TrafficClass.WEB_REQUEST
+    if not packets.from_flows and (data := classes == TrafficClass.TCP.value).any():
+        _sort_requests(packets, data, classes)
     if not is_all_zero(packets.fragment):
         first = (packets.fragment > 0) & is_any(classes, (TrafficClass.UDP.value, TrafficClass.ICMP.value))
         # IPsec's tunnel shares its port with key exchange, whose first word is zero.
@@ -176,8 +173,16 @@ def _to_many(packets: Packets) -> NDArray[np.bool_]:
     return np.asarray(in_ipv4 | (hi >= _IPV6_MULTICAST))
 
 
+def _sort_requests(packets: Packets, data: NDArray[np.bool_], classes: NDArray[np.uint8]) -> None:
+    if (small := data & (packets.payload > 0) & (packets.payload < LARGEST_REQUEST)).any():
+        to_web = IS_WEB.take(packets.dst_port) | is_any(packets.lead, HTTP_METHODS)
+        overwrite(classes, small & to_web, TrafficClass.WEB_REQUEST)
+
+
 def _sort_udp(packets: Packets, udp: NDArray[np.bool_], classes: NDArray[np.uint8]) -> None:
-    classes[udp & (IS_REFLECTOR.take(packets.src_port) | (packets.lead == HTTP_REPLY))] = TrafficClass.REFLECTED
+    is_reflected = IS_REFLECTOR.take(packets.src_port) | (packets.lead == HTTP_REPLY)
+    overwrite(classes, udp & is_reflected, TrafficClass.REFLECTED)
     small = udp & (packets.payload <= LARGEST_QUERY) & (packets.payload > 0)
-    classes[small & (packets.dst_port == 53) & (packets.lead & _ZERO_IN_A_QUERY == 0)] = TrafficClass.DNS_QUERY
+    is_query = (packets.dst_port == 53) & (packets.lead & _ZERO_IN_A_QUERY == 0)
+    overwrite(classes, small & is_query, TrafficClass.DNS_QUERY)
     classes[small & is_any(packets.lead, GAME_QUERIES)] = TrafficClass.GAME_QUERY

@@ -37,7 +37,8 @@ _REVERSE_PACKETS = (Element.REVERSE_PACKETS, Element.RESPONDER_PACKETS, Element.
 _REVERSE_OCTETS = (Element.REVERSE_OCTETS, Element.RESPONDER_OCTETS, Element.REVERSE_TOTAL_OCTETS)
 _SOURCE_PORTS = (Element.SOURCE_PORT, Element.TCP_SOURCE_PORT, Element.UDP_SOURCE_PORT)
 _DESTINATION_PORTS = (Element.DESTINATION_PORT, Element.TCP_DESTINATION_PORT, Element.UDP_DESTINATION_PORT)
-_SHORT_HEADERS = np.array([8 * (protocol in (UDP, ICMP, ICMPV6)) for protocol in range(256)])
+_TRANSPORT_HEADERS = np.zeros(256, np.uint8)
+_TRANSPORT_HEADERS[[TCP, UDP, ICMP, ICMPV6]] = 32, 8, 8, 8
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -78,20 +79,21 @@ def _set_transport(flows: Flows, table: Table) -> None:
     if table.has(*_SOURCE_PORTS):
         # Exporters give a fragment that has no transport header the ports 0 and 0.
         later |= ((protocol == UDP) | (protocol == TCP)) & ((source | destination | flags) == 0)
-    flows["fragment"] = later * LATER_FRAGMENT
+    if later.any():
+        flows["fragment"] = later * LATER_FRAGMENT
 
 
-def _network_header(flows: Flows) -> NDArray[np.intp]:
-    return np.where(is_ipv4(flows["dst_hi"], flows["dst_lo"]), 20, 40)
+def _network_header(flows: Flows) -> NDArray[np.uint8]:
+    return 40 - is_ipv4(flows["dst_hi"], flows["dst_lo"]) * np.uint8(20)
 
 
 def set_sizes(flows: Flows, mean_length: Floats) -> None:
     """The payload is an estimate, as a flow record does not tell the size of its headers."""
     protocol, network = flows["protocol"].copy(), _network_header(flows)
-    flows["length"] = length = np.clip(np.rint(mean_length), network, 0xFFFF)
+    flows["length"] = length = np.minimum(np.maximum(np.rint(mean_length), network), 0xFFFF).astype(np.int32)
     # TCP without a push is taken to carry only options, as far as options can explain its length.
     only_options = (flows["tcp_flags"] & _PUSH == 0) & (length - network <= 44)
-    transport = np.where(protocol == TCP, np.where(only_options, 44, 32), _SHORT_HEADERS.take(protocol))
+    transport = _TRANSPORT_HEADERS.take(protocol) + (only_options & (protocol == TCP)) * np.uint8(12)
     flows["payload"] = np.maximum(length - network - transport * (flows["fragment"] != LATER_FRAGMENT), 0)
 
 

@@ -179,4 +179,5 @@ class _Converter:
 
 
 def _joined_sights(parts: Sequence[tuple[Sized, Sights | None]]) -> Sights:
-    return np.concatenate([np.zeros(len(rows), SIGHT) if seen is None else seen for rows, seen in parts])
+    each = (np.zeros(len(rows), SIGHT) if seen is None else seen for rows, seen in parts)
+    return np.concatenate([seen.view(np.uint8) for seen in each]).view(SIGHT)

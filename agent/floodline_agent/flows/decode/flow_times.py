@@ -111,7 +111,8 @@ def _stated(table: Table, headers: Headers, domain: Domain, packets: Times) -> t
 
 def scatter(count: int) -> Times:
     """An even spread from 0 to 1, in no order."""
-    return np.arange(count, dtype=np.float64) * _GOLDEN_RATIO % 1
+    steps = np.arange(count, dtype=np.float64) * _GOLDEN_RATIO
+    return steps - np.floor(steps)
 
 
 def _likely_duration(packets: Times) -> Times:

@@ -65,4 +65,4 @@ def in_order(steps: Sequence[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
     """Joins the columns that each step of a walk found, by the first of them, which holds offsets."""
     columns = [np.concatenate(column) for column in zip(*steps, strict=True)]
     order = columns[0].argsort(kind="stable")
-    return [column[order] for column in columns]
+    return [column.take(order) for column in columns]

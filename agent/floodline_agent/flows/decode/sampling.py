@@ -1,5 +1,6 @@
 """Where a record's sampling rate comes from: the settings, the record, its header or the exporter's options."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -89,16 +90,22 @@ def _from_options(known: RateTable, domain: DomainKey, template_id: int, table: 
     return np.where(rates, rates, known.get((domain, "template", template_id), general))
 
 
+def _tallied(rates: Rates) -> Iterable[tuple[float, int]]:
+    if (rates == rates[0]).all():
+        return [(float(rates[0]), len(rates))]
+    return zip(*(column.tolist() for column in np.unique_counts(rates)), strict=True)
+
+
 def choose_rates(export: Export, count: int, configured: Configured, *candidates: tuple[str, Rates]) -> Rates:
     """For each record the first rate that is believable. The export is told where it came from."""
     rates = np.zeros(count)
-    last = (OVERRIDE if configured.default else NOT_STATED), np.full(count, configured.default or 1)
-    for origin, offered in ((OVERRIDE, np.full(count, configured.override)), *candidates, last):
+    last = (OVERRIDE if configured.default else NOT_STATED), np.full(1, configured.default or 1.0)
+    override = OVERRIDE, np.full(1, configured.override)
+    for origin, offered in [override] if configured.override else [*candidates, last]:
         fits = (rates == 0) & (offered >= 1) & (offered <= HIGHEST_SAMPLING)
         if fits.any():
             np.copyto(rates, offered, where=fits)
-            values, records = np.unique_counts(rates[fits])
-            export.sampling.update({(v, origin): n for v, n in zip(values.tolist(), records.tolist(), strict=True)})
+            export.sampling.update({(rate, origin): records for rate, records in _tallied(rates[fits])})
             if fits.all():
                 break
     return rates

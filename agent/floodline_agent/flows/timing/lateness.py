@@ -29,14 +29,16 @@ class Lateness:
     def measure(self, export: Export, now: float, max_delay: float) -> None:
         """No flow ends after it is reported, whatever the exporter's clock says: one that does is moved back."""
         flows = export.flows
-        ahead = np.maximum(flows["end"] - flows["received"], 0)
-        flows["start"] -= ahead
-        flows["end"] -= ahead
+        start, end, received = (flows[name].copy() for name in ("start", "end", "received"))
+        if (end > received).any():
+            ahead = np.maximum(end - received, 0)
+            flows["start"], flows["end"] = start, end = start - ahead, end - ahead
         export.samples.time = np.minimum(export.samples.time, now)
-        ages = flows["received"] - np.maximum(flows["start"], flows["end"] - _SHORT_FLOW)
+        ages = received - np.maximum(start, end - _SHORT_FLOW)
         # Waiting cannot help a flow that is older than the longest wait.
-        ages = np.r_[ages[ages <= max_delay], np.zeros(len(export.samples))]
-        fresh = np.bincount(np.ceil(ages / _AGE_STEP).astype(np.intp), minlength=len(self.ages)).astype(np.float32)
+        steps = np.ceil(ages.compress(ages <= max_delay) / _AGE_STEP).astype(np.intp)
+        fresh = np.bincount(steps, minlength=len(self.ages)).astype(np.float32)
+        fresh[0] += len(export.samples)
         fresh[: len(self.ages)] += self.ages * 0.5 ** (max(now - self.heard, 0) / _HALF_LIFE)
         self.ages, self.heard = fresh, now
         running = fresh.cumsum()

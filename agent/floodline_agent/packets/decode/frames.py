@@ -33,7 +33,11 @@ def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArra
         return windows[even].copy().view(dtype)
     if at.max(initial=0) >= len(windows):
         at = np.minimum(at, len(windows) - 1)
-    found: NDArray[Any] = windows[at.astype(np.intp, copy=False)]
+    at = at.astype(np.intp, copy=False)
+    if len(at) >= _MANY:
+        # This fetches them into the cache many at a time. Indexing would wait for memory at each in turn.
+        data.take(at)
+    found: NDArray[Any] = windows[at]
     return found.view(dtype)
 
 
