@@ -113,13 +113,37 @@ def test_heavy_forged_sessions_are_not_wanted_for_their_handshakes(calm_forests,
 
 
 @pytest.mark.parametrize("sampling", [1, 100])
-def test_an_upload_that_ends_in_a_reset_is_wanted_in_flow_records(sampling):
+def test_an_upload_that_ends_in_a_reset_is_no_attack_in_flow_records(sampling):
     stage = Stage(1, 8, sampling=sampling)
     peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 2049, TCP)
     stage.send(peers, 0, 536, flags=ACK, count=8 * 60_000, over=8)
     stage.send(peers, 0, inbound=False, flags=ACK, count=8 * 30_000, over=8)
     stage.send(peers, 7.9, inbound=False, flags=RST, count=1000, over=0.1)
-    assert findings(heard(views.as_flows(stage.traffic()), 290)) == []
+    assert findings(heard(views.as_flows(stage.traffic()), 1000)) == []
+
+
+@pytest.mark.parametrize(
+    ("sockets", "flags", "answer", "sampling"), [(100, ACK, RST, 1), (100, ACK, RST, 100), (1, PSH, RST | ACK, 1)]
+)
+def test_a_reset_with_ack_hides_no_refused_flood_in_flow_records(sockets, flags, answer, sampling):
+    stage, each = Stage(1, 8, sampling=sampling), 8 * 80_000 // sockets
+    peers = Peers(stage.strangers(sockets), stage.targets(sockets), 40_000, 5004, TCP)
+    for count, sent, size, reply in ((sampling, SYN, 0, RST | ACK), (each, flags, 1448, answer)):
+        stage.send(peers, np.zeros(sockets), size, flags=sent, count=count, over=8)
+        stage.send(peers, np.full(sockets, 1e-3), inbound=False, flags=reply, count=count, over=8)
+    assert "link full" in {finding.harm for finding in findings(heard(views.as_flows(stage.traffic()), 1000))}
+
+
+@pytest.mark.parametrize("pause", [0.01, 1])
+def test_an_upload_is_wanted_though_its_first_try_was_refused(pause):
+    stage = Stage(1, 8)
+    peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 5004, TCP)
+    for time, answer in ((0, RST | ACK), (pause, SYN | ACK)):
+        stage.send(peers, time, flags=SYN)
+        stage.send(peers, time + 1e-3, inbound=False, flags=answer)
+    stage.send(peers, 1.01, 1448, flags=ACK, count=7 * RATE, over=7)
+    stage.send(peers, 1.02, inbound=False, flags=ACK, count=3 * RATE, over=7)
+    assert findings(heard(stage.traffic())) == []
 
 
 def test_an_allowed_source_may_fill_the_link():

@@ -12,6 +12,7 @@ from floodline_agent.detect.decide.thresholds import rates
 from floodline_agent.detect.describe.targets import are_refusals, destination_of
 from floodline_agent.detect.measure.candidates import ADDRESS
 from floodline_agent.detect.measure.features.answers import among
+from floodline_agent.detect.measure.features.names import COLUMN
 from floodline_agent.detect.measure.features.wanted import are_wanted
 from floodline_agent.detect.measure.sample import select
 from floodline_agent.detect.measure.scope import Scope
@@ -72,6 +73,7 @@ class Surges:
             leading = mine[candidates.rate[mine].argmax()]
             # A transfer brings large packets, or the acknowledgements of those that it sends.
             is_transfer = bits >= _SMALLEST_TRANSFER_BITS * packets or SEGMENTS[candidates.traffic_class[leading]]
+            is_transfer &= scored.features[leading, COLUMN["refused_share"]] < 0.5
             is_transfer &= scored.scores[0, leading] < _DOUBT
             if end - since >= (LASTING_IF_A_TRANSFER if is_transfer else LASTING):
                 reason = _reason(packets, bits, usual[mine].sum() if past.is_trusted[leading] else None)

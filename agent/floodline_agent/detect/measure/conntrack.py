@@ -9,7 +9,7 @@ from floodline_agent.detect.measure.hashing import Keys, RowKeys, pair_key, slot
 from floodline_agent.detect.measure.traffic_class import CLASS_COUNT, SEGMENTS, TrafficClass, class_table
 from floodline_agent.packets.columns import LATER_FRAGMENT, Packets, is_any, overwrite
 from floodline_agent.packets.decode.frames import rows_where
-from floodline_common.protocols import ACK, ICMP, ICMPV6, RST
+from floodline_common.protocols import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN
 
 SLOT_BITS = 16
 PAIR_BITS = 19
@@ -84,7 +84,8 @@ class Conntrack:
         self._last = np.zeros(size, np.int16)
         self._opener = np.zeros(size, bool)
         self._accepted = np.zeros(size, bool)
-        # These two have an entry for each side.
+        # These three have an entry for each side.
+        self._invites_ack = np.zeros(2 * size, bool)
         self._deeds = np.zeros(2 * size, np.uint32)
         self._packets = np.zeros(2 * size, np.float32)
         # Who spoke to whom in the last two chunks. Slots can be lost in a flood; this only ever errs towards "yes".
@@ -115,8 +116,12 @@ class Conntrack:
         self._last[known_end >> 1] = second[rows]
         self._deeds.view(np.uint8)[known_end * 4 + deed[rows]] = 1
         if packets.from_flows:
-            self._note_aborts(end[np.flatnonzero(known & (packets.tcp_flags & (RST | ACK) == RST | ACK))])
-        self._accepted[slot[np.flatnonzero(known & (classes == TrafficClass.SYN_ACK.value))]] = True
+            self._note_aborts(known_end, packets.tcp_flags[rows])
+        if (accepts := known & (classes == TrafficClass.SYN_ACK.value)).any():
+            self._accepted[slot[accepts]] = True
+            # A client may try again from the same port, so the later of a refusal and an acceptance stands.
+            turns = np.flatnonzero(accepts | (known & (deed == REFUSAL)))
+            self._deeds.view(np.uint8)[end[turns] * 4 + REFUSAL] = ~accepts[turns]
         # A sample counts as one packet: it is no proof that its conversation had more.
         np.add.at(self._packets, known_end, packets.weight[rows] / max(packets.weight.min(), np.float32(1)))
 
@@ -161,13 +166,17 @@ class Conntrack:
             known, age, packets, replies, asked, self._accepted[slot] & known, is_late, sent, received
         )
 
-    def _note_aborts(self, ends: NDArray[np.int64]) -> None:
-        """Takes the sides whose flow records show RST and ACK, and finds those that acknowledged before they reset.
+    def _note_aborts(self, ends: NDArray[np.int64], flags: NDArray[np.uint8]) -> None:
+        """Finds the sides whose flow records show that they acknowledged before they reset.
 
-        The reset that meets a stray segment has no ACK (RFC 9293, 3.10.7.1). Only that to a SYN has.
+        A reset has ACK set only if it meets a SYN, or another segment without ACK (RFC 9293, 3.10.7.1).
         """
-        deeds = self._deeds.view(np.uint8).reshape(-1, 4)
-        deeds[ends, ACKNOWLEDGEMENT] |= deeds[ends ^ 1, ACKNOWLEDGEMENT] | deeds[ends ^ 1, DATA]
+        self._invites_ack[ends[np.flatnonzero(flags & (SYN | ACK) != ACK)]] = True
+        resets = np.flatnonzero(flags & (RST | ACK) == RST | ACK)
+        ends, deeds = ends[resets], self._deeds.view(bool).reshape(-1, 4)
+        had_segments = deeds[ends ^ 1, ACKNOWLEDGEMENT] | deeds[ends ^ 1, DATA]
+        was_connected = (flags[resets] & (SYN | PSH | FIN) != 0) | ~self._invites_ack[ends ^ 1]
+        deeds[ends[had_segments & was_connected], ACKNOWLEDGEMENT] = True
 
     def _note_rebuffs(self, packets: Packets, keys: RowKeys, icmp: NDArray[np.intp], second: Seconds) -> None:
         protocol = packets.protocol[icmp]
@@ -193,6 +202,7 @@ class Conntrack:
         self._opener[taken] = side[rows]
         self._born[taken] = second[rows]
         self._accepted[taken] = False
+        self._invites_ack.view(np.uint16)[taken] = 0
         self._deeds.view(np.uint64)[taken] = 0
         self._packets.view(np.uint64)[taken] = 0
         return np.asarray(self._tag.take(slot) == tag)

@@ -8,7 +8,7 @@ from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, Conntrack,
 from floodline_agent.detect.measure.hashing import Keys, pair_key
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import TrafficClass
-from floodline_common.protocols import RST
+from floodline_common.protocols import RST, TCP
 
 # Of a prefix, the destinations of this many rows are followed. One address alone may have no answer in a sample.
 _FOLLOWED_ROWS = 16
@@ -27,7 +27,11 @@ class Answers:
         if not (are_mine := among(window["source"], addresses)).any():
             return
         sent = window.take(np.flatnonzero(are_mine))
-        refuses = are_refusing(sent, conntrack, now)
+        refuses = are_refusing(sent)
+        if len(merged := np.flatnonzero(refuses & sent["from_flows"] & (sent["protocol"] == TCP))):
+            # A flow record merges its flags, so all of a transfer that ends in a reset shows one.
+            state = conntrack.look_up(sent["conversation"][merged], sent["side"][merged], now)
+            refuses[merged] = ~state.sent[:, ACKNOWLEDGEMENT]
         scale *= ((candidates.traffic_class != TrafficClass.SLOW_REQUEST.value) / candidates.packets)[:, None]
         speaker, asked = sent["source"] + sent["protocol"], followed["destination"] + followed["protocol"]
         answers = sent["weight"] * ~refuses
@@ -49,13 +53,8 @@ class Answers:
         )
 
 
-def are_refusing(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
-    resets = rows["tcp_flags"] & RST != 0
-    if len(merged := np.flatnonzero(resets & rows["from_flows"])):
-        # A flow record merges its flags, so all of a transfer that ends in a reset shows one.
-        state = conntrack.look_up(rows["conversation"][merged], rows["side"][merged], now)
-        resets[merged] = ~state.sent[:, ACKNOWLEDGEMENT]
-    return np.asarray(resets | are_unreachables(rows["protocol"], rows["src_port"]))
+def are_refusing(rows: Rows) -> NDArray[np.bool_]:
+    return np.asarray((rows["tcp_flags"] & RST != 0) | are_unreachables(rows["protocol"], rows["src_port"]))
 
 
 def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:

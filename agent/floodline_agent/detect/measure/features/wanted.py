@@ -18,9 +18,8 @@ _LARGEST_ACKNOWLEDGEMENT, _SMALLEST_BULK = 100, 500
 def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
     """Replies, packets that are answered and, where no answer can be seen, segments that followed a handshake."""
     state, is_segment = conntrack.look_up(rows["conversation"], rows["side"], now), SEGMENTS.take(rows["class"])
-    # A forged session gets its SYN-ACK too, and then a reset. A flow record does not tell when its reset came.
-    is_reset = state.received[:, REFUSAL] & ~rows["from_flows"]
-    is_answered = state.received[:, DATA] | (state.received[:, ACKNOWLEDGEMENT] & ~is_reset)
+    # A forged session gets its SYN-ACK too, and then a reset.
+    is_answered = state.received[:, DATA] | (state.received[:, ACKNOWLEDGEMENT] & ~state.received[:, REFUSAL])
     # A UDP speed test is agreed over TCP, and then only its first datagram is answered.
     is_agreed = conntrack.clients.holds(pair_key(rows["source"], rows["destination"]), now)
     is_answered &= is_segment | is_agreed | (state.packets <= _PACKETS_PER_ANSWER * state.replies)
@@ -28,18 +27,18 @@ def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_
     shook_hands &= ~conntrack.senders.holds(rows["destination"], now)
     wanted = (rows["class"] == TrafficClass.UNJUDGED.value) | is_answered | shook_hands
     if (is_glimpsed := (rows["weight"] >= 2 * rows["records"]) & (state.packets < 2 * _SAMPLES_PER_ANSWER)).any():
-        wanted |= is_glimpsed & _are_answered_in_all(rows, ~are_refusing(rows, conntrack, now))
+        wanted |= is_glimpsed & _are_answered_in_all(rows)
     return np.asarray(wanted & (rows["class"] != TrafficClass.SYN.value))
 
 
-def _are_answered_in_all(rows: Rows, answers: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _are_answered_in_all(rows: Rows) -> NDArray[np.bool_]:
     """Samples miss the answers of short conversations, so there it goes by how much the destination sends.
 
     What a busy port sends speaks for that port alone. An address's other ports, such as a client's, count together.
     """
     speaker, listener = rows["source"] + rows["protocol"], rows["destination"] + rows["protocol"]
     from_port, to_port = pair_key(speaker, rows["src_port"]), pair_key(listener, rows["dst_port"])
-    answers = answers & (rows["tcp_flags"] & (SYN | PSH) != SYN)
+    answers = ~are_refusing(rows) & (rows["tcp_flags"] & (SYN | PSH) != SYN)
     speaker, listener = (
         np.where(sums_by_key(from_port, port, rows["records"] * answers)[0] >= _SAMPLES_PER_ANSWER, port, address)
         for port, address in ((from_port, speaker), (to_port, listener))
