@@ -63,6 +63,14 @@ def test_the_heaviest_live_flood_is_banned_and_each_outcome_is_told(hook):
             wait_for(lambda: told() >= {(over, "withheld"), (heavy, "placed"), (heavy, "lifted")}, "the alerts")
 
 
+def test_a_ban_by_hand_fails_if_the_running_collector_is_not_yet_armed(hook):
+    with Collector(hook.folder / "collector", f'[bans]\nhook = "{hook.path}"\nnetworks = ["{VICTIM}"]\n') as collector:
+        collector.config.write_text(collector.config.read_text() + "\narmed = true\n")
+        result = subprocess.run([FLOODLINE, "bans", "add", VICTIM, "--config", collector.config], capture_output=True)
+    assert result.returncode == 1 and b"not armed. Reload it" in result.stderr
+    assert hook.calls == []
+
+
 def test_an_unban_waits_for_the_ban_that_a_killed_collector_left_running(hook):
     hook.first_runs(f'[ "$1 $4" = "{VICTIM} ban" ] && hold')
     with armed_collector(hook) as collector, collector.store() as store:

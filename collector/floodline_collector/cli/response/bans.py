@@ -20,6 +20,7 @@ from floodline_common.text import printable
 from floodline_common.times import format_time
 
 _WAIT_FOR_HOOK = 5
+_PLACE, _LIFT = "asked for", "asked to lift"
 # Set aside for documentation, so a script that really cuts it off harms nobody.
 _TRIAL_ADDRESS = "192.0.2.254"
 
@@ -80,7 +81,7 @@ def add(settings: CollectorSettings, store: Store, address: IPv4Address | IPv6Ad
     """Ban one of your own addresses. A blackhole cuts it off."""
     by_hand.add_ban(store, settings, address, duration, time.time())
     _see_through(
-        store, "asked for", [ban for ban in store.bans.on_address(str(address), 0) if ban.by_hand and not ban.rule][-1:]
+        store, _PLACE, [ban for ban in store.bans.on_address(str(address), 0) if ban.by_hand and not ban.rule][-1:]
     )
 
 
@@ -97,7 +98,7 @@ def remove(settings: CollectorSettings, store: Store, address: str, forget: bool
             raise FloodlineError(f"{address} has no ban")
         for ban in live if forget else ():
             store.bans.mark_ended(ban, now)
-    _see_through(store, "asked to lift", live)
+    _see_through(store, _LIFT, live)
 
 
 @bans.command()
@@ -109,7 +110,7 @@ def apply(settings: CollectorSettings, store: Store, incident: int, vector: str 
     """Apply the safe rules that an incident suggests."""
     _see_through(
         store,
-        "asked for",
+        _PLACE,
         by_hand.apply_rules(store, settings, find(store, incident), vector, duration, time.time()),
     )
 
@@ -120,7 +121,7 @@ def apply(settings: CollectorSettings, store: Store, incident: int, vector: str 
 @with_store
 def withdraw(settings: CollectorSettings, store: Store, incident: int, vector: str | None) -> None:
     """Withdraw an incident's rules. That attack then gets no new rule or blackhole, unless by hand."""
-    _see_through(store, "asked to lift", by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
+    _see_through(store, _LIFT, by_hand.withdraw_rules(store, find(store, incident), vector, time.time()))
 
 
 @bans.command()
@@ -162,6 +163,8 @@ def _see_through(store: Store, verb: str, asked: Sequence[Ban]) -> None:
         effect = f"filtered for {ban.rule}" if ban.rule else "banned"
         if state == "banned":
             say(f"{ban.address} is {effect} until {format_time(int(ban.until))}.")
+        elif state == "ended" and verb == _PLACE and ban.lifted:
+            problems.append(f"the collector refused {ban.subject}: {ban.lifted}. Reload it if its config has changed")
         elif state == "ended":
             say(f"{ban.address} is no longer {effect}.")
         elif ban.fault or ban.problem:
