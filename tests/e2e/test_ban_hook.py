@@ -65,7 +65,7 @@ def test_the_heaviest_live_flood_is_banned_and_each_outcome_is_told(hook):
 
 def test_a_ban_by_hand_fails_if_the_running_collector_is_not_yet_armed(hook):
     with Collector(hook.folder / "collector", f'[bans]\nhook = "{hook.path}"\nnetworks = ["{VICTIM}"]\n') as collector:
-        collector.config.write_text(collector.config.read_text() + "\narmed = true\n")
+        collector.config.write_text(collector.config.read_text() + "\narmed = true\nmin_packets_per_second = 100\n")
         result = subprocess.run([FLOODLINE, "bans", "add", VICTIM, "--config", collector.config], capture_output=True)
     assert result.returncode == 1 and b"not armed. Reload it" in result.stderr
     assert hook.calls == []
