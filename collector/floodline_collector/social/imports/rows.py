@@ -68,10 +68,11 @@ def _rows(
 
 
 def _json_lines(lines: Iterator[str]) -> Iterator[object]:
+    decoder = json.JSONDecoder(strict=False)
     for line in lines:
         if line := line.strip().removeprefix("\ufeff").removesuffix(","):
             try:
-                yield json.loads(line, strict=False)
+                yield decoder.decode(line)
             except (ValueError, RecursionError):
                 yield None
 
