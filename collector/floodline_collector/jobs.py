@@ -75,26 +75,44 @@ class Steps:
 _steps: ContextVar[Steps | None] = ContextVar("steps", default=None)
 
 
-class StepExecutor(ThreadPoolExecutor):
-    """As the loop's default, it times each job's `asyncio.to_thread`, so a job needs no code to be watched."""
+class _FullPool(ThreadPoolExecutor):
+    """All its threads start at once. A plain pool gains one at each busiest moment yet, and never loses one."""
 
     def __init__(self, threads: int) -> None:
-        """All start now. Left to itself the pool would gain one at each busiest moment yet, and never lose one."""
         super().__init__(threads)
         all_started = threading.Barrier(threads + 1)
         try:
             for _ in range(threads):
-                self.submit(all_started.wait)
+                super().submit(all_started.wait)
         except BaseException:
             all_started.abort()
             raise
         all_started.wait()
 
+
+class StepExecutor(_FullPool):
+    """As the loop's default, it times each job's `asyncio.to_thread`, so a job needs no code to be watched.
+
+    The spare threads work only while the usual ones are busy, since glibc comes to hold 0.4 MB for each that does.
+    """
+
+    def __init__(self, usual: int, spare: int) -> None:
+        super().__init__(spare)
+        self._usual, self._free = _FullPool(usual), threading.Semaphore(usual)
+
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        step = super().submit(fn, *args, **kwargs)
+        if self._free.acquire(blocking=False):
+            step = self._usual.submit(fn, *args, **kwargs)
+            step.add_done_callback(lambda _: self._free.release())
+        else:
+            step = super().submit(fn, *args, **kwargs)
         if steps := _steps.get():
             steps.follow(step)
         return step
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._usual.shutdown(wait, cancel_futures=cancel_futures)
+        super().shutdown(wait, cancel_futures=cancel_futures)
 
 
 @dataclass(frozen=True)

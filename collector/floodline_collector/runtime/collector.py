@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 WATCHDOG_PERIOD = 5.0
 # Most wait on the store. The default, six on two cores, would let slow jobs hold up ingest and the leases.
-_THREADS = 32
+_USUAL_THREADS, _SPARE_THREADS = 8, 24
 # `serve` has Python look for garbage so seldom that a quiet collector would keep hours of it. A sweep stops everything
 # for 0.1 ms an agent, so a large fleet's garbage is left to Python.
 _MOST_AGENTS_TO_SWEEP = 200
@@ -54,7 +54,7 @@ class Collector:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[str]:
         """Gives the page's URL."""
-        asyncio.get_running_loop().set_default_executor(StepExecutor(_THREADS))
+        asyncio.get_running_loop().set_default_executor(StepExecutor(_USUAL_THREADS, _SPARE_THREADS))
         self._store.claim_for_serving()
         async with self.fleet, serving(self.site) as url, self._watch.running():
             self._start(self._jobs(self.site.settings))

@@ -60,7 +60,7 @@ def test_a_job_that_hangs_is_at_fault_until_it_goes_on(store, where):
             await asyncio.to_thread(time.sleep, 0.01)
 
     async def scene():
-        asyncio.get_running_loop().set_default_executor(StepExecutor(4))
+        asyncio.get_running_loop().set_default_executor(StepExecutor(2, 2))
         job = Job("bans", run, **{"longest_step" if where == "thread" else "longest_rest": 0.3})
         running = asyncio.create_task(keep_running(job, store))
         try:
@@ -73,12 +73,18 @@ def test_a_job_that_hangs_is_at_fault_until_it_goes_on(store, where):
     asyncio.run(scene())
 
 
-def test_the_pool_has_all_its_threads_from_the_start():
+def test_the_pool_has_all_its_threads_from_the_start_and_uses_the_spare_ones_last():
+    def wait_for_all(barrier):
+        barrier.wait(10)
+        return threading.current_thread()
+
     before = set(threading.enumerate())
-    with StepExecutor(4) as pool:
-        started, together = set(threading.enumerate()) - before, threading.Barrier(4)
-        used = pool.map(lambda _: (together.wait(10), threading.current_thread())[1], range(4))
-        assert len(set(used) & started) == 4
+    with StepExecutor(2, 3) as pool:
+        started = set(threading.enumerate()) - before
+        first = set(pool.map(wait_for_all, [threading.Barrier(2)] * 2))
+        assert first == pool._usual._threads
+        assert len(set(pool.map(wait_for_all, [threading.Barrier(5)] * 5)) & started) == 5
+    assert not any(thread.is_alive() for thread in first)
 
 
 def test_fusion_is_judged_by_its_results_and_the_authority_by_its_file(store, tmp_path, monkeypatch):

@@ -176,9 +176,13 @@ def insert_into(table: str, columns: Collection[str]) -> str:
 
 
 def in_batches(keys: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
-    """For `IN (…)`: the placeholders of each batch, and its keys."""
+    """For `IN (…)`: the placeholders of each batch, and its keys.
+
+    The last key is repeated up to a power of two, since each length is a statement that every connection keeps.
+    """
     for first in range(0, len(keys), BATCH_ROWS):
-        some = keys[first : first + BATCH_ROWS]
+        some = list(keys[first : first + BATCH_ROWS])
+        some += some[-1:] * (min(1 << (len(some) - 1).bit_length(), BATCH_ROWS) - len(some))
         yield placeholders(some), some
 
 

@@ -107,6 +107,7 @@ class SqliteDatabase:
                 f"{self.name}: another collector is running on this file: stop it first"
                 " (several collectors need PostgreSQL)"
             )
+        self._connections.open_all_readers()
 
     def is_served(self) -> bool:
         with ExitStack() as claim:

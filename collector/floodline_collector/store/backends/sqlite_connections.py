@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -45,7 +46,7 @@ class Connections:
         self._files: OpenFiles | None = None
         self._write_lock = threading.RLock()
         self._pinned = _Pinned()
-        self._idle_readers: list[sqlite_utils.Database] = []
+        self._idle_readers: deque[sqlite_utils.Database] = deque()
         with self._plain_errors():
             self._writer = self._connect()
             try:
@@ -57,6 +58,12 @@ class Connections:
             except BaseException:
                 self._writer.close()
                 raise
+
+    def open_all_readers(self) -> None:
+        """They take turns, so a running collector soon holds all the files and statements that it ever will."""
+        with self._plain_errors():
+            while self._path and len(self._idle_readers) < _MOST_IDLE_READERS:
+                self._idle_readers.append(self._new_reader())
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -169,7 +176,10 @@ class Connections:
 
     def _take_reader(self) -> sqlite_utils.Database:
         with suppress(IndexError):
-            return self._idle_readers.pop()
+            return self._idle_readers.popleft()
+        return self._new_reader()
+
+    def _new_reader(self) -> sqlite_utils.Database:
         reader = self._connect()
         reader.execute("PRAGMA query_only = ON")
         reader.execute(f"PRAGMA cache_size = -{_READER_CACHE_KIBIBYTES}")

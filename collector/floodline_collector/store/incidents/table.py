@@ -8,7 +8,7 @@ from floodline_collector.model.finding import Finding
 from floodline_collector.model.incident import Incident, Ruling
 from floodline_collector.model.search import Search
 from floodline_collector.model.signal import PUBLIC_LAG
-from floodline_collector.store.backends.database import LARGEST_ID, Area, Database, Table, in_batches
+from floodline_collector.store.backends.database import BATCH_ROWS, LARGEST_ID, Area, Database, Table, in_batches
 from floodline_collector.store.incidents.index import SEARCH_INDEX, Family, Filing, address_key, as_condition
 
 TABLES = (
@@ -129,8 +129,9 @@ class Incidents(Area):
 
     def each(self, search: Search) -> Iterator[Incident]:
         """The oldest first, with only a batch in memory at a time."""
-        for _, ids in in_batches(self._ids(search, "start_time, id", LARGEST_ID, 0)):
-            yield from self._in_order(ids)
+        ids = self._ids(search, "start_time, id", LARGEST_ID, 0)
+        for first in range(0, len(ids), BATCH_ROWS):
+            yield from self._in_order(ids[first : first + BATCH_ROWS])
 
     def _ids(self, search: Search, order: str, limit: int, skip: int) -> list[int]:
         condition, values = as_condition(search)

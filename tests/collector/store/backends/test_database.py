@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from floodline_collector.store import connect
-from floodline_collector.store.backends.database import BATCH_ROWS, Table
+from floodline_collector.store.backends.database import BATCH_ROWS, Table, in_batches
 from floodline_collector.store.migrations.steps import migrate
 from floodline_common.errors import FloodlineError
 from floodline_common.times import DAY
@@ -179,3 +179,10 @@ def test_a_missing_store_is_not_made_for_a_reader(store_location, tmp_path):
     with pytest.raises(FloodlineError, match=r"no such store|it is empty"):
         opened(store_location, create=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_lists_of_any_length_take_few_statements_and_keep_their_keys():
+    lists = [range(length) for length in range(0, 2 * BATCH_ROWS, 7)]
+    assert len({places for keys in lists for places, _ in in_batches(keys)}) <= 11
+    for keys in lists:
+        assert [key for _, some in in_batches(keys) for key in dict.fromkeys(some)] == list(keys)
