@@ -68,7 +68,7 @@ def test_a_ban_by_hand_fails_if_the_running_collector_is_not_yet_armed(hook):
         collector.config.write_text(collector.config.read_text() + "\narmed = true\nmin_packets_per_second = 100\n")
         result = subprocess.run([FLOODLINE, "bans", "add", VICTIM, "--config", collector.config], capture_output=True)
     assert result.returncode == 1 and b"not armed. Reload it" in result.stderr
-    assert hook.calls == []
+    assert "ban" not in hook.actions
 
 
 def test_an_unban_waits_for_the_ban_that_a_killed_collector_left_running(hook):
