@@ -60,10 +60,10 @@ def _bind(endpoint: str) -> socket.socket:
 
 
 class _Read(NamedTuple):
-    """The datagrams that one call took in."""
+    """The datagrams that the reader gave up together."""
 
-    time: float
     senders: list[str]
+    times: NDArray[np.float64]
     cells: Cells
     sizes: Numbers
 
@@ -82,7 +82,7 @@ def _by_sender(reads: list[_Read]) -> dict[str, Payloads]:
     """Each gets a buffer of its own, since sampled headers keep theirs for as long as they wait."""
     senders, parts = list(chain.from_iterable(read.senders for read in reads)), [read.cells for read in reads]
     sizes = np.concatenate([read.sizes for read in reads])
-    times = np.repeat([read.time for read in reads], [len(read.sizes) for read in reads])
+    times = np.concatenate([read.times for read in reads])
     if len(numbers := {sender: number for number, sender in enumerate(dict.fromkeys(senders))}) == 1:
         return {senders[0]: _payloads(parts, sizes, times)}
     cells, firsts = np.concatenate(parts), cells_for(sizes).cumsum() - cells_for(sizes)
@@ -98,8 +98,9 @@ class Receiver:
         self._sender_of = lru_cache(4096)(self._check_sender)
         self._reader = BatchReader()
         self._waiting: deque[_Read] = deque()
-        # Each count has one writer, so the two threads need no lock.
-        self._bytes_in = self._bytes_out = 0
+        self._waiting_bytes = 0
+        # Guards the reader, what is waiting, and the counts.
+        self._lock = threading.Lock()
         self.refused = self.overflowed = 0
         self.last_refused = ""
         with ExitStack() as stack:
@@ -118,14 +119,20 @@ class Receiver:
 
     @property
     def oldest_waiting(self) -> float | None:
-        return self._waiting[0].time if self._waiting else None
+        with self._lock:
+            if self._waiting:
+                return float(self._waiting[0].times[0])
+            return self._reader.calls[0][0] if self._reader.held else None
 
     def take(self, enough_bytes: int) -> dict[str, Payloads]:
         """The oldest datagrams, by sender."""
-        reads, limit = [], self._bytes_out + enough_bytes
-        while self._waiting and self._bytes_out < limit:
-            reads.append(self._waiting.popleft())
-            self._bytes_out += reads[-1].size
+        reads = []
+        with self._lock:
+            self._admit()
+            rest = self._waiting_bytes - enough_bytes
+            while self._waiting and self._waiting_bytes > rest:
+                reads.append(self._waiting.popleft())
+                self._waiting_bytes -= reads[-1].size
         return _by_sender(reads) if reads else {}
 
     def close(self) -> None:
@@ -143,23 +150,30 @@ class Receiver:
             ready = [key.data for key, _ in self._selector.select()]
             if self._stop_signal in ready:
                 return
-            if max(map(self._admit, ready)) < SLOTS:
+            has_more = [self._read(channel) for channel in ready]
+            if not any(has_more):
                 time.sleep(self._sleep)
 
-    def _admit(self, channel: socket.socket) -> int:
-        """Returns how many datagrams were waiting."""
-        names = self._reader.read(channel)
+    def _read(self, channel: socket.socket) -> bool:
+        """Whether it may have more. After a sleep the caches are cold, so all else waits until the reader is full."""
+        with self._lock:
+            self._reader.read(channel, self._clock())
+            if is_full := self._reader.held == SLOTS:
+                self._admit()
+        return is_full
+
+    def _admit(self) -> None:
+        names = self._reader.names()
         senders, wanted = list(map(self._sender_of, names)), None
         if refused := senders.count(""):
             self.refused += refused
             self.last_refused = str(sender_address(names[senders.index("")]))
             senders, wanted = list(filter(None, senders)), np.flatnonzero(list(map(bool, senders)))
-        if self._bytes_in - self._bytes_out > MOST_WAITING_BYTES:
+        if self._waiting_bytes > MOST_WAITING_BYTES:
             self.overflowed += len(senders)
         elif senders:
-            read = _Read(
-                self._clock(), senders, *self._reader.payloads(slice(len(names)) if wanted is None else wanted)
+            self._waiting.append(
+                _Read(senders, *self._reader.payloads(slice(len(names)) if wanted is None else wanted))
             )
-            self._bytes_in += read.size
-            self._waiting.append(read)
-        return len(names)
+            self._waiting_bytes += self._waiting[-1].size
+        self._reader.clear()

@@ -7,6 +7,7 @@ few datagrams would get in while the agent is decoding.
 import ctypes
 import mmap
 import socket
+import sys
 from ipaddress import IPv4Address, IPv6Address
 
 import numpy as np
@@ -46,13 +47,15 @@ def packed(cells: Cells, firsts: Numbers, sizes: Numbers) -> Cells:
 
 def sender_address(name: bytes) -> IPv4Address | IPv6Address:
     """From a struct sockaddr_in or sockaddr_in6."""
-    if len(name) < _NAME_BYTES:
+    if int.from_bytes(name[:2], sys.byteorder) == socket.AF_INET:
         return IPv4Address(name[4:8])
     address = IPv6Address(name[8:24])
     return address.ipv4_mapped or address
 
 
 class BatchReader:
+    """Fills its slots over any number of calls, and gives them up together."""
+
     def __init__(self) -> None:
         self._receive = ctypes.CDLL(None).recvmmsg
         self._receive.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int, ctypes.c_void_p)
@@ -68,16 +71,28 @@ class BatchReader:
         headers["vectors"], headers["vector_count"] = self._vectors.ctypes.data + slots * self._vectors.strides[0], 1
         self._name_lengths, self._lengths = headers["name_length"], self._messages["length"]
         self._name_lengths[:], self._address = _NAME_BYTES, self._messages.ctypes.data
+        # The time of each call that found any, and how many it found.
+        self.calls: list[tuple[float, int]] = []
+        self.held = 0
 
-    def read(self, channel: socket.socket) -> list[bytes]:
-        """The senders' socket addresses of the datagrams that are waiting, without blocking."""
-        count = max(self._receive(channel.fileno(), self._address, SLOTS, socket.MSG_DONTWAIT, None), 0)
-        length = int(self._name_lengths[0])
-        self._name_lengths[:count] = _NAME_BYTES
-        names: list[bytes] = self._names[:count, :length].view(f"V{length}")[:, 0].tolist()
+    def read(self, channel: socket.socket, now: float) -> None:
+        """Takes in the datagrams that are waiting and have room, without blocking."""
+        free = self._address + self.held * _MESSAGE.itemsize
+        if (count := self._receive(channel.fileno(), free, SLOTS - self.held, socket.MSG_DONTWAIT, None)) > 0:
+            self.calls.append((now, count))
+            self.held += count
+
+    def names(self) -> list[bytes]:
+        """The senders' socket addresses."""
+        names: list[bytes] = self._names[: self.held].view(f"V{_NAME_BYTES}")[:, 0].tolist()
         return names
 
-    def payloads(self, wanted: Numbers | slice) -> tuple[Cells, Numbers]:
-        """Those datagrams of the last read, and their sizes."""
+    def payloads(self, wanted: Numbers | slice) -> tuple[NDArray[np.float64], Cells, Numbers]:
+        """The times of those datagrams, themselves, and their sizes."""
+        times, counts = zip(*self.calls, strict=True)
         sizes = self._lengths[wanted].astype(np.intp)
-        return packed(self._cells, self._firsts[wanted], sizes), sizes
+        return np.repeat(times, counts)[wanted], packed(self._cells, self._firsts[wanted], sizes), sizes
+
+    def clear(self) -> None:
+        self._names[: self.held], self._name_lengths[: self.held] = 0, _NAME_BYTES
+        self.calls, self.held = [], 0

@@ -65,6 +65,20 @@ def test_datagrams_of_any_size_that_come_together_go_to_their_own_senders(tmp_pa
         assert [listener.counts(f"127.0.0.{host}").records for host in (1, 2, 3)] == [210, 0, 630]
 
 
+@needs_namespaces
+def test_sockets_of_both_families_share_the_slots_of_the_reader_and_outrun_them(tmp_path, monkeypatch):
+    for module in ("receiver", "recvmmsg"):
+        monkeypatch.setattr(f"floodline_agent.flows.sources.{module}.SLOTS", 8)
+    endpoints, senders = ["127.0.0.1:2055", "[::1]:2056"], ["127.0.0.1", "::1"]
+    with Host() as host, host.entered(), listening(tmp_path, endpoints, senders) as listener:
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as channel:
+            for count in range(1, 21):
+                send(listener, netflow5(count))
+                channel.sendto(netflow5(2), ("::1", 2056))
+        health_when(listener, lambda _: sum(listener.counts(name).datagrams for name in senders) == 40)
+        assert [listener.counts(name).records for name in senders] == [210, 40]
+
+
 def test_rows_come_out_behind_the_watermark(tmp_path):
     with listening(tmp_path) as listener:
         send(listener, netflow5(sampling=100))
