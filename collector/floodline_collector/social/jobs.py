@@ -59,7 +59,7 @@ async def _judge(
 
 
 def _load_models(settings: SocialSettings) -> ComplaintFilter:
-    """Those that only a burst needs too: an outage is no time to find one damaged, or to grow by 50 MB."""
+    """Those that only a burst needs too: an outage is no time to find one damaged, or to grow by 70 MB."""
     fit_topics([["down"]], passes=1)
     if settings.novelty:
         shared_reader(settings.models).log_odds("down")
