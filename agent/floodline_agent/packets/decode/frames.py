@@ -33,11 +33,7 @@ def gather(data: NDArray[np.uint8], at: Offsets, dtype: np.dtype[Any]) -> NDArra
         return windows[even].copy().view(dtype)
     if at.max(initial=0) >= len(windows):
         at = np.minimum(at, len(windows) - 1)
-    at = at.astype(np.intp, copy=False)
-    if len(at) >= _MANY:
-        # This fetches them into the cache many at a time. Indexing would wait for memory at each in turn.
-        data.take(at)
-    found: NDArray[Any] = windows[at]
+    found: NDArray[Any] = windows[at.astype(np.intp, copy=False)]
     return found.view(dtype)
 
 
