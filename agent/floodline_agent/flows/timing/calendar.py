@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from floodline_agent.detect.measure.hashing import sorted_order
 
 Entries = NDArray[np.void]
+
+_BATCH_BYTES = 1 << 19
 
 
 class Calendar:
@@ -55,11 +57,19 @@ class Calendar:
 
     def column(self, name: str) -> NDArray[np.generic]:
         """A field of all entries, in the order of `take_all`."""
-        pages = (np.frombuffer(b"".join(self._pages[number]), self._dtype) for number in sorted(self._numbers))
-        return np.concatenate([page[name].copy() for page in pages])
+        pages = (self._pages[number] for number in sorted(self._pages))
+        return np.concatenate([entries[name].copy() for entries in self._in_batches(pages)])
 
     def take_all(self) -> Iterator[Entries]:
-        """A page at a time, so that no second copy of them all is made. What is added meanwhile stays."""
+        """A batch at a time, so that no second copy of them all is made. What is added meanwhile stays."""
         pages, self._pages, self._numbers, self._bytes = self._pages, {}, [], 0
-        for number in sorted(pages):
-            yield np.frombuffer(bytearray().join(pages.pop(number)), self._dtype)
+        return self._in_batches(pages.pop(number) for number in sorted(pages))
+
+    def _in_batches(self, pages: Iterable[list[bytes]]) -> Iterator[Entries]:
+        batch = bytearray()
+        for page in pages:
+            batch += b"".join(page)
+            if len(batch) >= _BATCH_BYTES:
+                yield np.frombuffer(batch, self._dtype)
+                batch = bytearray()
+        yield np.frombuffer(batch, self._dtype)

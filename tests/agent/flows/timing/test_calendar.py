@@ -30,11 +30,12 @@ def test_each_entry_comes_out_once_and_no_later_than_it_is_due(span):
     assert calendar.begins == math.inf
 
 
-def test_entries_can_be_put_back_while_all_are_taken_in_the_order_of_a_column():
+def test_entries_can_be_put_back_while_all_are_taken_in_the_order_of_a_column(monkeypatch):
+    monkeypatch.setattr("floodline_agent.flows.timing.calendar._BATCH_BYTES", 1000)
     calendar, entries = filled(2, 60)
     numbers, taken = calendar.column("number"), []
-    for page in calendar.take_all():
-        taken += page["number"].tolist()
-        calendar.add(page[page["number"] % 2 == 0])
+    for batch in calendar.take_all():
+        taken += batch["number"].tolist()
+        calendar.add(batch[batch["number"] % 2 == 0])
     assert taken == numbers.tolist()
     assert sorted(calendar.take_before(math.inf)["number"].tolist()) == entries["number"][::2].tolist()
