@@ -63,6 +63,8 @@ class PacketWitness:
         self._probation = Probation(self._baseline)
         self._frozen = NetworkSet()
         self._has_candidates = False
+        # A window that is found calm is the next to be judged.
+        self._scored_ahead: Scored | None = None
 
     def feed(self, packets: Packets) -> list[PacketEvidence]:
         """Evidence for the steps that these packets' times complete. The packets may be held for a few seconds."""
@@ -140,7 +142,9 @@ class PacketWitness:
         return scored is not None and bool((scored.scores >= _DOUBTFUL * HOLD).any())
 
     def _finds_calm(self, window: Window) -> bool:
-        return not self._is_doubted(self._score(window))
+        if is_calm := not self._is_doubted(scored := self._score(window)):
+            self._scored_ahead = scored
+        return is_calm
 
     def _leeway(self, scored: Scored | None, end: float) -> Leeway | None:
         """For traffic after this window to go unjudged for a while. There is none while anything is in doubt."""
@@ -159,7 +163,7 @@ class PacketWitness:
     def _evidence(self, window: Window) -> PacketEvidence:
         end = window.end
         self._suspects.forget(end)
-        scored = self._score(window)
+        scored, self._scored_ahead = self._scored_ahead or self._score(window), None
         if scored:
             self._windows.streams_are_calm = bool(scored.scores.max() < _DOUBTFUL)
         judgements = self._judge.judgements(window, scored, self._suspects.targets)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from floodline_agent.detect.measure.hashing import group, sorted_order
+from floodline_agent.detect.measure.hashing import group, places_of, sorted_order
 from floodline_common.protocols import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
 from floodline_training.lab.simulated import floods, honest_tcp, honest_udp, views
 from floodline_training.lab.simulated.stage import TARGETS, Peers, Stage
@@ -140,3 +140,14 @@ def test_grouping_gives_what_numpy_does(count, kinds):
 def test_sorted_order_is_a_stable_argsort_however_large_the_numbers(highest):
     numbers = np.random.default_rng(0).integers(highest, size=300).repeat(3)
     assert (sorted_order(numbers) == numbers.argsort(kind="stable")).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000])
+def test_each_known_key_is_found_at_one_place_and_no_other_key_is_found(count):
+    rng = np.random.default_rng(count)
+    pool = rng.integers(2**64, size=4000, dtype=np.uint64)
+    known, keys = rng.choice(pool, count), rng.choice(pool, 20_000)
+    places = places_of(keys, known)
+    assert ((places > 0) == np.isin(keys, known)).all()
+    assert (known[places[places > 0] - 1] == keys[places > 0]).all()
+    assert len(set(places.tolist()) - {0}) == len(np.intersect1d(keys, known))

@@ -9,6 +9,7 @@ from floodline_agent.detect.decide.thresholds import rates, totals
 from floodline_agent.detect.describe.vectors import OVER_CONNECTIONS
 from floodline_agent.detect.measure.candidates import ADDRESS, Candidates
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING
+from floodline_agent.detect.measure.hashing import group
 from floodline_agent.detect.measure.sample import Rows, copy, scale_up, select
 from floodline_agent.detect.measure.traffic_class import SEGMENTS, TrafficClass, class_table
 from floodline_agent.detect.measure.usual.baseline import Baseline
@@ -101,9 +102,7 @@ class OwnTraffic:
         usual = baseline.usual_in_classes(first)
         for index in np.flatnonzero(candidates.level != ADDRESS).tolist():
             rows = candidates.rows_of(index)
-            usual[index] = baseline.usual_in_classes(
-                rows.take(np.unique(rows["destination"], return_index=True)[1])
-            ).sum()
+            usual[index] = baseline.usual_in_classes(rows.take(group(rows["destination"])[1])).sum()
         return usual
 
 

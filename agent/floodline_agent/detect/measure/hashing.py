@@ -74,6 +74,23 @@ def group(keys: Keys) -> tuple[Keys, NDArray[np.intp], NDArray[np.intp]]:
     return ordered.take(starts), order.take(starts), which
 
 
+def places_of(keys: Keys, known: Keys) -> NDArray[np.intp]:
+    """For each key, one of its places in `known`, counted from 1, or 0. A table spares most of them a search."""
+    if not len(known):
+        return np.zeros(len(keys), np.intp)
+    bits, keys, known = len(known).bit_length() + 2, keys * _ODD, known * _ODD
+    table = np.zeros(1 << bits, np.int32)
+    table[slots(known, bits)] = np.arange(1, len(known) + 1)
+    places = table.take(slots(keys, bits)).astype(np.intp)
+    if len(astray := np.flatnonzero((known.take(places - 1) != keys) & (places > 0))):
+        crowded_out = np.flatnonzero(known.take(table.take(slots(known, bits)) - 1) != known)
+        # The 0 stands in for a key that is higher than them all.
+        order, wanted = np.append(crowded_out[known[crowded_out].argsort()], 0), keys[astray]
+        found = order[known[order[:-1]].searchsorted(wanted)]
+        places[astray] = (found + 1) * (known[found] == wanted)
+    return places
+
+
 def slots(keys: Keys, bits: int) -> NDArray[np.int64]:
     """An index into a table of 2**bits entries."""
     return (keys >> np.uint64(64 - bits)).view(np.int64)

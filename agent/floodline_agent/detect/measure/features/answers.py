@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import Candidates
 from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, Conntrack, are_unreachables
-from floodline_agent.detect.measure.hashing import Keys, pair_key
+from floodline_agent.detect.measure.hashing import Keys, pair_key, places_of
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import TrafficClass
 from floodline_common.protocols import RST, TCP
@@ -23,7 +23,7 @@ class Answers:
         # Of its packets: those to a port that answers anybody, and those from a sender that gets any answer.
         self.served_share, self.peer_share = np.zeros((2, len(candidates)))
         followed, scale = _followed(candidates)
-        addresses = np.sort(followed["destination"])
+        addresses = followed["destination"]
         if not (are_mine := among(window["source"], addresses)).any():
             return
         sent = window.take(np.flatnonzero(are_mine))
@@ -45,7 +45,7 @@ class Answers:
         weight = rows["weight"] * among(rows["destination"], addresses)
         listener, total = rows["destination"] + rows["protocol"], np.add.reduceat(weight, starts)
         self.served_share, self.peer_share = (
-            np.add.reduceat(weight * among(pair_key(listener, rows[to]), np.sort(known[~refuses])), starts) / total
+            np.add.reduceat(weight * among(pair_key(listener, rows[to]), known[~refuses]), starts) / total
             for to, known in (
                 ("dst_port", pair_key(speaker, sent["src_port"])),
                 ("source", pair_key(speaker, sent["destination"])),
@@ -57,19 +57,14 @@ def are_refusing(rows: Rows) -> NDArray[np.bool_]:
     return np.asarray((rows["tcp_flags"] & RST != 0) | are_unreachables(rows["protocol"], rows["src_port"]))
 
 
-def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
-    if not len(ordered):
-        return np.zeros(len(keys), bool)
-    return np.asarray(ordered.take(ordered.searchsorted(keys), mode="clip") == keys)
+def among(keys: Keys, known: Keys) -> NDArray[np.bool_]:
+    return places_of(keys, known) > 0
 
 
 def sums_by_key(keys: Keys, wanted: Keys, *values: NDArray[np.floating]) -> NDArray[np.float64]:
     """For each of the `values`, its sum over the rows that have each `wanted` key."""
-    ordered = np.sort(wanted)
-    place = ordered.searchsorted(keys)
-    counts = ordered.take(place, mode="clip") == keys
-    sums = np.array([np.bincount(place, value * counts, len(ordered) + 1) for value in values])
-    return np.asarray(sums[:, ordered.searchsorted(wanted)], np.float64)
+    theirs, own = np.split(places_of(np.concatenate((keys, wanted)), wanted), [len(keys)])
+    return np.array([np.bincount(theirs, value, len(wanted) + 1).take(own) for value in values], np.float64)
 
 
 def _followed(candidates: Candidates) -> tuple[Rows, NDArray[np.float64]]:

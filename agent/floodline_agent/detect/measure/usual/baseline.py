@@ -181,10 +181,10 @@ class Baseline:
             self._used += len(new)
             if self._used > len(self._means):
                 # In doublings, which end at one for each slot, a wide network reaches its last size soon.
-                more = 1 + (1 << (self._used - 2).bit_length()) - len(self._means)
-                self._means = np.concatenate((self._means, np.zeros(more, MEANS)))
-                self._peaks = np.pad(self._peaks, ((0, more), (0, 0), (0, 0)))
-                self._latest_peaks = np.pad(self._latest_peaks, ((0, more), (0, 0)))
+                size = 1 + (1 << (self._used - 2).bit_length())
+                # In place, since a second copy of the largest would take 17 MB. No view of them outlives a call.
+                for table in (self._means, self._peaks, self._latest_peaks):
+                    table.resize((size, *table.shape[1:]), refcheck=False)
         return self._entry.take(slot)
 
     def _add(self, rows: Rows, seconds: float) -> None:
@@ -206,12 +206,14 @@ class Baseline:
             examples = rows.take(first[wins])
             entries["key"][wins], entries["outbound"][wins] = keys[wins], examples["outbound"]
             entries["hi"][wins], entries["lo"][wins] = subject_addresses(examples)
-        if len(settled := np.flatnonzero(entries["seconds"] >= TRUSTED_AFTER)):
+        heaviest = rows["weight"].max()
+        may_be_capped = np.bincount(owner, rows["weight"]) > 2 * FLOOR_OF_CLASS.min() * elapsed + heaviest
+        if len(settled := np.flatnonzero((entries["seconds"] >= TRUSTED_AFTER) & may_be_capped)):
             # No step teaches more than twice what was usual, so it takes the mean an hour to treble.
             usual = entries["packets"][settled] / entries["seconds"][settled, None]
             peak = np.maximum(_unpacked(self._peaks[entry[settled], self._part]), FLOOR_OF_CLASS)
             # One sample stands for many packets, however quiet its address.
-            most = 2 * np.maximum(usual, peak) * elapsed[settled, None] + rows["weight"].max()
+            most = 2 * np.maximum(usual, peak) * elapsed[settled, None] + heaviest
             taught = np.minimum(packets[settled], most)
             octets[settled] *= taught.sum(axis=1) / np.maximum(packets[settled].sum(axis=1), 1e-9)
             packets[settled] = taught
