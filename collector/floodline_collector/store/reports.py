@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
+import lz4.block
 from google.protobuf.message import DecodeError
 
 from floodline_collector.model.evidence import Heard
@@ -38,7 +39,6 @@ _COLUMNS = {
 _KEY = ("agent", "true_end", "epoch", "sequence")
 _INDEXES = (("true_end",), ("tag",))
 _TAG = list(_COLUMNS).index("tag")
-_RAW_DEFLATE = -15
 _ENDS_IN = "true_end >= ? AND true_end <= ?"
 _KEPT_ELSEWHERE: Final = ("health", "traffic", "sources")
 
@@ -72,7 +72,8 @@ class Origin(NamedTuple):
         return int(self.raw_end) % 2**31 << 16 | zlib.crc32(f"{self.agent} {self.sequence}".encode()) % 2**16
 
     def row(self, clock_offset: float, symptoms: bool, evidence: bytes) -> Row:
-        body = zlib.compress(evidence, wbits=_RAW_DEFLATE)
+        # Deflate would save a tenth more of a quiet report, and take thirty times as long.
+        body = lz4.block.compress(evidence)
         return *self, clock_offset, self.raw_end + clock_offset, symptoms, self.tag, body
 
 
@@ -217,8 +218,8 @@ class Reports:
         heard = []
         for agent, offset, end, body in self._database.query(sql, values):
             try:
-                heard.append(Heard(agent, offset, Report.FromString(zlib.decompress(body, _RAW_DEFLATE))))
-            except (zlib.error, DecodeError):
+                heard.append(Heard(agent, offset, Report.FromString(lz4.block.decompress(body))))
+            except (lz4.block.LZ4BlockError, ValueError, DecodeError):
                 self._tell_of_damage(agent, end)
         return heard
 
