@@ -58,6 +58,19 @@ class Delivery(NamedTuple):
     may_have_suspects: bool = True
 
 
+def packed(evidence: bytes) -> bytes:
+    """With LZ4, since deflate would save a tenth more of a quiet report and take thirty times as long."""
+    block: bytes = lz4.block.compress(evidence)
+    return zlib.crc32(block).to_bytes(4) + block
+
+
+def _unpacked(body: bytes) -> bytes:
+    if body[:4] != zlib.crc32(body[4:]).to_bytes(4) or not body[4:]:
+        raise ValueError("the checksum is wrong")
+    evidence: bytes = lz4.block.decompress(body[4:])
+    return evidence
+
+
 class Origin(NamedTuple):
     """What is the same each time that a report is sent."""
 
@@ -71,9 +84,7 @@ class Origin(NamedTuple):
         """A number to find it by, which few others share. It begins with the time, so its index grows at one end."""
         return int(self.raw_end) % 2**31 << 16 | zlib.crc32(f"{self.agent} {self.sequence}".encode()) % 2**16
 
-    def row(self, clock_offset: float, symptoms: bool, evidence: bytes) -> Row:
-        # Deflate would save a tenth more of a quiet report, and take thirty times as long.
-        body = lz4.block.compress(evidence)
+    def row(self, clock_offset: float, symptoms: bool, body: bytes) -> Row:
         return *self, clock_offset, self.raw_end + clock_offset, symptoms, self.tag, body
 
 
@@ -101,7 +112,7 @@ class _Batch:
                 self.served.update([(network, agent, int(end // DAY)) for network in condition.speaks_for[:]])
         origin = Origin(agent, span[1], epoch, evidence.sequence)
         found = self.notable if symptoms or (may_have_suspects and has_suspects(evidence)) else self.quiet
-        found.setdefault(origin, (origin.row(offset, symptoms, evidence.SerializeToString()), (start, end)))
+        found.setdefault(origin, (origin.row(offset, symptoms, packed(evidence.SerializeToString())), (start, end)))
 
     def _take_extras(self, delivery: Delivery) -> Report:
         """Returns a copy of the report without them."""
@@ -218,8 +229,8 @@ class Reports:
         heard = []
         for agent, offset, end, body in self._database.query(sql, values):
             try:
-                heard.append(Heard(agent, offset, Report.FromString(lz4.block.decompress(body))))
-            except (lz4.block.LZ4BlockError, ValueError, DecodeError):
+                heard.append(Heard(agent, offset, Report.FromString(_unpacked(body))))
+            except (ValueError, DecodeError):
                 self._tell_of_damage(agent, end)
         return heard
 

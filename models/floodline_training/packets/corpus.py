@@ -43,6 +43,7 @@ from floodline_training.packets.scenes.contrasts import (
     steady_spray_scenario,
 )
 from floodline_training.packets.scenes.heavy import heavy_scenario
+from floodline_training.packets.scenes.unanswered import keepalives_scenario, lasting_feed_scenario
 
 SIMULATED = "simulated"
 _CLOSE_UP, _SPARSE = "close-up", "sparse"
@@ -60,6 +61,8 @@ _OWN_SCENES = {
     "steady-spray": steady_spray_scenario,
     "answered": answered_scenario,
     "beside-a-service": beside_a_service_scenario,
+    "keepalives": keepalives_scenario,
+    "lasting-feed": lasting_feed_scenario,
 }
 # Scenarios with more ways to vary, or that lie close to the other class, are drawn this many times a round.
 _REPEATS = {
@@ -76,6 +79,8 @@ _REPEATS = {
     "steady-spray": 6,
     "answered": 20,
     "beside-a-service": 4,
+    "keepalives": 8,
+    "lasting-feed": 4,
     "http-flood": 12,
     "port-scan": 12,
     _CLOSE_UP: 12,

@@ -112,14 +112,27 @@ def test_heavy_forged_sessions_are_not_wanted_for_their_handshakes(calm_forests,
     assert [finding.kind for finding in findings(heard(stage.traffic()))] == kinds
 
 
-@pytest.mark.parametrize("sampling", [1, 100])
-def test_an_upload_that_ends_in_a_reset_is_no_attack_in_flow_records(sampling):
+@pytest.mark.parametrize(("sampling", "size"), [(1, 536), (100, 536), (1, 1448), (100, 1448)])
+def test_an_upload_that_ends_in_a_reset_is_wanted_in_flow_records(sampling, size):
     stage = Stage(1, 8, sampling=sampling)
     peers = Peers(stage.strangers(1), stage.targets(1), 40_000, 2049, TCP)
-    stage.send(peers, 0, 536, flags=ACK, count=8 * 60_000, over=8)
-    stage.send(peers, 0, inbound=False, flags=ACK, count=8 * 30_000, over=8)
+    stage.send(peers, 0, size, flags=ACK, count=8 * 80_000, over=8)
+    stage.send(peers, 0, inbound=False, flags=ACK, count=8 * 40_000, over=8)
     stage.send(peers, 7.9, inbound=False, flags=RST, count=1000, over=0.1)
     assert findings(heard(views.as_flows(stage.traffic()), 1000)) == []
+
+
+@pytest.mark.parametrize("resets", [1, 0], ids=["all reset", "no answer"])
+def test_a_handshake_does_not_vouch_for_a_flood_in_flow_records(resets):
+    stage, each = Stage(1, 8), 8 * 800
+    peers, start = Peers(stage.strangers(100), stage.targets(100), 40_000, 5004, TCP), np.zeros(100)
+    # Flows of one packet show that these records are not samples.
+    stage.play(honest_tcp.website, rate=200)
+    stage.send(peers, start, flags=SYN)
+    stage.send(peers, start + 1e-3, inbound=False, flags=SYN | ACK)
+    stage.send(peers, start + 0.01, 1448, flags=PSH | ACK, count=each, over=8)
+    stage.send(peers, start + 0.011, inbound=False, flags=RST, count=each * resets, over=8)
+    assert "link full" in {finding.harm for finding in findings(heard(views.as_flows(stage.traffic()), 1000))}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from floodline_agent.detect.decide.forests import FOREST_NAMES, Forest
 from floodline_agent.detect.detector import PacketWitness
 from floodline_agent.detect.settings import PacketSettings
-from floodline_common.protocols import ACK, ESP, ICMP, SYN, TCP, UDP
+from floodline_common.protocols import ACK, ESP, ICMP, PSH, SYN, TCP, UDP
 from floodline_training.lab.simulated import honest_tcp, views
 from floodline_training.lab.simulated.stage import PREFIXES, TARGETS, Peers, Stage
 from support.witness import attacks, hear, suspects, syn_flood, vectors
@@ -67,6 +67,15 @@ def test_doubtful_windows_neither_undo_a_flood_nor_let_rare_blips_add_up(monkeyp
 def test_one_sure_window_convicts_only_on_enough_samples(monkeypatch, samples, is_convicted):
     monkeypatch.setattr(Forest, "score", lambda self, rows: np.full(len(rows), 0.99, "f"))
     assert bool(attacks(hear(syn_flood(samples * 5000, 0.2, sampling=1000)))) == is_convicted
+
+
+@pytest.mark.parametrize("header", [20, 32])
+def test_the_keepalives_of_thousands_of_idle_connections_are_no_flood_seen_one_way(header):
+    stage = Stage(1, 8)
+    times = stage.arrivals(500)
+    peers = Peers(stage.strangers(len(times)), stage.targets(len(times)), stage.ports(len(times)), 1883, TCP)
+    stage.send(peers, times, 2, flags=PSH | ACK, header=header)
+    assert not attacks(hear(stage.traffic().packets))
 
 
 def test_forged_requests_from_ntps_own_port_are_no_reflection():

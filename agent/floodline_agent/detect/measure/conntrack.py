@@ -57,6 +57,11 @@ class ConntrackState:
     received: NDArray[np.bool_]
 
 
+def are_delayed_acks(answers: NDArray[np.float32], segments: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """A receiver acknowledges every second segment at most, where a host that refuses them resets each one."""
+    return answers <= 0.75 * segments
+
+
 class Recent:
     """The keys that were noted in the last `seconds`, as far as a fixed table holds them."""
 

@@ -5,6 +5,7 @@ import struct
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from floodline_collector.model.finding import Finding
@@ -95,7 +96,10 @@ def _report_row(origin: reports.Origin, clock_offset: float, symptoms: bool, bod
     """Version 1 deflates with a dictionary: the tags of a quiet report, and the times that it spans."""
     times = struct.pack("<cdcdc", b"\t", origin.raw_end - 30, b"\x11", origin.raw_end, b"\x1d")
     inflater = zlib.decompressobj(-zlib.MAX_WBITS, b"\x18\x01%B\x05\r<J\x05\r-(knN2" + times)
-    return origin.row(clock_offset, symptoms, inflater.decompress(body))
+    # A damaged body stays as it is, and is told of when it is read.
+    with suppress(zlib.error):
+        body = reports.packed(inflater.decompress(body))
+    return origin.row(clock_offset, symptoms, body)
 
 
 def _batches(database: Database, name: str, key: Sequence[str], others: Sequence[str]) -> Iterator[list[Row]]:

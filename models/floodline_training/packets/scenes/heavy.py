@@ -10,7 +10,7 @@ from floodline_training.lab.simulated.sessions import GET, TLS_RECORD, steady, s
 from floodline_training.lab.simulated.stage import EPOCH, Numbers, Stage
 
 # The one honest scene among these: a feed or a speed test as fast as one unanswered socket may be.
-_FEED = "video"
+FEED = "video"
 _FASTEST_FEED = 42_000
 PAST_ANY_FEED = 48_000
 """From this many packets a second, even one steady socket is a flood if nothing answers it."""
@@ -25,7 +25,7 @@ _SHAPES = {
     "ip-flood": (ESP, 0),
     "icmp-flood": (None, 0),
 }
-_FAMILIES = (*["udp-flood"] * 7, *["ack-flood"] * 3, "rst-flood", *_SHAPES, _FEED)
+_FAMILIES = (*["udp-flood"] * 7, *["ack-flood"] * 3, "rst-flood", *_SHAPES, FEED)
 
 
 def heavy_scenario(seed: int) -> Scenario:
@@ -35,18 +35,18 @@ def heavy_scenario(seed: int) -> Scenario:
     seconds = seconds or float(np.exp(rng.uniform(-3, 0.1)))
     inbound_only, past, epoch = view.inbound_only, rng.choice((0, 0, 3)), EPOCH + rng.random()
     stage = Stage((seed, 1), seconds, version=rng.choice((4, 4, 6)), sampling=view.sampling, past=past, epoch=epoch)
-    if stage.chance(0.4 if name == _FEED or inbound_only else 1):
+    if stage.chance(0.4 if name == FEED or inbound_only else 1):
         stage.play(honest_tcp.website, -past, rate=stage.between(100, 1000) * view.sampling**0.4)
     stage.shows_replies = not inbound_only
-    if name == _FEED:
-        stage.play(_feed)
+    if name == FEED:
+        stage.play(feed)
     else:
         stage.play(lambda stage: _flood(stage, name), attack=True)
     traffic = view.of(stage.traffic())
-    return Scenario(name, traffic, view, stage.target, seconds, () if name == _FEED else (name,), stage.epoch, 0)
+    return Scenario(name, traffic, view, stage.target, seconds, () if name == FEED else (name,), stage.epoch, 0)
 
 
-def _feed(stage: Stage) -> None:
+def feed(stage: Stage) -> None:
     peers = honest_udp.udp_clients(stage, 1, stage.one_of(5001, 5201, 5201, 51820, stage.count(1024, 65535)))
     lead = stage.one_of(int(stage.leads(1)[0]), 0x0400_0000, stage.numbered(0x8060))
     stream(stage, peers, stage.between(_FASTEST_FEED / 3, _FASTEST_FEED), steady(stage.count(1200, 1472)), lead=lead)

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline_agent.detect.measure.candidates import Candidates
-from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, Conntrack, are_unreachables
+from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, Conntrack, are_delayed_acks, are_unreachables
 from floodline_agent.detect.measure.hashing import Keys, pair_key, places_of
 from floodline_agent.detect.measure.sample import Rows
 from floodline_agent.detect.measure.traffic_class import TrafficClass
-from floodline_common.protocols import RST, TCP
+from floodline_common.protocols import ACK, FIN, PSH, RST, SYN, TCP
 
 # Of a prefix, the destinations of this many rows are followed. One address alone may have no answer in a sample.
 _FOLLOWED_ROWS = 16
@@ -29,9 +29,7 @@ class Answers:
         sent = window.take(np.flatnonzero(are_mine))
         refuses = are_refusing(sent)
         if len(merged := np.flatnonzero(refuses & sent["from_flows"] & (sent["protocol"] == TCP))):
-            # A flow record merges its flags, so all of a transfer that ends in a reset shows one.
-            state = conntrack.look_up(sent["conversation"][merged], sent["side"][merged], now)
-            refuses[merged] = ~state.sent[:, ACKNOWLEDGEMENT]
+            refuses[merged] = ~_are_aborts(sent.take(merged), conntrack, now)
         scale *= ((candidates.traffic_class != TrafficClass.SLOW_REQUEST.value) / candidates.packets)[:, None]
         speaker, asked = sent["source"] + sent["protocol"], followed["destination"] + followed["protocol"]
         answers = sent["weight"] * ~refuses
@@ -55,6 +53,14 @@ class Answers:
 
 def are_refusing(rows: Rows) -> NDArray[np.bool_]:
     return np.asarray((rows["tcp_flags"] & RST != 0) | are_unreachables(rows["protocol"], rows["src_port"]))
+
+
+def _are_aborts(resets: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
+    """A flow record merges its flags, so all of a transfer that ends in a reset shows one."""
+    state, flags = conntrack.look_up(resets["conversation"], resets["side"], now), resets["tcp_flags"]
+    # There the one SYN-ACK explains the ACK, and all the rest may be resets.
+    is_bare_handshake = (flags & (SYN | PSH | FIN) == SYN) & ~are_delayed_acks(state.packets, state.replies)
+    return np.asarray(state.sent[:, ACKNOWLEDGEMENT] & (flags & ACK != 0) & ~is_bare_handshake)
 
 
 def among(keys: Keys, known: Keys) -> NDArray[np.bool_]:

@@ -3,7 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline_agent.detect.measure.conntrack import ACKNOWLEDGEMENT, DATA, OPENING, REFUSAL, Conntrack
+from floodline_agent.detect.measure.conntrack import (
+    ACKNOWLEDGEMENT,
+    DATA,
+    OPENING,
+    REFUSAL,
+    Conntrack,
+    are_delayed_acks,
+)
 from floodline_agent.detect.measure.features.answers import are_refusing, sums_by_key
 from floodline_agent.detect.measure.hashing import pair_key
 from floodline_agent.detect.measure.sample import Rows
@@ -18,11 +25,12 @@ _LARGEST_ACKNOWLEDGEMENT, _SMALLEST_BULK = 100, 500
 def are_wanted(rows: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
     """Replies, packets that are answered and, where no answer can be seen, segments that followed a handshake."""
     state, is_segment = conntrack.look_up(rows["conversation"], rows["side"], now), SEGMENTS.take(rows["class"])
-    # A forged session gets its SYN-ACK too, and then a reset.
-    is_answered = state.received[:, DATA] | (state.received[:, ACKNOWLEDGEMENT] & ~state.received[:, REFUSAL])
+    # A forged session gets its SYN-ACK too, and then resets. A transfer may also end in one.
+    is_reset = state.received[:, REFUSAL] & ~(rows["from_flows"] & are_delayed_acks(state.replies, state.packets))
+    is_answered = state.received[:, DATA] | (state.received[:, ACKNOWLEDGEMENT] & ~is_reset)
     # A UDP speed test is agreed over TCP, and then only its first datagram is answered.
-    is_agreed = conntrack.clients.holds(pair_key(rows["source"], rows["destination"]), now)
-    is_answered &= is_segment | is_agreed | (state.packets <= _PACKETS_PER_ANSWER * state.replies)
+    is_agreed = conntrack.clients.holds(pair_key(rows["source"], rows["destination"]), now) & ~is_segment
+    is_answered &= is_agreed | (state.packets <= _PACKETS_PER_ANSWER * state.replies)
     shook_hands = is_segment & (state.accepted | state.sent[:, OPENING] | (rows["tcp_flags"] & SYN != 0))
     shook_hands &= ~conntrack.senders.holds(rows["destination"], now)
     wanted = (rows["class"] == TrafficClass.UNJUDGED.value) | is_answered | shook_hands
