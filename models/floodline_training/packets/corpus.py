@@ -42,6 +42,7 @@ from floodline_training.packets.scenes.contrasts import (
     sampled_syn_scenario,
     steady_spray_scenario,
 )
+from floodline_training.packets.scenes.faint import faint_scenario
 from floodline_training.packets.scenes.heavy import heavy_scenario
 from floodline_training.packets.scenes.unanswered import keepalives_scenario, lasting_feed_scenario
 
@@ -61,6 +62,7 @@ _OWN_SCENES = {
     "steady-spray": steady_spray_scenario,
     "answered": answered_scenario,
     "beside-a-service": beside_a_service_scenario,
+    "faint": faint_scenario,
     "keepalives": keepalives_scenario,
     "lasting-feed": lasting_feed_scenario,
 }
@@ -79,6 +81,7 @@ _REPEATS = {
     "steady-spray": 6,
     "answered": 20,
     "beside-a-service": 4,
+    "faint": 8,
     "keepalives": 8,
     "lasting-feed": 4,
     "http-flood": 12,
