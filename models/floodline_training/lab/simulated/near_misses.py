@@ -148,7 +148,7 @@ def polled_prefix(stage: Stage) -> None:
 def serve(stage: Stage, service: Service) -> None:
     rate = stage.rate(100, 30_000, volumes.unless_answered(stage, volumes.REQUESTS))
     times = stage.arrivals(rate / stage.sampling)
-    count, population = len(times), min(stage.count(rate, rate * 300), 50_000)
+    count, population = len(times), min(max(stage.count(rate, rate * 300), 1), 50_000)
     client = stage.popular(population, count, stage.rng.uniform(0, 0.7))
     own_port = stage.rng.random(population) < (0 if service is STUN else stage.rng.uniform(0, 0.5))
     ports = stage.one_of(np.where(own_port, service.port, stage.ports(population))[client], stage.ports(count))
