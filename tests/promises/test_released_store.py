@@ -7,6 +7,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from floodline_collector.store import TABLES, connect, open_store
 from floodline_common.pcap import RAW_IP, pcap_header
 from support.evidence import T0
@@ -87,11 +89,12 @@ def test_an_attack_that_was_hidden_under_a_later_carpet_is_listed_again(released
     assert listed == [(("udp-flood",), None), (("syn-flood",), None)]
 
 
-def test_a_damaged_report_stops_no_upgrade_and_is_told_of(released, store_location, caplog):
+@pytest.mark.parametrize("body", [b"\xff" * 4, b"\x00"], ids=["garbled", "cut short"])
+def test_a_damaged_report_stops_no_upgrade_and_is_told_of(released, store_location, caplog, body):
     with released.installed():
         python("-c", HIDDEN_FLOOD, store_location)
     with closing(connect(store_location, TABLES, create=False)) as database:
-        database.execute("UPDATE notable_reports SET body = ? WHERE raw_end < ?", (b"\xff" * 4, T0 + 30))
+        database.execute("UPDATE notable_reports SET body = ? WHERE raw_end < ?", (body, T0 + 30))
     with closing(open_store(store_location)) as store:
         [(_, _, report)] = store.reports.notable(0, 2 * T0)
     assert report.packets[0].targets[0].target == "192.0.2.0/24"

@@ -58,7 +58,7 @@ class ConntrackState:
 
 
 def are_delayed_acks(answers: NDArray[np.float32], segments: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """A receiver acknowledges every second segment at most, where a host that refuses them resets each one."""
+    """A receiver usually acknowledges every second segment, where a host that refuses them resets each one."""
     return answers <= 0.75 * segments
 
 

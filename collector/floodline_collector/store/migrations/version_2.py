@@ -98,7 +98,8 @@ def _report_row(origin: reports.Origin, clock_offset: float, symptoms: bool, bod
     inflater = zlib.decompressobj(-zlib.MAX_WBITS, b"\x18\x01%B\x05\r<J\x05\r-(knN2" + times)
     # A damaged body stays as it is, and is told of when it is read.
     with suppress(zlib.error):
-        body = reports.packed(inflater.decompress(body))
+        evidence = inflater.decompress(body)
+        body = reports.packed(evidence) if inflater.eof else body
     return origin.row(clock_offset, symptoms, body)
 
 

@@ -58,7 +58,7 @@ def are_refusing(rows: Rows) -> NDArray[np.bool_]:
 def _are_aborts(resets: Rows, conntrack: Conntrack, now: float) -> NDArray[np.bool_]:
     """A flow record merges its flags, so all of a transfer that ends in a reset shows one."""
     state, flags = conntrack.look_up(resets["conversation"], resets["side"], now), resets["tcp_flags"]
-    # There the one SYN-ACK explains the ACK, and all the rest may be resets.
+    # In a record that has only a handshake's flags, all but the SYN-ACK may be resets.
     is_bare_handshake = (flags & (SYN | PSH | FIN) == SYN) & ~are_delayed_acks(state.packets, state.replies)
     return np.asarray(state.sent[:, ACKNOWLEDGEMENT] & (flags & ACK != 0) & ~is_bare_handshake)
 
