@@ -59,9 +59,7 @@ class InterfaceLoads:
             pairs = [keys[(ways & 0xFFFF == number) | (ways >> 16 == number)] for ways, keys in parts]
             name, capacity = self._interfaces.names[number], float(self._interfaces.capacities[number])
             found.append(
-                FullInterface(
-                    name, capacity, float(shares[number]), np.sort(np.concatenate([np.zeros(0, np.uint64), *pairs]))
-                )
+                FullInterface(name, capacity, float(shares[number]), np.concatenate([np.zeros(0, np.uint64), *pairs]))
             )
         return found
 

@@ -50,7 +50,7 @@ class FullInterface:
     name: str
     bits_per_second: float
     share: float
-    # Each source and destination that it carried, by `pair_key` and in order.
+    # Each source and destination that it carried, by `pair_key`.
     pairs: Keys
 
 

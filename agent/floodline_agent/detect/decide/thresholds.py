@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from floodline_agent.detect.describe.targets import Target, subject_of
 from floodline_agent.detect.measure.candidates import whole_seconds
-from floodline_agent.detect.measure.hashing import group
+from floodline_agent.detect.measure.hashing import group, sorted_order
 from floodline_agent.detect.measure.sample import NO_ROWS, Rows, copy, scale_up, select
 from floodline_agent.detect.measure.usual.baseline import subject_keys
 from floodline_agent.detect.settings import Ceiling
@@ -75,9 +75,7 @@ class AddressRates:
 
     @cached_property
     def _by_address(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        # Small numbers are sorted in one pass.
-        order = self._which.astype(np.min_scalar_type(len(self.keys))).argsort(kind="stable")
-        return order, np.concatenate(([0], np.cumsum(np.bincount(self._which))))
+        return sorted_order(self._which), np.concatenate(([0], np.cumsum(np.bincount(self._which))))
 
     def busiest(self, count: int) -> list[int]:
         return [index for index in np.argsort(-self.packets * self.inbound)[:count].tolist() if self.inbound[index]]

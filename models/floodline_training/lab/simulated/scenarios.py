@@ -174,10 +174,10 @@ class View:
     def name(self) -> str:
         return f"{'flows' if self.flows else 'packets'} 1:{self.sampling}"
 
-    def of(self, traffic: Traffic) -> Traffic:
+    def of(self, traffic: Traffic, active_timeout: float = 10, coarse: bool = False) -> Traffic:
         """What the sensor sees of traffic that its stage has already sampled."""
         traffic = views.inbound_only(traffic) if self.inbound_only else traffic
-        return views.as_flows(traffic) if self.flows else traffic
+        return views.as_flows(traffic, active_timeout, coarse) if self.flows else traffic
 
 
 @dataclass(frozen=True)
@@ -257,8 +257,7 @@ def simulate(
     link = _link(np.random.default_rng((*entropy, 2)), traffic, may_fill=name in (*FLOODS, *_YIELDING))
     if blank:
         traffic.packets.lead[:] = 0
-    traffic = views.inbound_only(traffic) if view.inbound_only else traffic
-    traffic = views.as_flows(traffic, rng.choice((1, 10, 60)), rng.random() < 0.3) if view.flows else traffic
+    traffic = view.of(traffic, rng.choice((1, 10, 60)), rng.random() < 0.3)
     return Scenario(name, traffic, view, stage.target, seconds, vectors, stage.epoch, link)
 
 
